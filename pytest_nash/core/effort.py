@@ -1,0 +1,61 @@
+"""How much work a run does, in rows, tokens and steps, so that it repeats on any machine."""
+
+from dataclasses import dataclass, replace
+
+# The budgets below suit a model of t5-base's size.
+REFERENCE_WEIGHTS = 200_000_000
+MAX_SCALE = 4
+
+
+@dataclass(frozen=True)
+class Effort:
+    scored_rows: int
+    timed_batch: int
+    input_tokens: int  # where a calibration input is cut
+    calibration_rows: int
+    calibration_tokens: int
+    importance_tokens: int
+    refit_tokens: int
+    steps: int
+    epochs: int  # caps the steps when there are few rows
+    batch: int
+
+    def scaled(self, weights: int) -> "Effort":
+        """Give a smaller model more rows and steps, as each costs it less."""
+        scale = max(1, min(MAX_SCALE, REFERENCE_WEIGHTS // weights))
+        return replace(
+            self,
+            calibration_rows=self.calibration_rows * scale,
+            calibration_tokens=self.calibration_tokens * scale,
+            importance_tokens=self.importance_tokens * scale,
+            refit_tokens=self.refit_tokens * scale,
+            steps=self.steps * scale,
+        )
+
+
+EFFORTS = {
+    "quick": Effort(
+        scored_rows=128,
+        timed_batch=1,
+        input_tokens=256,
+        calibration_rows=192,
+        calibration_tokens=18_000,
+        importance_tokens=3_000,
+        refit_tokens=9_000,
+        steps=48,
+        epochs=4,
+        batch=8,
+    ),
+    "standard": Effort(
+        scored_rows=2000,
+        timed_batch=8,
+        input_tokens=512,
+        calibration_rows=2048,
+        calibration_tokens=400_000,
+        importance_tokens=40_000,
+        refit_tokens=64_000,
+        steps=600,
+        epochs=6,
+        batch=16,
+    ),
+}

@@ -1,0 +1,85 @@
+"""What a pruned model keeps of the dense one, and what that weighs."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Side = Literal["encoder", "decoder"]
+SIDES: tuple[Side, Side] = ("encoder", "decoder")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A kept layer: its place in the dense stack, and the dense indices that each sublayer keeps.
+
+    `kept` is (heads, neurons) in the encoder, and (heads, cross-attention heads, neurons) in the decoder.
+    """
+
+    source: int
+    kept: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Shape:
+    encoder: tuple[Layer, ...]
+    decoder: tuple[Layer, ...]
+
+    def layers(self, side: Side) -> tuple[Layer, ...]:
+        return self.encoder if side == "encoder" else self.decoder
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Shape":
+        encoder, decoder = (
+            tuple(Layer(layer["source"], tuple(map(tuple, layer["kept"]))) for layer in stored[side]) for side in SIDES
+        )
+        return cls(encoder, decoder)
+
+
+@dataclass(frozen=True)
+class StackSize:
+    """The dense sizes of one stack. A head's and a neuron's weights leave out biases."""
+
+    layers: int
+    heads: int
+    neurons: int
+    head_weights: int
+    neuron_weights: int
+    attentions: int
+
+    def whole_layer(self, source: int) -> Layer:
+        return Layer(source, (tuple(range(self.heads)),) * self.attentions + (tuple(range(self.neurons)),))
+
+    @property
+    def layer_weights(self) -> int:
+        return self.attentions * self.heads * self.head_weights + self.neurons * self.neuron_weights
+
+    @property
+    def weights(self) -> int:
+        return self.layers * self.layer_weights
+
+    def kept_weights(self, layers: tuple[Layer, ...]) -> int:
+        heads = sum(len(units) for layer in layers for units in layer.kept[:-1])
+        return heads * self.head_weights + sum(len(layer.kept[-1]) for layer in layers) * self.neuron_weights
+
+
+@dataclass(frozen=True)
+class ModelSize:
+    encoder: StackSize
+    decoder: StackSize
+
+    @property
+    def weights(self) -> int:
+        """Attention and FFN weights: what sparsity is a share of."""
+        return self.encoder.weights + self.decoder.weights
+
+    def whole(self) -> Shape:
+        encoder, decoder = (tuple(map(s.whole_layer, range(s.layers))) for s in (self.encoder, self.decoder))
+        return Shape(encoder, decoder)
+
+    def sparsity(self, shape: Shape) -> float:
+        return 1 - (self.encoder.kept_weights(shape.encoder) + self.decoder.kept_weights(shape.decoder)) / self.weights
+
+    def encoder_sparsity(self, shape: Shape) -> float:
+        return 1 - self.encoder.kept_weights(shape.encoder) / self.encoder.weights

@@ -1,0 +1,1 @@
+"""Generation, metrics and latency."""

@@ -1,0 +1,106 @@
+"""A model with its tokenizer, loaded from a stock or a pruned folder."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
+from transformers.utils import logging
+
+from pytest_nash.core.errors import NashError, first_line
+from pytest_nash.core.shape import ModelSize, Shape
+from pytest_nash.models import hub, saving
+from pytest_nash.models.families import family
+
+SPECIAL_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "forced_bos_token_id")
+TOKENIZER_FILES = ("tokenizer.json", "spiece.model", "vocab.json")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`config` describes the dense model, of which `shape`, if there is one, says what was kept."""
+
+    model: Any
+    tokenizer: Any
+    config: Any
+    shape: Shape | None = None
+
+    @property
+    def size(self) -> ModelSize:
+        return family(self.config).size(self.config)
+
+    @property
+    def prompt_family(self) -> str:
+        return family(self.config).prompt_family(self.config)
+
+    def save(self, folder: Path) -> None:
+        saving.save(folder, self.model, self.tokenizer, self.config, self.shape or self.size.whole())
+
+    def fingerprint(self) -> str:
+        """A hash of everything that decides the outputs, and not of where it is stored."""
+        content = hashlib.sha256()
+        for name, tensor in (*self.model.named_parameters(), *self.model.named_buffers()):
+            content.update(name.encode())
+            content.update(tensor.detach().cpu().contiguous().numpy())
+        config = {k: v for k, v in self.config.to_diff_dict().items() if k != "transformers_version" and k[0] != "_"}
+        tokens = {name: getattr(self.model.generation_config, name) for name in SPECIAL_TOKENS}
+        # The backend remembers the last call's truncation and padding.
+        tokenizer = json.loads(self.tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+        shape = self.shape.to_json() if self.shape else None
+        content.update(json.dumps([config, tokens, tokenizer, shape], sort_keys=True).encode())
+        return content.hexdigest()[:16]
+
+
+def load(folder: Path, device: torch.device | str = "cpu") -> Checkpoint:
+    """Load in float32, for inference."""
+    if not any((folder / file).exists() for file in TOKENIZER_FILES):
+        raise NashError(f"{folder} has no tokenizer. Save it there with `tokenizer.save_pretrained`.")
+    try:
+        with _quiet():
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            model, shape = saving.load(folder, config) if (folder / saving.MANIFEST).exists() else (_stock(folder), None)
+    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+        raise NashError(f"Cannot load the model in {folder} ({first_line(error)}). Save or fetch it again.") from None
+    # Only the special tokens are the checkpoint's to choose; a suite sets the rest.
+    tokens = {name: getattr(model.generation_config, name) for name in SPECIAL_TOKENS}
+    model.generation_config = GenerationConfig(**tokens)  # type: ignore[no-untyped-call]
+    return Checkpoint(model.to(device).eval().requires_grad_(False), tokenizer, config, shape)
+
+
+def _stock(folder: Path) -> Any:
+    if not any((folder / file).exists() for file in (hub.WEIGHTS, hub.INDEX)):
+        raise NashError(
+            f"{folder} has no {hub.WEIGHTS}. Pickled weights are not read: "
+            "load the model in transformers and call `save_pretrained`, which writes safetensors."
+        )
+    model, found = AutoModelForSeq2SeqLM.from_pretrained(
+        folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+    )
+    if missing := sorted(found["missing_keys"]):
+        raise NashError(
+            f"{folder} lacks {len(missing)} of its config's weights, such as {missing[0]}, which would be random. "
+            "Save the whole model again."
+        )
+    for weight in model.parameters():  # out of the memory map, as a pruned model is
+        weight.data = weight.data.clone()
+    return model
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,76 @@
+"""Finding a model's files: in a folder, on the Hub, or in the Hub's local cache."""
+
+import json
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.utils import HFValidationError, validate_repo_id  # type: ignore[attr-defined]
+
+from pytest_nash.core.errors import NashError, UnreachableError, first_line
+from pytest_nash.models.families import FAMILIES
+from pytest_nash.store.network import Network
+
+SMALL_FILES = (
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "spiece.model",
+    "vocab.json",
+    "merges.txt",
+)
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+
+
+def locate(name: str, network: Network) -> Path:
+    """The folder that holds the model, downloading what is missing."""
+    if (folder := Path(name).expanduser()).is_dir():
+        _check_architecture(name, folder / "config.json")
+        return folder
+    try:
+        validate_repo_id(name)
+    except HFValidationError:
+        raise NashError(f"Model {name} is no folder and no Hub name. Give the folder that holds config.json.") from None
+    try:
+        network.probe_hub(hf_hub_url(name, "config.json"))
+    except UnreachableError as error:
+        cached = try_to_load_from_cache(name, "config.json")
+        if isinstance(cached, str):
+            return locate(str(Path(cached).parent), network)
+        raise NashError(
+            f"Model {name} is not a folder, is not downloaded yet, and cannot be had from the Hub ({error}). "
+            f"Check the name, or run `nash fetch --model={name}` where the Hub can be reached."
+        ) from None
+    try:
+        return _download(name)
+    except OSError as error:
+        raise NashError(f"Downloading {name} failed ({first_line(error)}). Run again to retry.") from None
+
+
+def _download(name: str) -> Path:
+    def optional(file: str) -> Path | None:
+        try:
+            return Path(hf_hub_download(name, file))
+        except EntryNotFoundError:
+            return None
+
+    config = Path(hf_hub_download(name, "config.json"))
+    _check_architecture(name, config)
+    for file in SMALL_FILES:
+        optional(file)
+    if not optional(WEIGHTS) and (index := optional(INDEX)):
+        for shard in sorted(set(json.loads(index.read_bytes())["weight_map"].values())):
+            hf_hub_download(name, shard)
+    return config.parent
+
+
+def _check_architecture(name: str, config: Path) -> None:
+    try:
+        model_type = json.loads(config.read_bytes())["model_type"]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise NashError(f"{config} is missing or damaged. Give a folder that `save_pretrained` wrote.") from None
+    if model_type not in FAMILIES:
+        raise NashError(f"{name} is a '{model_type}' model. Supported: T5, T5 v1.1, Flan-T5 and BART.")

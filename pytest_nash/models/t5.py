@@ -1,0 +1,105 @@
+"""T5, T5 v1.1 and Flan-T5."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from pytest_nash.core.shape import Layer, ModelSize, Side, StackSize
+from pytest_nash.models.layers import Packed, Stack, Sublayer
+from pytest_nash.models.narrowing import Headless, narrow, select
+
+ATTENTIONS = ("SelfAttention", "EncDecAttention")
+
+
+def size(config: Any) -> ModelSize:
+    head = 4 * config.d_model * config.d_kv
+    neuron = (3 if config.is_gated_act else 2) * config.d_model
+    return ModelSize(
+        StackSize(config.num_layers, config.num_heads, config.d_ff, head, neuron, attentions=1),
+        StackSize(config.num_decoder_layers, config.num_heads, config.d_ff, head, neuron, attentions=2),
+    )
+
+
+def prompt_family(config: Any) -> str:
+    """Flan-T5 is told from T5 by its gated FFN, as a fine-tuned checkpoint's name says nothing."""
+    return "flan-t5" if config.is_gated_act else "t5"
+
+
+def max_positions(config: Any) -> int | None:
+    return None
+
+
+def stays_float32(name: str) -> bool:
+    """Whether a weight's output would overflow float16."""
+    return name.endswith(".wo.weight")
+
+
+def logits(model: Any, hidden: Tensor) -> Tensor:
+    scale = model.config.d_model**-0.5 if model.config.scale_decoder_outputs else 1.0
+    scores: Tensor = model.lm_head(hidden * scale)
+    return scores
+
+
+def stack(model: Any, side: Side) -> Stack:
+    module = getattr(model, side)
+
+    def embed(tokens: Sequence[Tensor]) -> Packed:
+        packed = Packed.of(tokens)
+        return packed.holding(module.embed_tokens(packed.values))
+
+    return Stack(embed, [_sublayers(module, block) for block in module.block], module.final_layer_norm)
+
+
+def _sublayers(module: Any, block: Any) -> tuple[Sublayer, ...]:
+    sublayers = []
+    for holder, name in zip(block.layer[:-1], ATTENTIONS, strict=False):
+        attention = getattr(holder, name)
+        cross = name == "EncDecAttention"
+        owner = attention if hasattr(attention, "relative_attention_bias") else module.block[0].layer[0].SelfAttention
+        sublayers.append(
+            Sublayer(
+                "cross" if cross else "causal" if module.is_decoder else "self",
+                (attention.q, attention.k, attention.v),
+                attention.o,
+                holder.layer_norm,
+                pre_norm=True,
+                unit_width=module.config.d_kv,
+                position_bias=None if cross else getattr(owner, "compute_bias", None),
+            )
+        )
+    ffn = block.layer[-1].DenseReluDense
+    inputs = (ffn.wi_0, ffn.wi_1) if module.config.is_gated_act else (ffn.wi,)
+    return (*sublayers, Sublayer("ffn", inputs, ffn.wo, block.layer[-1].layer_norm, pre_norm=True, activation=ffn.act))
+
+
+def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
+    module = getattr(model, side)
+    table = module.block[0].layer[0].SelfAttention.relative_attention_bias.weight  # [buckets, heads]
+    views = stack(model, side).layers
+    module.block = nn.ModuleList(module.block[layer.source] for layer in layers)
+    for index, (block, layer) in enumerate(zip(module.block, layers, strict=True)):
+        for sublayer, kept in zip(views[layer.source], layer.kept, strict=True):
+            narrow(sublayer, kept)
+        for slot, heads in enumerate(layer.kept[:-1]):
+            attention = getattr(block.layer[slot], ATTENTIONS[slot])
+            attention.layer_idx = index
+            attention.n_heads = len(heads)
+            attention.inner_dim = len(heads) * module.config.d_kv
+            # Blocks hand one position bias down the stack, which is right only if all keep the same heads.
+            shared = all(other.kept[slot] == heads for other in layers)
+            if slot == 0 and (index == 0 or not shared):
+                attention.has_relative_attention_bias = True
+                attention.relative_attention_bias = nn.Embedding.from_pretrained(select(table, 1, heads))
+            if not heads:
+                setattr(block.layer[slot], ATTENTIONS[slot], Headless(attention, views[layer.source][slot], results=3))
+            elif not shared:
+                attention.register_forward_pre_hook(_ignore_handed_bias, with_kwargs=True)
+    module.config.num_layers = len(layers)
+    depth = "num_layers" if side == "encoder" else "num_decoder_layers"
+    for config in (model.config, module.config):
+        setattr(config, depth, len(layers))
+
+
+def _ignore_handed_bias(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    return args, kwargs | {"position_bias": None}

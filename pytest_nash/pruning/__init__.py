@@ -1,0 +1,1 @@
+"""Methods that choose a shape and recover from the cut."""

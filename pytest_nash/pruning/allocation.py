@@ -1,0 +1,76 @@
+"""Spending a budget of weights: the decoder's depth first, then the encoder's heads and neurons."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pytest_nash.core.errors import SettingError
+from pytest_nash.core.shape import Layer, ModelSize
+
+TOLERANCE = 0.005  # on the achieved sparsity
+FFN_MULTIPLES = (64, 32, 16, 8, 4, 2, 1)
+
+
+def uniform_layers(total: int, kept: int) -> list[int]:
+    return [i * (total - 1) // (kept - 1) for i in range(kept)] if kept > 1 else [0]
+
+
+def encoder_budget(size: ModelSize, sparsity: float, depth: int) -> float:
+    return (1 - sparsity) * size.weights - depth * size.decoder.layer_weights
+
+
+def decoder_depth(size: ModelSize, sparsity: float, requested: int | None = None) -> int:
+    """The deepest decoder that leaves the encoder no sparser than the whole model, or the depth requested."""
+    layers, slack = size.decoder.layers, TOLERANCE / 2 * size.weights
+    possible = [
+        depth for depth in range(1, layers + 1) if 0 < encoder_budget(size, sparsity, depth) <= size.encoder.weights + slack
+    ]
+    if not possible:
+        most = math.floor(100 * (1 - size.decoder.layer_weights / size.weights)) / 100
+        raise SettingError(
+            f"--sparsity={sparsity:g} cannot be reached: the nash method keeps at least one whole decoder layer, "
+            f"so this model allows at most {most:g}."
+        )
+    if requested is not None:
+        if requested not in possible:
+            raise SettingError(
+                f"--nash-decoder-layers={requested} cannot give sparsity {sparsity:g} on this model. "
+                f"Choose from {possible[0]} to {possible[-1]}, or change the sparsity."
+            )
+        return requested
+    # One layer cannot be both the first and the last, so it is the last resort.
+    wanted = max(2, math.floor((1 - sparsity) * layers + 1e-9))
+    return min(possible, key=lambda depth: abs(depth - wanted))
+
+
+def narrow_encoder(size: ModelSize, heads: Tensor, neurons: Tensor, budget: float) -> tuple[Layer, ...]:
+    """Keep the heads and the blocks of neurons with the most importance per weight.
+
+    Neurons go in blocks because matrix kernels are fastest on round widths.
+    """
+    stack = size.encoder
+    fine = (m for m in FFN_MULTIPLES if stack.neurons % m == 0 and m * stack.neuron_weights <= TOLERANCE * size.weights)
+    multiple = next(fine, 1)
+    block_weights = multiple * stack.neuron_weights
+    ranked, neuron_order = neurons.sort(dim=1, descending=True, stable=True)
+    blocks = ranked.unflatten(1, (-1, multiple)).sum(-1)  # [layers, blocks], falling along a layer
+
+    cost = torch.tensor([stack.head_weights] * heads.numel() + [block_weights] * blocks.numel())
+    order = (torch.cat([heads.flatten(), blocks.flatten()]) / cost).argsort(descending=True, stable=True)
+    head_count = int((order[cost[order].cumsum(0) <= budget] < heads.numel()).sum())
+    # Heads are coarse, so blocks make up the difference; that needs enough blocks left to choose from.
+    head_count = max(head_count, math.ceil((budget - blocks.numel() * block_weights) / stack.head_weights))
+    head_count = min(head_count, heads.numel())
+    block_count = max(0, round((budget - head_count * stack.head_weights) / block_weights))
+
+    kept_heads, widths = _best(heads, head_count), _best(blocks, block_count).sum(1) * multiple
+    return tuple(
+        Layer(i, (tuple(kept_heads[i].nonzero()[:, 0].tolist()), tuple(sorted(neuron_order[i, : widths[i]].tolist()))))
+        for i in range(stack.layers)
+    )
+
+
+def _best(scores: Tensor, count: int) -> Tensor:
+    ranks = scores.flatten().argsort(descending=True, stable=True).argsort()
+    return (ranks < count).view_as(scores)

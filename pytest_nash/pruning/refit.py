@@ -1,0 +1,117 @@
+"""Least-squares repair: each kept sublayer's output projection is solved to land on the dense stream."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pytest_nash.core.progress import track
+from pytest_nash.core.shape import Shape, Side
+from pytest_nash.models.families import stack
+from pytest_nash.models.layers import Packed, Sublayer
+from pytest_nash.pruning.calibration import chunks, hold_out
+
+# How hard the solution is pulled toward the original weights, relative to each feature's energy.
+RIDGES = (0.01, 0.1, 1.0)
+
+
+@dataclass(frozen=True)
+class Example:
+    tokens: Tensor
+    dense_memory: Tensor | None = None
+    pruned_memory: Tensor | None = None
+
+
+@dataclass
+class _Chunk:
+    """A few rows on their way through both models."""
+
+    held_out: bool
+    dense: Packed
+    pruned: Packed
+    dense_memory: Packed | None
+    pruned_memory: Packed | None
+
+    def advance_dense(self, sublayers: Sequence[Sublayer]) -> Tensor:
+        """Run the dense sublayers, and return the last one's residual sum."""
+        for sublayer in sublayers:
+            total = sublayer.add(self.dense, sublayer.features(self.dense, self.dense_memory))
+            self.dense = self.dense.holding(sublayer.settle(total))
+        return total
+
+
+@torch.no_grad()
+def refit(dense: Any, pruned: Any, shape: Shape, side: Side, examples: Sequence[Example]) -> None:
+    """Refit one stack from the bottom up, so that each sublayer also mends the error beneath it."""
+    dense_stack, pruned_stack = stack(dense, side), stack(pruned, side)
+    batches = []
+    for held_out, part in zip((False, True), hold_out(examples), strict=True):
+        for rows in chunks(part):
+            stream = dense_stack.embed([row.tokens for row in rows])
+            memories = _pack([row.dense_memory for row in rows]), _pack([row.pruned_memory for row in rows])
+            batches.append(_Chunk(held_out, stream, stream, *memories))
+
+    dense_sublayers = dense_stack.sublayers
+    steps = list(zip(pruned_stack.sublayers, _landings(shape, side, len(dense_stack.layers)), strict=True))
+    done = 0
+    for sublayer, landing in track(steps, f"refitting the {side}"):
+        targets = [batch.advance_dense(dense_sublayers[done:landing]) for batch in batches]
+        done = landing
+        if not sublayer.pre_norm:  # the sum it learns is one that this norm was trained on
+            sublayer.norm.load_state_dict(dense_sublayers[landing - 1].norm.state_dict())
+        features = [sublayer.features(batch.pruned, batch.pruned_memory) for batch in batches]
+        _solve(sublayer, batches, features, targets)
+        for batch, feature in zip(batches, features, strict=True):
+            batch.pruned = batch.pruned.holding(sublayer.settle(sublayer.add(batch.pruned, feature)))
+
+
+def _pack(rows: Sequence[Tensor | None]) -> Packed | None:
+    present = [row for row in rows if row is not None]
+    return Packed.of(present) if present else None
+
+
+def _landings(shape: Shape, side: Side, dense_layers: int) -> list[int]:
+    """For each kept sublayer, how many dense sublayers its output stands for. An FFN covers the dropped layers above."""
+    layers = shape.layers(side)
+    landings = []
+    for layer, following in zip(layers, [*(layer.source for layer in layers[1:]), dense_layers], strict=True):
+        width = len(layer.kept)
+        landings += [*range(layer.source * width + 1, (layer.source + 1) * width), following * width]
+    return landings
+
+
+def _solve(sublayer: Sublayer, batches: Sequence[_Chunk], features: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
+    """Change the output projection by the ridge solution that does best on held-out rows, if any helps."""
+    output = sublayer.output
+    width = output.in_features + (output.bias is not None)
+    if not width:
+        return
+    weights = output.weight
+    gram, moment = weights.new_zeros(width, width), weights.new_zeros(width, output.out_features)
+    held = []
+    for batch, feature, target in zip(batches, features, targets, strict=True):
+        # The next norm divides by this, and a few of T5's tokens are so large that they would be the whole fit.
+        scale = target.square().mean(1, keepdim=True).clamp_min(1e-12).rsqrt()
+        x = feature if output.bias is None else torch.cat([feature, torch.ones_like(scale)], 1)
+        x, y = x * scale, (target - sublayer.add(batch.pruned, feature)) * scale
+        if batch.held_out:
+            held.append((x, y))
+        else:
+            gram.addmm_(x.T, x)
+            moment.addmm_(x.T, y)
+
+    energy = gram.diagonal() + gram.diagonal().mean()
+    best, least = None, sum(float(y.square().sum()) for _, y in held)
+    for ridge in RIDGES:
+        factor, failed = torch.linalg.cholesky_ex(gram + torch.diag(ridge * energy))
+        if failed:
+            continue
+        change = torch.cholesky_solve(moment, factor)  # [width, outputs]
+        if (error := sum(float((x @ change - y).square().sum()) for x, y in held)) < least:
+            best, least = change, error
+    if best is not None:
+        weights += best[: output.in_features].T
+        if output.bias is not None:
+            output.bias += best[-1]

@@ -1,0 +1,1 @@
+"""Suite files and their data. No torch."""

@@ -1,0 +1,105 @@
+"""Training a pruned decoder on the dense model's probabilities."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pytest_nash.core.effort import Effort
+from pytest_nash.core.progress import track
+from pytest_nash.models.families import logits, stack
+from pytest_nash.models.layers import Packed
+
+PEAK_RATE = 0.005  # times each tensor's RMS, as T5's tensors differ a thousandfold in scale
+WARM_UP = 0.1
+CHECKS = 4
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One row as the decoder sees it, with what the dense model predicted at each position."""
+
+    memory: Tensor  # [input length, width], from the pruned encoder
+    prefix: Tensor  # [length]
+    top_tokens: Tensor  # [length, k]
+    top_probabilities: Tensor  # [length, k]
+
+
+def loss(model: Any, lessons: Sequence[Lesson]) -> Tensor:
+    """KL divergence from the dense model's likeliest tokens, per token."""
+    hidden = stack(model, "decoder").run([row.prefix for row in lessons], Packed.of([row.memory for row in lessons]))
+    tokens = torch.cat([row.top_tokens for row in lessons])
+    wanted = torch.cat([row.top_probabilities for row in lessons])
+    predicted = logits(model, hidden.values).log_softmax(-1).gather(1, tokens)
+    return (torch.xlogy(wanted, wanted) - wanted * predicted).sum() / len(tokens)
+
+
+class BestDecoder:
+    """Keeps the decoder weights that did best on held-out rows, as any recovery step can do harm."""
+
+    def __init__(self, model: Any, held_out: Sequence[Lesson], batch: int) -> None:
+        self._model = model
+        self._batches = [held_out[start : start + batch] for start in range(0, len(held_out), batch)]
+        self._weights = decoder_weights(model)
+        self._best = [weight.detach().clone() for weight in self._weights]
+        self.loss = self._measure()
+
+    def keep_if_better(self) -> None:
+        if (measured := self._measure()) < self.loss:
+            self.loss = measured
+            self._best = [weight.detach().clone() for weight in self._weights]
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        for weight, best in zip(self._weights, self._best, strict=True):
+            weight.copy_(best)
+
+    @torch.no_grad()
+    def _measure(self) -> float:
+        tokens = [sum(len(row.prefix) for row in batch) for batch in self._batches]
+        return sum(float(loss(self._model, b)) * n for b, n in zip(self._batches, tokens, strict=True)) / sum(tokens)
+
+
+def decoder_weights(model: Any) -> list[nn.Parameter]:
+    """What recovery may change. Embeddings, position tables and the output projection stay."""
+    decoder = stack(model, "decoder")
+    modules = [module for sub in decoder.sublayers for module in (*sub.inputs, sub.output, sub.norm)]
+    return [weight for module in (*modules, decoder.final_norm) for weight in module.parameters() if weight.numel()]
+
+
+def step_count(effort: Effort, rows: int) -> int:
+    return min(effort.steps, math.ceil(effort.epochs * rows / effort.batch))
+
+
+def distil(model: Any, lessons: Sequence[Lesson], best: BestDecoder, effort: Effort, seed: int) -> None:
+    """Train the decoder, and leave it in the best state seen."""
+    steps = step_count(effort, len(lessons))
+    weights = [weight.requires_grad_(True) for weight in decoder_weights(model)]
+    groups = [{"params": [w], "lr": PEAK_RATE * float(w.detach().square().mean().sqrt())} for w in weights]
+    optimizer = torch.optim.Adam(groups, betas=(0.9, 0.98), fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min(1.0, (step + 1) / (WARM_UP * steps)) * (1 - step / steps)
+    )
+    checks = {math.ceil(steps * check / CHECKS) for check in range(1, CHECKS + 1)}
+    rows = _shuffled_epochs(lessons, seed)
+    for step in track(range(1, steps + 1), "distilling"):
+        with torch.enable_grad():
+            loss(model, list(islice(rows, effort.batch))).backward()  # type: ignore[no-untyped-call]
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+        if step in checks:
+            best.keep_if_better()
+    model.requires_grad_(False)
+    best.restore()
+
+
+def _shuffled_epochs(lessons: Sequence[Lesson], seed: int) -> Iterator[Lesson]:
+    order = random.Random(seed)
+    while True:
+        yield from order.sample(lessons, len(lessons))
