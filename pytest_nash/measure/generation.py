@@ -19,6 +19,7 @@ from pytest_nash.models.families import family
 
 # Rows and padded input tokens in a batch, counting each beam.
 BATCH_LIMITS = {"cpu": (64, 8192), "cuda": (128, 32768)}
+ENCODER_TOKENS = {"cpu": 1000, "cuda": 16384}
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,14 @@ def generate_arguments(model: Any, decoding: Decoding) -> dict[str, Any]:
 def generate_tokens(
     model: Any, rows: Sequence[Tensor], decoding: Decoding, title: str, batch_size: int | None = None
 ) -> list[Tensor]:
-    """Each row's new tokens, up to and including its end token, in the order of the rows."""
+    """Each row's new tokens, up to and including its end token. A row is token ids, or already encoded."""
     outputs: dict[int, Tensor] = {}
     ends = _end_tokens(model)
     max_rows, max_tokens = (limit // decoding.num_beams for limit in BATCH_LIMITS[model.device.type])
     for batch in track(_batches([len(row) for row in rows], batch_size or max_rows, max_tokens), title):
         with torch.no_grad(), finite_logits(model):
-            tokens = model.generate(**pad(model, [rows[i] for i in batch]), **generate_arguments(model, decoding))
+            memories = _encoded(model, [rows[i] for i in batch])
+            tokens = model.generate(**pad(model, memories), **generate_arguments(model, decoding))
         for index, row in zip(batch, tokens[:, 1:], strict=True):
             length = next((n for n, token in enumerate(row.tolist(), 1) if token in ends), len(row))
             outputs[index] = row[:length]
@@ -101,8 +103,19 @@ def finite_logits(model: Any) -> Iterator[None]:
     finally:
         hook.remove()
     if finite and not torch.stack(finite).all():
-        remedy = "use --nash-dtype=bfloat16 or float32" if model.dtype == torch.float16 else "check its weights"
-        raise NashError(f"{model.name_or_path} gave non-finite logits in {model.dtype}: {remedy}.")
+        remedy = "Use --nash-dtype=bfloat16 or float32" if model.dtype == torch.float16 else "Check its weights"
+        raise NashError(f"the model in {model.name_or_path} gave non-finite logits in {model.dtype}. {remedy}.")
+
+
+def _encoded(model: Any, rows: list[Tensor]) -> list[Tensor]:
+    """The encoder's outputs. Decoding wants a large batch, but a CPU encodes faster in small ones."""
+    if rows[0].ndim == 2:
+        return rows
+    memories: dict[int, Tensor] = {}
+    for batch in _batches([len(row) for row in rows], len(rows), ENCODER_TOKENS[model.device.type]):
+        states = model.get_encoder()(**pad(model, [rows[i] for i in batch])).last_hidden_state
+        memories |= {index: state[: len(rows[index])] for index, state in zip(batch, states, strict=True)}
+    return [memories[index] for index in range(len(rows))]
 
 
 def _end_tokens(model: Any) -> set[int]:

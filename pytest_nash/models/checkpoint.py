@@ -65,12 +65,14 @@ def load(folder: Path, device: torch.device | str = "cpu") -> Checkpoint:
         with _quiet():
             config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
             tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            model, shape = saving.load(folder, config) if (folder / saving.MANIFEST).exists() else (_stock(folder), None)
+            model, shape = (
+                saving.load(folder, config) if (folder / saving.MANIFEST).exists() else (_stock(folder), None)
+            )
     except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
         raise NashError(f"Cannot load the model in {folder} ({first_line(error)}). Save or fetch it again.") from None
     # Only the special tokens are the checkpoint's to choose; a suite sets the rest.
     tokens = {name: getattr(model.generation_config, name) for name in SPECIAL_TOKENS}
-    model.generation_config = GenerationConfig(**tokens)  # type: ignore[no-untyped-call]
+    model.generation_config = GenerationConfig(**tokens)
     return Checkpoint(model.to(device).eval().requires_grad_(False), tokenizer, config, shape)
 
 

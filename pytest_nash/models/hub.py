@@ -46,7 +46,9 @@ def locate(name: str, network: Network) -> Path:
         ) from None
     try:
         return _download(name)
-    except OSError as error:
+    except NashError:
+        raise
+    except Exception as error:  # the client's transport errors have no stable base
         raise NashError(f"Downloading {name} failed ({first_line(error)}). Run again to retry.") from None
 
 
@@ -54,7 +56,7 @@ def _download(name: str) -> Path:
     def optional(file: str) -> Path | None:
         try:
             return Path(hf_hub_download(name, file))
-        except EntryNotFoundError:
+        except EntryNotFoundError:  # either kind: mirrors answer a plain 404, which the client takes for an outage
             return None
 
     config = Path(hf_hub_download(name, "config.json"))

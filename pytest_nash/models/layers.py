@@ -25,7 +25,7 @@ class Packed:
         return Packed(values, self.lengths)
 
     def rows(self) -> tuple[Tensor, ...]:
-        return self.values.split(self.lengths)
+        return self.values.split_with_sizes(self.lengths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Sublayer:
     def _attend(self, queries: Packed, source: Packed) -> Tensor:
         def by_row(linear: nn.Linear, packed: Packed) -> tuple[Tensor, ...]:  # each [heads, length, unit_width]
             heads: Tensor = linear(packed.values).unflatten(1, (self.units, self.unit_width)).transpose(0, 1)
-            return heads.split(packed.lengths, dim=1)
+            return heads.split_with_sizes(packed.lengths, dim=1)
 
         query, key, value = self.inputs
         longest = max(queries.lengths)

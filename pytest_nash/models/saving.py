@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSeq2SeqLM, GenerationConfig
 
@@ -29,7 +30,10 @@ def save(folder: Path, model: Any, tokenizer: Any, dense_config: Any, shape: Sha
         else:
             ties[name] = first
     folder.mkdir(parents=True, exist_ok=True)
-    save_file(tensors, folder / WEIGHTS)
+    try:
+        save_file(tensors, folder / WEIGHTS)
+    except SafetensorError as error:  # how it reports a full disk
+        raise OSError(str(error)) from error
     for part in (dense_config, model.generation_config, tokenizer):
         part.save_pretrained(folder)
     manifest = {"format": FORMAT, "ties": ties, "shape": shape.to_json()}
@@ -42,11 +46,13 @@ def load(folder: Path, dense_config: Any) -> tuple[Any, Shape]:
         raise NashError(f"{folder / MANIFEST} has format {manifest['format']}, not {FORMAT}: upgrade pytest-nash.")
     shape = Shape.from_json(manifest["shape"])
     with torch.device("meta"):
-        model = cut(AutoModelForSeq2SeqLM.from_config(dense_config), shape)  # type: ignore[no-untyped-call]
+        model = cut(AutoModelForSeq2SeqLM.from_config(dense_config), shape)
     # Copied out of the memory map, so that speed does not depend on the page cache or the file's alignment.
     tensors = {name: tensor.clone() for name, tensor in load_file(folder / WEIGHTS).items()}
     parameters = {name for name, _ in model.named_parameters(remove_duplicate=False)}
-    state = {name: torch.nn.Parameter(t, requires_grad=False) if name in parameters else t for name, t in tensors.items()}
+    state = {
+        name: torch.nn.Parameter(t, requires_grad=False) if name in parameters else t for name, t in tensors.items()
+    }
     # The config cannot say which weights are tied: T5's claims that the head always is.
     model.load_state_dict(state | {name: state[first] for name, first in manifest["ties"].items()}, assign=True)
     model.generation_config = GenerationConfig.from_pretrained(folder)

@@ -96,9 +96,9 @@ def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
             elif not shared:
                 attention.register_forward_pre_hook(_ignore_handed_bias, with_kwargs=True)
     module.config.num_layers = len(layers)
-    depth = "num_layers" if side == "encoder" else "num_decoder_layers"
-    for config in (model.config, module.config):
-        setattr(config, depth, len(layers))
+    if side == "decoder":  # `generate` sizes the decoder's cache by the model's `num_layers`, so that never falls
+        model.config.num_decoder_layers = module.config.num_decoder_layers = len(layers)
+        model.config.num_layers = max(model.config.num_layers, len(layers))
 
 
 def _ignore_handed_bias(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

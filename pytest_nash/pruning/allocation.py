@@ -24,7 +24,9 @@ def decoder_depth(size: ModelSize, sparsity: float, requested: int | None = None
     """The deepest decoder that leaves the encoder no sparser than the whole model, or the depth requested."""
     layers, slack = size.decoder.layers, TOLERANCE / 2 * size.weights
     possible = [
-        depth for depth in range(1, layers + 1) if 0 < encoder_budget(size, sparsity, depth) <= size.encoder.weights + slack
+        depth
+        for depth in range(1, layers + 1)
+        if 0 < encoder_budget(size, sparsity, depth) <= size.encoder.weights + slack
     ]
     if not possible:
         most = math.floor(100 * (1 - size.decoder.layer_weights / size.weights)) / 100

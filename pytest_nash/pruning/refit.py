@@ -73,7 +73,7 @@ def _pack(rows: Sequence[Tensor | None]) -> Packed | None:
 
 
 def _landings(shape: Shape, side: Side, dense_layers: int) -> list[int]:
-    """For each kept sublayer, how many dense sublayers its output stands for. An FFN covers the dropped layers above."""
+    """For each kept sublayer, how many dense ones its output stands for. An FFN covers the dropped layers above."""
     layers = shape.layers(side)
     landings = []
     for layer, following in zip(layers, [*(layer.source for layer in layers[1:]), dense_layers], strict=True):
@@ -82,7 +82,9 @@ def _landings(shape: Shape, side: Side, dense_layers: int) -> list[int]:
     return landings
 
 
-def _solve(sublayer: Sublayer, batches: Sequence[_Chunk], features: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
+def _solve(
+    sublayer: Sublayer, batches: Sequence[_Chunk], features: Sequence[Tensor], targets: Sequence[Tensor]
+) -> None:
     """Change the output projection by the ridge solution that does best on held-out rows, if any helps."""
     output = sublayer.output
     width = output.in_features + (output.bias is not None)
@@ -112,6 +114,6 @@ def _solve(sublayer: Sublayer, batches: Sequence[_Chunk], features: Sequence[Ten
         if (error := sum(float((x @ change - y).square().sum()) for x, y in held)) < least:
             best, least = change, error
     if best is not None:
-        weights += best[: output.in_features].T
+        weights.add_(best[: output.in_features].T)
         if output.bias is not None:
-            output.bias += best[-1]
+            output.bias.add_(best[-1])

@@ -89,7 +89,7 @@ def distil(model: Any, lessons: Sequence[Lesson], best: BestDecoder, effort: Eff
     rows = _shuffled_epochs(lessons, seed)
     for step in track(range(1, steps + 1), "distilling"):
         with torch.enable_grad():
-            loss(model, list(islice(rows, effort.batch))).backward()  # type: ignore[no-untyped-call]
+            loss(model, list(islice(rows, effort.batch))).backward()
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()

@@ -1,0 +1,98 @@
+"""What the command line and the ini file ask for."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_nash.core.errors import SettingError
+
+METHODS = ("nash",)
+DTYPES = ("float32", "bfloat16", "float16")
+DATA_MODES = ("auto", "hub", "sample")
+
+
+@dataclass(frozen=True)
+class Settings:
+    root: Path  # paths are shown relative to it
+    baselines: Path
+    cache: Path
+    model: str | None = None
+    candidate: str | None = None
+    name: str | None = None
+    sparsities: tuple[float, ...] = (0.6,)
+    method: str = "nash"
+    decoder_layers: int | None = None
+    effort: str | None = None
+    device: str = "auto"
+    dtype: str = "float32"
+    data: str | Path = "auto"
+    limit: int | None = None
+    update: str | None = None  # "failing" or "all"
+    strict: bool = False
+    inconclusive: str = "warn"
+    report: Path | None = None
+
+    @property
+    def baseline_name(self) -> str:
+        if self.name:
+            return slug(self.name)
+        return "-vs-".join(_model_name(model) for model in (self.model, self.candidate) if model) or "no-model"
+
+    @property
+    def variants(self) -> tuple[float | None, ...]:
+        """The sparsities to gate. A candidate, which is not pruned here, is None."""
+        return (None,) if self.candidate else self.sparsities
+
+    def recipe(self, sparsity: float | None) -> str:
+        """A variant in a few words. Defaults are left out, so that a setting added later renames nothing."""
+        parts = ["candidate"] if sparsity is None else [self.method, f"{sparsity:g}"]
+        if self.decoder_layers:
+            parts.append(f"{self.decoder_layers}layers")
+        if self.dtype != "float32":
+            parts.append(self.dtype)
+        return "-".join(parts)
+
+    def label(self, sparsity: float | None) -> str:
+        return f"{self.baseline_name}-{self.recipe(sparsity)}"
+
+    def shown(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else str(path)
+
+
+def slug(name: str) -> str:
+    """A name that is safe as one component of a path."""
+    return re.sub(r"[^\w.+-]+", "-", name).strip(".-") or "unnamed"
+
+
+def _model_name(model: str) -> str:
+    """The last part of a Hub name or a path, so that a moved checkout keeps its baselines."""
+    return slug(Path(model).absolute().name)
+
+
+def default_cache() -> Path:
+    from platformdirs import user_cache_path
+
+    return user_cache_path("pytest-nash")
+
+
+def parse_sparsities(text: str) -> tuple[float, ...]:
+    values = []
+    for part in text.split(","):
+        try:
+            value = float(part.strip().removesuffix("%")) / (100 if part.strip().endswith("%") else 1)
+        except ValueError:
+            value = math.nan
+        if not 0 <= value < 1:
+            hint = f"Did you mean {value / 100:g}?" if 1 < value < 100 else "For example: 0.6, or 0.5,0.7 for a sweep."
+            raise SettingError(f"--sparsity={text}: give the share of weights to remove, from 0 to below 1. {hint}")
+        values.append(round(abs(value), 6))
+    return tuple(dict.fromkeys(values))
+
+
+def parse_data(text: str, base: Path) -> str | Path:
+    if text in DATA_MODES:
+        return text
+    if not (folder := base / Path(text).expanduser()).is_dir():
+        raise SettingError(f"--nash-data={text}: no such folder. Give a folder, or one of {', '.join(DATA_MODES)}.")
+    return folder.resolve()

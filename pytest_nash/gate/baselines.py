@@ -1,0 +1,81 @@
+"""Baseline files: one per item, named by its signature."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pytest_nash.core.digest import digest
+from pytest_nash.core.errors import NashError, first_line
+from pytest_nash.store.atomic import write_text
+
+T = TypeVar("T")
+FORMAT = 1
+HASH_LENGTH = 8
+
+
+@dataclass(frozen=True)
+class Baseline(Generic[T]):
+    provenance: dict[str, Any]
+    measured: T
+
+
+def file_name(readable: str, signature: dict[str, Any]) -> str:
+    """The path below the baselines folder."""
+    return f"{signature['name']}/{signature['suite']}/{readable}-{digest(signature, HASH_LENGTH)}.json"
+
+
+def document(signature: dict[str, Any], provenance: dict[str, Any], measured: dict[str, Any]) -> dict[str, Any]:
+    return {"format": FORMAT, "signature": signature, "provenance": provenance} | measured
+
+
+def write(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, _lines(content) + "\n")
+
+
+def _lines(value: Any, indent: str = "") -> str:
+    """JSON with a line per key and lists kept on one line, so that a diff has a line per example."""
+    if not isinstance(value, dict) or not value:
+        return json.dumps(value, ensure_ascii=False)
+    entries = (f"{indent}  {json.dumps(key)}: {_lines(entry, indent + '  ')}" for key, entry in value.items())
+    return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
+
+
+def read(path: Path, signature: dict[str, Any], parse: Callable[[dict[str, Any]], T]) -> Baseline[T] | None:
+    if not path.exists():
+        return None
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] != FORMAT:
+            raise NashError(f"The baseline {path} has format {content['format']}, not {FORMAT}. Upgrade pytest-nash.")
+        if content["signature"] != signature:
+            raise ValueError("its signature is not the one in its name")
+        return Baseline(dict(content["provenance"]), parse(content))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise NashError(
+            f"The baseline {path} is damaged ({first_line(error)}). "
+            "Restore it from version control, or delete it and rerun with --nash-update."
+        ) from None
+
+
+def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
+    def shown(value: Any) -> str:
+        if value is None:
+            return "unset"
+        return value if isinstance(value, str) and len(value.split()) == 1 else json.dumps(value, ensure_ascii=False)
+
+    keys = [key for key in {**new, **old} if old.get(key) != new.get(key)]
+    return {key: f"{key} {shown(old.get(key))} -> {shown(new.get(key))}" for key in keys}
+
+
+def nearest(path: Path, signature: dict[str, Any]) -> tuple[Path, list[str]] | None:
+    """The baseline of this suite and kind whose signature differs least, and how it differs."""
+    root, pattern = path.parents[2], f"{signature['kind']}-*.json"
+    found = []
+    for other in sorted(file for name in root.glob("*") for file in (name / signature["suite"]).glob(pattern)):
+        try:
+            found.append((other, list(differences(json.loads(other.read_bytes())["signature"], signature).values())))
+        except (OSError, ValueError, LookupError, TypeError):
+            continue  # the item that it belongs to reports it
+    return min(found, key=lambda entry: (entry[0].parent != path.parent, len(entry[1])), default=None)

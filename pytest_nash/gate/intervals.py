@@ -1,0 +1,113 @@
+"""Seeded, paired intervals."""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import brentq
+
+from pytest_nash.core.results import Estimate
+
+Values = Sequence[float]
+LEVEL = 0.95
+RESAMPLES = 4000
+Z = NormalDist().inv_cdf(0.5 + LEVEL / 2)
+MAX_RATIO = 1000.0  # stands for an interval with no upper end, which JSON cannot hold
+EDGE = 1e-9
+
+
+def _resample(rng: np.random.Generator, values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return values[rng.integers(len(values), size=(RESAMPLES, len(values)))]
+
+
+def _means(*columns: Values) -> list[NDArray[np.float64]]:
+    """Bootstrap means of each column, over the same resampled rows."""
+    rng, table = np.random.default_rng(0), np.array(columns, dtype=float)
+    rows = table.shape[1]
+    return list(np.array([table[:, rng.integers(rows, size=rows)].mean(1) for _ in range(RESAMPLES)]).T)
+
+
+def _percentiles(value: float, resampled: NDArray[np.float64], level: float = LEVEL) -> Estimate:
+    low, high = np.quantile(resampled, [(1 - level) / 2, (1 + level) / 2])
+    return Estimate(float(value), float(low), float(high))
+
+
+def _invert(statistic: Callable[[float], float], value: float, least: float, most: float) -> Estimate:
+    """The values that a score test, whose statistic falls as the value rises, does not reject."""
+
+    def end(limit: float, z: float) -> float:
+        if abs(limit - value) <= 2 * EDGE or abs(statistic(limit)) <= Z:
+            return round(limit)
+        return float(brentq(lambda x: statistic(x) - z, value + math.copysign(EDGE, limit - value), limit))
+
+    return Estimate(value, end(least + EDGE, Z), end(most - EDGE, -Z))
+
+
+def _discordant(new: Values, old: Values) -> tuple[int, int]:
+    return sum(a > b for a, b in zip(new, old, strict=True)), sum(a < b for a, b in zip(new, old, strict=True))
+
+
+def mean(values: Values) -> Estimate:
+    return _percentiles(float(np.mean(values)), _means(values)[0])
+
+
+def mean_difference(new: Values, old: Values) -> Estimate:
+    after, before = _means(new, old)
+    return _percentiles(float(np.mean(new) - np.mean(old)), after - before)
+
+
+def mean_ratio(top: Values, bottom: Values) -> Estimate:
+    above, below = _means(top, bottom)
+    ratios = np.minimum(above / np.maximum(below, EDGE), MAX_RATIO)
+    return _percentiles(float(np.mean(top) / np.mean(bottom)), ratios)
+
+
+def change_of_ratio(top: Values, bottom: Values, old_top: Values, old_bottom: Values) -> Estimate:
+    """The factor by which the ratio of two positive means has changed."""
+    a, b, c, d = _means(top, bottom, old_top, old_bottom)
+    return _percentiles(sum(top) / sum(bottom) / (sum(old_top) / sum(old_bottom)), a / b / (c / d))
+
+
+def share(values: Values) -> Estimate:
+    """Wilson's score interval."""
+    n, value = len(values), sum(values) / len(values)
+    return _invert(lambda p: (value - p) / math.sqrt(p * (1 - p) / n), value, 0, 1)
+
+
+def share_difference(new: Values, old: Values) -> Estimate:
+    """Tango's score interval for paired 0-or-1 outcomes, where a bootstrap would collapse on few rows."""
+    n, (gained, lost) = len(new), _discordant(new, old)
+
+    def statistic(delta: float) -> float:
+        b = -gained - lost + (2 * n - gained + lost) * delta
+        share_lost = (math.sqrt(max(0, b * b + 8 * n * lost * delta * (1 - delta))) - b) / (4 * n)
+        return (gained - lost - n * delta) / math.sqrt(max(EDGE**2, n * (2 * share_lost + delta * (1 - delta))))
+
+    return _invert(statistic, (gained - lost) / n, -1, 1)
+
+
+def share_ratio(top: Values, bottom: Values) -> Estimate:
+    """Tang's score interval for the ratio of two paired shares."""
+    n, (gained, lost), above, below = len(top), _discordant(top, bottom), sum(top), sum(bottom)
+    either = below + gained
+
+    def statistic(ratio: float) -> float:
+        a, b, c = n * (1 + ratio), below * ratio**2 - (above + 2 * lost), lost * (1 - ratio) * either / n
+        share_lost = (math.sqrt(max(0, b * b - 4 * a * c)) - b) / (2 * a)
+        return (above - below * ratio) / math.sqrt(max(EDGE**2, a * share_lost + either * (ratio - 1)))
+
+    return _invert(statistic, above / below, 0, MAX_RATIO)
+
+
+def median(values: Values, level: float) -> Estimate:
+    resampled = np.median(_resample(np.random.default_rng(0), np.array(values)), axis=1)
+    return _percentiles(float(np.median(values)), resampled, level)
+
+
+def median_ratio(new: Values, old: Values, level: float) -> Estimate:
+    """Two runs' rounds are not paired, so each is resampled by itself."""
+    rng = np.random.default_rng(0)
+    after, before = (np.median(_resample(rng, np.array(values)), axis=1) for values in (new, old))
+    return _percentiles(float(np.median(new) / np.median(old)), after / before, level)

@@ -1,0 +1,41 @@
+"""The two rules that turn an interval into a verdict."""
+
+import math
+
+from pytest_nash.core.results import Estimate, Verdict
+
+ROUNDING = 1e-9
+
+
+def against_baseline(harm: Estimate, tolerance: float) -> Verdict:
+    """`harm` is how much worse the run is than its baseline: zero for no change."""
+    if harm.high <= tolerance + ROUNDING:
+        return "pass"
+    return "fail" if harm.value > tolerance + ROUNDING and harm.low > 0 else "inconclusive"
+
+
+def against_floor(measured: Estimate, floor: float, strict: bool) -> Verdict:
+    if measured.low >= floor - ROUNDING:
+        return "pass"
+    return "fail" if (measured.value if strict else measured.high) < floor - ROUNDING else "inconclusive"
+
+
+def shifted(estimate: Estimate, by: float, sign: int = 1) -> Estimate:
+    """`by + sign * estimate`."""
+    low, high = sorted((by + sign * estimate.low, by + sign * estimate.high))
+    return Estimate(by + sign * estimate.value, low, high)
+
+
+def more_needed(estimate: Estimate, margin: float, count: int, unit: str) -> str:
+    """What would shrink the interval's half-width to `margin`, as it falls with the root of the count."""
+    half_width = (estimate.high - estimate.low) / 2
+    if margin <= half_width / 30:
+        return f"it lies too near the limit for more {unit} to decide"
+    return f"about {max(1, math.ceil(count * (half_width / margin) ** 2) - count):,} more {unit} would decide"
+
+
+def undecided(harm: Estimate, tolerance: float, count: int, unit: str, form: str) -> str:
+    """Why a gate against a baseline is inconclusive, and what would settle it."""
+    margin = harm.value if harm.value > tolerance else tolerance - harm.value
+    detectable = max(tolerance, (harm.high - harm.low) / 2)
+    return f"{count} {unit} can detect a change of {detectable:{form}}; {more_needed(harm, margin, count, unit)}"

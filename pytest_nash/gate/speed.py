@@ -1,0 +1,97 @@
+"""Gates on speedup and latency."""
+
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from pytest_nash.core.results import Check, Estimate
+from pytest_nash.gate import intervals
+from pytest_nash.gate.rules import against_baseline, against_floor, more_needed, shifted, undecided
+from pytest_nash.suite.schema import Limits
+
+# The gates are looked at after this many rounds, and each look spends an equal part of a 5% error.
+LOOKS = (6, 12, 20)
+LEVEL = 1 - (1 - intervals.LEVEL) / len(LOOKS)
+MIN_ROUNDS = LOOKS[0]
+
+
+@dataclass(frozen=True)
+class Speed:
+    """The seconds of each undisturbed round, and the tokens that each model decoded for each input."""
+
+    dense: list[float]
+    pruned: list[float]
+    lengths: dict[str, list[int]]
+
+    @property
+    def ratios(self) -> list[float]:
+        return [dense / pruned for dense, pruned in zip(self.dense, self.pruned, strict=True)]
+
+    @property
+    def speedup(self) -> Estimate:
+        return intervals.median(self.ratios, LEVEL)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"lengths": self.lengths, "seconds": {"dense": self.dense, "pruned": self.pruned}}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Speed":
+        sides = ("dense", "pruned")
+        dense, pruned = ([float(value) for value in stored["seconds"][side]] for side in sides)
+        lengths = {side: [int(value) for value in stored["lengths"][side]] for side in sides}
+        if len(dense) != len(pruned) or min(dense + pruned) <= 0 or min(map(min, lengths.values())) <= 0:
+            raise ValueError("its rounds are not pairs of positive numbers")
+        return cls(dense, pruned, lengths)
+
+
+def checks(run: Speed, old: Speed | None, limits: Limits, strict: bool) -> tuple[list[Check], list[str]]:
+    """The gates' verdicts, and any notices."""
+    found = [] if limits.min_speedup is None else [_floor_check(run, limits.min_speedup, strict)]
+    if old is None:
+        return found, []
+    gain = intervals.median_ratio(run.ratios, old.ratios, LEVEL)
+    latency = intervals.median_ratio(run.pruned, old.pruned, LEVEL)
+    speedups = f"from {median(old.ratios):.2f}x to {median(run.ratios):.2f}x"
+    latencies = f"from {median(old.pruned):.3f} s to {median(run.pruned):.3f} s"
+    slowdown = _baseline_check("max_slowdown", "speedup", speedups, gain, -1, limits.max_slowdown, run)
+    notices = []
+    if slowdown.verdict != "pass" and _dense_got_faster(run, old, latency, limits.max_slowdown):
+        notices.append(f"speedup fell {speedups} only because the dense model got faster")
+        slowdown = Check("max_slowdown", "pass", notices[-1])
+    if gain.low > 1 + limits.max_slowdown or latency.high < 1 / (1 + limits.max_latency_increase):
+        notices.append(f"the baseline is stale: speedup went {speedups}, latency {latencies}. Use --nash-update=all")
+    slower = _baseline_check("max_latency_increase", "latency", latencies, latency, 1, limits.max_latency_increase, run)
+    return [*found, slowdown, slower], notices
+
+
+def _dense_got_faster(run: Speed, old: Speed, latency: Estimate, tolerance: float) -> bool:
+    dense = intervals.median_ratio(run.dense, old.dense, LEVEL)
+    return dense.high < 1 and dense.value < 1 - tolerance and latency.low <= 1 and latency.high <= 1 + tolerance
+
+
+def _floor_check(run: Speed, floor: float, strict: bool) -> Check:
+    speedup = run.speedup
+    verdict = against_floor(speedup, floor, strict)
+    message = (
+        f"speedup is {speedup.value:.2f}x "
+        f"(95% interval {speedup.low:.2f}x to {speedup.high:.2f}x; min_speedup is {floor:.2f}x)"
+    )
+    if verdict == "inconclusive":
+        message += f"; {more_needed(speedup, abs(speedup.value - floor), len(run.dense), 'rounds')}"
+    return Check("min_speedup", verdict, message, floor=True)
+
+
+def _baseline_check(
+    gate: str, title: str, span: str, ratio: Estimate, worse: int, tolerance: float, run: Speed
+) -> Check:
+    """`worse` is 1 if a rise does harm, and -1 if a fall does."""
+    change = shifted(ratio, -1)
+    harm = shifted(change, 0, worse)
+    verdict = against_baseline(harm, tolerance)
+    message = (
+        f"{title} {'fell' if change.value < 0 else 'rose'} {span} ({change.value:+.0%}, "
+        f"95% interval {change.low:+.0%} to {change.high:+.0%}; {tolerance:.0%} allowed)"
+    )
+    if verdict == "inconclusive":
+        message += f"; {undecided(harm, tolerance, len(run.dense), 'rounds', '.0%')}"
+    return Check(gate, verdict, message)

@@ -1,0 +1,42 @@
+"""pytest's entry point. Until a suite is collected, the plugin only adds its options."""
+
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from pytest_nash.core.errors import SettingError
+from pytest_nash.plugin import options
+from pytest_nash.plugin.recorder import Recorder
+from pytest_nash.suite.detection import is_suite
+
+
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    options.add(parser)
+    if any(str(getattr(plugin, "__file__", "")).endswith("conftest.py") for plugin in pluginmanager.get_plugins()):
+        options.add_short_sparsity(parser)  # loaded by a conftest, so too late for the hook below
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None, object, object]:
+    loaded = yield
+    # Only when it is used, as a conftest that loads later may still define it.
+    if any(arg.partition("=")[0] in ("--sparsity", "-h", "--help") for arg in args):
+        options.add_short_sparsity(parser)
+    return loaded
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    try:
+        options.check(config)
+    except SettingError as error:
+        raise pytest.UsageError(str(error)) from None
+    config.pluginmanager.register(Recorder(config), "nash-recorder")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if not is_suite(file_path):
+        return None
+    from pytest_nash.plugin.items import SuiteFile
+
+    return SuiteFile.from_parent(parent, path=file_path)

@@ -1,0 +1,95 @@
+"""Running items, in the process that has them. Registered when the first suite is found."""
+
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.core.results import Result
+from pytest_nash.plugin import options
+from pytest_nash.plugin.recorder import ATTRIBUTE
+from pytest_nash.runner.job import Job
+
+if TYPE_CHECKING:
+    from pytest_nash.runner.session import Session
+
+NAME = "nash-execution"
+JOB = pytest.StashKey[Job]()
+RESULT = pytest.StashKey[Result]()
+
+
+class Execution:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self.settings = options.settings(config)
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "Execution":
+        execution: Any = config.pluginmanager.get_plugin(NAME)
+        if execution is None:
+            config.pluginmanager.register(execution := cls(config), NAME)
+        assert isinstance(execution, cls)
+        return execution
+
+    @cached_property
+    def _session(self) -> "Session":
+        if self.settings.model is None:  # said before torch takes its seconds to import
+            raise SettingError("No model is named. Pass --nash-model=t5-base, or set nash_model in the ini file.")
+        from pytest_nash.runner.session import Session
+
+        return Session(self.settings, self.settings.model)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        option = self._config.option
+        if option.collectonly or option.setuponly or hasattr(self._config, "workerinput"):
+            return
+        if session.testsfailed and not option.continue_on_collection_errors:
+            return
+        if jobs := [
+            item.stash[JOB] for item in session.items if JOB in item.stash and not item.get_closest_marker("skip")
+        ]:
+            try:
+                ready = self._session
+                from pytest_nash.runner.running import prepare
+
+                prepare(ready, jobs)
+            except SettingError as error:
+                raise pytest.UsageError(str(error)) from None
+
+    def run(self, job: Job, driver: Callable[[Callable[[], float]], None] | None = None) -> Result:
+        from pytest_nash.runner.running import run
+
+        try:
+            with self._uncaptured():
+                return run(self._session, job, driver)
+        except NashError as error:
+            return Result(job.suite.name, job.kind, "error", f"{job.suite.name}: {error}")
+
+    def _uncaptured(self) -> AbstractContextManager[object]:
+        """Progress must show while the item runs."""
+        capture: Any = self._config.pluginmanager.get_plugin("capturemanager")
+        return capture.global_and_fixture_disabled() if capture else nullcontext()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if JOB not in item.stash or report.when == "teardown" or (report.when == "setup" and report.passed):
+            return report
+        job = item.stash[JOB]
+        if (result := item.stash.get(RESULT, None)) is None:
+            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+            result = Result(
+                job.suite.name, job.kind, "skipped" if report.skipped else "error", f"{job.suite.name}: {reason}"
+            )
+        elif result.verdict in ("new", "inconclusive", "skipped"):
+            # Skipped is the one outcome that JUnit and other plugins do not count as passed.
+            report.outcome = "skipped"
+            report.longrepr = (str(item.path), 1, f"{result.verdict}: {result.message}")
+        sparsity = None if job.sparsity is None else {"requested": job.sparsity, "achieved": None}
+        row = result.to_json(item.nodeid) | {"variant": self.settings.label(job.sparsity)}
+        setattr(report, ATTRIBUTE, row | {"data": row.get("data"), "sparsity": row.get("sparsity", sparsity)})
+        return report

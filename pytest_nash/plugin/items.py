@@ -1,0 +1,69 @@
+"""A suite file as a collector, and its `quality` and `speed` items."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_nash.core.errors import NashError
+from pytest_nash.core.results import Kind, Result, Verdict
+from pytest_nash.plugin.execution import JOB, RESULT, Execution
+from pytest_nash.runner.job import Job
+from pytest_nash.suite.parsing import load_suite
+
+
+class SuiteFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            settings = Execution.of(self.config).settings
+            suite = load_suite(self.path)
+        except NashError as error:
+            raise self.CollectError(str(error)) from None
+        functions: dict[Kind, Callable[..., None]] = {"quality": _quality, "speed": _speed}
+        for sparsity in settings.variants:
+            for kind, function in functions.items():
+                item = SuiteItem.from_parent(self, name=f"{kind}[{settings.label(sparsity)}]", callobj=function)
+                item.stash[JOB] = Job(suite, kind, sparsity)
+                yield item
+
+
+class SuiteItem(pytest.Function):
+    """A `Function`, as only those get pytest-benchmark's fixture."""
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self.path.stem} {self.name}"
+
+
+def _quality(request: pytest.FixtureRequest) -> None:
+    _conclude(request.node, Execution.of(request.config).run(request.node.stash[JOB]))
+
+
+def _speed(request: pytest.FixtureRequest, benchmark: Any) -> None:
+    item, execution = request.node, Execution.of(request.config)
+    job = item.stash[JOB]
+    if benchmark.disabled:
+        parallel = hasattr(request.config, "workerinput")
+        cause = (
+            "pytest-xdist turns timing off; run speed items without -n" if parallel else "--benchmark-disable is set"
+        )
+        verdict: Verdict = "error" if parallel and execution.settings.strict else "skipped"
+        _conclude(item, Result(job.suite.name, "speed", verdict, f"{job.suite.name}: not timed, as {cause}"))
+        return
+
+    def drive(timed: Callable[[], float]) -> None:
+        if benchmark.stats is None:  # the fixture serves once; later rounds join its record
+            benchmark.pedantic(timed, rounds=1)
+        else:
+            benchmark.stats.update(timed())
+
+    benchmark.name = f"{job.suite.name} {item.name}"
+    result = execution.run(job, drive)
+    benchmark.extra_info.update({key: result.figures.get(key) for key in ("speedup", "latency_s", "rounds")})
+    _conclude(item, result)
+
+
+def _conclude(item: pytest.Item, result: Result) -> None:
+    item.stash[RESULT] = result
+    if result.verdict in ("fail", "error"):
+        pytest.fail(result.message, pytrace=False)

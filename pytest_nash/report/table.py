@@ -1,0 +1,63 @@
+"""The closing table and the notes below it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+Row = dict[str, Any]
+HEADER = ("suite", "data", "sparsity", "metric", "dense", "pruned", "retention", "speedup", "verdict")
+FLAGS = {"weak_dense": "weak dense", "cut_off": "cut off"}
+
+
+def table(results: Sequence[Row]) -> list[str]:
+    """A line for each suite and sparsity, joining its quality and speed items."""
+    groups: dict[tuple[str, str], dict[str, Row]] = {}
+    for result in results:
+        groups.setdefault((result["id"].partition("::")[0], result["variant"]), {})[result["kind"]] = result
+    rows = [HEADER, *map(_cells, groups.values())]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
+def _cells(items: dict[str, Row]) -> tuple[str, ...]:
+    quality, speed = items.get("quality", {}), items.get("speed", {})
+    either = speed | {key: value for key, value in quality.items() if value}
+    data, sparsity = either.get("data"), either.get("sparsity")
+    scores = ["-"] * 4
+    if quality.get("metrics"):
+        name, metric = next(iter(quality["metrics"].items()))
+        kept = (
+            "-"
+            if metric["retention"] is None
+            else "{:.0%} ({:.0%}-{:.0%})".format(metric["retention"], *metric["interval"])
+        )
+        scores = [name, f"{metric['dense']:.3f}", f"{metric['pruned']:.3f}", kept + _flags(quality)]
+    verdicts = {kind: item["verdict"] for kind, item in items.items()}
+    agreed = len(verdicts) == 2 and len(set(verdicts.values())) == 1
+    return (
+        either["suite"],
+        (data["source"] + (f" {data['examples']}" if quality.get("data") else "")) if data else "-",
+        f"{sparsity['achieved']:.3f}" if sparsity and sparsity["achieved"] is not None else "-",
+        *scores,
+        f"{speed['speedup']['value']:.2f}x{_flags(speed)}" if speed.get("speedup") else "-",
+        verdicts["quality"] if agreed else ", ".join(f"{kind} {verdict}" for kind, verdict in verdicts.items()),
+    )
+
+
+def _flags(result: Row) -> str:
+    return f" [{', '.join(FLAGS.get(flag, flag) for flag in result['flags'])}]" if result["flags"] else ""
+
+
+def notes(results: Sequence[Row]) -> list[str]:
+    """The pruned shapes, the notices, and why each item that neither passed nor failed did not."""
+    shapes: dict[str, None] = {}
+    notices: dict[str, dict[str, None]] = {}
+    messages = []
+    for result in results:
+        if (sparsity := result.get("sparsity")) and sparsity["achieved"] is not None:
+            layers = ", ".join(map(str, sparsity["decoder_layers"]))
+            shapes[f"{result['variant']}: decoder layers {layers}; encoder sparsity {sparsity['encoder']:.0%}"] = None
+        for notice in result["notices"]:
+            notices.setdefault(notice, {})[result["suite"]] = None
+        if result["verdict"] in ("new", "inconclusive", "skipped"):
+            messages.append(f"{result['verdict'].upper()} {result['kind']} {result['message']}")
+    return [*shapes, *(f"note: {', '.join(suites)}: {notice}" for notice, suites in notices.items()), *messages]

@@ -1,0 +1,29 @@
+"""A run's data and metrics, each found once. Needs no model."""
+
+from functools import cache
+
+from pytest_nash.core.settings import Settings
+from pytest_nash.measure import metrics
+from pytest_nash.store.cache import Cache
+from pytest_nash.store.network import Network
+from pytest_nash.suite.downloads import Downloads
+from pytest_nash.suite.examples import training_inputs, validation_sample
+from pytest_nash.suite.schema import Suite
+from pytest_nash.suite.sources import Source, find_source
+
+
+class Inputs:
+    def __init__(self, settings: Settings, network: Network) -> None:
+        self._settings = settings
+        self._downloads = Downloads(Cache(settings.cache), network)
+        self._sources: dict[object, Source] = {}
+        self.validation = cache(lambda suite, family, rows: validation_sample(suite, self.source(suite), family, rows))
+        self.training = cache(lambda suite, family, rows: training_inputs(suite, self.source(suite), family, rows))
+
+    def source(self, suite: Suite) -> Source:
+        if suite.path not in self._sources:
+            self._sources[suite.path] = find_source(suite, self._settings.data, self._settings.strict, self._downloads)
+        return self._sources[suite.path]
+
+    def metrics(self, suite: Suite) -> list[metrics.Metric]:
+        return [metrics.resolve(name, self._settings.strict) for name in dict.fromkeys(suite.spec.metrics)]

@@ -1,0 +1,13 @@
+"""The work behind one item. No torch, as collection makes these."""
+
+from dataclasses import dataclass
+
+from pytest_nash.core.results import Kind
+from pytest_nash.suite.schema import Suite
+
+
+@dataclass(frozen=True)
+class Job:
+    suite: Suite
+    kind: Kind
+    sparsity: float | None  # None for a candidate

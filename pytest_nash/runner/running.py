@@ -1,0 +1,66 @@
+"""The two things that the plugin asks of a session: to get ready, and to run a job."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.core.progress import say
+from pytest_nash.core.results import Result
+from pytest_nash.measure.device import repeatable
+from pytest_nash.measure.latency import Driver
+from pytest_nash.runner import quality, speed
+from pytest_nash.runner.forecast import forecast
+from pytest_nash.runner.job import Job
+from pytest_nash.runner.session import Session
+
+
+def prepare(session: Session, jobs: Sequence[Job]) -> None:
+    """Find what is missing before any long work starts, and say how long that work should take."""
+
+    def find_inputs(job: Job) -> None:
+        if job.kind == "quality":
+            session.inputs.metrics(job.suite)
+        session.inputs.source(job.suite)
+        if job.sparsity:
+            session.inputs.source(job.suite.trains_on)
+
+    def read_rows(job: Job) -> None:
+        for contender in filter(None, (session.dense, session.candidate)):
+            session.sample(job.suite, contender)
+        if job.sparsity:
+            session.calibration(job.suite)
+
+    if not (jobs := _ready(_ready(jobs, find_inputs), read_rows)):
+        return
+    if samples := {job.suite.name: None for job in jobs if session.inputs.source(job.suite).notice}:
+        say(f"nash: real data cannot be had, so these run on bundled samples: {', '.join(samples)}")
+    minutes = round(forecast(session, jobs) / 60)
+    expected = f"about {minutes} minutes" if minutes > 1 else "a minute or so"
+    device = session.hardware.get("gpu") or f"{session.hardware['threads']} CPU threads"
+    say(f"nash: {session.settings.model} on {device}, {session.effort_name} effort; expected to take {expected}")
+
+
+def _ready(jobs: Sequence[Job], step: Callable[[Job], None]) -> list[Job]:
+    """The jobs for which a step works. The others meet the same error when they run, and fail by themselves."""
+    ready, problems = [], {}
+    for job in jobs:
+        try:
+            step(job)
+            ready.append(job)
+        except SettingError:
+            raise
+        except NashError as error:
+            problems[job.suite.name] = error
+    for name, problem in problems.items():
+        say(f"nash: {name} cannot run: {problem}")
+    return ready
+
+
+def run(session: Session, job: Job, driver: Driver | None) -> Result:
+    try:
+        session.inputs.source(job.suite)
+        with repeatable():
+            return quality.run(session, job) if driver is None else speed.run(session, job, driver)
+    except torch.OutOfMemoryError:
+        raise NashError("out of GPU memory. Try --nash-effort=quick, or a smaller timing.batch_size.") from None

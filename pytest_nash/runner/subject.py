@@ -1,0 +1,109 @@
+"""An item's identity, and the parts of a result that quality and speed share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pytest_nash.core.digest import digest
+from pytest_nash.core.results import Result
+from pytest_nash.gate import baselines
+from pytest_nash.gate.verdict import Evidence, Subject, decide
+from pytest_nash.runner.job import Job
+from pytest_nash.runner.session import Contender, Session
+from pytest_nash.runner.versions import versions
+from pytest_nash.suite.examples import Example
+from pytest_nash.suite.schema import Suite
+
+
+def describe(session: Session, job: Job, examples: Sequence[Example], own: dict[str, Any]) -> Subject:
+    """`own` is the part of the signature that is particular to the item's kind."""
+    settings, suite = session.settings, job.suite
+    pruned_here = job.sparsity is not None
+    signature = {
+        "kind": job.kind,
+        "name": settings.baseline_name,
+        "suite": suite.name,
+        "method": settings.method if pruned_here else "candidate",
+        "sparsity": job.sparsity,
+        "decoder_layers": settings.decoder_layers,
+        "effort": session.effort_name,
+        "dtype": None if settings.dtype == "float32" else settings.dtype,
+        "data": "sample" if session.inputs.source(suite).kind == "sample" else None,
+        "calibration": "sample" if _calibrates_on_sample(session, job) else None,
+        "examples": len(examples),
+        "rows": digest([(example.key, example.references) for example in examples], 12),
+    } | own
+    signature = {key: value for key, value in signature.items() if value is not None}
+
+    provenance = _model_provenance(session, suite, session.dense, "", str(settings.model))
+    if session.candidate:
+        provenance |= _model_provenance(session, suite, session.candidate, "candidate_", str(settings.candidate))
+    if job.sparsity:
+        provenance["calibration"] = digest(session.calibration(suite), 12)
+    provenance |= suite.changed_decoding | versions() | session.hardware
+    readable = f"{job.kind}-{settings.recipe(job.sparsity)}-{session.effort_name}"
+    return Subject(
+        job.kind, suite.path, signature, provenance, settings.baselines / baselines.file_name(readable, signature)
+    )
+
+
+def _calibrates_on_sample(session: Session, job: Job) -> bool:
+    return bool(job.sparsity and job.suite.calibration and session.inputs.source(job.suite.trains_on).kind == "sample")
+
+
+def _model_provenance(session: Session, suite: Suite, model: Contender, prefix: str, name: str) -> dict[str, Any]:
+    return {
+        f"{prefix}weights": model.fingerprint,
+        f"{prefix}path": session.settings.shown(Path(name)),
+        f"{prefix}prompt": suite.template(model.checkpoint.prompt_family),
+    }
+
+
+def conclude(
+    session: Session,
+    job: Job,
+    subject: Subject,
+    evidence: Evidence,
+    *,
+    measured: dict[str, Any],
+    figures: dict[str, Any],
+    notices: Sequence[str | None],
+    examples: Sequence[dict[str, Any]] = (),
+) -> Result:
+    decision = decide(subject, evidence, session.settings)
+    source = session.inputs.source(job.suite)
+    teacher = job.suite.calibration
+    if job.sparsity and teacher and (notice := session.inputs.source(teacher).notice):
+        notices = [*notices, f"its model was pruned on {teacher.name}, which {notice}"]
+    common = {
+        "data": {"source": source.kind, "examples": subject.signature["examples"]},
+        "sparsity": _sparsity(session, job),
+    }
+    stored = baselines.document(subject.signature, subject.provenance, measured)
+    file = subject.baseline_file.relative_to(session.settings.baselines).as_posix()
+    return Result(
+        job.suite.name,
+        job.kind,
+        decision.verdict,
+        decision.message,
+        common | figures,
+        evidence.checks,
+        [notice for notice in (source.notice, *notices) if notice],
+        list(examples),
+        {"file": file, "content": stored} if evidence.storable else None,
+        decision.store,
+    )
+
+
+def _sparsity(session: Session, job: Job) -> dict[str, Any] | None:
+    if job.sparsity is None:
+        return None
+    pruned = session.pruned(job.suite, job.sparsity).checkpoint
+    assert pruned.shape is not None
+    return {
+        "requested": job.sparsity,
+        "achieved": pruned.size.sparsity(pruned.shape),
+        "encoder": pruned.size.encoder_sparsity(pruned.shape),
+        "decoder_layers": [layer.source for layer in pruned.shape.decoder],
+        "model": str(session.pruned_entry(job.suite, job.sparsity)),
+    }

@@ -1,0 +1,68 @@
+"""Local copies of data on the Hub or at a URL. A copy is used from then on, with no network."""
+
+import tempfile
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from pytest_nash.core.errors import NashError, UnreachableError, first_line
+from pytest_nash.core.progress import say
+from pytest_nash.store.atomic import replacing
+from pytest_nash.store.cache import Cache
+from pytest_nash.store.network import Network
+from pytest_nash.suite.readers import READERS
+from pytest_nash.suite.schema import Data
+
+
+class Downloads:
+    def __init__(self, cache: Cache, network: Network, refresh: bool = False) -> None:
+        self._cache = cache
+        self._network = network
+        self._refresh = refresh
+        self._fetched: set[Path] = set()
+
+    def url(self, url: str) -> Path:
+        suffix = PurePosixPath(urlsplit(url).path).suffix.lower()
+        if suffix not in READERS:
+            raise NashError(f"{url}: unknown kind of file. The URL's path must end in one of {', '.join(READERS)}.")
+        target = self._cache.path("data", url).with_suffix(suffix)
+        if self._wanted(target):
+            with replacing(target) as draft:
+                self._network.download(url, draft)
+            self._fetched.add(target)
+        return target
+
+    def hub(self, data: Data) -> Path:
+        """A folder with a Parquet file for each of `train` and `validation` that the data set has."""
+        target = self._cache.path("data", [data.hub, data.config, data.revision])
+        if self._wanted(target):
+            from huggingface_hub import constants
+
+            self._network.probe_hub(f"{constants.ENDPOINT}/api/datasets/{data.hub}")
+            say(f"  downloading {data.hub}")
+            with replacing(target) as draft:
+                _copy_from_hub(data, draft)
+            self._fetched.add(target)
+        return target
+
+    def _wanted(self, target: Path) -> bool:
+        return not target.exists() or (self._refresh and target not in self._fetched)
+
+
+def _copy_from_hub(data: Data, folder: Path) -> None:
+    import datasets
+
+    folder.mkdir()
+    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
+        try:
+            splits = datasets.load_dataset(data.hub, data.config, revision=data.revision, cache_dir=scratch)
+        except OSError as error:
+            raise UnreachableError(first_line(error)) from None
+        except Exception as error:  # `datasets` has no common base for its errors
+            if "script" in str(error):
+                raise NashError(
+                    f"{data.hub} needs a loading script, and no remote code is run. "
+                    "Name a Parquet copy of it, or give Parquet or JSONL files under `data.files`."
+                ) from None
+            raise NashError(f"Cannot load {data.hub}: {first_line(error)} Check the suite's `data`.") from None
+        for split in {"train", "validation"} & set(splits):
+            splits[split].to_parquet(folder / f"{split}.parquet")

@@ -1,0 +1,177 @@
+"""The keys of a suite file."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.errors import NashError
+from pytest_nash.suite import prompts
+
+T = TypeVar("T")
+Metric = Literal["rougeL", "rouge1", "rouge2", "rougeLsum", "meteor", "accuracy"]
+Count = Annotated[int, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _numbered(value: Any) -> Any:
+    pairs = enumerate(value) if isinstance(value, list) else value.items() if isinstance(value, dict) else None
+    return value if pairs is None else {_word(key): _word(word) for key, word in pairs}
+
+
+def _word(value: Any) -> Any:
+    return str(value) if isinstance(value, bool | int) else value
+
+
+def _names_a_column(template: str) -> str:
+    if not prompts.columns(template):
+        raise ValueError('a prompt must name a column in braces, and be quoted, as in "summarize: {text}"')
+    return template
+
+
+def _prompt_for_all(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"default": value}
+
+
+def _labels_for_all(value: Any) -> Any:
+    by_family = isinstance(value, dict) and any(isinstance(entry, dict | list) for entry in value.values())
+    return value if by_family else {"default": value}
+
+
+Template = Annotated[str, AfterValidator(_names_a_column)]
+Labels = Annotated[dict[str, str], BeforeValidator(_numbered)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Files(Section):
+    train: str | None = None
+    validation: str | None = None
+
+
+class Join(Section):
+    file: str
+    on: str
+
+
+class Split(Section):
+    validation: Count
+    train: Count | None = None
+    seed: int = 0
+
+
+class Data(Section):
+    hub: str | None = None
+    config: str | None = None
+    revision: str | None = None
+    files: Files | None = None
+    join: Join | None = None
+    columns: dict[str, str] = {}
+    split: Split | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.hub is None) == (self.files is None):
+            raise ValueError("give either `hub` or `files`")
+        if self.files and (self.config or self.revision):
+            raise ValueError("`config` and `revision` go with `hub`, not with `files`")
+        if self.files and self.split and (self.files.validation or not self.files.train):
+            raise ValueError("`split` divides one file: give it as `files: {train: ...}`, with no `validation`")
+        if self.files and not self.split and not self.files.validation:
+            raise ValueError("give `files.validation`, or a `split` of `files.train`")
+        return self
+
+
+class ByFamily(Section, Generic[T]):
+    """A value for all models, or one for each family, as they were trained on different formats."""
+
+    default: T | None = None
+    t5: T | None = None
+    flan_t5: T | None = Field(default=None, alias="flan-t5")
+    bart: T | None = None
+
+    def of(self, family: str) -> T | None:
+        own: T | None = getattr(self, family.replace("-", "_"))
+        return own or self.default
+
+
+class Generation(Section):
+    max_input_tokens: Annotated[int, Field(gt=2)] = Decoding.max_input_tokens
+    max_new_tokens: Count = Decoding.max_new_tokens
+    num_beams: Count = Decoding.num_beams
+    length_penalty: float = Decoding.length_penalty
+    no_repeat_ngram_size: Annotated[int, Field(ge=0)] = Decoding.no_repeat_ngram_size
+
+
+class Timing(Section):
+    batch_size: Count | None = None
+
+
+class Limits(Section):
+    max_quality_drop: Share = 0.01
+    max_slowdown: Share = 0.10
+    max_latency_increase: Annotated[float, Field(ge=0)] = 0.50
+    min_retention: Annotated[float, Field(gt=0, le=2)] | None = None
+    min_speedup: Positive | None = None
+
+
+class Gates(Limits):
+    quick: Limits = Limits()
+    standard: Limits = Limits()
+
+    def at(self, effort: str) -> Limits:
+        """The general limits, overridden by those set for this effort."""
+        general = self.model_dump(include=set(Limits.model_fields))
+        return Limits(**general | getattr(self, effort).model_dump(exclude_unset=True))
+
+
+class Spec(Section):
+    nash: Literal[1]
+    data: Data
+    prompt: Annotated[ByFamily[Template], BeforeValidator(_prompt_for_all)]
+    reference: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+    metrics: Annotated[list[Metric], BeforeValidator(_listed), Field(min_length=1)]
+    labels: Annotated[ByFamily[Labels], BeforeValidator(_labels_for_all)] = ByFamily[Labels]()
+    generation: Generation = Generation()
+    timing: Timing = Timing()
+    gates: Gates = Gates()
+    calibrate_on: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Suite:
+    path: Path
+    spec: Spec
+    calibration: "Suite | None" = None  # the suite that `calibrate_on` names
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @property
+    def trains_on(self) -> "Suite":
+        return self.calibration or self
+
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(**self.spec.generation.model_dump())
+
+    @property
+    def changed_decoding(self) -> dict[str, Any]:
+        """The decoding settings that are not at their default."""
+        defaults = asdict(Decoding())
+        return {key: value for key, value in asdict(self.decoding).items() if value != defaults[key]}
+
+    def template(self, family: str) -> str:
+        if not (template := self.spec.prompt.of(family)):
+            raise NashError(f"{self.path}: no prompt for a {family} model. Add `{family}:` or `default:` to `prompt`.")
+        return template

@@ -1,0 +1,14 @@
+# CommitmentBank: is the speaker committed to an embedded clause? (de Marneffe et al., 2019)
+nash: 1
+data:
+  hub: aps/super_glue
+  config: cb
+prompt:
+  default: "cb hypothesis: {hypothesis} premise: {premise}"
+  flan-t5: "{premise}\n\nBased on the text above, can we conclude that \"{hypothesis}\"?\n\nOPTIONS:\n- Yes\n- No\n- It's impossible to say"
+reference: label
+labels:
+  default: {0: entailment, 1: contradiction, 2: neutral}
+  flan-t5: {0: "Yes", 1: "No", 2: "It's impossible to say"}
+metrics: [accuracy]
+generation: {max_input_tokens: 512, max_new_tokens: 8}

@@ -1,0 +1,12 @@
+# CNN/DailyMail: highlights of news articles (Hermann et al., 2015; See et al., 2017).
+nash: 1
+data:
+  hub: abisee/cnn_dailymail
+  config: "3.0.0"
+prompt:
+  t5: "summarize: {article}"
+  flan-t5: "Write highlights for this article:\n\n{article}"
+  bart: "{article}"
+reference: highlights
+metrics: [rougeL, rougeLsum, rouge1, rouge2]
+generation: {max_input_tokens: 512, max_new_tokens: 80}

@@ -1,0 +1,12 @@
+# Dolly: instructions and responses (Conover et al., 2023; CC BY-SA 3.0).
+nash: 1
+data:
+  hub: databricks/databricks-dolly-15k
+  split: {train: 14000, validation: 1000, seed: 0}
+prompt:
+  # T5 was never tuned on instructions; its question format comes closest.
+  t5: "question: {instruction} context: {context}"
+  default: "{instruction}\n\n{context}"
+reference: response
+metrics: [rougeL]
+generation: {max_input_tokens: 512, max_new_tokens: 64}

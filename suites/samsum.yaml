@@ -1,0 +1,11 @@
+# SAMSum: summaries of messenger chats (Gliwa et al., 2019; CC BY-NC-ND 4.0).
+nash: 1
+data:
+  hub: knkarthick/samsum
+prompt:
+  t5: "summarize: {dialogue}"
+  flan-t5: "{dialogue}\n\nBriefly summarize that dialogue."
+  bart: "{dialogue}"
+reference: summary
+metrics: [rougeL, rouge1, rouge2]
+generation: {max_input_tokens: 512, max_new_tokens: 64}

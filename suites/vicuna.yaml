@@ -1,0 +1,16 @@
+# Vicuna's 80 questions (Chiang et al., 2023; Apache-2.0). The references are gpt-3.5-turbo's answers.
+nash: 1
+data:
+  files:
+    validation: https://raw.githubusercontent.com/lm-sys/vicuna-blog-eval/29e5d37/eval/table/question.jsonl
+  join:
+    file: https://raw.githubusercontent.com/lm-sys/vicuna-blog-eval/29e5d37/eval/table/answer/answer_gpt35.jsonl
+    on: question_id
+  columns: {instruction: text, output: joined.text}
+calibrate_on: dolly
+prompt:
+  t5: "question: {instruction} context:"
+  default: "{instruction}"
+reference: output
+metrics: [rougeL]
+generation: {max_input_tokens: 512, max_new_tokens: 64}

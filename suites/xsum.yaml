@@ -1,0 +1,11 @@
+# XSum: one-sentence summaries of BBC articles (Narayan et al., 2018).
+nash: 1
+data:
+  hub: EdinburghNLP/xsum
+prompt:
+  t5: "summarize: {document}"
+  flan-t5: "Summarize this article in one sentence:\n\n{document}"
+  bart: "{document}"
+reference: summary
+metrics: [rougeL, rouge1, rouge2]
+generation: {max_input_tokens: 512, max_new_tokens: 64}

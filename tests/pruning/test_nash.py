@@ -1,0 +1,71 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.effort import EFFORTS
+from pytest_nash.measure.generation import tokenize
+from pytest_nash.models.families import cut
+from pytest_nash.pruning import nash
+from pytest_nash.pruning.calibration import calibrate
+from pytest_nash.pruning.importance import encoder_importance
+from pytest_nash.training import distil
+from tests import tiny
+
+DECODING = Decoding(max_new_tokens=8)
+
+
+def prune(dense, sparsity=0.5, rows=48, **effort):
+    return nash.prune(dense, tiny.texts(rows), DECODING, sparsity, replace(EFFORTS["quick"], **effort))
+
+
+def divergence(dense, model):
+    """From the dense model, on inputs that pruning never saw."""
+    inputs = dense.tokenizer(tiny.texts(32, seed=9), padding=True, return_tensors="pt", return_token_type_ids=False)
+    prefix = dense.model.generate(**inputs, max_new_tokens=8)
+    wanted, got = (m(**inputs, decoder_input_ids=prefix).logits.log_softmax(-1) for m in (dense.model, model))
+    return float((wanted.exp() * (wanted - got)).sum(-1).mean())
+
+
+def test_recovery_beats_the_bare_cut(dense):
+    pruned = prune(dense)
+    assert [layer.source for layer in pruned.shape.decoder] == [0, 3]
+    assert dense.size.sparsity(pruned.shape) == pytest.approx(0.5, abs=0.005)
+    assert divergence(dense, pruned.model) < 0.7 * divergence(dense, cut(dense.model, pruned.shape))
+
+
+def test_pruning_twice_gives_one_model_and_spares_the_dense_one(dense):
+    before = dense.fingerprint()
+    assert prune(dense, rows=16).fingerprint() == prune(dense, rows=16).fingerprint()
+    assert dense.fingerprint() == before
+
+
+def test_sparsity_zero_changes_nothing(dense):
+    pruned = prune(dense, 0)
+    torch.testing.assert_close(pruned.model.state_dict(), dense.model.state_dict(), atol=0, rtol=0)
+
+
+def test_two_rows_and_a_nearly_empty_encoder_still_give_a_model(dense):
+    pruned = prune(dense, 0.85, rows=2)
+    assert any(not layer.kept[0] for layer in pruned.shape.encoder)
+    assert torch.tensor(divergence(dense, pruned.model)).isfinite()
+
+
+def test_harmful_training_is_undone(dense, monkeypatch):
+    monkeypatch.setattr(distil, "PEAK_RATE", 0)
+    untrained = prune(dense, rows=16).fingerprint()
+    monkeypatch.setattr(distil, "PEAK_RATE", 1000)
+    assert prune(dense, rows=16).fingerprint() == untrained
+
+
+def test_units_with_no_effect_have_no_importance(folders):
+    from pytest_nash.models import checkpoint
+
+    dense = checkpoint.load(folders["flan-t5"])
+    attention, ffn = dense.model.encoder.block[2].layer
+    attention.SelfAttention.o.weight[:, 6:12] = 0
+    ffn.DenseReluDense.wo.weight[:, 17] = 0
+    rows = calibrate(dense.model, tokenize(dense, tiny.texts(8), 32).tokens, DECODING)
+    heads, neurons = encoder_importance(dense.model, rows, seed=0)
+    assert ((heads == 0).nonzero().tolist(), (neurons == 0).nonzero().tolist()) == ([[2, 1]], [[2, 17]])
