@@ -1,7 +1,15 @@
+import itertools
+import random
+
 import pytest
 import torch
+from _pytest.pytester import SysModulesSnapshot
 
+from pytest_nash.measure import latency
+from pytest_nash.models import checkpoint
 from tests import tiny
+from tests.project import Project
+from tests.server import Server
 
 
 def pytest_collection_modifyitems(items):
@@ -24,6 +32,38 @@ def family(request):
 
 @pytest.fixture
 def dense(folders, family):
-    from pytest_nash.models import checkpoint
-
     return checkpoint.load(folders[family])
+
+
+@pytest.fixture
+def empty_project(pytester, monkeypatch):
+    """A folder to run pytest in, outside CI, on a machine that counts as idle."""
+    monkeypatch.delenv("CI", raising=False)
+    monkeypatch.setattr(SysModulesSnapshot, "restore", lambda self: None)  # torch cannot be imported twice
+    monkeypatch.setattr(latency, "disturbance", lambda since, device: None)
+    return Project(pytester)
+
+
+@pytest.fixture
+def project(empty_project, folders):
+    empty_project.add_toy(folders["flan-t5"])
+    return empty_project
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Scripted seconds for the dense and the pruned model, with a little noise, so that no test depends on timing."""
+    script = {"dense": 1.0, "pruned": 0.5, "noise": 0.01}
+    sides, rng = itertools.cycle(["dense", "pruned"]), random.Random(0)
+
+    def seconds(work, device):
+        return script[next(sides)] * rng.lognormvariate(0, script["noise"])
+
+    monkeypatch.setattr(latency, "seconds", seconds)
+    return script
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running

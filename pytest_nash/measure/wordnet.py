@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from nltk.corpus.reader.wordnet import WordNetCorpusReader
 
 from pytest_nash.core.errors import NashError
 
-SYSTEM_FOLDER = "/usr/share/wordnet"
+FOLDERS = (Path(sys.prefix, "share/wordnet"), Path("/usr/share/wordnet"))
 LEXICOGRAPHER_FILES = 45
 REMEDY = "Run `nash fetch`, or install Debian's wordnet-base"
 
@@ -35,8 +36,8 @@ def find() -> Any | None:
             return _read(nltk.data.find(name))
         except LookupError:
             continue
-    folder = Path(os.environ.get("WNSEARCHDIR", SYSTEM_FOLDER))
-    if not (folder / "index.noun").exists():
+    folders = [Path(named)] if (named := os.environ.get("WNSEARCHDIR")) else FOLDERS
+    if (folder := next((folder for folder in folders if (folder / "index.noun").exists()), None)) is None:
         return None
     if str(folder) not in nltk.data.path:  # nltk reads nowhere else
         nltk.data.path.append(str(folder))
@@ -45,7 +46,7 @@ def find() -> Any | None:
 
 def ensure() -> None:
     """Download nltk's copy if there is no WordNet yet."""
-    if find() is None and not nltk.download("wordnet", quiet=True):
+    if find() is None and not (nltk.download("wordnet", quiet=True) and find()):
         raise NashError("WordNet cannot be downloaded. Install Debian's wordnet-base, or set WNSEARCHDIR to a copy.")
 
 

@@ -21,7 +21,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None, object, object]:
     loaded = yield
     # Only when it is used, as a conftest that loads later may still define it.
-    if any(arg.partition("=")[0] in ("--sparsity", "-h", "--help") for arg in args):
+    if options.mentions_short_sparsity(args) or {"-h", "--help"} & set(args):
         options.add_short_sparsity(parser)
     return loaded
 

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.core.progress import say
 from pytest_nash.core.results import Result
 from pytest_nash.plugin import options
 from pytest_nash.plugin.recorder import ATTRIBUTE
@@ -25,6 +27,7 @@ class Execution:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self.settings = options.settings(config)
+        self._paths: dict[str, Path] = {}
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Execution":
@@ -33,6 +36,10 @@ class Execution:
             config.pluginmanager.register(execution := cls(config), NAME)
         assert isinstance(execution, cls)
         return execution
+
+    def claim_name(self, path: Path) -> None:
+        if (other := self._paths.setdefault(path.stem, path)) != path:
+            raise NashError(f"{path} and {other} would share baselines, as both are named {path.stem}. Rename one.")
 
     @cached_property
     def _session(self) -> "Session":
@@ -52,6 +59,8 @@ class Execution:
         if jobs := [
             item.stash[JOB] for item in session.items if JOB in item.stash and not item.get_closest_marker("skip")
         ]:
+            if options.mentions_short_sparsity(self._config.invocation_params.args) and not option.nash_sparsity:
+                say("nash: --sparsity belongs to this project, and is not read here; use --nash-sparsity")
             try:
                 ready = self._session
                 from pytest_nash.runner.running import prepare
@@ -61,11 +70,12 @@ class Execution:
                 raise pytest.UsageError(str(error)) from None
 
     def run(self, job: Job, driver: Callable[[Callable[[], float]], None] | None = None) -> Result:
-        from pytest_nash.runner.running import run
-
         try:
             with self._uncaptured():
-                return run(self._session, job, driver)
+                session = self._session
+                from pytest_nash.runner.running import run
+
+                return run(session, job, driver)
         except NashError as error:
             return Result(job.suite.name, job.kind, "error", f"{job.suite.name}: {error}")
 

@@ -16,11 +16,13 @@ from pytest_nash.suite.parsing import load_suite
 class SuiteFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         try:
-            settings = Execution.of(self.config).settings
+            execution = Execution.of(self.config)
+            execution.claim_name(self.path)
             suite = load_suite(self.path)
         except NashError as error:
             raise self.CollectError(str(error)) from None
         functions: dict[Kind, Callable[..., None]] = {"quality": _quality, "speed": _speed}
+        settings = execution.settings
         for sparsity in settings.variants:
             for kind, function in functions.items():
                 item = SuiteItem.from_parent(self, name=f"{kind}[{settings.label(sparsity)}]", callobj=function)

@@ -57,6 +57,10 @@ def add_short_sparsity(parser: pytest.Parser) -> None:
         parser.getgroup("nash").addoption("--sparsity", dest="nash_sparsity", metavar="S", help="--nash-sparsity")
 
 
+def mentions_short_sparsity(args: Collection[str]) -> bool:
+    return any(str(arg).partition("=")[0] == "--sparsity" for arg in args)
+
+
 def _flag(key: str) -> str:
     return f"--nash-{key.replace('_', '-')}"
 

@@ -12,7 +12,7 @@ def table(results: Sequence[Row]) -> list[str]:
     """A line for each suite and sparsity, joining its quality and speed items."""
     groups: dict[tuple[str, str], dict[str, Row]] = {}
     for result in results:
-        groups.setdefault((result["id"].partition("::")[0], result["variant"]), {})[result["kind"]] = result
+        groups.setdefault((result["suite"], result["variant"]), {})[result["kind"]] = result
     rows = [HEADER, *map(_cells, groups.values())]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
@@ -49,15 +49,16 @@ def _flags(result: Row) -> str:
 
 def notes(results: Sequence[Row]) -> list[str]:
     """The pruned shapes, the notices, and why each item that neither passed nor failed did not."""
-    shapes: dict[str, None] = {}
+    shapes: dict[str, list[float]] = {}
     notices: dict[str, dict[str, None]] = {}
     messages = []
     for result in results:
         if (sparsity := result.get("sparsity")) and sparsity["achieved"] is not None:
             layers = ", ".join(map(str, sparsity["decoder_layers"]))
-            shapes[f"{result['variant']}: decoder layers {layers}; encoder sparsity {sparsity['encoder']:.0%}"] = None
+            shapes.setdefault(f"{result['variant']} keeps decoder layers {layers}", []).append(sparsity["encoder"])
         for notice in result["notices"]:
             notices.setdefault(notice, {})[result["suite"]] = None
         if result["verdict"] in ("new", "inconclusive", "skipped"):
             messages.append(f"{result['verdict'].upper()} {result['kind']} {result['message']}")
-    return [*shapes, *(f"note: {', '.join(suites)}: {notice}" for notice, suites in notices.items()), *messages]
+    kept = [f"{shape}, with encoder sparsity {sum(shares) / len(shares):.0%}" for shape, shares in shapes.items()]
+    return [*kept, *(f"note: {', '.join(suites)}: {notice}" for notice, suites in notices.items()), *messages]

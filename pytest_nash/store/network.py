@@ -25,13 +25,18 @@ class Network:
 
         if constants.HF_HUB_OFFLINE:
             raise UnreachableError("HF_HUB_OFFLINE is set")
-        request = Request(url, method="HEAD")
+        request = Request(url)
         if token := get_token():
-            request.add_header("Authorization", f"Bearer {token}")
-        self._open(request, PROBE_TIMEOUT_S).close()
+            request.add_unredirected_header("Authorization", f"Bearer {token}")
+        try:
+            self._open(request, PROBE_TIMEOUT_S).close()
+        except UnreachableError as error:
+            # A redirect is an answer, even if its target wants the token that we do not pass on.
+            if not (token and isinstance(error.__cause__, HTTPError) and error.__cause__.url != url):
+                raise
 
     def download(self, url: str, target: Path) -> None:
-        self._open(Request(url, headers={"Range": "bytes=0-0"}), PROBE_TIMEOUT_S).close()
+        self._open(Request(url), PROBE_TIMEOUT_S).close()
         with self._open(Request(url), READ_TIMEOUT_S) as response, target.open("wb") as file:
             try:
                 shutil.copyfileobj(response, file)
@@ -47,7 +52,7 @@ class Network:
                 return urlopen(request, timeout=timeout)
             except HTTPError as error:
                 error.close()
-                raise UnreachableError(f"{host} answered {error.code}") from None
+                raise UnreachableError(f"{host} answered {error.code}") from error
             except (OSError, HTTPException) as error:
                 self._silent[host] = f"no answer from {host}: {getattr(error, 'reason', error)}"
         raise UnreachableError(self._silent[host])

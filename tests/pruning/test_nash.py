@@ -6,6 +6,7 @@ import torch
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.measure.generation import tokenize
+from pytest_nash.models import checkpoint
 from pytest_nash.models.families import cut
 from pytest_nash.pruning import nash
 from pytest_nash.pruning.calibration import calibrate
@@ -60,8 +61,6 @@ def test_harmful_training_is_undone(dense, monkeypatch):
 
 
 def test_units_with_no_effect_have_no_importance(folders):
-    from pytest_nash.models import checkpoint
-
     dense = checkpoint.load(folders["flan-t5"])
     attention, ffn = dense.model.encoder.block[2].layer
     attention.SelfAttention.o.weight[:, 6:12] = 0

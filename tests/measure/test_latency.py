@@ -1,0 +1,58 @@
+import subprocess
+import sys
+
+import psutil
+import pytest
+import torch
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.measure import contention
+from pytest_nash.measure.contention import Reading, cpu_contention
+from pytest_nash.measure.device import repeatable
+from pytest_nash.measure.latency import fixed_length_work, paired_round
+from tests import tiny
+
+
+def test_a_model_that_stops_at_once_still_decodes_every_step():
+    model, steps = tiny.model("bart"), []
+    model.final_logits_bias[0, 1] = 100
+    model.lm_head.register_forward_hook(lambda *_: steps.append(1))
+    fixed_length_work(model, [torch.tensor([5, 6, 1])], 9, Decoding())()
+    assert len(steps) == 9
+
+
+def test_the_driver_sees_only_the_pruned_round():
+    calls = []
+
+    def driver(timed):
+        calls.extend(["driver"])
+        calls.append(timed())
+
+    timing = paired_round(lambda: calls.append("dense"), lambda: calls.append("pruned"), torch.device("cpu"), driver)
+    assert calls == ["dense", "driver", "pruned", timing.pruned]
+
+
+@pytest.mark.parametrize(
+    ("busy", "stolen", "cores", "cause"),
+    [(4.1, 0, 2, None), (5, 0, 2, "other processes"), (4, 1, 2, "the host"), (10, 0, 64, None), (99, 0, 64, "other")],
+)
+def test_contention_is_foreign_time_beyond_the_spare_cores(busy, stolen, cores, cause):
+    found = cpu_contention(Reading(0, 0, 0, 0, cores), Reading(2, 4, busy, stolen, cores), threads=2)
+    assert found.startswith(cause) if cause else found is None
+
+
+def test_a_real_neighbour_is_noticed():
+    spin = "import time\nwhile time.process_time() < 0.6: pass"
+    before = contention.read()
+    subprocess.run([sys.executable, "-c", spin], check=True)
+    assert cpu_contention(before, contention.read(), threads=psutil.cpu_count()) is not None
+
+
+def test_torchs_settings_are_explicit_and_put_back():
+    def state():
+        return torch.are_deterministic_algorithms_enabled(), torch.backends.cuda.matmul.fp32_precision
+
+    before = state()
+    with repeatable():
+        assert state() == (True, "ieee")
+    assert state() == before

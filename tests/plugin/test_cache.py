@@ -1,0 +1,42 @@
+from pytest_nash.measure import generation
+from tests import tiny
+from tests.project import jsonl
+
+
+def test_a_second_run_neither_prunes_nor_generates(project, monkeypatch):
+    first = project.quality()
+    monkeypatch.delattr(generation, "generate")
+    second = project.quality()
+    assert ("pruning on toy" in first.text, "pruning on toy" in second.text) == (True, False)
+    assert second.results == first.results
+
+
+def test_other_training_rows_or_decoding_prune_again(project):
+    project.quality()
+    project.write("suites/train.jsonl", jsonl({"text": text} for text in tiny.texts(8, seed=4)))
+    assert "pruning on toy" in project.quality().text
+    project.suite(generation="{max_new_tokens: 5}")
+    assert "pruning on toy" in project.quality().text
+
+
+def test_damaged_entries_are_rebuilt(project):
+    first = project.quality()
+    for file in (*project.path.glob("cache/models/*/*.safetensors"), *project.path.glob("cache/outputs/*")):
+        file.write_bytes(file.read_bytes()[:40])
+    second = project.quality()
+    assert second.text.count("rebuilding the damaged cache entry") == 3
+    assert second.results == first.results
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(project):
+    project.write("cache/models", "a file where a folder belongs")
+    run = project.quality()
+    assert run.verdicts == ["new"]
+    assert "not cached" in run.text
+
+
+def test_calibrate_on_shares_one_pruned_model(project):
+    project.suite("calibrate_on: toy", name="other", files="{validation: validation.jsonl}", prompt='"bal {text}"')
+    run = project.quality()
+    assert run.verdicts == ["new", "new"]
+    assert run.text.count("pruning on") == 1

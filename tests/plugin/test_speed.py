@@ -1,0 +1,138 @@
+import json
+import time
+
+import pytest
+
+from pytest_nash.measure import device, latency
+from pytest_nash.runner.session import Session
+from tests.project import ROOT
+
+
+@pytest.fixture
+def stored(project, clock):
+    assert project.speed("--nash-update").results[0]["rounds"] == {"run": 20, "quiet": 20}
+    return project
+
+
+def test_a_really_slowed_model_is_red(project, monkeypatch):
+    project.speed("--nash-update")
+    original = Session.pruned
+
+    def slowed(self, suite, sparsity):
+        pruned = original(self, suite, sparsity)
+        pruned.checkpoint.model.encoder.register_forward_hook(lambda *_: time.sleep(0.3))
+        return pruned
+
+    monkeypatch.setattr(Session, "pruned", slowed)
+    run = project.speed()
+    assert (run.code, run.verdicts) == (1, ["fail"])
+    run.outcome.stdout.re_match_lines(
+        [
+            r"toy: speedup fell from \S+x to \S+x \(-\d+%, 95% interval -\d+% to -\d+%; 10% allowed\)",
+            r"toy: latency rose from \S+ s to \S+ s \(\+\d+%.*; 50% allowed\)",
+            r"  baseline  baselines/tiny/toy/speed-",
+            r"  accept    rerun with --nash-update",
+        ]
+    )
+
+
+def test_timing_stops_once_it_can_decide_and_goes_on_while_it_cannot(stored, clock):
+    [steady] = stored.speed().results
+    assert (steady["verdict"], steady["rounds"]["run"]) == ("pass", 6)
+    clock.update(pruned=0.54, noise=0.25)
+    run = stored.speed()
+    assert (run.code, run.verdicts, run.results[0]["rounds"]["run"]) == (0, ["inconclusive"], 20)
+    assert run.outcome.parseoutcomes()["inconclusive"] == 1
+
+
+def test_a_run_twice_as_fast_passes_and_calls_the_baseline_stale(stored, clock):
+    clock["pruned"] = 0.25
+    run = stored.speed()
+    assert run.verdicts == ["pass"]
+    assert "the baseline is stale" in run.text
+
+
+def test_a_faster_dense_model_is_a_notice(stored, clock):
+    clock.update(dense=0.7, pruned=0.495)
+    run = stored.speed()
+    assert run.verdicts == ["pass"]
+    assert "only because the dense model got faster" in run.text
+
+
+def test_both_models_slowing_down_fails_on_latency(stored, clock):
+    clock.update(dense=2, pruned=1)
+    [result] = stored.speed().results
+    assert {c["gate"]: c["verdict"] for c in result["checks"]} == {
+        "max_slowdown": "pass",
+        "max_latency_increase": "fail",
+    }
+
+
+def test_a_baseline_from_other_hardware_is_not_compared(stored, clock, monkeypatch):
+    monkeypatch.setattr(device, "_cpu_name", lambda: "abacus")
+    clock["pruned"] = 5
+    run = stored.speed()
+    assert (run.code, run.verdicts) == (0, ["new"])
+    run.outcome.stdout.fnmatch_lines(["  differs   cpu * -> abacus"])
+
+
+@pytest.mark.parametrize(
+    ("gates", "verdict"), [("{}", "fail"), ("{min_speedup: 1.5}", "pass"), ("{min_speedup: 3}", "fail")]
+)
+def test_strict_without_a_baseline_passes_only_on_a_floor(project, clock, gates, verdict):
+    project.suite(f"gates: {gates}")
+    assert project.speed("--nash-strict").verdicts == [verdict]
+
+
+def test_a_busy_machine_decides_nothing_and_stores_nothing(project, clock, monkeypatch):
+    monkeypatch.setattr(latency, "disturbance", lambda *_: "other processes were using the CPU")
+    project.suite("gates: {min_speedup: 1.5}")
+    run = project.speed("--nash-update")
+    assert (run.code, run.verdicts, project.baselines()) == (0, ["inconclusive"], {})
+    assert "other processes were using the CPU in 20 of 20 rounds" in run.text
+    strict = project.speed("--nash-strict")
+    assert (strict.code, strict.verdicts) == (1, ["inconclusive"])
+    assert "no gate was decided" in strict.text
+
+
+def test_disturbed_rounds_are_dropped(stored, clock, monkeypatch):
+    def every_other_round(*_):
+        busy = clock["pruned"] > 1
+        clock["pruned"] = 0.5 if busy else 9
+        return "busy" if busy else None
+
+    monkeypatch.setattr(latency, "disturbance", every_other_round)
+    [result] = stored.speed().results
+    assert (result["verdict"], result["rounds"]) == ("pass", {"run": 12, "quiet": 6})
+
+
+def test_both_models_decode_the_baselines_lengths(stored, monkeypatch):
+    stored.edit_baseline(lambda baseline: baseline.update(lengths={"dense": [3], "pruned": [3]}))
+    steps, original = [], latency.fixed_length_work
+    monkeypatch.setattr(latency, "fixed_length_work", lambda *args: steps.append(args[2]) or original(*args))
+    stored.speed()
+    assert steps == [3, 3]
+
+
+def test_pytest_benchmarks_own_outputs_work(project):
+    project.suite("timing: {batch_size: 64}")
+    run = project.run("--benchmark-only", "--benchmark-json=bench.json", "--benchmark-histogram=histogram")
+    assert run.verdicts == ["skipped", "new"]
+    run.outcome.stdout.fnmatch_lines(["*benchmark: 1 tests*", "toy speed[[]tiny-nash-0.6[]]*"])
+    [bench] = json.loads((project.path / "bench.json").read_text())["benchmarks"]
+    assert bench["stats"]["rounds"] == 6
+    assert bench["stats"]["median"] == pytest.approx(run.results[1]["latency_s"]["pruned"], rel=0.1)
+    assert bench["extra_info"]["speedup"] == run.results[1]["speedup"]
+    assert "<svg" in (project.path / "histogram.svg").read_text()
+
+
+@pytest.mark.parametrize("option", ["--benchmark-skip", "--benchmark-disable"])
+def test_what_is_not_timed_is_not_passed(project, option):
+    assert project.speed(option).verdicts == ["skipped"]
+    assert project.speed(option, "--nash-strict").code == 1
+
+
+def test_an_impossible_gate_never_passes_under_xdist(project, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    project.suite("gates: {min_speedup: 1000}")
+    assert project.speed("-n", "2", "--nash-strict").verdicts == ["error"]

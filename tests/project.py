@@ -1,0 +1,104 @@
+"""A user's project in a temporary folder, and runs of pytest in it."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.measure.generation import generate, tokenize
+from pytest_nash.models import checkpoint
+from tests import tiny
+
+ROOT = Path(__file__).parents[1]
+SUITE = """\
+nash: 1
+data:
+  files: {train: train.jsonl, validation: validation.jsonl}
+prompt: "{text}"
+reference: target
+metrics: [rougeL]
+generation: {max_new_tokens: 6}
+"""
+
+
+def jsonl(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+@cache
+def toy_rows(model):
+    """The references are the model's own outputs, so it scores 1, and any harm to it shows."""
+    dense, texts = checkpoint.load(model), tiny.texts(56)
+    outputs = generate(dense, tokenize(dense, texts, 512), Decoding(max_new_tokens=6), "")
+    rows = [{"id": f"row{i}", "text": texts[i], "target": output.text} for i, output in enumerate(outputs)]
+    return [row for row in rows if row["target"]]
+
+
+@dataclass
+class Run:
+    outcome: pytest.RunResult
+    results: list
+
+    @property
+    def code(self):
+        return self.outcome.ret
+
+    @property
+    def text(self):
+        return f"{self.outcome.stdout}\n{self.outcome.stderr}"
+
+    @property
+    def verdicts(self):
+        return [result["verdict"] for result in self.results]
+
+
+class Project:
+    def __init__(self, pytester):
+        self.pytester, self.path = pytester, pytester.path
+
+    def add_toy(self, model):
+        shutil.copytree(model, self.path / "tiny")
+        self.write("suites/train.jsonl", jsonl(toy_rows(model)[:16]))
+        self.write("suites/validation.jsonl", jsonl(toy_rows(model)[16:]))
+        self.suite()
+
+    def write(self, name, text):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(text, encoding="utf-8")
+
+    def suite(self, extra="", name="toy", **replacements):
+        text = SUITE
+        for key, value in replacements.items():
+            line = next(line for line in text.splitlines() if line.strip().startswith(f"{key}:"))
+            text = text.replace(line.strip(), f"{key}: {value}")
+        self.write(f"suites/{name}.yaml", f"{text}{extra}\n")
+
+    def run(self, *args, model="tiny", device="cpu"):
+        shutil.rmtree(self.path / "report", ignore_errors=True)
+        options = ["--nash-report=report", "--nash-cache=cache", f"--nash-device={device}"]
+        options += [f"--nash-model={model}"] if model else []
+        outcome = self.pytester.runpytest_inprocess(
+            "-p", "pytest_nash.plugin", *options, *args, "suites", no_reraise_ctrlc=True
+        )
+        report = self.path / "report/results.json"
+        return Run(outcome, json.loads(report.read_text())["results"] if report.exists() else [])
+
+    def quality(self, *args, **options):
+        return self.run("-k", "quality", *args, **options)
+
+    def speed(self, *args, **options):
+        return self.run("-k", "speed", *args, **options)
+
+    def baselines(self):
+        return {file: file.read_bytes() for file in sorted(self.path.glob("baselines/*/*/*"))}
+
+    def edit_baseline(self, edit):
+        [file] = self.baselines()
+        content = json.loads(file.read_text())
+        edit(content)
+        file.write_text(json.dumps(content))
+        return file

@@ -1,0 +1,70 @@
+"""The CUDA path, on a random model of t5-base's shape."""
+
+import pytest
+import torch
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.effort import EFFORTS
+from pytest_nash.measure.device import repeatable
+from pytest_nash.measure.latency import fixed_length_work, seconds
+from pytest_nash.models import checkpoint
+from pytest_nash.pruning import nash
+from tests import tiny
+from tests.project import jsonl
+
+pytestmark = pytest.mark.gpu
+T5_BASE = {"d_model": 768, "d_kv": 64, "d_ff": 3072, "num_heads": 12, "num_layers": 12, "vocab_size": 32128}
+WORDS = [*tiny.WORDS, *(f"w{i}" for i in range(T5_BASE["vocab_size"] - len(tiny.WORDS) - 3))]
+CUDA = torch.device("cuda", 0)
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("base"), tiny.model("t5", **T5_BASE), WORDS)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_the_whole_gate(empty_project, base, dtype):
+    rows = [{"text": text, "target": text} for text in tiny.texts(64, longest=100)]
+    empty_project.write("suites/train.jsonl", jsonl(rows[:48]))
+    empty_project.write("suites/validation.jsonl", jsonl(rows[48:]))
+    empty_project.suite(generation="{max_new_tokens: 16}")
+    options = {"model": base, "device": "auto"}
+    stored = empty_project.run(f"--nash-dtype={dtype}", "--nash-update", **options)
+    assert (stored.code, stored.verdicts) == (0, ["new", "new"])
+    signature = stored.results[1]["baseline"]["content"]["signature"]
+    assert (signature["gpu"], signature["effort"]) == (torch.cuda.get_device_name(CUDA), "standard")
+    assert stored.results[0]["sparsity"]["achieved"] == pytest.approx(0.6, abs=0.005)
+    afresh = empty_project.quality(f"--nash-dtype={dtype}", "--nash-strict", "--nash-cache=other", **options)
+    assert afresh.verdicts == ["pass"]
+
+
+def test_pruning_twice_gives_one_model(base):
+    dense = checkpoint.load(base, CUDA)
+    with repeatable():
+        first, second = (
+            nash.prune(dense, tiny.texts(48), Decoding(max_new_tokens=16), 0.6, EFFORTS["quick"]) for _ in range(2)
+        )
+    assert first.fingerprint() == second.fingerprint()
+
+
+def test_timing_agrees_with_cuda_events_and_leaves_out_queued_work(base):
+    generate = fixed_length_work(
+        checkpoint.load(base, CUDA).model, [torch.arange(3, 131, device=CUDA)] * 8, 16, Decoding()
+    )
+    matrix = torch.randn(8192, 8192, device=CUDA)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def queue_work():
+        for _ in range(20):
+            matrix @ matrix
+
+    def work():
+        start.record()
+        generate()
+        queue_work()  # still running when this returns
+        end.record()
+
+    work()
+    queue_work()
+    assert seconds(work, CUDA) == pytest.approx(start.elapsed_time(end) / 1000, rel=0.05)
