@@ -1,6 +1,7 @@
 import itertools
 import random
 
+import pygal  # noqa: F401 (it replaces a finder on sys.meta_path, which pytester would take away again)
 import pytest
 import torch
 from _pytest.pytester import SysModulesSnapshot

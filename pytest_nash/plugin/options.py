@@ -30,6 +30,7 @@ OPTIONS = {
 STRICT_HELP = (
     "fail on a missing baseline, data set or metric, and on a run that decides nothing (default: when CI is set)"
 )
+INI_TYPE = str | int | float | bool  # TOML has types of its own
 BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -37,10 +38,10 @@ def add(parser: pytest.Parser) -> None:
     group = parser.getgroup("nash", "model evaluations as regression tests")
     for key, (metavar, text) in OPTIONS.items():
         group.addoption(_flag(key), dest=f"nash_{key}", metavar=metavar, help=text)
-        parser.addini(f"nash_{key}", text, type="string")
+        parser.addini(f"nash_{key}", text, type=INI_TYPE, default="")
     group.addoption("--nash-strict", dest="nash_strict", action="store_const", const="true", help=STRICT_HELP)
     group.addoption("--no-nash-strict", dest="nash_strict", action="store_const", const="false", help="turn that off")
-    parser.addini("nash_strict", STRICT_HELP)
+    parser.addini("nash_strict", STRICT_HELP, type=INI_TYPE, default="")
     # Two flags, since one with an optional value would swallow the path in `--nash-update suites/`.
     update = {
         "--nash-update": ("failing", "store the new and the failing baselines"),
@@ -79,10 +80,7 @@ class _Given:
             if not (value := str(self._config.getoption(f"nash_{key}")).strip()):
                 raise SettingError(f"{_flag(key)} is empty. Give it a value, or leave it out.")
             return value
-        try:
-            return str(self._config.getini(f"nash_{key}")).strip() or None
-        except TypeError:
-            raise SettingError(f"nash_{key} in {self._config.inipath} must be a string. Put it in quotes.") from None
+        return str(self._config.getini(f"nash_{key}")).strip() or None
 
     def base(self, key: str) -> Path:
         """What a relative path starts from."""

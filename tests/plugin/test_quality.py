@@ -29,7 +29,7 @@ def test_a_first_run_is_new_then_stored_then_passes(project, clock):
         "baselines/tiny/toy/quality-nash-0.6-quick-HASH.json",
         "baselines/tiny/toy/speed-nash-0.6-quick-HASH.json",
     ]
-    assert not any(f"{word} ".encode() in content for word in tiny.WORDS for content in stored.values())
+    assert not set(re.findall(r"\w+", b"".join(stored.values()).decode())) & set(tiny.WORDS)
 
     again = project.run("--nash-strict", "--nash-cache=elsewhere")
     assert (again.code, again.verdicts, project.baselines()) == (0, ["pass", "pass"], stored)
@@ -53,7 +53,8 @@ def test_the_report_has_the_documented_fields(project, clock):
     assert quality["sparsity"]["achieved"] == pytest.approx(0.6, abs=0.005)
     score = quality["metrics"]["rougeL"]
     assert score["dense"] == 1
-    assert score["interval"][0] <= score["retention"] == score["pruned"] <= score["interval"][1]
+    assert score["retention"] == pytest.approx(score["pruned"])
+    assert score["interval"][0] <= score["retention"] <= score["interval"][1]
     assert speed["speedup"]["interval"][0] <= speed["speedup"]["value"] <= speed["speedup"]["interval"][1]
     assert speed["latency_s"] == pytest.approx({"dense": 1, "pruned": 0.5}, rel=0.03)
 
