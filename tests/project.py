@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.measure.generation import generate, tokenize
 from pytest_nash.models import checkpoint
 from tests import tiny
 
@@ -33,7 +32,7 @@ def jsonl(rows):
 def toy_rows(model):
     """The references are the model's own outputs, so it scores 1, and any harm to it shows."""
     dense, texts = checkpoint.load(model), tiny.texts(56)
-    outputs = generate(dense, tokenize(dense, texts, 512), Decoding(max_new_tokens=6), "")
+    outputs = tiny.outputs(dense, texts, Decoding(max_new_tokens=6))
     rows = [{"id": f"row{i}", "text": texts[i], "target": output.text} for i, output in enumerate(outputs)]
     return [row for row in rows if row["target"]]
 

@@ -7,6 +7,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoModelForSeq2SeqLM, BartConfig, PreTrainedTokenizerFast, T5Config
 
 from pytest_nash.core.shape import Layer, Shape
+from pytest_nash.measure.generation import tokenize
+from pytest_nash.measure.reading import read
 
 FAMILIES = ["t5", "flan-t5", "bart"]
 WORDS = [first + second for first in ("ba", "de", "fi", "go", "ku", "la", "me", "no") for second in "lmnprst"]
@@ -56,6 +58,11 @@ def save(folder, built, words=WORDS):
 def texts(count, seed=0, longest=14):
     rng = random.Random(seed)
     return [" ".join(rng.choices(WORDS, k=rng.randint(3, longest))) for _ in range(count)]
+
+
+def outputs(loaded, inputs, decoding, batch_size=None):
+    tokens = tokenize(loaded, inputs, decoding.max_input_tokens)
+    return [reading.output for reading in read(loaded, tokens, decoding, inputs, None, "", batch_size)]
 
 
 def batch(count=3):

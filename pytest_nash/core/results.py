@@ -15,6 +15,15 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """What a model makes of one example: its output, and its loss on two texts, in nats per word."""
+
+    output: Output
+    reference_loss: float
+    dense_text_loss: float
+
+
+@dataclass(frozen=True)
 class Estimate:
     value: float
     low: float

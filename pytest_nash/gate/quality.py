@@ -35,18 +35,27 @@ class Scores:
 
 
 @dataclass(frozen=True)
+class Losses:
+    """The pruned model's, for each example, in nats per word."""
+
+    reference: list[float]
+    divergence: list[float]  # its loss on the dense model's text, less the dense model's own
+
+
+@dataclass(frozen=True)
 class Quality:
     metric: str
     keys: list[str]
     dense: Scores
     pruned: Scores
+    losses: Losses
 
     @property
     def title(self) -> str:
         return TITLES.get(self.metric, self.metric)
 
     def to_json(self) -> dict[str, Any]:
-        """A line per example: for dense and then pruned, the score, the output's tokens, and its defects."""
+        """A line per example: for dense and then pruned, the score, tokens and defects; and then the losses."""
 
         def cells(side: Scores, i: int) -> list[Any]:
             return [side.score[i], side.tokens[i], " ".join(name for name in DEFECTS if side.defects[name][i])]
@@ -54,7 +63,15 @@ class Quality:
         return {
             "metric": self.metric,
             "outputs": {"dense": self.dense.outputs, "pruned": self.pruned.outputs},
-            "examples": {key: cells(self.dense, i) + cells(self.pruned, i) for i, key in enumerate(self.keys)},
+            "examples": {
+                key: [
+                    *cells(self.dense, i),
+                    *cells(self.pruned, i),
+                    self.losses.reference[i],
+                    self.losses.divergence[i],
+                ]
+                for i, key in enumerate(self.keys)
+            },
         }
 
     @classmethod
@@ -64,7 +81,8 @@ class Quality:
             defects = {defect: [int(defect in flag.split()) for flag in flags] for defect in DEFECTS}
             return Scores(list(map(float, scores)), list(map(int, tokens)), defects, stored["outputs"][name])
 
-        return cls(stored["metric"], keys, side("dense", 0), side("pruned", 3))
+        losses = Losses(*([float(stored["examples"][key][cell]) for key in keys] for cell in (6, 7)))
+        return cls(stored["metric"], keys, side("dense", 0), side("pruned", 3), losses)
 
 
 def mean_score(metric: str, scores: list[float]) -> Estimate:

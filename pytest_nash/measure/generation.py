@@ -60,35 +60,35 @@ def generate_arguments(model: Any, decoding: Decoding) -> dict[str, Any]:
     return arguments | ({"length_penalty": decoding.length_penalty} if decoding.num_beams > 1 else {})
 
 
+def encoded_batches(
+    model: Any, rows: Sequence[Tensor], decoding: Decoding, title: str, batch_size: int | None = None
+) -> Iterator[tuple[list[int], list[Tensor]]]:
+    """Each batch's row numbers and encoder outputs. A row is token ids, or already encoded."""
+    max_rows, max_tokens = (limit // decoding.num_beams for limit in BATCH_LIMITS[model.device.type])
+    for batch in track(_batches([len(row) for row in rows], batch_size or max_rows, max_tokens), title):
+        yield batch, _encoded(model, [rows[i] for i in batch])
+
+
+def decode(model: Any, memories: Sequence[Tensor], decoding: Decoding) -> list[Tensor]:
+    """Each row's new tokens, up to and including its end token."""
+    with torch.no_grad(), finite_logits(model):
+        tokens = model.generate(**pad(model, memories), **generate_arguments(model, decoding))
+    ends = _end_tokens(model)
+    return [row[: next((n for n, token in enumerate(row.tolist(), 1) if token in ends), None)] for row in tokens[:, 1:]]
+
+
+def as_output(checkpoint: Checkpoint, tokens: Tensor) -> Output:
+    text = checkpoint.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    return Output(text.strip(), len(tokens), cut_off=int(tokens[-1]) not in _end_tokens(checkpoint.model))
+
+
 def generate_tokens(
     model: Any, rows: Sequence[Tensor], decoding: Decoding, title: str, batch_size: int | None = None
 ) -> list[Tensor]:
-    """Each row's new tokens, up to and including its end token. A row is token ids, or already encoded."""
     outputs: dict[int, Tensor] = {}
-    ends = _end_tokens(model)
-    max_rows, max_tokens = (limit // decoding.num_beams for limit in BATCH_LIMITS[model.device.type])
-    for batch in track(_batches([len(row) for row in rows], batch_size or max_rows, max_tokens), title):
-        with torch.no_grad(), finite_logits(model):
-            memories = _encoded(model, [rows[i] for i in batch])
-            tokens = model.generate(**pad(model, memories), **generate_arguments(model, decoding))
-        for index, row in zip(batch, tokens[:, 1:], strict=True):
-            length = next((n for n, token in enumerate(row.tolist(), 1) if token in ends), len(row))
-            outputs[index] = row[:length]
+    for batch, memories in encoded_batches(model, rows, decoding, title, batch_size):
+        outputs.update(zip(batch, decode(model, memories, decoding), strict=True))
     return [outputs[index] for index in range(len(rows))]
-
-
-def generate(
-    checkpoint: Checkpoint, inputs: Inputs, decoding: Decoding, title: str, batch_size: int | None = None
-) -> list[Output]:
-    ends = _end_tokens(checkpoint.model)
-    return [
-        Output(
-            checkpoint.tokenizer.decode(row, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip(),
-            tokens=len(row),
-            cut_off=int(row[-1]) not in ends,
-        )
-        for row in generate_tokens(checkpoint.model, inputs.tokens, decoding, title, batch_size)
-    ]
 
 
 @contextmanager
@@ -107,6 +107,7 @@ def finite_logits(model: Any) -> Iterator[None]:
         raise NashError(f"the model in {model.name_or_path} gave non-finite logits in {model.dtype}. {remedy}.")
 
 
+@torch.no_grad()
 def _encoded(model: Any, rows: list[Tensor]) -> list[Tensor]:
     """The encoder's outputs. Decoding wants a large batch, but a CPU encodes faster in small ones."""
     if rows[0].ndim == 2:

@@ -48,7 +48,7 @@ def forecast(session: Session, jobs: Sequence[Job]) -> float:
         unpruned = entry is not None and not entry.exists()
         if unpruned and entry not in counted:
             total += _pruning(session, costs, suite, share)
-        dense = session.outputs_entry(session.dense, suite, examples)
+        dense = session.readings_entry(session.dense, suite, examples)
         if job.kind == "speed":
             rounds = 1 + (LOOKS[-1] if session.settings.update else LOOKS[1])
             total += rounds * (1 + share) * costs.generation(batch_size(session, suite), length, TYPICAL_LENGTH * steps)

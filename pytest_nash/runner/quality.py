@@ -9,9 +9,9 @@ from typing import Any
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
-from pytest_nash.core.results import Check, Output, Result
+from pytest_nash.core.results import Check, Output, Reading, Result
 from pytest_nash.gate import baselines, quality
-from pytest_nash.gate.quality import Quality, Scores
+from pytest_nash.gate.quality import Losses, Quality, Scores
 from pytest_nash.gate.verdict import Evidence, Subject
 from pytest_nash.measure.defects import defects
 from pytest_nash.measure.metrics import Metric
@@ -24,13 +24,18 @@ from pytest_nash.suite.schema import Suite
 HARDWARE = {"cpu", "threads", "gpu"}
 INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", *asdict(Decoding())}
 DIGITS = 6
+LOSS_DIGITS = 4
 
 
 @dataclass(frozen=True)
 class Scored:
-    outputs: list[Output]
+    readings: list[Reading]
     scores: dict[str, list[float]]
     inputs_cut: int
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [reading.output for reading in self.readings]
 
     def gated(self, metric: str) -> Scores:
         texts = digest([output.text for output in self.outputs])
@@ -48,9 +53,10 @@ def run(session: Session, job: Job) -> Result:
     keys = [example.key for example in examples]
     old = baselines.read(subject.baseline_file, subject.signature, lambda stored: Quality.from_json(stored, keys))
 
-    pruned = _score(session, session.pruned(suite, job.sparsity), suite, metrics)
-    dense = _score(session, session.dense, suite, metrics)
-    now = Quality(gated, keys, dense.gated(gated), pruned.gated(gated))
+    contender = session.pruned(suite, job.sparsity)
+    dense = score(session, session.dense, suite, metrics, None)
+    pruned = score(session, contender, suite, metrics, dense)
+    now = measured(gated, keys, dense, pruned)
     limits = suite.spec.gates.at(session.effort_name)
     majority = _majority(examples) if gated == "accuracy" else None
     checks = quality.floor_checks(now, limits, majority, strict)
@@ -68,6 +74,7 @@ def run(session: Session, job: Job) -> Result:
     figures = {
         "metrics": {name: _summary(name, dense.scores[name], pruned.scores[name]) for name in dense.scores},
         "majority": majority,
+        "losses": {name: quality.mean_score(name, rows).to_json() for name, rows in asdict(now.losses).items()},
         "agreement": fmean(a.text == b.text for a, b in zip(dense.outputs, pruned.outputs, strict=True)),
         "defects": {
             name: {"dense": fmean(flags), "pruned": fmean(now.pruned.defects[name])}
@@ -92,15 +99,26 @@ def run(session: Session, job: Job) -> Result:
     )
 
 
-def _score(session: Session, contender: Contender, suite: Suite, metrics: Sequence[Metric]) -> Scored:
+def score(
+    session: Session, contender: Contender, suite: Suite, metrics: Sequence[Metric], dense: Scored | None
+) -> Scored:
     examples = session.sample(suite, contender).examples
-    outputs = session.outputs(contender, suite, examples)
-    pairs = list(zip(outputs, examples, strict=True))
+    readings = session.readings(contender, suite, examples, [out.text for out in dense.outputs] if dense else None)
+    pairs = list(zip((reading.output for reading in readings), examples, strict=True))
     scores = {
         metric.name: [round(metric.score(output.text, example.references), DIGITS) for output, example in pairs]
         for metric in metrics
     }
-    return Scored(outputs, scores, session.tokenize(contender, suite, examples).cut)
+    return Scored(readings, scores, session.tokenize(contender, suite, examples).cut)
+
+
+def measured(metric: str, keys: list[str], dense: Scored, pruned: Scored) -> Quality:
+    pairs = list(zip(dense.readings, pruned.readings, strict=True))
+    losses = Losses(
+        [round(ours.reference_loss, LOSS_DIGITS) for _, ours in pairs],
+        [round(ours.dense_text_loss - theirs.dense_text_loss, LOSS_DIGITS) for theirs, ours in pairs],
+    )
+    return Quality(metric, keys, dense.gated(metric), pruned.gated(metric), losses)
 
 
 def _majority(examples: Sequence[Example]) -> float:

@@ -12,9 +12,9 @@ import torch
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.progress import say
-from pytest_nash.core.results import Output
+from pytest_nash.core.results import Output, Reading
 from pytest_nash.core.settings import Settings
-from pytest_nash.measure import device, generation
+from pytest_nash.measure import device, generation, reading
 from pytest_nash.models import checkpoint, hub
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import cast
@@ -28,6 +28,7 @@ from pytest_nash.suite.examples import Example, Sample
 from pytest_nash.suite.schema import Suite
 
 GENERATION_CODE = ("models/*.py", "measure/generation.py")
+READING_CODE = (*GENERATION_CODE, "measure/reading.py", "measure/metrics.py")
 PRUNING_CODE = (*GENERATION_CODE, "pruning/*.py", "training/*.py")
 
 
@@ -85,10 +86,12 @@ class Session:
         data = [self.calibration(suite), suite.trains_on.changed_decoding] if sparsity else None
         return self._entry("models", PRUNING_CODE, self.dense.fingerprint, recipe, data)
 
-    def outputs_entry(self, contender: Contender, suite: Suite, examples: Sequence[Example]) -> Path:
-        texts = [example.input for example in examples]
-        key = (contender.fingerprint, self.settings.dtype, suite.changed_decoding, texts)
-        return self._entry("outputs", GENERATION_CODE, *key).with_suffix(".json")
+    def readings_entry(
+        self, contender: Contender, suite: Suite, examples: Sequence[Example], dense_texts: Sequence[str] | None = None
+    ) -> Path:
+        texts = [(example.input, example.references[0]) for example in examples]
+        key = (contender.fingerprint, self.settings.dtype, suite.changed_decoding, texts, dense_texts)
+        return self._entry("outputs", READING_CODE, *key).with_suffix(".json")
 
     def pruned(self, suite: Suite, sparsity: float | None) -> Contender:
         """The model that is gated against the dense one."""
@@ -107,20 +110,23 @@ class Session:
             self._latest = entry, self._contender("pruned", pruned)
         return self._latest[1]
 
-    def outputs(self, contender: Contender, suite: Suite, examples: Sequence[Example]) -> list[Output]:
-        def make() -> list[Output]:
+    def readings(
+        self, contender: Contender, suite: Suite, examples: Sequence[Example], dense_texts: Sequence[str] | None = None
+    ) -> list[Reading]:
+        def make() -> list[Reading]:
             inputs = self.tokenize(contender, suite, examples)
-            return generation.generate(
-                contender.checkpoint, inputs, suite.decoding, f"running the {contender.role} model"
-            )
+            references = [example.references[0] for example in examples]
+            title = f"running the {contender.role} model"
+            return reading.read(contender.checkpoint, inputs, suite.decoding, references, dense_texts, title)
 
-        def read(path: Path) -> list[Output]:
-            return [Output(**output) for output, _ in zip(json.loads(path.read_bytes()), examples, strict=True)]
+        def read(path: Path) -> list[Reading]:
+            rows = zip(json.loads(path.read_bytes()), examples, strict=True)
+            return [Reading(**row | {"output": Output(**row["output"])}) for row, _ in rows]
 
-        def write(outputs: list[Output], path: Path) -> None:
-            path.write_text(json.dumps([asdict(output) for output in outputs]), encoding="utf-8")
+        def write(readings: list[Reading], path: Path) -> None:
+            path.write_text(json.dumps(list(map(asdict, readings))), encoding="utf-8")
 
-        return self._cache.fetch(self.outputs_entry(contender, suite, examples), make, read, write)
+        return self._cache.fetch(self.readings_entry(contender, suite, examples, dense_texts), make, read, write)
 
     def tokenize(self, contender: Contender, suite: Suite, examples: Sequence[Example]) -> generation.Inputs:
         texts = [example.input for example in examples]

@@ -80,7 +80,7 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
 
 def _lengths(session: Session, suite: Suite, pruned: Contender, examples: Sequence[Example]) -> dict[str, list[int]]:
     """The length of the dense model's text, in each model's own tokens."""
-    outputs = session.outputs(session.dense, suite, examples)
+    outputs = [reading.output for reading in session.readings(session.dense, suite, examples)]
 
     def count(contender: Contender, text: str) -> int:
         return len(contender.checkpoint.tokenizer(text)["input_ids"])

@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_nash.core.results import Estimate
-from pytest_nash.gate.quality import DEFECTS, Quality, Scores, baseline_checks, floor_checks
+from pytest_nash.gate.quality import DEFECTS, Losses, Quality, Scores, baseline_checks, floor_checks
 from pytest_nash.gate.rules import against_baseline, against_floor
 from pytest_nash.suite.schema import Limits
 
@@ -13,8 +13,9 @@ def scores(values=(0.3, 0.5), tokens=20, outputs="text", **defects):
     return Scores(list(values) * (ROWS // len(values)), [tokens] * ROWS, flags, outputs)
 
 
-def run(pruned, dense=None, metric="rougeL"):
-    return Quality(metric, [str(i) for i in range(ROWS)], dense or scores(outputs="dense"), pruned)
+def run(pruned, dense=None, metric="rougeL", loss=2.0):
+    losses = Losses([loss] * ROWS, [loss / 2] * ROWS)
+    return Quality(metric, [str(i) for i in range(ROWS)], dense or scores(outputs="dense"), pruned, losses)
 
 
 def unpassed(checks):

@@ -5,14 +5,11 @@ import torch
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
-from pytest_nash.measure.generation import generate, tokenize
+from pytest_nash.measure.generation import tokenize
 from pytest_nash.models import checkpoint
 from pytest_nash.models.families import cast, cut
 from tests import tiny
-
-
-def outputs(model, texts, decoding, batch_size=None):
-    return generate(model, tokenize(model, texts, decoding.max_input_tokens), decoding, "", batch_size)
+from tests.tiny import outputs
 
 
 @pytest.mark.parametrize("beams", [1, 3])
@@ -33,7 +30,7 @@ def test_a_long_input_is_cut_to_barts_positions_and_counted(folders):
     bart = checkpoint.load(folders["bart"])
     inputs = tokenize(bart, ["bal " * 5000, "bal " * 1023, "bal"], max_tokens=100_000)
     assert ([len(row) for row in inputs.tokens], inputs.cut) == ([1024, 1024, 2], 1)
-    assert len(generate(bart, inputs, Decoding(max_new_tokens=2), "")) == 3
+    assert len(outputs(bart, ["bal " * 5000, "bal"], Decoding(max_input_tokens=100_000, max_new_tokens=2))) == 2
 
 
 def test_a_checkpoints_own_settings_are_ignored_and_there_is_no_20_token_cap(tmp_path):
