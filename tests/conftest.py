@@ -1,5 +1,8 @@
 import itertools
+import os
 import random
+import re
+from unittest.mock import Mock
 
 import pygal  # noqa: F401 (it replaces a finder on sys.meta_path, which pytester would take away again)
 import pytest
@@ -8,9 +11,12 @@ from _pytest.pytester import SysModulesSnapshot
 
 from pytest_nash.measure import latency
 from pytest_nash.models import checkpoint
+from pytest_nash.report import html
 from tests import tiny
 from tests.project import Project
 from tests.server import Server
+
+CHARTS = ("trade_off", "latencies", "history")
 
 
 def pytest_collection_modifyitems(items):
@@ -37,9 +43,12 @@ def dense(folders, family):
 
 
 @pytest.fixture
-def empty_project(pytester, monkeypatch):
+def empty_project(pytester, monkeypatch, request):
     """A folder to run pytest in, outside CI, on a machine that counts as idle."""
-    monkeypatch.delenv("CI", raising=False)
+    for name in [name for name in os.environ if re.fullmatch("CI|(CI|GITHUB|NASH)_.*", name)]:
+        monkeypatch.delenv(name)
+    if not request.node.get_closest_marker("charts"):  # each takes longer than a tiny model's pruning
+        monkeypatch.setattr(html, "charts", Mock(**{f"{name}.return_value": "" for name in CHARTS}))
     monkeypatch.setattr(SysModulesSnapshot, "restore", lambda self: None)  # torch cannot be imported twice
     monkeypatch.setattr(latency, "disturbance", lambda since, device: None)
     return Project(pytester)

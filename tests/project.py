@@ -7,7 +7,10 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+import torch
+from typer.testing import CliRunner
 
+from pytest_nash import cli
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.models import checkpoint
 from tests import tiny
@@ -91,6 +94,16 @@ class Project:
 
     def speed(self, *args, **options):
         return self.run("-k", "speed", *args, **options)
+
+    def nash(self, *args):
+        return CliRunner().invoke(cli.app, args, catch_exceptions=False)
+
+    def damage(self, folder="tiny"):
+        model = tiny.model("flan-t5")
+        for block in model.decoder.block:
+            weight = block.layer[-1].DenseReluDense.wo.weight
+            weight.add_(torch.randn_like(weight))
+        tiny.save(self.path / folder, model)
 
     def baselines(self):
         return {file: file.read_bytes() for file in sorted(self.path.glob("baselines/*/*/*"))}

@@ -11,11 +11,12 @@ COMMIT = "a" * 40
 
 class Handler(BaseHTTPRequestHandler):
     def answer(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.bodies.append(self.rfile.read(int(self.headers.get("Content-Length", 0))))
         path = unquote(urlsplit(self.path).path).replace(COMMIT, "main")
         self.server.requests.append(path)
         body = self.server.files.get(path)
-        self.send_response(404 if body is None else 200)
+        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 404 if body is None else 200)
+        self.send_header("Location", path)
         if body is None:
             self.send_header("X-Error-Code", "EntryNotFound")
         body = body or b""
@@ -36,6 +37,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files, self.requests, self.missing_bytes = {}, [], 0
+        self.bodies, self.statuses = [], []  # what was posted, and the codes of the next answers
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 

@@ -5,12 +5,14 @@ import time
 from collections.abc import Collection, Iterator
 from typing import TypeVar
 
+from pytest_nash.core.text import inert
+
 T = TypeVar("T")
 LOG_INTERVAL_S = 15.0
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(inert(text), file=sys.stderr, flush=True)
 
 
 def track(steps: Collection[T], title: str) -> Iterator[T]:

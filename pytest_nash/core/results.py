@@ -24,6 +24,15 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Round:
+    """The seconds that each model took for one batch, and what else used the machine meanwhile."""
+
+    dense: float
+    pruned: float
+    disturbance: str | None
+
+
+@dataclass(frozen=True)
 class Estimate:
     value: float
     low: float

@@ -2,9 +2,11 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
+from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import SettingError
 
 METHODS = ("nash",)
@@ -32,6 +34,13 @@ class Settings:
     strict: bool = False
     inconclusive: str = "warn"
     report: Path | None = None
+    history_folder: Path | None = None
+    webhook: str | None = field(default=None, repr=False)
+
+    @property
+    def history(self) -> Path:
+        """By default in the cache, with a folder for each project."""
+        return self.history_folder or self.cache / "history" / digest(str(self.baselines))
 
     @property
     def baseline_name(self) -> str:
@@ -96,3 +105,16 @@ def parse_data(text: str, base: Path) -> str | Path:
     if not (folder := base / Path(text).expanduser()).is_dir():
         raise SettingError(f"--nash-data={text}: no such folder. Give a folder, or one of {', '.join(DATA_MODES)}.")
     return folder.resolve()
+
+
+def parse_webhook(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not re.fullmatch(r"[!-~]+", url):
+        raise SettingError(
+            "--nash-webhook or NASH_WEBHOOK is no http(s) URL (not shown, as it is a secret). Correct it."
+        )
+    return url

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -13,6 +14,8 @@ from pytest_nash.core.results import Estimate
 Values = Sequence[float]
 LEVEL = 0.95
 RESAMPLES = 4000
+BLOCKS = 40  # of resamples, to bound memory
+MAX_KEPT_ROWS = 2048
 Z = NormalDist().inv_cdf(0.5 + LEVEL / 2)
 MAX_RATIO = 1000.0  # stands for an interval with no upper end, which JSON cannot hold
 EDGE = 1e-9
@@ -24,9 +27,17 @@ def _resample(rng: np.random.Generator, values: NDArray[np.float64]) -> NDArray[
 
 def _means(*columns: Values) -> list[NDArray[np.float64]]:
     """Bootstrap means of each column, over the same resampled rows."""
-    rng, table = np.random.default_rng(0), np.array(columns, dtype=float)
+    table = np.array(columns, dtype=float)
     rows = table.shape[1]
-    return list(np.array([table[:, rng.integers(rows, size=rows)].mean(1) for _ in range(RESAMPLES)]).T)
+    draws = _draws if rows <= MAX_KEPT_ROWS else _draws.__wrapped__
+    return list(np.hstack([table @ draws(rows, block).T for block in range(BLOCKS)]) / rows)
+
+
+@lru_cache(maxsize=BLOCKS)
+def _draws(rows: int, block: int) -> NDArray[np.float64]:
+    """How often each resample of a block drew each row."""
+    drawn = np.random.default_rng(block).integers(rows, size=(RESAMPLES // BLOCKS, rows))
+    return np.array([np.bincount(resample, minlength=rows) for resample in drawn], dtype=float)
 
 
 def _percentiles(value: float, resampled: NDArray[np.float64], level: float = LEVEL) -> Estimate:
@@ -47,6 +58,15 @@ def _invert(statistic: Callable[[float], float], value: float, least: float, mos
 
 def _discordant(new: Values, old: Values) -> tuple[int, int]:
     return sum(a > b for a, b in zip(new, old, strict=True)), sum(a < b for a, b in zip(new, old, strict=True))
+
+
+def paired_error(new: Values, old: Values) -> float:
+    """The standard error of a mean change if each row's sign were chance. It holds on few rows, and on 0-or-1 ones."""
+    return math.dist(new, old) / len(new)
+
+
+def standard_error(estimate: Estimate, level: float = LEVEL) -> float:
+    return (estimate.value - estimate.low) / NormalDist().inv_cdf(0.5 + level / 2)
 
 
 def mean(values: Values) -> Estimate:

@@ -1,17 +1,23 @@
 """The two rules that turn an interval into a verdict."""
 
 import math
+from statistics import NormalDist
 
 from pytest_nash.core.results import Estimate, Verdict
 
 ROUNDING = 1e-9
 
 
-def against_baseline(harm: Estimate, tolerance: float) -> Verdict:
-    """`harm` is how much worse the run is than its baseline: zero for no change."""
+def critical(chance: float) -> float:
+    """How many standard errors of harm noise alone passes with this chance."""
+    return NormalDist().inv_cdf(1 - chance)
+
+
+def against_baseline(harm: Estimate, tolerance: float, noise: float = 0.0) -> Verdict:
+    """`harm` is how much worse the run is than its baseline, and `noise` the most that chance could make it."""
     if harm.high <= tolerance + ROUNDING:
         return "pass"
-    return "fail" if harm.value > tolerance + ROUNDING and harm.low > 0 else "inconclusive"
+    return "fail" if harm.value > max(tolerance + ROUNDING, noise) and harm.low > 0 else "inconclusive"
 
 
 def against_floor(measured: Estimate, floor: float, strict: bool) -> Verdict:
@@ -34,8 +40,10 @@ def more_needed(estimate: Estimate, margin: float, count: int, unit: str) -> str
     return f"about {max(1, math.ceil(count * (half_width / margin) ** 2) - count):,} more {unit} would decide"
 
 
-def undecided(harm: Estimate, tolerance: float, count: int, unit: str, form: str) -> str:
+def undecided(harm: Estimate, tolerance: float, noise: float, count: int, unit: str, form: str) -> str:
     """Why a gate against a baseline is inconclusive, and what would settle it."""
-    margin = harm.value if harm.value > tolerance else tolerance - harm.value
-    detectable = max(tolerance, (harm.high - harm.low) / 2)
-    return f"{count} {unit} can detect a change of {detectable:{form}}; {more_needed(harm, margin, count, unit)}"
+    half_width = (harm.high - harm.low) / 2
+    detectable = max(noise, half_width)
+    margin = harm.value * half_width / detectable if harm.value > tolerance else tolerance - harm.value
+    needed = more_needed(harm, margin, count, unit)
+    return f"{count} {unit} can detect a change of {max(tolerance, detectable):{form}}; {needed}"

@@ -6,13 +6,14 @@ from typing import Any
 
 from pytest_nash.core.results import Check, Estimate
 from pytest_nash.gate import intervals
-from pytest_nash.gate.rules import against_baseline, against_floor, more_needed, shifted, undecided
+from pytest_nash.gate.rules import against_baseline, against_floor, critical, more_needed, shifted, undecided
 from pytest_nash.suite.schema import Limits
 
 # The gates are looked at after this many rounds, and each look spends an equal part of a 5% error.
 LOOKS = (6, 12, 20)
 LEVEL = 1 - (1 - intervals.LEVEL) / len(LOOKS)
 MIN_ROUNDS = LOOKS[0]
+FALSE_ALARMS = 0.01  # shared by a run's speed items, and by the two gates of each
 
 
 @dataclass(frozen=True)
@@ -44,23 +45,26 @@ class Speed:
         return cls(dense, pruned, lengths)
 
 
-def checks(run: Speed, old: Speed | None, limits: Limits, strict: bool) -> tuple[list[Check], list[str]]:
+def checks(run: Speed, old: Speed | None, limits: Limits, strict: bool, items: int) -> tuple[list[Check], list[str]]:
     """The gates' verdicts, and any notices."""
     found = [] if limits.min_speedup is None else [_floor_check(run, limits.min_speedup, strict)]
     if old is None:
         return found, []
     gain = intervals.median_ratio(run.ratios, old.ratios, LEVEL)
     latency = intervals.median_ratio(run.pruned, old.pruned, LEVEL)
+    errors = critical(FALSE_ALARMS / items / 2)
     speedups = f"from {median(old.ratios):.2f}x to {median(run.ratios):.2f}x"
     latencies = f"from {median(old.pruned):.3f} s to {median(run.pruned):.3f} s"
-    slowdown = _baseline_check("max_slowdown", "speedup", speedups, gain, -1, limits.max_slowdown, run)
+    slowdown = _baseline_check("max_slowdown", "speedup", speedups, gain, -1, limits.max_slowdown, errors, run)
     notices = []
-    if slowdown.verdict != "pass" and _dense_got_faster(run, old, latency, limits.max_slowdown):
+    if gain.value < 1 - limits.max_slowdown and _dense_got_faster(run, old, latency, limits.max_slowdown):
         notices.append(f"speedup fell {speedups} only because the dense model got faster")
         slowdown = Check("max_slowdown", "pass", notices[-1])
     if gain.low > 1 + limits.max_slowdown or latency.high < 1 / (1 + limits.max_latency_increase):
         notices.append(f"the baseline is stale: speedup went {speedups}, latency {latencies}. Use --nash-update=all")
-    slower = _baseline_check("max_latency_increase", "latency", latencies, latency, 1, limits.max_latency_increase, run)
+    slower = _baseline_check(
+        "max_latency_increase", "latency", latencies, latency, 1, limits.max_latency_increase, errors, run
+    )
     return [*found, slowdown, slower], notices
 
 
@@ -82,16 +86,17 @@ def _floor_check(run: Speed, floor: float, strict: bool) -> Check:
 
 
 def _baseline_check(
-    gate: str, title: str, span: str, ratio: Estimate, worse: int, tolerance: float, run: Speed
+    gate: str, title: str, span: str, ratio: Estimate, worse: int, tolerance: float, errors: float, run: Speed
 ) -> Check:
     """`worse` is 1 if a rise does harm, and -1 if a fall does."""
     change = shifted(ratio, -1)
     harm = shifted(change, 0, worse)
-    verdict = against_baseline(harm, tolerance)
+    noise = errors * intervals.standard_error(harm, LEVEL)
+    verdict = against_baseline(harm, tolerance, noise)
     message = (
         f"{title} {'fell' if change.value < 0 else 'rose'} {span} ({change.value:+.0%}, "
         f"95% interval {change.low:+.0%} to {change.high:+.0%}; {tolerance:.0%} allowed)"
     )
     if verdict == "inconclusive":
-        message += f"; {undecided(harm, tolerance, len(run.dense), 'rounds', '.0%')}"
+        message += f"; {undecided(harm, tolerance, noise, len(run.dense), 'rounds', '.0%')}"
     return Check(gate, verdict, message)

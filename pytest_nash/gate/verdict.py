@@ -1,5 +1,6 @@
 """An item's verdict and message, from its gates, its baseline and the run's mode."""
 
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,11 @@ def decide(subject: Subject, evidence: Evidence, settings: Settings) -> Decision
         and (missing or bool(failed) or settings.update == "all")
     )
 
+    accept = "rerun with --nash-update, and commit the baseline"
+    if settings.report and evidence.storable:
+        command = ["nash", "accept", settings.shown(settings.report / "results.json"), subject.signature["suite"]]
+        accept = f"{shlex.join(command)}   (or rerun with --nash-update)"
+
     def decision(verdict: Verdict, lines: list[str], **extra: str) -> Decision:
         details = _context(subject, evidence, settings) | extra
         rows = [f"{subject.signature['suite']}: {line}" for line in lines]
@@ -60,7 +66,7 @@ def decide(subject: Subject, evidence: Evidence, settings: Settings) -> Decision
     if store:
         undecided = [check for check in undecided if check.floor]
     elif failed:
-        return decision("fail", _messages(failed), accept="rerun with --nash-update, and commit the baseline")
+        return decision("fail", _messages(failed), accept=accept)
     if undecided and settings.inconclusive == "fail":
         return decision("fail", _messages(undecided), mode="undecided, and --nash-inconclusive=fail is set")
     if store:
@@ -70,7 +76,6 @@ def decide(subject: Subject, evidence: Evidence, settings: Settings) -> Decision
         )
     if missing:
         absent = [f"no {subject.kind} baseline yet", *_messages(undecided)]
-        accept = "rerun with --nash-update, and commit the baseline"
         if not settings.strict:
             return decision("new" if evidence.storable else "inconclusive", absent, accept=accept)
         if subject.kind == "quality" or not floors:

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.results import Round
 from pytest_nash.measure import contention
 from pytest_nash.measure.device import synchronize
 from pytest_nash.measure.generation import generate_arguments, pad
@@ -16,13 +17,6 @@ from pytest_nash.measure.generation import generate_arguments, pad
 Work = Callable[[], None]
 # Calls its argument, which returns the seconds that it took, and keeps a record of the round.
 Driver = Callable[[Callable[[], float]], None]
-
-
-@dataclass(frozen=True)
-class Round:
-    dense: float
-    pruned: float
-    disturbance: str | None
 
 
 def fixed_length_work(model: Any, inputs: Sequence[Tensor], steps: int, decoding: Decoding) -> Work:

@@ -25,7 +25,8 @@ def read(
     batch_size: int | None = None,
 ) -> list[Reading]:
     """Without `dense_texts`, this is the dense model, and they are its own outputs."""
-    model, readings = checkpoint.model, {}
+    model = checkpoint.model
+    readings: dict[int, Reading] = {}
     longest = generation.generate_arguments(model, decoding)["max_new_tokens"]
     for batch, memories in generation.encoded_batches(model, inputs.tokens, decoding, title, batch_size):
         outputs = [generation.as_output(checkpoint, row) for row in generation.decode(model, memories, decoding)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,14 +12,14 @@ import pytest
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.progress import say
 from pytest_nash.core.results import Result
-from pytest_nash.plugin import options
-from pytest_nash.plugin.recorder import ATTRIBUTE
+from pytest_nash.core.text import inert
+from pytest_nash.plugin import junit, options
+from pytest_nash.plugin.recorder import ATTRIBUTE, EXECUTION
 from pytest_nash.runner.job import Job
 
 if TYPE_CHECKING:
     from pytest_nash.runner.session import Session
 
-NAME = "nash-execution"
 JOB = pytest.StashKey[Job]()
 RESULT = pytest.StashKey[Result]()
 
@@ -31,9 +32,9 @@ class Execution:
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Execution":
-        execution: Any = config.pluginmanager.get_plugin(NAME)
+        execution: Any = config.pluginmanager.get_plugin(EXECUTION)
         if execution is None:
-            config.pluginmanager.register(execution := cls(config), NAME)
+            config.pluginmanager.register(execution := cls(config), EXECUTION)
         assert isinstance(execution, cls)
         return execution
 
@@ -75,9 +76,11 @@ class Execution:
                 session = self._session
                 from pytest_nash.runner.running import run
 
-                return run(session, job, driver)
+                # Counted before any item is deselected, so that `-k` changes no verdict.
+                result = run(session, replace(job, peers=len(self._paths) * len(self.settings.variants)), driver)
         except NashError as error:
-            return Result(job.suite.name, job.kind, "error", f"{job.suite.name}: {error}")
+            result = Result(job.suite.name, job.kind, "error", f"{job.suite.name}: {error}")
+        return replace(result, message=inert(result.message), notices=list(map(inert, result.notices)))
 
     def _uncaptured(self) -> AbstractContextManager[object]:
         """Progress must show while the item runs."""
@@ -100,6 +103,11 @@ class Execution:
             report.outcome = "skipped"
             report.longrepr = (str(item.path), 1, f"{result.verdict}: {result.message}")
         sparsity = None if job.sparsity is None else {"requested": job.sparsity, "achieved": None}
-        row = result.to_json(item.nodeid) | {"variant": self.settings.label(job.sparsity)}
-        setattr(report, ATTRIBUTE, row | {"data": row.get("data"), "sparsity": row.get("sparsity", sparsity)})
+        row = result.to_json(item.nodeid) | {
+            "variant": self.settings.label(job.sparsity),
+            "file": str(item.path.resolve()),
+        }
+        row |= {"data": row.get("data"), "sparsity": row.get("sparsity", sparsity)}
+        setattr(report, ATTRIBUTE, row)
+        item.user_properties += junit.properties(row)
         return report

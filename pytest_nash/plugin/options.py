@@ -8,7 +8,15 @@ import pytest
 
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.errors import SettingError, suggest
-from pytest_nash.core.settings import DTYPES, METHODS, Settings, default_cache, parse_data, parse_sparsities
+from pytest_nash.core.settings import (
+    DTYPES,
+    METHODS,
+    Settings,
+    default_cache,
+    parse_data,
+    parse_sparsities,
+    parse_webhook,
+)
 
 OPTIONS = {
     "model": ("NAME_OR_DIR", "the dense model: T5, T5 v1.1, Flan-T5 or BART"),
@@ -24,7 +32,9 @@ OPTIONS = {
     "limit": ("N", "score a seeded sample of N examples (default: set by the effort)"),
     "baselines": ("DIR", "where baselines live (default: baselines/ in the rootdir)"),
     "inconclusive": ("warn|fail", "what an undecided gate does (default: warn)"),
-    "report": ("DIR", "write results.json and examples/ there"),
+    "report": ("DIR", "write results.json, summary.md, report.html and examples/ there"),
+    "history": ("DIR", "where past results are kept, for the report and for drift (default: in the cache)"),
+    "webhook": ("URL", "post a red run there, as Slack's JSON (default: the variable NASH_WEBHOOK)"),
     "cache": ("DIR", "where pruned models, outputs and downloads are kept (default: the user's cache folder)"),
 }
 STRICT_HELP = (
@@ -119,7 +129,7 @@ class _Given:
 def check(config: pytest.Config) -> None:
     """Refuse bad options at once. A run that has none of ours is left alone."""
     given = _Given(config)
-    if any(given.text(key) for key in (*OPTIONS, "strict")):
+    if any(given.text(key) for key in (*OPTIONS, "strict") if key != "webhook"):
         settings(config)
 
 
@@ -133,6 +143,10 @@ def settings(config: pytest.Config) -> Settings:
     strict = (given.text("strict") or "").lower()
     if strict and strict not in BOOLEANS:
         raise SettingError(f"nash_strict = {strict} in {config.inipath}: give true or false.")
+    # An unset CI secret arrives as an empty string, and must not stop the gate.
+    webhook = str(
+        config.getoption("nash_webhook") or os.getenv("NASH_WEBHOOK") or config.getini("nash_webhook")
+    ).strip()
     ci = os.environ.get("CI", "").lower()
     return Settings(
         root=config.invocation_params.dir,
@@ -153,4 +167,6 @@ def settings(config: pytest.Config) -> Settings:
         strict=BOOLEANS[strict] if strict else BOOLEANS.get(ci, bool(ci)),
         inconclusive=given.choice("inconclusive", ("warn", "fail")) or "warn",
         report=given.folder("report"),
+        history_folder=given.folder("history"),
+        webhook=parse_webhook(webhook) if webhook else None,
     )

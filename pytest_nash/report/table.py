@@ -1,21 +1,29 @@
 """The closing table and the notes below it."""
 
 from collections.abc import Sequence
-from typing import Any
 
-Row = dict[str, Any]
+from pytest_nash.report.run import Row
+
 HEADER = ("suite", "data", "sparsity", "metric", "dense", "pruned", "retention", "speedup", "verdict")
 FLAGS = {"weak_dense": "weak dense", "cut_off": "cut off"}
 
 
-def table(results: Sequence[Row]) -> list[str]:
-    """A line for each suite and sparsity, joining its quality and speed items."""
-    groups: dict[tuple[str, str], dict[str, Row]] = {}
+def groups(results: Sequence[Row]) -> list[dict[str, Row]]:
+    """For each suite and sparsity, its items by kind."""
+    grouped: dict[tuple[str, str], dict[str, Row]] = {}
     for result in results:
-        groups.setdefault((result["suite"], result["variant"]), {})[result["kind"]] = result
-    rows = [HEADER, *map(_cells, groups.values())]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+        grouped.setdefault((result["suite"], result["variant"]), {})[result["kind"]] = result
+    return list(grouped.values())
+
+
+def rows(results: Sequence[Row]) -> list[tuple[str, ...]]:
+    return list(map(_cells, groups(results)))
+
+
+def table(results: Sequence[Row]) -> list[str]:
+    lines = [HEADER, *rows(results)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in lines]
 
 
 def _cells(items: dict[str, Row]) -> tuple[str, ...]:

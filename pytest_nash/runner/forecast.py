@@ -87,7 +87,7 @@ def _measure_costs(session: Session) -> Costs:
         def product() -> None:
             torch.nn.functional.linear(x, matrix)
 
-        return min(seconds(product, session.device) for _ in range(3)) / matrix.numel() / rows
+        return min(seconds(product, session.device) for _ in range(8)) / matrix.numel() / rows
 
     dense = session.dense.checkpoint
     size, head = dense.size, dense.model.get_output_embeddings().weight.numel()

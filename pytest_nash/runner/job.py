@@ -11,3 +11,4 @@ class Job:
     suite: Suite
     kind: Kind
     sparsity: float | None  # None for a candidate
+    peers: int = 1  # collected items of its kind, which share the chance of a false alarm

@@ -10,9 +10,10 @@ from typing import Any
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.results import Check, Output, Reading, Result
-from pytest_nash.gate import baselines, quality
-from pytest_nash.gate.quality import Losses, Quality, Scores
-from pytest_nash.gate.verdict import Evidence, Subject
+from pytest_nash.gate import baselines, comparison, quality
+from pytest_nash.gate.comparison import Setting
+from pytest_nash.gate.scores import Losses, Quality, Scores
+from pytest_nash.gate.verdict import Evidence
 from pytest_nash.measure.defects import defects
 from pytest_nash.measure.metrics import Metric
 from pytest_nash.runner.job import Job
@@ -22,7 +23,10 @@ from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
 
 HARDWARE = {"cpu", "threads", "gpu"}
-INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", *asdict(Decoding())}
+DECODING = set(asdict(Decoding()))
+INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", *DECODING}
+WORST_NAMED = 3
+WORST_SHOWN = 5
 DIGITS = 6
 LOSS_DIGITS = 4
 
@@ -57,16 +61,19 @@ def run(session: Session, job: Job) -> Result:
     dense = score(session, session.dense, suite, metrics, None)
     pruned = score(session, contender, suite, metrics, dense)
     now = measured(gated, keys, dense, pruned)
-    limits = suite.spec.gates.at(session.effort_name)
+    limits = session.limits(suite)
     majority = _majority(examples) if gated == "accuracy" else None
     checks = quality.floor_checks(now, limits, majority, strict)
-    details = {}
+    remarks: list[str] = []
     if old:
-        compared = quality.baseline_checks(now, old.measured, limits)
-        checks += (
-            _excuse_hardware(compared) if not strict and _only_machine_changed(subject, old.provenance) else compared
-        )
-        details["worst"] = quality.worst_examples(now, old.measured, [example.name for example in examples])
+        changed = set(baselines.differences(old.provenance, subject.provenance))
+        setting = Setting(limits, job.peers, bool(job.sparsity), same_decoding=not changed & DECODING)
+        compared, remarks = comparison.compare(now, old.measured, setting)
+        checks += _excuse_hardware(compared) if not strict and changed & HARDWARE and not changed & INPUTS else compared
+    rows = [_example_row(example, i, dense, pruned) for i, example in enumerate(examples)]
+    fallen = comparison.worst_rows(now, old.measured if old else None)
+    worst = ", ".join(f"{examples[i].name} ({a:.2f} -> {b:.2f})" for i, a, b in fallen[:WORST_NAMED])
+    since = "baseline" if old and fallen else "dense"
 
     flagged = quality.flagged_defects(now)
     weak = quality.weak_reference(now, majority)
@@ -80,22 +87,32 @@ def run(session: Session, job: Job) -> Result:
             name: {"dense": fmean(flags), "pruned": fmean(now.pruned.defects[name])}
             for name, flags in now.dense.defects.items()
         },
-        "length_ratio": quality.length_ratio(now),
+        "length_ratio": now.length_ratio,
         "inputs_cut": cut,
+        "worst": [
+            rows[i] | {"since": since, "before": before, "after": after}
+            for i, before, after in (fallen or comparison.worst_rows(now, None))[:WORST_SHOWN]
+        ],
+        "tracked": {
+            "title": now.title,
+            "value": fmean(now.pruned.score),
+            "baseline": fmean(old.measured.pruned.score) if old else None,
+            "tolerance": limits.max_quality_drop,
+        },
         "flags": [*flagged, *(["weak_dense"] if weak else [])],
     }
-    notices = [*sample.notices, *(metric.notice for metric in metrics), weak, *flagged.values()]
+    notices = [*sample.notices, *(metric.notice for metric in metrics), weak, *flagged.values(), *remarks]
     if cut:
         notices.append(f"{cut} of {len(examples)} inputs were cut, at max_input_tokens or the model's limit")
     return conclude(
         session,
         job,
         subject,
-        Evidence(checks, old.provenance if old else None, details=details),
+        Evidence(checks, old.provenance if old else None, details={"worst": worst}),
         measured=now.to_json(),
         figures=figures,
         notices=notices,
-        examples=[_example_row(example, i, dense, pruned) for i, example in enumerate(examples)],
+        examples=rows,
     )
 
 
@@ -124,11 +141,6 @@ def measured(metric: str, keys: list[str], dense: Scored, pruned: Scored) -> Qua
 def _majority(examples: Sequence[Example]) -> float:
     counts = Counter(reference for example in examples for reference in set(example.references))
     return max(counts.values()) / len(examples)
-
-
-def _only_machine_changed(subject: Subject, old: dict[str, Any]) -> bool:
-    changed = set(baselines.differences(old, subject.provenance))
-    return bool(changed & HARDWARE) and not changed & INPUTS
 
 
 def _excuse_hardware(checks: Sequence[Check]) -> list[Check]:

@@ -25,7 +25,7 @@ from pytest_nash.runner.versions import source_hash, versions
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite.examples import Example, Sample
-from pytest_nash.suite.schema import Suite
+from pytest_nash.suite.schema import Limits, Suite
 
 GENERATION_CODE = ("models/*.py", "measure/generation.py")
 READING_CODE = (*GENERATION_CODE, "measure/reading.py", "measure/metrics.py")
@@ -72,6 +72,9 @@ class Session:
     def candidate(self) -> Contender | None:
         name = self.settings.candidate
         return self._contender("candidate", self._load(name)) if name else None
+
+    def limits(self, suite: Suite) -> Limits:
+        return suite.spec.gates.at(self.effort_name, self.inputs.source(suite).kind == "sample")
 
     def sample(self, suite: Suite, contender: Contender) -> Sample:
         rows = self.settings.limit or self.effort.scored_rows

@@ -4,21 +4,28 @@ from collections.abc import Sequence
 from statistics import median
 
 from pytest_nash.core.progress import track
-from pytest_nash.core.results import Check, Result
-from pytest_nash.gate import baselines, intervals, speed
-from pytest_nash.gate.speed import LOOKS, MIN_ROUNDS, Speed
+from pytest_nash.core.results import Result, Round
+from pytest_nash.core.settings import Settings
+from pytest_nash.gate import baselines, intervals, rounds, speed
+from pytest_nash.gate.rounds import Plan
+from pytest_nash.gate.speed import Speed
 from pytest_nash.gate.verdict import Evidence
 from pytest_nash.measure import latency
-from pytest_nash.measure.latency import Driver, Round, Work
+from pytest_nash.measure.latency import Driver, Work
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Contender, Session
 from pytest_nash.runner.subject import conclude, describe
 from pytest_nash.suite.examples import Example
-from pytest_nash.suite.schema import Limits, Suite
+from pytest_nash.suite.schema import Suite
 
 
 def batch_size(session: Session, suite: Suite) -> int:
     return suite.spec.timing.batch_size or session.effort.timed_batch
+
+
+def may_be_stored(settings: Settings, new: bool) -> bool:
+    """A report counts, as `nash accept` makes baselines from it."""
+    return settings.update == "all" or (new and bool(settings.update or settings.report))
 
 
 def timed_rows(session: Session, suite: Suite) -> list[int]:
@@ -51,19 +58,14 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
     works = work(dense, lengths["dense"]), work(pruned, lengths["pruned"])
     for warm_up in works:
         warm_up()
-    limits = suite.spec.gates.at(session.effort_name)
-    rounds: list[Round] = []
-    for look in LOOKS:
-        for _ in track(range(look - len(rounds)), "timing"):
-            rounds.append(latency.paired_round(*works, session.device, driver))
-        now, checks, notices = _judge(rounds, lengths, before, limits, settings.strict)
-        verdicts = {check.verdict for check in checks}
-        # A baseline gets every round, as its noise limits all later comparisons.
-        storing = settings.update == "all" or (settings.update and (old is None or "fail" in verdicts))
-        if "inconclusive" not in verdicts and not storing:
-            break
+    limits = session.limits(suite)
 
-    quiet = sum(entry.disturbance is None for entry in rounds)
+    def more(count: int) -> list[Round]:
+        return [latency.paired_round(*works, session.device, driver) for _ in track(range(count), "timing")]
+
+    plan = Plan(lengths, before, limits, settings.strict, job.peers, may_be_stored(settings, before is None))
+    timing = rounds.time_rounds(more, plan)
+    now = timing.speed
     sides = {"dense": now.dense, "pruned": now.pruned}
     figures = {
         "speedup": now.speedup.to_json(),
@@ -71,11 +73,18 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
         "latency_interval_s": {
             side: intervals.median(seconds, speed.LEVEL).interval for side, seconds in sides.items()
         },
-        "rounds": {"run": len(rounds), "quiet": quiet},
-        "flags": [] if quiet >= MIN_ROUNDS else ["busy"],
+        "seconds": sides,
+        "tracked": {
+            "title": "speedup",
+            "value": now.speedup.value,
+            "baseline": before.speedup.value if before else None,
+            "tolerance": limits.max_slowdown * now.speedup.value,
+        },
+        "rounds": {"run": len(timing.rounds), "quiet": timing.quiet},
+        "flags": [] if timing.storable else ["busy"],
     }
-    evidence = Evidence(checks, old.provenance if old else None, storable=quiet >= MIN_ROUNDS)
-    return conclude(session, job, subject, evidence, measured=now.to_json(), figures=figures, notices=notices)
+    evidence = Evidence(timing.checks, old.provenance if old else None, storable=timing.storable)
+    return conclude(session, job, subject, evidence, measured=now.to_json(), figures=figures, notices=timing.notices)
 
 
 def _lengths(session: Session, suite: Suite, pruned: Contender, examples: Sequence[Example]) -> dict[str, list[int]]:
@@ -89,19 +98,3 @@ def _lengths(session: Session, suite: Suite, pruned: Contender, examples: Sequen
         "dense": [output.tokens for output in outputs],
         "pruned": [max(1, out.tokens + count(pruned, out.text) - count(session.dense, out.text)) for out in outputs],
     }
-
-
-def _judge(
-    rounds: Sequence[Round], lengths: dict[str, list[int]], old: Speed | None, limits: Limits, strict: bool
-) -> tuple[Speed, list[Check], list[str]]:
-    quiet = [entry for entry in rounds if entry.disturbance is None]
-    counted = quiet if len(quiet) >= MIN_ROUNDS else rounds
-    now = Speed([round(entry.dense, 6) for entry in counted], [round(entry.pruned, 6) for entry in counted], lengths)
-    if len(quiet) >= MIN_ROUNDS:
-        return now, *speed.checks(now, old, limits, strict)
-    cause = next(entry.disturbance for entry in rounds if entry.disturbance)
-    message = (
-        f"{cause} in {len(rounds) - len(quiet)} of {len(rounds)} rounds, and a verdict or a baseline needs "
-        f"{MIN_ROUNDS} quiet ones; rerun on an idle machine"
-    )
-    return now, [Check("contention", "inconclusive", message, floor=limits.min_speedup is not None)], []

@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.results import Result
+from pytest_nash.core.shape import SIDES, Layer, StackSize
 from pytest_nash.gate import baselines
 from pytest_nash.gate.verdict import Evidence, Subject, decide
 from pytest_nash.runner.job import Job
@@ -105,5 +106,15 @@ def _sparsity(session: Session, job: Job) -> dict[str, Any] | None:
         "achieved": pruned.size.sparsity(pruned.shape),
         "encoder": pruned.size.encoder_sparsity(pruned.shape),
         "decoder_layers": [layer.source for layer in pruned.shape.decoder],
+        "layers": {side: _kept(pruned.shape.layers(side), getattr(pruned.size, side)) for side in SIDES},
         "model": str(session.pruned_entry(job.suite, job.sparsity)),
     }
+
+
+def _kept(layers: Sequence[Layer], size: StackSize) -> list[dict[str, list[int]]]:
+    """For each dense layer, how many heads and neurons it kept, and of how many."""
+    counts = {layer.source: [len(units) for units in layer.kept] for layer in layers}
+    rows = [counts.get(source, [0]) for source in range(size.layers)]
+    return [
+        {"heads": [sum(row[:-1]), size.heads * size.attentions], "neurons": [row[-1], size.neurons]} for row in rows
+    ]

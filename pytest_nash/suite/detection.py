@@ -9,7 +9,7 @@ TOP_LEVEL_KEY = re.compile(r"""^(?:\{\s*)?["']?nash["']?[ \t]*:(?:\s|$)""", re.M
 
 
 def is_suite(path: Path) -> bool:
-    if path.suffix not in SUFFIXES:
+    if path.suffix.lower() not in SUFFIXES:
         return False
     try:
         content = path.read_bytes()

@@ -18,7 +18,7 @@ def load_suite(path: Path) -> Suite:
     if spec.calibrate_on is None:
         return Suite(path, spec)
     place = f"{path}:{_line(document, ('calibrate_on',))}: calibrate_on"
-    siblings = {file.stem: file for file in sorted(path.parent.iterdir()) if file.suffix in SUFFIXES}
+    siblings = {file.stem: file for file in sorted(path.parent.iterdir()) if file.suffix.lower() in SUFFIXES}
     if (other := siblings.get(spec.calibrate_on)) is None:
         raise NashError(
             f"{place}: no suite '{spec.calibrate_on}' in this folder. {suggest(spec.calibrate_on, siblings)}"
@@ -35,7 +35,8 @@ def _parse(path: Path) -> tuple[Spec, Any]:
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise NashError(
-            f"{path}:{line}: not valid YAML: {error.problem}. Quote text that holds ': ' or braces."
+            f"{path}:{line}: not valid YAML: {error.problem}. "
+            "Indent with spaces, and quote text that holds ': ' or braces."
         ) from None
     except (YAMLError, OSError) as error:
         raise NashError(f"{path}: cannot be read ({first_line(error)}). Save it as UTF-8.") from None

@@ -54,7 +54,7 @@ def _json(path: Path) -> Rows:
 def _delimited(path: Path, delimiter: str) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=delimiter, strict=True)
+        reader = csv.reader(file, delimiter=delimiter, strict=True, skipinitialspace=True)
         records = (cells for cells in reader if any(cell.strip() for cell in cells))
         try:
             header = [name.strip() for name in next(records, [])]

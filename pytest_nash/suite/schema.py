@@ -118,6 +118,7 @@ class Timing(Section):
 
 class Limits(Section):
     max_quality_drop: Share = 0.01
+    max_loss_increase: Annotated[float, Field(ge=0)] = 0.03
     max_slowdown: Share = 0.10
     max_latency_increase: Annotated[float, Field(ge=0)] = 0.50
     min_retention: Annotated[float, Field(gt=0, le=2)] | None = None
@@ -127,11 +128,14 @@ class Limits(Section):
 class Gates(Limits):
     quick: Limits = Limits()
     standard: Limits = Limits()
+    sample: Limits = Limits()
 
-    def at(self, effort: str) -> Limits:
-        """The general limits, overridden by those set for this effort."""
-        general = self.model_dump(include=set(Limits.model_fields))
-        return Limits(**general | getattr(self, effort).model_dump(exclude_unset=True))
+    def at(self, effort: str, on_sample: bool = False) -> Limits:
+        """The general limits, overridden by those set for this effort, and then by those for the bundled sample."""
+        limits = self.model_dump(include=set(Limits.model_fields)) | getattr(self, effort).model_dump(
+            exclude_unset=True
+        )
+        return Limits(**limits | (self.sample.model_dump(exclude_unset=True) if on_sample else {}))
 
 
 class Spec(Section):

@@ -1,8 +1,10 @@
 import pytest
 
 from pytest_nash.core.results import Estimate
-from pytest_nash.gate.quality import DEFECTS, Losses, Quality, Scores, baseline_checks, floor_checks
+from pytest_nash.gate.comparison import Setting, compare
+from pytest_nash.gate.quality import floor_checks
 from pytest_nash.gate.rules import against_baseline, against_floor
+from pytest_nash.gate.scores import DEFECTS, Losses, Quality, Scores
 from pytest_nash.suite.schema import Limits
 
 ROWS = 100
@@ -16,6 +18,10 @@ def scores(values=(0.3, 0.5), tokens=20, outputs="text", **defects):
 def run(pruned, dense=None, metric="rougeL", loss=2.0):
     losses = Losses([loss] * ROWS, [loss / 2] * ROWS)
     return Quality(metric, [str(i) for i in range(ROWS)], dense or scores(outputs="dense"), pruned, losses)
+
+
+def baseline_checks(new, old, limits, **setting):
+    return compare(new, old, Setting(limits, **setting))[0]
 
 
 def unpassed(checks):
@@ -56,16 +62,20 @@ def test_identical_outputs_pass_even_on_accuracy():
 
 @pytest.mark.parametrize(
     ("change", "gate"),
-    [({"looping": 15}, "looping"), ({"empty": 15}, "empty"), ({"cut_off": 15}, "cut_off"), ({"tokens": 30}, "length")],
+    [({"looping": 40}, "looping"), ({"empty": 40}, "empty"), ({"cut_off": 40}, "cut_off"), ({"tokens": 30}, "length")],
 )
 def test_broken_or_rambling_text_fails_at_an_unchanged_score(change, gate):
     assert unpassed(baseline_checks(run(scores(outputs="new", **change)), run(scores()), Limits())) == {gate: "fail"}
 
 
+def test_rambling_in_tokens_that_leave_no_text_fails():
+    assert unpassed(baseline_checks(run(scores(tokens=60)), run(scores()), Limits())) == {"length": "fail"}
+
+
 def test_an_undecided_gate_says_what_would_decide_it():
-    [check, *_] = baseline_checks(run(scores((0.5, 0.3), outputs="new")), run(scores()), Limits())
+    [check, *_] = baseline_checks(run(scores((0.5, 0.26), outputs="new")), run(scores()), Limits())
     assert check.verdict == "inconclusive"
-    assert "100 examples can detect a change of 0.04" in check.message
+    assert "100 examples can detect a change of 0.05" in check.message
     assert "more examples would decide" in check.message
 
 
@@ -82,3 +92,54 @@ def test_a_weak_dense_model_cannot_pass_a_floor(values, metric, majority):
     [check] = floor_checks(run(scores(values), scores(values), metric), Limits(min_retention=0.5), majority, False)
     assert check.verdict == "inconclusive"
     assert "retention proves nothing" in check.message
+
+
+def noisy(drop, loss=2.0):
+    """Rows that move by 0.2 either way, so that the mean's standard error is 0.02."""
+    return run(scores((0.5 - drop, 0.3 - drop), outputs="new"), loss=loss)
+
+
+def test_a_few_rows_that_all_fell_are_not_yet_clear():
+    """Seven falls in a row come by chance once in 128 times: too often for one of ten suites."""
+    old, new = (run(scores(values, outputs=str(values)), metric="accuracy") for values in ((1,), [0] * 7 + [1] * 93))
+    verdicts = [baseline_checks(new, old, Limits(), items=n)[0].verdict for n in (1, 10)]
+    assert verdicts == ["fail", "inconclusive"]
+
+
+def test_more_items_need_clearer_evidence():
+    verdicts = [baseline_checks(noisy(0.055), run(scores()), Limits(), items=n)[0].verdict for n in (1, 10)]
+    assert verdicts == ["fail", "inconclusive"]
+
+
+def test_only_a_model_pruned_here_is_allowed_the_spread_between_prunings():
+    new, old = run(scores(outputs="new", looping=14)), run(scores())
+    assert unpassed(baseline_checks(new, old, Limits(), pruned_here=True)) == {"looping": "inconclusive"}
+    assert unpassed(baseline_checks(new, old, Limits(), pruned_here=False)) == {"looping": "fail"}
+
+
+@pytest.mark.parametrize(
+    ("drop", "loss", "same_decoding", "verdict"),
+    [
+        (0.005, 2.0, True, "pass"),
+        (0.005, 2.0, False, "inconclusive"),
+        (0.005, 3.0, True, "inconclusive"),
+        (0.02, 2.0, True, "inconclusive"),
+        (0.02, 3.0, True, "fail"),
+    ],
+)
+def test_losses_settle_a_noisy_score_only_on_the_side_of_the_limit_that_it_is_on(drop, loss, same_decoding, verdict):
+    assert (
+        baseline_checks(noisy(drop, loss), run(scores()), Limits(), same_decoding=same_decoding)[0].verdict == verdict
+    )
+
+
+def test_a_higher_loss_at_a_steady_score_is_only_a_notice():
+    checks, notices = compare(run(scores(outputs="new"), loss=3.0), run(scores()), Setting(Limits()))
+    assert unpassed(checks) == {}
+    assert "loss on the references rose from 2.000 to 3.000" in notices[0]
+
+
+def test_a_clearly_better_score_calls_the_baseline_stale():
+    assert compare(noisy(-0.02), run(scores()), Setting(Limits()))[1] == []
+    [notice] = compare(noisy(-0.1), run(scores()), Setting(Limits()))[1]
+    assert notice.startswith("the baseline is stale: ROUGE-L rose from 0.400 to 0.500")

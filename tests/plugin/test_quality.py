@@ -1,19 +1,11 @@
 import json
 import re
+import shutil
 from xml.etree import ElementTree
 
 import pytest
-import torch
 
 from tests import tiny
-
-
-def save_damaged(project, folder):
-    model = tiny.model("flan-t5")
-    for block in model.decoder.block:
-        weight = block.layer[-1].DenseReluDense.wo.weight
-        weight.add_(torch.randn_like(weight))
-    tiny.save(project.path / folder, model)
 
 
 def test_a_first_run_is_new_then_stored_then_passes(project, clock):
@@ -65,7 +57,7 @@ def test_the_report_has_the_documented_fields(project, clock):
 
 def test_damaged_weights_are_red_in_every_output(project):
     project.quality("--nash-update")
-    save_damaged(project, "tiny")
+    project.damage()
     run = project.quality("--junitxml=junit.xml")
     assert (run.code, run.verdicts) == (1, ["fail"])
     assert len(ElementTree.parse(project.path / "junit.xml").findall(".//failure")) == 1
@@ -75,7 +67,7 @@ def test_damaged_weights_are_red_in_every_output(project):
             r"  baseline  baselines/tiny/toy/quality-nash-0\.6-quick-\w+\.json",
             r"  changed   weights \w+ -> \w+$",
             r"  worst     row\d+ \(\d\.\d\d -> \d\.\d\d\), row",
-            r"  accept    rerun with --nash-update",
+            r"  accept    nash accept report/results.json toy   \(or rerun with --nash-update\)",
         ]
     )
     assert "Traceback" not in run.text
@@ -85,7 +77,7 @@ def test_damaged_weights_are_red_in_every_output(project):
 
 def test_damaged_weights_under_a_new_path_with_the_same_name_are_red(project):
     project.quality("--nash-update", "--nash-name=ours")
-    save_damaged(project, "ckpt-2000")
+    project.damage("ckpt-2000")
     run = project.quality("--nash-name=ours", model="ckpt-2000")
     assert run.verdicts == ["fail"]
     assert "path tiny -> ckpt-2000" in run.text
@@ -120,7 +112,7 @@ def test_pruning_noise_from_other_hardware_is_red_only_when_strict(project):
     assert (run.code, run.verdicts) == (0, ["inconclusive"])
     assert project.quality("--nash-inconclusive=fail").verdicts == ["fail"]
     assert project.quality("--nash-strict").verdicts == ["fail"]
-    save_damaged(project, "tiny")
+    project.damage()
     assert project.quality().verdicts == ["fail"]
 
 
@@ -129,6 +121,15 @@ def test_updating_waives_no_floor(project):
     run = project.quality("--nash-update")
     assert (run.code, run.verdicts, project.baselines()) == (1, ["fail"], {})
     run.outcome.stdout.fnmatch_lines(["toy: *min_retention*", "  limit     suites/toy.yaml"])
+
+
+def test_limits_for_the_sample_apply_to_it_alone(project):
+    project.suite("gates: {quick: {min_retention: 0.99}, sample: {min_retention: null}}")
+    shutil.copytree(
+        project.path / "suites", project.path / "suites/samples/toy", ignore=shutil.ignore_patterns("*.yaml")
+    )
+    assert project.quality().verdicts == ["fail"]
+    assert project.quality("--nash-data=sample").verdicts == ["new"]
 
 
 def test_a_sweep_has_items_for_each_sparsity(project):

@@ -2,7 +2,9 @@ import json
 import time
 
 import pytest
+from torch.utils.flop_counter import FlopCounterMode
 
+from pytest_nash.gate import rounds
 from pytest_nash.measure import device, latency
 from pytest_nash.runner.session import Session
 from tests.project import ROOT
@@ -31,7 +33,7 @@ def test_a_really_slowed_model_is_red(project, monkeypatch):
             r"toy: speedup fell from \S+x to \S+x \(-\d+%, 95% interval -\d+% to -\d+%; 10% allowed\)",
             r"toy: latency rose from \S+ s to \S+ s \(\+\d+%.*; 50% allowed\)",
             r"  baseline  baselines/tiny/toy/speed-",
-            r"  accept    rerun with --nash-update",
+            r"  accept    nash accept report/results.json toy   \(or rerun with --nash-update\)",
         ]
     )
 
@@ -57,6 +59,13 @@ def test_a_faster_dense_model_is_a_notice(stored, clock):
     run = stored.speed()
     assert run.verdicts == ["pass"]
     assert "only because the dense model got faster" in run.text
+
+
+def test_a_faster_machine_does_not_turn_an_undecided_speedup_into_a_pass(stored, clock):
+    clock.update(dense=0.5, pruned=0.26, noise=0.25)
+    run = stored.speed()
+    assert run.verdicts == ["inconclusive"]
+    assert "only because" not in run.text
 
 
 def test_both_models_slowing_down_fails_on_latency(stored, clock):
@@ -120,7 +129,7 @@ def test_pytest_benchmarks_own_outputs_work(project):
     assert run.verdicts == ["skipped", "new"]
     run.outcome.stdout.fnmatch_lines(["*benchmark: 1 tests*", "toy speed[[]tiny-nash-0.6[]]*"])
     [bench] = json.loads((project.path / "bench.json").read_text())["benchmarks"]
-    assert bench["stats"]["rounds"] == 6
+    assert bench["stats"]["rounds"] == 20
     assert bench["stats"]["median"] == pytest.approx(run.results[1]["latency_s"]["pruned"], rel=0.1)
     assert bench["extra_info"]["speedup"] == run.results[1]["speedup"]
     assert "<svg" in (project.path / "histogram.svg").read_text()
@@ -136,3 +145,26 @@ def test_an_impossible_gate_never_passes_under_xdist(project, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     project.suite("gates: {min_speedup: 1000}")
     assert project.speed("-n", "2", "--nash-strict").verdicts == ["error"]
+
+
+@pytest.mark.parametrize("batch", [1, 64])
+def test_no_gain_is_reported_as_none_at_any_batch_size(project, monkeypatch, batch):
+    def arithmetic(work, device):
+        with FlopCounterMode(display=False) as counter:
+            work()
+        return counter.get_total_flops()
+
+    monkeypatch.setattr(latency, "seconds", arithmetic)
+    monkeypatch.setattr(rounds, "LOOKS", (6,))
+    project.suite(f"timing: {{batch_size: {batch}}}", generation="{max_new_tokens: 2}")
+    whole, pruned = (result["speedup"]["value"] for result in project.speed("--sparsity=0,0.6").results)
+    assert whole == 1
+    assert pruned > 1.5
+
+
+def test_leaving_items_out_does_not_change_how_many_share_the_false_alarms(project, clock, monkeypatch):
+    plans, original = [], rounds.time_rounds
+    monkeypatch.setattr(rounds, "time_rounds", lambda more, plan: plans.append(plan) or original(more, plan))
+    project.suite(name="other")
+    project.run("--sparsity=0,0.3,0.6", "-k", "other and speed and not 0.3 and not 0.6")
+    assert [plan.items for plan in plans] == [6]

@@ -8,6 +8,7 @@ import pytest
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite.examples import training_inputs, validation_sample
 from pytest_nash.suite.parsing import load_suite
+from pytest_nash.suite.readers import read_rows
 from pytest_nash.suite.sources import Source, find_source
 from tests.project import ROOT, SUITE, jsonl
 
@@ -40,6 +41,11 @@ def test_references_of_every_form(suite, source):
     [notice] = sample.notices
     assert notice.startswith("left out 3 row(s) with no reference")
     assert all(f"validation.jsonl:{line}" in notice for line in (3, 4, 5))
+
+
+def test_a_space_after_a_comma_is_no_part_of_the_cell(tmp_path):
+    (tmp_path / "rows.csv").write_text('id, text\n1, "a, b"\n')
+    assert [row for _, row in read_rows(tmp_path / "rows.csv")] == [{"id": "1", "text": "a, b"}]
 
 
 def test_data_is_never_a_template(suite, source):

@@ -1,0 +1,66 @@
+"""Baselines from a run's results, so that nobody needs that run's machine to accept a change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_nash.core.digest import digest
+from pytest_nash.core.errors import NashError, suggest
+from pytest_nash.gate import baselines
+from pytest_nash.gate.scores import Quality
+from pytest_nash.gate.speed import Speed
+from pytest_nash.report.run import Row, Run
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    files: dict[Path, dict[str, Any]]
+    refusals: list[str]
+
+
+def plan(run: Run, suites: Sequence[str], folder: Path | None, everything: bool) -> Acceptance:
+    """What `--nash-update` would have stored. Everything is checked before anything is written."""
+    known = {result["suite"]: None for result in run.results}
+    if unknown := [suite for suite in suites if suite not in known]:
+        raise NashError(f"These results have no suite '{unknown[0]}'. {suggest(unknown[0], known)}")
+    if folder is None and not _stays_inside(Path(run.baselines)):
+        raise NashError(f"That run kept its baselines in {run.baselines}. Say where they are here, with --baselines.")
+    folder = folder or Path(run.baselines)
+    files, refusals = {}, []
+    for result in run.results:
+        if (suites and result["suite"] not in suites) or result["verdict"] == "skipped":
+            continue
+        failed = [check for check in result["checks"] if check["verdict"] == "fail"]
+        if floors := [check["message"] for check in failed if check["floor"]]:
+            refusals.append(f"{result['id']}: {floors[0]}. Accepting waives no floor: lower it in the suite file.")
+        elif result["baseline"] is None:
+            refusals.append(f"{result['id']} has nothing to store. {result['message']}")
+        else:
+            path = folder / _checked_file(result)
+            if everything or failed or result["verdict"] in ("new", "fail") or not path.exists():
+                files[path] = result["baseline"]["content"]
+    return Acceptance(files, refusals)
+
+
+def _stays_inside(path: Path) -> bool:
+    return not path.anchor and ".." not in path.parts
+
+
+def _checked_file(result: Row) -> Path:
+    """Results come from another machine, and must not be able to write just anywhere, or just anything."""
+    file, content = Path(result["baseline"]["file"]), result["baseline"]["content"]
+    signature = content["signature"]
+    if not (
+        _stays_inside(file)
+        and file.parts[:-1] == (signature["name"], signature["suite"])
+        and file.name.endswith(f"-{digest(signature, baselines.HASH_LENGTH)}.json")
+    ):
+        raise ValueError(f"{file} is not the file of its signature")
+    if content["format"] != baselines.FORMAT:
+        raise NashError(f"{file} has format {content['format']}, not {baselines.FORMAT}. Upgrade pytest-nash.")
+    if signature["kind"] == "speed":
+        Speed.from_json(content)
+    else:
+        Quality.from_json(content, list(content["examples"]))
+    return file

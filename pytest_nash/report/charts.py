@@ -1,0 +1,97 @@
+"""The report's figures. Each is an image of its own, so that nothing in it can act on the page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from pytest_nash.report.run import RED, Row
+
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "nash",
+    "text.parse_math": False,
+}
+GREY, BLUE, CRIMSON = "#7d8590", "#1f6feb", "#cf222e"
+MARKERS = "osD^v"
+
+
+def trade_off(groups: Sequence[dict[str, Row]]) -> str | None:
+    """Retention against speedup, with a line through each suite's sweep."""
+    suites: dict[str, list[tuple[Row, Row, Row | None]]] = {}
+    for group in groups:
+        score: Row = next(iter(group.get("quality", {}).get("metrics", {}).values()), {})
+        if score.get("retention") is not None and (speedup := group.get("speed", {}).get("speedup")):
+            suites.setdefault(group["speed"]["suite"], []).append((speedup, score, group["speed"]["sparsity"]))
+    if not suites:
+        return None
+    with rc_context(STYLE):
+        axes = _axes(9, 3.2)
+        for number, (suite, points) in enumerate(suites.items()):
+            points.sort(key=lambda point: point[2]["requested"] if point[2] else 0)
+            colour = f"C{number % 10}"
+            xs, ys = [point[0]["value"] for point in points], [point[1]["retention"] for point in points]
+            axes.plot(xs, ys, marker=MARKERS[number % len(MARKERS)], color=colour, label=f" {suite}")
+            for x, y, (speedup, score, sparsity) in zip(xs, ys, points, strict=True):
+                axes.plot(speedup["interval"], [y, y], [x, x], score["interval"], color=colour, alpha=0.35)
+                if sparsity and len(points) > 1:
+                    axes.annotate(f"{sparsity['requested']:g}", (x, y), (5, 5), textcoords="offset points")
+        axes.axhline(1, color=GREY, linestyle=":")
+        highest = max(point[1]["retention"] for points in suites.values() for point in points)
+        axes.set_ylim(top=min(axes.get_ylim()[1], max(1.5, highest * 1.1)))
+        axes.set(xlabel="speedup (x)", ylabel="retention")
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        return _image(axes)
+
+
+def latencies(result: Row) -> str:
+    """Every counted round, over a box of the quartiles."""
+    with rc_context(STYLE):
+        axes = _axes(4.4, 1.6)
+        for place, (side, colour) in enumerate({"pruned": BLUE, "dense": GREY}.items()):
+            rounds = [1000 * seconds for seconds in result["seconds"][side]]
+            line = {"color": colour}
+            look: Row = {"boxprops": line, "whiskerprops": line, "medianprops": line, "showcaps": False}
+            axes.boxplot(rounds, positions=[place], orientation="horizontal", widths=0.6, showfliers=False, **look)
+            axes.plot(rounds, [place + (i % 5 - 2) / 14 for i in range(len(rounds))], ".", color=colour, alpha=0.6)
+        axes.set_yticks([0, 1], ["pruned", "dense"])
+        axes.set(xlabel="milliseconds per round", xlim=(0, None))
+        return _image(axes)
+
+
+def history(result: Row) -> str:
+    points = result["history"]
+    runs = range(1 - len(points), 1)
+    with rc_context(STYLE):
+        axes = _axes(4.4, 1.6)
+        stored = [float("nan") if point["baseline"] is None else point["baseline"] for point in points]
+        axes.step(runs, stored, where="mid", color=GREY, linestyle=":")
+        values = [point["value"] for point in points]
+        axes.plot(runs, values, color=BLUE, linewidth=1)
+        axes.scatter(runs, values, 14, [CRIMSON if point["verdict"] in RED else BLUE for point in points], zorder=3)
+        axes.set(xlabel="runs, up to this one (dotted: the baseline)", ylabel=result["tracked"]["title"])
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        return _image(axes)
+
+
+def _axes(width: float, height: float) -> Axes:
+    return Figure(figsize=(width, height), layout="constrained").subplots()
+
+
+def _image(axes: Axes) -> str:
+    content = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about glyphs that the browser, not matplotlib, will draw
+        axes.figure.savefig(content, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
+    return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"

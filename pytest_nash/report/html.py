@@ -1,0 +1,22 @@
+"""`report.html`: one file, with no script and nothing to fetch."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pytest_nash.core.text import clipped
+from pytest_nash.report import charts, table
+from pytest_nash.report.run import Run
+
+
+def page(run: Run) -> str:
+    environment = Environment(
+        loader=PackageLoader("pytest_nash.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["clipped"] = clipped
+    groups = table.groups(run.worst_first)
+    return environment.get_template("report.html.jinja").render(
+        run=run, header=table.HEADER, groups=groups, rows=table.rows(run.worst_first), charts=charts
+    )

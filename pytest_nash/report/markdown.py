@@ -1,0 +1,34 @@
+"""`summary.md`, which is also GitHub's job summary."""
+
+import re
+
+from pytest_nash.core.text import clipped, inert
+from pytest_nash.report.run import Run
+from pytest_nash.report.table import HEADER, notes, rows
+
+MAX_BLOCK = 20_000  # GitHub drops a summary that passes 1 MiB
+MAX_FAILURES = 40
+
+
+def summary(run: Run) -> str:
+    parts = [f"## pytest-nash: {run.headline}"]
+    if run.results:
+        lines = [[*HEADER], ["---"] * len(HEADER), *([*map(_cell, row)] for row in rows(run.results))]
+        parts.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+    if failures := [*run.problems, *(f"{result['id']}\n{result['message']}" for result in run.red)]:
+        parts += ["### Failures", *map(_block, failures[:MAX_FAILURES])]
+        if len(failures) > MAX_FAILURES:
+            parts.append(f"{len(failures) - MAX_FAILURES} more are in `results.json`.")
+    if remarks := notes(run.results):
+        parts += ["### Notes", _block("\n".join(remarks))]
+    return "\n\n".join(parts) + "\n"
+
+
+def _cell(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~!#@$:]", r"\\\g<0>", " ".join(inert(text).split()))
+
+
+def _block(text: str) -> str:
+    """Fenced by more backticks than the text holds in a row."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{clipped(inert(text), MAX_BLOCK)}\n{fence}"
