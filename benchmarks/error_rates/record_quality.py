@@ -1,0 +1,111 @@
+"""Prune one model several times, and record each pruning's per-example figures. Finished recordings are kept.
+
+python -m benchmarks.error_rates.record_quality DIR OUT --suite samsum
+"""
+
+import argparse
+import copy
+import json
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import torch
+
+from pytest_nash.core.settings import Settings
+from pytest_nash.gate import baselines
+from pytest_nash.measure.device import repeatable
+from pytest_nash.pruning import nash
+from pytest_nash.runner import quality
+from pytest_nash.runner.session import Contender, Session
+from pytest_nash.store.atomic import write_text
+from pytest_nash.suite import prompts
+from pytest_nash.suite.parsing import load_suite
+
+SUITES = Path(__file__).parents[2] / "suites"
+SPARSITY = 0.6
+HELD_OUT_ROWS = 400
+DAMAGE = (0.1, 0.2, 0.4)  # noise, as a share of each decoder matrix's RMS
+LEAST_DAMAGE = 0.035
+
+
+def hold_out(session, suite, folder):
+    """Training rows that pruning never sees, laid out as validation rows. The gates' constants are chosen on these."""
+    used, template = set(session.calibration(suite)), suite.template(session.dense.checkpoint.prompt_family)
+    rows = (row for _, row in session.inputs.source(suite).rows("train"))
+    unused = [
+        row
+        for row in rows
+        if prompts.render(template, lambda column, row=row: str(row[column]).replace("\r\n", "\n")) not in used
+    ]
+    write_text(folder / suite.name / "validation.jsonl", "".join(json.dumps(row) + "\n" for row in unused))
+    return Session(replace(session.settings, data=folder, limit=HELD_OUT_ROWS), session.settings.model)
+
+
+def measure(session, suite, checkpoint):
+    metrics = session.inputs.metrics(suite)[:1]
+    dense = quality.score(session, session.dense, suite, metrics, None)
+    pruned = quality.score(session, Contender("pruned", checkpoint, checkpoint.fingerprint()), suite, metrics, dense)
+    keys = [example.key for example in session.sample(suite, session.dense).examples]
+    return quality.measured(metrics[0].name, keys, dense, pruned)
+
+
+def damage(session, suite, healthy, seed):
+    """The model with the least noise that costs it more than the regression to be planted."""
+    score = fmean(measure(session, suite, healthy).pruned.score)
+    for share in DAMAGE:
+        model, generator = copy.deepcopy(healthy.model), torch.Generator().manual_seed(seed)
+        for name, weight in model.get_decoder().named_parameters():
+            if weight.ndim == 2 and "embed" not in name:
+                weight.add_(share * weight.square().mean().sqrt() * torch.randn(weight.shape, generator=generator))
+        damaged = replace(healthy, model=model)
+        if score - fmean(measure(session, suite, damaged).pruned.score) > LEAST_DAMAGE:
+            break
+    return damaged
+
+
+def once_per_thread_count(calibrate):
+    """What the dense model makes of the training rows does not depend on the seed."""
+    known = {}
+
+    def remembered(*args):
+        if (threads := torch.get_num_threads()) not in known:
+            known[threads] = calibrate(*args)
+        return known[threads]
+
+    return remembered
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--suite", default="samsum")
+    parser.add_argument("--model", default="google/flan-t5-small")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(8))
+    parser.add_argument("--damaged", type=int, nargs="*", default=[0, 1], help="seeds that also get a damaged copy")
+    args = parser.parse_args()
+
+    suite, out = load_suite(SUITES / f"{args.suite}.yaml"), args.out
+    settings = Settings(out, out, out / "cache", args.model, effort="quick", device="cpu", data=args.data, limit=1000)
+    nash.calibrate = once_per_thread_count(nash.calibrate)
+    for seed in args.seeds:
+        if (out / suite.name / f"validation-{seed}.json").exists():
+            continue
+        torch.set_num_threads(2 if seed >= 6 else 1)  # another thread count rounds differently
+        session = Session(settings, args.model)
+        sessions = {"held_out": hold_out(session, suite, out / "held_out"), "validation": session}
+        with repeatable():
+            dense, texts = session.dense.checkpoint, session.calibration(suite)
+            models = {"": nash.prune(dense, texts, suite.decoding, SPARSITY, session.effort, seed=seed)}
+            if seed in args.damaged:
+                models = {"damaged-": damage(sessions["held_out"], suite, models[""], seed)} | models
+            for prefix, model in models.items():
+                for split, scoring in sessions.items():
+                    run = measure(scoring, suite, model)
+                    baselines.write(out / suite.name / f"{prefix}{split}-{seed}.json", run.to_json())
+                    print(f"{prefix}{split} {seed}: {fmean(run.pruned.score):.4f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""The quality gate's error rates, from the recorded prunings compared pairwise on resampled rows.
+
+python -m benchmarks.error_rates.replay_quality OUT --suite samsum
+"""
+
+import argparse
+import json
+import math
+import random
+from collections import Counter
+from dataclasses import asdict, replace
+from itertools import combinations, permutations
+from pathlib import Path
+from statistics import fmean, stdev, variance
+
+from benchmarks.error_rates.tally import shares, table, verdict
+from pytest_nash.gate import intervals, quality
+from pytest_nash.gate.comparison import Setting, compare
+from pytest_nash.gate.scores import Quality
+from pytest_nash.suite.schema import Limits
+
+SUITES = 10
+DROP = 0.03
+SIZES = (128, 500)
+SETTING = Setting(Limits(), items=SUITES)
+
+
+def rows_of(stored, keys):
+    return Quality.from_json(stored, keys)
+
+
+def mean_score(stored):
+    return fmean(rows_of(stored, list(stored["examples"])).pruned.score)
+
+
+def with_damaged_rows(healthy, damaged, rng):
+    """The outputs of a model with noisy weights, on so many of the rows that the score is expected to fall by DROP."""
+    share = DROP / (mean_score(healthy) - mean_score(damaged))
+    if not 0 < share <= 1:
+        raise SystemExit("A damaged model lost less than the drop to be planted. Record it with more noise.")
+    examples = {key: (damaged if rng.random() < share else healthy)["examples"][key] for key in healthy["examples"]}
+    return healthy | {"examples": examples}
+
+
+def with_lower_scores(run, mean):
+    """The hardest case: a fall that no loss or other gate can see."""
+    return replace(run, pruned=replace(run.pruned, score=[score * (1 - DROP / mean) for score in run.pruned.score]))
+
+
+def error_rates(prunings, damaged, replays, rng):
+    keys, rows = list(prunings[0]["examples"]), []
+    pairs, means = list(permutations(prunings, 2)), {seed: mean_score(run) for seed, run in prunings.items()}
+    plants = {
+        "unchanged": lambda seed, chosen: rows_of(prunings[seed], chosen),
+        "noisy weights": lambda seed, chosen: rows_of(with_damaged_rows(prunings[seed], damaged[seed], rng), chosen),
+        "scores alone": lambda seed, chosen: with_lower_scores(rows_of(prunings[seed], chosen), means[seed]),
+    }
+    if rows_of(prunings[0], keys).metric == "accuracy":
+        plants = {"unchanged": plants["unchanged"]}
+    for size in sorted({min(size, len(keys)) for size in SIZES}):
+        for name, plant in plants.items():
+            usable = [pair for pair in pairs if name != "noisy weights" or pair[0] in damaged]
+            counts, plain, count = Counter(), 0, replays * (SUITES // 2 if name == "unchanged" else 1)
+            for _ in range(count):
+                # Without replacement: drawing twice from one finite set would count its own noise twice.
+                (seed, other), chosen = rng.choice(usable), rng.sample(keys, size)
+                new, old = plant(seed, chosen), rows_of(prunings[other], chosen)
+                counts[verdict(compare(new, old, SETTING)[0])] += 1
+                plain += fmean(old.pruned.score) - fmean(new.pruned.score) > SETTING.limits.max_quality_drop
+            whole_run = f"{1 - (1 - counts['fail'] / count) ** SUITES:.1%}" if name == "unchanged" else ""
+            rows.append([size, name, f"{count:,}", *shares(counts), whole_run, f"{plain / count:.1%}"])
+    header = ["Rows", "Change", "Replays", "Pass", "Inconclusive", "Red", "Ten suites red", "Red by the mean alone"]
+    table(header, rows)
+
+
+def coverage(prunings, replays, rng):
+    """How often an interval from rows drawn with replacement holds the figure for all rows."""
+    keys, rows = list(prunings[0]["examples"]), []
+
+    def estimates(new, old):
+        difference = intervals.share_difference if new.metric == "accuracy" else intervals.mean_difference
+        return (
+            quality.mean_score(new.metric, new.pruned.score),
+            quality.retention(new.metric, new.dense.score, new.pruned.score),
+            difference(new.pruned.score, old.pruned.score),
+        )
+
+    truths = {pair: estimates(*(rows_of(prunings[seed], keys) for seed in pair)) for pair in permutations(prunings, 2)}
+    for size in SIZES:
+        covered = Counter()
+        for _ in range(replays):
+            pair, chosen = rng.choice(list(truths)), rng.choices(keys, k=size)
+            found = estimates(*(rows_of(prunings[seed], chosen) for seed in pair))
+            covered.update(
+                i for i, (a, b) in enumerate(zip(found, truths[pair], strict=True)) if a.low <= b.value <= a.high
+            )
+        rows.append([size, *(f"{covered[i] / replays:.1%}" for i in range(3))])
+    table(["Rows", "Score", "Retention", "Change from the baseline"], rows)
+
+
+def spread(prunings):
+    """How far two prunings differ: on one row, and on average over all, with the rows' own noise taken out."""
+    runs = [rows_of(stored, list(prunings[0]["examples"])) for stored in prunings.values()]
+    columns = [
+        {"score": r.pruned.score, **asdict(r.losses), **r.pruned.defects, "tokens": r.pruned.tokens} for r in runs
+    ]
+    rows = []
+    for name in columns[0]:
+        means = [fmean(column[name]) for column in columns]
+        changes = [[a - b for a, b in zip(x[name], y[name], strict=True)] for x, y in combinations(columns, 2)]
+        if by_row := fmean(map(variance, changes)):
+            overall = max(0, fmean(fmean(change) ** 2 for change in changes) - by_row / len(changes[0]))
+            figures = (fmean(means), stdev(means), math.sqrt(by_row), math.sqrt(overall), math.sqrt(overall / by_row))
+            rows.append([name, *(f"{figure:.4f}" for figure in figures)])
+    table(["Figure", "Mean", "SD of means", "Change on a row", "Change overall", "Ratio"], rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--suite", default="samsum")
+    parser.add_argument("--rows", choices=["validation", "held_out"], default="validation", help="tune on held_out")
+    parser.add_argument("--replays", type=int, default=1000)
+    args = parser.parse_args()
+
+    def read(prefix):
+        files = sorted((args.out / args.suite).glob(f"{prefix}{args.rows}-*.json"))
+        return {int(file.stem.rpartition("-")[2]): json.loads(file.read_bytes()) for file in files}
+
+    prunings, rng = read(""), random.Random(0)
+    spread(prunings)
+    error_rates(prunings, read("damaged-"), args.replays, rng)
+    coverage(prunings, 2 * args.replays, rng)
+
+
+if __name__ == "__main__":
+    main()
