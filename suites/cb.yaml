@@ -12,3 +12,6 @@ labels:
   flan-t5: {0: "Yes", 1: "No", 2: "It's impossible to say"}
 metrics: [accuracy]
 generation: {max_input_tokens: 512, max_new_tokens: 8}
+gates:
+  quick: {min_retention: 0.8, min_speedup: 1.3}
+  sample: {min_retention: null}  # too few rows to prune well

@@ -10,3 +10,6 @@ prompt:
 reference: highlights
 metrics: [rougeL, rougeLsum, rouge1, rouge2]
 generation: {max_input_tokens: 512, max_new_tokens: 80}
+gates:
+  # No min_retention: at quick effort t5-base loops too often to pass any.
+  quick: {min_speedup: 1.3}

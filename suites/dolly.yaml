@@ -10,3 +10,6 @@ prompt:
 reference: response
 metrics: [rougeL]
 generation: {max_input_tokens: 512, max_new_tokens: 64}
+gates:
+  quick: {min_retention: 0.6, min_speedup: 1.3}
+  sample: {min_retention: null}  # too few rows to prune well

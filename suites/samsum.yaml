@@ -9,3 +9,6 @@ prompt:
 reference: summary
 metrics: [rougeL, rouge1, rouge2]
 generation: {max_input_tokens: 512, max_new_tokens: 64}
+gates:
+  quick: {min_retention: 0.7, min_speedup: 1.3}
+  sample: {min_retention: null}  # too few rows to prune well

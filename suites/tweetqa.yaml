@@ -8,3 +8,6 @@ prompt:
 reference: Answer
 metrics: [meteor, rougeL]
 generation: {max_input_tokens: 256, max_new_tokens: 16}
+gates:
+  quick: {min_retention: 0.75, min_speedup: 1.3}
+  sample: {min_retention: null}  # too few rows to prune well

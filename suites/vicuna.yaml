@@ -14,3 +14,6 @@ prompt:
 reference: output
 metrics: [rougeL]
 generation: {max_input_tokens: 512, max_new_tokens: 64}
+gates:
+  # No min_retention: t5-base scores too little here for retention to mean much.
+  quick: {min_speedup: 1.3}

@@ -9,3 +9,6 @@ prompt:
 reference: summary
 metrics: [rougeL, rouge1, rouge2]
 generation: {max_input_tokens: 512, max_new_tokens: 64}
+gates:
+  # No min_retention: at quick effort t5-base loops too often to pass any.
+  quick: {min_speedup: 1.3}
