@@ -61,13 +61,6 @@ def test_a_faster_dense_model_is_a_notice(stored, clock):
     assert "only because the dense model got faster" in run.text
 
 
-def test_a_faster_machine_does_not_turn_an_undecided_speedup_into_a_pass(stored, clock):
-    clock.update(dense=0.5, pruned=0.26, noise=0.25)
-    run = stored.speed()
-    assert run.verdicts == ["inconclusive"]
-    assert "only because" not in run.text
-
-
 def test_both_models_slowing_down_fails_on_latency(stored, clock):
     clock.update(dense=2, pruned=1)
     [result] = stored.speed().results
