@@ -11,7 +11,7 @@ import pytest
 from pytest_nash.core.settings import Settings
 from pytest_nash.gate import baselines, history
 from pytest_nash.plugin import junit, options
-from pytest_nash.report import github, webhook
+from pytest_nash.report import github
 from pytest_nash.report.files import write_report
 from pytest_nash.report.run import Row, Run
 from pytest_nash.report.table import notes, table
@@ -106,8 +106,11 @@ class Recorder:
             github.append_job_summary(run)
         except OSError as error:
             self._warnings.append(f"the job summary was not written ({error}).")
-        url = self._settings.webhook
-        if url and (run.red or run.problems) and (cause := webhook.post(url, run)):
+        if not (url := self._settings.webhook) or not (run.red or run.problems):
+            return
+        from pytest_nash.report import webhook  # its HTTP client would load in every pytest run
+
+        if cause := webhook.post(url, run):
             self._warnings.append(f"the webhook was not delivered ({cause}). Check --nash-webhook or NASH_WEBHOOK.")
 
     @pytest.hookimpl(trylast=True)
