@@ -106,7 +106,7 @@ class Recorder:
             github.append_job_summary(run)
         except OSError as error:
             self._warnings.append(f"the job summary was not written ({error}).")
-        if not (url := self._settings.webhook) or not (run.red or run.problems):
+        if not (url := self._settings.webhook) or not run.failures:
             return
         from pytest_nash.report import webhook  # its HTTP client would load in every pytest run
 

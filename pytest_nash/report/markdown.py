@@ -15,7 +15,7 @@ def summary(run: Run) -> str:
     if run.results:
         lines = [[*HEADER], ["---"] * len(HEADER), *([*map(_cell, row)] for row in rows(run.results))]
         parts.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
-    if failures := [*run.problems, *(f"{result['id']}\n{result['message']}" for result in run.red)]:
+    if failures := run.failures:
         parts += ["### Failures", *map(_block, failures[:MAX_FAILURES])]
         if len(failures) > MAX_FAILURES:
             parts.append(f"{len(failures) - MAX_FAILURES} more are in `results.json`.")

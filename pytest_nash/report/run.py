@@ -24,6 +24,10 @@ class Run:
         return [result for result in self.results if result["verdict"] in RED]
 
     @property
+    def failures(self) -> list[str]:
+        return [*self.problems, *(f"{result['id']}\n{result['message']}" for result in self.red)]
+
+    @property
     def worst_first(self) -> list[Row]:
         return sorted(self.results, key=lambda result: ORDER.index(result["verdict"]))
 
@@ -39,5 +43,5 @@ class Run:
         counts = Counter(result["verdict"] for result in self.worst_first)
         tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         text = f"{self.status.capitalize()}: {tally or 'no item ran'}"
-        explained = self.exit_code == 0 or (self.exit_code == 1 and (self.red or self.problems))
+        explained = self.exit_code == 0 or (self.exit_code == 1 and self.failures)
         return text if explained else f"{text}; {CAUSES.get(self.exit_code, f'exit code {self.exit_code}')}"

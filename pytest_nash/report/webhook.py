@@ -26,9 +26,8 @@ class _NoRedirects(HTTPRedirectHandler):
 
 
 def payload(run: Run) -> dict[str, Any]:
-    failures = [*run.problems, *(f"{result['id']}\n{result['message']}" for result in run.red)]
     head = " ".join(filter(None, [f"pytest-nash: {run.headline}", run.commit and f"at {run.commit}", _job_url()]))
-    text = clipped(inert("\n\n".join([head, *failures])), MAX_TEXT)
+    text = clipped(inert("\n\n".join([head, *run.failures])), MAX_TEXT)
     return {"text": escape(text, quote=False), "mrkdwn": False, "unfurl_links": False}
 
 
