@@ -9,6 +9,7 @@ import pytest
 import torch
 from _pytest.pytester import SysModulesSnapshot
 
+from pytest_nash.gate import rounds
 from pytest_nash.measure import latency
 from pytest_nash.models import checkpoint
 from pytest_nash.report import html
@@ -51,6 +52,7 @@ def empty_project(pytester, monkeypatch, request):
         monkeypatch.setattr(html, "charts", Mock(**{f"{name}.return_value": "" for name in CHARTS}))
     monkeypatch.setattr(SysModulesSnapshot, "restore", lambda self: None)  # torch cannot be imported twice
     monkeypatch.setattr(latency, "disturbance", lambda since, device: None)
+    monkeypatch.setattr(rounds, "LOOKS", rounds.LOOKS[:3])
     return Project(pytester)
 
 

@@ -10,14 +10,14 @@ import json
 import multiprocessing
 import random
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from unittest.mock import patch
 
 from pytest_nash.store.atomic import write_text
 
 SUITES = Path(__file__).parents[2] / "suites"
-SLOWDOWN = 0.2
+SLOWDOWNS = {"unchanged": 0, "slowed": 0.2}
 BURST_S, REST_S = (0.2, 1.5), (0.5, 3.0)
 
 
@@ -35,8 +35,8 @@ def bursts(seed):
         time.sleep(rng.uniform(*REST_S))
 
 
-def gate(options, slowdown):
-    """One run of pytest. When its gate stops early, the trace goes on, so that it can be replayed to any length."""
+def gate(options, slowdown, trace):
+    """One run of pytest. `trace` gains its rounds as they were before any slowing, and is then filled for replays."""
     import pytest
 
     from pytest_nash.gate import rounds, speed
@@ -50,11 +50,15 @@ def gate(options, slowdown):
             pruned()
             spin(slowdown * (time.perf_counter() - start))
 
-        return paired_round(dense, slowed, *rest)
+        entry = paired_round(dense, slowed, *rest)
+        trace.append(replace(entry, pruned=entry.pruned / (1 + slowdown)))
+        return entry
 
     def recorded(more, plan):
         timing = time_rounds(more, plan)
-        record["rounds"] = [asdict(entry) for entry in (*timing.rounds, *more(speed.LOOKS[-1] - len(timing.rounds)))]
+        record["rounds"] = list(map(asdict, timing.rounds))
+        if slowdown:
+            more(max(0, rounds.allowed(trace, speed.LOOKS[-1], plan.max_seconds)))
         return timing
 
     class Listener:
@@ -68,11 +72,13 @@ def gate(options, slowdown):
 
 
 def live_run(options, target):
-    write_text(target, json.dumps({"unchanged": gate(options, 0), "slowed": gate(options, SLOWDOWN)}))
+    trace = []
+    runs = {code: gate(options, slowdown, trace) for code, slowdown in SLOWDOWNS.items()}
+    write_text(target, json.dumps(runs | {"trace": list(map(asdict, trace))}))
 
 
 def store_baseline(options, target):
-    if (record := gate([*options, "--nash-update=all"], 0))["verdict"] != "new":
+    if (record := gate([*options, "--nash-update=all"], 0, []))["verdict"] != "new":
         raise SystemExit("No baseline was stored. Is the machine idle?")
     write_text(target, json.dumps(record))
 
@@ -91,7 +97,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--suite", default="samsum")
+    parser.add_argument("--suite", default="rte")
     parser.add_argument("--model", default="google/flan-t5-small")
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--cache", type=Path, help="where the pruned model is kept (default: in OUT)")

@@ -7,25 +7,29 @@ import argparse
 import json
 import random
 from collections import Counter
-from itertools import cycle, islice
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from statistics import median
 
+from benchmarks.error_rates.record_speed import SLOWDOWNS
 from benchmarks.error_rates.tally import shares, table, verdict
 from pytest_nash.core.results import Round
 from pytest_nash.gate.rounds import Plan, time_rounds
+from pytest_nash.gate.speed import Setting
 from pytest_nash.suite.schema import Limits
 
 PLAIN_THRESHOLD = 0.10
 
 
-def rounds(record):
-    return [Round(**entry) for entry in record["rounds"]]
+def rounds(entries):
+    return [Round(**entry) for entry in entries]
 
 
-def replay(trace, old, start=0):
-    entries = islice(cycle(trace), start, None)
-    return time_rounds(lambda count: islice(entries, count), Plan({}, old, Limits(), every_round=old is None))
+def replay(trace, old, start=0, slowdown=0):
+    """The gate on a trace, from any of its rounds and round to that one again. No round is used twice."""
+    entries = (replace(entry, pruned=entry.pruned * (1 + slowdown)) for entry in trace[start:] + trace[:start])
+    return time_rounds(lambda count: islice(entries, count), Plan({}, old, Setting(Limits()), for_baseline=old is None))
 
 
 def plain_is_red(trace, baseline):
@@ -45,25 +49,29 @@ def main():
 
     [first], rng, rows = read("baseline"), random.Random(0), []
     recorded = {machine: read(f"{machine}-*") for machine in ("quiet", "loaded")}
-    # Any quiet, unchanged run that the gate would have stored can be the baseline of a run from another process.
-    traces = [(run, rounds(run["unchanged"])) for run in recorded["quiet"]]
-    stored = [(run, trace, t.speed) for run, trace in traces if (t := replay(trace, None)).storable]
+    # Any stretch of a quiet trace that the gate would have stored can be the baseline of a run from another process.
+    traces = [(run, rounds(run["trace"])) for run in recorded["quiet"]]
+    stretches = [(run, replay(trace, None, start)) for run, trace in traces for start in range(0, len(trace), 10)]
+    stored = [(run, timing) for run, timing in stretches if timing.storable]
     for machine, runs in recorded.items():
-        for code in ("unchanged", "slowed"):
+        for code, slowdown in SLOWDOWNS.items():
             live = Counter(run[code]["verdict"] for run in runs)
-            plain = sum(plain_is_red(rounds(run[code]), rounds(first)) for run in runs)
+            plain = sum(plain_is_red(rounds(run[code]["rounds"]), rounds(first["rounds"])) for run in runs)
             counts = [live[name] for name in ("pass", "inconclusive", "fail")]
-            rows.append([machine, code, f"{len(runs)} live", *counts, plain])
+            length = median(len(run[code]["rounds"]) for run in runs)
+            rows.append([machine, code, f"{len(runs)} live", f"{length:.0f}", *counts, plain])
 
-            replayed, plain = Counter(), 0
+            replayed, plain, lengths = Counter(), 0, []
             for _ in range(args.replays):
                 run = rng.choice(runs)
-                _, baseline, old = rng.choice([entry for entry in stored if entry[0] is not run])
-                trace = rounds(run[code])
-                replayed[verdict(replay(trace, old, rng.randrange(len(trace))).checks)] += 1
-                plain += plain_is_red(trace, baseline)
-            rows.append([machine, code, f"{args.replays:,} replays", *shares(replayed), f"{plain / args.replays:.1%}"])
-    table(["Machine", "Code", "Runs", "Pass", "Inconclusive", "Red", "Red by a plain 10% threshold"], rows)
+                old = rng.choice([timing for other, timing in stored if other is not run])
+                timing = replay(rounds(run["trace"]), old.speed, rng.randrange(len(run["trace"])), slowdown)
+                replayed[verdict(timing.checks)] += 1
+                plain += plain_is_red(timing.rounds, old.rounds)
+                lengths.append(len(timing.rounds))
+            figures = [f"{median(lengths):.0f}", *shares(replayed), f"{plain / args.replays:.1%}"]
+            rows.append([machine, code, f"{args.replays:,} replays", *figures])
+    table(["Machine", "Code", "Runs", "Rounds", "Pass", "Inconclusive", "Red", "Red by a plain 10% threshold"], rows)
 
 
 if __name__ == "__main__":

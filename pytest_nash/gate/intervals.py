@@ -21,8 +21,16 @@ MAX_RATIO = 1000.0  # stands for an interval with no upper end, which JSON canno
 EDGE = 1e-9
 
 
-def _resample(rng: np.random.Generator, values: NDArray[np.float64]) -> NDArray[np.float64]:
-    return values[rng.integers(len(values), size=(RESAMPLES, len(values)))]
+def _medians(values: Values, seed: int) -> NDArray[np.float64]:
+    medians: NDArray[np.float64] = np.sort(values)[_middle_ranks(len(values), seed)].mean(1)
+    return medians
+
+
+@lru_cache(maxsize=512)
+def _middle_ranks(count: int, seed: int) -> NDArray[np.int64]:
+    """The ranks of the two middle values of each resample."""
+    drawn = np.sort(np.random.default_rng(seed).integers(count, size=(RESAMPLES, count)))
+    return drawn[:, [(count - 1) // 2, count // 2]]
 
 
 def _means(*columns: Values) -> list[NDArray[np.float64]]:
@@ -122,12 +130,9 @@ def share_ratio(top: Values, bottom: Values) -> Estimate:
 
 
 def median(values: Values, level: float) -> Estimate:
-    resampled = np.median(_resample(np.random.default_rng(0), np.array(values)), axis=1)
-    return _percentiles(float(np.median(values)), resampled, level)
+    return _percentiles(float(np.median(values)), _medians(values, 0), level)
 
 
 def median_ratio(new: Values, old: Values, level: float) -> Estimate:
     """Two runs' rounds are not paired, so each is resampled by itself."""
-    rng = np.random.default_rng(0)
-    after, before = (np.median(_resample(rng, np.array(values)), axis=1) for values in (new, old))
-    return _percentiles(float(np.median(new) / np.median(old)), after / before, level)
+    return _percentiles(float(np.median(new) / np.median(old)), _medians(new, 0) / _medians(old, 1), level)

@@ -5,18 +5,22 @@ from dataclasses import dataclass
 
 from pytest_nash.core.results import Check, Round
 from pytest_nash.gate import speed
-from pytest_nash.gate.speed import LOOKS, MIN_ROUNDS, Speed
-from pytest_nash.suite.schema import Limits
+from pytest_nash.gate.speed import LOOKS, MIN_ROUNDS, USUAL_ROUNDS, Setting, Speed
+from pytest_nash.suite.schema import MAX_TIMING_S
+
+# What a baseline's interval may span on either side, as a share of `max_slowdown`.
+PRECISION = 0.4
+# With more of its rounds disturbed than this, a machine is too busy to be given more.
+MAX_DISTURBED = 0.25
 
 
 @dataclass(frozen=True)
 class Plan:
     lengths: dict[str, list[int]]
     old: Speed | None
-    limits: Limits
-    strict: bool = False
-    items: int = 1  # speed items in the run
-    every_round: bool = False  # for a baseline, whose noise limits all later comparisons
+    setting: Setting
+    for_baseline: bool = False
+    max_seconds: float = MAX_TIMING_S
 
 
 @dataclass(frozen=True)
@@ -33,14 +37,34 @@ class Timing:
 
 
 def time_rounds(more: Callable[[int], Iterable[Round]], plan: Plan) -> Timing:
-    """Only a pass stops early. A failure blocks a merge and may be accepted as a baseline, so it gets every round."""
     rounds: list[Round] = []
     for look in LOOKS:
-        rounds += more(look - len(rounds))
+        if (count := allowed(rounds, look, plan.max_seconds)) < 1:
+            break
+        rounds += more(count)
         timing = _judge(rounds, plan)
-        if not plan.every_round and all(check.verdict == "pass" for check in timing.checks):
+        if _settled(timing, plan):
             break
     return timing
+
+
+def allowed(rounds: list[Round], look: int, max_seconds: float) -> int:
+    """How many more rounds may be run on the way to a look."""
+    if look <= USUAL_ROUNDS:
+        return look - len(rounds)
+    if sum(entry.disturbance is not None for entry in rounds) > MAX_DISTURBED * len(rounds):
+        return 0
+    spent = sum(entry.dense + entry.pruned for entry in rounds)
+    return min(look, int(len(rounds) * max_seconds / spent)) - len(rounds)
+
+
+def _settled(timing: Timing, plan: Plan) -> bool:
+    """A baseline's noise limits later comparisons, and a failure may be accepted as one, so both need precision."""
+    verdicts = {check.verdict for check in timing.checks}
+    if "fail" in verdicts or plan.for_baseline:
+        precise = timing.speed.uncertainty <= PRECISION * plan.setting.limits.max_slowdown
+        return len(timing.rounds) >= USUAL_ROUNDS and precise
+    return "inconclusive" not in verdicts
 
 
 def _judge(rounds: list[Round], plan: Plan) -> Timing:
@@ -48,11 +72,11 @@ def _judge(rounds: list[Round], plan: Plan) -> Timing:
     counted = quiet if len(quiet) >= MIN_ROUNDS else rounds
     now = Speed([round(r.dense, 6) for r in counted], [round(r.pruned, 6) for r in counted], plan.lengths)
     if len(quiet) >= MIN_ROUNDS:
-        return Timing(rounds, len(quiet), now, *speed.checks(now, plan.old, plan.limits, plan.strict, plan.items))
+        return Timing(rounds, len(quiet), now, *speed.checks(now, plan.old, plan.setting))
     cause = next(entry.disturbance for entry in rounds if entry.disturbance)
     message = (
         f"{cause} in {len(rounds) - len(quiet)} of {len(rounds)} rounds, and a verdict or a baseline needs "
         f"{MIN_ROUNDS} quiet ones; rerun on an idle machine"
     )
-    check = Check("contention", "inconclusive", message, floor=plan.limits.min_speedup is not None)
+    check = Check("contention", "inconclusive", message, floor=plan.setting.limits.min_speedup is not None)
     return Timing(rounds, len(quiet), now, [check], [])

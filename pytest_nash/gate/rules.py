@@ -1,16 +1,17 @@
 """The two rules that turn an interval into a verdict."""
 
 import math
-from statistics import NormalDist
+
+from scipy.special import ndtri, stdtrit
 
 from pytest_nash.core.results import Estimate, Verdict
 
 ROUNDING = 1e-9
 
 
-def critical(chance: float) -> float:
-    """How many standard errors of harm noise alone passes with this chance."""
-    return NormalDist().inv_cdf(1 - chance)
+def critical(chance: float, count: int | None = None) -> float:
+    """How many standard errors of harm noise alone passes with this chance; more if they come from a small count."""
+    return float(ndtri(1 - chance) if count is None else stdtrit(max(1, count - 1), 1 - chance))
 
 
 def against_baseline(harm: Estimate, tolerance: float, noise: float = 0.0) -> Verdict:

@@ -10,10 +10,20 @@ from pytest_nash.gate.rules import against_baseline, against_floor, critical, mo
 from pytest_nash.suite.schema import Limits
 
 # The gates are looked at after this many rounds, and each look spends an equal part of a 5% error.
-LOOKS = (6, 12, 20)
+LOOKS = (6, 12, 20, 40, 80, 160)
 LEVEL = 1 - (1 - intervals.LEVEL) / len(LOOKS)
 MIN_ROUNDS = LOOKS[0]
+USUAL_ROUNDS = 20  # enough on a steady machine; more are run only within a time limit
 FALSE_ALARMS = 0.01  # shared by a run's speed items, and by the two gates of each
+MACHINE_DRIFT = 0.25  # how much faster an idle machine can be from one run to the next
+
+
+@dataclass(frozen=True)
+class Setting:
+    limits: Limits
+    strict: bool = False
+    items: int = 1  # speed items in the run
+    dense_changed: bool = False  # its libraries, prompt or decoding settings are not the baseline's
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,12 @@ class Speed:
     def speedup(self) -> Estimate:
         return intervals.median(self.ratios, LEVEL)
 
+    @property
+    def uncertainty(self) -> float:
+        """Half the width of the speedup's interval, as a share of the speedup."""
+        speedup = self.speedup
+        return (speedup.high - speedup.low) / 2 / speedup.value
+
     def to_json(self) -> dict[str, Any]:
         return {"lengths": self.lengths, "seconds": {"dense": self.dense, "pruned": self.pruned}}
 
@@ -45,21 +61,27 @@ class Speed:
         return cls(dense, pruned, lengths)
 
 
-def checks(run: Speed, old: Speed | None, limits: Limits, strict: bool, items: int) -> tuple[list[Check], list[str]]:
+def checks(run: Speed, old: Speed | None, setting: Setting) -> tuple[list[Check], list[str]]:
     """The gates' verdicts, and any notices."""
-    found = [] if limits.min_speedup is None else [_floor_check(run, limits.min_speedup, strict)]
+    limits = setting.limits
+    found = [] if limits.min_speedup is None else [_floor_check(run, limits.min_speedup, setting.strict)]
     if old is None:
         return found, []
     gain = intervals.median_ratio(run.ratios, old.ratios, LEVEL)
     latency = intervals.median_ratio(run.pruned, old.pruned, LEVEL)
-    errors = critical(FALSE_ALARMS / items / 2)
+    errors = critical(FALSE_ALARMS / setting.items / 2, min(len(run.dense), len(old.dense)))
     speedups = f"from {median(old.ratios):.2f}x to {median(run.ratios):.2f}x"
     latencies = f"from {median(old.pruned):.3f} s to {median(run.pruned):.3f} s"
     slowdown = _baseline_check("max_slowdown", "speedup", speedups, gain, -1, limits.max_slowdown, errors, run)
     notices = []
-    if gain.value < 1 - limits.max_slowdown and _dense_got_faster(run, old, latency, limits.max_slowdown):
+    if gain.value < 1 - limits.max_slowdown and _dense_got_faster(run, old, latency, setting):
         notices.append(f"speedup fell {speedups} only because the dense model got faster")
         slowdown = Check("max_slowdown", "pass", notices[-1])
+    if slowdown.verdict == "inconclusive" and old.uncertainty > max(run.uncertainty, limits.max_slowdown / 2):
+        notices.append(
+            f"the baseline's {len(old.dense)} rounds give its speedup only within {old.uncertainty:.0%}, "
+            "which limits the gate. Store it again with --nash-update=all"
+        )
     if gain.low > 1 + limits.max_slowdown or latency.high < 1 / (1 + limits.max_latency_increase):
         notices.append(f"the baseline is stale: speedup went {speedups}, latency {latencies}. Use --nash-update=all")
     slower = _baseline_check(
@@ -68,9 +90,13 @@ def checks(run: Speed, old: Speed | None, limits: Limits, strict: bool, items: i
     return [*found, slowdown, slower], notices
 
 
-def _dense_got_faster(run: Speed, old: Speed, latency: Estimate, tolerance: float) -> bool:
-    dense = intervals.median_ratio(run.dense, old.dense, LEVEL)
-    return dense.high < 1 and dense.value < 1 - tolerance and latency.low <= 1 and latency.high <= 1 + tolerance
+def _dense_got_faster(run: Speed, old: Speed, latency: Estimate, setting: Setting) -> bool:
+    """A slowed model on a faster day looks the same, so this needs a cause, or a gain too large for such a day."""
+    dense, tolerance = intervals.median_ratio(run.dense, old.dense, LEVEL), setting.limits.max_slowdown
+    pruned_held = latency.low <= 1 and latency.high <= 1 + tolerance
+    if setting.dense_changed:
+        return pruned_held and dense.high < 1 and dense.value < 1 - tolerance
+    return pruned_held and dense.high < 1 - MACHINE_DRIFT and latency.low >= 1 - tolerance
 
 
 def _floor_check(run: Speed, floor: float, strict: bool) -> Check:

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import torch
 
-from pytest_nash.gate.speed import LOOKS
+from pytest_nash.gate.speed import USUAL_ROUNDS
 from pytest_nash.measure.generation import BATCH_LIMITS
 from pytest_nash.measure.latency import seconds
 from pytest_nash.runner.job import Job
@@ -50,7 +50,7 @@ def forecast(session: Session, jobs: Sequence[Job]) -> float:
             total += _pruning(session, costs, suite, share)
         dense = session.readings_entry(session.dense, suite, examples)
         if job.kind == "speed":
-            rounds = 1 + (LOOKS[-1] if session.settings.update else LOOKS[1])
+            rounds = 1 + USUAL_ROUNDS * (2 if session.settings.update else 1)
             total += rounds * (1 + share) * costs.generation(batch_size(session, suite), length, TYPICAL_LENGTH * steps)
         else:
             passes = (not dense.exists() and dense not in counted) + share * (unpruned or not dense.exists())

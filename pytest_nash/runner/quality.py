@@ -7,7 +7,6 @@ from importlib import metadata
 from statistics import fmean
 from typing import Any
 
-from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.results import Check, Output, Reading, Result
 from pytest_nash.gate import baselines, comparison, quality
@@ -18,12 +17,11 @@ from pytest_nash.measure.defects import defects
 from pytest_nash.measure.metrics import Metric
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Contender, Session
-from pytest_nash.runner.subject import conclude, describe
+from pytest_nash.runner.subject import DECODING, conclude, describe
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
 
 HARDWARE = {"cpu", "threads", "gpu"}
-DECODING = set(asdict(Decoding()))
 INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", *DECODING}
 WORST_NAMED = 3
 WORST_SHOWN = 5

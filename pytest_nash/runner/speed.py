@@ -8,15 +8,18 @@ from pytest_nash.core.results import Result, Round
 from pytest_nash.core.settings import Settings
 from pytest_nash.gate import baselines, intervals, rounds, speed
 from pytest_nash.gate.rounds import Plan
-from pytest_nash.gate.speed import Speed
+from pytest_nash.gate.speed import Setting, Speed
 from pytest_nash.gate.verdict import Evidence
 from pytest_nash.measure import latency
 from pytest_nash.measure.latency import Driver, Work
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Contender, Session
-from pytest_nash.runner.subject import conclude, describe
+from pytest_nash.runner.subject import DECODING, conclude, describe
+from pytest_nash.runner.versions import LIBRARIES
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
+
+DENSE_SPEED = {"prompt", "pytest-nash", *LIBRARIES, *DECODING}  # the provenance that can change it
 
 
 def batch_size(session: Session, suite: Suite) -> int:
@@ -63,7 +66,9 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
     def more(count: int) -> list[Round]:
         return [latency.paired_round(*works, session.device, driver) for _ in track(range(count), "timing")]
 
-    plan = Plan(lengths, before, limits, settings.strict, job.peers, may_be_stored(settings, before is None))
+    changed = set(baselines.differences(old.provenance, subject.provenance)) if old else set()
+    setting = Setting(limits, settings.strict, job.peers, dense_changed=bool(changed & DENSE_SPEED))
+    plan = Plan(lengths, before, setting, may_be_stored(settings, before is None), suite.spec.timing.max_seconds)
     timing = rounds.time_rounds(more, plan)
     now = timing.speed
     sides = {"dense": now.dense, "pruned": now.pruned}

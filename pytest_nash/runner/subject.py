@@ -1,9 +1,11 @@
 """An item's identity, and the parts of a result that quality and speed share."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.results import Result
 from pytest_nash.core.shape import SIDES, Layer, StackSize
@@ -14,6 +16,8 @@ from pytest_nash.runner.session import Contender, Session
 from pytest_nash.runner.versions import versions
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
+
+DECODING = {field.name for field in fields(Decoding)}
 
 
 def describe(session: Session, job: Job, examples: Sequence[Example], own: dict[str, Any]) -> Subject:

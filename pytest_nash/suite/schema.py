@@ -15,6 +15,7 @@ Metric = Literal["rougeL", "rouge1", "rouge2", "rougeLsum", "meteor", "accuracy"
 Count = Annotated[int, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
+MAX_TIMING_S = 120.0
 
 
 def _listed(value: Any) -> Any:
@@ -114,6 +115,7 @@ class Generation(Section):
 
 class Timing(Section):
     batch_size: Count | None = None
+    max_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = MAX_TIMING_S
 
 
 class Limits(Section):

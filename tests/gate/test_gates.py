@@ -1,7 +1,6 @@
 import pytest
 
 from pytest_nash.core.results import Estimate
-from pytest_nash.gate import speed
 from pytest_nash.gate.comparison import Setting, compare
 from pytest_nash.gate.quality import floor_checks
 from pytest_nash.gate.rules import against_baseline, against_floor
@@ -144,9 +143,3 @@ def test_a_clearly_better_score_calls_the_baseline_stale():
     assert compare(noisy(-0.02), run(scores()), Setting(Limits()))[1] == []
     [notice] = compare(noisy(-0.1), run(scores()), Setting(Limits()))[1]
     assert notice.startswith("the baseline is stale: ROUGE-L rose from 0.400 to 0.500")
-
-
-def test_a_faster_machine_does_not_turn_an_undecided_speedup_into_a_pass():
-    old, new = speed.Speed([1.0] * 20, [0.5] * 20, {}), speed.Speed([0.7] * 20, [0.28, 0.45] * 10, {})
-    checks, notices = speed.checks(new, old, Limits(), strict=False, items=1)
-    assert (unpassed(checks), notices) == ({"max_slowdown": "inconclusive"}, [])

@@ -4,7 +4,7 @@ import time
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
-from pytest_nash.gate import rounds
+from pytest_nash.gate import rounds, speed
 from pytest_nash.measure import device, latency
 from pytest_nash.runner.session import Session
 from tests.project import ROOT
@@ -38,12 +38,15 @@ def test_a_really_slowed_model_is_red(project, monkeypatch):
     )
 
 
-def test_timing_stops_once_it_can_decide_and_goes_on_while_it_cannot(stored, clock):
+def test_timing_stops_once_it_can_decide_and_goes_on_while_it_cannot(stored, clock, monkeypatch):
+    monkeypatch.setattr(rounds, "LOOKS", speed.LOOKS)
     [steady] = stored.speed().results
     assert (steady["verdict"], steady["rounds"]["run"]) == ("pass", 6)
     clock.update(pruned=0.54, noise=0.25)
+    stored.suite("timing: {max_seconds: 50}")
     run = stored.speed()
-    assert (run.code, run.verdicts, run.results[0]["rounds"]["run"]) == (0, ["inconclusive"], 20)
+    assert (run.code, run.verdicts) == (0, ["inconclusive"])
+    assert sum(map(sum, run.results[0]["seconds"].values())) == pytest.approx(50, abs=2)
     assert run.outcome.parseoutcomes()["inconclusive"] == 1
 
 
@@ -59,6 +62,13 @@ def test_a_faster_dense_model_is_a_notice(stored, clock):
     run = stored.speed()
     assert run.verdicts == ["pass"]
     assert "only because the dense model got faster" in run.text
+
+
+def test_a_slightly_faster_dense_model_needs_a_cause(stored, clock):
+    clock.update(dense=0.82, pruned=0.495)
+    assert stored.speed().verdicts == ["fail"]
+    stored.edit_baseline(lambda baseline: baseline["provenance"].update(torch="2.0"))
+    assert stored.speed().verdicts == ["pass"]
 
 
 def test_both_models_slowing_down_fails_on_latency(stored, clock):
@@ -160,4 +170,4 @@ def test_leaving_items_out_does_not_change_how_many_share_the_false_alarms(proje
     monkeypatch.setattr(rounds, "time_rounds", lambda more, plan: plans.append(plan) or original(more, plan))
     project.suite(name="other")
     project.run("--sparsity=0,0.3,0.6", "-k", "other and speed and not 0.3 and not 0.6")
-    assert [plan.items for plan in plans] == [6]
+    assert [plan.setting.items for plan in plans] == [6]

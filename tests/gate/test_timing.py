@@ -1,0 +1,57 @@
+import random
+from collections import Counter
+
+import pytest
+
+from pytest_nash.core.results import Round
+from pytest_nash.gate import speed
+from pytest_nash.gate.rounds import Plan, time_rounds
+from pytest_nash.gate.speed import Setting, Speed
+from pytest_nash.suite.schema import Limits
+
+OLD = Speed([1.0] * 20, [0.5] * 20, {})
+
+
+def machine(rng, noise, dense=0.2, pruned=0.1, disturbed=0.0):
+    def more(count):
+        return [
+            Round(dense, pruned * rng.lognormvariate(0, noise), "busy" if rng.random() < disturbed else None)
+            for _ in range(count)
+        ]
+
+    return more
+
+
+def verdicts(new, old=OLD, **setting):
+    checks, notices = speed.checks(new, old, Setting(Limits(), **setting))
+    return {check.gate: check.verdict for check in checks}["max_slowdown"], notices
+
+
+def test_a_faster_machine_does_not_turn_an_undecided_speedup_into_a_pass():
+    assert verdicts(Speed([0.7] * 20, [0.28, 0.45] * 10, {})) == ("inconclusive", [])
+
+
+@pytest.mark.parametrize("pace", [0.5, 0.7, 0.74, 0.8, 0.9, 1, 1.2])
+def test_a_faster_machine_hides_no_slowdown(pace):
+    assert verdicts(Speed([pace] * 20, [pace * 0.5 * 1.2] * 20, {}))[0] == "fail"
+
+
+def test_a_noisy_baseline_is_named_as_what_limits_the_gate():
+    verdict, [notice] = verdicts(OLD, old=Speed([1.0] * 6, [0.4, 0.5, 0.6] * 2, {}))
+    assert verdict == "inconclusive"
+    assert notice.startswith("the baseline's 6 rounds give its speedup only within 21%")
+
+
+@pytest.mark.parametrize(("noise", "disturbed", "count"), [(0.01, 0, 20), (0.5, 0, 160), (0.5, 0.5, 20)])
+def test_a_baseline_takes_rounds_until_it_is_precise_unless_the_machine_is_busy(noise, disturbed, count):
+    more = machine(random.Random(0), noise, disturbed=disturbed)
+    assert len(time_rounds(more, Plan({}, None, Setting(Limits()), for_baseline=True)).rounds) == count
+
+
+@pytest.mark.parametrize(("pruned", "verdict"), [(0.1, "pass"), (0.12, "fail")])
+def test_rounds_that_differ_by_a_tenth_still_decide(pruned, verdict):
+    rng, setting, found = random.Random(0), Setting(Limits()), Counter()
+    for _ in range(60):
+        old = time_rounds(machine(rng, 0.1), Plan({}, None, setting, for_baseline=True)).speed
+        found[time_rounds(machine(rng, 0.1, pruned=pruned), Plan({}, old, setting)).checks[0].verdict] += 1
+    assert found[verdict] >= 57
