@@ -1,6 +1,6 @@
 """Gates on speedup and latency."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
@@ -15,7 +15,7 @@ LEVEL = 1 - (1 - intervals.LEVEL) / len(LOOKS)
 MIN_ROUNDS = LOOKS[0]
 USUAL_ROUNDS = 20  # enough on a steady machine; more are run only within a time limit
 FALSE_ALARMS = 0.01  # shared by a run's speed items, and by the two gates of each
-MACHINE_DRIFT = 0.25  # how much faster an idle machine can be from one run to the next
+MACHINE_DRIFT = 0.25  # how much of a change in the dense model's latency is put down to the machine
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class Setting:
     limits: Limits
     strict: bool = False
     items: int = 1  # speed items in the run
-    dense_changed: bool = False  # its libraries, prompt or decoding settings are not the baseline's
+    changed: bool = False  # the provenance is not the baseline's
+    dense_changed: bool = False  # and differs in the libraries, the prompt or the decoding settings
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,16 @@ def checks(run: Speed, old: Speed | None, setting: Setting) -> tuple[list[Check]
     slower = _baseline_check(
         "max_latency_increase", "latency", latencies, latency, 1, limits.max_latency_increase, errors, run
     )
+    if slower.verdict == "fail" and _machine_got_slower(run, old, latency, setting):
+        excuse = "the dense model slowed too, and nothing recorded has changed, so it may be the machine; rerun later"
+        slower = replace(slower, verdict="inconclusive", message=f"{slower.message}; {excuse}")
     return [*found, slowdown, slower], notices
+
+
+def _machine_got_slower(run: Speed, old: Speed, latency: Estimate, setting: Setting) -> bool:
+    """A shared host changes pace with no load that its guest can see. Rounds within a run do not show that noise."""
+    drift = min(median(run.dense) / median(old.dense), 1 + MACHINE_DRIFT)
+    return not setting.changed and latency.value / drift <= 1 + setting.limits.max_latency_increase
 
 
 def _dense_got_faster(run: Speed, old: Speed, latency: Estimate, setting: Setting) -> bool:

@@ -67,7 +67,7 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
         return [latency.paired_round(*works, session.device, driver) for _ in track(range(count), "timing")]
 
     changed = set(baselines.differences(old.provenance, subject.provenance)) if old else set()
-    setting = Setting(limits, settings.strict, job.peers, dense_changed=bool(changed & DENSE_SPEED))
+    setting = Setting(limits, settings.strict, job.peers, bool(changed), dense_changed=bool(changed & DENSE_SPEED))
     plan = Plan(lengths, before, setting, may_be_stored(settings, before is None), suite.spec.timing.max_seconds)
     timing = rounds.time_rounds(more, plan)
     now = timing.speed

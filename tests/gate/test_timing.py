@@ -36,6 +36,15 @@ def test_a_faster_machine_hides_no_slowdown(pace):
     assert verdicts(Speed([pace] * 20, [pace * 0.5 * 1.2] * 20, {}))[0] == "fail"
 
 
+@pytest.mark.parametrize(
+    ("dense", "pruned", "changed", "verdict"),
+    [(1.7, 1.7, False, "inconclusive"), (1.7, 1.7, True, "fail"), (1, 1.7, False, "fail"), (2, 2, False, "fail")],
+)
+def test_a_slower_machine_explains_only_so_much_latency(dense, pruned, changed, verdict):
+    checks, _ = speed.checks(Speed([dense] * 20, [pruned / 2] * 20, {}), OLD, Setting(Limits(), changed=changed))
+    assert (checks[1].gate, checks[1].verdict) == ("max_latency_increase", verdict)
+
+
 def test_a_noisy_baseline_is_named_as_what_limits_the_gate():
     verdict, [notice] = verdicts(OLD, old=Speed([1.0] * 6, [0.4, 0.5, 0.6] * 2, {}))
     assert verdict == "inconclusive"
