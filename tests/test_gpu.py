@@ -7,6 +7,8 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.measure.device import repeatable
 from pytest_nash.measure.latency import fixed_length_work, seconds
+from pytest_nash.measure.native.runtime import Native
+from pytest_nash.measure.stock import Stock
 from pytest_nash.models import checkpoint
 from pytest_nash.pruning import nash
 from tests import tiny
@@ -48,9 +50,19 @@ def test_pruning_twice_gives_one_model(base):
     assert first.fingerprint() == second.fingerprint()
 
 
+@pytest.mark.parametrize("graphs", [False, True])
+@pytest.mark.parametrize("beams", [1, 4])
+def test_the_native_loop_gives_generates_tokens(family, beams, graphs):
+    model, decoding = tiny.model(family).to(CUDA), Decoding(max_new_tokens=12, num_beams=beams)
+    rows = [torch.tensor(ids, device=CUDA) for ids in tiny.tokenizer()(tiny.texts(9))["input_ids"]]
+    with repeatable():
+        native = Native(model, graphs)
+        assert native.decode(native.encode(rows), decoding) == Stock(model).decode(rows, decoding)
+
+
 def test_timing_agrees_with_cuda_events_and_leaves_out_queued_work(base):
     generate = fixed_length_work(
-        checkpoint.load(base, CUDA).model, [torch.arange(3, 131, device=CUDA)] * 8, 16, Decoding()
+        Stock(checkpoint.load(base, CUDA).model), [torch.arange(3, 131, device=CUDA)] * 8, 16, Decoding()
     )
     matrix = torch.randn(8192, 8192, device=CUDA)
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

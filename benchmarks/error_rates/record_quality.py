@@ -12,6 +12,7 @@ from statistics import fmean
 
 import torch
 
+from benchmarks.common import SUITES
 from pytest_nash.core.settings import Settings
 from pytest_nash.gate import baselines
 from pytest_nash.measure.device import repeatable
@@ -22,7 +23,6 @@ from pytest_nash.store.atomic import write_text
 from pytest_nash.suite import prompts
 from pytest_nash.suite.parsing import load_suite
 
-SUITES = Path(__file__).parents[2] / "suites"
 SPARSITY = 0.6
 HELD_OUT_ROWS = 400
 DAMAGE = (0.1, 0.2, 0.4)  # noise, as a share of each decoder matrix's RMS
@@ -31,7 +31,7 @@ LEAST_DAMAGE = 0.035
 
 def hold_out(session, suite, folder):
     """Training rows that pruning never sees, laid out as validation rows. The gates' constants are chosen on these."""
-    used, template = set(session.calibration(suite)), suite.template(session.dense.checkpoint.prompt_family)
+    used, template = set(session.pruner.calibration(suite)), suite.template(session.dense.checkpoint.prompt_family)
     rows = (row for _, row in session.inputs.source(suite).rows("train"))
     unused = [
         row
@@ -96,7 +96,7 @@ def main():
         session = Session(settings, args.model)
         sessions = {"held_out": hold_out(session, suite, out / "held_out"), "validation": session}
         with repeatable():
-            dense, texts = session.dense.checkpoint, session.calibration(suite)
+            dense, texts = session.dense.checkpoint, session.pruner.calibration(suite)
             models = {"": nash.prune(dense, texts, suite.decoding, SPARSITY, session.effort, seed=seed)}
             if seed in args.damaged:
                 models = {"damaged-": damage(sessions["held_out"], suite, models[""], seed)} | models

@@ -13,7 +13,8 @@ from itertools import combinations, permutations
 from pathlib import Path
 from statistics import fmean, stdev, variance
 
-from benchmarks.error_rates.tally import shares, table, verdict
+from benchmarks.common import table
+from benchmarks.error_rates.tally import shares, verdict
 from pytest_nash.gate import intervals, quality
 from pytest_nash.gate.comparison import Setting, compare
 from pytest_nash.gate.scores import Quality

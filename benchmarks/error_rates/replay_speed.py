@@ -12,8 +12,9 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 
+from benchmarks.common import table
 from benchmarks.error_rates.record_speed import SLOWDOWNS
-from benchmarks.error_rates.tally import shares, table, verdict
+from benchmarks.error_rates.tally import shares, verdict
 from pytest_nash.core.results import Round
 from pytest_nash.gate.rounds import Plan, time_rounds
 from pytest_nash.gate.speed import Setting

@@ -1,4 +1,4 @@
-"""Counting verdicts, and printing them as Markdown."""
+"""Counting verdicts."""
 
 
 def verdict(checks):
@@ -8,9 +8,3 @@ def verdict(checks):
 
 def shares(counts):
     return [f"{counts[name] / counts.total():.1%}" for name in ("pass", "inconclusive", "fail")]
-
-
-def table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(map(str, row))} |")
-    print(flush=True)

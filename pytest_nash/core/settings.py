@@ -9,9 +9,29 @@ from urllib.parse import urlsplit
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import SettingError
 
-METHODS = ("nash",)
+METHODS = ("nash", "adaptive")
+RUNTIMES = ("transformers", "native")
+PROJECTIONS = ("full", "shortlist")
 DTYPES = ("float32", "bfloat16", "float16")
 DATA_MODES = ("auto", "hub", "sample")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """How far to prune: to a sparsity, or else to a speedup."""
+
+    sparsity: float | None = None
+    speedup: float | None = None
+
+    @property
+    def prunes(self) -> bool:
+        return self.sparsity != 0
+
+    def __str__(self) -> str:
+        return f"{self.speedup:g}x" if self.speedup else f"{self.sparsity:g}"
+
+    def to_json(self) -> dict[str, float | None]:
+        return {"requested": self.sparsity} | ({"target_speedup": self.speedup} if self.speedup else {})
 
 
 @dataclass(frozen=True)
@@ -23,12 +43,16 @@ class Settings:
     candidate: str | None = None
     name: str | None = None
     sparsities: tuple[float, ...] = (0.6,)
+    speedups: tuple[float, ...] = ()  # in place of the sparsities
     method: str = "nash"
     decoder_layers: int | None = None
     effort: str | None = None
     device: str = "auto"
     dtype: str = "float32"
     data: str | Path = "auto"
+    runtime: str = "transformers"
+    cuda_graphs: bool = False
+    projection: str = "full"
     limit: int | None = None
     update: str | None = None  # "failing" or "all"
     strict: bool = False
@@ -49,21 +73,28 @@ class Settings:
         return "-vs-".join(_model_name(model) for model in (self.model, self.candidate) if model) or "no-model"
 
     @property
-    def variants(self) -> tuple[float | None, ...]:
-        """The sparsities to gate. A candidate, which is not pruned here, is None."""
-        return (None,) if self.candidate else self.sparsities
+    def variants(self) -> tuple[Goal | None, ...]:
+        """What to gate. A candidate, which is not pruned here, is None."""
+        if self.candidate:
+            return (None,)
+        return tuple(Goal(speedup=speedup) for speedup in self.speedups) or tuple(map(Goal, self.sparsities))
 
-    def recipe(self, sparsity: float | None) -> str:
+    @property
+    def execution(self) -> dict[str, str]:
+        """How the models are run, where that is not the default."""
+        runtime = f"{self.runtime}-graphs" if self.cuda_graphs else self.runtime
+        chosen = {"dtype": self.dtype, "runtime": runtime, "projection": self.projection}
+        return {key: value for key, value in chosen.items() if value != getattr(Settings, key)}
+
+    def recipe(self, goal: Goal | None) -> str:
         """A variant in a few words. Defaults are left out, so that a setting added later renames nothing."""
-        parts = ["candidate"] if sparsity is None else [self.method, f"{sparsity:g}"]
+        parts = ["candidate"] if goal is None else [self.method, str(goal)]
         if self.decoder_layers:
             parts.append(f"{self.decoder_layers}layers")
-        if self.dtype != "float32":
-            parts.append(self.dtype)
-        return "-".join(parts)
+        return "-".join([*parts, *self.execution.values()])
 
-    def label(self, sparsity: float | None) -> str:
-        return f"{self.baseline_name}-{self.recipe(sparsity)}"
+    def label(self, goal: Goal | None) -> str:
+        return f"{self.baseline_name}-{self.recipe(goal)}"
 
     def shown(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else str(path)
@@ -96,6 +127,16 @@ def parse_sparsities(text: str) -> tuple[float, ...]:
             hint = f"Did you mean {value / 100:g}?" if 1 < value < 100 else "For example: 0.6, or 0.5,0.7 for a sweep."
             raise SettingError(f"--sparsity={text}: give the share of weights to remove, from 0 to below 1. {hint}")
         values.append(round(abs(value), 6))
+    return tuple(dict.fromkeys(values))
+
+
+def parse_speedups(text: str) -> tuple[float, ...]:
+    try:
+        values = [round(float(part.strip().lower().removesuffix("x")), 3) for part in text.split(",")]
+    except ValueError:
+        values = [math.nan]
+    if not all(1 < value < math.inf for value in values):
+        raise SettingError(f"--nash-target-speedup={text}: give a factor above 1, such as 2.5, or 2,3 for a sweep.")
     return tuple(dict.fromkeys(values))
 
 

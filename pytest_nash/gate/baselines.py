@@ -30,6 +30,11 @@ def document(signature: dict[str, Any], provenance: dict[str, Any], measured: di
     return {"format": FORMAT, "signature": signature, "provenance": provenance} | measured
 
 
+def files(baseline: dict[str, Any]) -> list[dict[str, Any]]:
+    """The `file` and `content` of what storing a result's baseline writes: first any table that its shape needs."""
+    return [baseline["latency_table"], baseline] if "latency_table" in baseline else [baseline]
+
+
 def write(path: Path, content: dict[str, Any]) -> None:
     write_text(path, _lines(content) + "\n")
 

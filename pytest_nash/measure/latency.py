@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,20 +11,21 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.results import Round
 from pytest_nash.measure import contention
 from pytest_nash.measure.device import synchronize
-from pytest_nash.measure.generation import generate_arguments, pad
+from pytest_nash.measure.generation import Runtime
+from pytest_nash.measure.stock import Stock
 
 Work = Callable[[], None]
 # Calls its argument, which returns the seconds that it took, and keeps a record of the round.
 Driver = Callable[[Callable[[], float]], None]
 
 
-def fixed_length_work(model: Any, inputs: Sequence[Tensor], steps: int, decoding: Decoding) -> Work:
+def fixed_length_work(runtime: Runtime, inputs: Sequence[Tensor], steps: int, decoding: Decoding) -> Work:
     """Generation for one batch that cannot stop early."""
-    arguments = pad(model, inputs) | generate_arguments(model, replace(decoding, max_new_tokens=steps))
+    decoding = replace(decoding, max_new_tokens=steps)
 
-    @torch.no_grad()
     def work() -> None:
-        model.generate(**arguments, min_new_tokens=arguments["max_new_tokens"])
+        # `generate` runs the encoder itself, as it does for its users.
+        runtime.decode(inputs if isinstance(runtime, Stock) else runtime.encode(inputs), decoding, fixed_length=True)
 
     return work
 

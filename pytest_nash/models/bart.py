@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from pytest_nash.core.shape import Layer, ModelSize, Side, StackSize
-from pytest_nash.models.layers import Packed, Stack, Sublayer
+from pytest_nash.models.layers import Head, Stack, Sublayer
 from pytest_nash.models.narrowing import Headless, narrow
 
 ATTENTIONS = {"encoder": ("self_attn",), "decoder": ("self_attn", "encoder_attn")}
@@ -35,21 +34,19 @@ def stays_float32(name: str) -> bool:
     return False
 
 
-def logits(model: Any, hidden: Tensor) -> Tensor:
-    scores: Tensor = model.lm_head(hidden) + model.final_logits_bias
-    return scores
+def head(model: Any) -> Head:
+    return Head(model.lm_head, bias=model.final_logits_bias[0])
 
 
 def stack(model: Any, side: Side) -> Stack:
     module = getattr(model.model, side)
 
-    def embed(tokens: Sequence[Tensor]) -> Packed:
-        packed = Packed.of(tokens)
+    def lookup(tokens: Tensor, positions: Tensor) -> Tensor:
         table = module.embed_positions.weight[module.embed_positions.offset :]
-        positions = torch.cat([table[:length] for length in packed.lengths])
-        return packed.holding(module.layernorm_embedding(module.embed_tokens(packed.values) + positions))
+        embedded: Tensor = module.layernorm_embedding(module.embed_tokens(tokens) + table.index_select(0, positions))
+        return embedded
 
-    return Stack(embed, [_sublayers(model.config, side, layer) for layer in module.layers], nn.Identity())
+    return Stack(lookup, [_sublayers(model.config, side, layer) for layer in module.layers], nn.Identity())
 
 
 def _sublayers(config: Any, side: Side, layer: Any) -> tuple[Sublayer, ...]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape, Side
 from pytest_nash.models import bart, t5
-from pytest_nash.models.layers import Stack
+from pytest_nash.models.layers import Head, Stack
 
 
 class Family(Protocol):
@@ -17,7 +17,7 @@ class Family(Protocol):
     def prompt_family(self, config: Any) -> str: ...
     def max_positions(self, config: Any) -> int | None: ...
     def stays_float32(self, name: str) -> bool: ...
-    def logits(self, model: Any, hidden: Tensor) -> Tensor: ...
+    def head(self, model: Any) -> Head: ...
     def stack(self, model: Any, side: Side) -> Stack: ...
     def cut(self, model: Any, side: Side, layers: Sequence[Layer]) -> None: ...
 
@@ -33,13 +33,22 @@ def stack(model: Any, side: Side) -> Stack:
     return family(model.config).stack(model, side)
 
 
+def head(model: Any) -> Head:
+    return family(model.config).head(model)
+
+
 def logits(model: Any, hidden: Tensor) -> Tensor:
-    return family(model.config).logits(model, hidden)
+    return head(model)(hidden)
 
 
-def cut(dense: Any, shape: Shape) -> Any:
-    """A copy of the model with smaller matrices and fewer layers."""
-    model = copy.deepcopy(dense)
+def sharing_weights(model: Any) -> dict[int, Any]:
+    """For `deepcopy`: the copy gets modules of its own around the same tensors."""
+    return {id(weight): weight for weight in model.parameters()}
+
+
+def cut(dense: Any, shape: Shape, share: bool = False) -> Any:
+    """A copy of the model with smaller matrices and fewer layers. It may share the weights that are not cut."""
+    model = copy.deepcopy(dense, sharing_weights(dense) if share else None)
     for side in SIDES:
         family(model.config).cut(model, side, shape.layers(side))
     return model.eval()

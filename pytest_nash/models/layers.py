@@ -4,8 +4,9 @@ The view holds the model's own modules, so a change made through it is a change 
 packed end to end, [tokens, width], which needs neither padding nor attention masks.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Literal
 
 import torch
@@ -55,8 +56,13 @@ class Sublayer:
             first, *gate = self.inputs
             hidden = self.activation(first(x))
             return hidden * gate[0](x) if gate else hidden
-        queries = stream.holding(x)
-        return self._attend(queries, memory if self.kind == "cross" and memory else queries)
+        own = stream.holding(x)
+        source = memory if self.kind == "cross" and memory else own
+        projected = (
+            rows.holding(linear(rows.values).unflatten(1, (self.units, self.unit_width)))
+            for linear, rows in zip(self.inputs, (own, source, source), strict=True)
+        )
+        return attend(self, *projected)
 
     def add(self, stream: Packed, features: Tensor) -> Tensor:
         """The residual sum, before any post-norm."""
@@ -66,29 +72,52 @@ class Sublayer:
     def settle(self, total: Tensor) -> Tensor:
         return total if self.pre_norm else self.norm(total)
 
-    def _attend(self, queries: Packed, source: Packed) -> Tensor:
-        def by_row(linear: nn.Linear, packed: Packed) -> tuple[Tensor, ...]:  # each [heads, length, unit_width]
-            heads: Tensor = linear(packed.values).unflatten(1, (self.units, self.unit_width)).transpose(0, 1)
-            return heads.split_with_sizes(packed.lengths, dim=1)
+    def bias(self, length: int) -> Tensor | None:
+        """What is added to the attention scores, [1, heads or 1, length, length]."""
+        bias = self.position_bias(length, length).contiguous() if self.position_bias else None
+        if self.kind != "causal":
+            return bias
+        future = self.output.weight.new_full((1, 1, length, length), -torch.inf).triu(1)
+        return future if bias is None else bias + future
 
-        query, key, value = self.inputs
-        longest = max(queries.lengths)
-        bias = self.position_bias(longest, longest)[0].contiguous() if self.position_bias else None
-        if self.kind == "causal":
-            future = queries.values.new_full((1, longest, longest), -torch.inf).triu(1)
-            bias = future if bias is None else bias + future
-        rows = []
-        for q, k, v in zip(by_row(query, queries), by_row(key, source), by_row(value, source), strict=True):
-            scores = (q * self.scale) @ k.transpose(1, 2)
-            if bias is not None:
-                scores = scores + bias[:, : q.shape[1], : k.shape[1]]
-            rows.append((scores.softmax(-1) @ v).transpose(0, 1).flatten(1))
-        return torch.cat(rows)
+
+def attend(sublayer: Sublayer, queries: Packed, keys: Packed, values: Packed) -> Tensor:
+    """From three of [tokens, heads, head width]. With more rows of queries than of keys, the keys repeat."""
+    if torch.is_autocast_enabled("cpu"):  # where short rows attend faster in float32
+        with torch.autocast("cpu", enabled=False):
+            return attend(sublayer, *(rows.holding(rows.values.float()) for rows in (queries, keys, values)))
+
+    def by_row(packed: Packed) -> tuple[Tensor, ...]:  # each [1, heads, length, head width]
+        return packed.values.transpose(0, 1)[None].split_with_sizes(packed.lengths, dim=2)
+
+    bias, rows = sublayer.bias(max(queries.lengths)), []
+    for q, k, v in zip(by_row(queries), cycle(by_row(keys)), cycle(by_row(values))):
+        mask = None if bias is None else bias[..., : q.shape[2], : k.shape[2]]
+        mixed = nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=sublayer.scale)
+        rows.append(mixed[0].transpose(0, 1).flatten(1))
+    return torch.cat(rows)
+
+
+@dataclass(frozen=True)
+class Head:
+    """The output projection: `linear(hidden * scale) + bias`."""
+
+    linear: nn.Linear
+    scale: float = 1.0
+    bias: Tensor | None = None
+
+    def __call__(self, hidden: Tensor, tokens: Tensor | None = None) -> Tensor:
+        """The scores of the given tokens, or of all."""
+        if tokens is not None:
+            bias = None if self.bias is None else self.bias[tokens]
+            return nn.functional.linear(hidden * self.scale, self.linear.weight[tokens], bias)
+        scores: Tensor = self.linear(hidden * self.scale)
+        return scores if self.bias is None else scores + self.bias
 
 
 @dataclass(frozen=True)
 class Stack:
-    embed: Callable[[Sequence[Tensor]], Packed]
+    lookup: Callable[[Tensor, Tensor], Tensor]  # (tokens, their positions) -> [tokens, width]
     layers: list[tuple[Sublayer, ...]]
     final_norm: nn.Module
 
@@ -96,15 +125,14 @@ class Stack:
     def sublayers(self) -> list[Sublayer]:
         return [sublayer for layer in self.layers for sublayer in layer]
 
-    def run(
-        self, tokens: Sequence[Tensor], memory: Packed | None = None, masks: Mapping[Sublayer, Tensor] | None = None
-    ) -> Packed:
-        """The stack's output for rows of token ids. A mask is [rows, units], and scales each unit's output."""
+    def embed(self, tokens: Sequence[Tensor]) -> Packed:
+        packed = Packed.of(tokens)
+        positions = torch.cat([torch.arange(length) for length in packed.lengths]).to(packed.values.device)
+        return packed.holding(self.lookup(packed.values, positions))
+
+    def run(self, tokens: Sequence[Tensor], memory: Packed | None = None) -> Packed:
+        """The stack's output for rows of token ids."""
         stream = self.embed(tokens)
         for sublayer in self.sublayers:
-            features = sublayer.features(stream, memory)
-            if masks is not None:
-                rows = zip(stream.holding(features).rows(), masks[sublayer], strict=True)
-                features = torch.cat([(row.unflatten(1, (len(m), -1)) * m[:, None]).flatten(1) for row, m in rows])
-            stream = stream.holding(sublayer.settle(sublayer.add(stream, features)))
+            stream = stream.holding(sublayer.settle(sublayer.add(stream, sublayer.features(stream, memory))))
         return stream.holding(self.final_norm(stream.values))

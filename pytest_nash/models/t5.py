@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from pytest_nash.core.shape import Layer, ModelSize, Side, StackSize
-from pytest_nash.models.layers import Packed, Stack, Sublayer
+from pytest_nash.models.layers import Head, Stack, Sublayer
 from pytest_nash.models.narrowing import Headless, narrow, select
 
 ATTENTIONS = ("SelfAttention", "EncDecAttention")
@@ -35,20 +35,14 @@ def stays_float32(name: str) -> bool:
     return name.endswith(".wo.weight")
 
 
-def logits(model: Any, hidden: Tensor) -> Tensor:
-    scale = model.config.d_model**-0.5 if model.config.scale_decoder_outputs else 1.0
-    scores: Tensor = model.lm_head(hidden * scale)
-    return scores
+def head(model: Any) -> Head:
+    return Head(model.lm_head, model.config.d_model**-0.5 if model.config.scale_decoder_outputs else 1.0)
 
 
 def stack(model: Any, side: Side) -> Stack:
     module = getattr(model, side)
-
-    def embed(tokens: Sequence[Tensor]) -> Packed:
-        packed = Packed.of(tokens)
-        return packed.holding(module.embed_tokens(packed.values))
-
-    return Stack(embed, [_sublayers(module, block) for block in module.block], module.final_layer_norm)
+    layers = [_sublayers(module, block) for block in module.block]
+    return Stack(lambda tokens, positions: module.embed_tokens(tokens), layers, module.final_layer_norm)
 
 
 def _sublayers(module: Any, block: Any) -> tuple[Sublayer, ...]:
@@ -70,7 +64,8 @@ def _sublayers(module: Any, block: Any) -> tuple[Sublayer, ...]:
         )
     ffn = block.layer[-1].DenseReluDense
     inputs = (ffn.wi_0, ffn.wi_1) if module.config.is_gated_act else (ffn.wi,)
-    return (*sublayers, Sublayer("ffn", inputs, ffn.wo, block.layer[-1].layer_norm, pre_norm=True, activation=ffn.act))
+    act = nn.GELU("tanh") if module.config.dense_act_fn == "gelu_new" else ffn.act  # the same curve, in one pass
+    return (*sublayers, Sublayer("ffn", inputs, ffn.wo, block.layer[-1].layer_norm, pre_norm=True, activation=act))
 
 
 def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:

@@ -102,9 +102,9 @@ class Execution:
             # Skipped is the one outcome that JUnit and other plugins do not count as passed.
             report.outcome = "skipped"
             report.longrepr = (str(item.path), 1, f"{result.verdict}: {result.message}")
-        sparsity = None if job.sparsity is None else {"requested": job.sparsity, "achieved": None}
+        sparsity = None if job.goal is None else job.goal.to_json() | {"achieved": None}
         row = result.to_json(item.nodeid) | {
-            "variant": self.settings.label(job.sparsity),
+            "variant": self.settings.label(job.goal),
             "file": str(item.path.resolve()),
         }
         row |= {"data": row.get("data"), "sparsity": row.get("sparsity", sparsity)}

@@ -23,10 +23,10 @@ class SuiteFile(pytest.File):
             raise self.CollectError(str(error)) from None
         functions: dict[Kind, Callable[..., None]] = {"quality": _quality, "speed": _speed}
         settings = execution.settings
-        for sparsity in settings.variants:
+        for goal in settings.variants:
             for kind, function in functions.items():
-                item = SuiteItem.from_parent(self, name=f"{kind}[{settings.label(sparsity)}]", callobj=function)
-                item.stash[JOB] = Job(suite, kind, sparsity)
+                item = SuiteItem.from_parent(self, name=f"{kind}[{settings.label(goal)}]", callobj=function)
+                item.stash[JOB] = Job(suite, kind, goal)
                 yield item
 
 

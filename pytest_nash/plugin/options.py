@@ -11,10 +11,13 @@ from pytest_nash.core.errors import SettingError, suggest
 from pytest_nash.core.settings import (
     DTYPES,
     METHODS,
+    PROJECTIONS,
+    RUNTIMES,
     Settings,
     default_cache,
     parse_data,
     parse_sparsities,
+    parse_speedups,
     parse_webhook,
 )
 
@@ -22,12 +25,16 @@ OPTIONS = {
     "model": ("NAME_OR_DIR", "the dense model: T5, T5 v1.1, Flan-T5 or BART"),
     "name": ("NAME", "a stable name for baselines (default: the model's, and the candidate's)"),
     "sparsity": ("S[,S...]", "share of non-embedding weights to remove; a list is a sweep (default: 0.6)"),
-    "method": ("METHOD", "how to prune (default: nash)"),
+    "target_speedup": ("X[,X...]", "prune until the latency table predicts this speedup, in place of a sparsity"),
+    "method": ("nash|adaptive", "how to prune (default: nash, or adaptive for a target speedup)"),
     "decoder_layers": ("N", "decoder layers to keep (default: derived from the sparsity)"),
     "effort": ("quick|standard", "rows and steps to spend (default: quick on a CPU, standard on a GPU)"),
     "candidate": ("NAME_OR_DIR", "gate this compressed model against --nash-model, and prune nothing"),
     "device": ("DEVICE", "auto, cpu, cuda or cuda:N (default: auto)"),
     "dtype": ("DTYPE", "float32, bfloat16 or float16 (default: float32)"),
+    "runtime": ("transformers|native", "what runs both models (default: transformers)"),
+    "cuda_graphs": ("on|off", "replay the native runtime's steps as a CUDA graph (default: off)"),
+    "projection": ("full|shortlist", "the compressed model's output projection (default: full)"),
     "data": ("auto|hub|sample|DIR", "where rows come from (default: auto)"),
     "limit": ("N", "score a seeded sample of N examples (default: set by the effort)"),
     "baselines": ("DIR", "where baselines live (default: baselines/ in the rootdir)"),
@@ -37,6 +44,7 @@ OPTIONS = {
     "webhook": ("URL", "post a red run there, as Slack's JSON (default: the variable NASH_WEBHOOK)"),
     "cache": ("DIR", "where pruned models, outputs and downloads are kept (default: the user's cache folder)"),
 }
+PRUNING = ("sparsity", "target_speedup", "method", "decoder_layers")
 STRICT_HELP = (
     "fail on a missing baseline, data set or metric, and on a run that decides nothing (default: when CI is set)"
 )
@@ -101,6 +109,10 @@ class _Given:
             else (config.inipath or config.rootpath / "_").parent
         )
 
+    def refuse(self, keys: Collection[str], reason: str) -> None:
+        if clash := next(filter(self.on_command_line, keys), None):
+            raise SettingError(f"{reason}, so {_flag(clash)} has no meaning. Leave one of them out.")
+
     def choice(self, key: str, choices: Collection[str]) -> str | None:
         if (value := self.text(key)) is not None and value not in choices:
             raise SettingError(f"{_flag(key)}={value} is unknown. {suggest(value, choices)}")
@@ -133,13 +145,33 @@ def check(config: pytest.Config) -> None:
         settings(config)
 
 
+def _pruning(given: _Given) -> tuple[str, tuple[float, ...]]:
+    """The method, and any target speedups. What the command line asks for sets aside what clashes in the ini file."""
+    target, method = given.text("target_speedup"), given.choice("method", METHODS)
+    if given.on_command_line("target_speedup"):
+        given.refuse(["sparsity"], "--nash-target-speedup sets the sparsity")
+        method = method if given.on_command_line("method") else None
+    elif given.on_command_line("sparsity"):
+        target = None
+    elif target and given.text("sparsity"):
+        raise SettingError("The ini file sets both nash_sparsity and nash_target_speedup. Leave one of them out.")
+    method = method or ("adaptive" if target else "nash")
+    if method == "adaptive":
+        given.refuse(["decoder_layers"], "The adaptive method chooses the decoder's depth")
+    elif target:
+        raise SettingError(f"The {method} method takes no target speedup. Give --nash-method=adaptive, or a sparsity.")
+    return method, parse_speedups(target) if target else ()
+
+
 def settings(config: pytest.Config) -> Settings:
     given = _Given(config)
     candidate = given.model("candidate")
-    if candidate and (clash := [key for key in ("sparsity", "method", "decoder_layers") if given.on_command_line(key)]):
-        raise SettingError(
-            f"--nash-candidate prunes nothing, so {_flag(clash[0])} has no meaning. Leave one of them out."
-        )
+    if candidate:
+        given.refuse(PRUNING, "--nash-candidate prunes nothing")
+    method, speedups = _pruning(given)
+    runtime = given.choice("runtime", RUNTIMES) or "transformers"
+    if (graphs := given.choice("cuda_graphs", ("on", "off")) == "on") and runtime != "native":
+        raise SettingError("--nash-cuda-graphs=on needs --nash-runtime=native. Add that, or leave it out.")
     strict = (given.text("strict") or "").lower()
     if strict and strict not in BOOLEANS:
         raise SettingError(f"nash_strict = {strict} in {config.inipath}: give true or false.")
@@ -156,12 +188,16 @@ def settings(config: pytest.Config) -> Settings:
         candidate=candidate,
         name=given.text("name"),
         sparsities=parse_sparsities(given.text("sparsity") or "0.6"),
-        method=given.choice("method", METHODS) or "nash",
-        decoder_layers=None if candidate else given.count("decoder_layers"),
+        speedups=speedups,
+        method=method,
+        decoder_layers=None if candidate or method != "nash" else given.count("decoder_layers"),
         effort=given.choice("effort", EFFORTS),
         device=given.text("device") or "auto",
         dtype=given.choice("dtype", DTYPES) or "float32",
         data=parse_data(given.text("data") or "auto", given.base("data")),
+        runtime=runtime,
+        cuda_graphs=graphs,
+        projection=given.choice("projection", PROJECTIONS) or "full",
         limit=given.count("limit"),
         update=config.getoption("nash_update"),
         strict=BOOLEANS[strict] if strict else BOOLEANS.get(ci, bool(ci)),

@@ -49,11 +49,13 @@ class Recorder:
             return
         self._results.append(result)
         if result["store"]:  # at once, so that an interrupted update keeps what it finished
-            path = self._settings.baselines / result["baseline"]["file"]
-            try:
-                baselines.write(path, result["baseline"]["content"])
-            except OSError as error:
-                self._problems.append(f"{path} was not stored ({error}). Check --nash-baselines, and update again.")
+            for stored in baselines.files(result["baseline"]):
+                path = self._settings.baselines / stored["file"]
+                try:
+                    baselines.write(path, stored["content"])
+                except OSError as error:
+                    self._problems.append(f"{path} was not stored ({error}). Check --nash-baselines, and update again.")
+                    break
         if result["baseline"]:
             self._track(result)
 

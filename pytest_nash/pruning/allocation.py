@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pytest_nash.core.errors import SettingError
-from pytest_nash.core.shape import Layer, ModelSize
+from pytest_nash.core.shape import Layer, ModelSize, StackSize
 
 TOLERANCE = 0.005  # on the achieved sparsity
 FFN_MULTIPLES = (64, 32, 16, 8, 4, 2, 1)
@@ -46,14 +46,16 @@ def decoder_depth(size: ModelSize, sparsity: float, requested: int | None = None
     return min(possible, key=lambda depth: abs(depth - wanted))
 
 
-def narrow_encoder(size: ModelSize, heads: Tensor, neurons: Tensor, budget: float) -> tuple[Layer, ...]:
-    """Keep the heads and the blocks of neurons with the most importance per weight.
-
-    Neurons go in blocks because matrix kernels are fastest on round widths.
-    """
-    stack = size.encoder
+def neuron_multiple(size: ModelSize, stack: StackSize) -> int:
+    """Neurons go in blocks because matrix kernels are fastest on round widths."""
     fine = (m for m in FFN_MULTIPLES if stack.neurons % m == 0 and m * stack.neuron_weights <= TOLERANCE * size.weights)
-    multiple = next(fine, 1)
+    return next(fine, 1)
+
+
+def narrow_encoder(size: ModelSize, heads: Tensor, neurons: Tensor, budget: float) -> tuple[Layer, ...]:
+    """Keep the heads and the blocks of neurons with the most importance per weight."""
+    stack = size.encoder
+    multiple = neuron_multiple(size, stack)
     block_weights = multiple * stack.neuron_weights
     ranked, neuron_order = neurons.sort(dim=1, descending=True, stable=True)
     blocks = ranked.unflatten(1, (-1, multiple)).sum(-1)  # [layers, blocks], falling along a layer

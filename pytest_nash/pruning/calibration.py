@@ -10,10 +10,10 @@ from torch import Tensor
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.progress import track
-from pytest_nash.measure.generation import generate_tokens, tokenize
+from pytest_nash.measure.generation import decoding_batches, encoded_batches, tokenize
+from pytest_nash.measure.native.runtime import Native
 from pytest_nash.models.checkpoint import Checkpoint
-from pytest_nash.models.families import logits, stack
-from pytest_nash.models.layers import Packed
+from pytest_nash.training.lessons import Text
 
 T = TypeVar("T")
 TOP_TOKENS = 32
@@ -26,9 +26,7 @@ MIN_ROWS = 2  # one to fit, one to hold out
 class Row:
     tokens: Tensor  # [input length]
     memory: Tensor  # [input length, width], from the dense encoder
-    prefix: Tensor  # [length]: the start token, then the dense output without its last token
-    top_tokens: Tensor  # [length, TOP_TOKENS]
-    top_probabilities: Tensor  # [length, TOP_TOKENS], summing to 1
+    text: Text  # the dense model's output
 
 
 def chunks(rows: Sequence[T], size: int = CHUNK_ROWS) -> list[Sequence[T]]:
@@ -46,29 +44,58 @@ def rows_within(inputs: Sequence[Tensor], budget: int) -> int:
     return max(MIN_ROWS, int((spent <= budget).sum()))
 
 
+def leading(rows: Sequence[Row], budget: int) -> Sequence[Row]:
+    return rows[: rows_within([row.tokens for row in rows], budget)]
+
+
 def select_inputs(dense: Checkpoint, texts: Sequence[str], decoding: Decoding, effort: Effort) -> list[Tensor]:
     limit = min(decoding.max_input_tokens, effort.input_tokens)
     inputs = tokenize(dense, texts[: effort.calibration_rows], limit).tokens
     return inputs[: rows_within(inputs, effort.calibration_tokens)]
 
 
-@torch.no_grad()
 def encode(model: Any, inputs: Sequence[Tensor], title: str) -> list[Tensor]:
-    encoder = stack(model, "encoder")
-    return [row for chunk in track(chunks(inputs), title) for row in encoder.run(chunk).rows()]
+    runtime = Native(model)
+    return [row for chunk in track(chunks(inputs), title) for row in runtime.encode(chunk)]
 
 
-@torch.no_grad()
 def calibrate(dense: Any, inputs: Sequence[Tensor], decoding: Decoding) -> list[Row]:
-    memories = encode(dense, inputs, "encoding calibration rows")
-    outputs = generate_tokens(dense, memories, replace(decoding, num_beams=1), "writing calibration targets")
-    start = outputs[0].new_tensor([dense.generation_config.decoder_start_token_id])
-    prefixes = [torch.cat([start, output[:-1]]) for output in outputs]
-    decoder = stack(dense, "decoder")
-    rows = []
-    for chunk in track(chunks(range(len(inputs))), "reading dense probabilities"):
-        hidden = decoder.run([prefixes[i] for i in chunk], Packed.of([memories[i] for i in chunk]))
-        scores, tokens = logits(dense, hidden.values).topk(TOP_TOKENS)
-        tops = zip(chunk, hidden.holding(tokens).rows(), hidden.holding(scores.softmax(-1)).rows(), strict=True)
-        rows += [Row(inputs[i], memories[i], prefixes[i], top, probabilities) for i, top, probabilities in tops]
-    return rows
+    runtime, greedy, rows = Native(dense), replace(decoding, num_beams=1), {}
+    for batch, memories in encoded_batches(runtime, inputs, greedy, "writing calibration targets"):
+        for i, memory, text in zip(batch, memories, _write(runtime, memories, greedy), strict=True):
+            rows[i] = Row(inputs[i], memory, text)
+    return [rows[index] for index in range(len(inputs))]
+
+
+def corrections(
+    dense: Any, pruned: Any, rows: Sequence[Row], memories: Sequence[Tensor], decoding: Decoding
+) -> list[Text]:
+    """The pruned model's own outputs, with what the dense model would have said at each position."""
+    teacher, pupil, greedy, texts = Native(dense), Native(pruned), replace(decoding, num_beams=1), {}
+    for batch in decoding_batches(memories, greedy, "correcting the pruned model's outputs"):
+        outputs = pupil.decode([memories[i] for i in batch], greedy)
+        prefixes = {i: _prefix(dense, output) for i, output in zip(batch, outputs, strict=True)}
+        for chunk in chunks(batch):
+            logits = teacher.logits([rows[i].memory for i in chunk], [prefixes[i] for i in chunk])
+            for i, row in zip(chunk, logits.rows(), strict=True):
+                scores, tokens = row.topk(TOP_TOKENS)
+                texts[i] = Text(prefixes[i], tokens, scores.softmax(-1))
+    return [texts[index] for index in range(len(rows))]
+
+
+def _write(runtime: Native, memories: Sequence[Tensor], greedy: Decoding) -> list[Text]:
+    steps: list[list[tuple[Tensor, Tensor]]] = [[] for _ in memories]
+
+    def watch(rows: list[int], logits: Tensor) -> None:
+        for row, scores, tokens in zip(rows, *logits.topk(TOP_TOKENS), strict=True):
+            steps[row].append((scores, tokens))
+
+    texts = []
+    for output, seen in zip(runtime.decode(memories, greedy, watch=watch), steps, strict=True):
+        scores, tokens = map(torch.stack, zip(*seen, strict=True))
+        texts.append(Text(_prefix(runtime.model, output), tokens, scores.softmax(-1)))
+    return texts
+
+
+def _prefix(model: Any, output: list[int]) -> Tensor:
+    return torch.tensor([model.generation_config.decoder_start_token_id, *output[:-1]], device=model.device)

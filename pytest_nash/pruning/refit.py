@@ -1,4 +1,4 @@
-"""Least-squares repair: each kept sublayer's output projection is solved to land on the dense stream."""
+"""Least-squares repair: each kept sublayer's output projection is solved to do what the dense sublayers would."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,64 +12,72 @@ from pytest_nash.core.shape import Shape, Side
 from pytest_nash.models.families import stack
 from pytest_nash.models.layers import Packed, Sublayer
 from pytest_nash.pruning.calibration import chunks, hold_out
+from pytest_nash.training.precision import mixed_precision
 
 # How hard the solution is pulled toward the original weights, relative to each feature's energy.
 RIDGES = (0.01, 0.1, 1.0)
 
 
-@dataclass(frozen=True)
-class Example:
-    tokens: Tensor
-    dense_memory: Tensor | None = None
-    pruned_memory: Tensor | None = None
-
-
 @dataclass
 class _Chunk:
-    """A few rows on their way through both models."""
+    """A few rows on their way through the pruned model."""
 
     held_out: bool
     dense: Packed
     pruned: Packed
-    dense_memory: Packed | None
-    pruned_memory: Packed | None
+    memory: Packed | None
+    dense_memory: Packed | None  # without one, the dense stream rejoins the pruned one after each solved sublayer
 
     def advance_dense(self, sublayers: Sequence[Sublayer]) -> Tensor:
         """Run the dense sublayers, and return the last one's residual sum."""
         for sublayer in sublayers:
-            total = sublayer.add(self.dense, sublayer.features(self.dense, self.dense_memory))
+            total = sublayer.add(self.dense, sublayer.features(self.dense, self.dense_memory or self.memory))
             self.dense = self.dense.holding(sublayer.settle(total))
         return total
 
+    def advance_pruned(self, sublayer: Sublayer, features: Tensor) -> None:
+        self.pruned = self.pruned.holding(sublayer.settle(sublayer.add(self.pruned, features)))
+        if sublayer.units and not self.dense_memory:
+            self.dense = self.pruned
+
 
 @torch.no_grad()
-def refit(dense: Any, pruned: Any, shape: Shape, side: Side, examples: Sequence[Example]) -> None:
-    """Refit one stack from the bottom up, so that each sublayer also mends the error beneath it."""
+def refit(
+    dense: Any,
+    pruned: Any,
+    shape: Shape,
+    tokens: Sequence[Tensor],
+    memories: Sequence[Tensor] | None = None,
+    dense_memories: Sequence[Tensor] | None = None,
+) -> None:
+    """Refit one stack from the bottom up: the decoder if there are memories, and otherwise the encoder.
+
+    A sublayer aims at the dense one's answer to the pruned stream. Given `dense_memories`, it aims at the dense stream,
+    and so mends the errors beneath it too. It does that by damping what it cannot predict, which can do harm.
+    """
+    side: Side = "encoder" if memories is None else "decoder"
     dense_stack, pruned_stack = stack(dense, side), stack(pruned, side)
     batches = []
-    for held_out, part in zip((False, True), hold_out(examples), strict=True):
+    for held_out, part in zip((False, True), hold_out(range(len(tokens))), strict=True):
         for rows in chunks(part):
-            stream = dense_stack.embed([row.tokens for row in rows])
-            memories = _pack([row.dense_memory for row in rows]), _pack([row.pruned_memory for row in rows])
-            batches.append(_Chunk(held_out, stream, stream, *memories))
+            stream = dense_stack.embed([tokens[i] for i in rows])
+            packed = (Packed.of([some[i] for i in rows]) if some else None for some in (memories, dense_memories))
+            batches.append(_Chunk(held_out, stream, stream, *packed))
 
     dense_sublayers = dense_stack.sublayers
     steps = list(zip(pruned_stack.sublayers, _landings(shape, side, len(dense_stack.layers)), strict=True))
     done = 0
     for sublayer, landing in track(steps, f"refitting the {side}"):
-        targets = [batch.advance_dense(dense_sublayers[done:landing]) for batch in batches]
+        with mixed_precision(dense.device):
+            targets = [batch.advance_dense(dense_sublayers[done:landing]) for batch in batches]
+            features = [sublayer.features(batch.pruned, batch.memory).float() for batch in batches]
         done = landing
         if not sublayer.pre_norm:  # the sum it learns is one that this norm was trained on
             sublayer.norm.load_state_dict(dense_sublayers[landing - 1].norm.state_dict())
-        features = [sublayer.features(batch.pruned, batch.pruned_memory) for batch in batches]
         _solve(sublayer, batches, features, targets)
-        for batch, feature in zip(batches, features, strict=True):
-            batch.pruned = batch.pruned.holding(sublayer.settle(sublayer.add(batch.pruned, feature)))
-
-
-def _pack(rows: Sequence[Tensor | None]) -> Packed | None:
-    present = [row for row in rows if row is not None]
-    return Packed.of(present) if present else None
+        with mixed_precision(dense.device):
+            for batch, feature in zip(batches, features, strict=True):
+                batch.advance_pruned(sublayer, feature)
 
 
 def _landings(shape: Shape, side: Side, dense_layers: int) -> list[int]:

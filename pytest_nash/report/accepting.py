@@ -7,10 +7,11 @@ from typing import Any
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError, suggest
+from pytest_nash.core.latency_table import LatencyTable
 from pytest_nash.gate import baselines
 from pytest_nash.gate.scores import Quality
 from pytest_nash.gate.speed import Speed
-from pytest_nash.report.run import Row, Run
+from pytest_nash.report.run import Run
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ def plan(run: Run, suites: Sequence[str], folder: Path | None, everything: bool)
     if folder is None and not _stays_inside(Path(run.baselines)):
         raise NashError(f"That run kept its baselines in {run.baselines}. Say where they are here, with --baselines.")
     folder = folder or Path(run.baselines)
-    files, refusals = {}, []
+    files: dict[Path, dict[str, Any]] = {}
+    refusals = []
     for result in run.results:
         if (suites and result["suite"] not in suites) or result["verdict"] == "skipped":
             continue
@@ -37,9 +39,9 @@ def plan(run: Run, suites: Sequence[str], folder: Path | None, everything: bool)
         elif result["baseline"] is None:
             refusals.append(f"{result['id']} has nothing to store. {result['message']}")
         else:
-            path = folder / _checked_file(result)
-            if everything or failed or result["verdict"] in ("new", "fail") or not path.exists():
-                files[path] = result["baseline"]["content"]
+            stored = {folder / _checked_file(entry): entry["content"] for entry in baselines.files(result["baseline"])}
+            if everything or failed or result["verdict"] in ("new", "fail") or not all(map(Path.exists, stored)):
+                files |= stored
     return Acceptance(files, refusals)
 
 
@@ -47,9 +49,9 @@ def _stays_inside(path: Path) -> bool:
     return not path.anchor and ".." not in path.parts
 
 
-def _checked_file(result: Row) -> Path:
+def _checked_file(entry: dict[str, Any]) -> Path:
     """Results come from another machine, and must not be able to write just anywhere, or just anything."""
-    file, content = Path(result["baseline"]["file"]), result["baseline"]["content"]
+    file, content = Path(entry["file"]), entry["content"]
     signature = content["signature"]
     if not (
         _stays_inside(file)
@@ -61,6 +63,8 @@ def _checked_file(result: Row) -> Path:
         raise NashError(f"{file} has format {content['format']}, not {baselines.FORMAT}. Upgrade pytest-nash.")
     if signature["kind"] == "speed":
         Speed.from_json(content)
+    elif signature["kind"] == "latency":
+        LatencyTable.from_json(content)
     else:
         Quality.from_json(content, list(content["examples"]))
     return file

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from pytest_nash.core.settings import Goal
 from pytest_nash.report.run import RED, Row
 
 STYLE: dict[Any, Any] = {
@@ -38,14 +39,15 @@ def trade_off(groups: Sequence[dict[str, Row]]) -> str | None:
     with rc_context(STYLE):
         axes = _axes(9, 3.2)
         for number, (suite, points) in enumerate(suites.items()):
-            points.sort(key=lambda point: point[2]["requested"] if point[2] else 0)
+            points.sort(key=lambda point: point[2]["achieved"] if point[2] else 0)
             colour = f"C{number % 10}"
             xs, ys = [point[0]["value"] for point in points], [point[1]["retention"] for point in points]
             axes.plot(xs, ys, marker=MARKERS[number % len(MARKERS)], color=colour, label=f" {suite}")
             for x, y, (speedup, score, sparsity) in zip(xs, ys, points, strict=True):
                 axes.plot(speedup["interval"], [y, y], [x, x], score["interval"], color=colour, alpha=0.35)
                 if sparsity and len(points) > 1:
-                    axes.annotate(f"{sparsity['requested']:g}", (x, y), (5, 5), textcoords="offset points")
+                    goal = Goal(sparsity["requested"], sparsity.get("target_speedup"))
+                    axes.annotate(str(goal), (x, y), (5, 5), textcoords="offset points")
         axes.axhline(1, color=GREY, linestyle=":")
         highest = max(point[1]["retention"] for points in suites.values() for point in points)
         axes.set_ylim(top=min(axes.get_ylim()[1], max(1.5, highest * 1.1)))

@@ -11,7 +11,6 @@ from pytest_nash.measure.generation import BATCH_LIMITS
 from pytest_nash.measure.latency import seconds
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Session
-from pytest_nash.runner.speed import batch_size
 from pytest_nash.suite.schema import Suite
 from pytest_nash.training.distil import step_count
 
@@ -40,18 +39,23 @@ def forecast(session: Session, jobs: Sequence[Job]) -> float:
     costs, total = _measure_costs(session), 0.0
     counted: set[object] = set()
     for job in jobs:
-        suite, share = job.suite, 1 - (0.5 if job.sparsity is None else job.sparsity)
+        suite, goal = job.suite, job.goal
+        share = 0.5 if goal is None else 1 / goal.speedup if goal.speedup else 1 - (goal.sparsity or 0)
         examples = session.sample(suite, session.dense).examples
         length = _tokens([example.input for example in examples], suite.decoding.max_input_tokens)
         steps = suite.decoding.max_new_tokens * suite.decoding.num_beams
-        entry = session.pruned_entry(suite, job.sparsity) if job.sparsity else None
-        unpruned = entry is not None and not entry.exists()
+        entry = suite.trains_on.name, goal
+        unpruned = goal is not None and goal.prunes and not session.pruner.is_cached(suite, goal)
         if unpruned and entry not in counted:
             total += _pruning(session, costs, suite, share)
         dense = session.readings_entry(session.dense, suite, examples)
         if job.kind == "speed":
             rounds = 1 + USUAL_ROUNDS * (2 if session.settings.update else 1)
-            total += rounds * (1 + share) * costs.generation(batch_size(session, suite), length, TYPICAL_LENGTH * steps)
+            total += (
+                rounds
+                * (1 + share)
+                * costs.generation(suite.timed_batch(session.effort), length, TYPICAL_LENGTH * steps)
+            )
         else:
             passes = (not dense.exists() and dense not in counted) + share * (unpruned or not dense.exists())
             total += passes * costs.generation(len(examples), length, steps)
@@ -62,7 +66,7 @@ def forecast(session: Session, jobs: Sequence[Job]) -> float:
 
 def _pruning(session: Session, costs: Costs, suite: Suite, share: float) -> float:
     effort, decoding = session.effort.scaled(session.dense.checkpoint.size.weights), suite.trains_on.decoding
-    texts = session.calibration(suite)
+    texts = session.pruner.calibration(suite)
     length = _tokens(texts, min(effort.input_tokens, decoding.max_input_tokens))
     rows = min(len(texts), int(effort.calibration_tokens / length))
     tokens, written = rows * length, TYPICAL_LENGTH * decoding.max_new_tokens

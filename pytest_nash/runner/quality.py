@@ -17,11 +17,10 @@ from pytest_nash.measure.defects import defects
 from pytest_nash.measure.metrics import Metric
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Contender, Session
-from pytest_nash.runner.subject import DECODING, conclude, describe
+from pytest_nash.runner.subject import DECODING, HARDWARE, conclude, describe
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
 
-HARDWARE = {"cpu", "threads", "gpu"}
 INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", *DECODING}
 WORST_NAMED = 3
 WORST_SHOWN = 5
@@ -55,7 +54,7 @@ def run(session: Session, job: Job) -> Result:
     keys = [example.key for example in examples]
     old = baselines.read(subject.baseline_file, subject.signature, lambda stored: Quality.from_json(stored, keys))
 
-    contender = session.pruned(suite, job.sparsity)
+    contender = session.pruned(suite, job.goal)
     dense = score(session, session.dense, suite, metrics, None)
     pruned = score(session, contender, suite, metrics, dense)
     now = measured(gated, keys, dense, pruned)
@@ -65,7 +64,7 @@ def run(session: Session, job: Job) -> Result:
     remarks: list[str] = []
     if old:
         changed = set(baselines.differences(old.provenance, subject.provenance))
-        setting = Setting(limits, job.peers, bool(job.sparsity), same_decoding=not changed & DECODING)
+        setting = Setting(limits, job.peers, job.prunes, same_decoding=not changed & DECODING)
         compared, remarks = comparison.compare(now, old.measured, setting)
         checks += _excuse_hardware(compared) if not strict and changed & HARDWARE and not changed & INPUTS else compared
     rows = [_example_row(example, i, dense, pruned) for i, example in enumerate(examples)]

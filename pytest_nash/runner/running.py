@@ -22,14 +22,15 @@ def prepare(session: Session, jobs: Sequence[Job]) -> None:
         if job.kind == "quality":
             session.inputs.metrics(job.suite)
         session.inputs.source(job.suite)
-        if job.sparsity:
+        if job.prunes:
             session.inputs.source(job.suite.trains_on)
 
     def read_rows(job: Job) -> None:
         for contender in filter(None, (session.dense, session.candidate)):
             session.sample(job.suite, contender)
-        if job.sparsity:
-            session.calibration(job.suite)
+        if job.goal and job.prunes:
+            session.pruner.calibration(job.suite)
+            session.pruner.is_cached(job.suite, job.goal)  # reads any stored latency table
 
     if not (jobs := _ready(_ready(jobs, find_inputs), read_rows)):
         return

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +11,27 @@ import torch
 
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.errors import NashError, SettingError
-from pytest_nash.core.progress import say
 from pytest_nash.core.results import Output, Reading
-from pytest_nash.core.settings import Settings
+from pytest_nash.core.settings import Goal, Settings
 from pytest_nash.measure import device, generation, reading
+from pytest_nash.measure.generation import Runtime
+from pytest_nash.measure.native.runtime import Native
+from pytest_nash.measure.stock import Stock
 from pytest_nash.models import checkpoint, hub
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import cast
-from pytest_nash.pruning import nash
-from pytest_nash.pruning.allocation import TOLERANCE, decoder_depth
+from pytest_nash.models.shortlist import with_shortlist
+from pytest_nash.pruning.allocation import decoder_depth
 from pytest_nash.runner.inputs import Inputs
+from pytest_nash.runner.latencies import Latencies
+from pytest_nash.runner.pruner import Pruner
 from pytest_nash.runner.versions import source_hash, versions
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite.examples import Example, Sample
 from pytest_nash.suite.schema import Limits, Suite
 
-GENERATION_CODE = ("models/*.py", "measure/generation.py")
+GENERATION_CODE = ("models/*.py", "measure/generation.py", "measure/stock.py", "measure/native/*.py")
 READING_CODE = (*GENERATION_CODE, "measure/reading.py", "measure/metrics.py")
 PRUNING_CODE = (*GENERATION_CODE, "pruning/*.py", "training/*.py")
 
@@ -39,6 +43,7 @@ class Contender:
     role: str
     checkpoint: Checkpoint
     fingerprint: str
+    unlisted: "Contender | None" = None  # for a model with a shortlist, the same one without
 
 
 class Session:
@@ -48,6 +53,10 @@ class Session:
         self.hardware = device.hardware(self.device)
         self.effort_name = settings.effort or ("standard" if self.device.type == "cuda" else "quick")
         self.effort = EFFORTS[self.effort_name]
+        if settings.cuda_graphs and self.device.type != "cuda":
+            raise SettingError("--nash-cuda-graphs=on needs a GPU, and this run is on the CPU. Leave it out.")
+        if settings.projection == "shortlist" and (self.device.type, settings.dtype) != ("cpu", "float32"):
+            raise SettingError("--nash-projection=shortlist needs --nash-device=cpu and --nash-dtype=float32.")
         self._cache = Cache(settings.cache)
         self._network = Network()
         self.inputs = Inputs(settings, self._network)
@@ -60,7 +69,7 @@ class Session:
         if not self.settings.candidate:
             if dense.shape is not None:
                 raise SettingError(f"{self._model_name} is already pruned. Gate it with --nash-candidate.")
-            for sparsity in self.settings.sparsities:
+            for sparsity in self.settings.sparsities if self.settings.method == "nash" else ():
                 decoder_depth(dense.size, sparsity, self.settings.decoder_layers)
         return dense
 
@@ -73,6 +82,14 @@ class Session:
         name = self.settings.candidate
         return self._contender("candidate", self._load(name)) if name else None
 
+    @cached_property
+    def pruner(self) -> Pruner:
+        latencies = Latencies(self.settings.baselines, self._cache, versions() | self.hardware)
+        path = partial(self._entry, "models", PRUNING_CODE, self.dense.fingerprint)
+        return Pruner(
+            self._float32, self.settings, self.effort, self.inputs, self._cache, latencies, self.runtime, path
+        )
+
     def limits(self, suite: Suite) -> Limits:
         return suite.spec.gates.at(self.effort_name, self.inputs.source(suite).kind == "sample")
 
@@ -80,37 +97,27 @@ class Session:
         rows = self.settings.limit or self.effort.scored_rows
         return self.inputs.validation(suite, contender.checkpoint.prompt_family, rows)
 
-    def calibration(self, suite: Suite) -> list[str]:
-        rows = self.effort.scaled(self._float32.size.weights).calibration_rows
-        return self.inputs.training(suite.trains_on, self._float32.prompt_family, rows)
-
-    def pruned_entry(self, suite: Suite, sparsity: float) -> Path:
-        recipe = [self.settings.method, sparsity, self.settings.decoder_layers, asdict(self.effort)]
-        data = [self.calibration(suite), suite.trains_on.changed_decoding] if sparsity else None
-        return self._entry("models", PRUNING_CODE, self.dense.fingerprint, recipe, data)
+    def runtime(self, model: Any) -> Runtime:
+        """What is timed."""
+        return Native(model, self.settings.cuda_graphs) if self.settings.runtime == "native" else Stock(model)
 
     def readings_entry(
         self, contender: Contender, suite: Suite, examples: Sequence[Example], dense_texts: Sequence[str] | None = None
     ) -> Path:
         texts = [(example.input, example.references[0]) for example in examples]
-        key = (contender.fingerprint, self.settings.dtype, suite.changed_decoding, texts, dense_texts)
+        execution = self.settings.execution | {"projection": contender.unlisted is not None}
+        key = (contender.fingerprint, execution, suite.changed_decoding, texts, dense_texts)
         return self._entry("outputs", READING_CODE, *key).with_suffix(".json")
 
-    def pruned(self, suite: Suite, sparsity: float | None) -> Contender:
+    def pruned(self, suite: Suite, goal: Goal | None) -> Contender:
         """The model that is gated against the dense one."""
-        if sparsity is None:
+        if goal is None:
             assert self.candidate is not None
             return self.candidate
-        entry = self.pruned_entry(suite, sparsity)
+        entry = self.pruner.entry(suite, goal)
         if self._latest is None or self._latest[0] != entry:
             self._latest = None
-            pruned = self._cache.fetch(
-                entry,
-                lambda: self._prune(suite, sparsity),
-                lambda path: checkpoint.load(path, self.device),
-                Checkpoint.save,
-            )
-            self._latest = entry, self._contender("pruned", pruned)
+            self._latest = entry, self._contender("pruned", self.pruner.fetch(suite, goal))
         return self._latest[1]
 
     def readings(
@@ -120,7 +127,9 @@ class Session:
             inputs = self.tokenize(contender, suite, examples)
             references = [example.references[0] for example in examples]
             title = f"running the {contender.role} model"
-            return reading.read(contender.checkpoint, inputs, suite.decoding, references, dense_texts, title)
+            loaded, asked = contender.checkpoint, self.settings.runtime == "native"
+            runtime = self.runtime(loaded.model) if asked else None
+            return reading.read(loaded, inputs, suite.decoding, references, dense_texts, title, runtime=runtime)
 
         def read(path: Path) -> list[Reading]:
             rows = zip(json.loads(path.read_bytes()), examples, strict=True)
@@ -135,17 +144,6 @@ class Session:
         texts = [example.input for example in examples]
         return generation.tokenize(contender.checkpoint, texts, suite.decoding.max_input_tokens)
 
-    def _prune(self, suite: Suite, sparsity: float) -> Checkpoint:
-        dense, teacher = self._float32, suite.trains_on
-        depth = decoder_depth(dense.size, sparsity, self.settings.decoder_layers)
-        say(f"\n  pruning on {teacher.name} to {sparsity:g}: {depth} of {dense.size.decoder.layers} decoder layers")
-        texts = self.calibration(suite) if sparsity else []
-        pruned = nash.prune(dense, texts, teacher.decoding, sparsity, self.effort, depth)
-        assert pruned.shape is not None
-        if abs((achieved := dense.size.sparsity(pruned.shape)) - sparsity) > TOLERANCE:
-            raise NashError(f"This model's units are too coarse for --sparsity={sparsity:g}. Try {achieved:.3f}.")
-        return pruned
-
     def _load(self, name: str) -> Checkpoint:
         try:
             return checkpoint.load(hub.locate(name, self._network), self.device)
@@ -154,7 +152,10 @@ class Session:
 
     def _contender(self, role: str, loaded: Checkpoint) -> Contender:
         model = cast(loaded.model, getattr(torch, self.settings.dtype))
-        return Contender(role, replace(loaded, model=model), loaded.fingerprint())
+        full = Contender(role, replace(loaded, model=model), loaded.fingerprint())
+        if role == "dense" or self.settings.projection == "full":
+            return full
+        return replace(full, checkpoint=replace(loaded, model=with_shortlist(model)), unlisted=full)
 
     def _entry(self, kind: str, code: Sequence[str], *key: Any) -> Path:
         return self._cache.path(kind, [key, versions(), source_hash(*code), self.hardware])

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from statistics import median
 
+import torch
+
 from pytest_nash.core.progress import track
-from pytest_nash.core.results import Result, Round
+from pytest_nash.core.results import Estimate, Result, Round
 from pytest_nash.core.settings import Settings
 from pytest_nash.gate import baselines, intervals, rounds, speed
 from pytest_nash.gate.rounds import Plan
@@ -19,11 +21,8 @@ from pytest_nash.runner.versions import LIBRARIES
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
 
+GAIN_ROUNDS = 10
 DENSE_SPEED = {"prompt", "pytest-nash", *LIBRARIES, *DECODING}  # the provenance that can change it
-
-
-def batch_size(session: Session, suite: Suite) -> int:
-    return suite.spec.timing.batch_size or session.effort.timed_batch
 
 
 def may_be_stored(settings: Settings, new: bool) -> bool:
@@ -33,7 +32,7 @@ def may_be_stored(settings: Settings, new: bool) -> bool:
 
 def timed_rows(session: Session, suite: Suite) -> list[int]:
     """One batch of the scored examples, around the median length. No prompt or model changes the choice."""
-    examples, count = session.sample(suite, session.dense).examples, batch_size(session, suite)
+    examples, count = session.sample(suite, session.dense).examples, suite.timed_batch(session.effort)
     by_size = sorted(range(len(examples)), key=lambda i: examples[i].size)
     start = max(0, (len(examples) - count) // 2)
     return [by_size[(start + i) % len(examples)] for i in range(count)]
@@ -51,12 +50,14 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
     subject = describe(session, job, timed(dense), {"batch_size": len(rows)} | session.hardware)
     old = baselines.read(subject.baseline_file, subject.signature, Speed.from_json)
     before = old.measured if old else None
-    pruned = session.pruned(suite, job.sparsity)
+    pruned = session.pruned(suite, job.goal)
     lengths = before.lengths if before else _lengths(session, suite, pruned, timed(dense))
 
     def work(contender: Contender, steps: Sequence[int]) -> Work:
         inputs = session.tokenize(contender, suite, timed(contender)).tokens
-        return latency.fixed_length_work(contender.checkpoint.model, inputs, max(steps), suite.decoding)
+        return latency.fixed_length_work(
+            session.runtime(contender.checkpoint.model), inputs, max(steps), suite.decoding
+        )
 
     works = work(dense, lengths["dense"]), work(pruned, lengths["pruned"])
     for warm_up in works:
@@ -88,8 +89,24 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
         "rounds": {"run": len(timing.rounds), "quiet": timing.quiet},
         "flags": [] if timing.storable else ["busy"],
     }
+    notices = timing.notices
+    if pruned.unlisted:
+        gain = _gain(work(pruned.unlisted, lengths["pruned"]), works[1], session.device)
+        figures["projection_gain"] = gain.to_json()
+        share = f"{gain.value:.2f}x ({gain.low:.2f}x to {gain.high:.2f}x)"
+        notices = [
+            *notices,
+            f"of the speedup, {share} is the shortlist's and {now.speedup.value / gain.value:.2f}x is not",
+        ]
     evidence = Evidence(timing.checks, old.provenance if old else None, storable=timing.storable)
-    return conclude(session, job, subject, evidence, measured=now.to_json(), figures=figures, notices=timing.notices)
+    return conclude(session, job, subject, evidence, measured=now.to_json(), figures=figures, notices=notices)
+
+
+def _gain(full: Work, shortlisted: Work, device: torch.device) -> Estimate:
+    """Timed apart from the gate, as published speedups have no cheaper projection."""
+    full()
+    ratios = [latency.seconds(full, device) / latency.seconds(shortlisted, device) for _ in range(GAIN_ROUNDS)]
+    return intervals.median(ratios, intervals.LEVEL)
 
 
 def _lengths(session: Session, suite: Suite, pruned: Contender, examples: Sequence[Example]) -> dict[str, list[int]]:

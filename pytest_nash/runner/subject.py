@@ -17,22 +17,24 @@ from pytest_nash.runner.versions import versions
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
 
+HARDWARE = {"cpu", "threads", "gpu"}
 DECODING = {field.name for field in fields(Decoding)}
 
 
 def describe(session: Session, job: Job, examples: Sequence[Example], own: dict[str, Any]) -> Subject:
     """`own` is the part of the signature that is particular to the item's kind."""
     settings, suite = session.settings, job.suite
-    pruned_here = job.sparsity is not None
+    goal = job.goal
     signature = {
         "kind": job.kind,
         "name": settings.baseline_name,
         "suite": suite.name,
-        "method": settings.method if pruned_here else "candidate",
-        "sparsity": job.sparsity,
+        "method": settings.method if goal else "candidate",
+        "sparsity": goal and goal.sparsity,
+        "target_speedup": goal and goal.speedup,
         "decoder_layers": settings.decoder_layers,
         "effort": session.effort_name,
-        "dtype": None if settings.dtype == "float32" else settings.dtype,
+        **settings.execution,
         "data": "sample" if session.inputs.source(suite).kind == "sample" else None,
         "calibration": "sample" if _calibrates_on_sample(session, job) else None,
         "examples": len(examples),
@@ -43,17 +45,19 @@ def describe(session: Session, job: Job, examples: Sequence[Example], own: dict[
     provenance = _model_provenance(session, suite, session.dense, "", str(settings.model))
     if session.candidate:
         provenance |= _model_provenance(session, suite, session.candidate, "candidate_", str(settings.candidate))
-    if job.sparsity:
-        provenance["calibration"] = digest(session.calibration(suite), 12)
+    if job.prunes:
+        provenance["calibration"] = digest(session.pruner.calibration(suite), 12)
+    if table := session.pruner.latency_table(suite, goal):
+        provenance["latency_table"] = digest(table.table.to_json(), 12)
     provenance |= suite.changed_decoding | versions() | session.hardware
-    readable = f"{job.kind}-{settings.recipe(job.sparsity)}-{session.effort_name}"
+    readable = f"{job.kind}-{settings.recipe(goal)}-{session.effort_name}"
     return Subject(
         job.kind, suite.path, signature, provenance, settings.baselines / baselines.file_name(readable, signature)
     )
 
 
 def _calibrates_on_sample(session: Session, job: Job) -> bool:
-    return bool(job.sparsity and job.suite.calibration and session.inputs.source(job.suite.trains_on).kind == "sample")
+    return bool(job.prunes and job.suite.calibration and session.inputs.source(job.suite.trains_on).kind == "sample")
 
 
 def _model_provenance(session: Session, suite: Suite, model: Contender, prefix: str, name: str) -> dict[str, Any]:
@@ -78,7 +82,7 @@ def conclude(
     decision = decide(subject, evidence, session.settings)
     source = session.inputs.source(job.suite)
     teacher = job.suite.calibration
-    if job.sparsity and teacher and (notice := session.inputs.source(teacher).notice):
+    if job.prunes and teacher and (notice := session.inputs.source(teacher).notice):
         notices = [*notices, f"its model was pruned on {teacher.name}, which {notice}"]
     common = {
         "data": {"source": source.kind, "examples": subject.signature["examples"]},
@@ -86,6 +90,14 @@ def conclude(
     }
     stored = baselines.document(subject.signature, subject.provenance, measured)
     file = subject.baseline_file.relative_to(session.settings.baselines).as_posix()
+    baseline: dict[str, Any] = {"file": file, "content": stored}
+    if table := session.pruner.latency_table(job.suite, job.goal):
+        baseline["latency_table"] = {"file": table.file, "content": table.content}
+        if any(table.content["provenance"].get(key) != session.hardware.get(key) for key in HARDWARE):
+            notices = [
+                *notices,
+                "its shape follows a stored latency table from other hardware; delete that to fit this one",
+            ]
     return Result(
         job.suite.name,
         job.kind,
@@ -95,23 +107,23 @@ def conclude(
         evidence.checks,
         [notice for notice in (source.notice, *notices) if notice],
         list(examples),
-        {"file": file, "content": stored} if evidence.storable else None,
+        baseline if evidence.storable else None,
         decision.store,
     )
 
 
 def _sparsity(session: Session, job: Job) -> dict[str, Any] | None:
-    if job.sparsity is None:
+    if job.goal is None:
         return None
-    pruned = session.pruned(job.suite, job.sparsity).checkpoint
+    pruned = session.pruned(job.suite, job.goal).checkpoint
     assert pruned.shape is not None
     return {
-        "requested": job.sparsity,
+        **job.goal.to_json(),
         "achieved": pruned.size.sparsity(pruned.shape),
         "encoder": pruned.size.encoder_sparsity(pruned.shape),
         "decoder_layers": [layer.source for layer in pruned.shape.decoder],
         "layers": {side: _kept(pruned.shape.layers(side), getattr(pruned.size, side)) for side in SIDES},
-        "model": str(session.pruned_entry(job.suite, job.sparsity)),
+        "model": str(session.pruner.entry(job.suite, job.goal)),
     }
 
 

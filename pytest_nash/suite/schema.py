@@ -7,6 +7,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.effort import Effort
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite import prompts
 
@@ -176,6 +177,9 @@ class Suite:
         """The decoding settings that are not at their default."""
         defaults = asdict(Decoding())
         return {key: value for key, value in asdict(self.decoding).items() if value != defaults[key]}
+
+    def timed_batch(self, effort: Effort) -> int:
+        return self.spec.timing.batch_size or effort.timed_batch
 
     def template(self, family: str) -> str:
         if not (template := self.spec.prompt.of(family)):

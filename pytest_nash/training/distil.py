@@ -3,40 +3,20 @@
 import math
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.progress import track
-from pytest_nash.models.families import logits, stack
-from pytest_nash.models.layers import Packed
+from pytest_nash.models.families import stack
+from pytest_nash.training.lessons import Lesson, loss
 
-PEAK_RATE = 0.005  # times each tensor's RMS, as T5's tensors differ a thousandfold in scale
+PEAK_RATE = 0.002  # times each tensor's RMS, as T5's tensors differ a thousandfold in scale
 WARM_UP = 0.1
 CHECKS = 4
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """One row as the decoder sees it, with what the dense model predicted at each position."""
-
-    memory: Tensor  # [input length, width], from the pruned encoder
-    prefix: Tensor  # [length]
-    top_tokens: Tensor  # [length, k]
-    top_probabilities: Tensor  # [length, k]
-
-
-def loss(model: Any, lessons: Sequence[Lesson]) -> Tensor:
-    """KL divergence from the dense model's likeliest tokens, per token."""
-    hidden = stack(model, "decoder").run([row.prefix for row in lessons], Packed.of([row.memory for row in lessons]))
-    tokens = torch.cat([row.top_tokens for row in lessons])
-    wanted = torch.cat([row.top_probabilities for row in lessons])
-    predicted = logits(model, hidden.values).log_softmax(-1).gather(1, tokens)
-    return (torch.xlogy(wanted, wanted) - wanted * predicted).sum() / len(tokens)
 
 
 class BestDecoder:
@@ -61,7 +41,7 @@ class BestDecoder:
 
     @torch.no_grad()
     def _measure(self) -> float:
-        tokens = [sum(len(row.prefix) for row in batch) for batch in self._batches]
+        tokens = [sum(lesson.length for lesson in batch) for batch in self._batches]
         return sum(float(loss(self._model, b)) * n for b, n in zip(self._batches, tokens, strict=True)) / sum(tokens)
 
 
@@ -89,7 +69,7 @@ def distil(model: Any, lessons: Sequence[Lesson], best: BestDecoder, effort: Eff
     rows = _shuffled_epochs(lessons, seed)
     for step in track(range(1, steps + 1), "distilling"):
         with torch.enable_grad():
-            loss(model, list(islice(rows, effort.batch))).backward()
+            loss(model, list(islice(rows, effort.batch)), whole_vocabulary=False).backward()
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()

@@ -10,6 +10,7 @@ from pytest_nash.measure import contention
 from pytest_nash.measure.contention import Reading, cpu_contention
 from pytest_nash.measure.device import repeatable
 from pytest_nash.measure.latency import fixed_length_work, paired_round
+from pytest_nash.measure.stock import Stock
 from tests import tiny
 
 
@@ -17,7 +18,7 @@ def test_a_model_that_stops_at_once_still_decodes_every_step():
     model, steps = tiny.model("bart"), []
     model.final_logits_bias[0, 1] = 100
     model.lm_head.register_forward_hook(lambda *_: steps.append(1))
-    fixed_length_work(model, [torch.tensor([5, 6, 1])], 9, Decoding())()
+    fixed_length_work(Stock(model), [torch.tensor([5, 6, 1])], 9, Decoding())()
     assert len(steps) == 9
 
 

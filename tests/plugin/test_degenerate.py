@@ -24,9 +24,9 @@ def save(project, folder, biases):
 def test_it_gains_no_speedup_and_is_red(empty_project, monkeypatch, fault, gate):
     project, steps, original = empty_project, [], latency.seconds
 
-    def counted(model, *args, make=latency.fixed_length_work):
-        model.lm_head.register_forward_hook(lambda *_: steps.append(1))
-        return make(model, *args)
+    def counted(runtime, *args, make=latency.fixed_length_work):
+        runtime.model.lm_head.register_forward_hook(lambda *_: steps.append(1))
+        return make(runtime, *args)
 
     def seconds(work, device):
         """A second for each step that was really decoded."""

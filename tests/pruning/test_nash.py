@@ -5,12 +5,8 @@ import torch
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
-from pytest_nash.measure.generation import tokenize
-from pytest_nash.models import checkpoint
 from pytest_nash.models.families import cut
 from pytest_nash.pruning import nash
-from pytest_nash.pruning.calibration import calibrate
-from pytest_nash.pruning.importance import encoder_importance
 from pytest_nash.training import distil
 from tests import tiny
 
@@ -58,13 +54,3 @@ def test_harmful_training_is_undone(dense, monkeypatch):
     untrained = prune(dense, rows=16).fingerprint()
     monkeypatch.setattr(distil, "PEAK_RATE", 1000)
     assert prune(dense, rows=16).fingerprint() == untrained
-
-
-def test_units_with_no_effect_have_no_importance(folders):
-    dense = checkpoint.load(folders["flan-t5"])
-    attention, ffn = dense.model.encoder.block[2].layer
-    attention.SelfAttention.o.weight[:, 6:12] = 0
-    ffn.DenseReluDense.wo.weight[:, 17] = 0
-    rows = calibrate(dense.model, tokenize(dense, tiny.texts(8), 32).tokens, DECODING)
-    heads, neurons = encoder_importance(dense.model, rows, seed=0)
-    assert ((heads == 0).nonzero().tolist(), (neurons == 0).nonzero().tolist()) == ([[2, 1]], [[2, 17]])

@@ -1,0 +1,108 @@
+"""Quality against speedup for both methods, beside magnitude pruning and shrink-and-fine-tune at equal compute.
+
+python -m benchmarks.methods DIR [--plot docs/methods.svg]
+
+All four start from the same outputs of the dense model. The two rivals then get the seconds that `adaptive` took.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+from statistics import fmean
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from benchmarks import rivals
+from benchmarks.common import arguments, in_turn, open_suite, table
+from pytest_nash.core.settings import Goal
+from pytest_nash.gate import intervals
+from pytest_nash.gate.quality import retention
+from pytest_nash.measure import latency
+from pytest_nash.measure.defects import defects
+from pytest_nash.measure.stock import Stock
+from pytest_nash.pruning import adaptive, calibration, nash
+from pytest_nash.report.charts import STYLE
+from pytest_nash.runner import quality
+from pytest_nash.runner.session import Contender
+from pytest_nash.runner.speed import timed_rows
+
+ROUNDS = 10
+
+
+def prunings(session, suite, sparsities):
+    """Each method's name, model and seconds."""
+    dense, texts, decoding = session.dense.checkpoint, session.pruner.calibration(suite), suite.decoding
+    effort, start = session.effort.scaled(dense.size.weights), time.perf_counter()
+    rows = calibration.calibrate(dense.model, calibration.select_inputs(dense, texts, decoding, effort), decoding)
+    shared = time.perf_counter() - start
+    adaptive.calibrate = nash.calibrate = lambda *_: rows
+
+    def timed(prune, *args):
+        start = time.perf_counter()
+        return prune(*args), shared + time.perf_counter() - start
+
+    for sparsity in sparsities:
+        latencies = session.pruner.latency_table(suite, Goal(sparsity)).table
+        model, seconds = timed(adaptive.prune, dense, texts, decoding, Goal(sparsity), latencies, session.effort)
+        yield "adaptive", model, seconds
+        yield "nash", *timed(nash.prune, dense, texts, decoding, sparsity, session.effort)
+        for name, choose in {"magnitude": rivals.magnitude, "shrink and fine-tune": rivals.shrunk}.items():
+            yield name, *timed(rivals.trained, dense, choose(dense, sparsity), rows, effort.batch, seconds - shared)
+
+
+def speedup(session, suite, outputs, model):
+    rows, examples = timed_rows(session, suite), session.sample(suite, session.dense).examples
+    inputs = session.tokenize(session.dense, suite, [examples[row] for row in rows]).tokens
+    steps, both = max(outputs[row].tokens for row in rows), {"dense": session.dense.checkpoint.model, "pruned": model}
+    works = {name: latency.fixed_length_work(Stock(each), inputs, steps, suite.decoding) for name, each in both.items()}
+    seconds, _ = in_turn({name: lambda _, work=work: work() for name, work in works.items()}, range(1 + ROUNDS))
+    return intervals.median([a / b for a, b in zip(*seconds.values(), strict=True)][1:], intervals.LEVEL)
+
+
+def plot(points, title, file):
+    with rc_context(STYLE):
+        axes = Figure(figsize=(6.4, 3.6), layout="constrained").subplots()
+        for (name, own), marker in zip(points.items(), "osD^", strict=True):
+            [line] = axes.plot(*zip(*((x.value, y.value) for x, y in own), strict=True), marker=marker, label=name)
+            for x, y in own:
+                axes.plot(x.interval, [y.value] * 2, [x.value] * 2, y.interval, color=line.get_color(), alpha=0.4)
+        axes.plot(1, 1, "k*", label="dense")
+        axes.set(xlabel="speedup (x)", ylabel="retention", title=title)
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.legend(frameon=False, loc="lower left")
+        axes.figure.savefig(file, metadata={"Date": None})
+
+
+def main():
+    parser = arguments(__doc__, "google/flan-t5-small", rows=818)
+    parser.add_argument("--sparsities", type=float, nargs="+", default=[0.6])
+    parser.add_argument("--plot", type=Path, help="an SVG file to write")
+    args = parser.parse_args()
+    lines, points = [], {}
+    with tempfile.TemporaryDirectory() as folder:
+        session, suite = open_suite(args, Path(folder), method="adaptive")
+        [metric, *_] = session.inputs.metrics(suite)
+        dense = quality.score(session, session.dense, suite, [metric], None)
+
+        def figures(scored):
+            return [f"{fmean(scored.scores[metric.name]):.3f}", f"{fmean(defects(scored.outputs)['looping']):.1%}"]
+
+        for name, model, seconds in prunings(session, suite, args.sparsities):
+            pruned = quality.score(session, Contender("pruned", model, model.fingerprint()), suite, [metric], dense)
+            kept = retention(metric.name, dense.scores[metric.name], pruned.scores[metric.name])
+            faster = speedup(session, suite, dense.outputs, model.model)
+            points.setdefault(name, []).append((faster, kept))
+            spent = [name, f"{model.size.sparsity(model.shape):.2f}", f"{seconds:.0f}", *figures(pruned)]
+            ratios = f"{kept.value:.1%} ({kept.low:.1%}-{kept.high:.1%})"
+            lines.append([*spent, ratios, f"{faster.value:.2f}x ({faster.low:.2f}-{faster.high:.2f})"])
+            print(*lines[-1], flush=True)
+    header = ["Method", "Sparsity", "Seconds", metric.name, "Looping", "Retention", "Speedup"]
+    table(header, [["dense", 0, "", *figures(dense), "", ""], *lines])
+    if args.plot:
+        plot(points, f"{args.model} on {args.suite}, batch {suite.timed_batch(session.effort)}", args.plot)
+
+
+if __name__ == "__main__":
+    main()

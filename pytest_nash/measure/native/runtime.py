@@ -1,0 +1,85 @@
+"""A model as the native loop runs it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import ForcedBOSTokenLogitsProcessor, NoRepeatNGramLogitsProcessor
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.shape import SIDES, Side
+from pytest_nash.measure import stock
+from pytest_nash.measure.native import search
+from pytest_nash.measure.native.decoder import Decoder, GraphedDecoder
+from pytest_nash.measure.native.weights import Fused, Product
+from pytest_nash.models.families import head, stack
+from pytest_nash.models.layers import Packed
+
+
+class Native:
+    """On a CPU it holds a packed copy of the weights, so it does not see later changes to the model."""
+
+    def __init__(self, model: Any, graphs: bool = False) -> None:
+        self.model, self._graphs = model, graphs
+        self._stacks = {side: stack(model, side) for side in SIDES}
+        self._sublayers = {side: list(map(Fused, self._stacks[side].sublayers)) for side in SIDES}
+        self._head = head(model)
+        self._project = Product([self._head.linear], self._head.bias)
+        self._plain_head = isinstance(self._head.linear, torch.nn.Linear)
+
+    @torch.no_grad()
+    def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
+        if self.model.device.type != "cpu":  # attention row by row would leave a GPU waiting for Python
+            return stock.Stock(self.model).encode(rows)
+        return stock.in_small_batches(lambda some: self._run("encoder", some).rows(), rows)
+
+    @torch.inference_mode()
+    def decode(
+        self,
+        memories: Sequence[Tensor],
+        decoding: Decoding,
+        fixed_length: bool = False,
+        watch: search.Watch | None = None,
+    ) -> list[list[int]]:
+        """Only a greedy search can be watched."""
+        steps, kind = stock.max_steps(self.model, decoding), GraphedDecoder if self._graphs else Decoder
+        decoder = kind(
+            self._stacks["decoder"], self._sublayers["decoder"], self._logits, memories, decoding.num_beams, steps
+        )
+        rules = self._rules(decoding, fixed_length)
+        try:
+            return search.beam(decoder, rules) if decoding.num_beams > 1 else search.greedy(decoder, rules, watch)
+        except FloatingPointError:
+            raise stock.not_finite(self.model) from None
+
+    @torch.no_grad()
+    def logits(self, memories: Sequence[Tensor], prefixes: Sequence[Tensor]) -> Packed:
+        if self.model.device.type != "cpu":
+            return stock.Stock(self.model).logits(memories, prefixes)
+        hidden = self._run("decoder", prefixes, Packed.of(memories))
+        return hidden.holding(self._logits(hidden.values))
+
+    def _run(self, side: Side, tokens: Sequence[Tensor], memory: Packed | None = None) -> Packed:
+        stream = self._stacks[side].embed(tokens)
+        for sublayer in self._sublayers[side]:
+            stream = sublayer.run(stream, memory)
+        return stream.holding(self._stacks[side].final_norm(stream.values))
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        return self._project(hidden * self._head.scale) if self._plain_head else self._head(hidden)
+
+    def _rules(self, decoding: Decoding, fixed_length: bool) -> search.Rules:
+        config, ends = self.model.generation_config, stock.end_tokens(self.model)
+        size, first = decoding.no_repeat_ngram_size, config.forced_bos_token_id
+        processors: list[Any] = [NoRepeatNGramLogitsProcessor(size)] if size else []
+        processors += [] if first is None else [ForcedBOSTokenLogitsProcessor(first)]
+
+        def constrain(tokens: Tensor, scores: Tensor) -> Tensor:
+            for end in ends if fixed_length else ():
+                scores[:, end] = -torch.inf
+            for processor in processors:
+                scores = processor(tokens, scores)
+            return scores
+
+        return search.Rules(config.decoder_start_token_id, ends, constrain, decoding.length_penalty)

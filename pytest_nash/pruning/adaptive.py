@@ -1,0 +1,29 @@
+"""A shape chosen over both stacks by importance per second of measured latency."""
+
+from collections.abc import Sequence
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.effort import Effort
+from pytest_nash.core.latency_table import LatencyTable
+from pytest_nash.core.settings import Goal
+from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.pruning.calibration import calibrate, leading, select_inputs
+from pytest_nash.pruning.importance import importance
+from pytest_nash.pruning.recovery import recover
+from pytest_nash.pruning.spending import budget, choose_shape
+
+
+def prune(
+    dense: Checkpoint,
+    texts: Sequence[str],
+    decoding: Decoding,
+    goal: Goal,
+    table: LatencyTable,
+    effort: Effort,
+    seed: int = 0,
+) -> Checkpoint:
+    """Prune a float32 model, calibrating on the leading training inputs in `texts`."""
+    allowed, effort = budget(dense.size, table, goal), effort.scaled(dense.size.weights)
+    rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding)
+    scores = importance(dense.model, leading(rows, effort.importance_tokens), seed)
+    return recover(dense, choose_shape(dense.size, scores, table, allowed), rows, decoding, effort, seed)

@@ -1,0 +1,52 @@
+import pytest
+from transformers import GenerationMixin
+
+from pytest_nash.measure.native.runtime import Native
+
+
+def texts(project):
+    [file] = project.path.glob("report/examples/*")
+    return file.read_text()
+
+
+def test_the_native_runtime_scores_the_same_under_its_own_name_and_never_calls_generate(project, monkeypatch):
+    project.quality()
+    wanted = texts(project)
+    monkeypatch.delattr(GenerationMixin, "generate")
+    run = project.run("--nash-runtime=native", "--nash-update")
+    assert (run.verdicts, texts(project)) == (["new", "new"], wanted)
+    assert run.results[1]["id"].endswith("speed[tiny-nash-0.6-native]")
+    assert run.results[1]["baseline"]["content"]["signature"]["runtime"] == "native"
+
+
+def test_timing_stays_on_transformers_unless_asked(project, monkeypatch):
+    timed, decode = [], Native.decode
+    monkeypatch.setattr(Native, "decode", lambda *args, **kwargs: timed.append(kwargs) or decode(*args, **kwargs))
+    assert "runtime" not in project.speed().results[0]["baseline"]["content"]["signature"]
+    assert timed
+    assert not any(timed)
+
+
+@pytest.mark.parametrize("runtime", ["transformers", "native"])
+def test_a_shortlist_keeps_the_text_and_its_gain_is_told_apart(project, runtime):
+    project.quality()
+    wanted = texts(project)
+    run = project.run("--nash-projection=shortlist", f"--nash-runtime={runtime}")
+    assert (run.verdicts, texts(project), "pruning on" in run.text) == (["new", "new"], wanted, False)
+    speed = run.results[1]
+    assert speed["variant"].endswith("-shortlist")
+    assert f"of the speedup, {speed['projection_gain']['value']:.2f}x" in run.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--nash-cuda-graphs=on"], "needs --nash-runtime=native"),
+        (["--nash-cuda-graphs=on", "--nash-runtime=native"], "needs a GPU"),
+        (["--nash-projection=shortlist", "--nash-dtype=bfloat16"], "--nash-dtype=float32"),
+        (["--nash-runtime=nativ"], "native"),
+    ],
+)
+def test_what_cannot_run_is_a_usage_error(project, options, message):
+    run = project.run(*options)
+    assert (run.code, message in run.text) == (4, True)

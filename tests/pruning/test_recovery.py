@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.shape import Layer
+from pytest_nash.measure.generation import tokenize
+from pytest_nash.measure.stock import Stock
+from pytest_nash.models.families import cut, stack
+from pytest_nash.pruning.calibration import calibrate, corrections, encode
+from pytest_nash.pruning.refit import refit
+from pytest_nash.training import lessons, precision
+from tests import tiny
+
+DECODING = Decoding(max_new_tokens=8)
+
+
+@pytest.fixture
+def rows(dense):
+    return calibrate(dense.model, tokenize(dense, tiny.texts(24), 32).tokens, DECODING)
+
+
+@pytest.fixture
+def pruned(dense):
+    return cut(dense.model, tiny.random_shape(dense.size, seed=1))
+
+
+def check_text(text, tokens, writer, reader):
+    assert text.prefix[1:].tolist() == Stock(writer).decode([tokens], DECODING)[0][:-1]
+    logits = reader(input_ids=tokens[None], decoder_input_ids=text.prefix[None]).logits[0]
+    wanted = logits.topk(text.top_tokens.shape[1]).values
+    torch.testing.assert_close(logits.gather(1, text.top_tokens), wanted, atol=1e-3, rtol=0)
+    torch.testing.assert_close(text.top_probabilities, wanted.softmax(-1), atol=1e-4, rtol=0)
+
+
+def test_targets_are_the_dense_models_outputs_and_predictions(dense, rows):
+    for row in rows:
+        check_text(row.text, row.tokens, dense.model, dense.model)
+
+
+def test_corrections_are_the_dense_models_predictions_along_the_pruned_ones_outputs(dense, pruned, rows):
+    texts = corrections(dense.model, pruned, rows, encode(pruned, [row.tokens for row in rows], ""), DECODING)
+    for row, text in zip(rows, texts, strict=True):
+        check_text(text, row.tokens, pruned, dense.model)
+
+
+@pytest.mark.parametrize(("bfloat16", "whole_vocabulary"), [(False, True), (False, False), (True, False)])
+def test_the_loss_pairs_each_text_with_its_own_input(dense, pruned, rows, monkeypatch, bfloat16, whole_vocabulary):
+    monkeypatch.setattr(precision, "_has_bfloat16", lambda _: bfloat16)
+    memories = encode(pruned, [row.tokens for row in rows], "")
+    own = corrections(dense.model, pruned, rows, memories, DECODING)
+    batch = [lessons.Lesson(memory, (row.text, text)) for memory, row, text in zip(memories, rows, own, strict=True)]
+    likely = torch.cat([text.top_tokens for lesson in batch for text in lesson.texts]).unique()
+    terms = []
+    for row, lesson in zip(rows, batch, strict=True):
+        for text in lesson.texts:
+            predicted = pruned(input_ids=row.tokens[None], decoder_input_ids=text.prefix[None]).logits[0].softmax(-1)
+            predicted /= 1 if whole_vocabulary else predicted[:, likely].sum(1, keepdim=True)
+            wanted = text.top_probabilities
+            terms += (wanted * (wanted / predicted.gather(1, text.top_tokens)).log()).sum(1).tolist()
+    found = float(lessons.loss(pruned, batch, whole_vocabulary))
+    assert found == pytest.approx(sum(terms) / len(terms), rel=0.05 if bfloat16 else 1e-4)
+
+
+@pytest.mark.parametrize("on_dense_stream", [False, True])
+def test_a_refit_hands_the_work_of_lost_neurons_to_their_twins(dense, on_dense_stream):
+    for linear in stack(dense.model, "decoder").layers[1][-1].inputs:
+        for tensor in linear.parameters():
+            tensor[96:] = tensor[:32]
+    whole = dense.size.whole()
+    narrowed = Layer(1, (*whole.decoder[1].kept[:2], tuple(range(96))))
+    shape = replace(whole, decoder=(whole.decoder[0], narrowed, *whole.decoder[2:]))
+    inputs, prefixes = (tokenize(dense, tiny.texts(96, seed), 32).tokens for seed in range(2))
+    model, memories = cut(dense.model, shape), encode(dense.model, inputs, "")
+
+    def error():
+        padded, prefix = tiny.batch(8)
+        wanted, got = (each(**padded, decoder_input_ids=prefix).logits for each in (dense.model, model))
+        return float((wanted - got).square().mean())
+
+    before = error()
+    refit(dense.model, model, shape, prefixes, memories, memories if on_dense_stream else None)
+    assert error() < 0.1 * before
