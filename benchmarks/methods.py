@@ -93,6 +93,8 @@ def main():
             pruned = quality.score(session, Contender("pruned", model, model.fingerprint()), suite, [metric], dense)
             kept = retention(metric.name, dense.scores[metric.name], pruned.scores[metric.name])
             faster = speedup(session, suite, dense.outputs, model.model)
+            if kept is None:
+                parser.error(f"{args.model} scores 0 on {args.suite}, so nothing can be retained. Choose another.")
             points.setdefault(name, []).append((faster, kept))
             spent = [name, f"{model.size.sparsity(model.shape):.2f}", f"{seconds:.0f}", *figures(pruned)]
             ratios = f"{kept.value:.1%} ({kept.low:.1%}-{kept.high:.1%})"

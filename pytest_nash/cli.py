@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.settings import default_cache
+from pytest_nash.core.settings import Settings, default_cache
 from pytest_nash.core.text import inert
 from pytest_nash.gate import baselines as stored
 from pytest_nash.report.files import damaged, read_run, write_pages
+from pytest_nash.runner.job import Job
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite.detection import is_suite
@@ -22,6 +23,7 @@ from pytest_nash.suite.sources import own_source
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
+PYTEST_OPTIONS = {"allow_extra_args": True, "ignore_unknown_options": True}
 Results = Annotated[Path, typer.Argument(exists=True, help="A run's results.json, or the folder that holds it.")]
 
 
@@ -91,24 +93,62 @@ def report(
     typer.echo((out or file.parent) / "report.html")
 
 
+@app.command(context_settings=PYTEST_OPTIONS)
+def prune(context: typer.Context) -> None:
+    """Fill the cache with the pruned models that pytest needs. Takes that run's suites and options.
+
+    For example: nash prune suites/samsum.yaml --nash-model=teacher --nash-effort=paper
+    """
+    with _explained():
+        settings, jobs = _collect(context.args)
+        from pytest_nash.runner import commands
+
+        for line in commands.prune(settings, jobs):
+            typer.echo(line)
+
+
+@app.command(context_settings=PYTEST_OPTIONS)
+def finetune(context: typer.Context, out: Annotated[Path, typer.Option(help="A new folder for the model.")]) -> None:
+    """Train a dense model on one suite or several together. Takes suites and options as pytest does.
+
+    For example: nash finetune suites/samsum.yaml --nash-model=t5-base --out=teacher
+    """
+    with _explained():
+        settings, jobs = _collect(context.args)
+        from pytest_nash.runner import commands
+
+        if commands.finetune(settings, jobs, out):
+            typer.echo(f"saved; gate it with --nash-model={out}")
+
+
+def _collect(args: list[str]) -> tuple[Settings, list[Job]]:
+    from pytest_nash.plugin.collecting import collect
+
+    return collect(args)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except NashError as error:
+        typer.echo(inert(str(error)), err=True)
+        raise typer.Exit(2) from None
+
+
 @contextmanager
 def _reading(results: Path) -> Iterator[Path]:
     """Yield the results' file, and turn whatever is wrong with it into a message."""
     from jinja2 import UndefinedError
 
     file = results / "results.json" if results.is_dir() else results
-    try:
-        yield file
-    except NashError as error:
-        problem = str(error)
-    except OSError as error:
-        problem = f"Cannot write: {error}. Choose a folder that can be written."
-    except (ValueError, LookupError, TypeError, AttributeError, UndefinedError) as error:
-        problem = str(damaged(file, error))
-    else:
-        return
-    typer.echo(inert(problem), err=True)
-    raise typer.Exit(2)
+    with _explained():
+        try:
+            yield file
+        except OSError as error:
+            raise NashError(f"Cannot write: {error}. Choose a folder that can be written.") from None
+        except (ValueError, LookupError, TypeError, AttributeError, UndefinedError) as error:
+            raise damaged(file, error) from None
 
 
 def _fetch_model(name: str, network: Network) -> None:
@@ -123,5 +163,5 @@ def _fetch_suite(file: Path, downloads: Downloads) -> None:
         from pytest_nash.measure import wordnet
 
         wordnet.ensure()
-    for needed in (suite, suite.trains_on):
+    for needed in (suite, *suite.calibration):
         next(own_source(needed, downloads).rows("train" if needed.spec.data.split else "validation"), None)

@@ -13,3 +13,10 @@ generation: {max_input_tokens: 512, max_new_tokens: 80}
 gates:
   # No min_retention: at quick effort t5-base loops too often to pass any.
   quick: {min_speedup: 1.3}
+training: {epochs: 3, masks: {sparsity_warm_up: 0.33}}
+published:
+  source: "the NASH paper, second-hand (T5-base fine-tuned, RTX 3090, encoder sparsity 0.3)"
+  metric: rougeLsum  # probably: the source does not say
+  results:
+    - {model: "nash, 3 layers", score: 0.3602, speedup: 3.37}
+    - {model: "cofi", score: 0.3471, speedup: 1.53}

@@ -17,3 +17,8 @@ generation: {max_input_tokens: 512, max_new_tokens: 64}
 gates:
   # No min_retention: t5-base scores too little here for retention to mean much.
   quick: {min_speedup: 1.3}
+published:
+  source: "the NASH paper, second-hand (T5-base fine-tuned, RTX 3090, encoder sparsity 0.3)"
+  results:
+    - {model: "nash, 3 layers", score: 0.2107, speedup: 4.24}
+    - {model: "t5-small", score: 0.174, speedup: 2.21}

@@ -12,3 +12,9 @@ generation: {max_input_tokens: 512, max_new_tokens: 64}
 gates:
   # No min_retention: at quick effort t5-base loops too often to pass any.
   quick: {min_speedup: 1.3}
+training: {epochs: 3, masks: {sparsity_warm_up: 0.33}}
+published:
+  source: "the NASH paper, second-hand (T5-base fine-tuned, RTX 3090, encoder sparsity 0.3)"
+  results:
+    - {model: "dense", score: 0.2866}
+    - {model: "nash, 4 layers", score: 0.2864, speedup: 1.64}

@@ -1,5 +1,6 @@
 """How much work a run does, in rows, tokens and steps, so that it repeats on any machine."""
 
+import sys
 from dataclasses import dataclass, replace
 
 # The budgets below suit a model of t5-base's size.
@@ -43,7 +44,7 @@ EFFORTS = {
         importance_tokens=6_000,
         refit_tokens=9_000,
         steps=96,
-        epochs=3,
+        epochs=4,
         batch=8,
     ),
     "standard": Effort(
@@ -59,3 +60,5 @@ EFFORTS = {
         batch=8,
     ),
 }
+# `nash` and `cofi` then train as the suite says. The budgets are for `adaptive`.
+EFFORTS["paper"] = replace(EFFORTS["standard"], scored_rows=sys.maxsize, timed_batch=32)

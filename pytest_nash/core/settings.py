@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import SettingError
 
-METHODS = ("nash", "adaptive")
+METHODS = ("nash", "adaptive", "cofi")
+LAYER_CHOICES = ("uniform", "lowest", "highest")
 RUNTIMES = ("transformers", "native")
 PROJECTIONS = ("full", "shortlist")
 DTYPES = ("float32", "bfloat16", "float16")
@@ -18,20 +19,28 @@ DATA_MODES = ("auto", "hub", "sample")
 
 @dataclass(frozen=True)
 class Goal:
-    """How far to prune: to a sparsity, or else to a speedup."""
+    """How far to prune: to a sparsity, to a speedup, or to a sparsity of the encoder alone."""
 
     sparsity: float | None = None
     speedup: float | None = None
+    encoder: float | None = None
 
     @property
     def prunes(self) -> bool:
         return self.sparsity != 0
 
     def __str__(self) -> str:
+        if self.encoder is not None:
+            return f"encoder{self.encoder:g}"
         return f"{self.speedup:g}x" if self.speedup else f"{self.sparsity:g}"
 
     def to_json(self) -> dict[str, float | None]:
-        return {"requested": self.sparsity} | ({"target_speedup": self.speedup} if self.speedup else {})
+        others = {"target_speedup": self.speedup, "requested_encoder": self.encoder}
+        return {"requested": self.sparsity} | {key: value for key, value in others.items() if value is not None}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, float | None]) -> "Goal":
+        return cls(stored["requested"], stored.get("target_speedup"), stored.get("requested_encoder"))
 
 
 @dataclass(frozen=True)
@@ -44,8 +53,11 @@ class Settings:
     name: str | None = None
     sparsities: tuple[float, ...] = (0.6,)
     speedups: tuple[float, ...] = ()  # in place of the sparsities
+    encoder_sparsities: tuple[float, ...] = ()  # likewise
     method: str = "nash"
     decoder_layers: int | None = None
+    layer_choice: str | None = None  # unless it is uniform
+    calibrate_on: tuple[str, ...] = ()
     effort: str | None = None
     device: str = "auto"
     dtype: str = "float32"
@@ -77,7 +89,12 @@ class Settings:
         """What to gate. A candidate, which is not pruned here, is None."""
         if self.candidate:
             return (None,)
-        return tuple(Goal(speedup=speedup) for speedup in self.speedups) or tuple(map(Goal, self.sparsities))
+        others = [Goal(speedup=x) for x in self.speedups] + [Goal(encoder=x) for x in self.encoder_sparsities]
+        return tuple(others or map(Goal, self.sparsities))
+
+    @property
+    def learns_masks(self) -> bool:
+        return self.method == "cofi" or (self.method, self.effort) == ("nash", "paper")
 
     @property
     def execution(self) -> dict[str, str]:
@@ -91,6 +108,10 @@ class Settings:
         parts = ["candidate"] if goal is None else [self.method, str(goal)]
         if self.decoder_layers:
             parts.append(f"{self.decoder_layers}layers")
+        if self.layer_choice:
+            parts.append(self.layer_choice)
+        if self.calibrate_on:
+            parts.append(slug(f"on-{'+'.join(self.calibrate_on)}"))
         return "-".join([*parts, *self.execution.values()])
 
     def label(self, goal: Goal | None) -> str:
@@ -116,7 +137,7 @@ def default_cache() -> Path:
     return user_cache_path("pytest-nash")
 
 
-def parse_sparsities(text: str) -> tuple[float, ...]:
+def parse_sparsities(text: str, flag: str = "--sparsity") -> tuple[float, ...]:
     values = []
     for part in text.split(","):
         try:
@@ -125,7 +146,7 @@ def parse_sparsities(text: str) -> tuple[float, ...]:
             value = math.nan
         if not 0 <= value < 1:
             hint = f"Did you mean {value / 100:g}?" if 1 < value < 100 else "For example: 0.6, or 0.5,0.7 for a sweep."
-            raise SettingError(f"--sparsity={text}: give the share of weights to remove, from 0 to below 1. {hint}")
+            raise SettingError(f"{flag}={text}: give the share of weights to remove, from 0 to below 1. {hint}")
         values.append(round(abs(value), 6))
     return tuple(dict.fromkeys(values))
 

@@ -22,19 +22,20 @@ class Layer:
 class Shape:
     encoder: tuple[Layer, ...]
     decoder: tuple[Layer, ...]
+    hidden: tuple[int, ...] | None = None  # the hidden dimensions kept, unless all are
 
     def layers(self, side: Side) -> tuple[Layer, ...]:
         return self.encoder if side == "encoder" else self.decoder
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Shape":
         encoder, decoder = (
             tuple(Layer(layer["source"], tuple(map(tuple, layer["kept"]))) for layer in stored[side]) for side in SIDES
         )
-        return cls(encoder, decoder)
+        return cls(encoder, decoder, tuple(stored["hidden"]) if "hidden" in stored else None)
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class StackSize:
 class ModelSize:
     encoder: StackSize
     decoder: StackSize
+    width: int
 
     @property
     def weights(self) -> int:
@@ -78,8 +80,15 @@ class ModelSize:
         encoder, decoder = (tuple(map(s.whole_layer, range(s.layers))) for s in (self.encoder, self.decoder))
         return Shape(encoder, decoder)
 
+    def kept_width(self, shape: Shape) -> int:
+        return self.width if shape.hidden is None else len(shape.hidden)
+
+    def kept_weights(self, shape: Shape, side: Side) -> float:
+        stack: StackSize = getattr(self, side)
+        return stack.kept_weights(shape.layers(side)) * self.kept_width(shape) / self.width
+
     def sparsity(self, shape: Shape) -> float:
-        return 1 - (self.encoder.kept_weights(shape.encoder) + self.decoder.kept_weights(shape.decoder)) / self.weights
+        return 1 - sum(self.kept_weights(shape, side) for side in SIDES) / self.weights
 
     def encoder_sparsity(self, shape: Shape) -> float:
-        return 1 - self.encoder.kept_weights(shape.encoder) / self.encoder.weights
+        return 1 - self.kept_weights(shape, "encoder") / self.encoder.weights

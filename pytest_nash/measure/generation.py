@@ -12,9 +12,9 @@ from pytest_nash.core.progress import track
 from pytest_nash.core.results import Output
 from pytest_nash.measure.native.runtime import Native
 from pytest_nash.measure.stock import Stock, batches, end_tokens
+from pytest_nash.models.attention import Packed
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import family
-from pytest_nash.models.layers import Packed
 
 # Rows and padded input tokens in a batch, counting each beam.
 BATCH_LIMITS = {"cpu": (64, 8192), "cuda": (128, 32768)}

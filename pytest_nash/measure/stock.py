@@ -11,8 +11,8 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
+from pytest_nash.models.attention import Packed
 from pytest_nash.models.families import family
-from pytest_nash.models.layers import Packed
 
 ENCODER_TOKENS = {"cpu": 1000, "cuda": 16384}
 

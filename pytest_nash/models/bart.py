@@ -19,7 +19,7 @@ def size(config: Any) -> ModelSize:
             layers, heads, neurons, 4 * config.d_model**2 // heads, 2 * config.d_model, len(ATTENTIONS[side])
         )
 
-    return ModelSize(of("encoder"), of("decoder"))
+    return ModelSize(of("encoder"), of("decoder"), config.d_model)
 
 
 def prompt_family(config: Any) -> str:
@@ -38,15 +38,21 @@ def head(model: Any) -> Head:
     return Head(model.lm_head, bias=model.final_logits_bias[0])
 
 
+def embeddings(model: Any) -> list[nn.Module]:
+    stacks = model.model.encoder, model.model.decoder
+    return [model.model.shared, *(table for stack in stacks for table in (stack.embed_tokens, stack.embed_positions))]
+
+
 def stack(model: Any, side: Side) -> Stack:
     module = getattr(model.model, side)
 
-    def lookup(tokens: Tensor, positions: Tensor) -> Tensor:
+    def tables(tokens: Tensor, positions: Tensor) -> Tensor:
         table = module.embed_positions.weight[module.embed_positions.offset :]
-        embedded: Tensor = module.layernorm_embedding(module.embed_tokens(tokens) + table.index_select(0, positions))
+        embedded: Tensor = module.embed_tokens(tokens) + table.index_select(0, positions)
         return embedded
 
-    return Stack(lookup, [_sublayers(model.config, side, layer) for layer in module.layers], nn.Identity())
+    layers = [_sublayers(model.config, side, layer) for layer in module.layers]
+    return Stack(tables, module.layernorm_embedding, layers, nn.Identity())
 
 
 def _sublayers(config: Any, side: Side, layer: Any) -> tuple[Sublayer, ...]:

@@ -42,6 +42,16 @@ class Checkpoint:
     def save(self, folder: Path) -> None:
         saving.save(folder, self.model, self.tokenizer, self.config, self.shape or self.size.whole())
 
+    def save_stock(self, folder: Path) -> None:
+        """A dense model, as transformers stores it."""
+        try:
+            with _quiet():
+                self.model.save_pretrained(folder)
+        except SafetensorError as error:  # how it reports a full disk
+            raise OSError(str(error)) from error
+        self.tokenizer.backend_tokenizer.no_truncation()  # it remembers the last call's
+        self.tokenizer.save_pretrained(folder)
+
     def fingerprint(self) -> str:
         """A hash of everything that decides the outputs, and not of where it is stored."""
         content = hashlib.sha256()

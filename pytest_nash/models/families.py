@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape, Side
 from pytest_nash.models import bart, t5
 from pytest_nash.models.layers import Head, Stack
+from pytest_nash.models.width import Parts, narrow_width
 
 
 class Family(Protocol):
@@ -18,6 +19,7 @@ class Family(Protocol):
     def max_positions(self, config: Any) -> int | None: ...
     def stays_float32(self, name: str) -> bool: ...
     def head(self, model: Any) -> Head: ...
+    def embeddings(self, model: Any) -> list[nn.Module]: ...
     def stack(self, model: Any, side: Side) -> Stack: ...
     def cut(self, model: Any, side: Side, layers: Sequence[Layer]) -> None: ...
 
@@ -37,6 +39,10 @@ def head(model: Any) -> Head:
     return family(model.config).head(model)
 
 
+def width_parts(model: Any) -> Parts:
+    return Parts([stack(model, side) for side in SIDES], [*family(model.config).embeddings(model), head(model).linear])
+
+
 def logits(model: Any, hidden: Tensor) -> Tensor:
     return head(model)(hidden)
 
@@ -51,6 +57,8 @@ def cut(dense: Any, shape: Shape, share: bool = False) -> Any:
     model = copy.deepcopy(dense, sharing_weights(dense) if share else None)
     for side in SIDES:
         family(model.config).cut(model, side, shape.layers(side))
+    if shape.hidden is not None:
+        narrow_width(width_parts(model), shape.hidden)
     return model.eval()
 
 

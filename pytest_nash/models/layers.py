@@ -6,27 +6,12 @@ packed end to end, [tokens, width], which needs neither padding nor attention ma
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import cycle
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-
-@dataclass(frozen=True)
-class Packed:
-    values: Tensor  # [tokens, width]
-    lengths: list[int]
-
-    @classmethod
-    def of(cls, rows: Sequence[Tensor]) -> "Packed":
-        return cls(torch.cat(list(rows)), [len(row) for row in rows])
-
-    def holding(self, values: Tensor) -> "Packed":
-        return Packed(values, self.lengths)
-
-    def rows(self) -> tuple[Tensor, ...]:
-        return self.values.split_with_sizes(self.lengths)
+from pytest_nash.models.attention import Packed, attention
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,20 +34,26 @@ class Sublayer:
 
     def features(self, stream: Packed, memory: Packed | None = None) -> Tensor:
         """What the output projection reads: [tokens, units * unit_width]."""
-        x: Tensor = self.norm(stream.values) if self.pre_norm else stream.values
+        return self.features_of(stream.holding(self.norm(stream.values)) if self.pre_norm else stream, memory)
+
+    def features_of(self, own: Packed, memory: Packed | None) -> Tensor:
+        """The same, from an input that has had any norm."""
+        x = own.values
         if not self.units:
             return x[:, :0]
         if self.kind == "ffn":
             first, *gate = self.inputs
             hidden = self.activation(first(x))
             return hidden * gate[0](x) if gate else hidden
-        own = stream.holding(x)
         source = memory if self.kind == "cross" and memory else own
         projected = (
             rows.holding(linear(rows.values).unflatten(1, (self.units, self.unit_width)))
             for linear, rows in zip(self.inputs, (own, source, source), strict=True)
         )
-        return attend(self, *projected)
+        return self.attend(*projected)
+
+    def attend(self, queries: Packed, keys: Packed, values: Packed) -> Tensor:
+        return attention(queries, keys, values, self.bias(max(queries.lengths)), self.scale)
 
     def add(self, stream: Packed, features: Tensor) -> Tensor:
         """The residual sum, before any post-norm."""
@@ -79,23 +70,6 @@ class Sublayer:
             return bias
         future = self.output.weight.new_full((1, 1, length, length), -torch.inf).triu(1)
         return future if bias is None else bias + future
-
-
-def attend(sublayer: Sublayer, queries: Packed, keys: Packed, values: Packed) -> Tensor:
-    """From three of [tokens, heads, head width]. With more rows of queries than of keys, the keys repeat."""
-    if torch.is_autocast_enabled("cpu"):  # where short rows attend faster in float32
-        with torch.autocast("cpu", enabled=False):
-            return attend(sublayer, *(rows.holding(rows.values.float()) for rows in (queries, keys, values)))
-
-    def by_row(packed: Packed) -> tuple[Tensor, ...]:  # each [1, heads, length, head width]
-        return packed.values.transpose(0, 1)[None].split_with_sizes(packed.lengths, dim=2)
-
-    bias, rows = sublayer.bias(max(queries.lengths)), []
-    for q, k, v in zip(by_row(queries), cycle(by_row(keys)), cycle(by_row(values))):
-        mask = None if bias is None else bias[..., : q.shape[2], : k.shape[2]]
-        mixed = nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=sublayer.scale)
-        rows.append(mixed[0].transpose(0, 1).flatten(1))
-    return torch.cat(rows)
 
 
 @dataclass(frozen=True)
@@ -117,7 +91,8 @@ class Head:
 
 @dataclass(frozen=True)
 class Stack:
-    lookup: Callable[[Tensor, Tensor], Tensor]  # (tokens, their positions) -> [tokens, width]
+    tables: Callable[[Tensor, Tensor], Tensor]  # (tokens, their positions) -> [tokens, width]
+    first_norm: nn.Module
     layers: list[tuple[Sublayer, ...]]
     final_norm: nn.Module
 
@@ -125,10 +100,14 @@ class Stack:
     def sublayers(self) -> list[Sublayer]:
         return [sublayer for layer in self.layers for sublayer in layer]
 
-    def embed(self, tokens: Sequence[Tensor]) -> Packed:
+    def lookup(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        embedded: Tensor = self.first_norm(self.tables(tokens, positions))
+        return embedded
+
+    def embed(self, tokens: Sequence[Tensor], normalised: bool = True) -> Packed:
         packed = Packed.of(tokens)
         positions = torch.cat([torch.arange(length) for length in packed.lengths]).to(packed.values.device)
-        return packed.holding(self.lookup(packed.values, positions))
+        return packed.holding((self.lookup if normalised else self.tables)(packed.values, positions))
 
     def run(self, tokens: Sequence[Tensor], memory: Packed | None = None) -> Packed:
         """The stack's output for rows of token ids."""

@@ -1,9 +1,12 @@
 """T5, T5 v1.1 and Flan-T5."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from transformers.models.t5.modeling_t5 import T5Attention
 
 from pytest_nash.core.shape import Layer, ModelSize, Side, StackSize
 from pytest_nash.models.layers import Head, Stack, Sublayer
@@ -18,6 +21,7 @@ def size(config: Any) -> ModelSize:
     return ModelSize(
         StackSize(config.num_layers, config.num_heads, config.d_ff, head, neuron, attentions=1),
         StackSize(config.num_decoder_layers, config.num_heads, config.d_ff, head, neuron, attentions=2),
+        config.d_model,
     )
 
 
@@ -39,10 +43,14 @@ def head(model: Any) -> Head:
     return Head(model.lm_head, model.config.d_model**-0.5 if model.config.scale_decoder_outputs else 1.0)
 
 
+def embeddings(model: Any) -> list[nn.Module]:
+    return [model.shared, model.encoder.embed_tokens, model.decoder.embed_tokens]
+
+
 def stack(model: Any, side: Side) -> Stack:
     module = getattr(model, side)
     layers = [_sublayers(module, block) for block in module.block]
-    return Stack(lambda tokens, positions: module.embed_tokens(tokens), layers, module.final_layer_norm)
+    return Stack(lambda tokens, positions: module.embed_tokens(tokens), nn.Identity(), layers, module.final_layer_norm)
 
 
 def _sublayers(module: Any, block: Any) -> tuple[Sublayer, ...]:
@@ -76,6 +84,8 @@ def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
     for index, (block, layer) in enumerate(zip(module.block, layers, strict=True)):
         for sublayer, kept in zip(views[layer.source], layer.kept, strict=True):
             narrow(sublayer, kept)
+        if not layer.kept[-1]:
+            block.layer[-1].forward = _skip_ffn
         for slot, heads in enumerate(layer.kept[:-1]):
             attention = getattr(block.layer[slot], ATTENTIONS[slot])
             attention.layer_idx = index
@@ -88,12 +98,36 @@ def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
                 attention.relative_attention_bias = nn.Embedding.from_pretrained(select(table, 1, heads))
             if not heads:
                 setattr(block.layer[slot], ATTENTIONS[slot], Headless(attention, views[layer.source][slot], results=3))
+                if index or slot or side == "encoder":  # the decoder's first must still mark its place in the cache
+                    block.layer[slot].forward = _skip_attention
             elif not shared:
+                attention._relative_position_bucket = _buckets
                 attention.register_forward_pre_hook(_ignore_handed_bias, with_kwargs=True)
     module.config.num_layers = len(layers)
     if side == "decoder":  # `generate` sizes the decoder's cache by the model's `num_layers`, so that never falls
         model.config.num_decoder_layers = module.config.num_decoder_layers = len(layers)
         model.config.num_layers = max(model.config.num_layers, len(layers))
+
+
+def _skip_ffn(hidden_states: Tensor) -> Tensor:
+    return hidden_states
+
+
+def _skip_attention(hidden_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, None, None]:
+    return hidden_states, None, None
+
+
+def _buckets(distances: Tensor, bidirectional: bool, num_buckets: int, max_distance: int) -> Tensor:
+    """From a table, as every layer needs them at every step where the dense model needs them once."""
+    table = _bucket_table(bidirectional, num_buckets, max_distance, distances.device)
+    return table[distances.clamp(-max_distance, max_distance) + max_distance]
+
+
+@cache
+def _bucket_table(bidirectional: bool, num_buckets: int, max_distance: int, device: torch.device) -> Tensor:
+    distances = torch.arange(-max_distance, max_distance + 1, device=device)
+    table: Tensor = T5Attention._relative_position_bucket(distances, bidirectional, num_buckets, max_distance)
+    return table
 
 
 def _ignore_handed_bias(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -18,11 +18,11 @@ class SuiteFile(pytest.File):
         try:
             execution = Execution.of(self.config)
             execution.claim_name(self.path)
-            suite = load_suite(self.path)
+            settings = execution.settings
+            suite = load_suite(self.path, settings.calibrate_on).at(settings.effort)
         except NashError as error:
             raise self.CollectError(str(error)) from None
         functions: dict[Kind, Callable[..., None]] = {"quality": _quality, "speed": _speed}
-        settings = execution.settings
         for goal in settings.variants:
             for kind, function in functions.items():
                 item = SuiteItem.from_parent(self, name=f"{kind}[{settings.label(goal)}]", callobj=function)

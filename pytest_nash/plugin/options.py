@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Collection
-from pathlib import Path
+from typing import Any
 
 import pytest
 
 from pytest_nash.core.effort import EFFORTS
-from pytest_nash.core.errors import SettingError, suggest
+from pytest_nash.core.errors import SettingError
 from pytest_nash.core.settings import (
     DTYPES,
+    LAYER_CHOICES,
     METHODS,
     PROJECTIONS,
     RUNTIMES,
@@ -20,15 +21,19 @@ from pytest_nash.core.settings import (
     parse_speedups,
     parse_webhook,
 )
+from pytest_nash.plugin.given import Given, flag
 
 OPTIONS = {
     "model": ("NAME_OR_DIR", "the dense model: T5, T5 v1.1, Flan-T5 or BART"),
     "name": ("NAME", "a stable name for baselines (default: the model's, and the candidate's)"),
     "sparsity": ("S[,S...]", "share of non-embedding weights to remove; a list is a sweep (default: 0.6)"),
     "target_speedup": ("X[,X...]", "prune until the latency table predicts this speedup, in place of a sparsity"),
-    "method": ("nash|adaptive", "how to prune (default: nash, or adaptive for a target speedup)"),
+    "encoder_sparsity": ("S[,S...]", "share of the encoder to remove; with decoder layers, in place of a sparsity"),
+    "method": ("nash|adaptive|cofi", "how to prune (default: nash, or adaptive for a target speedup)"),
     "decoder_layers": ("N", "decoder layers to keep (default: derived from the sparsity)"),
-    "effort": ("quick|standard", "rows and steps to spend (default: quick on a CPU, standard on a GPU)"),
+    "layer_choice": ("uniform|lowest|highest", "which decoder layers to keep (default: uniform)"),
+    "calibrate_on": ("SUITE[,SUITE...]", "prune one model on these suites together (default: as each suite says)"),
+    "effort": ("quick|standard|paper", "rows and steps to spend (default: quick on a CPU, standard on a GPU)"),
     "candidate": ("NAME_OR_DIR", "gate this compressed model against --nash-model, and prune nothing"),
     "device": ("DEVICE", "auto, cpu, cuda or cuda:N (default: auto)"),
     "dtype": ("DTYPE", "float32, bfloat16 or float16 (default: float32)"),
@@ -44,7 +49,9 @@ OPTIONS = {
     "webhook": ("URL", "post a red run there, as Slack's JSON (default: the variable NASH_WEBHOOK)"),
     "cache": ("DIR", "where pruned models, outputs and downloads are kept (default: the user's cache folder)"),
 }
-PRUNING = ("sparsity", "target_speedup", "method", "decoder_layers")
+# The ways to say how far to prune, each with the one method that takes it.
+GOALS = {"target_speedup": "adaptive", "encoder_sparsity": "nash", "sparsity": None}
+PRUNING = (*GOALS, "method", "decoder_layers", "layer_choice", "calibrate_on")
 STRICT_HELP = (
     "fail on a missing baseline, data set or metric, and on a run that decides nothing (default: when CI is set)"
 )
@@ -55,7 +62,7 @@ BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "n
 def add(parser: pytest.Parser) -> None:
     group = parser.getgroup("nash", "model evaluations as regression tests")
     for key, (metavar, text) in OPTIONS.items():
-        group.addoption(_flag(key), dest=f"nash_{key}", metavar=metavar, help=text)
+        group.addoption(flag(key), dest=f"nash_{key}", metavar=metavar, help=text)
         parser.addini(f"nash_{key}", text, type=INI_TYPE, default="")
     group.addoption("--nash-strict", dest="nash_strict", action="store_const", const="true", help=STRICT_HELP)
     group.addoption("--no-nash-strict", dest="nash_strict", action="store_const", const="false", help="turn that off")
@@ -65,8 +72,8 @@ def add(parser: pytest.Parser) -> None:
         "--nash-update": ("failing", "store the new and the failing baselines"),
         "--nash-update=all": ("all", "store every baseline"),
     }
-    for flag, (value, text) in update.items():
-        group.addoption(flag, dest="nash_update", action="store_const", const=value, help=text)
+    for name, (value, text) in update.items():
+        group.addoption(name, dest="nash_update", action="store_const", const=value, help=text)
 
 
 def add_short_sparsity(parser: pytest.Parser) -> None:
@@ -80,95 +87,55 @@ def mentions_short_sparsity(args: Collection[str]) -> bool:
     return any(str(arg).partition("=")[0] == "--sparsity" for arg in args)
 
 
-def _flag(key: str) -> str:
-    return f"--nash-{key.replace('_', '-')}"
-
-
-class _Given:
-    """An option's text, from the command line or else the ini file."""
-
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-
-    def on_command_line(self, key: str) -> bool:
-        return self._config.getoption(f"nash_{key}") is not None
-
-    def text(self, key: str) -> str | None:
-        if self.on_command_line(key):
-            if not (value := str(self._config.getoption(f"nash_{key}")).strip()):
-                raise SettingError(f"{_flag(key)} is empty. Give it a value, or leave it out.")
-            return value
-        return str(self._config.getini(f"nash_{key}")).strip() or None
-
-    def base(self, key: str) -> Path:
-        """What a relative path starts from."""
-        config = self._config
-        return (
-            config.invocation_params.dir
-            if self.on_command_line(key)
-            else (config.inipath or config.rootpath / "_").parent
-        )
-
-    def refuse(self, keys: Collection[str], reason: str) -> None:
-        if clash := next(filter(self.on_command_line, keys), None):
-            raise SettingError(f"{reason}, so {_flag(clash)} has no meaning. Leave one of them out.")
-
-    def choice(self, key: str, choices: Collection[str]) -> str | None:
-        if (value := self.text(key)) is not None and value not in choices:
-            raise SettingError(f"{_flag(key)}={value} is unknown. {suggest(value, choices)}")
-        return value
-
-    def count(self, key: str) -> int | None:
-        if (value := self.text(key)) is not None and not (value.isdecimal() and int(value) > 0):
-            raise SettingError(f"{_flag(key)}={value}: give a whole number above 0.")
-        return int(value) if value else None
-
-    def folder(self, key: str) -> Path | None:
-        if (value := self.text(key)) is None:
-            return None
-        path = Path(os.path.normpath(self.base(key) / Path(value).expanduser()))
-        if not next(part for part in (path, *path.parents) if part.exists()).is_dir():
-            raise SettingError(f"{_flag(key)}={value}: a file is in the way. Give a folder.")
-        return path
-
-    def model(self, key: str) -> str | None:
-        if (value := self.text(key)) is None:
-            return None
-        path = self.base(key) / Path(value).expanduser()
-        return os.path.normpath(path) if path.is_dir() else value
-
-
 def check(config: pytest.Config) -> None:
     """Refuse bad options at once. A run that has none of ours is left alone."""
-    given = _Given(config)
+    given = Given(config)
     if any(given.text(key) for key in (*OPTIONS, "strict") if key != "webhook"):
         settings(config)
 
 
-def _pruning(given: _Given) -> tuple[str, tuple[float, ...]]:
-    """The method, and any target speedups. What the command line asks for sets aside what clashes in the ini file."""
-    target, method = given.text("target_speedup"), given.choice("method", METHODS)
-    if given.on_command_line("target_speedup"):
-        given.refuse(["sparsity"], "--nash-target-speedup sets the sparsity")
-        method = method if given.on_command_line("method") else None
-    elif given.on_command_line("sparsity"):
-        target = None
-    elif target and given.text("sparsity"):
-        raise SettingError("The ini file sets both nash_sparsity and nash_target_speedup. Leave one of them out.")
-    method = method or ("adaptive" if target else "nash")
-    if method == "adaptive":
-        given.refuse(["decoder_layers"], "The adaptive method chooses the decoder's depth")
-    elif target:
-        raise SettingError(f"The {method} method takes no target speedup. Give --nash-method=adaptive, or a sparsity.")
-    return method, parse_speedups(target) if target else ()
+def _pruning(given: Given) -> dict[str, Any]:
+    """The method and how far it prunes. What the command line asks for sets aside what clashes in the ini file."""
+    asked, in_ini = list(filter(given.on_command_line, GOALS)), list(filter(given.text, GOALS))
+    if asked:
+        given.refuse(asked[1:], f"{flag(asked[0])} sets the sparsity")
+    elif len(in_ini) > 1:
+        raise SettingError(f"The ini file sets both nash_{in_ini[1]} and nash_{in_ini[0]}. Leave one of them out.")
+    goal = next(iter(asked or in_ini), "sparsity")
+    only, text, method = GOALS[goal], given.text(goal) or "0.6", given.choice("method", METHODS)
+    if only and asked and not given.on_command_line("method"):
+        method = None
+    method = method or only or "nash"
+    if only and method != only:
+        wanted = goal.replace("_", " ")
+        raise SettingError(f"The {method} method takes no {wanted}. Give --nash-method={only}, or a sparsity.")
+
+    found: dict[str, Any] = {"method": method}
+    if method == "nash":
+        choice = given.choice("layer_choice", LAYER_CHOICES)
+        found |= {
+            "decoder_layers": given.count("decoder_layers"),
+            "layer_choice": None if choice == "uniform" else choice,
+        }
+    else:
+        given.refuse(["decoder_layers", "layer_choice"], f"The {method} method chooses the decoder's depth")
+    if goal == "target_speedup":
+        found["speedups"] = parse_speedups(text)
+    elif goal == "sparsity":
+        found["sparsities"] = parse_sparsities(text)
+    elif found["decoder_layers"]:
+        found["encoder_sparsities"] = parse_sparsities(text, flag(goal))
+    else:
+        raise SettingError("--nash-encoder-sparsity says nothing of the decoder. Add --nash-decoder-layers=N.")
+    names = (name.strip() for name in (given.text("calibrate_on") or "").split(","))
+    return found | {"calibrate_on": tuple(dict.fromkeys(filter(None, names)))}
 
 
 def settings(config: pytest.Config) -> Settings:
-    given = _Given(config)
+    given = Given(config)
     candidate = given.model("candidate")
     if candidate:
         given.refuse(PRUNING, "--nash-candidate prunes nothing")
-    method, speedups = _pruning(given)
     runtime = given.choice("runtime", RUNTIMES) or "transformers"
     if (graphs := given.choice("cuda_graphs", ("on", "off")) == "on") and runtime != "native":
         raise SettingError("--nash-cuda-graphs=on needs --nash-runtime=native. Add that, or leave it out.")
@@ -187,10 +154,6 @@ def settings(config: pytest.Config) -> Settings:
         model=given.model("model"),
         candidate=candidate,
         name=given.text("name"),
-        sparsities=parse_sparsities(given.text("sparsity") or "0.6"),
-        speedups=speedups,
-        method=method,
-        decoder_layers=None if candidate or method != "nash" else given.count("decoder_layers"),
         effort=given.choice("effort", EFFORTS),
         device=given.text("device") or "auto",
         dtype=given.choice("dtype", DTYPES) or "float32",
@@ -205,4 +168,5 @@ def settings(config: pytest.Config) -> Settings:
         report=given.folder("report"),
         history_folder=given.folder("history"),
         webhook=parse_webhook(webhook) if webhook else None,
+        **({} if candidate else _pruning(given)),
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from pytest_nash.core.settings import Settings
+from pytest_nash.core.text import inert
 from pytest_nash.gate import baselines, history
 from pytest_nash.plugin import junit, options
 from pytest_nash.report import github
@@ -121,7 +122,7 @@ class Recorder:
             return
         terminalreporter.section("nash")
         for line in (*table(run.results), "", *notes(run.results)) if run.results else [run.headline]:
-            terminalreporter.write_line(line)
+            terminalreporter.write_line(inert(line))
         if self._settings.report:
             terminalreporter.write_line(f"report: {self._settings.shown(self._settings.report / 'report.html')}")
         for warning in dict.fromkeys(self._warnings):

@@ -9,6 +9,7 @@ from pytest_nash.core.errors import SettingError
 from pytest_nash.core.shape import Layer, ModelSize, StackSize
 
 TOLERANCE = 0.005  # on the achieved sparsity
+PAPER_ENCODER_SPARSITY = 0.3
 FFN_MULTIPLES = (64, 32, 16, 8, 4, 2, 1)
 
 
@@ -16,12 +17,27 @@ def uniform_layers(total: int, kept: int) -> list[int]:
     return [i * (total - 1) // (kept - 1) for i in range(kept)] if kept > 1 else [0]
 
 
+def whole_decoder_layers(size: ModelSize, depth: int, choice: str = "uniform") -> tuple[Layer, ...]:
+    total = size.decoder.layers
+    choices = {"uniform": uniform_layers(total, depth), "lowest": range(depth), "highest": range(total - depth, total)}
+    return tuple(map(size.decoder.whole_layer, choices[choice]))
+
+
+def overall_sparsity(size: ModelSize, encoder_sparsity: float, depth: int) -> float:
+    if depth > size.decoder.layers:
+        raise SettingError(f"--nash-decoder-layers={depth}: this model has {size.decoder.layers}. Choose no more.")
+    return 1 - ((1 - encoder_sparsity) * size.encoder.weights + depth * size.decoder.layer_weights) / size.weights
+
+
 def encoder_budget(size: ModelSize, sparsity: float, depth: int) -> float:
     return (1 - sparsity) * size.weights - depth * size.decoder.layer_weights
 
 
-def decoder_depth(size: ModelSize, sparsity: float, requested: int | None = None) -> int:
-    """The deepest decoder that leaves the encoder no sparser than the whole model, or the depth requested."""
+def decoder_depth(size: ModelSize, sparsity: float, requested: int | None = None, paper: bool = False) -> int:
+    """The deepest decoder that leaves the encoder no sparser than the whole model, or the depth requested.
+
+    The paper's rule is the depth that brings the encoder's sparsity nearest to 30%.
+    """
     layers, slack = size.decoder.layers, TOLERANCE / 2 * size.weights
     possible = [
         depth
@@ -42,7 +58,8 @@ def decoder_depth(size: ModelSize, sparsity: float, requested: int | None = None
             )
         return requested
     # One layer cannot be both the first and the last, so it is the last resort.
-    wanted = max(2, math.floor((1 - sparsity) * layers + 1e-9))
+    spare = (1 - sparsity) * size.weights - (1 - PAPER_ENCODER_SPARSITY) * size.encoder.weights
+    wanted = max(2, spare / size.decoder.layer_weights if paper else math.floor((1 - sparsity) * layers + 1e-9))
     return min(possible, key=lambda depth: abs(depth - wanted))
 
 

@@ -1,4 +1,4 @@
-"""The NASH shape, a narrow encoder and a shallow decoder, with a short recovery."""
+"""The NASH shape, a narrow encoder and a shallow decoder, with a short recovery or with the paper's training."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,10 +10,12 @@ from pytest_nash.core.effort import Effort
 from pytest_nash.core.shape import ModelSize, Shape
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import cut
-from pytest_nash.pruning.allocation import decoder_depth, encoder_budget, narrow_encoder, uniform_layers
+from pytest_nash.pruning import learning
+from pytest_nash.pruning.allocation import decoder_depth, encoder_budget, narrow_encoder, whole_decoder_layers
 from pytest_nash.pruning.calibration import calibrate, leading, select_inputs
 from pytest_nash.pruning.importance import Scores, importance
 from pytest_nash.pruning.recovery import recover
+from pytest_nash.training.stages import Course
 
 
 def prune(
@@ -24,6 +26,7 @@ def prune(
     effort: Effort,
     decoder_layers: int | None = None,
     seed: int = 0,
+    choice: str = "uniform",
 ) -> Checkpoint:
     """Prune a float32 model, calibrating on the leading training inputs in `texts`."""
     size = dense.size
@@ -33,13 +36,21 @@ def prune(
     effort = effort.scaled(size.weights)
     rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding)
     scores = importance(dense.model, leading(rows, effort.importance_tokens), seed, ["encoder"])
-    return recover(dense, choose_shape(size, scores, sparsity, depth), rows, decoding, effort, seed)
+    return recover(dense, choose_shape(size, scores, sparsity, depth, choice), rows, decoding, effort, seed)
 
 
-def choose_shape(size: ModelSize, scores: Scores, sparsity: float, decoder_layers: int | None = None) -> Shape:
+def learn(course: Course, sparsity: float, depth: int, choice: str = "uniform") -> Checkpoint:
+    size = course.dense.size
+    start = replace(size.whole(), decoder=whole_decoder_layers(size, depth, choice))
+    return learning.prune(course, start, sparsity, everything=False)
+
+
+def choose_shape(
+    size: ModelSize, scores: Scores, sparsity: float, decoder_layers: int | None = None, choice: str = "uniform"
+) -> Shape:
     depth = decoder_depth(size, sparsity, decoder_layers)
     heads, neurons = (torch.stack(list(scores["encoder"][slot::2])) for slot in range(2))
     return Shape(
         narrow_encoder(size, heads, neurons, encoder_budget(size, sparsity, depth)),
-        tuple(map(size.decoder.whole_layer, uniform_layers(size.decoder.layers, depth))),
+        whole_decoder_layers(size, depth, choice),
     )

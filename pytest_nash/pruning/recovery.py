@@ -10,7 +10,7 @@ from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import cut
 from pytest_nash.pruning.calibration import Row, corrections, encode, hold_out, leading, rows_within
 from pytest_nash.pruning.refit import refit
-from pytest_nash.training.distil import BestDecoder, distil
+from pytest_nash.training.distil import best_decoder, distil
 from pytest_nash.training.lessons import Lesson
 
 
@@ -22,7 +22,7 @@ def recover(
     memories = encode(model, [row.tokens for row in rows], "encoding with the pruned model")
 
     _, held_out = hold_out([Lesson(memory, (row.text,)) for row, memory in zip(rows, memories, strict=True)])
-    best = BestDecoder(model, held_out, effort.batch)
+    best = best_decoder(model, held_out, effort.batch)
     prefixes = [row.text.prefix for row in rows]
     prefixes = prefixes[: rows_within(prefixes, effort.refit_tokens)]
     refit(dense.model, model, shape, prefixes, memories)

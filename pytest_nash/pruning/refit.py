@@ -9,8 +9,9 @@ from torch import Tensor
 
 from pytest_nash.core.progress import track
 from pytest_nash.core.shape import Shape, Side
+from pytest_nash.models.attention import Packed
 from pytest_nash.models.families import stack
-from pytest_nash.models.layers import Packed, Sublayer
+from pytest_nash.models.layers import Sublayer
 from pytest_nash.pruning.calibration import chunks, hold_out
 from pytest_nash.training.precision import mixed_precision
 

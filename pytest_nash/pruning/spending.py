@@ -64,7 +64,7 @@ def choose_shape(size: ModelSize, scores: Scores, table: LatencyTable, allowed: 
         every = [Layer(source, tuple(units)) for (where, source), units in kept.items() if where == side]
         return tuple(layer for layer in every if any(layer.kept)) or (every[0],)
 
-    return Shape(*map(layers, SIDES))
+    return Shape(layers("encoder"), layers("decoder"))
 
 
 def _with_weights(size: ModelSize, table: LatencyTable) -> LatencyTable:

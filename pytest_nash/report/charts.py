@@ -46,7 +46,7 @@ def trade_off(groups: Sequence[dict[str, Row]]) -> str | None:
             for x, y, (speedup, score, sparsity) in zip(xs, ys, points, strict=True):
                 axes.plot(speedup["interval"], [y, y], [x, x], score["interval"], color=colour, alpha=0.35)
                 if sparsity and len(points) > 1:
-                    goal = Goal(sparsity["requested"], sparsity.get("target_speedup"))
+                    goal = Goal.from_json(sparsity)
                     axes.annotate(str(goal), (x, y), (5, 5), textcoords="offset points")
         axes.axhline(1, color=GREY, linestyle=":")
         highest = max(point[1]["retention"] for points in suites.values() for point in points)

@@ -18,5 +18,10 @@ def page(run: Run) -> str:
     environment.filters["clipped"] = clipped
     groups = table.groups(run.worst_first)
     return environment.get_template("report.html.jinja").render(
-        run=run, header=table.HEADER, groups=groups, rows=table.rows(run.worst_first), charts=charts
+        run=run,
+        header=table.HEADER,
+        groups=groups,
+        rows=table.rows(run.worst_first),
+        comparisons=table.comparisons(run.results),
+        charts=charts,
     )

@@ -1,10 +1,11 @@
 """`summary.md`, which is also GitHub's job summary."""
 
 import re
+from collections.abc import Sequence
 
 from pytest_nash.core.text import clipped, inert
 from pytest_nash.report.run import Run
-from pytest_nash.report.table import HEADER, notes, rows
+from pytest_nash.report.table import HEADER, comparisons, notes, rows
 
 MAX_BLOCK = 20_000  # GitHub drops a summary that passes 1 MiB
 MAX_FAILURES = 40
@@ -13,8 +14,9 @@ MAX_FAILURES = 40
 def summary(run: Run) -> str:
     parts = [f"## pytest-nash: {run.headline}"]
     if run.results:
-        lines = [[*HEADER], ["---"] * len(HEADER), *([*map(_cell, row)] for row in rows(run.results))]
-        parts.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+        parts.append(_table([HEADER, *rows(run.results)]))
+    for caption, own in comparisons(run.results):
+        parts += [_cell(caption), _table(own)]
     if failures := run.failures:
         parts += ["### Failures", *map(_block, failures[:MAX_FAILURES])]
         if len(failures) > MAX_FAILURES:
@@ -22,6 +24,11 @@ def summary(run: Run) -> str:
     if remarks := notes(run.results):
         parts += ["### Notes", _block("\n".join(remarks))]
     return "\n\n".join(parts) + "\n"
+
+
+def _table(cells: Sequence[Sequence[str]]) -> str:
+    header, *body = ([*map(_cell, row)] for row in cells)
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *body))
 
 
 def _cell(text: str) -> str:

@@ -21,7 +21,39 @@ def rows(results: Sequence[Row]) -> list[tuple[str, ...]]:
 
 
 def table(results: Sequence[Row]) -> list[str]:
-    lines = [HEADER, *rows(results)]
+    lines = _aligned([HEADER, *rows(results)])
+    for caption, own in comparisons(results):
+        lines += ["", caption, *_aligned(own)]
+    return lines
+
+
+def comparisons(results: Sequence[Row]) -> list[tuple[str, list[tuple[str, ...]]]]:
+    """For each suite with published figures: a caption, and a table of them below this run's."""
+    suites: dict[str, list[dict[str, Row]]] = {}
+    for items in groups(results):
+        if any(item.get("published") for item in items.values()):
+            suites.setdefault(next(iter(items.values()))["suite"], []).append(items)
+    return [_comparison(suite, own) for suite, own in suites.items()]
+
+
+def _comparison(suite: str, variants: Sequence[dict[str, Row]]) -> tuple[str, list[tuple[str, ...]]]:
+    published = next(item["published"] for item in variants[0].values() if item.get("published"))
+    found: dict[str, tuple[float | None, float | None]] = {}
+    for items in variants:
+        scores = items.get("quality", {}).get("metrics", {}).get(published["metric"], {})
+        speedup = items.get("speed", {}).get("speedup", {}).get("value")
+        found |= {"dense": (scores["dense"], None)} if scores else {}
+        found[next(iter(items.values()))["variant"]] = scores.get("pruned"), speedup
+    figures = [("this run", name, *own) for name, own in found.items()]
+    figures += [("published", own["model"], own["score"], own["speedup"]) for own in published["results"]]
+    cells = [
+        (origin, name, "-" if score is None else f"{score:.3f}", f"{speedup:.2f}x" if speedup else "-")
+        for origin, name, score, speedup in figures
+    ]
+    return f"{suite}, beside {published['source']}", [("from", "model", published["metric"], "speedup"), *cells]
+
+
+def _aligned(lines: Sequence[tuple[str, ...]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in lines]
 
@@ -63,6 +95,8 @@ def notes(results: Sequence[Row]) -> list[str]:
     for result in results:
         if (sparsity := result.get("sparsity")) and sparsity["achieved"] is not None:
             layers = ", ".join(map(str, sparsity["decoder_layers"]))
+            kept_width, width = sparsity.get("hidden", (0, 0))
+            layers += f" and {kept_width} of {width} hidden dimensions" if kept_width < width else ""
             shapes.setdefault(f"{result['variant']} keeps decoder layers {layers}", []).append(sparsity["encoder"])
         for notice in result["notices"]:
             notices.setdefault(notice, {})[result["suite"]] = None

@@ -2,12 +2,13 @@
 
 from functools import cache
 
+from pytest_nash.core.digest import digest
 from pytest_nash.core.settings import Settings
 from pytest_nash.measure import metrics
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite.downloads import Downloads
-from pytest_nash.suite.examples import training_inputs, validation_sample
+from pytest_nash.suite.examples import training_inputs, training_pairs, validation_sample
 from pytest_nash.suite.schema import Suite
 from pytest_nash.suite.sources import Source, find_source
 
@@ -19,6 +20,8 @@ class Inputs:
         self._sources: dict[object, Source] = {}
         self.validation = cache(lambda suite, family, rows: validation_sample(suite, self.source(suite), family, rows))
         self.training = cache(lambda suite, family, rows: training_inputs(suite, self.source(suite), family, rows))
+        self.pairs = cache(lambda suite, family, rows: training_pairs(suite, self.source(suite), family, rows))
+        self.pairs_hash = cache(lambda *args: digest(list(map(digest, self.pairs(*args)))))
 
     def source(self, suite: Suite) -> Source:
         if suite.path not in self._sources:

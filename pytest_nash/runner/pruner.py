@@ -1,27 +1,31 @@
 """The pruned models of one dense model: what each depends on, and making those that the cache lacks."""
 
+import shutil
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.latency_table import LatencyTable
 from pytest_nash.core.progress import say
 from pytest_nash.core.settings import Goal, Settings
+from pytest_nash.core.shape import SIDES
 from pytest_nash.measure import generation, probing
 from pytest_nash.measure.generation import Runtime
 from pytest_nash.models import checkpoint
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import cast
-from pytest_nash.pruning import adaptive, nash
-from pytest_nash.pruning.allocation import TOLERANCE, decoder_depth
+from pytest_nash.pruning import adaptive, cofi, nash
+from pytest_nash.pruning.allocation import TOLERANCE, decoder_depth, overall_sparsity
 from pytest_nash.runner.inputs import Inputs
 from pytest_nash.runner.latencies import Latencies, Stored
+from pytest_nash.runner.syllabus import PROGRESS, Syllabus
 from pytest_nash.store.cache import Cache
 from pytest_nash.suite.schema import Suite
 
@@ -36,10 +40,35 @@ class Pruner:
     latencies: Latencies
     runtime: Callable[[Any], Runtime]
     path: Callable[..., Path]  # in the cache, for a key of a recipe and its data
+    hardware: dict[str, Any]
 
     def calibration(self, suite: Suite) -> list[str]:
-        rows = self.effort.scaled(self.dense.size.weights).calibration_rows
-        return self.inputs.training(suite.trains_on, self.dense.prompt_family, rows)
+        """Several suites give as many rows each, if they have them."""
+        rows = max(2, self.effort.scaled(self.dense.size.weights).calibration_rows // len(suite.teachers))
+        texts = [text for own in suite.teachers for text in self.inputs.training(own, self.dense.prompt_family, rows)]
+        return sorted(texts, key=digest) if len(suite.teachers) > 1 else texts
+
+    def syllabus(self, suite: Suite) -> Syllabus:
+        """For a method that learns masks."""
+        own, effort = suite.trains_on.spec.training, self.effort
+        if self.settings.effort != "paper":
+            own = own.shortened(effort.calibration_rows, effort.steps, effort.epochs)
+        return Syllabus(self.dense, self.inputs, suite.teachers, own)
+
+    def provenance(self, suite: Suite) -> dict[str, Any]:
+        if not self.settings.learns_masks:
+            return {"calibration": digest(self.calibration(suite), 12)}
+        changed = suite.trains_on.spec.training.changed("finetune")
+        return {"calibration": self.syllabus(suite).data_hash} | ({"training": changed} if changed else {})
+
+    def sparsity(self, goal: Goal) -> float | None:
+        if goal.encoder is None or not self.settings.decoder_layers:
+            return goal.sparsity
+        return overall_sparsity(self.dense.size, goal.encoder, self.settings.decoder_layers)
+
+    def depth(self, sparsity: float) -> int:
+        """For the `nash` method."""
+        return decoder_depth(self.dense.size, sparsity, self.settings.decoder_layers, self.settings.learns_masks)
 
     def latency_table(self, suite: Suite, goal: Goal | None) -> Stored | None:
         """For a method that needs one."""
@@ -47,40 +76,71 @@ class Pruner:
             return None
         return self.latencies.fetch(signature, lambda: self._probe(suite.trains_on))
 
+    def check(self, suite: Suite, goal: Goal) -> None:
+        """Meet now whatever would stop the pruning: an impossible goal, bad rows, a damaged latency table."""
+        if (sparsity := self.sparsity(goal)) is not None and self.settings.method == "nash":
+            self.depth(sparsity)
+        if goal.prunes:
+            self.provenance(suite)
+            self.is_cached(suite, goal)
+
     def is_cached(self, suite: Suite, goal: Goal) -> bool:
         signature = self._table_signature(suite.trains_on, goal)
         return (signature is None or self.latencies.known(signature)) and self.entry(suite, goal).exists()
 
     def entry(self, suite: Suite, goal: Goal) -> Path:
+        own = self.settings
+        recipe = [own.method, str(goal), own.decoder_layers, own.layer_choice, asdict(self.effort)]
+        if not goal.prunes:
+            return self.path(recipe)
+        if own.learns_masks:  # without the hardware, so that the machines that train need not be the one that gates
+            syllabus = self.syllabus(suite)
+            return self.path(recipe, syllabus.data_hash, syllabus.settings.changed("finetune"))
         table = self.latency_table(suite, goal)
-        recipe = [self.settings.method, str(goal), self.settings.decoder_layers, asdict(self.effort)]
-        data = [self.calibration(suite), suite.trains_on.changed_decoding] if goal.prunes else None
-        return self.path(recipe, data, table and table.table.to_json())
+        data = self.calibration(suite), asdict(_decoding(suite))
+        return self.path(recipe, data, table and table.table.to_json(), self.hardware)
 
     def fetch(self, suite: Suite, goal: Goal) -> Checkpoint:
-        return self.cache.fetch(
-            self.entry(suite, goal),
-            lambda: self._prune(suite, goal),
+        entry = self.entry(suite, goal)
+        pruned = self.cache.fetch(
+            entry,
+            lambda: self.prune(suite, goal),
             lambda path: checkpoint.load(path, self.dense.model.device),
             Checkpoint.save,
         )
-
-    def _prune(self, suite: Suite, goal: Goal) -> Checkpoint:
-        dense, teacher = self.dense, suite.trains_on
-        texts = self.calibration(suite) if goal.prunes else []
-        if table := self.latency_table(suite, goal):
-            say(f"\n  pruning on {teacher.name} to {goal}")
-            pruned = adaptive.prune(dense, texts, teacher.decoding, goal, table.table, self.effort)
-        else:
-            assert goal.sparsity is not None
-            depth = decoder_depth(dense.size, goal.sparsity, self.settings.decoder_layers)
-            say(f"\n  pruning on {teacher.name} to {goal}: {depth} of {dense.size.decoder.layers} decoder layers")
-            pruned = nash.prune(dense, texts, teacher.decoding, goal.sparsity, self.effort, depth)
-        assert pruned.shape is not None
-        achieved = dense.size.sparsity(pruned.shape)
-        if goal.sparsity is not None and abs(achieved - goal.sparsity) > TOLERANCE:
-            raise NashError(f"This model's units are too coarse for --sparsity={goal}. Try {achieved:.3f}.")
+        if entry.exists():
+            shutil.rmtree(self._progress(suite, goal), ignore_errors=True)
         return pruned
+
+    def prune(self, suite: Suite, goal: Goal) -> Checkpoint:
+        sparsity = self.sparsity(goal)
+        pruned = self._by_method(suite, goal, sparsity)
+        assert pruned.shape is not None
+        achieved = self.dense.size.sparsity(pruned.shape)
+        if sparsity is not None and abs(achieved - sparsity) > TOLERANCE:
+            raise NashError(f"This model's units are too coarse for --sparsity={sparsity:g}. Try {achieved:.3f}.")
+        return pruned
+
+    def _by_method(self, suite: Suite, goal: Goal, sparsity: float | None) -> Checkpoint:
+        dense, settings, decoding = self.dense, self.settings, _decoding(suite)
+        title = f"\n  pruning on {', '.join(own.name for own in suite.teachers)} to {goal}"
+        if sparsity == 0:
+            return nash.prune(dense, [], decoding, 0, self.effort)
+        if table := self.latency_table(suite, goal):
+            say(title)
+            return adaptive.prune(dense, self.calibration(suite), decoding, goal, table.table, self.effort)
+        assert sparsity is not None
+        if settings.method == "cofi":
+            say(title)
+            return cofi.prune(self.syllabus(suite).course(self._progress(suite, goal)), sparsity)
+        depth, choice = self.depth(sparsity), settings.layer_choice or "uniform"
+        say(f"{title}: {depth} of {dense.size.decoder.layers} decoder layers")
+        if settings.learns_masks:
+            return nash.learn(self.syllabus(suite).course(self._progress(suite, goal)), sparsity, depth, choice)
+        return nash.prune(dense, self.calibration(suite), decoding, sparsity, self.effort, depth, choice=choice)
+
+    def _progress(self, suite: Suite, goal: Goal) -> Path:
+        return self.cache.path(PROGRESS, self.entry(suite, goal).name)
 
     def _table_signature(self, suite: Suite, goal: Goal | None) -> dict[str, Any] | None:
         """Without the hardware, so that one table gives one shape on every machine."""
@@ -89,10 +149,18 @@ class Pruner:
         signature: dict[str, Any] = {"kind": "latency", "name": self.settings.baseline_name, "suite": suite.name}
         signature |= {"data": "sample"} if self.inputs.source(suite).kind == "sample" else {}
         signature |= {key: value for key, value in self.settings.execution.items() if key != "projection"}
-        return signature | {"batch_size": suite.timed_batch(self.effort), "sizes": digest(asdict(self.dense.size), 12)}
+        sizes = digest({side: asdict(getattr(self.dense.size, side)) for side in SIDES}, 12)
+        return signature | {"batch_size": suite.timed_batch(self.effort), "sizes": sizes}
 
     def _probe(self, suite: Suite) -> LatencyTable:
         rows = generation.tokenize(self.dense, self.calibration(suite), suite.decoding.max_input_tokens).tokens
         inputs, steps = probing.typical_batch(self.dense.model, rows, suite.timed_batch(self.effort), suite.decoding)
         model = cast(self.dense.model, getattr(torch, self.settings.dtype))
         return probing.measure(model, self.dense.size, self.runtime, inputs, steps, suite.decoding)
+
+
+def _decoding(suite: Suite) -> Decoding:
+    """For calibration, which is greedy: with room for the longest of the tasks."""
+    every = [own.decoding for own in suite.teachers]
+    longest = max(own.max_input_tokens for own in every), max(own.max_new_tokens for own in every)
+    return replace(every[0], max_input_tokens=longest[0], max_new_tokens=longest[1], num_beams=1)

@@ -10,7 +10,7 @@ from pytest_nash.core.results import Result
 from pytest_nash.measure.device import repeatable
 from pytest_nash.measure.latency import Driver
 from pytest_nash.runner import quality, speed
-from pytest_nash.runner.forecast import forecast
+from pytest_nash.runner.forecast import announce, forecast
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Session
 
@@ -22,24 +22,18 @@ def prepare(session: Session, jobs: Sequence[Job]) -> None:
         if job.kind == "quality":
             session.inputs.metrics(job.suite)
         session.inputs.source(job.suite)
-        if job.prunes:
-            session.inputs.source(job.suite.trains_on)
+        for teacher in job.suite.teachers if job.prunes else ():
+            session.inputs.source(teacher)
 
     def read_rows(job: Job) -> None:
         for contender in filter(None, (session.dense, session.candidate)):
             session.sample(job.suite, contender)
-        if job.goal and job.prunes:
-            session.pruner.calibration(job.suite)
-            session.pruner.is_cached(job.suite, job.goal)  # reads any stored latency table
+        if job.goal:
+            session.pruner.check(job.suite, job.goal)
 
     if not (jobs := _ready(_ready(jobs, find_inputs), read_rows)):
         return
-    if samples := {job.suite.name: None for job in jobs if session.inputs.source(job.suite).notice}:
-        say(f"nash: real data cannot be had, so these run on bundled samples: {', '.join(samples)}")
-    minutes = round(forecast(session, jobs) / 60)
-    expected = f"about {minutes} minutes" if minutes > 1 else "a minute or so"
-    device = session.hardware.get("gpu") or f"{session.hardware['threads']} CPU threads"
-    say(f"nash: {session.settings.model} on {device}, {session.effort_name} effort; expected to take {expected}")
+    announce(session, [job.suite for job in jobs], f"{session.effort_name} effort", forecast(session, jobs))
 
 
 def _ready(jobs: Sequence[Job], step: Callable[[Job], None]) -> list[Job]:

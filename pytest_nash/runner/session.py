@@ -21,7 +21,6 @@ from pytest_nash.models import checkpoint, hub
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import cast
 from pytest_nash.models.shortlist import with_shortlist
-from pytest_nash.pruning.allocation import decoder_depth
 from pytest_nash.runner.inputs import Inputs
 from pytest_nash.runner.latencies import Latencies
 from pytest_nash.runner.pruner import Pruner
@@ -33,7 +32,7 @@ from pytest_nash.suite.schema import Limits, Suite
 
 GENERATION_CODE = ("models/*.py", "measure/generation.py", "measure/stock.py", "measure/native/*.py")
 READING_CODE = (*GENERATION_CODE, "measure/reading.py", "measure/metrics.py")
-PRUNING_CODE = (*GENERATION_CODE, "pruning/*.py", "training/*.py")
+PRUNING_CODE = (*GENERATION_CODE, "pruning/*.py", "training/*.py", "suite/protocol.py")
 
 
 @dataclass(frozen=True)
@@ -66,11 +65,8 @@ class Session:
     @cached_property
     def _float32(self) -> Checkpoint:
         dense = self._load(self._model_name)
-        if not self.settings.candidate:
-            if dense.shape is not None:
-                raise SettingError(f"{self._model_name} is already pruned. Gate it with --nash-candidate.")
-            for sparsity in self.settings.sparsities if self.settings.method == "nash" else ():
-                decoder_depth(dense.size, sparsity, self.settings.decoder_layers)
+        if not self.settings.candidate and dense.shape is not None:
+            raise SettingError(f"{self._model_name} is already pruned. Gate it with --nash-candidate.")
         return dense
 
     @cached_property
@@ -86,9 +82,8 @@ class Session:
     def pruner(self) -> Pruner:
         latencies = Latencies(self.settings.baselines, self._cache, versions() | self.hardware)
         path = partial(self._entry, "models", PRUNING_CODE, self.dense.fingerprint)
-        return Pruner(
-            self._float32, self.settings, self.effort, self.inputs, self._cache, latencies, self.runtime, path
-        )
+        parts = self.inputs, self._cache, latencies, self.runtime, path, self.hardware
+        return Pruner(self._float32, self.settings, self.effort, *parts)
 
     def limits(self, suite: Suite) -> Limits:
         return suite.spec.gates.at(self.effort_name, self.inputs.source(suite).kind == "sample")
@@ -106,7 +101,7 @@ class Session:
     ) -> Path:
         texts = [(example.input, example.references[0]) for example in examples]
         execution = self.settings.execution | {"projection": contender.unlisted is not None}
-        key = (contender.fingerprint, execution, suite.changed_decoding, texts, dense_texts)
+        key = (contender.fingerprint, execution, suite.changed_decoding, texts, dense_texts, self.hardware)
         return self._entry("outputs", READING_CODE, *key).with_suffix(".json")
 
     def pruned(self, suite: Suite, goal: Goal | None) -> Contender:
@@ -158,4 +153,4 @@ class Session:
         return replace(full, checkpoint=replace(loaded, model=with_shortlist(model)), unlisted=full)
 
     def _entry(self, kind: str, code: Sequence[str], *key: Any) -> Path:
-        return self._cache.path(kind, [key, versions(), source_hash(*code), self.hardware])
+        return self._cache.path(kind, [key, versions(), source_hash(*code)])

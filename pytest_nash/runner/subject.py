@@ -32,7 +32,10 @@ def describe(session: Session, job: Job, examples: Sequence[Example], own: dict[
         "method": settings.method if goal else "candidate",
         "sparsity": goal and goal.sparsity,
         "target_speedup": goal and goal.speedup,
+        "encoder_sparsity": goal and goal.encoder,
         "decoder_layers": settings.decoder_layers,
+        "layer_choice": settings.layer_choice,
+        "calibrate_on": list(settings.calibrate_on) or None,
         "effort": session.effort_name,
         **settings.execution,
         "data": "sample" if session.inputs.source(suite).kind == "sample" else None,
@@ -46,7 +49,7 @@ def describe(session: Session, job: Job, examples: Sequence[Example], own: dict[
     if session.candidate:
         provenance |= _model_provenance(session, suite, session.candidate, "candidate_", str(settings.candidate))
     if job.prunes:
-        provenance["calibration"] = digest(session.pruner.calibration(suite), 12)
+        provenance |= session.pruner.provenance(suite)
     if table := session.pruner.latency_table(suite, goal):
         provenance["latency_table"] = digest(table.table.to_json(), 12)
     provenance |= suite.changed_decoding | versions() | session.hardware
@@ -57,7 +60,7 @@ def describe(session: Session, job: Job, examples: Sequence[Example], own: dict[
 
 
 def _calibrates_on_sample(session: Session, job: Job) -> bool:
-    return bool(job.prunes and job.suite.calibration and session.inputs.source(job.suite.trains_on).kind == "sample")
+    return job.prunes and any(session.inputs.source(own).kind == "sample" for own in job.suite.calibration)
 
 
 def _model_provenance(session: Session, suite: Suite, model: Contender, prefix: str, name: str) -> dict[str, Any]:
@@ -81,13 +84,16 @@ def conclude(
 ) -> Result:
     decision = decide(subject, evidence, session.settings)
     source = session.inputs.source(job.suite)
-    teacher = job.suite.calibration
-    if job.prunes and teacher and (notice := session.inputs.source(teacher).notice):
-        notices = [*notices, f"its model was pruned on {teacher.name}, which {notice}"]
+    for teacher in job.suite.calibration if job.prunes else ():
+        if teacher.path != job.suite.path and (notice := session.inputs.source(teacher).notice):
+            notices = [*notices, f"its model was pruned on {teacher.name}, which {notice}"]
     common = {
         "data": {"source": source.kind, "examples": subject.signature["examples"]},
         "sparsity": _sparsity(session, job),
     }
+    if session.effort_name == "paper" and (published := job.suite.spec.published):
+        metric = published.metric or job.suite.spec.metrics[0]
+        figures = figures | {"published": published.model_dump() | {"metric": metric}}
     stored = baselines.document(subject.signature, subject.provenance, measured)
     file = subject.baseline_file.relative_to(session.settings.baselines).as_posix()
     baseline: dict[str, Any] = {"file": file, "content": stored}
@@ -122,6 +128,7 @@ def _sparsity(session: Session, job: Job) -> dict[str, Any] | None:
         "achieved": pruned.size.sparsity(pruned.shape),
         "encoder": pruned.size.encoder_sparsity(pruned.shape),
         "decoder_layers": [layer.source for layer in pruned.shape.decoder],
+        "hidden": [pruned.size.kept_width(pruned.shape), pruned.size.width],
         "layers": {side: _kept(pruned.shape.layers(side), getattr(pruned.size, side)) for side in SIDES},
         "model": str(session.pruner.entry(job.suite, job.goal)),
     }

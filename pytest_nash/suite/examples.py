@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError, suggest
@@ -14,6 +14,7 @@ from pytest_nash.suite.readers import Row
 from pytest_nash.suite.schema import Suite
 from pytest_nash.suite.sources import Source
 
+T = TypeVar("T")
 KEY_LENGTH = 12
 ID_COLUMNS = ("id", "idx", "qid", "question_id")
 NAMED_ROWS = 3
@@ -62,23 +63,42 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
 
 def training_inputs(suite: Suite, source: Source, family: str, limit: int) -> list[str]:
     """Distinct training inputs in a seeded order, none of which is also a validation input."""
-    template = suite.template(family)
-    seen = {digest(_input(template, row, place)) for _, place, row in _rows(suite, source, "validation")}
+    seen: set[str] = set()
 
-    def fresh() -> Iterator[tuple[str, str]]:
-        for key, place, row in _rows(suite, source, "train"):
-            text = _input(template, row, place)
+    def distinct() -> Iterator[tuple[str, str]]:
+        for key, text, _, _ in _training_rows(suite, source, family):
             if (content := digest(text)) not in seen:
                 seen.add(content)
                 yield key, text
 
-    inputs = [text for _, text in heapq.nsmallest(limit, fresh())]
-    if len(inputs) < 2:
+    return _enough([text for _, text in heapq.nsmallest(limit, distinct())], source, "")
+
+
+def training_pairs(suite: Suite, source: Source, family: str, limit: int | None) -> list[tuple[str, str]]:
+    """Training inputs with their first references, in a seeded order."""
+    pairs = {
+        (key, text, references[0])
+        for key, text, place, row in _training_rows(suite, source, family)
+        if (references := _references(suite, family, row, place))
+    }
+    return _enough([pair[1:] for pair in sorted(pairs)[:limit]], source, "have a reference and ")
+
+
+def _training_rows(suite: Suite, source: Source, family: str) -> Iterator[tuple[str, str, str, Row]]:
+    template = suite.template(family)
+    scored = {digest(_input(template, row, place)) for _, place, row in _rows(suite, source, "validation")}
+    for key, place, row in _rows(suite, source, "train"):
+        if digest(text := _input(template, row, place)) not in scored:
+            yield key, text, place, row
+
+
+def _enough(rows: list[T], source: Source, condition: str) -> list[T]:
+    if len(rows) < 2:
         raise NashError(
-            f"{source.origin} has {len(inputs)} training row(s) that are not also validation rows. "
+            f"{source.origin} has {len(rows)} training row(s) that {condition}are not also validation rows. "
             "Pruning needs at least 2, and does far better with hundreds: add more."
         )
-    return inputs
+    return rows
 
 
 def _rows(suite: Suite, source: Source, split: str) -> Iterator[tuple[str, str, Row]]:

@@ -1,5 +1,6 @@
 """Reading a suite file, with errors that give the line."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,20 +14,22 @@ from pytest_nash.suite.detection import SUFFIXES
 from pytest_nash.suite.schema import Metric, Spec, Suite
 
 
-def load_suite(path: Path) -> Suite:
+def load_suite(path: Path, calibrate_on: Sequence[str] = ()) -> Suite:
+    """`calibrate_on` replaces the key of that name."""
     spec, document = _parse(path)
-    if spec.calibrate_on is None:
-        return Suite(path, spec)
-    place = f"{path}:{_line(document, ('calibrate_on',))}: calibrate_on"
-    siblings = {file.stem: file for file in sorted(path.parent.iterdir()) if file.suffix.lower() in SUFFIXES}
-    if (other := siblings.get(spec.calibrate_on)) is None:
-        raise NashError(
-            f"{place}: no suite '{spec.calibrate_on}' in this folder. {suggest(spec.calibrate_on, siblings)}"
-        )
-    calibration = Suite(other, _parse(other)[0])
-    if calibration.spec.calibrate_on:
-        raise NashError(f"{place}: {other.name} has a `calibrate_on` itself. Name the suite with the training rows.")
-    return Suite(path, spec, calibration)
+    place = "--nash-calibrate-on" if calibrate_on else f"{path}:{_line(document, ('calibrate_on',))}: calibrate_on"
+    names = dict.fromkeys(calibrate_on or spec.calibrate_on)
+    return Suite(path, spec, tuple(_teacher(path.parent, name, place) for name in names))
+
+
+def _teacher(folder: Path, name: str, place: str) -> Suite:
+    siblings = {file.stem: file for file in sorted(folder.iterdir()) if file.suffix.lower() in SUFFIXES}
+    if (file := siblings.get(name)) is None:
+        raise NashError(f"{place}: no suite '{name}' in the folder {folder.name}. {suggest(name, siblings)}")
+    spec = _parse(file)[0]
+    if spec.calibrate_on and name not in spec.calibrate_on:
+        raise NashError(f"{place}: {file.name} has a `calibrate_on` itself. Name the suite with the training rows.")
+    return Suite(file, spec)
 
 
 def _parse(path: Path) -> tuple[Spec, Any]:
@@ -78,8 +81,8 @@ def _describe(error: ErrorDetails) -> str:
 
 def _known_keys(location: tuple[int | str, ...]) -> list[str]:
     section: type[BaseModel] = Spec
-    for key in location:
-        annotation = section.model_fields[str(key)].annotation
+    for key in (key for key in location if isinstance(key, str)):
+        annotation = section.model_fields[key].annotation
         section = next(
             t for t in (annotation, *get_args(annotation)) if isinstance(t, type) and issubclass(t, BaseModel)
         )

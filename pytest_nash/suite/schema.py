@@ -1,22 +1,22 @@
 """The keys of a suite file."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite import prompts
+from pytest_nash.suite.protocol import Training
+from pytest_nash.suite.section import Count, Positive, Section, Share
 
 T = TypeVar("T")
 Metric = Literal["rougeL", "rouge1", "rouge2", "rougeLsum", "meteor", "accuracy"]
-Count = Annotated[int, Field(gt=0)]
-Share = Annotated[float, Field(ge=0, lt=1)]
-Positive = Annotated[float, Field(gt=0)]
 MAX_TIMING_S = 120.0
+PAPER_BEAMS = 4
 
 
 def _listed(value: Any) -> Any:
@@ -49,10 +49,6 @@ def _labels_for_all(value: Any) -> Any:
 
 Template = Annotated[str, AfterValidator(_names_a_column)]
 Labels = Annotated[dict[str, str], BeforeValidator(_numbered)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
 class Files(Section):
@@ -131,6 +127,7 @@ class Limits(Section):
 class Gates(Limits):
     quick: Limits = Limits()
     standard: Limits = Limits()
+    paper: Limits = Limits()
     sample: Limits = Limits()
 
     def at(self, effort: str, on_sample: bool = False) -> Limits:
@@ -139,6 +136,18 @@ class Gates(Limits):
             exclude_unset=True
         )
         return Limits(**limits | (self.sample.model_dump(exclude_unset=True) if on_sample else {}))
+
+
+class Figure(Section):
+    model: str
+    score: Annotated[float, Field(ge=0, le=1)]
+    speedup: Positive | None = None
+
+
+class Published(Section):
+    source: str
+    metric: Metric | None = None
+    results: list[Figure]
 
 
 class Spec(Section):
@@ -151,22 +160,38 @@ class Spec(Section):
     generation: Generation = Generation()
     timing: Timing = Timing()
     gates: Gates = Gates()
-    calibrate_on: str | None = None
+    calibrate_on: Annotated[list[str], BeforeValidator(lambda value: [] if value is None else _listed(value))] = []
+    training: Training = Training()
+    published: Published | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Suite:
     path: Path
     spec: Spec
-    calibration: "Suite | None" = None  # the suite that `calibrate_on` names
+    calibration: tuple["Suite", ...] = ()  # the suites that `calibrate_on` names
 
     @property
     def name(self) -> str:
         return self.path.stem
 
     @property
+    def teachers(self) -> tuple["Suite", ...]:
+        """The suites whose training rows make this one's pruned model."""
+        return self.calibration or (self,)
+
+    @property
     def trains_on(self) -> "Suite":
-        return self.calibration or self
+        """The one of them whose settings count."""
+        return self.teachers[0]
+
+    def at(self, effort: str | None) -> "Suite":
+        """With the defaults that the effort changes."""
+        generation = self.spec.generation
+        if effort != "paper" or "num_beams" in generation.model_fields_set:
+            return self
+        generation = generation.model_copy(update={"num_beams": PAPER_BEAMS})
+        return replace(self, spec=self.spec.model_copy(update={"generation": generation}))
 
     @property
     def decoding(self) -> Decoding:

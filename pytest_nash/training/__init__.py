@@ -1,1 +1,1 @@
-"""The training loop and its loss."""
+"""The training loop, and the losses that it is given."""

@@ -1,48 +1,33 @@
 """Training a pruned decoder on the dense model's probabilities."""
 
 import math
-import random
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import nn
 
 from pytest_nash.core.effort import Effort
-from pytest_nash.core.progress import track
 from pytest_nash.models.families import stack
+from pytest_nash.training.best import Best
 from pytest_nash.training.lessons import Lesson, loss
+from pytest_nash.training.loop import Group, Plan, train
 
 PEAK_RATE = 0.002  # times each tensor's RMS, as T5's tensors differ a thousandfold in scale
+LONG_RUN = 384  # steps; a shorter run takes larger ones, or it would end far from the dense model
+MAX_BOOST = 3
 WARM_UP = 0.1
+BETAS = (0.9, 0.98)
 CHECKS = 4
 
 
-class BestDecoder:
-    """Keeps the decoder weights that did best on held-out rows, as any recovery step can do harm."""
+def best_decoder(model: Any, held_out: Sequence[Lesson], size: int) -> Best:
+    batches = [held_out[start : start + size] for start in range(0, len(held_out), size)]
+    tokens = [sum(lesson.length for lesson in batch) for batch in batches]
 
-    def __init__(self, model: Any, held_out: Sequence[Lesson], batch: int) -> None:
-        self._model = model
-        self._batches = [held_out[start : start + batch] for start in range(0, len(held_out), batch)]
-        self._weights = decoder_weights(model)
-        self._best = [weight.detach().clone() for weight in self._weights]
-        self.loss = self._measure()
+    def measure() -> float:
+        return sum(float(loss(model, batch)) * n for batch, n in zip(batches, tokens, strict=True)) / sum(tokens)
 
-    def keep_if_better(self) -> None:
-        if (measured := self._measure()) < self.loss:
-            self.loss = measured
-            self._best = [weight.detach().clone() for weight in self._weights]
-
-    @torch.no_grad()
-    def restore(self) -> None:
-        for weight, best in zip(self._weights, self._best, strict=True):
-            weight.copy_(best)
-
-    @torch.no_grad()
-    def _measure(self) -> float:
-        tokens = [sum(lesson.length for lesson in batch) for batch in self._batches]
-        return sum(float(loss(self._model, b)) * n for b, n in zip(self._batches, tokens, strict=True)) / sum(tokens)
+    return Best(decoder_weights(model), measure)
 
 
 def decoder_weights(model: Any) -> list[nn.Parameter]:
@@ -56,30 +41,13 @@ def step_count(effort: Effort, rows: int) -> int:
     return min(effort.steps, math.ceil(effort.epochs * rows / effort.batch))
 
 
-def distil(model: Any, lessons: Sequence[Lesson], best: BestDecoder, effort: Effort, seed: int) -> None:
-    """Train the decoder, and leave it in the best state seen."""
+def peak_rate(steps: int) -> float:
+    return PEAK_RATE * min(MAX_BOOST, max(1.0, math.cbrt(LONG_RUN / max(1, steps))))
+
+
+def distil(model: Any, lessons: Sequence[Lesson], best: Best, effort: Effort, seed: int) -> None:
+    """Train the decoder, in one process and whole batches."""
     steps = step_count(effort, len(lessons))
-    weights = [weight.requires_grad_(True) for weight in decoder_weights(model)]
-    groups = [{"params": [w], "lr": PEAK_RATE * float(w.detach().square().mean().sqrt())} for w in weights]
-    optimizer = torch.optim.Adam(groups, betas=(0.9, 0.98), fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min(1.0, (step + 1) / (WARM_UP * steps)) * (1 - step / steps)
-    )
-    checks = {math.ceil(steps * check / CHECKS) for check in range(1, CHECKS + 1)}
-    rows = _shuffled_epochs(lessons, seed)
-    for step in track(range(1, steps + 1), "distilling"):
-        with torch.enable_grad():
-            loss(model, list(islice(rows, effort.batch)), whole_vocabulary=False).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        schedule.step()
-        if step in checks:
-            best.keep_if_better()
-    model.requires_grad_(False)
-    best.restore()
-
-
-def _shuffled_epochs(lessons: Sequence[Lesson], seed: int) -> Iterator[Lesson]:
-    order = random.Random(seed)
-    while True:
-        yield from order.sample(lessons, len(lessons))
+    groups = [Group([w], peak_rate(steps) * float(w.detach().square().mean().sqrt())) for w in decoder_weights(model)]
+    plan = Plan("distilling", steps, effort.batch, CHECKS, WARM_UP, BETAS, seed)
+    train(groups, lambda part: loss(model, part.rows, whole_vocabulary=False), lessons, best, plan)

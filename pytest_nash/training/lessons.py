@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pytest_nash.models.attention import Packed
 from pytest_nash.models.families import head, stack
-from pytest_nash.models.layers import Packed
 from pytest_nash.training.precision import mixed_precision
 
 

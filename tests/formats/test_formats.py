@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pytest_nash
-from pytest_nash.measure import device
+from pytest_nash.measure import device, probing
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"))
 pytestmark = pytest.mark.parametrize("version", VERSIONS, ids=lambda folder: folder.name)
@@ -22,7 +22,7 @@ def stored(empty_project, version, monkeypatch):
     return empty_project
 
 
-@pytest.mark.parametrize("name", ["pruned-flan-t5", "pruned-bart"])
+@pytest.mark.parametrize("name", ["pruned-flan-t5", "pruned-bart", "pruned-hidden"])
 def test_a_saved_model_gives_its_logits(version, name):
     expected = json.loads((version / name / "expected.json").read_text())
     model, tokenizer = pytest_nash.load(version / name)
@@ -41,6 +41,13 @@ def test_a_prunings_baselines_are_still_found(stored, clock):
     quality, speed = stored.run(model="dense").results
     assert {check["gate"]: check["verdict"] for check in quality["checks"]}["dense_quality_drop"] == "pass"
     assert speed["verdict"] == "pass"
+
+
+def test_a_latency_table_is_still_used(stored, monkeypatch):
+    monkeypatch.delattr(probing, "measure")
+    [result] = stored.quality("--nash-method=adaptive", model="dense").results
+    table = result["baseline"]["latency_table"]
+    assert table["content"] == json.loads((stored.path / "baselines" / table["file"]).read_text())
 
 
 @pytest.mark.charts

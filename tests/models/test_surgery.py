@@ -52,6 +52,15 @@ def test_random_shapes_match_the_masked_model(family, attention):
         assert_matches_masked(dense, tiny.random_shape(size_of(dense), seed))
 
 
+def test_position_bias_is_right_at_any_distance():
+    dense, tokens = tiny.model("t5"), torch.arange(300).remainder(20)[None] + 3
+    shape = tiny.random_shape(size_of(dense), seed=1)
+    got, wanted = (
+        m(input_ids=tokens, decoder_input_ids=tokens).logits for m in (cut(dense, shape), masked(dense, shape))
+    )
+    torch.testing.assert_close(got, wanted, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
 @pytest.mark.parametrize("heads", [[(0, 2), (1, 3)], [(0, 2), (1, 2, 3)], [(1, 3), (1, 3)], [(), (1,)], [(), ()]])
 def test_each_layer_uses_its_own_heads_position_bias(attention, heads):

@@ -24,7 +24,7 @@ def test_timing_stays_on_transformers_unless_asked(project, monkeypatch):
     monkeypatch.setattr(Native, "decode", lambda *args, **kwargs: timed.append(kwargs) or decode(*args, **kwargs))
     assert "runtime" not in project.speed().results[0]["baseline"]["content"]["signature"]
     assert timed
-    assert not any(timed)
+    assert not any(call.get("fixed_length") for call in timed)
 
 
 @pytest.mark.parametrize("runtime", ["transformers", "native"])

@@ -7,7 +7,7 @@ from pytest_nash.pruning.allocation import decoder_depth, encoder_budget, narrow
 
 
 def sized(layers, heads, neurons, head, neuron):
-    return ModelSize(*(StackSize(layers, heads, neurons, head, neuron, attentions) for attentions in (1, 2)))
+    return ModelSize(*(StackSize(layers, heads, neurons, head, neuron, attentions) for attentions in (1, 2)), width=768)
 
 
 T5_BASE = sized(12, 12, 3072, 4 * 768 * 64, 2 * 768)

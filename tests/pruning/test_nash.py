@@ -43,6 +43,10 @@ def test_sparsity_zero_changes_nothing(dense):
     torch.testing.assert_close(pruned.model.state_dict(), dense.model.state_dict(), atol=0, rtol=0)
 
 
+def test_a_short_run_takes_larger_steps():
+    assert [distil.peak_rate(steps) for steps in (0, 48, 384, 2400)] == pytest.approx([0.006, 0.004, 0.002, 0.002])
+
+
 def test_two_rows_and_a_nearly_empty_encoder_still_give_a_model(dense):
     pruned = prune(dense, 0.85, rows=2)
     assert any(not layer.kept[0] for layer in pruned.shape.encoder)

@@ -11,7 +11,7 @@ from pytest_nash.core.shape import SIDES, ModelSize, StackSize
 from pytest_nash.pruning.spending import budget, choose_shape
 
 HEAD, NEURON = 4 * 768 * 64, 2 * 768
-T5_BASE = ModelSize(StackSize(12, 12, 3072, HEAD, NEURON, 1), StackSize(12, 12, 3072, HEAD, NEURON, 2))
+T5_BASE = ModelSize(StackSize(12, 12, 3072, HEAD, NEURON, 1), StackSize(12, 12, 3072, HEAD, NEURON, 2), 768)
 
 
 def table(per_sublayer, per_weight):

@@ -13,8 +13,8 @@ from pytest_nash.measure import stock
 from pytest_nash.measure.native import search
 from pytest_nash.measure.native.decoder import Decoder, GraphedDecoder
 from pytest_nash.measure.native.weights import Fused, Product
+from pytest_nash.models.attention import Packed
 from pytest_nash.models.families import head, stack
-from pytest_nash.models.layers import Packed
 
 
 class Native:

@@ -6,7 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from pytest_nash.models.layers import Packed, Sublayer, attend
+from pytest_nash.models.attention import Packed
+from pytest_nash.models.layers import Sublayer
 
 PACKED_FOR_ROWS = 64  # oneDNN picks a layout by the expected batch; this one is fast from 2 rows up
 
@@ -83,7 +84,7 @@ class Fused:
         if self.kind == "cross" and memory:
             source = memory.holding(self.keys_and_values(memory.values))
         keys, values = map(source.holding, source.values.unbind(1))
-        features = attend(self.sublayer, stream.holding(entered[:, 0]), keys, values)
+        features = self.sublayer.attend(stream.holding(entered[:, 0]), keys, values)
         return stream.holding(self.leave(stream.values, features))
 
     def _split(self, product: Tensor) -> Tensor:

@@ -1,0 +1,9 @@
+"""CoFi (Xia et al., 2022), the paper's baseline: masks on units, sublayers and the hidden dimension of both stacks."""
+
+from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.pruning import learning
+from pytest_nash.training.stages import Course
+
+
+def prune(course: Course, sparsity: float) -> Checkpoint:
+    return learning.prune(course, course.dense.size.whole(), sparsity, everything=True)

@@ -1,0 +1,146 @@
+"""The one training loop: AdamW, with gradient accumulation, checkpoints, and any number of processes.
+
+A step depends only on its number and the seed, and not on how its batch is divided or on where a run was resumed.
+"""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from pytest_nash.core.errors import NashError
+from pytest_nash.core.progress import track
+from pytest_nash.training import processes
+from pytest_nash.training.best import Best
+from pytest_nash.training.resuming import Progress
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Group:
+    weights: Sequence[nn.Parameter]
+    rate: float  # at its peak
+    weight_decay: float = 0
+    max_gradient_norm: float | None = None
+    bound: float | None = None  # on each weight's size
+    ascends: bool = False
+    steady: bool = False  # at a constant rate, and with no momentum, which makes a pair of opponents swing
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    steps: int
+    batch: int
+    checks: int  # on held-out rows, evenly spaced
+    warm_up: float  # as a share of the steps
+    betas: tuple[float, float]
+    seed: int
+    micro_batch: int | None = None
+    progress: Progress | None = None
+
+    def pace(self, step: int) -> float:
+        return (min(1.0, (step + 1) / (self.warm_up * self.steps)) if self.warm_up else 1) * (1 - step / self.steps)
+
+
+@dataclass(frozen=True)
+class Part(Generic[T]):
+    """Some of a step's batch. The losses of its parts must sum to that of the batch."""
+
+    step: int
+    batch: Sequence[T]
+    places: Sequence[int]
+
+    @property
+    def rows(self) -> list[T]:
+        return [self.batch[place] for place in self.places]
+
+
+class _Objective(nn.Module):
+    def __init__(self, weights: Sequence[Tensor], loss: Callable[[Part[Any]], Tensor]) -> None:
+        super().__init__()
+        self.weights, self._loss = nn.ParameterList(weights), loss
+
+    def forward(self, part: Callable[[], Part[Any]]) -> Tensor:  # in a closure, or DDP would walk through the rows
+        return self._loss(part())
+
+
+def train(
+    groups: Sequence[Group], loss: Callable[[Part[T]], Tensor], rows: Sequence[T], best: Best, plan: Plan
+) -> None:
+    """Leaves the weights in the best state seen."""
+    if plan.batch < processes.count():
+        raise NashError(f"A batch of {plan.batch} is too small for {processes.count()} processes. Raise `batch_size`.")
+    weights = [weight.requires_grad_(True) for group in groups for weight in group.weights]
+    optimizer = _optimizer(groups, plan)
+    moments = [tensor for weight in weights for tensor in optimizer.state[weight].values()]
+    state = [*weights, *moments, *best.weights, best.loss]
+    done = plan.progress.resume(state) if plan.progress else 0
+    objective: nn.Module = _Objective(weights, loss)
+    if processes.count() > 1:
+        objective = DistributedDataParallel(objective, find_unused_parameters=True)
+    checks = {math.ceil(plan.steps * check / plan.checks) for check in range(1, plan.checks + 1)}
+    order = islice(_shuffled_epochs(len(rows), plan.seed), done * plan.batch, None)
+    for step in track(range(done, plan.steps), plan.title):
+        _add_gradients(objective, step, [rows[index] for index in islice(order, plan.batch)], plan.micro_batch)
+        _update(optimizer, groups, plan, step)
+        if step + 1 in checks:
+            best.keep_if_better()
+        if plan.progress:
+            plan.progress.save(state, step + 1, now=step + 1 == plan.steps)
+    for weight in weights:
+        weight.requires_grad_(False)
+    best.restore()
+
+
+def _optimizer(groups: Sequence[Group], plan: Plan) -> torch.optim.AdamW:
+    settings: list[dict[str, Any]] = [
+        {"params": group.weights, "weight_decay": group.weight_decay, "maximize": group.ascends}
+        | ({"betas": (0.0, plan.betas[1])} if group.steady else {})
+        for group in groups
+    ]
+    optimizer = torch.optim.AdamW(settings, betas=plan.betas, fused=True)
+    for weight in (weight for group in groups for weight in group.weights):  # now, for a checkpoint to fill
+        moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+        optimizer.state[weight] = {"step": weight.new_zeros(()), **moments}
+    return optimizer
+
+
+@torch.enable_grad()
+def _add_gradients(objective: Any, step: int, batch: Sequence[T], micro_batch: int | None) -> None:
+    own = processes.own_part(range(len(batch)))
+    size = micro_batch or len(own)
+    for start in range(0, len(own), size):
+        part = Part(step, batch, own[start : start + size])
+        with objective.no_sync() if processes.count() > 1 and start + size < len(own) else nullcontext():
+            (objective(lambda part=part: part) * processes.count()).backward()  # DDP takes the mean
+
+
+@torch.no_grad()
+def _update(optimizer: torch.optim.AdamW, groups: Sequence[Group], plan: Plan, step: int) -> None:
+    for group, settings in zip(groups, optimizer.param_groups, strict=True):
+        settings["lr"] = group.rate * (1 if group.steady else plan.pace(step))
+        if group.max_gradient_norm and not nn.utils.clip_grad_norm_(group.weights, group.max_gradient_norm).isfinite():
+            raise NashError(
+                f"{plan.title} diverged at step {step + 1}. Lower `learning_rate` under the suite's `training`."
+            )
+    optimizer.step()
+    optimizer.zero_grad()
+    for group in groups:
+        if group.bound:
+            for weight in group.weights:
+                weight.clamp_(-group.bound, group.bound)
+
+
+def _shuffled_epochs(rows: int, seed: int) -> Iterator[int]:
+    order = random.Random(seed)
+    while True:
+        yield from order.sample(range(rows), rows)
