@@ -20,6 +20,7 @@ TOP_TOKENS = 32
 HELD_OUT_EVERY = 8
 CHUNK_ROWS = 8
 MIN_ROWS = 2  # one to fit, one to hold out
+LOOP_TOKENS = 3  # so many in a row, written a second time, start a loop
 
 
 @dataclass(frozen=True)
@@ -70,17 +71,34 @@ def calibrate(dense: Any, inputs: Sequence[Tensor], decoding: Decoding) -> list[
 def corrections(
     dense: Any, pruned: Any, rows: Sequence[Row], memories: Sequence[Tensor], decoding: Decoding
 ) -> list[Text]:
-    """The pruned model's own outputs, with what the dense model would have said at each position."""
+    """The pruned model's own outputs, with what the dense model would have said at each position.
+
+    The dense model would carry a loop on, so an output ends at the token that starts one, and that token is ruled out.
+    """
     teacher, pupil, greedy, texts = Native(dense), Native(pruned), replace(decoding, num_beams=1), {}
     for batch in decoding_batches(memories, greedy, "correcting the pruned model's outputs"):
         outputs = pupil.decode([memories[i] for i in batch], greedy)
-        prefixes = {i: _prefix(dense, output) for i, output in zip(batch, outputs, strict=True)}
+        loops = {i: loop_start(output) for i, output in zip(batch, outputs, strict=True)}
+        kept = {i: output[: loops[i]] for i, output in zip(batch, outputs, strict=True)}
+        prefixes = {i: _prefix(dense, output) for i, output in kept.items()}
         for chunk in chunks(batch):
             logits = teacher.logits([rows[i].memory for i in chunk], [prefixes[i] for i in chunk])
             for i, row in zip(chunk, logits.rows(), strict=True):
+                if loops[i]:
+                    row[-1, kept[i][-1]] = -torch.inf
                 scores, tokens = row.topk(TOP_TOKENS)
                 texts[i] = Text(prefixes[i], tokens, scores.softmax(-1))
     return [texts[index] for index in range(len(rows))]
+
+
+def loop_start(output: Sequence[int]) -> int | None:
+    """The length at which an output first repeats itself."""
+    seen = set()
+    for end in range(LOOP_TOKENS, len(output) + 1):
+        if (run := tuple(output[end - LOOP_TOKENS : end])) in seen:
+            return end
+        seen.add(run)
+    return None
 
 
 def _write(runtime: Native, memories: Sequence[Tensor], greedy: Decoding) -> list[Text]:

@@ -8,7 +8,7 @@ from pytest_nash.core.shape import Layer
 from pytest_nash.measure.generation import tokenize
 from pytest_nash.measure.stock import Stock
 from pytest_nash.models.families import cut, stack
-from pytest_nash.pruning.calibration import calibrate, corrections, encode
+from pytest_nash.pruning.calibration import calibrate, corrections, encode, loop_start
 from pytest_nash.pruning.refit import refit
 from pytest_nash.training import lessons, precision
 from tests import tiny
@@ -26,9 +26,11 @@ def pruned(dense):
     return cut(dense.model, tiny.random_shape(dense.size, seed=1))
 
 
-def check_text(text, tokens, writer, reader):
-    assert text.prefix[1:].tolist() == Stock(writer).decode([tokens], DECODING)[0][:-1]
+def check_text(text, tokens, output, reader, loops=False):
+    assert text.prefix[1:].tolist() == output[:-1]
     logits = reader(input_ids=tokens[None], decoder_input_ids=text.prefix[None]).logits[0]
+    if loops:
+        logits[-1, output[-1]] = -torch.inf
     wanted = logits.topk(text.top_tokens.shape[1]).values
     torch.testing.assert_close(logits.gather(1, text.top_tokens), wanted, atol=1e-3, rtol=0)
     torch.testing.assert_close(text.top_probabilities, wanted.softmax(-1), atol=1e-4, rtol=0)
@@ -36,13 +38,23 @@ def check_text(text, tokens, writer, reader):
 
 def test_targets_are_the_dense_models_outputs_and_predictions(dense, rows):
     for row in rows:
-        check_text(row.text, row.tokens, dense.model, dense.model)
+        check_text(row.text, row.tokens, Stock(dense.model).decode([row.tokens], DECODING)[0], dense.model)
 
 
 def test_corrections_are_the_dense_models_predictions_along_the_pruned_ones_outputs(dense, pruned, rows):
     texts = corrections(dense.model, pruned, rows, encode(pruned, [row.tokens for row in rows], ""), DECODING)
-    for row, text in zip(rows, texts, strict=True):
-        check_text(text, row.tokens, pruned, dense.model)
+    outputs = Stock(pruned).decode([row.tokens for row in rows], DECODING)
+    assert any(map(loop_start, outputs))
+    for row, text, output in zip(rows, texts, outputs, strict=True):
+        check_text(text, row.tokens, output[: loop_start(output)], dense.model, loops=bool(loop_start(output)))
+
+
+@pytest.mark.parametrize(
+    ("output", "length"),
+    [([1], None), ([5, 6, 7, 5, 6, 1], None), ([5, 6, 7, 5, 6, 7, 5], 6), ([9, 9, 9, 9, 9], 4), ([4, 5, 4, 5, 4], 5)],
+)
+def test_a_loop_starts_when_three_tokens_come_again(output, length):
+    assert loop_start(output) == length
 
 
 @pytest.mark.parametrize(("bfloat16", "whole_vocabulary"), [(False, True), (False, False), (True, False)])
