@@ -20,6 +20,7 @@ TASKS = ["tweetqa", "samsum", "xsum", "cnn_dailymail", "rte+boolq+cb", "dolly+se
 SMALL_TASKS = ["samsum", "tweetqa"]
 SMALL_ROWS = 500
 SMALL_TOKENS = 128
+SMALL_TIMING = {"batch_size": 8, "max_seconds": 40}
 SMALL_TRAINING = {
     "held_out": 64,
     "checks": 4,
@@ -50,7 +51,8 @@ def write_suites(names, folder, small):
     for name, suite in suites.items():
         suite["calibrate_on"] = teachers
         if small:
-            suite["generation"]["max_input_tokens"], suite["training"] = SMALL_TOKENS, SMALL_TRAINING
+            suite["generation"]["max_input_tokens"] = SMALL_TOKENS
+            suite["training"], suite["timing"] = SMALL_TRAINING, SMALL_TIMING
         YAML().dump(suite, folder / f"{name}.yaml")
 
 
