@@ -129,4 +129,5 @@ def test_a_killed_run_and_two_processes_both_match_one_unbroken_process(short):
     got, own = (parameters_to_vector(model.parameters()) for model in (only_model(short.path / "pair"), wanted))
     # Adam makes a whole step of a gradient that is all rounding, so a few weights differ with the order of any sum.
     assert (got - own).abs().quantile(0.995) < 1e-4
-    torch.testing.assert_close(logits(only_model(short.path / "pair")), logits(wanted), rtol=0, atol=1e-3)
+    # In one process, another `micro_batch_size` alone moves these logits by 2e-3.
+    torch.testing.assert_close(logits(only_model(short.path / "pair")), logits(wanted), rtol=0, atol=5e-3)
