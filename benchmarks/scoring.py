@@ -9,6 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
 import datasets
 import lm_eval
@@ -29,12 +30,14 @@ def harness(dense, suite, examples, metric, batch_size, _):
         "output_type": "generate_until",
         "doc_to_text": "input",
         "doc_to_target": lambda row: row["references"][0],
-        "generation_kwargs": {"until": [], "do_sample": False, "max_gen_toks": steps},
+        # Left to itself, the harness lets the output run longer by the input's length.
+        "generation_kwargs": {"until": [], "do_sample": False, "max_length": 1 + steps},
         "process_results": lambda row, texts: {"score": metric.score(texts[0].strip(), row["references"])},
         "metric_list": [{"metric": "score", "aggregation": "mean", "higher_is_better": True}],
     }
     settings = {"backend": "seq2seq", "batch_size": batch_size, "max_length": suite.decoding.max_input_tokens}
-    model = HFLM(dense.model, tokenizer=dense.tokenizer, device="cpu", **settings)
+    with patch.object(dense.model, "tie_weights"):  # which would overwrite Flan-T5's output projection
+        model = HFLM(dense.model, tokenizer=dense.tokenizer, device="cpu", truncation=True, **settings)
     found = lm_eval.evaluate(model, {suite.name: ConfigurableTask(config=task)}, bootstrap_iters=0, log_samples=False)
     return found["results"][suite.name]["score,none"]
 
