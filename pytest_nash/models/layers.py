@@ -27,6 +27,7 @@ class Sublayer:
     scale: float = 1.0
     activation: Callable[[Tensor], Tensor] = torch.relu
     position_bias: Callable[[int, int], Tensor] | None = None  # -> [1, heads, queries, keys]
+    position_table: Tensor | None = None  # [buckets, heads], which that bias is looked up in
 
     @property
     def units(self) -> int:

@@ -68,6 +68,7 @@ def _sublayers(module: Any, block: Any) -> tuple[Sublayer, ...]:
                 pre_norm=True,
                 unit_width=module.config.d_kv,
                 position_bias=None if cross else getattr(owner, "compute_bias", None),
+                position_table=None if cross else owner.relative_attention_bias.weight,
             )
         )
     ffn = block.layer[-1].DenseReluDense

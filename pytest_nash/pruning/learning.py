@@ -36,7 +36,9 @@ def prune(course: Course, start: Shape, sparsity: float, everything: bool) -> Ch
     budget = min(masks.weights, (1 - sparsity) * dense.size.weights - unmasked)
     learn(model, masks, start, budget, course)
     model, shape = harden(model, masks, start, budget)
-    finetune(model, course, course.settings.final)
+    # The layers' slices of T5's one table must not drift apart, or no stock checkpoint could hold the model.
+    tables = {sub.position_table for side in SIDES for sub in stack(model, side).sublayers}
+    finetune(model, course, course.settings.final, frozen=tables)
     return replace(dense, model=model, shape=shape)
 
 

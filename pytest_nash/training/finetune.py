@@ -1,6 +1,6 @@
 """Training all of a model on the references."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from pytest_nash.training.pairs import Pair
 from pytest_nash.training.stages import Course, target_tokens
 
 
-def finetune(model: Any, course: Course, stage: Stage) -> None:
+def finetune(model: Any, course: Course, stage: Stage, frozen: Collection[Tensor | None] = frozenset()) -> None:
     plan = course.plan(stage, "fine-tuning")
     if not plan.steps:
         return
@@ -29,7 +29,7 @@ def finetune(model: Any, course: Course, stage: Stage) -> None:
     def loss(part: Part[Pair]) -> Tensor:
         return total(part.rows, course.dropout(plan, part)) / target_tokens(part.batch)
 
-    weights = [weight for weight in model.parameters() if weight.numel()]
+    weights = [weight for weight in model.parameters() if weight.numel() and weight not in frozen]
     best = Best(weights, lambda: course.held_out_loss(stage, total))
     before = float(best.loss)
     train([course.group(stage, weights)], loss, course.pairs, best, plan)
