@@ -16,7 +16,8 @@ setup: .venv/ready
 # The options are spelled out so that the committed baselines apply on any machine, in CI too.
 demo: setup
 	$(BIN)/pytest suites/rte.yaml suites/samsum.yaml --nash-model=google/flan-t5-small \
-		--nash-method=adaptive --sparsity=0.6 --nash-data=sample --nash-device=cpu --no-nash-strict --nash-report=nash-report
+		--nash-method=adaptive --sparsity=0.6 --nash-runtime=native \
+		--nash-data=sample --nash-device=cpu --no-nash-strict --nash-report=nash-report
 
 test: setup
 	$(BIN)/pytest

@@ -1,13 +1,138 @@
-"""The public functions."""
+"""The public functions. Each imports torch only when it is called."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike, fspath
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from pytest_nash.core.errors import NashError, SettingError, suggest
+from pytest_nash.core.evaluation import Evaluation
+from pytest_nash.core.given import Given
+from pytest_nash.core.resolving import resolve
+from pytest_nash.core.settings import Goal
+
+if TYPE_CHECKING:
+    from pytest_nash.runner.session import Session
+    from pytest_nash.suite.schema import Suite
+
+StrPath = str | PathLike[str]
 
 
-def load(name_or_folder: str | PathLike[str], device: str = "cpu") -> tuple[Any, Any]:
+class Options(TypedDict, total=False):
+    """As the `--nash-` options of these names."""
+
+    candidate: StrPath
+    name: str
+    sparsity: float
+    target_speedup: float
+    encoder_sparsity: float
+    method: str
+    decoder_layers: int
+    layer_choice: str
+    heads: str
+    calibrate_on: str
+    effort: str
+    device: str
+    dtype: str
+    runtime: str
+    cuda_graphs: str
+    projection: str
+    data: StrPath
+    limit: int
+    baselines: StrPath
+    cache: StrPath
+    strict: bool
+
+
+class Evaluator:
+    """One model under one recipe. The `nash` fixture is one, with the options of its run."""
+
+    def __init__(self, session: Callable[[], "Session"], goal: Goal | None, folder: Path) -> None:
+        self._session, self._goal, self._folder = session, goal, folder
+
+    def evaluate(self, suite: StrPath, *, speed: bool = False, strategy: str | None = None) -> Evaluation:
+        """Score the pruned model beside the dense one and, with `speed`, time both."""
+        from pytest_nash.runner import builtin, running
+        from pytest_nash.runner.job import Job
+        from pytest_nash.suite.parsing import by_strategy
+
+        session, first = self._session(), self._load(suite)
+        named = {
+            own.strategy.name: own for own in by_strategy(first, builtin.registry(session.settings)) if own.strategy
+        }
+        if strategy is not None and strategy not in named:
+            raise NashError(f"{first.path} has no strategy '{strategy}'. {suggest(strategy, named)}")
+        job = Job(named[strategy] if strategy else first, "quality", self._goal)
+        quality = running.run(session, job, None)
+        return Evaluation.of(quality, running.run(session, replace(job, kind="speed"), _call) if speed else None)
+
+    def prune(self, suites: StrPath | Sequence[StrPath], out: StrPath | None = None) -> Path:
+        """The folder of one model for all the suites, which `load` reads: `out`, or else one in the cache."""
+        from pytest_nash.runner import commands
+
+        loaded = list(map(self._load, [suites] if isinstance(suites, str | PathLike) else suites))
+        if self._goal is None or not loaded:
+            raise SettingError("There is nothing to prune. Give a suite, and no candidate.")
+        return commands.one_model(self._session(), loaded, self._goal, None if out is None else Path(out))
+
+    def _load(self, suite: StrPath) -> "Suite":
+        from pytest_nash.runner import builtin
+        from pytest_nash.suite.parsing import load_suite
+
+        settings = self._session().settings
+        return load_suite(self._folder / suite, settings.calibrate_on, builtin.registry(settings)).at(settings.effort)
+
+
+def load(name_or_folder: StrPath, device: str = "cpu") -> tuple[Any, Any]:
     """The model and tokenizer of a pruned folder or a stock checkpoint, in float32 and ready for `generate`."""
     from pytest_nash.models import checkpoint, hub
     from pytest_nash.store.network import Network
 
     loaded = checkpoint.load(hub.locate(fspath(name_or_folder), Network()), device)
     return loaded.model, loaded.tokenizer
+
+
+def prune(
+    model: StrPath,
+    suites: StrPath | Sequence[StrPath],
+    out: StrPath | None = None,
+    *,
+    plugins: Sequence[object] = (),
+    **options: Unpack[Options],
+) -> Path:
+    """The folder of one pruned model for all the suites. `plugins` are modules or objects that have hooks."""
+    return _evaluator(model, plugins, options).prune(suites, out)
+
+
+def evaluate(
+    model: StrPath,
+    suite: StrPath,
+    *,
+    speed: bool = False,
+    strategy: str | None = None,
+    plugins: Sequence[object] = (),
+    **options: Unpack[Options],
+) -> Evaluation:
+    """Prune a model, or take a `candidate`, and measure it beside the dense one."""
+    return _evaluator(model, plugins, options).evaluate(suite, speed=speed, strategy=strategy)
+
+
+def _evaluator(model: StrPath, plugins: Sequence[object], options: Options) -> Evaluator:
+    from pytest_nash.runner import builtin
+
+    if unknown := [key for key in options if key not in Options.__annotations__]:
+        raise SettingError(f"There is no option '{unknown[0]}'. {suggest(unknown[0], Options.__annotations__)}")
+    here = Path.cwd()
+    settings = resolve(Given({"model": fspath(model), **options}, here, here), builtin.with_plugins(*plugins))
+    builtin.method(settings)
+    if len(settings.variants) > 1:
+        raise SettingError("A call measures one model, not a sweep. Call it once for each value.")
+    from pytest_nash.runner.session import Session
+
+    session = Session(settings, str(settings.model))
+    return Evaluator(lambda: session, settings.variants[0], here)
+
+
+def _call(timed: Callable[[], float]) -> None:
+    timed()

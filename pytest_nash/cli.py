@@ -1,7 +1,9 @@
 """The `nash` command: what is no test."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import StrEnum, auto
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -11,11 +13,14 @@ import typer
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.settings import Settings, default_cache
 from pytest_nash.core.text import inert
+from pytest_nash.export.choosing import choose
 from pytest_nash.gate import baselines as stored
 from pytest_nash.report.files import damaged, read_run, write_pages
 from pytest_nash.runner.job import Job
+from pytest_nash.store.atomic import check_new
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
+from pytest_nash.suite import starting
 from pytest_nash.suite.detection import is_suite
 from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.parsing import load_suite
@@ -27,9 +32,42 @@ PYTEST_OPTIONS = {"allow_extra_args": True, "ignore_unknown_options": True}
 Results = Annotated[Path, typer.Argument(exists=True, help="A run's results.json, or the folder that holds it.")]
 
 
+class Format(StrEnum):
+    nash = auto()
+    transformers = auto()
+    ctranslate2 = auto()
+
+
 @app.callback()
-def main() -> None:
+def main(
+    context: typer.Context,
+    plugins: Annotated[
+        list[str] | None, typer.Option("-p", help="A module or file with hooks, besides conftest.py; repeatable.")
+    ] = None,
+) -> None:
     """Companion commands for the pytest-nash plugin."""
+    context.obj = plugins or []
+
+
+@app.command()
+def init(
+    data: Annotated[Path | None, typer.Argument(exists=True, help="A data file, or a saved data set.")] = None,
+    validation: Annotated[Path | None, typer.Option(exists=True, help="Default: a seeded split of DATA.")] = None,
+    inputs: Annotated[list[str] | None, typer.Option("--input", help="A column for the prompt; repeatable.")] = None,
+    reference: Annotated[str | None, typer.Option(help="The column of right outputs.")] = None,
+    name: Annotated[str | None, typer.Option(help="The suite's name. Default: the file's.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder for suites.")] = Path("suites"),
+) -> None:
+    """Write a suite for a data file, guessing its columns. With no file, write the shipped suites."""
+    if data is None and (validation or inputs or reference or name):
+        raise typer.BadParameter("these options describe a data file. Name one, as in: nash init data.csv")
+    with _explained():
+        lines = (
+            starting.for_data(data, validation, out, name, inputs or [], reference) if data else starting.shipped(out)
+        )
+        for line in lines:
+            typer.echo(inert(line))
+    typer.echo(f"next: pytest {shlex.quote(str(out))} --nash-model=NAME_OR_DIR --sparsity=0.6 --nash-update")
 
 
 @app.command()
@@ -94,16 +132,19 @@ def report(
 
 
 @app.command(context_settings=PYTEST_OPTIONS)
-def prune(context: typer.Context) -> None:
+def prune(
+    context: typer.Context,
+    out: Annotated[Path | None, typer.Option(help="Make one model for all the suites, in this new folder.")] = None,
+) -> None:
     """Fill the cache with the pruned models that pytest needs. Takes that run's suites and options.
 
     For example: nash prune suites/samsum.yaml --nash-model=teacher --nash-effort=paper
     """
     with _explained():
-        settings, jobs = _collect(context.args)
+        settings, jobs = _collect(context)
         from pytest_nash.runner import commands
 
-        for line in commands.prune(settings, jobs):
+        for line in commands.prune(settings, jobs, out):
             typer.echo(line)
 
 
@@ -114,25 +155,50 @@ def finetune(context: typer.Context, out: Annotated[Path, typer.Option(help="A n
     For example: nash finetune suites/samsum.yaml --nash-model=t5-base --out=teacher
     """
     with _explained():
-        settings, jobs = _collect(context.args)
+        settings, jobs = _collect(context)
         from pytest_nash.runner import commands
 
         if commands.finetune(settings, jobs, out):
             typer.echo(f"saved; gate it with --nash-model={out}")
 
 
-def _collect(args: list[str]) -> tuple[Settings, list[Job]]:
-    from pytest_nash.plugin.collecting import collect
+@app.command()
+def export(
+    results: Results,
+    out: Annotated[Path, typer.Option(help="A new folder for the model and its card.")],
+    form: Annotated[Format, typer.Option("--format", help="Who is to load it.")] = Format.nash,
+    suite: Annotated[str | None, typer.Option(help="Whose model, if the run gated several.")] = None,
+    variant: Annotated[str | None, typer.Option(help="Which of a sweep, as in t5-base-nash-0.6.")] = None,
+    model: Annotated[Path | None, typer.Option(exists=True, help="Where that model is now, if it has moved.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Export a model that failed its gates.")] = False,
+) -> None:
+    """Write the very model that a run gated, with a card of its results."""
+    with _reading(results) as file:
+        gated = choose(run := read_run(file), suite, variant)
+        if gated.red and not force:
+            raise NashError(f"That model did not pass {gated.red[0]['id']}. To export it all the same, add --force.")
+    with _explained():
+        check_new(out)
+        from pytest_nash.export import exporting
 
-    return collect(args)
+        notes = exporting.export(run, gated, form.value, out, model)
+    typer.echo(inert("\n".join([f"wrote {out}, with its card in README.md", *notes])))
+
+
+def _collect(context: typer.Context) -> tuple[Settings, list[Job]]:
+    from pytest_nash.plugin.collecting import collect
+    from pytest_nash.plugin.importing import plugin
+
+    return collect(context.args, list(map(plugin, context.obj)))
 
 
 @contextmanager
 def _explained() -> Iterator[None]:
     try:
         yield
-    except NashError as error:
-        typer.echo(inert(str(error)), err=True)
+    except (NashError, OSError) as error:
+        remedy = ". Check the path, its permissions, and the room on its disk." if isinstance(error, OSError) else ""
+        typer.echo(inert(f"{error}{remedy}"), err=True)
         raise typer.Exit(2) from None
 
 
@@ -164,4 +230,5 @@ def _fetch_suite(file: Path, downloads: Downloads) -> None:
 
         wordnet.ensure()
     for needed in (suite, *suite.calibration):
-        next(own_source(needed, downloads).rows("train" if needed.spec.data.split else "validation"), None)
+        source = own_source(needed, downloads)
+        next(source.rows("validation" if "validation" in source.files else "train", needed.columns), None)

@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import SettingError
+from pytest_nash.core.extensions import Registry
 
-METHODS = ("nash", "adaptive", "cofi")
 LAYER_CHOICES = ("uniform", "lowest", "highest")
-RUNTIMES = ("transformers", "native")
+RUNTIMES = ("transformers", "native", "ctranslate2")
 PROJECTIONS = ("full", "shortlist")
-DTYPES = ("float32", "bfloat16", "float16")
+DTYPES = ("float32", "bfloat16", "float16", "int8")
 DATA_MODES = ("auto", "hub", "sample")
 
 
@@ -57,6 +57,7 @@ class Settings:
     method: str = "nash"
     decoder_layers: int | None = None
     layer_choice: str | None = None  # unless it is uniform
+    even_heads: bool = False
     calibrate_on: tuple[str, ...] = ()
     effort: str | None = None
     device: str = "auto"
@@ -72,6 +73,7 @@ class Settings:
     report: Path | None = None
     history_folder: Path | None = None
     webhook: str | None = field(default=None, repr=False)
+    registry: Registry | None = field(default=None, repr=False)  # without one, the built-in entries alone
 
     @property
     def history(self) -> Path:
@@ -97,25 +99,32 @@ class Settings:
         return self.method == "cofi" or (self.method, self.effort) == ("nash", "paper")
 
     @property
+    def torch_dtype(self) -> str:
+        """CTranslate2 changes the precision itself."""
+        return "float32" if self.runtime == "ctranslate2" else self.dtype
+
+    @property
     def execution(self) -> dict[str, str]:
         """How the models are run, where that is not the default."""
         runtime = f"{self.runtime}-graphs" if self.cuda_graphs else self.runtime
         chosen = {"dtype": self.dtype, "runtime": runtime, "projection": self.projection}
         return {key: value for key, value in chosen.items() if value != getattr(Settings, key)}
 
-    def recipe(self, goal: Goal | None) -> str:
+    def recipe(self, goal: Goal | None, strategy: str | None = None) -> str:
         """A variant in a few words. Defaults are left out, so that a setting added later renames nothing."""
-        parts = ["candidate"] if goal is None else [self.method, str(goal)]
+        parts = ["candidate"] if goal is None else [slug(self.method), str(goal)]
         if self.decoder_layers:
             parts.append(f"{self.decoder_layers}layers")
         if self.layer_choice:
             parts.append(self.layer_choice)
+        if self.even_heads:
+            parts.append("even")
         if self.calibrate_on:
             parts.append(slug(f"on-{'+'.join(self.calibrate_on)}"))
-        return "-".join([*parts, *self.execution.values()])
+        return "-".join([*parts, *self.execution.values(), *filter(None, [strategy])])
 
-    def label(self, goal: Goal | None) -> str:
-        return f"{self.baseline_name}-{self.recipe(goal)}"
+    def label(self, goal: Goal | None, strategy: str | None = None) -> str:
+        return f"{self.baseline_name}-{self.recipe(goal, strategy)}"
 
     def shown(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else str(path)

@@ -27,6 +27,11 @@ class Shape:
     def layers(self, side: Side) -> tuple[Layer, ...]:
         return self.encoder if side == "encoder" else self.decoder
 
+    @property
+    def has_even_heads(self) -> bool:
+        """Whether each stack keeps one number of heads in all its attentions."""
+        return all(len({len(heads) for layer in self.layers(s) for heads in layer.kept[:-1]}) == 1 for s in SIDES)
+
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}
 
@@ -51,6 +56,11 @@ class StackSize:
 
     def whole_layer(self, source: int) -> Layer:
         return Layer(source, (tuple(range(self.heads)),) * self.attentions + (tuple(range(self.neurons)),))
+
+    @property
+    def unit_weights(self) -> tuple[int, ...]:
+        """For each sublayer of a layer."""
+        return (self.head_weights,) * self.attentions + (self.neuron_weights,)
 
     @property
     def layer_weights(self) -> int:

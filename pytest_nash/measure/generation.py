@@ -12,7 +12,6 @@ from pytest_nash.core.progress import track
 from pytest_nash.core.results import Output
 from pytest_nash.measure.native.runtime import Native
 from pytest_nash.measure.stock import Stock, batches, end_tokens
-from pytest_nash.models.attention import Packed
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import family
 
@@ -22,16 +21,14 @@ CHECKED_ROWS, CHECKED_STEPS = 2, 8
 
 
 class Runtime(Protocol):
-    model: Any
-
     def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
         """The encoder's outputs, [length, width], for rows of token ids."""
 
     def decode(self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False) -> list[list[int]]:
         """Each row's new tokens, up to and including its end token."""
 
-    def logits(self, memories: Sequence[Tensor], prefixes: Sequence[Tensor]) -> Packed:
-        """At every position of each prefix. With more prefixes than memories, the memories repeat."""
+    def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
+        """Each text's loss after its first token. With more texts than memories, the memories repeat."""
 
 
 @dataclass(frozen=True)

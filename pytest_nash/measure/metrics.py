@@ -1,14 +1,19 @@
 """Per-example scores on a 0-1 scale, against the best reference. A metric imports its own libraries."""
 
+import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
 import regex
 
+from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.extensions import call
 
+BUILT_IN = ("rougeL", "rouge1", "rouge2", "rougeLsum", "meteor", "accuracy")
 # Scripts written without spaces count a character as a word.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{N}}][\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]+", regex.VERSION1)
@@ -21,6 +26,7 @@ class Metric:
     score: Callable[[str, Sequence[str]], float]  # output, references
     libraries: tuple[str, ...] = ()
     notice: str | None = None
+    code: str | None = None  # a hash of a project's own function
 
 
 def words(text: str) -> list[str]:
@@ -71,6 +77,33 @@ def meteor(synonyms: Any, output: str, references: Sequence[str]) -> float:
 def accuracy(output: str, references: Sequence[str]) -> float:
     """Exact match, apart from letter case and spacing."""
     return float(any(output.casefold().split() == text.casefold().split() for text in references))
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """As its hook registers it. What it needs is looked for only when a suite uses it."""
+
+    name: str
+
+    def __call__(self, output: str, references: Sequence[str]) -> float:
+        return resolve(self.name, strict=True).score(output, references)
+
+
+def registered(name: str, entry: Callable[[str, Sequence[str]], Any], strict: bool) -> Metric:
+    if isinstance(entry, BuiltIn):
+        return resolve(entry.name, strict)
+
+    def score(output: str, references: Sequence[str]) -> float:
+        value = call(f"the metric '{name}'", entry, output, references)
+        with suppress(TypeError, ValueError):
+            if 0 <= value <= 1:
+                return float(value)
+        raise NashError(f"the metric '{name}' gave {value!r} for {output!r}. Return a number from 0 to 1, the best.")
+
+    try:
+        return Metric(name, score, code=digest(inspect.getsource(entry), 12))
+    except (OSError, TypeError):
+        return Metric(name, score)
 
 
 def resolve(name: str, strict: bool) -> Metric:

@@ -49,11 +49,9 @@ def _losses(
     rows = [
         torch.tensor([model.generation_config.decoder_start_token_id, *ids], device=model.device) for ids in targets
     ]
-    logits = runtime.logits(memories, [row[:-1] for row in rows]).rows()
     losses = [
-        float(torch.nn.functional.cross_entropy(scores.float(), row[1:], reduction="none").sum())
-        / (1 + len(words(tokenizer.decode(ids, skip_special_tokens=True))))
-        for scores, row, ids in zip(logits, rows, targets, strict=True)
+        nats / (1 + len(words(tokenizer.decode(ids, skip_special_tokens=True))))
+        for nats, ids in zip(runtime.nats(memories, rows), targets, strict=True)
     ]
     if not math.isfinite(sum(losses)):
         raise stock.not_finite(model)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -46,6 +47,14 @@ class Stock:
         ids = pad_sequence(list(prefixes), batch_first=True)
         scores = self.model(**encoded, decoder_input_ids=ids, use_cache=False).logits
         return Packed.of([row[: len(prefix)] for row, prefix in zip(scores, prefixes, strict=True)])
+
+    def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
+        return cross_entropies(self.logits(memories, [text[:-1] for text in texts]), texts)
+
+
+def cross_entropies(logits: Packed, texts: Sequence[Tensor]) -> list[float]:
+    pairs = zip(logits.rows(), texts, strict=True)
+    return [float(cross_entropy(scores.float(), text[1:], reduction="none").sum()) for scores, text in pairs]
 
 
 def pad(model: Any, rows: Sequence[Tensor]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from transformers.utils import logging
 
 from pytest_nash.core.errors import NashError, first_line
 from pytest_nash.core.shape import ModelSize, Shape
-from pytest_nash.models import hub, saving
+from pytest_nash.models import hub, saving, vetting
 from pytest_nash.models.families import family
 
 SPECIAL_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "forced_bos_token_id")
@@ -78,7 +78,7 @@ def load(folder: Path, device: torch.device | str = "cpu") -> Checkpoint:
             model, shape = (
                 saving.load(folder, config) if (folder / saving.MANIFEST).exists() else (_stock(folder), None)
             )
-    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
         raise NashError(f"Cannot load the model in {folder} ({first_line(error)}). Save or fetch it again.") from None
     # Only the special tokens are the checkpoint's to choose; a suite sets the rest.
     tokens = {name: getattr(model.generation_config, name) for name in SPECIAL_TOKENS}
@@ -92,6 +92,8 @@ def _stock(folder: Path) -> Any:
             f"{folder} has no {hub.WEIGHTS}. Pickled weights are not read: "
             "load the model in transformers and call `save_pretrained`, which writes safetensors."
         )
+    if (folder / hub.INDEX).exists():
+        vetting.shards(folder / hub.INDEX)
     model, found = AutoModelForSeq2SeqLM.from_pretrained(
         folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )

@@ -1,6 +1,5 @@
 """Finding a model's files: in a folder, on the Hub, or in the Hub's local cache."""
 
-import json
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, hf_hub_url, try_to_load_from_cache
@@ -8,7 +7,7 @@ from huggingface_hub.errors import EntryNotFoundError
 from huggingface_hub.utils import HFValidationError, validate_repo_id  # type: ignore[attr-defined]
 
 from pytest_nash.core.errors import NashError, UnreachableError, first_line
-from pytest_nash.models.families import FAMILIES
+from pytest_nash.models import vetting
 from pytest_nash.store.network import Network
 
 SMALL_FILES = (
@@ -28,7 +27,7 @@ INDEX = "model.safetensors.index.json"
 def locate(name: str, network: Network) -> Path:
     """The folder that holds the model, downloading what is missing."""
     if (folder := Path(name).expanduser()).is_dir():
-        _check_architecture(name, folder / "config.json")
+        vetting.check_config(name, folder / "config.json")
         return folder
     try:
         validate_repo_id(name)
@@ -60,19 +59,10 @@ def _download(name: str) -> Path:
             return None
 
     config = Path(hf_hub_download(name, "config.json"))
-    _check_architecture(name, config)
+    vetting.check_config(name, config)
     for file in SMALL_FILES:
         optional(file)
     if not optional(WEIGHTS) and (index := optional(INDEX)):
-        for shard in sorted(set(json.loads(index.read_bytes())["weight_map"].values())):
+        for shard in vetting.shards(index):
             hf_hub_download(name, shard)
     return config.parent
-
-
-def _check_architecture(name: str, config: Path) -> None:
-    try:
-        model_type = json.loads(config.read_bytes())["model_type"]
-    except (OSError, ValueError, KeyError, TypeError):
-        raise NashError(f"{config} is missing or damaged. Give a folder that `save_pretrained` wrote.") from None
-    if model_type not in FAMILIES:
-        raise NashError(f"{name} is a '{model_type}' model. Supported: T5, T5 v1.1, Flan-T5 and BART.")

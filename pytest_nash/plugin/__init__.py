@@ -6,9 +6,14 @@ from pathlib import Path
 import pytest
 
 from pytest_nash.core.errors import SettingError
-from pytest_nash.plugin import options
+from pytest_nash.core.extensions import Hooks
+from pytest_nash.plugin import fixture, options
 from pytest_nash.plugin.recorder import Recorder
 from pytest_nash.suite.detection import is_suite
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(Hooks)
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -32,6 +37,7 @@ def pytest_configure(config: pytest.Config) -> None:
     except SettingError as error:
         raise pytest.UsageError(str(error)) from None
     config.pluginmanager.register(Recorder(config), "nash-recorder")
+    config.pluginmanager.register(fixture, "nash-fixture")
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

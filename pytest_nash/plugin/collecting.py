@@ -20,10 +20,10 @@ class _Listener:
             self.found = Execution.of(session.config).settings, jobs
 
 
-def collect(args: Sequence[str]) -> tuple[Settings, list[Job]]:
+def collect(args: Sequence[str], plugins: Sequence[object] = ()) -> tuple[Settings, list[Job]]:
     listener, output = _Listener(), io.StringIO()
     with redirect_stdout(output), redirect_stderr(output):
-        code = pytest.main(["-p", "pytest_nash.plugin", *args, "--collect-only", "-qq", "-rN"], [listener])
+        code = pytest.main(["-p", "pytest_nash.plugin", *args, "--collect-only", "-qq", "-rN"], [listener, *plugins])
     if code not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
         raise NashError(output.getvalue().strip())
     if listener.found is None:

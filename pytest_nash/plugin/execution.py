@@ -15,6 +15,7 @@ from pytest_nash.core.results import Result
 from pytest_nash.core.text import inert
 from pytest_nash.plugin import junit, options
 from pytest_nash.plugin.recorder import ATTRIBUTE, EXECUTION
+from pytest_nash.runner import builtin
 from pytest_nash.runner.job import Job
 
 if TYPE_CHECKING:
@@ -29,21 +30,30 @@ class Execution:
         self._config = config
         self.settings = options.settings(config)
         self._paths: dict[str, Path] = {}
+        self._strategies: dict[Path, int] = {}
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Execution":
         execution: Any = config.pluginmanager.get_plugin(EXECUTION)
         if execution is None:
             config.pluginmanager.register(execution := cls(config), EXECUTION)
+            config.pluginmanager.register(builtin, "nash-builtin")
         assert isinstance(execution, cls)
         return execution
 
-    def claim_name(self, path: Path) -> None:
+    def claim(self, path: Path, strategies: int) -> None:
         if (other := self._paths.setdefault(path.stem, path)) != path:
             raise NashError(f"{path} and {other} would share baselines, as both are named {path.stem}. Rename one.")
+        self._strategies[path] = strategies
+
+    def pytest_collection_modifyitems(self) -> None:
+        try:
+            builtin.method(self.settings)
+        except NashError as error:
+            raise pytest.UsageError(str(error)) from None
 
     @cached_property
-    def _session(self) -> "Session":
+    def session(self) -> "Session":
         if self.settings.model is None:  # said before torch takes its seconds to import
             raise SettingError("No model is named. Pass --nash-model=t5-base, or set nash_model in the ini file.")
         from pytest_nash.runner.session import Session
@@ -63,7 +73,7 @@ class Execution:
             if options.mentions_short_sparsity(self._config.invocation_params.args) and not option.nash_sparsity:
                 say("nash: --sparsity belongs to this project, and is not read here; use --nash-sparsity")
             try:
-                ready = self._session
+                ready = self.session
                 from pytest_nash.runner.running import prepare
 
                 prepare(ready, jobs)
@@ -73,11 +83,12 @@ class Execution:
     def run(self, job: Job, driver: Callable[[Callable[[], float]], None] | None = None) -> Result:
         try:
             with self._uncaptured():
-                session = self._session
+                session = self.session
                 from pytest_nash.runner.running import run
 
                 # Counted before any item is deselected, so that `-k` changes no verdict.
-                result = run(session, replace(job, peers=len(self._paths) * len(self.settings.variants)), driver)
+                peers = sum(self._strategies.values()) * len(self.settings.variants)
+                result = run(session, replace(job, peers=peers), driver)
         except NashError as error:
             result = Result(job.suite.name, job.kind, "error", f"{job.suite.name}: {error}")
         return replace(result, message=inert(result.message), notices=list(map(inert, result.notices)))
@@ -104,7 +115,8 @@ class Execution:
             report.longrepr = (str(item.path), 1, f"{result.verdict}: {result.message}")
         sparsity = None if job.goal is None else job.goal.to_json() | {"achieved": None}
         row = result.to_json(item.nodeid) | {
-            "variant": self.settings.label(job.goal),
+            "variant": self.settings.label(job.goal, job.suite.strategy_name),
+            "strategy": job.suite.strategy_name,
             "file": str(item.path.resolve()),
         }
         row |= {"data": row.get("data"), "sparsity": row.get("sparsity", sparsity)}

@@ -1,6 +1,7 @@
 """A suite file as a collector, and its `quality` and `speed` items."""
 
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +10,27 @@ import pytest
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.results import Kind, Result, Verdict
 from pytest_nash.plugin.execution import JOB, RESULT, Execution
+from pytest_nash.runner import builtin
 from pytest_nash.runner.job import Job
-from pytest_nash.suite.parsing import load_suite
+from pytest_nash.suite.parsing import by_strategy, load_suite
 
 
 class SuiteFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         try:
             execution = Execution.of(self.config)
-            execution.claim_name(self.path)
             settings = execution.settings
-            suite = load_suite(self.path, settings.calibrate_on).at(settings.effort)
+            registry = builtin.registry(settings)
+            suites = by_strategy(load_suite(self.path, settings.calibrate_on, registry).at(settings.effort), registry)
+            execution.claim(self.path, len(suites))
         except NashError as error:
             raise self.CollectError(str(error)) from None
         functions: dict[Kind, Callable[..., None]] = {"quality": _quality, "speed": _speed}
-        for goal in settings.variants:
-            for kind, function in functions.items():
-                item = SuiteItem.from_parent(self, name=f"{kind}[{settings.label(goal)}]", callobj=function)
-                item.stash[JOB] = Job(suite, kind, goal)
-                yield item
+        for goal, suite, kind in product(settings.variants, suites, functions):
+            name = f"{kind}[{settings.label(goal, suite.strategy_name)}]"
+            item = SuiteItem.from_parent(self, name=name, callobj=functions[kind])
+            item.stash[JOB] = Job(suite, kind, goal)
+            yield item
 
 
 class SuiteItem(pytest.Function):

@@ -9,8 +9,15 @@ from pytest_nash.core.settings import Goal
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.pruning.calibration import calibrate, leading, select_inputs
 from pytest_nash.pruning.importance import importance
+from pytest_nash.pruning.order import Order
 from pytest_nash.pruning.recovery import recover
 from pytest_nash.pruning.spending import budget, choose_shape
+
+
+def make(order: Order) -> Checkpoint:
+    assert order.table is not None
+    even = order.settings.even_heads
+    return prune(order.dense, order.texts(), order.decoding, order.goal, order.table, order.effort, even=even)
 
 
 def prune(
@@ -21,9 +28,10 @@ def prune(
     table: LatencyTable,
     effort: Effort,
     seed: int = 0,
+    even: bool = False,
 ) -> Checkpoint:
     """Prune a float32 model, calibrating on the leading training inputs in `texts`."""
     allowed, effort = budget(dense.size, table, goal), effort.scaled(dense.size.weights)
     rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding)
     scores = importance(dense.model, leading(rows, effort.importance_tokens), seed)
-    return recover(dense, choose_shape(dense.size, scores, table, allowed), rows, decoding, effort, seed)
+    return recover(dense, choose_shape(dense.size, scores, table, allowed, even), rows, decoding, effort, seed)

@@ -69,7 +69,9 @@ def neuron_multiple(size: ModelSize, stack: StackSize) -> int:
     return next(fine, 1)
 
 
-def narrow_encoder(size: ModelSize, heads: Tensor, neurons: Tensor, budget: float) -> tuple[Layer, ...]:
+def narrow_encoder(
+    size: ModelSize, heads: Tensor, neurons: Tensor, budget: float, even: bool = False
+) -> tuple[Layer, ...]:
     """Keep the heads and the blocks of neurons with the most importance per weight."""
     stack = size.encoder
     multiple = neuron_multiple(size, stack)
@@ -81,11 +83,15 @@ def narrow_encoder(size: ModelSize, heads: Tensor, neurons: Tensor, budget: floa
     order = (torch.cat([heads.flatten(), blocks.flatten()]) / cost).argsort(descending=True, stable=True)
     head_count = int((order[cost[order].cumsum(0) <= budget] < heads.numel()).sum())
     # Heads are coarse, so blocks make up the difference; that needs enough blocks left to choose from.
-    head_count = max(head_count, math.ceil((budget - blocks.numel() * block_weights) / stack.head_weights))
-    head_count = min(head_count, heads.numel())
-    block_count = max(0, round((budget - head_count * stack.head_weights) / block_weights))
-
-    kept_heads, widths = _best(heads, head_count), _best(blocks, block_count).sum(1) * multiple
+    fewest = math.ceil((budget - blocks.numel() * block_weights) / stack.head_weights)
+    if even:
+        affordable = int(budget // (stack.head_weights * stack.layers))
+        each = max(min(max(1, round(head_count / stack.layers)), affordable), math.ceil(fewest / stack.layers))
+        kept_heads = torch.stack([_best(layer, each) for layer in heads])
+    else:
+        kept_heads = _best(heads, max(head_count, fewest))
+    block_count = max(0, round((budget - int(kept_heads.sum()) * stack.head_weights) / block_weights))
+    widths = _best(blocks, block_count).sum(1) * multiple
     return tuple(
         Layer(i, (tuple(kept_heads[i].nonzero()[:, 0].tolist()), tuple(sorted(neuron_order[i, : widths[i]].tolist()))))
         for i in range(stack.layers)

@@ -2,7 +2,13 @@
 
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.pruning import learning
+from pytest_nash.pruning.order import Order
 from pytest_nash.training.stages import Course
+
+
+def make(order: Order) -> Checkpoint:
+    assert order.sparsity is not None
+    return prune(order.course(), order.sparsity)
 
 
 def prune(course: Course, sparsity: float) -> Checkpoint:

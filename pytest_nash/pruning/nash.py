@@ -7,6 +7,7 @@ import torch
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
+from pytest_nash.core.progress import say
 from pytest_nash.core.shape import ModelSize, Shape
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import cut
@@ -14,8 +15,20 @@ from pytest_nash.pruning import learning
 from pytest_nash.pruning.allocation import decoder_depth, encoder_budget, narrow_encoder, whole_decoder_layers
 from pytest_nash.pruning.calibration import calibrate, leading, select_inputs
 from pytest_nash.pruning.importance import Scores, importance
+from pytest_nash.pruning.order import Order
 from pytest_nash.pruning.recovery import recover
 from pytest_nash.training.stages import Course
+
+
+def make(order: Order) -> Checkpoint:
+    dense, settings, sparsity = order.dense, order.settings, order.sparsity
+    assert sparsity is not None
+    depth = decoder_depth(dense.size, sparsity, settings.decoder_layers, settings.learns_masks)
+    choice = settings.layer_choice or "uniform"
+    say(f"  keeping {depth} of {dense.size.decoder.layers} decoder layers")
+    if settings.learns_masks:
+        return learn(order.course(), sparsity, depth, choice)
+    return prune(dense, order.texts(), order.decoding, sparsity, order.effort, depth, 0, choice, settings.even_heads)
 
 
 def prune(
@@ -27,6 +40,7 @@ def prune(
     decoder_layers: int | None = None,
     seed: int = 0,
     choice: str = "uniform",
+    even: bool = False,
 ) -> Checkpoint:
     """Prune a float32 model, calibrating on the leading training inputs in `texts`."""
     size = dense.size
@@ -36,7 +50,7 @@ def prune(
     effort = effort.scaled(size.weights)
     rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding)
     scores = importance(dense.model, leading(rows, effort.importance_tokens), seed, ["encoder"])
-    return recover(dense, choose_shape(size, scores, sparsity, depth, choice), rows, decoding, effort, seed)
+    return recover(dense, choose_shape(size, scores, sparsity, depth, choice, even), rows, decoding, effort, seed)
 
 
 def learn(course: Course, sparsity: float, depth: int, choice: str = "uniform") -> Checkpoint:
@@ -46,11 +60,16 @@ def learn(course: Course, sparsity: float, depth: int, choice: str = "uniform") 
 
 
 def choose_shape(
-    size: ModelSize, scores: Scores, sparsity: float, decoder_layers: int | None = None, choice: str = "uniform"
+    size: ModelSize,
+    scores: Scores,
+    sparsity: float,
+    decoder_layers: int | None = None,
+    choice: str = "uniform",
+    even: bool = False,
 ) -> Shape:
     depth = decoder_depth(size, sparsity, decoder_layers)
     heads, neurons = (torch.stack(list(scores["encoder"][slot::2])) for slot in range(2))
     return Shape(
-        narrow_encoder(size, heads, neurons, encoder_budget(size, sparsity, depth)),
+        narrow_encoder(size, heads, neurons, encoder_budget(size, sparsity, depth), even),
         whole_decoder_layers(size, depth, choice),
     )

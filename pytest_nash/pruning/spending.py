@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby, product
 
 import numpy as np
 from torch import Tensor
@@ -33,6 +34,7 @@ class _Sublayer:
     fixed_s: float
     unit_s: float
     unit_weights: int
+    fixed_weights: int = 0
 
 
 def budget(size: ModelSize, table: LatencyTable, goal: Goal) -> Budget:
@@ -51,11 +53,11 @@ def budget(size: ModelSize, table: LatencyTable, goal: Goal) -> Budget:
     return Budget(seconds=dense / goal.speedup - table.base)
 
 
-def choose_shape(size: ModelSize, scores: Scores, table: LatencyTable, allowed: Budget) -> Shape:
+def choose_shape(size: ModelSize, scores: Scores, table: LatencyTable, allowed: Budget, even: bool = False) -> Shape:
     if allowed.weights < math.inf:
         table = _with_weights(size, table)
     sublayers = [sub for side in SIDES for sub in _sublayers(size, side, scores[side], table)]
-    counts = _grow(sublayers, table, allowed.weights, allowed.seconds)
+    counts = (_grow_evenly if even else _grow)(sublayers, table, allowed.weights, allowed.seconds)
     kept: dict[tuple[Side, int], list[tuple[int, ...]]] = {}
     for sub, count in zip(sublayers, counts, strict=True):
         kept.setdefault((sub.side, sub.source), []).append(tuple(sorted(sub.ranking[:count])))
@@ -75,8 +77,7 @@ def _with_weights(size: ModelSize, table: LatencyTable) -> LatencyTable:
     per_weight = (table.seconds(size.whole()) - table.base) / size.weights
 
     def priced(side: Side) -> StackLatency:
-        stack, latency = getattr(size, side), table.of(side)
-        weights = (stack.head_weights,) * stack.attentions + (stack.neuron_weights,)
+        weights, latency = getattr(size, side).unit_weights, table.of(side)
         return replace(latency, unit=tuple(s + per_weight * n for s, n in zip(latency.unit, weights, strict=True)))
 
     return LatencyTable(table.base, *map(priced, SIDES))
@@ -105,7 +106,7 @@ def _grow(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: float, s
     owner, count = np.array(options).T
     layer = np.array([2 * sublayers[i].source + SIDES.index(sublayers[i].side) for i in owner])
     worth = np.array([sublayers[i].worth[n - 1] for i, n in options])
-    size = np.array([sublayers[i].unit_weights * n for i, n in options])
+    size = np.array([sublayers[i].fixed_weights + sublayers[i].unit_weights * n for i, n in options])
     time = np.array([sublayers[i].fixed_s + sublayers[i].unit_s * n for i, n in options])
     opening = np.array([table.of(sublayers[i].side).layer for i in owner])
     kept = np.zeros(len(sublayers), dtype=int)
@@ -119,3 +120,36 @@ def _grow(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: float, s
             column[owner == owner[best]] -= column[best]
         opening[layer == layer[best]] = 0
     return [int(count) for count in kept]
+
+
+def _grow_evenly(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: float, seconds: float) -> list[int]:
+    """Try every number of heads for each stack. A layer then comes with its heads, and only its FFN can grow."""
+    layers = [list(own) for _, own in groupby(sublayers, lambda sub: (sub.side, sub.source))]
+
+    def bundle(layer: Sequence[_Sublayer], heads: int) -> _Sublayer:
+        *attentions, ffn = layer
+        worth = sum(sub.worth[heads - 1] for sub in attentions)
+        return replace(
+            ffn,
+            worth=[worth + own for own in ffn.worth],
+            fixed_s=ffn.fixed_s + sum(sub.fixed_s + sub.unit_s * heads for sub in attentions),
+            fixed_weights=sum(sub.unit_weights * heads for sub in attentions),
+        )
+
+    def grown(heads: dict[Side, int]) -> list[int]:
+        widths = _grow([bundle(layer, heads[layer[0].side]) for layer in layers], table, weights, seconds)
+        return [
+            count
+            for layer, width in zip(layers, widths, strict=True)
+            for count in (*[heads[layer[0].side] if width else 0] * (len(layer) - 1), width)
+        ]
+
+    def merit(counts: list[int]) -> tuple[bool, float]:
+        """A budget of weights must be used up, or the sparsity would be missed."""
+        kept = [(sub, count) for sub, count in zip(sublayers, counts, strict=True) if count]
+        spare = weights - sum(sub.unit_weights * count for sub, count in kept)
+        block = max(layer[-1].unit_weights * layer[-1].counts.step for layer in layers)
+        return spare <= block, sum(sub.worth[count - 1] for sub, count in kept)
+
+    choices = product(layers[0][0].counts, layers[-1][0].counts)
+    return max((grown(dict(zip(SIDES, heads, strict=True))) for heads in choices), key=merit)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from pytest_nash.core.text import clipped, inert
-from pytest_nash.report.run import Run
+from pytest_nash.report.run import Row, Run
 from pytest_nash.report.table import HEADER, comparisons, notes, rows
 
 MAX_BLOCK = 20_000  # GitHub drops a summary that passes 1 MiB
@@ -14,9 +14,9 @@ MAX_FAILURES = 40
 def summary(run: Run) -> str:
     parts = [f"## pytest-nash: {run.headline}"]
     if run.results:
-        parts.append(_table([HEADER, *rows(run.results)]))
+        parts.append(results_table(run.results))
     for caption, own in comparisons(run.results):
-        parts += [_cell(caption), _table(own)]
+        parts += [escape(caption), _table(own)]
     if failures := run.failures:
         parts += ["### Failures", *map(_block, failures[:MAX_FAILURES])]
         if len(failures) > MAX_FAILURES:
@@ -26,12 +26,16 @@ def summary(run: Run) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def results_table(results: Sequence[Row]) -> str:
+    return _table([HEADER, *rows(results)])
+
+
 def _table(cells: Sequence[Sequence[str]]) -> str:
-    header, *body = ([*map(_cell, row)] for row in cells)
+    header, *body = ([*map(escape, row)] for row in cells)
     return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *body))
 
 
-def _cell(text: str) -> str:
+def escape(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~!#@$:]", r"\\\g<0>", " ".join(inert(text).split()))
 
 

@@ -74,7 +74,7 @@ def _cells(items: dict[str, Row]) -> tuple[str, ...]:
     verdicts = {kind: item["verdict"] for kind, item in items.items()}
     agreed = len(verdicts) == 2 and len(set(verdicts.values())) == 1
     return (
-        either["suite"],
+        " ".join(filter(None, [either["suite"], either.get("strategy")])),
         (data["source"] + (f" {data['examples']}" if quality.get("data") else "")) if data else "-",
         f"{sparsity['achieved']:.3f}" if sparsity and sparsity["achieved"] is not None else "-",
         *scores,

@@ -1,55 +1,99 @@
 """`nash prune` and `nash finetune`, alone or as one of `torchrun`'s processes."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from pytest_nash.core.errors import NashError, first_line
-from pytest_nash.core.settings import Settings
+from pytest_nash.core.errors import NashError
+from pytest_nash.core.progress import say
+from pytest_nash.core.settings import Goal, Settings
 from pytest_nash.measure.device import repeatable
 from pytest_nash.runner import forecast
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Session
 from pytest_nash.runner.syllabus import PROGRESS, Syllabus
-from pytest_nash.store.atomic import replacing
+from pytest_nash.store.atomic import check_new, is_taken, new_folder
+from pytest_nash.suite.schema import Suite
 from pytest_nash.training import finetune as training
 from pytest_nash.training import processes
 
 
-def prune(settings: Settings, jobs: Sequence[Job]) -> Iterator[str]:
-    """Yields, in the first process, a line for each model as it gets ready."""
+def prune(settings: Settings, jobs: Sequence[Job], out: Path | None = None) -> Iterator[str]:
+    """Yields, in the first process, a line for each model as it gets ready. With `out`, all suites share one."""
     if processes.launched() and not settings.learns_masks:
         raise NashError("Only --nash-effort=paper and --nash-method=cofi train in several processes. Run this alone.")
+    if out and len(settings.variants) > 1:
+        raise NashError("--out takes one model, and a sweep makes several. Give one value, or leave --out out.")
     with _working(settings) as session:
-        pruner = session.pruner
-        wanted = list(dict.fromkeys((job.suite, job.goal) for job in jobs if job.goal))
-        for suite, goal in wanted:
-            pruner.check(suite, goal)
-        duration = forecast.pruning(session, forecast.measure_costs(session), jobs)
-        suites = [own for job in jobs for own in job.suite.teachers]
-        forecast.announce(session, suites, f"{session.effort_name} effort", duration)
-        for suite, goal in wanted:
-            entry = pruner.entry(suite, goal)
-            processes.check_same(entry.name)
-            if not processes.first_says(entry.exists()):
-                (pruner.fetch if processes.is_first() else pruner.prune)(suite, goal)
-            if processes.is_first():
-                if not entry.exists():
-                    raise NashError(f"The pruned model could not be stored in {entry}. Make room, and run this again.")
-                yield f"{suite.name} {settings.label(goal)}  {entry}"
+        wanted = [(job.suite, job.goal) for job in jobs if job.goal]
+        if out:
+            _check_out(out)
+            wanted = [(_together([suite for suite, _ in wanted]), wanted[0][1])]
+        for suite, goal, entry in _fill_cache(session, list(dict.fromkeys(wanted))):
+            names = "+".join(own.name for own in suite.teachers) if out else suite.name
+            yield f"{names} {settings.label(goal, suite.strategy_name)}  {_copied(entry, out)}"
+
+
+def one_model(session: Session, suites: Sequence[Suite], goal: Goal, out: Path | None) -> Path:
+    if out:
+        check_new(out)
+    with repeatable():
+        [(_, _, entry)] = _fill_cache(session, [(_together(suites), goal)])
+    return _copied(entry, out)
+
+
+def _together(suites: Sequence[Suite]) -> Suite:
+    teachers = {own.path: own for suite in suites for own in suite.teachers}
+    return replace(suites[0], calibration=tuple(teachers.values()))
+
+
+def _fill_cache(session: Session, wanted: Sequence[tuple[Suite, Goal]]) -> Iterator[tuple[Suite, Goal, Path]]:
+    pruner = session.pruner
+    for suite, goal in wanted:
+        pruner.check(suite, goal)
+    jobs = [Job(suite, "quality", goal) for suite, goal in wanted]
+    duration = forecast.pruning(session, forecast.measure_costs(session), jobs)
+    suites = [own for suite, _ in wanted for own in suite.teachers]
+    forecast.announce(session, suites, f"{session.effort_name} effort", duration)
+    _say_notices(notice for suite, goal in wanted if goal.prunes for notice in pruner.notices(suite))
+    for suite, goal in wanted:
+        entry = pruner.entry(suite, goal)
+        processes.check_same(entry.name)
+        if not processes.first_says(entry.exists()):
+            (pruner.fetch if processes.is_first() else pruner.prune)(suite, goal)
+        if processes.is_first():
+            if not entry.exists():
+                raise NashError(f"The pruned model could not be stored in {entry}. Make room, and run this again.")
+            yield suite, goal, entry
+
+
+def _copied(entry: Path, out: Path | None) -> Path:
+    if out:
+        with new_folder(out) as draft:
+            shutil.copytree(entry, draft)
+    return out or entry
+
+
+def _say_notices(notices: Iterable[str]) -> None:
+    for notice in dict.fromkeys(notices):
+        say(f"nash: {notice}")
+
+
+def _check_out(out: Path) -> None:
+    if processes.first_says(is_taken(out)):
+        raise NashError(f"--out={out} is not empty, and nothing is overwritten. Give a new folder.")
 
 
 def finetune(settings: Settings, jobs: Sequence[Job], out: Path) -> bool:
     """Whether this process is the one that saved the model."""
     with _working(settings) as session:
-        if processes.first_says(_taken(out)):
-            raise NashError(f"--out={out} is not empty, and nothing is overwritten. Give a new folder.")
+        _check_out(out)
         dense = session.pruner.dense
-        suites = list({own.path: own for job in jobs for own in job.suite.teachers}.values())
+        suites = _together([job.suite for job in jobs]).teachers
         syllabus = Syllabus(dense, session.inputs, suites, suites[0].spec.training)
         own, names = syllabus.settings, ", ".join(suite.name for suite in suites)
         name = session.pruner.path(syllabus.data_hash, own.changed("masks", "final")).name
@@ -59,24 +103,14 @@ def finetune(settings: Settings, jobs: Sequence[Job], out: Path) -> bool:
         forecast.announce(
             session, suites, work, forecast.stage(forecast.measure_costs(session), syllabus, own.finetune)
         )
+        _say_notices(f"{suite.name}: {notice}" for suite in suites for notice in syllabus.drawn(suite).notices)
         training.finetune(dense.model, course, own.finetune)
         if not processes.is_first():
             return False
-        try:
-            with replacing(out.absolute()) as draft:
-                dense.save_stock(draft)
-                if _taken(out):
-                    raise FileExistsError("something else has been put there")
-        except OSError as error:
-            raise NashError(
-                f"Cannot write {out} ({first_line(error)}). Run this again with another --out: the training is kept."
-            ) from None
+        with new_folder(out, "Run this again with another --out: the training is kept") as draft:
+            dense.save_stock(draft)
         shutil.rmtree(course.folder, ignore_errors=True)
         return True
-
-
-def _taken(out: Path) -> bool:
-    return out.exists() and (out.is_file() or any(out.iterdir()))
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from functools import cache
 from pytest_nash.core.digest import digest
 from pytest_nash.core.settings import Settings
 from pytest_nash.measure import metrics
+from pytest_nash.runner import builtin
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite.downloads import Downloads
@@ -21,7 +22,7 @@ class Inputs:
         self.validation = cache(lambda suite, family, rows: validation_sample(suite, self.source(suite), family, rows))
         self.training = cache(lambda suite, family, rows: training_inputs(suite, self.source(suite), family, rows))
         self.pairs = cache(lambda suite, family, rows: training_pairs(suite, self.source(suite), family, rows))
-        self.pairs_hash = cache(lambda *args: digest(list(map(digest, self.pairs(*args)))))
+        self.pairs_hash = cache(lambda *args: digest(list(map(digest, self.pairs(*args).rows))))
 
     def source(self, suite: Suite) -> Source:
         if suite.path not in self._sources:
@@ -29,4 +30,6 @@ class Inputs:
         return self._sources[suite.path]
 
     def metrics(self, suite: Suite) -> list[metrics.Metric]:
-        return [metrics.resolve(name, self._settings.strict) for name in dict.fromkeys(suite.spec.metrics)]
+        registry, strict = builtin.registry(self._settings), self._settings.strict
+        names = dict.fromkeys(suite.spec.metrics)
+        return [metrics.registered(name, registry.get("metric", name), strict) for name in names]

@@ -2,7 +2,8 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +16,23 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.core.latency_table import LatencyTable
 from pytest_nash.core.progress import say
 from pytest_nash.core.settings import Goal, Settings
-from pytest_nash.core.shape import SIDES
+from pytest_nash.core.shape import SIDES, Shape
 from pytest_nash.measure import generation, probing
 from pytest_nash.measure.generation import Runtime
 from pytest_nash.models import checkpoint
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import cast
-from pytest_nash.pruning import adaptive, cofi, nash
+from pytest_nash.pruning import nash
 from pytest_nash.pruning.allocation import TOLERANCE, decoder_depth, overall_sparsity
+from pytest_nash.pruning.order import Order
+from pytest_nash.pruning.own import Own
+from pytest_nash.runner import builtin
+from pytest_nash.runner.builtin import BuiltInMethod
 from pytest_nash.runner.inputs import Inputs
 from pytest_nash.runner.latencies import Latencies, Stored
 from pytest_nash.runner.syllabus import PROGRESS, Syllabus
 from pytest_nash.store.cache import Cache
+from pytest_nash.suite.examples import Drawn
 from pytest_nash.suite.schema import Suite
 
 
@@ -41,12 +47,30 @@ class Pruner:
     runtime: Callable[[Any], Runtime]
     path: Callable[..., Path]  # in the cache, for a key of a recipe and its data
     hardware: dict[str, Any]
+    _shapes: dict[object, Shape] = field(default_factory=dict)
+
+    @property
+    def _built_in(self) -> bool:
+        return isinstance(builtin.method(self.settings), BuiltInMethod)
 
     def calibration(self, suite: Suite) -> list[str]:
+        texts = [text for drawn in self._drawn(suite) for text in drawn.rows]
+        return sorted(texts, key=digest) if len(suite.teachers) > 1 else texts
+
+    def notices(self, suite: Suite) -> list[str]:
+        """About the training rows."""
+        learns = self.settings.learns_masks
+        every: list[Drawn[Any]] = [*map(self.syllabus(suite).drawn, suite.teachers)] if learns else self._drawn(suite)
+        return [
+            notice if own.path == suite.path else f"{own.name}: {notice}"
+            for own, drawn in zip(suite.teachers, every, strict=True)
+            for notice in drawn.notices
+        ]
+
+    def _drawn(self, suite: Suite) -> list[Drawn[str]]:
         """Several suites give as many rows each, if they have them."""
         rows = max(2, self.effort.scaled(self.dense.size.weights).calibration_rows // len(suite.teachers))
-        texts = [text for own in suite.teachers for text in self.inputs.training(own, self.dense.prompt_family, rows)]
-        return sorted(texts, key=digest) if len(suite.teachers) > 1 else texts
+        return [self.inputs.training(own, self.dense.prompt_family, rows) for own in suite.teachers]
 
     def syllabus(self, suite: Suite) -> Syllabus:
         """For a method that learns masks."""
@@ -85,12 +109,15 @@ class Pruner:
             self.is_cached(suite, goal)
 
     def is_cached(self, suite: Suite, goal: Goal) -> bool:
+        """Without any long work, which a project's own method may need before it can say."""
+        if not self._built_in:
+            return False
         signature = self._table_signature(suite.trains_on, goal)
         return (signature is None or self.latencies.known(signature)) and self.entry(suite, goal).exists()
 
     def entry(self, suite: Suite, goal: Goal) -> Path:
         own = self.settings
-        recipe = [own.method, str(goal), own.decoder_layers, own.layer_choice, asdict(self.effort)]
+        recipe = [own.method, str(goal), own.decoder_layers, own.layer_choice, own.even_heads, asdict(self.effort)]
         if not goal.prunes:
             return self.path(recipe)
         if own.learns_masks:  # without the hardware, so that the machines that train need not be the one that gates
@@ -98,7 +125,8 @@ class Pruner:
             return self.path(recipe, syllabus.data_hash, syllabus.settings.changed("finetune"))
         table = self.latency_table(suite, goal)
         data = self.calibration(suite), asdict(_decoding(suite))
-        return self.path(recipe, data, table and table.table.to_json(), self.hardware)
+        shape = None if self._built_in else self._shape(suite, goal).to_json()
+        return self.path(recipe, data, table and table.table.to_json(), shape, self.hardware)
 
     def fetch(self, suite: Suite, goal: Goal) -> Checkpoint:
         entry = self.entry(suite, goal)
@@ -114,30 +142,42 @@ class Pruner:
 
     def prune(self, suite: Suite, goal: Goal) -> Checkpoint:
         sparsity = self.sparsity(goal)
-        pruned = self._by_method(suite, goal, sparsity)
+        if not goal.prunes:
+            return nash.prune(self.dense, [], suite.decoding, 0, self.effort)
+        say(f"\n  pruning on {', '.join(own.name for own in suite.teachers)} to {goal}")
+        if self._built_in:
+            pruned: Checkpoint = builtin.method(self.settings)(self._order(suite, goal))
+        else:
+            pruned = self._own(suite, goal).recovered(self._shape(suite, goal))
         assert pruned.shape is not None
         achieved = self.dense.size.sparsity(pruned.shape)
         if sparsity is not None and abs(achieved - sparsity) > TOLERANCE:
             raise NashError(f"This model's units are too coarse for --sparsity={sparsity:g}. Try {achieved:.3f}.")
         return pruned
 
-    def _by_method(self, suite: Suite, goal: Goal, sparsity: float | None) -> Checkpoint:
-        dense, settings, decoding = self.dense, self.settings, _decoding(suite)
-        title = f"\n  pruning on {', '.join(own.name for own in suite.teachers)} to {goal}"
-        if sparsity == 0:
-            return nash.prune(dense, [], decoding, 0, self.effort)
-        if table := self.latency_table(suite, goal):
-            say(title)
-            return adaptive.prune(dense, self.calibration(suite), decoding, goal, table.table, self.effort)
-        assert sparsity is not None
-        if settings.method == "cofi":
-            say(title)
-            return cofi.prune(self.syllabus(suite).course(self._progress(suite, goal)), sparsity)
-        depth, choice = self.depth(sparsity), settings.layer_choice or "uniform"
-        say(f"{title}: {depth} of {dense.size.decoder.layers} decoder layers")
-        if settings.learns_masks:
-            return nash.learn(self.syllabus(suite).course(self._progress(suite, goal)), sparsity, depth, choice)
-        return nash.prune(dense, self.calibration(suite), decoding, sparsity, self.effort, depth, choice=choice)
+    def _order(self, suite: Suite, goal: Goal) -> Order:
+        table, sparsity = self.latency_table(suite, goal), self.sparsity(goal)
+        return Order(
+            self.dense,
+            self.settings,
+            self.effort,
+            goal,
+            sparsity,
+            _decoding(suite),
+            table.table if table else None,
+            lambda: self.calibration(suite),
+            lambda: self.syllabus(suite).course(self._progress(suite, goal)),
+        )
+
+    def _shape(self, suite: Suite, goal: Goal) -> Shape:
+        """What a project's own method chooses. It is asked in every run, as no key could cover its code."""
+        if (key := (tuple(own.path for own in suite.teachers), goal)) not in self._shapes:
+            self._shapes[key] = self._own(suite, goal).shape(builtin.method(self.settings))
+        return self._shapes[key]
+
+    def _own(self, suite: Suite, goal: Goal) -> Own:
+        key = "importance", asdict(self.effort), self.calibration(suite), asdict(_decoding(suite)), self.hardware
+        return Own(self._order(suite, goal), partial(self.cache.fetch_json, self.path(*key).with_suffix(".json")))
 
     def _progress(self, suite: Suite, goal: Goal) -> Path:
         return self.cache.path(PROGRESS, self.entry(suite, goal).name)
@@ -148,14 +188,15 @@ class Pruner:
             return None
         signature: dict[str, Any] = {"kind": "latency", "name": self.settings.baseline_name, "suite": suite.name}
         signature |= {"data": "sample"} if self.inputs.source(suite).kind == "sample" else {}
-        signature |= {key: value for key, value in self.settings.execution.items() if key != "projection"}
+        execution = {"runtime": "native"} if self.settings.runtime == "ctranslate2" else self.settings.execution
+        signature |= {key: value for key, value in execution.items() if key != "projection"}
         sizes = digest({side: asdict(getattr(self.dense.size, side)) for side in SIDES}, 12)
         return signature | {"batch_size": suite.timed_batch(self.effort), "sizes": sizes}
 
     def _probe(self, suite: Suite) -> LatencyTable:
         rows = generation.tokenize(self.dense, self.calibration(suite), suite.decoding.max_input_tokens).tokens
         inputs, steps = probing.typical_batch(self.dense.model, rows, suite.timed_batch(self.effort), suite.decoding)
-        model = cast(self.dense.model, getattr(torch, self.settings.dtype))
+        model = cast(self.dense.model, getattr(torch, self.settings.torch_dtype))
         return probing.measure(model, self.dense.size, self.runtime, inputs, steps, suite.decoding)
 
 

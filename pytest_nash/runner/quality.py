@@ -21,7 +21,7 @@ from pytest_nash.runner.subject import DECODING, HARDWARE, conclude, describe
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
 
-INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", *DECODING}
+INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "strategy_inputs", "metric_code", *DECODING}
 WORST_NAMED = 3
 WORST_SHOWN = 5
 DIGITS = 6
@@ -50,7 +50,8 @@ def run(session: Session, job: Job) -> Result:
     examples, gated = sample.examples, metrics[0].name
     subject = describe(session, job, examples, {"metric": gated})
     libraries = {name: metadata.version(name) for name in metrics[0].libraries}
-    subject = replace(subject, provenance=subject.provenance | libraries)
+    code = {"metric_code": metrics[0].code} if metrics[0].code else {}
+    subject = replace(subject, provenance=subject.provenance | libraries | code)
     keys = [example.key for example in examples]
     old = baselines.read(subject.baseline_file, subject.signature, lambda stored: Quality.from_json(stored, keys))
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -13,7 +14,7 @@ from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.results import Output, Reading
 from pytest_nash.core.settings import Goal, Settings
-from pytest_nash.measure import device, generation, reading
+from pytest_nash.measure import converted, device, generation, reading
 from pytest_nash.measure.generation import Runtime
 from pytest_nash.measure.native.runtime import Native
 from pytest_nash.measure.stock import Stock
@@ -31,7 +32,7 @@ from pytest_nash.suite.examples import Example, Sample
 from pytest_nash.suite.schema import Limits, Suite
 
 GENERATION_CODE = ("models/*.py", "measure/generation.py", "measure/stock.py", "measure/native/*.py")
-READING_CODE = (*GENERATION_CODE, "measure/reading.py", "measure/metrics.py")
+READING_CODE = (*GENERATION_CODE, "measure/converted.py", "measure/reading.py", "measure/metrics.py")
 PRUNING_CODE = (*GENERATION_CODE, "pruning/*.py", "training/*.py", "suite/protocol.py")
 
 
@@ -56,10 +57,15 @@ class Session:
             raise SettingError("--nash-cuda-graphs=on needs a GPU, and this run is on the CPU. Leave it out.")
         if settings.projection == "shortlist" and (self.device.type, settings.dtype) != ("cpu", "float32"):
             raise SettingError("--nash-projection=shortlist needs --nash-device=cpu and --nash-dtype=float32.")
+        if settings.runtime == "ctranslate2":
+            converted.check(self.device, settings.dtype)
+        self.versions = versions(settings.runtime)
+        self._converted = WeakKeyDictionary[Any, converted.Converted]()
         self._cache = Cache(settings.cache)
         self._network = Network()
         self.inputs = Inputs(settings, self._network)
         self._model_name = model
+        self._folders: dict[str, Path] = {}
         self._latest: tuple[Path, Contender] | None = None  # one pruned model at a time, to bound memory
 
     @cached_property
@@ -82,7 +88,7 @@ class Session:
     def pruner(self) -> Pruner:
         latencies = Latencies(self.settings.baselines, self._cache, versions() | self.hardware)
         path = partial(self._entry, "models", PRUNING_CODE, self.dense.fingerprint)
-        parts = self.inputs, self._cache, latencies, self.runtime, path, self.hardware
+        parts = self.inputs, self._cache, latencies, self._unconverted, path, self.hardware
         return Pruner(self._float32, self.settings, self.effort, *parts)
 
     def limits(self, suite: Suite) -> Limits:
@@ -94,13 +100,21 @@ class Session:
 
     def runtime(self, model: Any) -> Runtime:
         """What is timed."""
-        return Native(model, self.settings.cuda_graphs) if self.settings.runtime == "native" else Stock(model)
+        if self.settings.runtime != "ctranslate2":
+            return self._unconverted(model)
+        if model not in self._converted:
+            self._converted[model] = converted.Converted(model, self.settings.dtype)
+        return self._converted[model]
+
+    def _unconverted(self, model: Any) -> Runtime:
+        """What a latency table is measured on. CTranslate2 has no empty sublayers to probe with."""
+        return Stock(model) if self.settings.runtime == "transformers" else Native(model, self.settings.cuda_graphs)
 
     def readings_entry(
         self, contender: Contender, suite: Suite, examples: Sequence[Example], dense_texts: Sequence[str] | None = None
     ) -> Path:
         texts = [(example.input, example.references[0]) for example in examples]
-        execution = self.settings.execution | {"projection": contender.unlisted is not None}
+        execution = self.settings.execution | {"projection": contender.unlisted is not None} | self.versions
         key = (contender.fingerprint, execution, suite.changed_decoding, texts, dense_texts, self.hardware)
         return self._entry("outputs", READING_CODE, *key).with_suffix(".json")
 
@@ -122,7 +136,7 @@ class Session:
             inputs = self.tokenize(contender, suite, examples)
             references = [example.references[0] for example in examples]
             title = f"running the {contender.role} model"
-            loaded, asked = contender.checkpoint, self.settings.runtime == "native"
+            loaded, asked = contender.checkpoint, self.settings.runtime != "transformers"
             runtime = self.runtime(loaded.model) if asked else None
             return reading.read(loaded, inputs, suite.decoding, references, dense_texts, title, runtime=runtime)
 
@@ -139,14 +153,19 @@ class Session:
         texts = [example.input for example in examples]
         return generation.tokenize(contender.checkpoint, texts, suite.decoding.max_input_tokens)
 
+    def folder(self, suite: Suite, goal: Goal | None) -> Path:
+        """Where the gated model is."""
+        return self._folders[str(self.settings.candidate)] if goal is None else self.pruner.entry(suite, goal)
+
     def _load(self, name: str) -> Checkpoint:
         try:
-            return checkpoint.load(hub.locate(name, self._network), self.device)
+            self._folders[name] = hub.locate(name, self._network).absolute()
+            return checkpoint.load(self._folders[name], self.device)
         except NashError as error:
             raise SettingError(str(error)) from None
 
     def _contender(self, role: str, loaded: Checkpoint) -> Contender:
-        model = cast(loaded.model, getattr(torch, self.settings.dtype))
+        model = cast(loaded.model, getattr(torch, self.settings.torch_dtype))
         full = Contender(role, replace(loaded, model=model), loaded.fingerprint())
         if role == "dense" or self.settings.projection == "full":
             return full

@@ -22,7 +22,15 @@ from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
 
 GAIN_ROUNDS = 10
-DENSE_SPEED = {"prompt", "pytest-nash", *LIBRARIES, *DECODING}  # the provenance that can change it
+# The provenance that can change it.
+DENSE_SPEED = {
+    "prompt",
+    "strategy_inputs",
+    "pytest-nash",
+    "ctranslate2",
+    *LIBRARIES,
+    *DECODING,
+}
 
 
 def may_be_stored(settings: Settings, new: bool) -> bool:

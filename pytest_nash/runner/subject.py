@@ -1,7 +1,7 @@
 """An item's identity, and the parts of a result that quality and speed share."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from pytest_nash.gate import baselines
 from pytest_nash.gate.verdict import Evidence, Subject, decide
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Contender, Session
-from pytest_nash.runner.versions import versions
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
 
@@ -29,12 +28,14 @@ def describe(session: Session, job: Job, examples: Sequence[Example], own: dict[
         "kind": job.kind,
         "name": settings.baseline_name,
         "suite": suite.name,
+        "strategy": suite.strategy_name,
         "method": settings.method if goal else "candidate",
         "sparsity": goal and goal.sparsity,
         "target_speedup": goal and goal.speedup,
         "encoder_sparsity": goal and goal.encoder,
         "decoder_layers": settings.decoder_layers,
         "layer_choice": settings.layer_choice,
+        "heads": "even" if settings.even_heads else None,
         "calibrate_on": list(settings.calibrate_on) or None,
         "effort": session.effort_name,
         **settings.execution,
@@ -48,12 +49,14 @@ def describe(session: Session, job: Job, examples: Sequence[Example], own: dict[
     provenance = _model_provenance(session, suite, session.dense, "", str(settings.model))
     if session.candidate:
         provenance |= _model_provenance(session, suite, session.candidate, "candidate_", str(settings.candidate))
+    if suite.strategy_name:
+        provenance["strategy_inputs"] = digest([example.input for example in examples], 12)
     if job.prunes:
         provenance |= session.pruner.provenance(suite)
     if table := session.pruner.latency_table(suite, goal):
         provenance["latency_table"] = digest(table.table.to_json(), 12)
-    provenance |= suite.changed_decoding | versions() | session.hardware
-    readable = f"{job.kind}-{settings.recipe(goal)}-{session.effort_name}"
+    provenance |= suite.changed_decoding | session.versions | session.hardware
+    readable = f"{job.kind}-{settings.recipe(goal, suite.strategy_name)}-{session.effort_name}"
     return Subject(
         job.kind, suite.path, signature, provenance, settings.baselines / baselines.file_name(readable, signature)
     )
@@ -87,9 +90,11 @@ def conclude(
     for teacher in job.suite.calibration if job.prunes else ():
         if teacher.path != job.suite.path and (notice := session.inputs.source(teacher).notice):
             notices = [*notices, f"its model was pruned on {teacher.name}, which {notice}"]
+    notices = [*notices, *(session.pruner.notices(job.suite) if job.prunes else ())]
     common = {
         "data": {"source": source.kind, "examples": subject.signature["examples"]},
         "sparsity": _sparsity(session, job),
+        "model": _model(session, job),
     }
     if session.effort_name == "paper" and (published := job.suite.spec.published):
         metric = published.metric or job.suite.spec.metrics[0]
@@ -111,11 +116,24 @@ def conclude(
         decision.message,
         common | figures,
         evidence.checks,
-        [notice for notice in (source.notice, *notices) if notice],
+        list(dict.fromkeys(filter(None, (source.notice, *notices)))),
         list(examples),
         baseline if evidence.storable else None,
         decision.store,
     )
+
+
+def _model(session: Session, job: Job) -> dict[str, Any]:
+    """What `nash export` needs to find the gated model, and to say how it was run."""
+    gated, settings = session.pruned(job.suite, job.goal), session.settings
+    return {
+        "folder": str(session.folder(job.suite, job.goal)),
+        "fingerprint": gated.fingerprint,
+        "dense": settings.shown(Path(str(settings.model))),
+        "prompt": job.suite.template(gated.checkpoint.prompt_family),
+        "generation": asdict(job.suite.decoding),
+        "execution": settings.execution,
+    }
 
 
 def _sparsity(session: Session, job: Job) -> dict[str, Any] | None:

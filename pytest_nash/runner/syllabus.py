@@ -7,6 +7,7 @@ from pathlib import Path
 from pytest_nash.core.digest import digest
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.runner.inputs import Inputs
+from pytest_nash.suite.examples import Drawn
 from pytest_nash.suite.protocol import Training
 from pytest_nash.suite.schema import Suite
 from pytest_nash.training.pairs import Row, Rows
@@ -22,11 +23,14 @@ class Syllabus:
     suites: Sequence[Suite]
     settings: Training
 
+    def drawn(self, suite: Suite) -> Drawn[tuple[str, str]]:
+        return self.inputs.pairs(suite, self.dense.prompt_family, self.settings.rows)
+
     @property
     def rows(self) -> Rows:
         def task(suite: Suite) -> list[Row]:
-            pairs, decoding = self.inputs.pairs(suite, self.dense.prompt_family, self.settings.rows), suite.decoding
-            return [Row(*pair, decoding) for pair in pairs]
+            decoding = suite.decoding
+            return [Row(*pair, decoding) for pair in self.drawn(suite).rows]
 
         return Rows.of(list(map(task, self.suites)), self.settings.held_out)
 

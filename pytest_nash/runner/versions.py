@@ -12,8 +12,9 @@ PACKAGE = Path(__file__).parents[1]
 
 
 @cache
-def versions() -> dict[str, str]:
-    return {"pytest-nash": VERSION} | {name: metadata.version(name) for name in LIBRARIES}
+def versions(runtime: str | None = None) -> dict[str, str]:
+    names = (*LIBRARIES, "ctranslate2") if runtime == "ctranslate2" else LIBRARIES
+    return {"pytest-nash": VERSION} | {name: metadata.version(name) for name in names}
 
 
 @cache

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pytest_nash.core.errors import NashError, first_line
+
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
@@ -22,6 +24,27 @@ def replacing(target: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
         with suppress(OSError):
             draft.unlink()
+
+
+def check_new(folder: Path) -> None:
+    if is_taken(folder):
+        raise NashError(f"{folder} is not empty, and nothing is overwritten. Give a new folder.")
+
+
+def is_taken(folder: Path) -> bool:
+    return folder.exists() and (folder.is_file() or any(folder.iterdir()))
+
+
+@contextmanager
+def new_folder(target: Path, remedy: str = "Choose a folder with room that can be written") -> Iterator[Path]:
+    """As `replacing`, for a folder that a user named, and so must not hold anything."""
+    check_new(target)
+    try:
+        with replacing(target.resolve()) as draft:
+            yield draft
+            check_new(target)
+    except OSError as error:
+        raise NashError(f"Cannot write {target} ({first_line(error)}). {remedy}.") from None
 
 
 def write_text(target: Path, text: str) -> None:

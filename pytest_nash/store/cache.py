@@ -1,5 +1,6 @@
 """Work that need not be done twice, addressed by a hash of all that it depends on."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -36,3 +37,9 @@ class Cache:
         except OSError as error:
             say(f"  not cached ({first_line(error)}): give --nash-cache a folder with room that can be written")
         return value
+
+    def fetch_json(self, path: Path, make: Callable[[], T]) -> T:
+        def write(value: T, draft: Path) -> None:
+            draft.write_text(json.dumps(value), encoding="utf-8")
+
+        return self.fetch(path, make, lambda stored: json.loads(stored.read_bytes()), write)

@@ -1,23 +1,24 @@
-"""From rows to examples: splitting, sampling, prompts and references."""
+"""Drawing the rows to score and to train on. Only those drawn are held in memory."""
 
 import heapq
+import re
+from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from typing import Generic, TypeVar
 
-from pytest_nash.core.digest import digest
-from pytest_nash.core.errors import NashError, suggest
-from pytest_nash.suite import prompts
-from pytest_nash.suite.readers import Row
+from pytest_nash.core.errors import NashError
+from pytest_nash.suite import cells, splitting
+from pytest_nash.suite.readers import encoding_notice
+from pytest_nash.suite.rows import Row
 from pytest_nash.suite.schema import Suite
 from pytest_nash.suite.sources import Source
 
-T = TypeVar("T")
-KEY_LENGTH = 12
+T = TypeVar("T", str, tuple[str, str], tuple[str, str, str])
 ID_COLUMNS = ("id", "idx", "qid", "question_id")
 NAMED_ROWS = 3
+WRITTEN_LIST = re.compile(r"""\[["'].*["']\]""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -35,19 +36,28 @@ class Sample:
     notices: list[str]
 
 
+@dataclass(frozen=True)
+class Drawn(Generic[T]):
+    """Training rows, in a seeded order."""
+
+    rows: list[T]
+    notices: list[str]
+
+
 def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> Sample:
     """The rows with the lowest hashes: a sample that no process, file order or larger limit reshuffles."""
-    template = suite.template(family)
-    unusable: list[str] = []
+    unusable, places = 0, []
 
     def usable() -> Iterator[Example]:
-        for key, place, row in _rows(suite, source, "validation"):
-            if references := _references(suite, family, row, place):
-                name = next((_text(row[column]) for column in ID_COLUMNS if _text(row.get(column))), key)
-                size = sum(len(_text(value)) for value in row.values())
-                yield Example(key, name, _input(template, row, place), references, size)
-            else:
-                unusable.append(place)
+        nonlocal unusable
+        for place, row in splitting.rows(suite, source, "validation"):
+            if references := cells.references(suite, family, row, place):
+                key = cells.key(row)
+                name = next(filter(None, (cells.text(row.get(column)) for column in ID_COLUMNS)), key)
+                size = sum(len(cells.text(value)) for value in row.values())
+                yield Example(key, name, cells.prompt(suite, family, row, place), references, size)
+            elif (unusable := unusable + 1) <= NAMED_ROWS:
+                places.append(place)
 
     examples, seen = [], Counter[str]()
     for example in heapq.nsmallest(limit, usable(), key=lambda example: example.key):
@@ -57,101 +67,75 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
         )
     if not examples:
         raise NashError(f"{source.origin} has no validation row with a reference in {suite.spec.reference}. Add some.")
-    named = "; ".join(unusable[:NAMED_ROWS]) + ("; ..." if len(unusable) > NAMED_ROWS else "")
-    return Sample(examples, [f"left out {len(unusable)} row(s) with no reference: {named}"] if unusable else [])
+    notices = [
+        splitting.notice(suite, source),
+        encoding_notice(source.files.get("validation") or source.files["train"]),
+    ]
+    if unusable:
+        named = "; ".join(places) + ("; ..." if unusable > NAMED_ROWS else "")
+        notices.append(f"left out {unusable} row(s) with no reference: {named}")
+    if all(WRITTEN_LIST.fullmatch(example.references[0]) for example in examples):
+        notices.append("the references look like lists, but are scored as text; JSON Lines or Parquet keeps a list")
+    return Sample(examples, list(filter(None, notices)))
 
 
-def training_inputs(suite: Suite, source: Source, family: str, limit: int) -> list[str]:
-    """Distinct training inputs in a seeded order, none of which is also a validation input."""
-    seen: set[str] = set()
-
-    def distinct() -> Iterator[tuple[str, str]]:
-        for key, text, _, _ in _training_rows(suite, source, family):
-            if (content := digest(text)) not in seen:
-                seen.add(content)
-                yield key, text
-
-    return _enough([text for _, text in heapq.nsmallest(limit, distinct())], source, "")
+def training_inputs(suite: Suite, source: Source, family: str, limit: int) -> Drawn[str]:
+    """Distinct inputs."""
+    return _draw(suite, source, family, limit, lambda key, text, place, row: text, "")
 
 
-def training_pairs(suite: Suite, source: Source, family: str, limit: int | None) -> list[tuple[str, str]]:
-    """Training inputs with their first references, in a seeded order."""
-    pairs = {
-        (key, text, references[0])
-        for key, text, place, row in _training_rows(suite, source, family)
-        if (references := _references(suite, family, row, place))
-    }
-    return _enough([pair[1:] for pair in sorted(pairs)[:limit]], source, "have a reference and ")
+def training_pairs(suite: Suite, source: Source, family: str, limit: int | None) -> Drawn[tuple[str, str]]:
+    """Inputs with their first references."""
+
+    def entry(key: str, text: str, place: str, row: Row) -> tuple[str, str, str] | None:
+        references = cells.references(suite, family, row, place)
+        return (key, text, references[0]) if references else None
+
+    drawn = _draw(suite, source, family, limit, entry, "have a reference and ")
+    return Drawn([entry[1:] for entry in drawn.rows], drawn.notices)
 
 
-def _training_rows(suite: Suite, source: Source, family: str) -> Iterator[tuple[str, str, str, Row]]:
-    template = suite.template(family)
-    scored = {digest(_input(template, row, place)) for _, place, row in _rows(suite, source, "validation")}
-    for key, place, row in _rows(suite, source, "train"):
-        if digest(text := _input(template, row, place)) not in scored:
-            yield key, text, place, row
+def _draw(
+    suite: Suite,
+    source: Source,
+    family: str,
+    limit: int | None,
+    entry: Callable[[str, str, str, Row], T | None],
+    condition: str,
+) -> Drawn[T]:
+    """The `entry` of each training row whose input is not a validation input too."""
+    import numpy as np
 
+    inputs = (cells.prompt(suite, family, row, place) for place, row in splitting.rows(suite, source, "validation"))
+    scored, shared = np.sort(array("q", map(hash, inputs))), 0  # 8 bytes a row
 
-def _enough(rows: list[T], source: Source, condition: str) -> list[T]:
-    if len(rows) < 2:
+    def entries() -> Iterator[tuple[str, T]]:
+        nonlocal shared
+        for place, row in splitting.rows(suite, source, "train"):
+            text = cells.prompt(suite, family, row, place)
+            if (at := scored.searchsorted(hash(text))) < len(scored) and scored[at] == hash(text):
+                shared += 1
+            elif (own := entry(key := cells.key(row), text, place, row)) is not None:
+                yield key, own
+
+    if len(rows := _lowest(entries(), limit)) < 2:
         raise NashError(
             f"{source.origin} has {len(rows)} training row(s) that {condition}are not also validation rows. "
             "Pruning needs at least 2, and does far better with hundreds: add more."
         )
-    return rows
+    left_out = f"left {shared:,} row(s) out of training, as they are in validation too" if shared else None
+    return Drawn(rows, list(filter(None, [left_out, encoding_notice(source.files["train"])])))
 
 
-def _rows(suite: Suite, source: Source, split: str) -> Iterator[tuple[str, str, Row]]:
-    """A split's rows, each with its key and place. A folder that has its own validation file keeps it."""
-    plan = suite.spec.data.split
-    if plan is None or (source.kind in ("dir", "sample") and "validation" in source.files):
-        yield from ((_key(row), place, row) for place, row in source.rows(split))
-        return
-    keys = [_key(row) for _, row in source.rows("train")]
-    if len(keys) <= plan.validation:
-        raise NashError(f"{source.origin} has only {len(keys)} rows. Lower `data.split.validation` in {suite.path}.")
-    order = sorted(range(len(keys)), key=lambda i: digest([plan.seed, keys[i]]))
-    chosen = set(order[: plan.validation] if split == "validation" else order[plan.validation :][: plan.train])
-    yield from ((keys[i], place, row) for i, (place, row) in enumerate(source.rows("train")) if i in chosen)
+def _lowest(entries: Iterable[tuple[str, T]], limit: int | None) -> list[T]:
+    """The distinct entries with the lowest keys."""
+    kept: dict[T, str] = {}
 
+    def best() -> list[T]:
+        return sorted(kept, key=lambda own: (kept[own], own))[:limit]
 
-def _key(row: Row) -> str:
-    return digest({column: text for column, value in row.items() if (text := _text(value))}, KEY_LENGTH)
-
-
-def _text(value: Any) -> str:
-    """A cell as text, the same from any file format."""
-    if isinstance(value, list):
-        return "\n".join(map(_text, value))
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return "" if value is None else str(value).replace("\r\n", "\n")
-
-
-def _cell(row: Row, place: str, column: str) -> Any:
-    if column not in row:
-        raise NashError(f"{place}: no column '{column}', which the suite names. {suggest(column, row)}")
-    value = row[column]
-    if any(isinstance(part, dict) for part in (value if isinstance(value, list) else [value])):
-        raise NashError(f"{place}: column '{column}' is nested. Name the text inside it under `data.columns`.")
-    return value
-
-
-def _input(template: str, row: Row, place: str) -> str:
-    return prompts.render(template, lambda column: _text(_cell(row, place, column)))
-
-
-def _references(suite: Suite, family: str, row: Row, place: str) -> tuple[str, ...]:
-    cells = map(partial(_cell, row, place), suite.spec.reference)
-    texts = [_text(value).strip() for cell in cells for value in (cell if isinstance(cell, list) else [cell])]
-    return tuple(_label(suite, family, text, place) for text in texts if text)
-
-
-def _label(suite: Suite, family: str, text: str, place: str) -> str:
-    labels = suite.spec.labels.of(family)
-    if not labels:
-        return text
-    words = {word.casefold(): word for word in labels.values()}
-    if (word := labels.get(text, words.get(text.casefold()))) is None:
-        raise NashError(f"{place}: the label '{text}' is not among {labels}. Add it to `labels` in {suite.path}.")
-    return word
+    for key, own in entries:
+        kept[own] = min(key, kept.get(own, key))
+        if limit is not None and len(kept) > 2 * limit:
+            kept = {own: kept[own] for own in best()}
+    return best()

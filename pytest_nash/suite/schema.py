@@ -1,6 +1,8 @@
 """The keys of a suite file."""
 
+import re
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
@@ -9,12 +11,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.extensions import ZERO_SHOT, Strategy
 from pytest_nash.suite import prompts
 from pytest_nash.suite.protocol import Training
-from pytest_nash.suite.section import Count, Positive, Section, Share
+from pytest_nash.suite.section import Count, NotNegative, Number, Positive, Section, Share
 
 T = TypeVar("T")
-Metric = Literal["rougeL", "rouge1", "rouge2", "rougeLsum", "meteor", "accuracy"]
 MAX_TIMING_S = 120.0
 PAPER_BEAMS = 4
 
@@ -29,13 +31,25 @@ def _numbered(value: Any) -> Any:
 
 
 def _word(value: Any) -> Any:
-    return str(value) if isinstance(value, bool | int) else value
+    """With the zeros of `007`, which YAML reads as a number."""
+    return str(value).zfill(getattr(value, "_width", None) or 0) if isinstance(value, bool | int) else value
+
+
+def _one_file(value: Any) -> Any:
+    return {"train": value} if isinstance(value, str) else value
 
 
 def _names_a_column(template: str) -> str:
     if not prompts.columns(template):
         raise ValueError('a prompt must name a column in braces, and be quoted, as in "summarize: {text}"')
     return template
+
+
+def _no_path(name: str) -> str:
+    """The Hub's clients make folders of these."""
+    if re.search(r"^[/~.]|^\w:|\\|/\.\.?(/|$)", name):
+        raise ValueError("give a name on the Hub; a path belongs under `files`")
+    return name
 
 
 def _prompt_for_all(value: Any) -> Any:
@@ -47,6 +61,7 @@ def _labels_for_all(value: Any) -> Any:
     return value if by_family else {"default": value}
 
 
+HubName = Annotated[str, AfterValidator(_no_path)]
 Template = Annotated[str, AfterValidator(_names_a_column)]
 Labels = Annotated[dict[str, str], BeforeValidator(_numbered)]
 
@@ -62,16 +77,16 @@ class Join(Section):
 
 
 class Split(Section):
-    validation: Count
+    validation: Count | None = None
     train: Count | None = None
     seed: int = 0
 
 
 class Data(Section):
-    hub: str | None = None
-    config: str | None = None
-    revision: str | None = None
-    files: Files | None = None
+    hub: HubName | None = None
+    config: HubName | None = None
+    revision: HubName | None = None
+    files: Annotated[Files | None, BeforeValidator(_one_file)] = None
     join: Join | None = None
     columns: dict[str, str] = {}
     split: Split | None = None
@@ -83,9 +98,9 @@ class Data(Section):
         if self.files and (self.config or self.revision):
             raise ValueError("`config` and `revision` go with `hub`, not with `files`")
         if self.files and self.split and (self.files.validation or not self.files.train):
-            raise ValueError("`split` divides one file: give it as `files: {train: ...}`, with no `validation`")
-        if self.files and not self.split and not self.files.validation:
-            raise ValueError("give `files.validation`, or a `split` of `files.train`")
+            raise ValueError("`split` divides one file: give it as `files: NAME`")
+        if self.files and not (self.files.train or self.files.validation):
+            raise ValueError("give `files` a path, or a `train` and a `validation` path")
         return self
 
 
@@ -117,10 +132,10 @@ class Timing(Section):
 
 class Limits(Section):
     max_quality_drop: Share = 0.01
-    max_loss_increase: Annotated[float, Field(ge=0)] = 0.03
+    max_loss_increase: NotNegative = 0.03
     max_slowdown: Share = 0.10
-    max_latency_increase: Annotated[float, Field(ge=0)] = 0.50
-    min_retention: Annotated[float, Field(gt=0, le=2)] | None = None
+    max_latency_increase: NotNegative = 0.50
+    min_retention: Annotated[Number, Field(gt=0, le=2)] | None = None
     min_speedup: Positive | None = None
 
 
@@ -146,7 +161,7 @@ class Figure(Section):
 
 class Published(Section):
     source: str
-    metric: Metric | None = None
+    metric: str | None = None
     results: list[Figure]
 
 
@@ -155,7 +170,8 @@ class Spec(Section):
     data: Data
     prompt: Annotated[ByFamily[Template], BeforeValidator(_prompt_for_all)]
     reference: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
-    metrics: Annotated[list[Metric], BeforeValidator(_listed), Field(min_length=1)]
+    metrics: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+    strategies: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] = [ZERO_SHOT]
     labels: Annotated[ByFamily[Labels], BeforeValidator(_labels_for_all)] = ByFamily[Labels]()
     generation: Generation = Generation()
     timing: Timing = Timing()
@@ -170,10 +186,24 @@ class Suite:
     path: Path
     spec: Spec
     calibration: tuple["Suite", ...] = ()  # the suites that `calibrate_on` names
+    strategy: Strategy | None = None
 
     @property
     def name(self) -> str:
         return self.path.stem
+
+    @property
+    def strategy_name(self) -> str | None:
+        """Unless it is the default, which ids and signatures leave out."""
+        return self.strategy.name if self.strategy and self.strategy.name != ZERO_SHOT else None
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Those that it names, for any family."""
+        templates = filter(None, self.spec.prompt.model_dump().values())
+        return tuple(
+            dict.fromkeys([*(name for own in templates for name in prompts.columns(own)), *self.spec.reference])
+        )
 
     @property
     def teachers(self) -> tuple["Suite", ...]:

@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from pytest_nash.core.errors import NashError, UnreachableError
+from pytest_nash.suite.columns import dig
 from pytest_nash.suite.downloads import Downloads
-from pytest_nash.suite.readers import READERS, Row, Rows, read_rows
+from pytest_nash.suite.readers import READERS, is_saved_split, read_rows
+from pytest_nash.suite.rows import Row, Rows
 from pytest_nash.suite.schema import Suite
 
 SPLITS = ("train", "validation")
+OTHER_VALIDATION = ("valid", "val", "dev", "test")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     kind: str  # hub, files, dir or sample
     origin: str
@@ -21,40 +23,31 @@ class Source:
     columns: dict[str, str] = field(default_factory=dict)
     notice: str | None = None
 
-    def rows(self, split: str) -> Rows:
+    def rows(self, split: str, columns: tuple[str, ...] = ()) -> Rows:
+        """`columns` are those that the suite names."""
         if split not in self.files:
-            remedy = "name another suite in `calibrate_on`" if split == "train" else "give the suite a `data.split`"
-            raise NashError(f"{self.origin} has no {split} rows. Add them, or {remedy}.")
-        partners = self._partners()
-        for place, row in read_rows(self.files[split]):
+            raise NashError(
+                f"{self.origin} has no {split} rows. Add them, name another suite in `calibrate_on`, "
+                "or give the one file as `files: NAME`, to have it split."
+            )
+        named = (*(name for name in columns if name not in self.columns), *self.columns.values())
+        wanted, partners = (*named, *(self.join[1:] if self.join else ())), self._partners()
+        for place, row in read_rows(self.files[split], wanted):
             if self.join:
                 file, column = self.join
-                if (key := str(_dig(row, column, place))) not in partners:
+                if (key := str(dig(row, column, place))) not in partners:
                     raise NashError(f"{place}: no row of {file} has {column} = {key}. Add one, or remove this row.")
                 row["joined"] = partners[key]
-            yield place, row | {name: _dig(row, path, place) for name, path in self.columns.items()}
+            yield place, row | {name: dig(row, path, place) for name, path in self.columns.items()}
 
     def _partners(self) -> dict[str, Row]:
         partners: dict[str, Row] = {}
         if self.join:
             file, column = self.join
-            for place, row in read_rows(file):
-                if partners.setdefault(key := str(_dig(row, column, place)), row) is not row:
+            for place, row in read_rows(file, (column,)):
+                if partners.setdefault(key := str(dig(row, column, place)), row) is not row:
                     raise NashError(f"{place}: {column} = {key} occurs twice. Join on a column that is unique.")
         return partners
-
-
-def _dig(row: Row, path: str, place: str) -> Any:
-    """The value at a dotted path, such as `instances.0.input`."""
-    if path in row:
-        return row[path]
-    value: Any = row
-    for part in path.split("."):
-        try:
-            value = value[int(part)] if isinstance(value, list) else value[part]
-        except (LookupError, TypeError, ValueError):
-            raise NashError(f"{place}: no '{path}' in a row with {', '.join(row)}. Check the suite's `data`.") from None
-    return value
 
 
 def find_source(suite: Suite, mode: str | Path, strict: bool, downloads: Downloads) -> Source:
@@ -83,6 +76,8 @@ def own_source(suite: Suite, downloads: Downloads) -> Source:
     try:
         if data.files:
             files = {split: local(name) for split, name in data.files if name}
+            if list(files) == ["train"] and files["train"].is_dir():
+                files = folder_splits(files["train"])
             source = Source("files", f"`data.files` in {suite.path}", files)
         else:
             source = Source("hub", str(data.hub), _split_files(downloads.hub(data)))
@@ -105,9 +100,24 @@ def _folder(kind: str, folder: Path) -> Source:
 def _split_files(folder: Path) -> dict[str, Path]:
     files = {}
     for split in SPLITS:
-        found = sorted(file for file in folder.glob(f"{split}.*") if file.suffix.lower() in READERS)
-        if len(found) > 1:
-            raise NashError(f"{folder} has both {found[0].name} and {found[1].name}. Keep one.")
-        if found:
-            files[split] = found[0]
+        if found := _split_file(folder, split):
+            files[split] = found
+    return files or ({"train": folder} if is_saved_split(folder) else {})
+
+
+def folder_splits(folder: Path) -> dict[str, Path]:
+    """Of a folder that a suite names, whose validation split may go by another name."""
+    files = _split_files(folder)
+    for name in OTHER_VALIDATION:
+        if "validation" not in files and (found := _split_file(folder, name)):
+            files["validation"] = found
+    if not files:
+        raise NashError(f"{folder} has no train or validation split. Name the files in it, or a saved data set.")
     return files
+
+
+def _split_file(folder: Path, split: str) -> Path | None:
+    found = sorted(file for file in folder.glob(f"{split}.*") if file.suffix.lower() in READERS)
+    if len(found) > 1:
+        raise NashError(f"{folder} has both {found[0].name} and {found[1].name}. Keep one.")
+    return found[0] if found else folder / split if is_saved_split(folder / split) else None

@@ -37,13 +37,15 @@ def test_impossible_requests_say_what_is_possible():
 
 @pytest.mark.parametrize("size", [T5_BASE, FLAN_SMALL, BART_BASE])
 @pytest.mark.parametrize("head_worth", [1e-6, 100, 1e9])
-def test_sparsity_lands_on_the_request_with_round_widths(size, head_worth):
+@pytest.mark.parametrize("even", [False, True])
+def test_sparsity_lands_on_the_request_with_round_widths(size, head_worth, even):
     torch.manual_seed(0)
     stack = size.encoder
     for sparsity in torch.linspace(0.001, 0.9, 25).tolist():
         depth = decoder_depth(size, sparsity)
         heads, neurons = head_worth * torch.rand(stack.layers, stack.heads), torch.rand(stack.layers, stack.neurons)
-        encoder = narrow_encoder(size, heads, neurons, encoder_budget(size, sparsity, depth))
+        encoder = narrow_encoder(size, heads, neurons, encoder_budget(size, sparsity, depth), even)
+        assert not even or len({len(layer.kept[0]) for layer in encoder}) == 1
         assert size.sparsity(Shape(encoder, size.whole().decoder[:depth])) == pytest.approx(sparsity, abs=0.005)
         assert all(len(layer.kept[-1]) % 64 == 0 for layer in encoder)
 

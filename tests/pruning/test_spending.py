@@ -49,6 +49,16 @@ def opened(layers):
     return sum(bool(kept) for layer in layers for kept in layer.kept)
 
 
+@pytest.mark.parametrize("goal", [Goal(0.6), Goal(0.9), Goal(speedup=4)], ids=str)
+def test_even_heads_meet_the_goal_too(goal):
+    chosen = choose_shape(T5_BASE, scores(), CPU, budget(T5_BASE, CPU, goal), even=True)
+    assert chosen.has_even_heads and not shape(goal).has_even_heads
+    if goal.speedup:
+        assert CPU.seconds(T5_BASE.whole()) / CPU.seconds(chosen) == pytest.approx(4, rel=0.01)
+    else:
+        assert T5_BASE.sparsity(chosen) == pytest.approx(goal.sparsity, abs=0.001)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_any_sparsity_is_met(seed):
     sparsity = random.Random(seed).uniform(0.01, 0.98)

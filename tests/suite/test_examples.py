@@ -1,14 +1,8 @@
-import csv
-import json
-
-import pyarrow
-import pyarrow.parquet
 import pytest
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite.examples import training_inputs, validation_sample
 from pytest_nash.suite.parsing import load_suite
-from pytest_nash.suite.readers import read_rows
 from pytest_nash.suite.sources import Source, find_source
 from tests.project import ROOT, SUITE, jsonl
 
@@ -43,11 +37,6 @@ def test_references_of_every_form(suite, source):
     assert all(f"validation.jsonl:{line}" in notice for line in (3, 4, 5))
 
 
-def test_a_space_after_a_comma_is_no_part_of_the_cell(tmp_path):
-    (tmp_path / "rows.csv").write_text('id, text\n1, "a, b"\n')
-    assert [row for _, row in read_rows(tmp_path / "rows.csv")] == [{"id": "1", "text": "a, b"}]
-
-
 def test_data_is_never_a_template(suite, source):
     toy = suite(SUITE.replace('"{text}"', '"{{literal}} {text}"').replace("target", "[target, text]"))
     [example] = validation_sample(
@@ -69,8 +58,9 @@ def test_repeated_rows_keep_keys_of_their_own(suite, source):
 
 
 def test_calibration_never_sees_a_validation_input(suite, source):
-    inputs = training_inputs(suite(), source(train=ROWS + ROWS, validation=ROWS[5:]), "t5", 99)
-    assert sorted(inputs) == [row["text"] for row in ROWS[:5]]
+    drawn = training_inputs(suite(), source(train=ROWS + ROWS, validation=ROWS[5:]), "t5", 99)
+    assert sorted(drawn.rows) == [row["text"] for row in ROWS[:5]]
+    assert drawn.notices == ["left 90 row(s) out of training, as they are in validation too"]
     with pytest.raises(NashError, match="0 training row"):
         training_inputs(suite(), source(train=ROWS, validation=ROWS), "t5", 99)
 
@@ -82,7 +72,7 @@ def test_a_seeded_split_is_disjoint_and_a_folders_own_split_is_kept(suite, sourc
                 ", validation: validation.jsonl}", f"}}\n  split: {{train: 30, validation: 10, seed: {seed}}}"
             )
         )
-        return set(training_inputs(toy, rows, "t5", 99)), {
+        return set(training_inputs(toy, rows, "t5", 99).rows), {
             e.input for e in validation_sample(toy, rows, "t5", 99).examples
         }
 
@@ -90,6 +80,16 @@ def test_a_seeded_split_is_disjoint_and_a_folders_own_split_is_kept(suite, sourc
     assert (len(train), len(validation), train & validation) == (30, 10, set())
     assert split(1, source(train=ROWS))[1] != validation
     assert list(map(len, split(0, source("dir", train=ROWS[3:], validation=ROWS[:3])))) == [47, 3]
+
+
+def test_a_lone_file_is_split_by_seed_and_says_so(suite, source):
+    toy, rows = suite(SUITE.replace("{train: train.jsonl, validation: validation.jsonl}", "x.csv")), source(train=ROWS)
+    sample, train = validation_sample(toy, rows, "t5", 99), training_inputs(toy, rows, "t5", 99).rows
+    assert sorted(train + [example.input for example in sample.examples]) == sorted(row["text"] for row in ROWS)
+    assert sample.notices == [
+        "train.jsonl is the only file, so it was split by seed 0: 10 rows for validation and 40 for training"
+    ]
+    assert validation_sample(toy, source(train=ROWS[::-1]), "t5", 99) == sample
 
 
 def test_labels_come_as_numbers_or_words(suite, source):
@@ -100,46 +100,9 @@ def test_labels_come_as_numbers_or_words(suite, source):
         validation_sample(toy, source(validation=[{"text": "a", "target": -1}]), "t5", 9)
 
 
-@pytest.mark.parametrize("suffix", ["csv", "tsv", "json", "parquet"])
-def test_every_format_gives_the_same_examples(suite, source, tmp_path, suffix):
-    rows = [{"id": i, "text": f'a, "b"\nschön {i}', "target": target} for i, target in enumerate(["NA", "007", "null"])]
-    path = tmp_path / f"rows.{suffix}"
-    if suffix == "parquet":
-        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
-    elif suffix == "json":
-        path.write_text(json.dumps(rows, indent=1))
-    else:
-        with path.open("w", encoding="utf-8-sig", newline="") as file:
-            csv.writer(file, delimiter="," if suffix == "csv" else "\t").writerows(
-                [rows[0], [], *map(dict.values, rows)]
-            )
-    wanted = validation_sample(suite(), source(validation=rows), "t5", 9)
-    assert validation_sample(suite(), Source("files", "", {"validation": path}), "t5", 9) == wanted
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("a.jsonl", b'{"text": "a", "target": "b"}\n{"text": ', "a.jsonl:2: not valid JSON"),
-        ("a.jsonl", b"[1]", "a.jsonl:1: a row must be an object"),
-        ("a.jsonl", b'{"text": {"a": 1}, "target": "b"}', "column 'text' is nested"),
-        ("a.jsonl", b"", "no validation row"),
-        ("a.csv", b"text,target\na,b,c", "a.csv:2: 3 cells under a header of 2"),
-        ("a.csv", b"text,text\na,b", "two columns are named 'text'"),
-        ("a.csv", b"text,target\nsch\xf6n,b", "not UTF-8"),
-        ("a.parquet", b"text", "not valid Parquet"),
-        ("a.xlsx", b"", "unknown kind of file"),
-    ],
-)
-def test_a_bad_file_is_an_error_that_names_the_place(suite, tmp_path, name, content, message):
-    (tmp_path / name).write_bytes(content)
-    with pytest.raises(NashError, match=message):
-        validation_sample(suite(), Source("files", name, {"validation": tmp_path / name}), "t5", 9)
-
-
 @pytest.mark.parametrize("path", sorted(ROOT.glob("suites/*.yaml")), ids=lambda path: path.stem)
 def test_every_shipped_suite_has_a_sample_for_every_family(path, family):
     shipped = load_suite(path)
     sample = validation_sample(shipped, find_source(shipped, "sample", True, None), family, 999)
     train = training_inputs(shipped.trains_on, find_source(shipped.trains_on, "sample", True, None), family, 999)
-    assert (len(sample.examples), len(train), sample.notices) == (24, 48, [])
+    assert (len(sample.examples), len(train.rows), sample.notices) == (24, 48, [])

@@ -1,14 +1,17 @@
 import pytest
 
 from pytest_nash.core.errors import NashError
+from pytest_nash.runner import builtin
 from pytest_nash.suite.detection import is_suite
 from pytest_nash.suite.parsing import load_suite
 from tests.project import SUITE
 
+BOMB = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12))
+
 
 def load(tmp_path, text):
     (tmp_path / "toy.yaml").write_text(text)
-    return load_suite(tmp_path / "toy.yaml")
+    return load_suite(tmp_path / "toy.yaml", registry=builtin.with_plugins())
 
 
 @pytest.mark.parametrize(
@@ -29,7 +32,17 @@ def load(tmp_path, text):
         ("nash: 1", "nash: 1\ngates: {min_retention: 95}", "toy.yaml:2: gates.min_retention"),
         ("nash: 1", "nash: 1\ncalibrate_on: dolly", "toy.yaml:2: calibrate_on: no suite 'dolly'"),
         ("nash: 1", "nash: 1\nreference: again", "duplicate key"),
+        ("nash: 1", "nash: 1\nstrategies: [one-shot]", "toy.yaml:2: unknown strategy 'one-shot'"),
+        ("nash: 1", "nash: 1\nstrategies: [../../up]", "toy.yaml:2: unknown strategy '../../up'"),
+        ("nash: 1", "nash: 1\ncalibrate_on: ../up", "no suite '../up'"),
+        ("  files:", "  revision: ../../up\n  files:", "toy.yaml:3: data.revision: give a name on the Hub"),
+        ("  files:", "  hub: /etc\n  files:", "toy.yaml:3: data.hub: give a name on the Hub"),
+        ("nash: 1", "nash: 1\nx: " + "[" * 5000, "toy.yaml:2: past the limit of 20 levels"),
+        ("nash: 1", "nash: 1\nx: &x [*x]", "toy.yaml:2: past the limit of 20,000 values"),
+        ("nash: 1", f"nash: 1\n{BOMB}", "past the limit of 20,000 values"),
+        ("nash: 1", "nash: 1\n" + "#" * 10**6, "over the limit of 1,000,000 bytes"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_errors_give_the_file_the_line_and_a_remedy(tmp_path, old, new, message):
     with pytest.raises(NashError) as caught:
@@ -48,6 +61,21 @@ def test_an_efforts_gates_override_only_what_they_set(tmp_path):
 def test_labels_stay_text_and_can_differ_by_family(tmp_path):
     labels = load(tmp_path, SUITE + "labels: {default: {0: False, 1: True}, flan-t5: [no, yes]}").spec.labels
     assert (labels.of("t5"), labels.of("flan-t5")) == ({"0": "False", "1": "True"}, {"0": "no", "1": "yes"})
+
+
+def test_shares_and_factors_can_be_written_as_people_say_them(tmp_path):
+    gates = load(tmp_path, SUITE + "gates: {min_retention: 60%, min_speedup: 2.5x}").spec.gates
+    assert (gates.min_retention, gates.min_speedup) == (0.6, 2.5)
+
+
+def test_a_label_keeps_its_zeros(tmp_path):
+    assert load(tmp_path, SUITE + "labels: {007: bond}").spec.labels.of("t5") == {"007": "bond"}
+
+
+def test_no_tag_runs_code(tmp_path):
+    with pytest.raises(NashError, match="prompt"):
+        load(tmp_path, SUITE.replace('"{text}"', f'!!python/object/apply:os.mkdir ["{tmp_path}/ran"]'))
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_family_without_a_prompt_is_an_error(tmp_path):

@@ -60,6 +60,9 @@ class Native:
         hidden = self._run("decoder", prefixes, Packed.of(memories))
         return hidden.holding(self._logits(hidden.values))
 
+    def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
+        return stock.cross_entropies(self.logits(memories, [text[:-1] for text in texts]), texts)
+
     def _run(self, side: Side, tokens: Sequence[Tensor], memory: Packed | None = None) -> Packed:
         stream = self._stacks[side].embed(tokens)
         for sublayer in self._sublayers[side]:

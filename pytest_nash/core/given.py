@@ -1,10 +1,9 @@
 """Reading one option, from the command line or else the ini file."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-
-import pytest
 
 from pytest_nash.core.errors import SettingError, suggest
 
@@ -13,28 +12,31 @@ def flag(key: str) -> str:
     return f"--nash-{key.replace('_', '-')}"
 
 
+@dataclass(frozen=True)
 class Given:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
+    """A function's keyword arguments count as a command line."""
+
+    arguments: Mapping[str, object]
+    working: Path  # the folder
+    root: Path
+    ini: Mapping[str, object] = field(default_factory=dict)
+    ini_file: Path | None = None
 
     def on_command_line(self, key: str) -> bool:
-        return self._config.getoption(f"nash_{key}") is not None
+        return self.arguments.get(key) is not None
 
     def text(self, key: str) -> str | None:
         if self.on_command_line(key):
-            if not (value := str(self._config.getoption(f"nash_{key}")).strip()):
+            if not (value := str(self.arguments[key]).strip()):
                 raise SettingError(f"{flag(key)} is empty. Give it a value, or leave it out.")
             return value
-        return str(self._config.getini(f"nash_{key}")).strip() or None
+        return str(self.ini.get(key, "")).strip() or None
 
     def base(self, key: str) -> Path:
         """What a relative path starts from."""
-        config = self._config
-        return (
-            config.invocation_params.dir
-            if self.on_command_line(key)
-            else (config.inipath or config.rootpath / "_").parent
-        )
+        if self.on_command_line(key):
+            return self.working
+        return self.ini_file.parent if self.ini_file else self.root
 
     def refuse(self, keys: Collection[str], reason: str) -> None:
         if clash := next(filter(self.on_command_line, keys), None):

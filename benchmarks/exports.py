@@ -1,0 +1,64 @@
+"""A pruned model's speedup in each exported form, over the dense model in the same runtime and precision.
+
+python -m benchmarks.exports DIR    (needs `pip install ctranslate2`)
+"""
+
+import tempfile
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from benchmarks.common import arguments, in_turn, open_suite, ratio, table
+from pytest_nash.core.settings import Goal
+from pytest_nash.measure.converted import Converted
+from pytest_nash.measure.latency import fixed_length_work
+from pytest_nash.measure.stock import Stock
+from pytest_nash.models.restocking import restocked
+
+STEPS = 24  # about a summary
+FORMS = {
+    "`nash`": (Stock, Stock),
+    "`transformers`": (Stock, lambda model: Stock(restocked(model))),
+    **{f"`ctranslate2`, {dtype}": (partial(Converted, dtype=dtype),) * 2 for dtype in ("float32", "int8")},
+}
+
+
+def compare(dense, pruned, rows, decoding, batch):
+    batches = [rows[start : start + batch] for start in range(0, len(rows), batch)]
+
+    def texts(runtime):
+        return list(chain(*(runtime.decode(runtime.encode(some), decoding) for some in batches)))
+
+    def timed(runtime):
+        return lambda some: fixed_length_work(runtime, some, STEPS, decoding)()
+
+    gated = texts(Stock(pruned))
+    for form, (of_dense, of_pruned) in FORMS.items():
+        exported = of_pruned(pruned)
+        same = sum(a == b for a, b in zip(texts(exported), gated, strict=True))
+        contenders = {"dense": timed(of_dense(dense)), "pruned": timed(exported)}
+        in_turn(contenders, batches[:1])
+        seconds, _ = in_turn(contenders, batches)
+        speed = f"{len(rows) / sum(seconds['pruned']):.1f}"
+        yield form, speed, ratio(seconds["dense"], seconds["pruned"]), f"{same} of {len(rows)}"
+
+
+def main():
+    parser = arguments(__doc__, "google/flan-t5-small", rows=24)
+    parser.add_argument("--method", default="nash")
+    parser.add_argument("--sparsity", type=float, default=0.6)
+    parser.add_argument("--batch", type=int, default=1)
+    args = parser.parse_args()
+    lines = []
+    for heads in ("any", "even"):
+        with tempfile.TemporaryDirectory() as folder:
+            session, suite = open_suite(args, Path(folder), method=args.method, even_heads=heads == "even")
+            pruned = session.pruned(suite, Goal(args.sparsity)).checkpoint.model
+        rows = session.tokenize(session.dense, suite, session.sample(suite, session.dense).examples).tokens
+        models = session.dense.checkpoint.model, pruned
+        lines += [[heads, *line] for line in compare(*models, sorted(rows, key=len), suite.decoding, args.batch)]
+    table(["Heads", "Format", "Rows/s", "Speedup", "The gated float32 text"], lines)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+"""The hooks that add metrics, methods and prompting strategies, and what they have added."""
+
+import re
+import traceback
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import pluggy
+
+from pytest_nash.core.errors import NashError, SettingError, suggest
+from pytest_nash.core.shape import ModelSize, Shape, Side
+
+UnitScores = Mapping[Side, Sequence[Sequence[Sequence[float]]]]  # by layer, sublayer and unit
+Kind = Literal["metric", "method", "strategy"]
+HOOKS: dict[Kind, str] = {
+    "metric": "pytest_nash_metrics",
+    "method": "pytest_nash_methods",
+    "strategy": "pytest_nash_strategies",
+}
+NAME = re.compile(r"\w[\w.+-]*")  # it goes into item ids and file names
+ZERO_SHOT = "zero-shot"
+hookspec = pluggy.HookspecMarker("pytest")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What a prompting strategy is given."""
+
+    text: str  # the suite's prompt, filled in
+    row: Mapping[str, Any]
+    family: str  # t5, flan-t5 or bart
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What a pruning method is given."""
+
+    model: Any  # the dense one, in float32, which must stay as it is
+    tokenizer: Any
+    size: ModelSize
+    sparsity: float
+    texts: Sequence[str]  # training inputs
+    importance: Callable[[], UnitScores]  # as the built-in methods measure it
+    spend: Callable[[UnitScores], Shape]  # the shape of that sparsity whose units score most
+
+
+class Hooks:
+    @hookspec
+    def pytest_nash_metrics(self) -> Mapping[str, Callable[[str, Sequence[str]], float]] | None:
+        """Metrics by name. Each scores an output against its references, from 0 to 1."""
+
+    @hookspec
+    def pytest_nash_methods(self) -> Mapping[str, Callable[[Request], Shape]] | None:
+        """Pruning methods by name. Each returns the shape to keep."""
+
+    @hookspec
+    def pytest_nash_strategies(self) -> Mapping[str, Callable[[Prompt], str]] | None:
+        """Prompting strategies by name. Each returns the model's input."""
+
+
+@dataclass(frozen=True)
+class Registry:
+    """Asks the hooks at each use, as pytest loads a folder's `conftest.py` only when it gets there."""
+
+    relay: pluggy.HookRelay
+
+    @classmethod
+    def of(cls, plugins: Iterable[object]) -> "Registry":
+        """Outside pytest."""
+        manager = _Manager("pytest")
+        manager.add_hookspecs(Hooks)
+        for plugin in plugins:
+            manager.register(plugin)
+        return cls(manager.hook)
+
+    def entries(self, kind: Kind) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for added in reversed(getattr(self.relay, HOOKS[kind])()):
+            if not isinstance(added, Mapping) or not all(map(callable, added.values())):
+                raise SettingError(f"{HOOKS[kind]} must return a dict of names and functions, not {added!r}.")
+            for name, entry in added.items():
+                if not (isinstance(name, str) and NAME.fullmatch(name)):
+                    raise SettingError(f"{HOOKS[kind]}: {name!r} is no usable name. Use letters, digits, '-' and '_'.")
+                if name in found and _origin(found[name]) != _origin(entry):
+                    raise SettingError(f"{HOOKS[kind]}: two plugins register the {kind} '{name}'. Rename yours.")
+                found[name] = entry
+        return found
+
+    def get(self, kind: Kind, name: str) -> Any:
+        if name not in (known := self.entries(kind)):
+            raise NashError(f"unknown {kind} '{name}'. {suggest(name, known)} The hook {HOOKS[kind]} adds one.")
+        return known[name]
+
+
+def _origin(entry: Any) -> object:
+    """The same for a file that `nash -p` and pytest have both loaded."""
+    code = getattr(entry, "__code__", None)
+    return (Path(code.co_filename).resolve(), code.co_firstlineno) if code else entry
+
+
+class _Manager(pluggy.PluginManager):
+    """Finds a hook's functions by their name, as pytest does."""
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        return (super().parse_hookimpl_opts(plugin, name) or {}) if name in HOOKS.values() else None
+
+
+@dataclass(frozen=True)
+class Strategy:
+    name: str
+    function: Callable[[Prompt], str]
+
+    def apply(self, prompt: Prompt, place: str) -> str:
+        if not isinstance(text := call(f"{place}: the strategy '{self.name}'", self.function, prompt), str):
+            raise NashError(f"{place}: the strategy '{self.name}' returned {text!r}. Return the input, as text.")
+        return text
+
+
+def call(title: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Call a project's function. Its fault is an error of the item, which names the line."""
+    try:
+        return function(*args)
+    except NashError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames[1:] if frame.filename == frames[1].filename]
+        where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        raise NashError(f"{title} raised {type(error).__name__}{where}: {error}. Mend that function.") from error

@@ -1,0 +1,124 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tests import tiny
+from tests.project import jsonl
+
+FORMS = ["transformers", "ctranslate2", "nash"]
+# Runs each card's code. This package cannot be imported until its own form, which comes last.
+SCRIPT = """
+import json, sys
+outputs = []
+for folder, code, texts in json.load(sys.stdin):
+    if "pytest_nash" in code:
+        sys.modules.get("pytest_nash") or sys.modules.pop("pytest_nash")
+    else:
+        sys.modules["pytest_nash"] = None
+    outputs.append([])
+    for text in texts:
+        exec(code, scope := {"folder": folder, "text": text})
+        outputs[-1].append(scope["output"])
+print(json.dumps(outputs))
+"""
+
+
+def gated_examples(project, run):
+    return list(map(json.loads, (project.path / "report" / run.results[0]["examples_file"]).read_text().splitlines()))
+
+
+def card_code(folder):
+    return re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
+
+
+def test_each_form_gives_the_gated_text_in_a_new_process(empty_project, folders):
+    project, jobs = empty_project, []
+    rows = [{"text": text, "target": text} for text in tiny.texts(24)]
+    project.write("suites/train.jsonl", jsonl(rows[:16]))
+    project.write("suites/validation.jsonl", jsonl(rows[16:]))
+    project.suite()
+    for family in ("flan-t5", "bart"):
+        examples = gated_examples(project, project.quality(model=folders[family]))
+        assert len({example["pruned"] for example in examples}) > 1
+        for form in FORMS:
+            out = project.path / f"{form}-{family}"
+            assert project.nash("export", "report", f"--out={out}", f"--format={form}").exit_code == 0
+            jobs.append(
+                (form, [str(out), card_code(out), [e["input"] for e in examples]], [e["pruned"] for e in examples])
+            )
+    _, asked, wanted = zip(*sorted(jobs, key=lambda job: FORMS.index(job[0])), strict=True)
+    done = subprocess.run([sys.executable, "-c", SCRIPT], input=json.dumps(asked), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == list(wanted)
+
+
+def test_the_card_has_the_results_and_the_cost_of_padding(project, clock):
+    run = project.run()
+    said = project.nash("export", "report/results.json", "--out=stock", "--format=transformers").output
+    card = (project.path / "stock/README.md").read_text()
+    assert f"| {run.results[0]['metrics']['rougeL']['pruned']:.3f} |" in card and "some verdicts are new" in card
+    layers = {k: w for k, w in load_file(project.path / "stock/model.safetensors").items() if ".block." in k}
+    held = sum(weight.numel() for name, weight in layers.items() if weight.ndim == 2 and "relative" not in name)
+    assert f"to {held:,} (+" in said
+    assert json.loads((project.path / "stock/config.json").read_text())["tie_word_embeddings"] is False
+
+
+def test_an_int8_gate_covers_the_export_and_even_heads_need_no_padding(project, clock):
+    run = project.run("--nash-runtime=ctranslate2", "--nash-dtype=int8", "--nash-heads=even")
+    assert run.verdicts == ["new", "new"] and run.results[0]["variant"] == "tiny-nash-0.6-even-int8-ctranslate2"
+    assert "ctranslate2" in run.results[1]["baseline"]["content"]["provenance"]
+    said = project.nash("export", "report", "--out=out", "--format=ctranslate2").output
+    assert ("in int8" in said, "zeros" in said) == (True, False)
+    for example in gated_examples(project, run)[:8]:
+        exec(card_code(project.path / "out"), scope := {"folder": "out", "text": example["input"]})
+        assert scope["output"] == example["pruned"]
+
+
+def test_a_model_that_failed_is_exported_only_by_force(project):
+    project.suite("calibrate_on: toy\ngates: {min_retention: 0.99}", name="strict")
+    project.quality()
+    refused = project.nash("export", "report", "--out=out", "--suite=toy")
+    assert (refused.exit_code, "did not pass suites/strict.yaml" in refused.output) == (2, True)
+    assert "some verdicts are fail" in project.nash("export", "report", "--out=out", "--force").output
+    assert "nothing is overwritten" in project.nash("export", "report", "--out=out", "--force").output
+
+
+def test_one_model_of_a_sweep_must_be_named_and_be_the_one_that_was_gated(project):
+    folder = project.quality("--sparsity=0.5,0.6").results[1]["model"]["folder"]
+    assert "--suite=toy --variant=tiny-nash-0.5\n" in project.nash("export", "report", "--out=out").output
+    command = ["export", "report", "--variant=tiny-nash-0.6"]
+    shutil.move(folder, "moved")
+    assert "give it as --model" in project.nash(*command, "--out=out").output
+    assert project.nash(*command, "--out=out", "--model=moved").exit_code == 0
+    weights = {name: torch.zeros_like(weight) for name, weight in load_file("moved/pruned.safetensors").items()}
+    save_file(weights, "moved/pruned.safetensors")
+    assert "is not the model that this run gated" in project.nash(*command, "--out=other", "--model=moved").output
+    assert not (project.path / "other").exists()
+
+
+def test_a_candidate_is_exported_too(project):
+    project.damage("student")
+    project.quality("--nash-candidate=student")
+    assert project.nash("export", "report", "--out=out", "--format=transformers").exit_code == 0
+    exported, student = (load_file(f"{folder}/model.safetensors") for folder in ("out", "student"))
+    torch.testing.assert_close(exported, student, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--nash-dtype=int8"], "needs --nash-runtime=ctranslate2"),
+        (["--nash-runtime=ctranslate2", "--nash-dtype=float16"], "Choose float32 or int8"),
+        (["--nash-runtime=ctranslate2", "--nash-projection=shortlist"], "try --nash-dtype=int8"),
+        (["--nash-heads=even", "--nash-method=cofi"], "Learned masks choose their own heads"),
+    ],
+)
+def test_what_cannot_go_together_is_a_usage_error(project, options, message):
+    run = project.run(*options)
+    assert (run.code, message in run.text) == (4, True)

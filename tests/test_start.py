@@ -1,0 +1,45 @@
+"""The walk-through in the docs, from a wheel, in a folder that has only a data file and a checkpoint."""
+
+import csv
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+from hatchling.build import build_wheel
+
+from tests.project import ROOT, toy_rows
+
+# A test cannot count on an idle machine.
+IDLE = "from pytest_nash.measure import latency\nlatency.disturbance = lambda since, device: None\n"
+
+
+def test_the_walk_through(tmp_path, folders, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    wheel, site, home = tmp_path / build_wheel(str(tmp_path)), tmp_path / "site", tmp_path / "home"
+    shutil.copytree(folders["flan-t5"], home / "checkpoint")
+    with (home / "data.csv").open("w", newline="") as file:
+        rows = toy_rows(folders["flan-t5"])
+        csv.writer(file).writerows([rows[0], *map(dict.values, rows)])
+    (home / "conftest.py").write_text(IDLE)
+    environment = {key: value for key, value in os.environ.items() if not re.fullmatch("CI|(GITHUB|NASH)_.*", key)}
+    environment |= {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(tmp_path / "cache"), "CUDA_VISIBLE_DEVICES": ""}
+
+    def run(*command):
+        done = subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/start.md").read_text(), re.DOTALL)
+    [pip, init, store], [gate], [export] = ([*map(shlex.split, block.splitlines())] for block in blocks)
+    run(sys.executable, "-m", *pip[:2], wheel, "--no-deps", "--no-index", "--no-compile", f"--target={site}")
+    assert "reference  target" in run(site / "bin" / init[0], *init[1:])
+    run(sys.executable, "-m", *store)
+    assert sorted(file.name.split("-")[0] for file in home.glob("baselines/checkpoint/data/*")) == ["quality", "speed"]
+    assert "1 passed" in run(sys.executable, "-m", *gate, "-k", "quality")
+    run(site / "bin" / export[0], *export[1:])
+    assert (home / "shipped/model.safetensors").exists()
+    run(site / "bin/nash", "init", "--out=more")
+    assert (home / "more/samples/samsum/train.jsonl").exists() and (site / "pytest_nash/suites").is_dir()
