@@ -36,13 +36,13 @@ def is_taken(folder: Path) -> bool:
 
 
 @contextmanager
-def new_folder(target: Path, remedy: str = "Choose a folder with room that can be written") -> Iterator[Path]:
-    """As `replacing`, for a folder that a user named, and so must not hold anything."""
-    check_new(target)
+def new_folder(target: Path, remedy: str = "Choose a new folder with room that can be written") -> Iterator[Path]:
+    """As `replacing`, for a folder that a user named. Call `check_new` before the work, to refuse early too."""
     try:
         with replacing(target.resolve()) as draft:
             yield draft
-            check_new(target)
+            if is_taken(target):
+                raise FileExistsError("it is not empty, and nothing is overwritten")
     except OSError as error:
         raise NashError(f"Cannot write {target} ({first_line(error)}). {remedy}.") from None
 

@@ -90,7 +90,7 @@ def _describe(error: ErrorDetails) -> str:
     if location == ("nash",):
         return f"this release reads `nash: 1`, not {error['input']!r}. Correct it, or upgrade pytest-nash."
     if error["type"] == "model_type":
-        return f"{key}: expected a mapping with keys from: {', '.join(_known_keys(location))}."
+        return f"{key or 'the suite'}: expected a mapping with keys from: {', '.join(_known_keys(location))}."
     found = "" if isinstance(error["input"], dict) else f", not {error['input']!r}"
     return f"{key}: {error['msg'].removeprefix('Value error, ')}{found}."
 

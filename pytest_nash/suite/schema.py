@@ -166,7 +166,7 @@ class Published(Section):
 
 
 class Spec(Section):
-    nash: Literal[1]
+    nash: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
     data: Data
     prompt: Annotated[ByFamily[Template], BeforeValidator(_prompt_for_all)]
     reference: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]

@@ -71,7 +71,8 @@ def test_finetune_writes_a_stock_checkpoint(empty_project, folders, family):
 def test_a_folder_that_filled_up_meanwhile_is_left_alone_and_the_training_is_kept(short, monkeypatch):
     monkeypatch.setattr(forecast, "announce", lambda *_: short.write("teacher/notes.txt", "mine"))
     refused = short.nash("finetune", *OPTIONS, "--out=teacher")
-    assert (refused.exit_code, "the training is kept" in refused.output) == (2, True)
+    assert refused.exit_code == 2
+    assert "the training is kept" in refused.output
     assert [file.name for file in (short.path / "teacher").iterdir()] == ["notes.txt"]
     assert "resuming after step 6" in short.nash("finetune", *OPTIONS, "--out=other").output
 

@@ -23,6 +23,7 @@ def load(tmp_path, text):
         ("metrics: [rougeL]", "", "the key 'metrics' is required"),
         ("tokens: 6", "tokens: 0", "toy.yaml:7: generation.max_new_tokens: Input should be greater than 0, not 0"),
         ("{max_new_tokens: 6}", "6", "toy.yaml:7: generation: expected a mapping"),
+        (SUITE, "", "toy.yaml:1: the suite: expected a mapping"),
         ("nash: 1", "nash: 2", "toy.yaml:1: this release reads `nash: 1`"),
         ('"{text}"', "{text}", "toy.yaml:4: prompt: put it in quotes"),
         ('"{text}"', "summarize: {text}", "toy.yaml:4: not valid YAML"),
@@ -66,6 +67,10 @@ def test_labels_stay_text_and_can_differ_by_family(tmp_path):
 def test_shares_and_factors_can_be_written_as_people_say_them(tmp_path):
     gates = load(tmp_path, SUITE + "gates: {min_retention: 60%, min_speedup: 2.5x}").spec.gates
     assert (gates.min_retention, gates.min_speedup) == (0.6, 2.5)
+
+
+def test_the_version_can_be_quoted(tmp_path):
+    assert load(tmp_path, SUITE.replace("nash: 1", 'nash: "1"')).spec == load(tmp_path, SUITE).spec
 
 
 def test_a_label_keeps_its_zeros(tmp_path):
