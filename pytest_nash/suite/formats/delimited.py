@@ -56,14 +56,14 @@ def _lines(file: TextIO, path: Path) -> Iterator[str]:
 
 def _header(head: list[str], tabs: bool, wanted: Collection[str]) -> tuple[str, int]:
     """The delimiter and the line with most of the wanted columns. Failing that, the first of the table's width."""
-    options = []
-    for delimiter in dict.fromkeys("\t" * tabs + DELIMITERS):
+    options, delimiters = [], dict.fromkeys("\t" * tabs + DELIMITERS)
+    for delimiter in delimiters:
         records = [_cells(line, delimiter) for line in head]
         options += [(matches(cells, wanted), delimiter, start) for start, cells in enumerate(records)]
     found, delimiter, start = max(options, key=lambda option: option[0], default=(0, ",", 0))
     if found:
         return delimiter, start
-    return max((_table(head, each) for each in dict.fromkeys("\t" * tabs + DELIMITERS)), key=lambda t: t[0])[1:]
+    return max((_table(head, each) for each in delimiters), key=lambda t: t[0])[1:]
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
