@@ -48,6 +48,7 @@ class Pruner:
     path: Callable[..., Path]  # in the cache, for a key of a recipe and its data
     hardware: dict[str, Any]
     _shapes: dict[object, Shape] = field(default_factory=dict)
+    _chooser: dict[object, Own] = field(default_factory=dict)  # the latest alone, as its calibration rows are large
 
     @property
     def _built_in(self) -> bool:
@@ -148,7 +149,8 @@ class Pruner:
         if self._built_in:
             pruned: Checkpoint = builtin.method(self.settings)(self._order(suite, goal))
         else:
-            pruned = self._own(suite, goal).recovered(self._shape(suite, goal))
+            shape = self._shape(suite, goal)
+            pruned = (self._chooser.pop(_choice(suite, goal), None) or self._own(suite, goal)).recovered(shape)
         assert pruned.shape is not None
         achieved = self.dense.size.sparsity(pruned.shape)
         if sparsity is not None and abs(achieved - sparsity) > TOLERANCE:
@@ -171,8 +173,10 @@ class Pruner:
 
     def _shape(self, suite: Suite, goal: Goal) -> Shape:
         """What a project's own method chooses. It is asked in every run, as no key could cover its code."""
-        if (key := (tuple(own.path for own in suite.teachers), goal)) not in self._shapes:
-            self._shapes[key] = self._own(suite, goal).shape(builtin.method(self.settings))
+        if (key := _choice(suite, goal)) not in self._shapes:
+            self._chooser.clear()
+            self._chooser[key] = self._own(suite, goal)
+            self._shapes[key] = self._chooser[key].shape(builtin.method(self.settings))
         return self._shapes[key]
 
     def _own(self, suite: Suite, goal: Goal) -> Own:
@@ -198,6 +202,10 @@ class Pruner:
         inputs, steps = probing.typical_batch(self.dense.model, rows, suite.timed_batch(self.effort), suite.decoding)
         model = cast(self.dense.model, getattr(torch, self.settings.torch_dtype))
         return probing.measure(model, self.dense.size, self.runtime, inputs, steps, suite.decoding)
+
+
+def _choice(suite: Suite, goal: Goal) -> object:
+    return tuple(own.path for own in suite.teachers), goal
 
 
 def _decoding(suite: Suite) -> Decoding:

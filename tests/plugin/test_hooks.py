@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_nash.pruning import own
+
 METRIC = """
 def first_word(output, references):
     return any(output.split()[:1] == text.split()[:1] for text in references)
@@ -49,6 +51,14 @@ def test_a_method_chooses_the_shape_and_is_asked_again_in_every_run(project):
     assert ("pruning on" in first.text, "pruning on" in second.text, "ranking" in second.text) == (True, False, False)
     project.write("conftest.py", METHOD.replace("range(1, len(u) + 1)", "u"))
     assert shape(project.quality("--nash-method=later").results[0]) != shape(result)
+
+
+def test_a_method_and_its_recovery_share_one_calibration(project, monkeypatch):
+    calls, calibrate = [], own.calibrate
+    monkeypatch.setattr(own, "calibrate", lambda *args: calls.append(1) or calibrate(*args))
+    project.write("conftest.py", METHOD)
+    assert project.quality("--nash-method=later").verdicts == ["new"]
+    assert len(calls) == 1
 
 
 def test_each_strategy_is_an_item_of_one_pruned_model(project):
