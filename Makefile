@@ -20,7 +20,7 @@ demo: setup
 		--nash-data=sample --nash-device=cpu --no-nash-strict --nash-report=nash-report
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: setup
 	$(BIN)/ruff check .

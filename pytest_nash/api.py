@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     limit: int
     baselines: StrPath
     cache: StrPath
+    cache_size: str
     strict: bool
 
 

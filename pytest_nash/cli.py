@@ -10,13 +10,17 @@ from typing import Annotated
 
 import typer
 
-from pytest_nash.core.errors import NashError
+from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.core.settings import Settings, default_cache
+from pytest_nash.core.sizes import shown_size
 from pytest_nash.core.text import inert
 from pytest_nash.export.choosing import choose
 from pytest_nash.gate import baselines as stored
+from pytest_nash.report import github, merging
 from pytest_nash.report.files import damaged, read_run, write_pages
+from pytest_nash.report.table import closing
 from pytest_nash.runner.job import Job
+from pytest_nash.store import upkeep
 from pytest_nash.store.atomic import check_new
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
@@ -30,6 +34,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 PYTEST_OPTIONS = {"allow_extra_args": True, "ignore_unknown_options": True}
 Results = Annotated[Path, typer.Argument(exists=True, help="A run's results.json, or the folder that holds it.")]
+CacheFolder = Annotated[Path | None, typer.Option("--cache", "--nash-cache", help="As in the test run.")]
 
 
 class Format(StrEnum):
@@ -74,7 +79,7 @@ def init(
 def fetch(
     suites: Annotated[list[Path] | None, typer.Argument(exists=True, help="Suite files or folders.")] = None,
     model: Annotated[list[str] | None, typer.Option("--model", "--nash-model", help="A model; repeatable.")] = None,
-    cache: Annotated[Path | None, typer.Option("--cache", "--nash-cache", help="As in the test run.")] = None,
+    root: CacheFolder = None,
 ) -> None:
     """Download the models, data and WordNet that a run needs, so that it works without a network."""
     files = [file for path in suites or [] for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
@@ -82,7 +87,7 @@ def fetch(
     if not files and (suites or not model):
         raise typer.BadParameter("no suite to fetch. Try: nash fetch suites/ --model=t5-base")
     network = Network()
-    downloads = Downloads(Cache(cache or default_cache()), network, refresh=True)
+    downloads = Downloads(Cache(root or default_cache()), network, refresh=True)
     steps: dict[str, Callable[[], object]] = {name: partial(_fetch_model, name, network) for name in model or []}
     steps |= {str(file): partial(_fetch_suite, file, downloads) for file in files}
     failed = False
@@ -129,6 +134,44 @@ def report(
     with _reading(results) as file:
         write_pages(out or file.parent, read_run(file))
     typer.echo((out or file.parent) / "report.html")
+
+
+@app.command()
+def merge(
+    shards: Annotated[list[Path], typer.Argument(help="The shards' report folders, or one folder that holds them.")],
+    out: Annotated[Path, typer.Option(help="The folder for the whole run's report.")] = Path("nash-report"),
+) -> None:
+    """Join the results of a run's shards into one report, and exit as the whole run would."""
+    with _reading(shards[0]):
+        run = merging.merge(merging.find(shards), out)
+        github.append_job_summary(run)
+        lines = [
+            run.headline,
+            "",
+            *(closing(run) if run.results else []),
+            *(f"FAILED: {failure}" for failure in run.failures),
+        ]
+    typer.echo(inert("\n".join([*lines, f"report: {out / 'report.html'}"])))
+    raise typer.Exit(run.exit_code)
+
+
+@app.command()
+def cache(
+    kinds: Annotated[list[str] | None, typer.Argument(help="What to clear. Default: all but the history.")] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Delete what no run is working on.")] = False,
+    root: CacheFolder = None,
+) -> None:
+    """Show what the cache holds, or clear it."""
+    root = root or default_cache()
+    with _explained():
+        if unknown := [kind for kind in kinds or [] if kind not in upkeep.KINDS]:
+            raise NashError(f"The cache has no '{unknown[0]}'. {suggest(unknown[0], upkeep.KINDS)} --clear deletes.")
+        if clear:
+            typer.echo(f"freed {shown_size(upkeep.clear(root, kinds or upkeep.KINDS.keys() - {'history'}))}")
+    typer.echo(root)
+    for kind, title in upkeep.KINDS.items():
+        sizes = [entry.size for entry in upkeep.entries(root, [kind])]
+        typer.echo(f"  {kind:<9} {len(sizes):>5} {shown_size(sum(sizes)):>8}  {title}")
 
 
 @app.command(context_settings=PYTEST_OPTIONS)

@@ -20,6 +20,12 @@ from tests.server import Server
 CHARTS = ("trade_off", "latencies", "history")
 
 
+def pytest_configure():
+    """The tests run in a process per core, and threads gain nothing on tiny models."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
@@ -46,7 +52,7 @@ def dense(folders, family):
 @pytest.fixture
 def empty_project(pytester, monkeypatch, request):
     """A folder to run pytest in, outside CI, on a machine that counts as idle."""
-    for name in [name for name in os.environ if re.fullmatch("CI|(CI|GITHUB|NASH)_.*", name)]:
+    for name in [name for name in os.environ if re.fullmatch("CI|(CI|GITHUB|NASH|PYTEST_XDIST)_.*", name)]:
         monkeypatch.delenv(name)
     if not request.node.get_closest_marker("charts"):  # each takes longer than a tiny model's pruning
         monkeypatch.setattr(html, "charts", Mock(**{f"{name}.return_value": "" for name in CHARTS}))

@@ -57,6 +57,13 @@ class Run:
     def verdicts(self):
         return [result["verdict"] for result in self.results]
 
+    @property
+    def substance(self):
+        """What no way of splitting a run may change."""
+        return [
+            (row["id"], row["verdict"], row.get("metrics"), row.get("losses"), row["checks"]) for row in self.results
+        ]
+
 
 class Project:
     def __init__(self, pytester):
@@ -79,14 +86,18 @@ class Project:
             text = text.replace(line.strip(), f"{key}: {value}")
         self.write(f"suites/{name}.yaml", f"{text}{extra}\n")
 
-    def run(self, *args, model="tiny", device="cpu"):
-        shutil.rmtree(self.path / "report", ignore_errors=True)
-        options = ["--nash-report=report", "--nash-cache=cache", f"--nash-device={device}"]
+    def sharing_suite(self, name):
+        """One that gates `toy`'s pruned model."""
+        self.suite("calibrate_on: toy", name=name, files="{validation: validation.jsonl}", prompt='"bal {text}"')
+
+    def run(self, *args, model="tiny", device="cpu", folder="report", suites=("suites",)):
+        shutil.rmtree(self.path / folder, ignore_errors=True)
+        options = [f"--nash-report={folder}", "--nash-cache=cache", f"--nash-device={device}"]
         options += [f"--nash-model={model}"] if model else []
         outcome = self.pytester.runpytest_inprocess(
-            "-p", "pytest_nash.plugin", *options, *args, "suites", no_reraise_ctrlc=True
+            "-p", "pytest_nash.plugin", *options, *args, *suites, no_reraise_ctrlc=True
         )
-        report = self.path / "report/results.json"
+        report = self.path / folder / "results.json"
         return Run(outcome, json.loads(report.read_text())["results"] if report.exists() else [])
 
     def quality(self, *args, **options):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Iterator
 from typing import TypeVar
 
+from pytest_nash.core import machine
 from pytest_nash.core.text import inert
 
 T = TypeVar("T")
@@ -12,18 +13,22 @@ LOG_INTERVAL_S = 15.0
 
 
 def say(text: str) -> None:
+    if worker := machine.current().worker:
+        text = f"[{worker}] {text.strip()}"
     print(inert(text), file=sys.stderr, flush=True)
 
 
 def track(steps: Collection[T], title: str) -> Iterator[T]:
-    """Yield the steps, showing the time left once they prove slow."""
+    """Yield the steps, showing the time left once they prove slow. Between them, a worker lets another time."""
     from tqdm import tqdm
 
-    if sys.stderr.isatty():
+    own = machine.current()
+    if sys.stderr.isatty() and not own.worker:
         yield from tqdm(steps, desc=f"  {title}", leave=False, delay=1, dynamic_ncols=True)
         return
     start = shown = time.monotonic()
     for done, step in enumerate(steps):
+        own.give_way()
         if (now := time.monotonic()) - shown > LOG_INTERVAL_S:
             shown = now
             say(tqdm.format_meter(done, len(steps), now - start, prefix=f"  {title}", ascii=True))

@@ -8,6 +8,7 @@ from pytest_nash.core.errors import SettingError
 from pytest_nash.core.extensions import Registry
 from pytest_nash.core.given import Given, flag
 from pytest_nash.core.settings import (
+    CACHE_SIZE,
     DTYPES,
     LAYER_CHOICES,
     PROJECTIONS,
@@ -15,10 +16,12 @@ from pytest_nash.core.settings import (
     Settings,
     default_cache,
     parse_data,
+    parse_shard,
     parse_sparsities,
     parse_speedups,
     parse_webhook,
 )
+from pytest_nash.core.sizes import parse_size
 
 # The ways to say how far to prune, each with the one method that takes it.
 GOALS = {"target_speedup": "adaptive", "encoder_sparsity": "nash", "sparsity": None}
@@ -94,6 +97,8 @@ def resolve(given: Given, registry: Registry) -> Settings:
         inconclusive=given.choice("inconclusive", ("warn", "fail")) or "warn",
         report=given.folder("report"),
         history_folder=given.folder("history"),
+        cache_size=parse_size(size, flag("cache_size")) if (size := given.text("cache_size")) else CACHE_SIZE,
+        shard=parse_shard(shard) if (shard := given.text("shard")) else None,
         webhook=parse_webhook(webhook) if webhook else None,
         registry=registry,
         **({} if candidate else _pruning(given)),

@@ -15,6 +15,7 @@ RUNTIMES = ("transformers", "native", "ctranslate2")
 PROJECTIONS = ("full", "shortlist")
 DTYPES = ("float32", "bfloat16", "float16", "int8")
 DATA_MODES = ("auto", "hub", "sample")
+CACHE_SIZE = 50 * 10**9
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class Settings:
     inconclusive: str = "warn"
     report: Path | None = None
     history_folder: Path | None = None
+    cache_size: int = CACHE_SIZE
+    shard: tuple[int, int] | None = None  # which, from 1, and of how many
     webhook: str | None = field(default=None, repr=False)
     registry: Registry | None = field(default=None, repr=False)  # without one, the built-in entries alone
 
@@ -168,6 +171,13 @@ def parse_speedups(text: str) -> tuple[float, ...]:
     if not all(1 < value < math.inf for value in values):
         raise SettingError(f"--nash-target-speedup={text}: give a factor above 1, such as 2.5, or 2,3 for a sweep.")
     return tuple(dict.fromkeys(values))
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,6})\s*/\s*(\d{1,6})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise SettingError(f"--nash-shard={text}: give this job's number, from 1, and the number of jobs, as in 1/3.")
+    return int(match[1]), int(match[2])
 
 
 def parse_data(text: str, base: Path) -> str | Path:

@@ -42,8 +42,8 @@ def cpu_contention(before: Reading, after: Reading, threads: int) -> str | None:
     return None
 
 
-def gpu_contention(uuid: str) -> str | None:
-    """Processes are counted, not named, as a container sees their ids in another namespace."""
+def gpu_contention(uuid: str, own: int = 1) -> str | None:
+    """`own` is the number of this run's. Processes are counted, as a container sees their ids in another namespace."""
     import pynvml
 
     try:
@@ -54,4 +54,4 @@ def gpu_contention(uuid: str) -> str | None:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError:
         return None
-    return "another process was on the GPU" if len(processes) > 1 else None
+    return "another process was on the GPU" if len(processes) > own else None

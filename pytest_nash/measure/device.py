@@ -10,7 +10,10 @@ from typing import Any
 
 import torch
 
+from pytest_nash.core import machine
 from pytest_nash.core.errors import SettingError
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def choose(name: str, strict: bool) -> torch.device:
@@ -30,6 +33,32 @@ def choose(name: str, strict: bool) -> torch.device:
     if index >= gpus:
         raise SettingError(f"--nash-device={name}: torch sees {gpus} GPU(s). Choose one of them, or --nash-device=cpu.")
     return torch.device("cuda", index)
+
+
+def take_share() -> None:
+    """Of the CPU's threads, as one of several workers. A number that the caller has set is each worker's."""
+    own = machine.current()
+    if own.workers > 1 and own.threads is None and not any(map(os.environ.get, THREAD_VARIABLES)):
+        own.threads = torch.get_num_threads()
+        torch.set_num_threads(max(1, own.threads // own.workers))
+
+
+@contextmanager
+def whole_machine() -> Iterator[None]:
+    """For timing: no other worker runs, and the threads are those of a serial run, so that its baselines apply."""
+    own, share = machine.current(), torch.get_num_threads()
+    with own.alone():
+        if own.threads:
+            torch.set_num_threads(own.threads)
+        try:
+            yield
+        finally:
+            if own.threads:
+                torch.set_num_threads(share)
+
+
+def timed_hardware(device: torch.device) -> dict[str, Any]:
+    return hardware(device) | {"threads": machine.current().threads or torch.get_num_threads()}
 
 
 def hardware(device: torch.device) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from pytest_nash.core import machine
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.results import Round
 from pytest_nash.measure import contention
@@ -55,4 +56,5 @@ def disturbance(since: contention.Reading, device: torch.device) -> str | None:
     if device.type != "cuda":
         return contention.cpu_contention(since, contention.read(), torch.get_num_threads())
     uuid = str(torch.cuda.get_device_properties(device).uuid)
-    return contention.cpu_contention(since, contention.read(), threads=1) or contention.gpu_contention(uuid)
+    on_cpu = contention.cpu_contention(since, contention.read(), threads=1)
+    return on_cpu or contention.gpu_contention(uuid, machine.current().gpu_users)

@@ -1,14 +1,15 @@
 """A model's outputs and losses, from one pass of its encoder."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.progress import say
 from pytest_nash.core.results import Reading
-from pytest_nash.measure import generation, stock
+from pytest_nash.measure import generation, memory, stock
 from pytest_nash.measure.generation import Runtime
 from pytest_nash.measure.metrics import words
 from pytest_nash.models.checkpoint import Checkpoint
@@ -25,19 +26,23 @@ def read(
     title: str,
     batch_size: int | None = None,
     runtime: Runtime | None = None,
+    warn: Callable[[str], None] = say,
 ) -> list[Reading]:
     """Without `dense_texts`, this is the dense model, and they are its own outputs."""
     runtime = runtime or generation.like_generate(checkpoint.model, inputs.tokens, decoding)
-    readings: dict[int, Reading] = {}
     longest, size = stock.max_steps(checkpoint.model, decoding), LOSS_ROWS[checkpoint.model.device.type]
-    for batch, memories in generation.encoded_batches(runtime, inputs.tokens, decoding, title, batch_size):
+
+    def read_batch(batch: list[int]) -> list[Reading]:
+        memories, readings = runtime.encode([inputs.tokens[i] for i in batch]), list[Reading]()
         outputs = [generation.as_output(checkpoint, row) for row in runtime.decode(memories, decoding)]
         dense = [output.text for output in outputs] if dense_texts is None else [dense_texts[i] for i in batch]
         for some in (slice(start, start + size) for start in range(0, len(batch), size)):
             rows = batch[some]
             losses = _losses(checkpoint, runtime, memories[some], [references[i] for i in rows] + dense[some], longest)
-            readings.update(zip(rows, map(Reading, outputs[some], losses, losses[len(rows) :]), strict=True))
-    return [readings[index] for index in range(len(inputs.tokens))]
+            readings += map(Reading, outputs[some], losses, losses[len(rows) :])
+        return readings
+
+    return memory.in_batches(read_batch, generation.decoding_batches(inputs.tokens, decoding, title, batch_size), warn)
 
 
 def _losses(

@@ -7,8 +7,8 @@ import pytest
 
 from pytest_nash.core.errors import SettingError
 from pytest_nash.core.extensions import Hooks
-from pytest_nash.plugin import fixture, options
-from pytest_nash.plugin.recorder import Recorder
+from pytest_nash.plugin import fixture, options, parallel
+from pytest_nash.plugin.recorder import CONTROLLER, WORKER, Recorder
 from pytest_nash.suite.detection import is_suite
 
 
@@ -33,11 +33,24 @@ def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Gen
 
 def pytest_configure(config: pytest.Config) -> None:
     try:
-        options.check(config)
+        settings = options.checked(config)
     except SettingError as error:
         raise pytest.UsageError(str(error)) from None
-    config.pluginmanager.register(Recorder(config), "nash-recorder")
-    config.pluginmanager.register(fixture, "nash-fixture")
+    register = config.pluginmanager.register
+    register(recorder := Recorder(config), "nash-recorder")
+    register(fixture, "nash-fixture")
+    if settings is None:
+        return
+    if settings.model and parallel.is_controller(config):
+        register(parallel.Controller(config, settings, recorder), CONTROLLER)
+    if in_worker := parallel.KEY in getattr(config, "workerinput", {}):
+        from pytest_nash.plugin.worker import Worker
+
+        register(Worker(config, settings), WORKER)
+    if in_worker or settings.shard:
+        from pytest_nash.plugin import dealing
+
+        register(dealing, "nash-dealing")
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

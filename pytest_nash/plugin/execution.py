@@ -14,7 +14,8 @@ from pytest_nash.core.progress import say
 from pytest_nash.core.results import Result
 from pytest_nash.core.text import inert
 from pytest_nash.plugin import junit, options
-from pytest_nash.plugin.recorder import ATTRIBUTE, EXECUTION
+from pytest_nash.plugin.recorder import ATTRIBUTE, EXECUTION, is_broken_suite
+from pytest_nash.plugin.worker import Worker
 from pytest_nash.runner import builtin
 from pytest_nash.runner.job import Job
 
@@ -25,12 +26,19 @@ JOB = pytest.StashKey[Job]()
 RESULT = pytest.StashKey[Result]()
 
 
+def item_id(item: pytest.Item) -> str:
+    """Without the group that some releases of xdist append to a node id."""
+    return item.nodeid.partition("::")[0] + f"::{item.name}"
+
+
 class Execution:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self.settings = options.settings(config)
+        self.worker = Worker.of(config)
+        self.settings = self.worker.adapted(options.settings(config)) if self.worker else options.settings(config)
         self._paths: dict[str, Path] = {}
         self._strategies: dict[Path, int] = {}
+        self._broken = 0  # suites that could not be collected, which stop no other
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Execution":
@@ -46,11 +54,18 @@ class Execution:
             raise NashError(f"{path} and {other} would share baselines, as both are named {path.stem}. Rename one.")
         self._strategies[path] = strategies
 
-    def pytest_collection_modifyitems(self) -> None:
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if self.worker and all(JOB in item.stash for item in items if "benchmark" in getattr(item, "fixturenames", ())):
+            # Its warning that nothing is timed under xdist would be untrue.
+            self._config._benchmarksession.xdist_benchmark_found = False  # type: ignore[attr-defined]
         try:
             builtin.method(self.settings)
         except NashError as error:
             raise pytest.UsageError(str(error)) from None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._broken += is_broken_suite(report, self._config)
 
     @cached_property
     def session(self) -> "Session":
@@ -65,6 +80,8 @@ class Execution:
         option = self._config.option
         if option.collectonly or option.setuponly or hasattr(self._config, "workerinput"):
             return
+        if session.items and session.testsfailed == self._broken > 0:
+            option.continue_on_collection_errors = True
         if session.testsfailed and not option.continue_on_collection_errors:
             return
         if jobs := [
@@ -91,7 +108,8 @@ class Execution:
                 result = run(session, replace(job, peers=peers), driver)
         except NashError as error:
             result = Result(job.suite.name, job.kind, "error", f"{job.suite.name}: {error}")
-        return replace(result, message=inert(result.message), notices=list(map(inert, result.notices)))
+        message = self.worker.worded(result.message, self.settings) if self.worker else result.message
+        return replace(result, message=inert(message), notices=list(map(inert, result.notices)))
 
     def _uncaptured(self) -> AbstractContextManager[object]:
         """Progress must show while the item runs."""
@@ -114,12 +132,14 @@ class Execution:
             report.outcome = "skipped"
             report.longrepr = (str(item.path), 1, f"{result.verdict}: {result.message}")
         sparsity = None if job.goal is None else job.goal.to_json() | {"achieved": None}
-        row = result.to_json(item.nodeid) | {
+        row = result.to_json(item_id(item)) | {
             "variant": self.settings.label(job.goal, job.suite.strategy_name),
             "strategy": job.suite.strategy_name,
             "file": str(item.path.resolve()),
         }
         row |= {"data": row.get("data"), "sparsity": row.get("sparsity", sparsity)}
+        if RESULT in item.stash:
+            del item.stash[RESULT]  # its examples are large
         setattr(report, ATTRIBUTE, row)
         item.user_properties += junit.properties(row)
         return report

@@ -8,11 +8,13 @@ from typing import Any
 import pytest
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.results import Kind, Result, Verdict
+from pytest_nash.core.results import Kind, Result
 from pytest_nash.plugin.execution import JOB, RESULT, Execution
 from pytest_nash.runner import builtin
 from pytest_nash.runner.job import Job
 from pytest_nash.suite.parsing import by_strategy, load_suite
+
+EXTRA_INFO = ("speedup", "latency_s", "peak_memory_bytes", "rounds")
 
 
 class SuiteFile(pytest.File):
@@ -29,7 +31,9 @@ class SuiteFile(pytest.File):
         for goal, suite, kind in product(settings.variants, suites, functions):
             name = f"{kind}[{settings.label(goal, suite.strategy_name)}]"
             item = SuiteItem.from_parent(self, name=name, callobj=functions[kind])
-            item.stash[JOB] = Job(suite, kind, goal)
+            item.stash[JOB] = job = Job(suite, kind, goal)
+            if execution.worker:
+                item.add_marker(pytest.mark.xdist_group(job.group(settings.method)))
             yield item
 
 
@@ -46,25 +50,23 @@ def _quality(request: pytest.FixtureRequest) -> None:
 
 def _speed(request: pytest.FixtureRequest, benchmark: Any) -> None:
     item, execution = request.node, Execution.of(request.config)
-    job = item.stash[JOB]
-    if benchmark.disabled:
-        parallel = hasattr(request.config, "workerinput")
-        cause = (
-            "pytest-xdist turns timing off; run speed items without -n" if parallel else "--benchmark-disable is set"
-        )
-        verdict: Verdict = "error" if parallel and execution.settings.strict else "skipped"
-        _conclude(item, Result(job.suite.name, "speed", verdict, f"{job.suite.name}: not timed, as {cause}"))
+    job, option = item.stash[JOB], request.config.option
+    if option.benchmark_disable and not option.benchmark_enable:
+        message = f"{job.suite.name}: not timed, as --benchmark-disable is set"
+        _conclude(item, Result(job.suite.name, "speed", "skipped", message))
         return
 
     def drive(timed: Callable[[], float]) -> None:
-        if benchmark.stats is None:  # the fixture serves once; later rounds join its record
+        if benchmark.disabled:  # by xdist, whose workers would all write pytest-benchmark's files
+            timed()
+        elif benchmark.stats is None:  # the fixture serves once; later rounds join its record
             benchmark.pedantic(timed, rounds=1)
         else:
             benchmark.stats.update(timed())
 
     benchmark.name = f"{job.suite.name} {item.name}"
     result = execution.run(job, drive)
-    benchmark.extra_info.update({key: result.figures.get(key) for key in ("speedup", "latency_s", "rounds")})
+    benchmark.extra_info.update({key: result.figures.get(key) for key in EXTRA_INFO})
     _conclude(item, result)
 
 

@@ -14,6 +14,7 @@ def properties(result: Row) -> list[tuple[str, object]]:
         values |= {f"{name}.{key}": metric[key] for key in ("dense", "pruned", "retention")}
     if speedup := result.get("speedup"):
         values |= {"speedup": speedup["value"]} | {f"latency_s.{k}": v for k, v in result["latency_s"].items()}
+    values |= {f"peak_memory_bytes.{k}": v for k, v in (result.get("peak_memory_bytes") or {}).items()}
     return [(f"nash.{key}", value) for key, value in values.items() if value is not None]
 
 

@@ -38,6 +38,8 @@ OPTIONS = {
     "history": ("DIR", "where past results are kept, for the report and for drift (default: in the cache)"),
     "webhook": ("URL", "post a red run there, as Slack's JSON (default: the variable NASH_WEBHOOK)"),
     "cache": ("DIR", "where pruned models, outputs and downloads are kept (default: the user's cache folder)"),
+    "cache_size": ("SIZE", "the most that cached models and outputs may take (default: 50GB)"),
+    "shard": ("I/N", "run the Ith of N parts, for `nash merge` to join"),
 }
 STRICT_HELP = (
     "fail on a missing baseline, data set or metric, and on a run that decides nothing (default: when CI is set)"
@@ -73,11 +75,10 @@ def mentions_short_sparsity(args: Collection[str]) -> bool:
     return any(str(arg).partition("=")[0] == "--sparsity" for arg in args)
 
 
-def check(config: pytest.Config) -> None:
+def checked(config: pytest.Config) -> Settings | None:
     """Refuse bad options at once. A run that has none of ours is left alone."""
     asked = given(config)
-    if any(asked.text(key) for key in (*OPTIONS, "strict") if key != "webhook"):
-        settings(config)
+    return settings(config) if any(asked.text(key) for key in (*OPTIONS, "strict") if key != "webhook") else None
 
 
 def given(config: pytest.Config) -> Given:

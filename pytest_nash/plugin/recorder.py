@@ -13,22 +13,29 @@ from pytest_nash.core.text import inert
 from pytest_nash.gate import baselines, history
 from pytest_nash.plugin import junit, options
 from pytest_nash.report import github
-from pytest_nash.report.files import write_report
-from pytest_nash.report.run import Row, Run
-from pytest_nash.report.table import notes, table
+from pytest_nash.report.files import write_examples, write_report
+from pytest_nash.report.run import NOTHING_DECIDED, Row, Run, Shard, in_order
+from pytest_nash.report.table import closing
+from pytest_nash.suite.detection import is_suite
 
 ATTRIBUTE = "nash_result"
 EXECUTION = "nash-execution"  # the plugin that is registered once a suite is found
+CONTROLLER, WORKER = "nash-controller", "nash-worker"  # under xdist
+PLANNED = pytest.StashKey[list[str]]()  # the items of a run that is split, in every part of it
 STOPPED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 LETTERS = {"new": "n", "inconclusive": "?"}
-NOTHING_DECIDED = "no gate was decided, which strict mode refuses. The notes say what each needs."
+
+
+def is_broken_suite(report: pytest.CollectReport, config: pytest.Config) -> bool:
+    return report.failed and is_suite(config.rootpath / report.nodeid)
 
 
 class Recorder:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._results: list[Row] = []
-        self._problems: list[str] = []
+        self.problems: list[str] = []
+        self._broken: list[str] = []
         self._warnings: list[str] = []
         self._run: Run | None = None
         self._time = datetime.now(UTC).isoformat(timespec="seconds")
@@ -45,9 +52,22 @@ class Recorder:
         verdict = getattr(report, ATTRIBUTE, {}).get("verdict")
         return (verdict, LETTERS[verdict], (verdict.upper(), {"yellow": True})) if verdict in LETTERS else None
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if is_broken_suite(report, self._config) and not hasattr(self._config, "workerinput"):
+            self._broken.append(report.longreprtext)
+
+    @pytest.hookimpl(trylast=True)  # after a worker has sent it
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if (result := getattr(report, ATTRIBUTE, None)) is None or hasattr(self._config, "workerinput"):
+        if (result := getattr(report, ATTRIBUTE, None)) is None:
             return
+        if not hasattr(self._config, "workerinput"):
+            self._record(dict(result))
+        result["examples"] = []  # pytest keeps every report to the end
+
+    def _record(self, result: Row) -> None:
+        own_file = self._config.rootpath / result["id"].partition("::")[0]
+        if self._config.pluginmanager.has_plugin(CONTROLLER) and own_file.is_file():
+            result["file"] = str(own_file.resolve())  # and not where the worker has it
         self._results.append(result)
         if result["store"]:  # at once, so that an interrupted update keeps what it finished
             for stored in baselines.files(result["baseline"]):
@@ -55,10 +75,16 @@ class Recorder:
                 try:
                     baselines.write(path, stored["content"])
                 except OSError as error:
-                    self._problems.append(f"{path} was not stored ({error}). Check --nash-baselines, and update again.")
+                    self.problems.append(f"{path} was not stored ({error}). Check --nash-baselines, and update again.")
                     break
         if result["baseline"]:
             self._track(result)
+        try:
+            if self._settings.report:
+                result |= write_examples(self._settings.report, result)
+        except OSError as error:
+            self.problems.append(f"the examples were not written ({error.strerror}). Check --nash-report.")
+        result["examples"] = []
 
     def _track(self, result: Row) -> None:
         path = self._settings.history / Path(result["baseline"]["file"]).with_suffix(".jsonl")
@@ -77,14 +103,20 @@ class Recorder:
 
     @pytest.hookimpl(tryfirst=True)  # before the JUnit file is written
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not (self._results or self._stopped_early(session)):
+        planned = self._config.stash.get(PLANNED, [])
+        if not (self._results or self._ran_nothing(session, bool(planned))):
             return
         settings = self._settings
-        decided = any(result["verdict"] in ("pass", "fail", "error") or result["store"] for result in self._results)
-        if settings.strict and self._results and not decided:
-            self._problems.append(NOTHING_DECIDED)
-        code = int(session.exitstatus) or int(bool(self._problems))
-        run = Run(self._results, code, self._problems, self._time, self._commit, settings.shown(settings.baselines))
+        if settings.shard and planned and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK  # there are more shards than models
+        shard = Shard(*settings.shard, planned, _shared_options(settings)) if settings.shard else None
+        folder = settings.shown(settings.baselines)
+        run = Run(in_order(self._results, planned), 0, [], self._time, self._commit, folder, shard)
+        if settings.strict and self._results and not run.decided and not shard:  # of shards, `nash merge` asks it
+            self.problems.append(NOTHING_DECIDED)
+        problems = list(dict.fromkeys(self.problems))
+        code = int(session.exitstatus) or int(bool(problems or self._broken))
+        run = replace(run, exit_code=code, problems=[*dict.fromkeys(self._broken), *problems])
         if settings.report:
             try:
                 write_report(settings.report, run)
@@ -97,12 +129,13 @@ class Recorder:
         self._alert(run)
         self._run = run
 
-    def _stopped_early(self, session: pytest.Session) -> bool:
-        """Whether a run of suites failed before any item. An older, green report must not then be left standing."""
-        config = self._config
+    def _ran_nothing(self, session: pytest.Session, planned: bool) -> bool:
+        """Whether a run of suites ended before any item. An older, green report must not then be left standing."""
+        config, has = self._config, self._config.pluginmanager.has_plugin
         if config.option.collectonly or hasattr(config, "workerinput"):
             return False
-        return session.exitstatus in STOPPED and config.pluginmanager.has_plugin(EXECUTION)
+        stopped = session.exitstatus in STOPPED and (has(EXECUTION) or has(CONTROLLER))
+        return stopped or planned or bool(self._broken or self.problems)
 
     def _alert(self, run: Run) -> None:
         try:
@@ -121,13 +154,19 @@ class Recorder:
         if (run := self._run) is None:
             return
         terminalreporter.section("nash")
-        for line in (*table(run.results), "", *notes(run.results)) if run.results else [run.headline]:
+        for line in closing(run):
             terminalreporter.write_line(inert(line))
         if self._settings.report:
             terminalreporter.write_line(f"report: {self._settings.shown(self._settings.report / 'report.html')}")
         for warning in dict.fromkeys(self._warnings):
             terminalreporter.write_line(f"warning: {warning}", yellow=True)
         for problem in run.problems:
-            terminalreporter.write_line(f"FAILED: {problem}", red=True, bold=True)
+            terminalreporter.write_line(inert(f"FAILED: {problem}"), red=True, bold=True)
         for line in github.annotations(run, self._config.rootpath):
             terminalreporter.write_line(line)
+
+
+def _shared_options(settings: Settings) -> Row:
+    """Those that the shards of one run must agree on, and that no item's id shows."""
+    data = settings.data if isinstance(settings.data, str) else "a folder"
+    return {"effort": settings.effort, "limit": settings.limit, "data": data, "strict": settings.strict}

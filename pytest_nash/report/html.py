@@ -2,6 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from pytest_nash.core.sizes import shown_size
 from pytest_nash.core.text import clipped
 from pytest_nash.report import charts, table
 from pytest_nash.report.run import Run
@@ -15,7 +16,7 @@ def page(run: Run) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["clipped"] = clipped
+    environment.filters.update(clipped=clipped, size=shown_size)
     groups = table.groups(run.worst_first)
     return environment.get_template("report.html.jinja").render(
         run=run,

@@ -1,6 +1,7 @@
 """A finished run: the one thing that every report and alert is made from."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,21 @@ Row = dict[str, Any]
 ORDER = ("fail", "error", "inconclusive", "new", "skipped", "pass")
 RED = ("fail", "error")
 CAUSES = {1: "other tests failed", 2: "the run was interrupted", 3: "pytest crashed", 4: "the run could not start"}
+NOTHING_DECIDED = "no gate was decided, which strict mode refuses. The notes say what each needs."
+
+
+def in_order(results: Sequence[Row], ids: Sequence[str]) -> list[Row]:
+    """As they were collected, whichever worker or shard finished first."""
+    places = {item: place for place, item in enumerate(ids)}
+    return sorted(results, key=lambda result: places.get(result["id"], len(places)))
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    count: int
+    items: list[str]  # of the whole run
+    options: Row
 
 
 @dataclass(frozen=True)
@@ -18,6 +34,12 @@ class Run:
     time: str | None = None
     commit: str | None = None
     baselines: str = "baselines"
+    shard: Shard | None = None
+
+    @property
+    def decided(self) -> bool:
+        """Storing a baseline counts."""
+        return any(result["verdict"] in ("pass", *RED) or result.get("store") for result in self.results)
 
     @property
     def red(self) -> list[Row]:
@@ -43,5 +65,6 @@ class Run:
         counts = Counter(result["verdict"] for result in self.worst_first)
         tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         text = f"{self.status.capitalize()}: {tally or 'no item ran'}"
+        text += f" (shard {self.shard.index}/{self.shard.count})" if self.shard else ""
         explained = self.exit_code == 0 or (self.exit_code == 1 and self.failures)
         return text if explained else f"{text}; {CAUSES.get(self.exit_code, f'exit code {self.exit_code}')}"

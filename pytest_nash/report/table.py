@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pytest_nash.report.run import Row
+from pytest_nash.report.run import Row, Run
 
 HEADER = ("suite", "data", "sparsity", "metric", "dense", "pruned", "retention", "speedup", "verdict")
 FLAGS = {"weak_dense": "weak dense", "cut_off": "cut off"}
@@ -18,6 +18,11 @@ def groups(results: Sequence[Row]) -> list[dict[str, Row]]:
 
 def rows(results: Sequence[Row]) -> list[tuple[str, ...]]:
     return list(map(_cells, groups(results)))
+
+
+def closing(run: Run) -> list[str]:
+    """What a terminal shows."""
+    return [*table(run.results), "", *notes(run.results)] if run.results else [run.headline]
 
 
 def table(results: Sequence[Row]) -> list[str]:

@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.progress import say
 from pytest_nash.core.settings import Goal, Settings
+from pytest_nash.measure import memory
 from pytest_nash.measure.device import repeatable
 from pytest_nash.runner import forecast
 from pytest_nash.runner.job import Job
@@ -63,7 +62,7 @@ def _fill_cache(session: Session, wanted: Sequence[tuple[Suite, Goal]]) -> Itera
     for suite, goal in wanted:
         entry = pruner.entry(suite, goal)
         processes.check_same(entry.name)
-        if not processes.first_says(entry.exists()):
+        if not processes.first_says(pruner.cache.holds(entry)):
             (pruner.fetch if processes.is_first() else pruner.prune)(suite, goal)
         if processes.is_first():
             if not entry.exists():
@@ -123,5 +122,7 @@ def _working(settings: Settings) -> Iterator[Session]:
     try:
         with processes.joined(session.device), repeatable():
             yield session
-    except torch.OutOfMemoryError:
-        raise NashError("Out of GPU memory. Set `training.micro_batch_size` in the suite, and run again.") from None
+    except (RuntimeError, MemoryError) as error:
+        if not memory.is_exhausted(error):
+            raise
+        raise NashError("Out of memory. Set `training.micro_batch_size` in the suite, and run again.") from None

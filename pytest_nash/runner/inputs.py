@@ -1,6 +1,6 @@
 """A run's data and metrics, each found once. Needs no model."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.settings import Settings
@@ -13,15 +13,18 @@ from pytest_nash.suite.examples import training_inputs, training_pairs, validati
 from pytest_nash.suite.schema import Suite
 from pytest_nash.suite.sources import Source, find_source
 
+KEPT_DRAWS = 16  # of each kind, so that memory does not grow with the number of suites
+
 
 class Inputs:
     def __init__(self, settings: Settings, network: Network) -> None:
         self._settings = settings
         self._downloads = Downloads(Cache(settings.cache), network)
         self._sources: dict[object, Source] = {}
-        self.validation = cache(lambda suite, family, rows: validation_sample(suite, self.source(suite), family, rows))
-        self.training = cache(lambda suite, family, rows: training_inputs(suite, self.source(suite), family, rows))
-        self.pairs = cache(lambda suite, family, rows: training_pairs(suite, self.source(suite), family, rows))
+        kept = lru_cache(KEPT_DRAWS)
+        self.validation = kept(lambda suite, family, rows: validation_sample(suite, self.source(suite), family, rows))
+        self.training = kept(lambda suite, family, rows: training_inputs(suite, self.source(suite), family, rows))
+        self.pairs = kept(lambda suite, family, rows: training_pairs(suite, self.source(suite), family, rows))
         self.pairs_hash = cache(lambda *args: digest(list(map(digest, self.pairs(*args).rows))))
 
     def source(self, suite: Suite) -> Source:

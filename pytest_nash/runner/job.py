@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pytest_nash.core.results import Kind
-from pytest_nash.core.settings import Goal
+from pytest_nash.core.settings import Goal, slug
 from pytest_nash.suite.schema import Suite
 
 
@@ -13,6 +13,13 @@ class Job:
     kind: Kind
     goal: Goal | None  # None for a candidate
     peers: int = 1  # collected items of its kind, which share the chance of a false alarm
+
+    def group(self, method: str) -> str:
+        """The same for items that must run in one place: those of one model, or of one latency table."""
+        if not self.prunes:
+            return slug(self.suite.name)
+        sweep = [] if method == "adaptive" else [str(self.goal)]
+        return slug("+".join([*(own.name for own in self.suite.teachers), *sweep]))
 
     @property
     def prunes(self) -> bool:

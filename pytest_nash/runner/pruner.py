@@ -18,6 +18,7 @@ from pytest_nash.core.progress import say
 from pytest_nash.core.settings import Goal, Settings
 from pytest_nash.core.shape import SIDES, Shape
 from pytest_nash.measure import generation, probing
+from pytest_nash.measure.device import whole_machine
 from pytest_nash.measure.generation import Runtime
 from pytest_nash.models import checkpoint
 from pytest_nash.models.checkpoint import Checkpoint
@@ -201,7 +202,8 @@ class Pruner:
         rows = generation.tokenize(self.dense, self.calibration(suite), suite.decoding.max_input_tokens).tokens
         inputs, steps = probing.typical_batch(self.dense.model, rows, suite.timed_batch(self.effort), suite.decoding)
         model = cast(self.dense.model, getattr(torch, self.settings.torch_dtype))
-        return probing.measure(model, self.dense.size, self.runtime, inputs, steps, suite.decoding)
+        with whole_machine():
+            return probing.measure(model, self.dense.size, self.runtime, inputs, steps, suite.decoding)
 
 
 def _choice(suite: Suite, goal: Goal) -> object:

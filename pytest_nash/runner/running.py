@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-import torch
-
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.progress import say
 from pytest_nash.core.results import Result
+from pytest_nash.measure import memory
 from pytest_nash.measure.device import repeatable
 from pytest_nash.measure.latency import Driver
 from pytest_nash.runner import quality, speed
@@ -38,14 +37,14 @@ def prepare(session: Session, jobs: Sequence[Job]) -> None:
 
 def _ready(jobs: Sequence[Job], step: Callable[[Job], None]) -> list[Job]:
     """The jobs for which a step works. The others meet the same error when they run, and fail by themselves."""
-    ready, problems = [], {}
+    ready, problems = [], dict[str, Exception]()
     for job in jobs:
         try:
             step(job)
             ready.append(job)
         except SettingError:
             raise
-        except NashError as error:
+        except Exception as error:
             problems[job.suite.name] = error
     for name, problem in problems.items():
         say(f"nash: {name} cannot run: {problem}")
@@ -53,9 +52,13 @@ def _ready(jobs: Sequence[Job], step: Callable[[Job], None]) -> list[Job]:
 
 
 def run(session: Session, job: Job, driver: Driver | None) -> Result:
+    session.remarks.clear()
     try:
         session.inputs.source(job.suite)
         with repeatable():
             return quality.run(session, job) if driver is None else speed.run(session, job, driver)
-    except torch.OutOfMemoryError:
-        raise NashError("out of GPU memory. Try --nash-effort=quick, or a smaller timing.batch_size.") from None
+    except (RuntimeError, MemoryError) as error:
+        if not memory.is_exhausted(error):
+            raise
+    memory.release()
+    raise NashError("out of memory. Try --nash-effort=quick, a lower generation.max_input_tokens, or fewer workers.")

@@ -12,9 +12,10 @@ import torch
 
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.core.progress import say
 from pytest_nash.core.results import Output, Reading
 from pytest_nash.core.settings import Goal, Settings
-from pytest_nash.measure import converted, device, generation, reading
+from pytest_nash.measure import converted, device, generation, memory, reading
 from pytest_nash.measure.generation import Runtime
 from pytest_nash.measure.native.runtime import Native
 from pytest_nash.measure.stock import Stock
@@ -50,7 +51,10 @@ class Session:
     def __init__(self, settings: Settings, model: str) -> None:
         self.settings = settings
         self.device = device.choose(settings.device, settings.strict)
+        device.take_share()
         self.hardware = device.hardware(self.device)
+        self.timed_hardware = device.timed_hardware(self.device)
+        self.remarks: list[str] = []  # for the item that is running
         self.effort_name = settings.effort or ("standard" if self.device.type == "cuda" else "quick")
         self.effort = EFFORTS[self.effort_name]
         if settings.cuda_graphs and self.device.type != "cuda":
@@ -60,8 +64,8 @@ class Session:
         if settings.runtime == "ctranslate2":
             converted.check(self.device, settings.dtype)
         self.versions = versions(settings.runtime)
-        self._converted = WeakKeyDictionary[Any, converted.Converted]()
-        self._cache = Cache(settings.cache)
+        self._converted = WeakKeyDictionary[Any, dict[int, converted.Converted]]()  # by threads
+        self._cache = Cache(settings.cache, settings.cache_size)
         self._network = Network()
         self.inputs = Inputs(settings, self._network)
         self._model_name = model
@@ -86,7 +90,7 @@ class Session:
 
     @cached_property
     def pruner(self) -> Pruner:
-        latencies = Latencies(self.settings.baselines, self._cache, versions() | self.hardware)
+        latencies = Latencies(self.settings.baselines, self._cache, versions() | self.timed_hardware)
         path = partial(self._entry, "models", PRUNING_CODE, self.dense.fingerprint)
         parts = self.inputs, self._cache, latencies, self._unconverted, path, self.hardware
         return Pruner(self._float32, self.settings, self.effort, *parts)
@@ -102,9 +106,10 @@ class Session:
         """What is timed."""
         if self.settings.runtime != "ctranslate2":
             return self._unconverted(model)
-        if model not in self._converted:
-            self._converted[model] = converted.Converted(model, self.settings.dtype)
-        return self._converted[model]
+        engines, threads = self._converted.setdefault(model, {}), torch.get_num_threads()
+        if threads not in engines:
+            engines[threads] = converted.Converted(model, self.settings.dtype)
+        return engines[threads]
 
     def _unconverted(self, model: Any) -> Runtime:
         """What a latency table is measured on. CTranslate2 has no empty sublayers to probe with."""
@@ -124,8 +129,10 @@ class Session:
             assert self.candidate is not None
             return self.candidate
         entry = self.pruner.entry(suite, goal)
-        if self._latest is None or self._latest[0] != entry:
+        if self._latest and self._latest[0] != entry:
             self._latest = None
+            memory.release()
+        if self._latest is None:
             self._latest = entry, self._contender("pruned", self.pruner.fetch(suite, goal))
         return self._latest[1]
 
@@ -138,7 +145,8 @@ class Session:
             title = f"running the {contender.role} model"
             loaded, asked = contender.checkpoint, self.settings.runtime != "transformers"
             runtime = self.runtime(loaded.model) if asked else None
-            return reading.read(loaded, inputs, suite.decoding, references, dense_texts, title, runtime=runtime)
+            work = loaded, inputs, suite.decoding, references, dense_texts, title
+            return reading.read(*work, runtime=runtime, warn=self._remark)
 
         def read(path: Path) -> list[Reading]:
             rows = zip(json.loads(path.read_bytes()), examples, strict=True)
@@ -156,6 +164,10 @@ class Session:
     def folder(self, suite: Suite, goal: Goal | None) -> Path:
         """Where the gated model is."""
         return self._folders[str(self.settings.candidate)] if goal is None else self.pruner.entry(suite, goal)
+
+    def _remark(self, text: str) -> None:
+        say(f"  {text}")
+        self.remarks.append(text)
 
     def _load(self, name: str) -> Checkpoint:
         try:

@@ -1,10 +1,14 @@
 """A `speed` item: time both models in turn, for as many rounds as a verdict needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from statistics import median
+from typing import Any
 
 import torch
 
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.errors import NashError
 from pytest_nash.core.progress import track
 from pytest_nash.core.results import Estimate, Result, Round
 from pytest_nash.core.settings import Settings
@@ -12,7 +16,8 @@ from pytest_nash.gate import baselines, intervals, rounds, speed
 from pytest_nash.gate.rounds import Plan
 from pytest_nash.gate.speed import Setting, Speed
 from pytest_nash.gate.verdict import Evidence
-from pytest_nash.measure import latency
+from pytest_nash.measure import latency, memory
+from pytest_nash.measure.device import whole_machine
 from pytest_nash.measure.latency import Driver, Work
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Contender, Session
@@ -55,30 +60,28 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
         return [examples[row] for row in rows]
 
     dense = session.dense
-    subject = describe(session, job, timed(dense), {"batch_size": len(rows)} | session.hardware)
+    subject = describe(session, job, timed(dense), {"batch_size": len(rows)} | session.timed_hardware)
     old = baselines.read(subject.baseline_file, subject.signature, Speed.from_json)
     before = old.measured if old else None
     pruned = session.pruned(suite, job.goal)
     lengths = before.lengths if before else _lengths(session, suite, pruned, timed(dense))
-
-    def work(contender: Contender, steps: Sequence[int]) -> Work:
-        inputs = session.tokenize(contender, suite, timed(contender)).tokens
-        return latency.fixed_length_work(
-            session.runtime(contender.checkpoint.model), inputs, max(steps), suite.decoding
-        )
-
-    works = work(dense, lengths["dense"]), work(pruned, lengths["pruned"])
-    for warm_up in works:
-        warm_up()
     limits = session.limits(suite)
-
-    def more(count: int) -> list[Round]:
-        return [latency.paired_round(*works, session.device, driver) for _ in track(range(count), "timing")]
-
     changed = set(baselines.differences(old.provenance, subject.provenance)) if old else set()
     setting = Setting(limits, settings.strict, job.peers, bool(changed), dense_changed=bool(changed & DENSE_SPEED))
     plan = Plan(lengths, before, setting, may_be_stored(settings, before is None), suite.spec.timing.max_seconds)
-    timing = rounds.time_rounds(more, plan)
+
+    def warmed_up(contender: Contender, side: str) -> tuple[Work, int | None]:
+        inputs = session.tokenize(contender, suite, timed(contender)).tokens
+        return _warmed_up(session, contender.checkpoint.model, inputs, max(lengths[side]), suite.decoding)
+
+    with whole_machine(), _whole_batch(len(rows), suite):
+        (slow, dense_peak), (fast, pruned_peak) = warmed_up(dense, "dense"), warmed_up(pruned, "pruned")
+
+        def more(count: int) -> list[Round]:
+            return [latency.paired_round(slow, fast, session.device, driver) for _ in track(range(count), "timing")]
+
+        timing = rounds.time_rounds(more, plan)
+        gain = pruned.unlisted and _gain(warmed_up(pruned.unlisted, "pruned")[0], fast, session.device)
     now = timing.speed
     sides = {"dense": now.dense, "pruned": now.pruned}
     figures = {
@@ -88,6 +91,7 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
             side: intervals.median(seconds, speed.LEVEL).interval for side, seconds in sides.items()
         },
         "seconds": sides,
+        "peak_memory_bytes": {"dense": dense_peak, "pruned": pruned_peak} if dense_peak else None,
         "tracked": {
             "title": "speedup",
             "value": now.speedup.value,
@@ -98,8 +102,7 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
         "flags": [] if timing.storable else ["busy"],
     }
     notices = timing.notices
-    if pruned.unlisted:
-        gain = _gain(work(pruned.unlisted, lengths["pruned"]), works[1], session.device)
+    if gain:
         figures["projection_gain"] = gain.to_json()
         share = f"{gain.value:.2f}x ({gain.low:.2f}x to {gain.high:.2f}x)"
         notices = [
@@ -110,9 +113,31 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
     return conclude(session, job, subject, evidence, measured=now.to_json(), figures=figures, notices=notices)
 
 
+def _warmed_up(
+    session: Session, model: Any, inputs: Sequence[torch.Tensor], steps: int, decoding: Decoding
+) -> tuple[Work, int | None]:
+    """The work, run once, and its peak memory. That includes what the runtime packs; CTranslate2's cannot be seen."""
+    with nullcontext(lambda: None) if session.settings.runtime == "ctranslate2" else memory.watching(model) as peak:
+        work = latency.fixed_length_work(session.runtime(model), inputs, steps, decoding)
+        work()
+    return work, peak()
+
+
+@contextmanager
+def _whole_batch(size: int, suite: Suite) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not memory.is_exhausted(error):
+            raise
+        raise NashError(
+            f"out of memory while timing a batch of {size}. The batch is part of the signature, so it is not halved: "
+            f"set a smaller timing.batch_size in {suite.path}, or free the device."
+        ) from None
+
+
 def _gain(full: Work, shortlisted: Work, device: torch.device) -> Estimate:
     """Timed apart from the gate, as published speedups have no cheaper projection."""
-    full()
     ratios = [latency.seconds(full, device) / latency.seconds(shortlisted, device) for _ in range(GAIN_ROUNDS)]
     return intervals.median(ratios, intervals.LEVEL)
 

@@ -55,7 +55,8 @@ def describe(session: Session, job: Job, examples: Sequence[Example], own: dict[
         provenance |= session.pruner.provenance(suite)
     if table := session.pruner.latency_table(suite, goal):
         provenance["latency_table"] = digest(table.table.to_json(), 12)
-    provenance |= suite.changed_decoding | session.versions | session.hardware
+    provenance |= suite.changed_decoding | session.versions
+    provenance |= session.timed_hardware if job.kind == "speed" else session.hardware
     readable = f"{job.kind}-{settings.recipe(goal, suite.strategy_name)}-{session.effort_name}"
     return Subject(
         job.kind, suite.path, signature, provenance, settings.baselines / baselines.file_name(readable, signature)
@@ -90,7 +91,7 @@ def conclude(
     for teacher in job.suite.calibration if job.prunes else ():
         if teacher.path != job.suite.path and (notice := session.inputs.source(teacher).notice):
             notices = [*notices, f"its model was pruned on {teacher.name}, which {notice}"]
-    notices = [*notices, *(session.pruner.notices(job.suite) if job.prunes else ())]
+    notices = [*notices, *(session.pruner.notices(job.suite) if job.prunes else ()), *session.remarks]
     common = {
         "data": {"source": source.kind, "examples": subject.signature["examples"]},
         "sparsity": _sparsity(session, job),
@@ -104,7 +105,7 @@ def conclude(
     baseline: dict[str, Any] = {"file": file, "content": stored}
     if table := session.pruner.latency_table(job.suite, job.goal):
         baseline["latency_table"] = {"file": table.file, "content": table.content}
-        if any(table.content["provenance"].get(key) != session.hardware.get(key) for key in HARDWARE):
+        if any(table.content["provenance"].get(key) != session.timed_hardware.get(key) for key in HARDWARE):
             notices = [
                 *notices,
                 "its shape follows a stored latency table from other hardware; delete that to fit this one",

@@ -1,29 +1,73 @@
 """Writing under a temporary name and renaming, so that a reader sees the old content or the new."""
 
 import os
+import platform
+import re
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError, first_line
+
+DRAFT = re.compile(r"\.nash-(?P<host>\w{8})-(?P<process>\d+)-\w{32}\.tmp")
+ABANDONED_S = 24 * 3600
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path at which to make a file or a folder. It becomes `target` only if the block finishes."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    sweep(target.parent)
+    draft = _draft(target)
     try:
         yield draft
-        if draft.is_dir():
-            shutil.rmtree(target, ignore_errors=True)
+        if draft.is_dir() and target.exists():
+            discard(target)
         draft.replace(target)
+    except Exception as error:
+        if type(error) is Exception and "(os error " in str(error):  # how `tokenizers` reports a full disk
+            raise OSError(str(error)) from error
+        raise
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        with suppress(OSError):
-            draft.unlink()
+        _delete(draft)
+
+
+def discard(target: Path) -> None:
+    """Renamed first, so that no folder is ever seen half deleted."""
+    with suppress(FileNotFoundError):
+        _delete(target.replace(_draft(target)))
+
+
+def sweep(folder: Path) -> None:
+    """Delete the drafts that killed processes left. Those of another machine get a day."""
+    for path in folder.glob(".nash-*.tmp"):
+        if match := DRAFT.fullmatch(path.name):
+            import psutil
+
+            with suppress(OSError):
+                dead = match["host"] == _host() and not psutil.pid_exists(int(match["process"]))
+                if dead or time.time() - path.stat().st_mtime > ABANDONED_S:
+                    _delete(path)
+
+
+def _draft(target: Path) -> Path:
+    return target.with_name(f".nash-{_host()}-{os.getpid()}-{uuid.uuid4().hex}.tmp")
+
+
+def _host() -> str:
+    """Containers on one machine number their processes apart."""
+    namespace = Path("/proc/self/ns/pid")
+    return digest([platform.node(), namespace.exists() and str(namespace.readlink())], 8)
+
+
+def _delete(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
 
 
 def check_new(folder: Path) -> None:

@@ -1,13 +1,17 @@
 """Work that need not be done twice, addressed by a hash of all that it depends on."""
 
 import json
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError, first_line
 from pytest_nash.core.progress import say
+from pytest_nash.core.sizes import shown_size
+from pytest_nash.store import ledger, upkeep
 from pytest_nash.store.atomic import replacing
 
 T = TypeVar("T")
@@ -15,31 +19,51 @@ FORMAT = 1
 
 
 class Cache:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, cap: int | None = None) -> None:
+        self.root, self._cap = root, cap
 
     def path(self, kind: str, key: object) -> Path:
-        return self.root / kind / digest([FORMAT, key], 32)
+        return self.root / kind / digest([FORMAT, key], upkeep.NAME_LENGTH)
+
+    def holds(self, path: Path) -> bool:
+        """Whether an entry is there, and as it was written."""
+        return path.exists() and not ledger.is_altered(path)
+
+    def store(self, path: Path, write: Callable[[Path], object]) -> None:
+        with replacing(path) as draft:
+            write(draft)
+            ledger.forget(path)
+        ledger.record(path)
 
     def fetch(
         self, path: Path, make: Callable[[], T], read: Callable[[Path], T], write: Callable[[T, Path], object]
     ) -> T:
         """Read an entry, or make and store it. A cache that is damaged or cannot be written costs only time."""
-        if path.exists():
+        with ledger.claimed(path):
             try:
-                return read(path)
-            except (NashError, OSError, ValueError, KeyError, TypeError) as error:
+                if path.exists():
+                    return self._read(path, read)
+            except (NashError, OSError, ValueError, LookupError, TypeError) as error:
                 say(f"  rebuilding the damaged cache entry {path} ({first_line(error)})")
-        value = make()
-        try:
-            with replacing(path) as draft:
-                write(value, draft)
-        except OSError as error:
-            say(f"  not cached ({first_line(error)}): give --nash-cache a folder with room that can be written")
-        return value
+            value = make()
+            try:
+                self.store(path, lambda draft: write(value, draft))
+            except OSError as error:
+                say(f"  not cached ({first_line(error)}): give --nash-cache a folder with room that can be written")
+            if self._cap is not None and (freed := upkeep.trim(self.root, self._cap)):
+                cap = f"--nash-cache-size={shown_size(self._cap)}"
+                say(f"  removed the least recently used {shown_size(freed)} from the cache, to stay within {cap}")
+            return value
 
     def fetch_json(self, path: Path, make: Callable[[], T]) -> T:
         def write(value: T, draft: Path) -> None:
             draft.write_text(json.dumps(value), encoding="utf-8")
 
         return self.fetch(path, make, lambda stored: json.loads(stored.read_bytes()), write)
+
+    def _read(self, path: Path, read: Callable[[Path], T]) -> T:
+        if ledger.is_altered(path):
+            raise ValueError("it is not as it was written")
+        with suppress(OSError):
+            os.utime(path)  # what `trim` goes by
+        return read(path)

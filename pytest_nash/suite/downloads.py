@@ -1,12 +1,14 @@
 """Local copies of data on the Hub or at a URL. A copy is used from then on, with no network."""
 
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from pytest_nash.core.errors import NashError, UnreachableError, first_line
 from pytest_nash.core.progress import say
-from pytest_nash.store.atomic import replacing
+from pytest_nash.store import ledger
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite.readers import READERS
@@ -25,27 +27,27 @@ class Downloads:
         if suffix not in READERS:
             raise NashError(f"{url}: unknown kind of file. The URL's path must end in one of {', '.join(READERS)}.")
         target = self._cache.path("data", url).with_suffix(suffix)
-        if self._wanted(target):
-            with replacing(target) as draft:
-                self._network.download(url, draft)
-            self._fetched.add(target)
-        return target
+        return self._copy(target, partial(self._network.download, url))
 
     def hub(self, data: Data) -> Path:
         """A folder with a Parquet file for each of `train` and `validation` that the data set has."""
-        target = self._cache.path("data", [data.hub, data.config, data.revision])
-        if self._wanted(target):
+
+        def download(draft: Path) -> None:
             from huggingface_hub import constants
 
             self._network.probe_hub(f"{constants.ENDPOINT}/api/datasets/{data.hub}")
             say(f"  downloading {data.hub}")
-            with replacing(target) as draft:
-                _copy_from_hub(data, draft)
+            _copy_from_hub(data, draft)
+
+        return self._copy(self._cache.path("data", [data.hub, data.config, data.revision]), download)
+
+    def _copy(self, target: Path, download: Callable[[Path], None]) -> Path:
+        if target not in self._fetched:
+            with ledger.claimed(target):
+                if self._refresh or not self._cache.holds(target):
+                    self._cache.store(target, download)
             self._fetched.add(target)
         return target
-
-    def _wanted(self, target: Path) -> bool:
-        return not target.exists() or (self._refresh and target not in self._fetched)
 
 
 def _copy_from_hub(data: Data, folder: Path) -> None:

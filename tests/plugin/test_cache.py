@@ -5,7 +5,7 @@ from tests.project import jsonl
 
 def test_a_second_run_neither_prunes_nor_generates(project, monkeypatch):
     first = project.quality()
-    monkeypatch.delattr(generation, "encoded_batches")
+    monkeypatch.delattr(generation, "decoding_batches")
     second = project.quality()
     assert ("pruning on toy" in first.text, "pruning on toy" in second.text) == (True, False)
     assert second.results[0] | {"history": None} == first.results[0] | {"history": None}
@@ -36,7 +36,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(project):
 
 
 def test_calibrate_on_shares_one_pruned_model(project):
-    project.suite("calibrate_on: toy", name="other", files="{validation: validation.jsonl}", prompt='"bal {text}"')
+    project.sharing_suite("other")
     run = project.quality()
     assert run.verdicts == ["new", "new"]
     assert run.text.count("pruning on") == 1

@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from pytest_nash.gate import rounds, speed
 from pytest_nash.measure import device, latency
 from pytest_nash.runner.session import Session
-from tests.project import ROOT
+from tests import tiny
 
 
 @pytest.fixture
@@ -144,10 +144,15 @@ def test_what_is_not_timed_is_not_passed(project, option):
     assert project.speed(option, "--nash-strict").code == 1
 
 
-def test_an_impossible_gate_never_passes_under_xdist(project, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    project.suite("gates: {min_speedup: 1000}")
-    assert project.speed("-n", "2", "--nash-strict").verdicts == ["error"]
+def test_each_models_peak_memory_is_its_weights_and_its_batch(project, clock):
+    def peaks(batch):
+        project.suite(f"timing: {{batch_size: {batch}}}")
+        return project.speed().results[0]["peak_memory_bytes"]
+
+    one, many = peaks(1), peaks(64)
+    weights = 4 * sum(weight.numel() for weight in tiny.model("flan-t5").parameters())
+    assert one["pruned"] < weights < one["dense"] < 1.2 * weights
+    assert many["dense"] > one["dense"] + 100_000
 
 
 @pytest.mark.parametrize("batch", [1, 64])

@@ -1,0 +1,91 @@
+"""How much memory a model needs, and running short of it."""
+
+import ctypes
+import gc
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+T = TypeVar("T")
+
+
+def is_exhausted(error: BaseException) -> bool:
+    """On a CPU, and in CTranslate2, it is a plain RuntimeError."""
+    phrases = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
+    said = isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
+    return said or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
+def in_batches(
+    work: Callable[[list[int]], list[T]], batches: Iterable[list[int]], warn: Callable[[str], None]
+) -> list[T]:
+    """Each row's result, by row number. A batch that does not fit is halved, and no later one is larger."""
+    done: dict[int, T] = {}
+    most = None
+    for batch in batches:
+        while some := [row for row in batch if row not in done][:most]:
+            try:
+                done.update(zip(some, work(some), strict=True))
+                continue
+            except Exception as error:
+                if len(some) == 1 or not is_exhausted(error):
+                    raise
+            release()  # only here, as the error held the tensors
+            most = len(some) // 2
+            warn(f"out of memory while scoring {len(some)} rows at once, so the batch was halved to {most}")
+    return [done[row] for row in range(len(done))]
+
+
+def release() -> None:
+    """Hand back what a dropped model held. glibc would keep it, in pieces that the next one cannot use."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    with suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextmanager
+def watching(model: Any) -> Iterator[Callable[[], int]]:
+    """Yield a reading of the model's weights plus the most that tensors made in the block have held at once."""
+    tally, device = _Tally(), model.device
+    for weight in (*model.parameters(), *model.buffers()):
+        tally.count(weight)
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        others = torch.cuda.memory_allocated(device) - tally.peak
+        yield lambda: torch.cuda.max_memory_allocated(device) - others
+    else:
+        with tally:
+            yield lambda: tally.peak
+
+
+class _Tally(TorchDispatchMode):
+    """The CPU's allocator keeps no figures, and the process's own would count both models."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.peak = self._held = 0
+        self._alive: dict[int, tuple[object, int]] = {}
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        made = function(*args, **kwargs or {})
+        for tensor in made if isinstance(made, tuple | list) else [made]:
+            if isinstance(tensor, Tensor):
+                self.count(tensor)
+        return made
+
+    def count(self, tensor: Tensor) -> None:
+        owner = tensor if tensor.is_mkldnn else tensor.untyped_storage()  # packed weights show no storage
+        if (key := id(owner)) not in self._alive:
+            size = owner.nbytes if isinstance(owner, Tensor) else owner.nbytes()
+            self._alive[key] = weakref.ref(owner, lambda _: self._free(key)), size
+            self._held += size
+            self.peak = max(self.peak, self._held)
+
+    def _free(self, key: int) -> None:
+        self._held -= self._alive.pop(key)[1]

@@ -1,0 +1,63 @@
+"""A pytest-xdist worker: its GPU, its turns, and its copy of the controller's baselines."""
+
+import os
+import tempfile
+from collections.abc import Generator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_nash.core import machine
+from pytest_nash.core.settings import Settings
+from pytest_nash.measure import gpus
+from pytest_nash.plugin.parallel import KEY, meeting_place
+from pytest_nash.plugin.recorder import PLANNED, WORKER
+from pytest_nash.store.turns import Turns
+
+
+class Worker:
+    def __init__(self, config: Any, settings: Settings) -> None:
+        self._config, self._briefing = config, config.workerinput[KEY]
+        place, workers = self._briefing["place"], self._briefing["workers"]
+        config.option.loadgroup = self._briefing["grouped"]
+        gpu_users = workers
+        if settings.device in ("auto", "cuda") and (share := gpus.share(gpus.visible(), place, workers)):
+            os.environ[gpus.VISIBLE], gpu_users = share
+        self._turns = Turns(meeting_place(self._briefing["run"]), config.workerinput["workerid"], workers, gpu_users)
+        machine.CURRENT.set(self._turns)
+        self._copy: Path | None = None
+        if "baselines" in self._briefing:
+            folder = tempfile.TemporaryDirectory(prefix="pytest-nash-")
+            config.add_cleanup(folder.cleanup)
+            self._copy = Path(folder.name)
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "Worker | None":
+        worker: Any = config.pluginmanager.get_plugin(WORKER)
+        return worker if isinstance(worker, cls) else None
+
+    def adapted(self, settings: Settings) -> Settings:
+        if self._copy is None:
+            return settings
+        for name, content in self._briefing["baselines"].items():
+            (self._copy / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._copy / name).write_bytes(content)
+        return replace(settings, baselines=self._copy)
+
+    def worded(self, message: str, settings: Settings) -> str:
+        """With the baselines where the user has them."""
+        for name in (str(self._copy), settings.shown(self._copy)) if self._copy else ():
+            message = message.replace(name, self._briefing["folder"])
+        return message
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+        """The project's other tests use the machine too."""
+        with self._turns.working():
+            return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        self._config.workeroutput[KEY] = self._config.stash.get(PLANNED, None)
