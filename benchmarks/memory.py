@@ -27,6 +27,12 @@ def peak():
     return kilobytes * 1024 / 1e6
 
 
+def pytest_collection_finish():
+    from pytest_nash.gate import rounds
+
+    rounds.LOOKS = (2,)  # more would take time, and no more memory
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     before = peak()  # which covers the start of the run
@@ -51,7 +57,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="t5-small")
     parser.add_argument("--sparsity", default="0.4,0.5,0.6")
-    parser.add_argument("--alone", type=int, default=2, help="how many of the largest items to run by themselves")
+    parser.add_argument("--alone", type=int, default=1, help="how many of the largest items to run by themselves")
     args = parser.parse_args()
     options = [f"--nash-model={args.model}", f"--sparsity={args.sparsity}", "--nash-data=sample", "--nash-device=cpu"]
     together = peaks(["suites"], options)

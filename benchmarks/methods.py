@@ -24,7 +24,7 @@ from pytest_nash.measure.defects import defects
 from pytest_nash.measure.stock import Stock
 from pytest_nash.pruning import adaptive, calibration, nash
 from pytest_nash.report.charts import STYLE
-from pytest_nash.runner import quality
+from pytest_nash.runner import scoring
 from pytest_nash.runner.session import Contender
 from pytest_nash.runner.speed import timed_rows
 
@@ -84,13 +84,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         session, suite = open_suite(args, Path(folder), method="adaptive")
         [metric, *_] = session.inputs.metrics(suite)
-        dense = quality.score(session, session.dense, suite, [metric], None)
+        dense = scoring.score(session, session.dense, suite, [metric], None)
 
         def figures(scored):
             return [f"{fmean(scored.scores[metric.name]):.3f}", f"{fmean(defects(scored.outputs)['looping']):.1%}"]
 
         for name, model, seconds in prunings(session, suite, args.sparsities):
-            pruned = quality.score(session, Contender("pruned", model, model.fingerprint()), suite, [metric], dense)
+            pruned = scoring.score(session, Contender("pruned", model, model.fingerprint()), suite, [metric], dense)
             kept = retention(metric.name, dense.scores[metric.name], pruned.scores[metric.name])
             faster = speedup(session, suite, dense.outputs, model.model)
             if kept is None:

@@ -59,9 +59,7 @@ class Evaluator:
         from pytest_nash.suite.parsing import by_strategy
 
         session, first = self._session(), self._load(suite)
-        named = {
-            own.strategy.name: own for own in by_strategy(first, builtin.registry(session.settings)) if own.strategy
-        }
+        named = {own.prompting.name: own for own in by_strategy(first, builtin.registry(session.settings))}
         if strategy is not None and strategy not in named:
             raise NashError(f"{first.path} has no strategy '{strategy}'. {suggest(strategy, named)}")
         job = Job(named[strategy] if strategy else first, "quality", self._goal)

@@ -24,7 +24,7 @@ from pytest_nash.store import upkeep
 from pytest_nash.store.atomic import check_new
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
-from pytest_nash.suite import starting
+from pytest_nash.suite import shots, starting
 from pytest_nash.suite.detection import is_suite
 from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.parsing import load_suite
@@ -273,5 +273,7 @@ def _fetch_suite(file: Path, downloads: Downloads) -> None:
 
         wordnet.ensure()
     for needed in (suite, *suite.calibration):
-        source = own_source(needed, downloads)
-        next(source.rows("validation" if "validation" in source.files else "train", needed.columns), None)
+        if needed.spec.data.public:
+            source = own_source(needed, downloads)
+            next(source.rows("validation" if "validation" in source.files else "train", needed.columns), None)
+            shots.fetch(needed, source)

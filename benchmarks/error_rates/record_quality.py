@@ -17,7 +17,7 @@ from pytest_nash.core.settings import Settings
 from pytest_nash.gate import baselines
 from pytest_nash.measure.device import repeatable
 from pytest_nash.pruning import nash
-from pytest_nash.runner import quality
+from pytest_nash.runner import scoring
 from pytest_nash.runner.session import Contender, Session
 from pytest_nash.store.atomic import write_text
 from pytest_nash.suite import prompts
@@ -44,10 +44,10 @@ def hold_out(session, suite, folder):
 
 def measure(session, suite, checkpoint):
     metrics = session.inputs.metrics(suite)[:1]
-    dense = quality.score(session, session.dense, suite, metrics, None)
-    pruned = quality.score(session, Contender("pruned", checkpoint, checkpoint.fingerprint()), suite, metrics, dense)
+    dense = scoring.score(session, session.dense, suite, metrics, None)
+    pruned = scoring.score(session, Contender("pruned", checkpoint, checkpoint.fingerprint()), suite, metrics, dense)
     keys = [example.key for example in session.sample(suite, session.dense).examples]
-    return quality.measured(metrics[0].name, keys, dense, pruned)
+    return scoring.measured(metrics[0].name, keys, dense, pruned)
 
 
 def damage(session, suite, healthy, seed):
@@ -101,8 +101,8 @@ def main():
             if seed in args.damaged:
                 models = {"damaged-": damage(sessions["held_out"], suite, models[""], seed)} | models
             for prefix, model in models.items():
-                for split, scoring in sessions.items():
-                    run = measure(scoring, suite, model)
+                for split, scored_by in sessions.items():
+                    run = measure(scored_by, suite, model)
                     baselines.write(out / suite.name / f"{prefix}{split}-{seed}.json", run.to_json())
                     print(f"{prefix}{split} {seed}: {fmean(run.pruned.score):.4f}", flush=True)
 

@@ -71,4 +71,8 @@ def card(run: Run, gated: Gated, form: str, first_token: str | None, notes: Sequ
             USAGE[form].format(max_input_tokens=decoding.max_input_tokens, arguments=arguments),
             f"{LAST_LINE}\n```",
         ]
+        if choices := own.get("choices"):
+            lines.append(
+                f"\nThe gate generated nothing here: it took the likeliest of {markdown.escape(', '.join(choices))}."
+            )
     return "\n".join(lines) + "\n"

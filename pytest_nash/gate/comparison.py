@@ -1,13 +1,15 @@
 """A quality item against its baseline: scores, losses, broken outputs and output length."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from pytest_nash.core.results import Check, Estimate
-from pytest_nash.gate import intervals
+from pytest_nash.gate import intervals, slices
+from pytest_nash.gate.intervals import Values
 from pytest_nash.gate.rules import against_baseline, critical, shifted, undecided
 from pytest_nash.gate.scores import DEFECTS, Quality, Scores
+from pytest_nash.gate.slices import Slices
 from pytest_nash.suite.schema import Limits
 
 MAX_DEFECT_RISE = 0.05
@@ -15,6 +17,7 @@ MAX_LENGTH_RISE = 0.25
 LOSSES = {"reference": "loss on the references", "divergence": "divergence from the dense model"}
 
 # A run's quality items share this chance of a false alarm. An item spends half of its part on the pruned score.
+# Its slices, if it has any, get half of the rest.
 FALSE_ALARMS = 0.02
 OTHER_GATES = len(LOSSES) + len(DEFECTS) + 1
 # Two prunings by one recipe may differ, on average over all rows, by this share of what they differ on one row.
@@ -28,6 +31,7 @@ class Setting:
     items: int = 1  # quality items in the run
     pruned_here: bool = True
     same_decoding: bool = True
+    slices: Slices = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -53,13 +57,11 @@ def compare(run: Quality, old: Quality, setting: Setting) -> tuple[list[Check], 
     The dense model is gated too: it has no pruning noise, so it tells a changed checkpoint from a changed recipe.
     """
     rows, drop, chance = len(run.keys), setting.limits.max_quality_drop, FALSE_ALARMS / setting.items / 2
-
-    def allowing(spread: float) -> float:
-        return math.sqrt(1 + rows * spread**2) if setting.pruned_here else 1
+    rest = chance / 2 if setting.slices else chance
 
     # In standard errors. Pruning again leaves the dense model alone, so its gate adds no false alarm to that case.
-    score_errors = critical(chance) * allowing(SCORE_SPREAD)
-    errors = critical(chance / OTHER_GATES) * allowing(OTHER_SPREAD)
+    score_errors = critical(chance) * _allowance(setting, rows, SCORE_SPREAD)
+    errors = critical(rest / OTHER_GATES) * _allowance(setting, rows, OTHER_SPREAD)
     score = _score("max_quality_drop", run, run.pruned, old.pruned, drop, score_errors)
     dense = _score("dense_quality_drop", run, run.dense, old.dense, drop, critical(chance)).check(rows)
     changes = [score]
@@ -81,7 +83,27 @@ def compare(run: Quality, old: Quality, setting: Setting) -> tuple[list[Check], 
     if against_baseline(shifted(score.harm, 0, -1), drop, score.noise) == "fail":
         better = f"from {fmean(old.pruned.score):.3f} to {fmean(run.pruned.score):.3f}"
         notices.append(f"the baseline is stale: {run.title} rose {better}. Use --nash-update=all")
-    return [checks[0], dense, *checks[1:]], notices
+    return [checks[0], dense, *checks[1:], *(_slices(run, old, setting, rest) if setting.slices else ())], notices
+
+
+def _allowance(setting: Setting, rows: int, spread: float) -> float:
+    return math.sqrt(1 + rows * spread**2) if setting.pruned_here else 1
+
+
+def _slices(run: Quality, old: Quality, setting: Setting, chance: float) -> list[Check]:
+    """A slice in which no score changed can raise no alarm, so only the others share the chance of one."""
+    found = []
+    for dense, now, before in ((False, run.pruned, old.pruned), (True, run.dense, old.dense)):
+        parts = {
+            name: (slices.part(now.score, own), slices.part(before.score, own)) for name, own in setting.slices.items()
+        }
+        changed = {name: scores for name, scores in parts.items() if scores[0] != scores[1]}
+        for name, (new, stored) in changed.items():
+            errors = critical(chance / len(changed)) * (1 if dense else _allowance(setting, len(new), SCORE_SPREAD))
+            title = f"slice {name}: {'dense ' * dense}{run.title}"
+            change = _fall("max_slice_drop", title, run.metric, new, stored, setting.limits.max_slice_drop, errors)
+            found.append((change.harm.value, change.check(len(new))))
+    return slices.gathered([check for _, check in sorted(found, key=lambda own: -own[0])], len(setting.slices))
 
 
 def _vouched(change: _Change, check: Check) -> Check:
@@ -92,15 +114,17 @@ def _vouched(change: _Change, check: Check) -> Check:
 
 def _score(gate: str, run: Quality, new: Scores, old: Scores, tolerance: float, errors: float) -> _Change:
     title = f"dense {run.title}" if gate.startswith("dense") else run.title
-    before, after = fmean(old.score), fmean(new.score)
     if new.outputs == old.outputs and new.score == old.score:
-        message = f"{title} is {after:.3f}, with the baseline's very outputs"
+        message = f"{title} is {fmean(new.score):.3f}, with the baseline's very outputs"
         return _Change(gate, message, Estimate(0, 0, 0), tolerance, 0, ".3f")
-    difference = intervals.share_difference if run.metric == "accuracy" else intervals.mean_difference
-    change = difference(new.score, old.score)
+    return _fall(gate, title, run.metric, new.score, old.score, tolerance, errors)
+
+
+def _fall(gate: str, title: str, metric: str, new: Values, old: Values, tolerance: float, errors: float) -> _Change:
+    before, after = fmean(old), fmean(new)
+    change = (intervals.share_difference if metric == "accuracy" else intervals.mean_difference)(new, old)
     message = _message(title, "fell" if after < before else "went", before, after, change, tolerance)
-    noise = errors * intervals.paired_error(new.score, old.score)
-    return _Change(gate, message, shifted(change, 0, -1), tolerance, noise, ".3f")
+    return _Change(gate, message, shifted(change, 0, -1), tolerance, errors * intervals.paired_error(new, old), ".3f")
 
 
 def _loss(name: str, run: Quality, old: Quality, share: float, errors: float) -> _Change:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.errors import NashError
 from pytest_nash.core.progress import say
-from pytest_nash.core.results import Reading
+from pytest_nash.core.results import Output, Reading
 from pytest_nash.measure import generation, memory, stock
 from pytest_nash.measure.generation import Runtime
 from pytest_nash.measure.metrics import words
@@ -27,14 +28,21 @@ def read(
     batch_size: int | None = None,
     runtime: Runtime | None = None,
     warn: Callable[[str], None] = say,
+    choices: Sequence[str] = (),
 ) -> list[Reading]:
-    """Without `dense_texts`, this is the dense model, and they are its own outputs."""
+    """Without `dense_texts`, this is the dense model, and they are its own outputs.
+
+    With `choices`, nothing is generated: the output is the likeliest of them.
+    """
     runtime = runtime or generation.like_generate(checkpoint.model, inputs.tokens, decoding)
     longest, size = stock.max_steps(checkpoint.model, decoding), LOSS_ROWS[checkpoint.model.device.type]
 
     def read_batch(batch: list[int]) -> list[Reading]:
         memories, readings = runtime.encode([inputs.tokens[i] for i in batch]), list[Reading]()
-        outputs = [generation.as_output(checkpoint, row) for row in runtime.decode(memories, decoding)]
+        if choices:
+            outputs = [_likeliest(checkpoint, runtime, own, choices) for own in memories]
+        else:
+            outputs = [generation.as_output(checkpoint, row) for row in runtime.decode(memories, decoding)]
         dense = [output.text for output in outputs] if dense_texts is None else [dense_texts[i] for i in batch]
         for some in (slice(start, start + size) for start in range(0, len(batch), size)):
             rows = batch[some]
@@ -45,19 +53,34 @@ def read(
     return memory.in_batches(read_batch, generation.decoding_batches(inputs.tokens, decoding, title, batch_size), warn)
 
 
+def _likeliest(checkpoint: Checkpoint, runtime: Runtime, memory: Tensor, choices: Sequence[str]) -> Output:
+    """By the probability of the whole label, its end included."""
+    targets = checkpoint.tokenizer(text_target=list(choices))["input_ids"]
+    if len(set(map(tuple, targets))) < len(targets):
+        raise NashError(f"the tokenizer cannot tell the labels {', '.join(choices)} apart. Choose other words.")
+    nats = _nats(checkpoint, runtime, [memory], targets)
+    best = nats.index(min(nats))
+    return Output(choices[best], len(targets[best]), cut_off=False)
+
+
+def _nats(
+    checkpoint: Checkpoint, runtime: Runtime, memories: Sequence[Tensor], targets: Sequence[list[int]]
+) -> list[float]:
+    model = checkpoint.model
+    start = model.generation_config.decoder_start_token_id
+    nats = runtime.nats(memories, [torch.tensor([start, *ids], device=model.device) for ids in targets])
+    if not math.isfinite(sum(nats)):
+        raise stock.not_finite(model)
+    return nats
+
+
 def _losses(
     checkpoint: Checkpoint, runtime: Runtime, memories: Sequence[Tensor], texts: Sequence[str], longest: int
 ) -> list[float]:
     """Counted per word, the end being one, so that models with different tokenizers compare."""
-    model, tokenizer = checkpoint.model, checkpoint.tokenizer
+    tokenizer = checkpoint.tokenizer
     targets = [ids[:longest] for ids in tokenizer(text_target=list(texts), verbose=False)["input_ids"]]
-    rows = [
-        torch.tensor([model.generation_config.decoder_start_token_id, *ids], device=model.device) for ids in targets
-    ]
-    losses = [
+    return [
         nats / (1 + len(words(tokenizer.decode(ids, skip_special_tokens=True))))
-        for nats, ids in zip(runtime.nats(memories, rows), targets, strict=True)
+        for nats, ids in zip(_nats(checkpoint, runtime, memories, targets), targets, strict=True)
     ]
-    if not math.isfinite(sum(losses)):
-        raise stock.not_finite(model)
-    return losses

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pytest_nash.report import breakdown
 from pytest_nash.report.run import Row, Run
 
 HEADER = ("suite", "data", "sparsity", "metric", "dense", "pruned", "retention", "speedup", "verdict")
@@ -33,12 +34,13 @@ def table(results: Sequence[Row]) -> list[str]:
 
 
 def comparisons(results: Sequence[Row]) -> list[tuple[str, list[tuple[str, ...]]]]:
-    """For each suite with published figures: a caption, and a table of them below this run's."""
+    """Captions and tables: slices, strategies, and published figures below this run's."""
     suites: dict[str, list[dict[str, Row]]] = {}
     for items in groups(results):
         if any(item.get("published") for item in items.values()):
             suites.setdefault(next(iter(items.values()))["suite"], []).append(items)
-    return [_comparison(suite, own) for suite, own in suites.items()]
+    published = [_comparison(suite, own) for suite, own in suites.items()]
+    return [*breakdown.slices(results), *breakdown.strategies(results), *published]
 
 
 def _comparison(suite: str, variants: Sequence[dict[str, Row]]) -> tuple[str, list[tuple[str, ...]]]:
@@ -75,6 +77,7 @@ def _cells(items: dict[str, Row]) -> tuple[str, ...]:
             if metric["retention"] is None
             else "{:.0%} ({:.0%}-{:.0%})".format(metric["retention"], *metric["interval"])
         )
+        name += f" (chance {quality['chance']:.2f})" if quality.get("slices") and quality["chance"] else ""
         scores = [name, f"{metric['dense']:.3f}", f"{metric['pruned']:.3f}", kept + _flags(quality)]
     verdicts = {kind: item["verdict"] for kind, item in items.items()}
     agreed = len(verdicts) == 2 and len(set(verdicts.values())) == 1
@@ -92,6 +95,14 @@ def _flags(result: Row) -> str:
     return f" [{', '.join(FLAGS.get(flag, flag) for flag in result['flags'])}]" if result["flags"] else ""
 
 
+def _follow_ups(result: Row) -> list[str]:
+    return [
+        f"{name} of {own['examples']} follow-up(s) is {own['dense']:.3f} dense, {own['pruned']:.3f} pruned"
+        for name, own in result.get("metrics", {}).items()
+        if "examples" in own
+    ]
+
+
 def notes(results: Sequence[Row]) -> list[str]:
     """The pruned shapes, the notices, and why each item that neither passed nor failed did not."""
     shapes: dict[str, list[float]] = {}
@@ -103,7 +114,7 @@ def notes(results: Sequence[Row]) -> list[str]:
             kept_width, width = sparsity.get("hidden", (0, 0))
             layers += f" and {kept_width} of {width} hidden dimensions" if kept_width < width else ""
             shapes.setdefault(f"{result['variant']} keeps decoder layers {layers}", []).append(sparsity["encoder"])
-        for notice in result["notices"]:
+        for notice in (*result["notices"], *_follow_ups(result)):
             notices.setdefault(notice, {})[result["suite"]] = None
         if result["verdict"] in ("new", "inconclusive", "skipped"):
             messages.append(f"{result['verdict'].upper()} {result['kind']} {result['message']}")

@@ -2,21 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from importlib import metadata
 from statistics import fmean
 from typing import Any
 
-from pytest_nash.core.digest import digest
-from pytest_nash.core.results import Check, Output, Reading, Result
-from pytest_nash.gate import baselines, comparison, quality
+from pytest_nash.core.results import Check, Result
+from pytest_nash.gate import baselines, comparison, quality, slices
 from pytest_nash.gate.comparison import Setting
-from pytest_nash.gate.scores import Losses, Quality, Scores
+from pytest_nash.gate.scores import Quality
 from pytest_nash.gate.verdict import Evidence
-from pytest_nash.measure.defects import defects
-from pytest_nash.measure.metrics import Metric
+from pytest_nash.runner.fitting import unknown_tokens
 from pytest_nash.runner.job import Job
-from pytest_nash.runner.session import Contender, Session
+from pytest_nash.runner.scoring import follow_up, line, measured, score, summaries
+from pytest_nash.runner.session import Session
 from pytest_nash.runner.subject import DECODING, HARDWARE, conclude, describe
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
@@ -24,23 +23,6 @@ from pytest_nash.suite.schema import Suite
 INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "strategy_inputs", "metric_code", *DECODING}
 WORST_NAMED = 3
 WORST_SHOWN = 5
-DIGITS = 6
-LOSS_DIGITS = 4
-
-
-@dataclass(frozen=True)
-class Scored:
-    readings: list[Reading]
-    scores: dict[str, list[float]]
-    inputs_cut: int
-
-    @property
-    def outputs(self) -> list[Output]:
-        return [reading.output for reading in self.readings]
-
-    def gated(self, metric: str) -> Scores:
-        texts = digest([output.text for output in self.outputs])
-        return Scores(self.scores[metric], [output.tokens for output in self.outputs], defects(self.outputs), texts)
 
 
 def run(session: Session, job: Job) -> Result:
@@ -48,7 +30,7 @@ def run(session: Session, job: Job) -> Result:
     metrics = session.inputs.metrics(suite)
     sample = session.sample(suite, session.dense)
     examples, gated = sample.examples, metrics[0].name
-    subject = describe(session, job, examples, {"metric": gated})
+    subject = describe(session, job, examples, _definition(session, suite, gated))
     libraries = {name: metadata.version(name) for name in metrics[0].libraries}
     code = {"metric_code": metrics[0].code} if metrics[0].code else {}
     subject = replace(subject, provenance=subject.provenance | libraries | code)
@@ -60,25 +42,34 @@ def run(session: Session, job: Job) -> Result:
     pruned = score(session, contender, suite, metrics, dense)
     now = measured(gated, keys, dense, pruned)
     limits = session.limits(suite)
+    parts = slices.of([example.slice for example in examples])
     majority = _majority(examples) if gated == "accuracy" else None
-    checks = quality.floor_checks(now, limits, majority, strict)
+    chance = fmean(sample.chances[example.slice] for example in examples) if gated == "accuracy" else None
+    # A slice's few rows would overstate its commonest answer, so there a guess is the measure.
+    checks = quality.floor_checks(now, limits, majority, strict, chance if parts else None)
     remarks: list[str] = []
     if old:
         changed = set(baselines.differences(old.provenance, subject.provenance))
-        setting = Setting(limits, job.peers, job.prunes, same_decoding=not changed & DECODING)
+        setting = Setting(limits, job.peers, job.prunes, same_decoding=not changed & DECODING, slices=parts)
         compared, remarks = comparison.compare(now, old.measured, setting)
         checks += _excuse_hardware(compared) if not strict and changed & HARDWARE and not changed & INPUTS else compared
-    rows = [_example_row(example, i, dense, pruned) for i, example in enumerate(examples)]
+    rows = [line(suite, example, i, dense, pruned) for i, example in enumerate(examples)]
+    followed, lines = follow_up(session, suite, contender)
+    for place, own in lines.items():
+        rows[place]["follow_up"] = own
     fallen = comparison.worst_rows(now, old.measured if old else None)
     worst = ", ".join(f"{examples[i].name} ({a:.2f} -> {b:.2f})" for i, a, b in fallen[:WORST_NAMED])
     since = "baseline" if old and fallen else "dense"
 
     flagged = quality.flagged_defects(now)
-    weak = quality.weak_reference(now, majority)
+    weak = quality.weak_reference(now, majority, chance if parts else None)
+    unknown, unspelled = unknown_tokens(session.dense.checkpoint, examples)
     cut = max(dense.inputs_cut, pruned.inputs_cut)
     figures = {
-        "metrics": {name: _summary(name, dense.scores[name], pruned.scores[name]) for name in dense.scores},
+        "metrics": summaries(dense, pruned) | followed,
         "majority": majority,
+        "chance": chance,
+        "slices": slices.summary(now, old.measured if old else None, parts, sample.chances),
         "losses": {name: quality.mean_score(name, rows).to_json() for name, rows in asdict(now.losses).items()},
         "agreement": fmean(a.text == b.text for a, b in zip(dense.outputs, pruned.outputs, strict=True)),
         "defects": {
@@ -87,6 +78,8 @@ def run(session: Session, job: Job) -> Result:
         },
         "length_ratio": now.length_ratio,
         "inputs_cut": cut,
+        "shots_dropped": sum(example.shots_dropped for example in examples),
+        "unknown_tokens": unknown,
         "worst": [
             rows[i] | {"since": since, "before": before, "after": after}
             for i, before, after in (fallen or comparison.worst_rows(now, None))[:WORST_SHOWN]
@@ -100,6 +93,7 @@ def run(session: Session, job: Job) -> Result:
         "flags": [*flagged, *(["weak_dense"] if weak else [])],
     }
     notices = [*sample.notices, *(metric.notice for metric in metrics), weak, *flagged.values(), *remarks]
+    notices += [quality.too_few(now), unspelled]
     if cut:
         notices.append(f"{cut} of {len(examples)} inputs were cut, at max_input_tokens or the model's limit")
     return conclude(
@@ -114,26 +108,10 @@ def run(session: Session, job: Job) -> Result:
     )
 
 
-def score(
-    session: Session, contender: Contender, suite: Suite, metrics: Sequence[Metric], dense: Scored | None
-) -> Scored:
-    examples = session.sample(suite, contender).examples
-    readings = session.readings(contender, suite, examples, [out.text for out in dense.outputs] if dense else None)
-    pairs = list(zip((reading.output for reading in readings), examples, strict=True))
-    scores = {
-        metric.name: [round(metric.score(output.text, example.references), DIGITS) for output, example in pairs]
-        for metric in metrics
-    }
-    return Scored(readings, scores, session.tokenize(contender, suite, examples).cut)
-
-
-def measured(metric: str, keys: list[str], dense: Scored, pruned: Scored) -> Quality:
-    pairs = list(zip(dense.readings, pruned.readings, strict=True))
-    losses = Losses(
-        [round(ours.reference_loss, LOSS_DIGITS) for _, ours in pairs],
-        [round(ours.dense_text_loss - theirs.dense_text_loss, LOSS_DIGITS) for theirs, ours in pairs],
-    )
-    return Quality(metric, keys, dense.gated(metric), pruned.gated(metric), losses)
+def _definition(session: Session, suite: Suite, metric: str) -> dict[str, Any]:
+    """What a score means, and so a part of the signature."""
+    likelihood = suite.choices(session.dense.checkpoint.prompt_family)
+    return {"metric": metric, "answer": suite.spec.answer or None, "scoring": "likelihood" if likelihood else None}
 
 
 def _majority(examples: Sequence[Example]) -> float:
@@ -148,29 +126,3 @@ def _excuse_hardware(checks: Sequence[Check]) -> list[Check]:
         replace(check, verdict="inconclusive", message=check.message + excuse) if check.verdict == "fail" else check
         for check in checks
     ]
-
-
-def _summary(metric: str, dense: list[float], pruned: list[float]) -> dict[str, Any]:
-    kept = quality.retention(metric, dense, pruned)
-    return {
-        "dense": fmean(dense),
-        "pruned": fmean(pruned),
-        "retention": kept.value if kept else None,
-        "interval": kept.interval if kept else None,
-        "dense_interval": quality.mean_score(metric, dense).interval,
-        "pruned_interval": quality.mean_score(metric, pruned).interval,
-    }
-
-
-def _example_row(example: Example, index: int, dense: Scored, pruned: Scored) -> dict[str, Any]:
-    return {
-        "id": example.name,
-        "key": example.key,
-        "input": example.input,
-        "references": list(example.references),
-        "dense": dense.outputs[index].text,
-        "pruned": pruned.outputs[index].text,
-        "scores": {
-            name: {"dense": dense.scores[name][index], "pruned": pruned.scores[name][index]} for name in dense.scores
-        },
-    }

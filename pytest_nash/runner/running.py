@@ -19,7 +19,8 @@ def prepare(session: Session, jobs: Sequence[Job]) -> None:
 
     def find_inputs(job: Job) -> None:
         if job.kind == "quality":
-            session.inputs.metrics(job.suite)
+            for asked in filter(None, (job.suite, job.suite.follow_up)):
+                session.inputs.metrics(asked)
         session.inputs.source(job.suite)
         for teacher in job.suite.teachers if job.prunes else ():
             session.inputs.source(teacher)
@@ -27,6 +28,7 @@ def prepare(session: Session, jobs: Sequence[Job]) -> None:
     def read_rows(job: Job) -> None:
         for contender in filter(None, (session.dense, session.candidate)):
             session.sample(job.suite, contender)
+            job.suite.choices(contender.checkpoint.prompt_family)
         if job.goal:
             session.pruner.check(job.suite, job.goal)
 

@@ -23,6 +23,7 @@ from pytest_nash.models import checkpoint, hub
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import cast
 from pytest_nash.models.shortlist import with_shortlist
+from pytest_nash.runner.fitting import with_shots
 from pytest_nash.runner.inputs import Inputs
 from pytest_nash.runner.latencies import Latencies
 from pytest_nash.runner.pruner import Pruner
@@ -69,6 +70,7 @@ class Session:
         self._network = Network()
         self.inputs = Inputs(settings, self._network)
         self._model_name = model
+        self._fitted: dict[tuple[Suite, bool], Sample] = {}  # the latest suite's, for each tokenizer
         self._folders: dict[str, Path] = {}
         self._latest: tuple[Path, Contender] | None = None  # one pruned model at a time, to bound memory
 
@@ -100,7 +102,13 @@ class Session:
 
     def sample(self, suite: Suite, contender: Contender) -> Sample:
         rows = self.settings.limit or self.effort.scored_rows
-        return self.inputs.validation(suite, contender.checkpoint.prompt_family, rows)
+        drawn = self.inputs.validation(suite, contender.checkpoint.prompt_family, rows)
+        if not drawn.preambles:
+            return drawn
+        if (key := (suite, contender.role == "candidate")) not in self._fitted:
+            self._fitted = {own: sample for own, sample in self._fitted.items() if own[0] is suite}
+            self._fitted[key] = with_shots(drawn, contender.checkpoint, suite.decoding.max_input_tokens)
+        return self._fitted[key]
 
     def runtime(self, model: Any) -> Runtime:
         """What is timed."""
@@ -120,7 +128,8 @@ class Session:
     ) -> Path:
         texts = [(example.input, example.references[0]) for example in examples]
         execution = self.settings.execution | {"projection": contender.unlisted is not None} | self.versions
-        key = (contender.fingerprint, execution, suite.changed_decoding, texts, dense_texts, self.hardware)
+        decoding = suite.changed_decoding, suite.choices(contender.checkpoint.prompt_family)
+        key = (contender.fingerprint, execution, decoding, texts, dense_texts, self.hardware)
         return self._entry("outputs", READING_CODE, *key).with_suffix(".json")
 
     def pruned(self, suite: Suite, goal: Goal | None) -> Contender:
@@ -146,7 +155,7 @@ class Session:
             loaded, asked = contender.checkpoint, self.settings.runtime != "transformers"
             runtime = self.runtime(loaded.model) if asked else None
             work = loaded, inputs, suite.decoding, references, dense_texts, title
-            return reading.read(*work, runtime=runtime, warn=self._remark)
+            return reading.read(*work, runtime=runtime, warn=self._remark, choices=suite.choices(loaded.prompt_family))
 
         def read(path: Path) -> list[Reading]:
             rows = zip(json.loads(path.read_bytes()), examples, strict=True)

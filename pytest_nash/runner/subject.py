@@ -49,7 +49,7 @@ def describe(session: Session, job: Job, examples: Sequence[Example], own: dict[
     provenance = _model_provenance(session, suite, session.dense, "", str(settings.model))
     if session.candidate:
         provenance |= _model_provenance(session, suite, session.candidate, "candidate_", str(settings.candidate))
-    if suite.strategy_name:
+    if suite.strategy_name or suite.prompting.shots or suite.spec.examples or suite.spec.clean:
         provenance["strategy_inputs"] = digest([example.input for example in examples], 12)
     if job.prunes:
         provenance |= session.pruner.provenance(suite)
@@ -133,6 +133,7 @@ def _model(session: Session, job: Job) -> dict[str, Any]:
         "dense": settings.shown(Path(str(settings.model))),
         "prompt": job.suite.template(gated.checkpoint.prompt_family),
         "generation": asdict(job.suite.decoding),
+        "choices": job.suite.choices(gated.checkpoint.prompt_family),
         "execution": settings.execution,
     }
 

@@ -43,8 +43,19 @@ def texts(row: Row, column: str, place: str) -> list[str]:
     return found
 
 
+def filled(template: str, row: Row, place: str) -> str:
+    return prompts.render(template, lambda column: "\n".join(texts(row, column, place)))
+
+
+def slice_name(suite: Suite, row: Row, place: str) -> str:
+    """Empty in a suite that has no slices."""
+    if suite.spec.slice_by is None:
+        return ""
+    return " ".join(" ".join(texts(row, suite.spec.slice_by, place)).split()) or "(none)"
+
+
 def prompt(suite: Suite, family: str, row: Row, place: str) -> str:
-    rendered = prompts.render(suite.template(family), lambda column: "\n".join(texts(row, column, place)))
+    rendered = filled(suite.template(family), row, place)
     return suite.strategy.apply(Prompt(rendered, row, family), place) if suite.strategy else rendered
 
 

@@ -9,10 +9,16 @@ from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.suite.rows import Row
 
 SEPARATORS = re.compile(r"[\W_]+")
+INDEXED = re.compile(r"([^\[\]]+)\[([^\[\]]+)\]")
 
 
 def folded(name: str) -> str:
     return SEPARATORS.sub("", name.casefold()) or name
+
+
+def read_by(name: str) -> tuple[str, ...]:
+    """The columns that a name may need."""
+    return (name, *match.groups()) if (match := INDEXED.fullmatch(name)) else (name,)
 
 
 def matches(header: Iterable[str], wanted: Collection[str]) -> int:
@@ -54,6 +60,8 @@ def dig(row: Row, path: str, place: str) -> Any:
     """A column, or the value at a path such as `instances.0.input`. A name after a list is taken from each entry."""
     if path in row:
         return row[path]
+    if match := INDEXED.fullmatch(path):
+        return _picked(dig(row, match[1], place), dig(row, match[2], place), path, place)
     first, *parts = path.split(".")
     if first not in row:
         raise NashError(f"{place}: no column '{path}', which the suite names. {suggest(path, row)}")
@@ -64,6 +72,15 @@ def dig(row: Row, path: str, place: str) -> Any:
         except (LookupError, TypeError):
             raise NashError(f"{place}: no '{path}', as there is no '{part}' in it. Check the suite's path.") from None
     return value
+
+
+def _picked(values: Any, positions: Any, path: str, place: str) -> Any:
+    """`sentences[ids]`: the entries of one column at the positions, from 0, that another gives."""
+    wanted = [str(own).strip() for own in (positions if isinstance(positions, list) else [positions])]
+    count = len(values) if isinstance(values, list) else 0
+    if not wanted or not all(own.isdecimal() and int(own) < count for own in wanted):
+        raise NashError(f"{place}: no '{path}', as {positions!r} is not within a list of {count}. Mend that row.")
+    return [values[int(own)] for own in wanted]
 
 
 def _step(value: Any, part: str) -> Any:

@@ -11,8 +11,8 @@ from pytest_nash.core.progress import say
 from pytest_nash.store import ledger
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
+from pytest_nash.suite.origin import Data
 from pytest_nash.suite.readers import READERS
-from pytest_nash.suite.schema import Data
 
 
 class Downloads:
@@ -22,9 +22,9 @@ class Downloads:
         self._refresh = refresh
         self._fetched: set[Path] = set()
 
-    def url(self, url: str) -> Path:
+    def url(self, url: str, any_kind: bool = False) -> Path:
         suffix = PurePosixPath(urlsplit(url).path).suffix.lower()
-        if suffix not in READERS:
+        if suffix not in READERS and not any_kind:
             raise NashError(f"{url}: unknown kind of file. The URL's path must end in one of {', '.join(READERS)}.")
         target = self._cache.path("data", url).with_suffix(suffix)
         return self._copy(target, partial(self._network.download, url))

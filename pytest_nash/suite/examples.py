@@ -1,15 +1,14 @@
 """Drawing the rows to score and to train on. Only those drawn are held in memory."""
 
-import heapq
 import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.suite import cells, splitting
+from pytest_nash.suite import cells, reshaping, shots, slices, splitting
 from pytest_nash.suite.readers import encoding_notice
 from pytest_nash.suite.rows import Row
 from pytest_nash.suite.schema import Suite
@@ -28,12 +27,17 @@ class Example:
     input: str
     references: tuple[str, ...]
     size: int  # the row's length, whatever the prompt
+    slice: str = ""
+    follow_up: "Example | None" = None
+    shots_dropped: int = 0
 
 
 @dataclass(frozen=True)
 class Sample:
     examples: list[Example]
     notices: list[str]
+    chances: dict[str, float] = field(default_factory=dict)  # by slice
+    preambles: dict[str, shots.Preamble] = field(default_factory=dict)  # by slice, if the strategy has shots
 
 
 @dataclass(frozen=True)
@@ -46,21 +50,19 @@ class Drawn(Generic[T]):
 
 def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> Sample:
     """The rows with the lowest hashes: a sample that no process, file order or larger limit reshuffles."""
-    unusable, places = 0, []
+    unusable, places, answers = 0, [], slices.Answers(suite, family)
 
     def usable() -> Iterator[Example]:
         nonlocal unusable
-        for place, row in splitting.rows(suite, source, "validation"):
-            if references := cells.references(suite, family, row, place):
-                key = cells.key(row)
-                name = next(filter(None, (cells.text(row.get(column)) for column in ID_COLUMNS)), key)
-                size = sum(len(cells.text(value)) for value in row.values())
-                yield Example(key, name, cells.prompt(suite, family, row, place), references, size)
+        for entry in reshaping.entries(suite, source, "validation"):
+            if example := _example(suite, family, entry):
+                answers.note(example.slice, example.references[0])
+                yield example
             elif (unusable := unusable + 1) <= NAMED_ROWS:
-                places.append(place)
+                places.append(entry.place)
 
     examples, seen = [], Counter[str]()
-    for example in heapq.nsmallest(limit, usable(), key=lambda example: example.key):
+    for example in slices.evenly(usable(), limit, lambda example: (example.key, example.slice)):
         seen[example.key] += 1
         examples.append(
             replace(example, key=f"{example.key}-{seen[example.key]}") if seen[example.key] > 1 else example
@@ -76,7 +78,34 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
         notices.append(f"left out {unusable} row(s) with no reference: {named}")
     if all(WRITTEN_LIST.fullmatch(example.references[0]) for example in examples):
         notices.append("the references look like lists, but are scored as text; JSON Lines or Parquet keeps a list")
-    return Sample(examples, list(filter(None, notices)))
+    if (missed := len(answers.seen) - limit) > 0:
+        notices.append(f"{missed} of {len(answers.seen)} slices have no row among the {limit}; raise --nash-limit")
+    return Sample(examples, list(filter(None, notices)), answers.chances, _preambles(suite, source, family, examples))
+
+
+def _example(suite: Suite, family: str, entry: reshaping.Entry) -> Example | None:
+    place, row, record, suffix = entry
+    if not (references := cells.references(suite, family, row, place)):
+        return None
+    key, own_id = entry.key, next(filter(None, (cells.text(row.get(column)) for column in ID_COLUMNS)), None)
+    return Example(
+        key,
+        own_id + suffix if own_id else key,
+        cells.prompt(suite, family, row, place),
+        references,
+        sum(len(cells.text(value)) for value in record.values()),
+        cells.slice_name(suite, row, place),
+        _example(suite.follow_up, family, entry) if suite.follow_up else None,
+    )
+
+
+def _preambles(suite: Suite, source: Source, family: str, examples: list[Example]) -> dict[str, shots.Preamble]:
+    if (wanted := suite.prompting.shots) is None:
+        return {}
+    names = sorted({example.slice for example in examples})
+    if wanted.file:
+        return {name: shots.from_file(suite, source, wanted, name) for name in names}
+    return shots.from_rows(suite, source, family, wanted.count, names, {example.input for example in examples})
 
 
 def training_inputs(suite: Suite, source: Source, family: str, limit: int) -> Drawn[str]:
@@ -106,16 +135,16 @@ def _draw(
     """The `entry` of each training row whose input is not a validation input too."""
     import numpy as np
 
-    inputs = (cells.prompt(suite, family, row, place) for place, row in splitting.rows(suite, source, "validation"))
+    inputs = (cells.prompt(suite, family, own.row, own.place) for own in reshaping.entries(suite, source, "validation"))
     scored, shared = np.sort(array("q", map(hash, inputs))), 0  # 8 bytes a row
 
     def entries() -> Iterator[tuple[str, T]]:
         nonlocal shared
-        for place, row in splitting.rows(suite, source, "train"):
-            text = cells.prompt(suite, family, row, place)
+        for found in reshaping.entries(suite, source, "train"):
+            text = cells.prompt(suite, family, found.row, found.place)
             if (at := scored.searchsorted(hash(text))) < len(scored) and scored[at] == hash(text):
                 shared += 1
-            elif (own := entry(key := cells.key(row), text, place, row)) is not None:
+            elif (own := entry(key := found.key, text, found.place, found.row)) is not None:
                 yield key, own
 
     if len(rows := _lowest(entries(), limit)) < 2:
@@ -124,7 +153,7 @@ def _draw(
             "Pruning needs at least 2, and does far better with hundreds: add more."
         )
     left_out = f"left {shared:,} row(s) out of training, as they are in validation too" if shared else None
-    return Drawn(rows, list(filter(None, [left_out, encoding_notice(source.files["train"])])))
+    return Drawn(rows, list(filter(None, [left_out, encoding_notice(source.files[source.whole])])))
 
 
 def _lowest(entries: Iterable[tuple[str, T]], limit: int | None) -> list[T]:

@@ -1,7 +1,8 @@
 """Reading a suite file, with errors that give the line."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,6 +13,7 @@ from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.core.extensions import Kind, Registry, Strategy
 from pytest_nash.suite import document as yaml
 from pytest_nash.suite.detection import SUFFIXES
+from pytest_nash.suite.prompting import Prompting
 from pytest_nash.suite.schema import Spec, Suite
 
 
@@ -25,8 +27,13 @@ def load_suite(path: Path, calibrate_on: Sequence[str] = (), registry: Registry 
 
 def by_strategy(suite: Suite, registry: Registry) -> list[Suite]:
     """The suite under each of its strategies. All gate the model that was pruned under the first."""
-    others = (Strategy(name, registry.get("strategy", name)) for name in list(dict.fromkeys(suite.spec.strategies))[1:])
-    return [suite, *(replace(suite, calibration=suite.teachers, strategy=strategy) for strategy in others)]
+    others = list({own.name: own for own in suite.spec.strategies}.values())[1:]
+    return [suite, *(_under(replace(suite, calibration=suite.teachers), own, registry) for own in others)]
+
+
+def _under(suite: Suite, prompting: Prompting, registry: Registry) -> Suite:
+    hook = registry.entries("strategy").get(prompting.name)
+    return replace(suite, prompting=prompting, strategy=hook and Strategy(prompting.name, hook))
 
 
 def _teacher(folder: Path, name: str, place: str, registry: Registry | None) -> Suite:
@@ -49,14 +56,15 @@ def _parse(path: Path, registry: Registry | None) -> tuple[Suite, Any]:
         problems = (f"{path}:{_line(document, e['loc'])}: {_describe(e)}" for e in error.errors())
         raise NashError("\n".join(problems)) from None
     if registry is None:
-        return Suite(path, spec), document
+        return Suite(path, spec, prompting=spec.strategies[0]), document
     named: dict[tuple[str, ...], tuple[Kind, list[str]]] = {
         ("metrics",): ("metric", spec.metrics),
         ("published", "metric"): (
             "metric",
             [spec.published.metric] if spec.published and spec.published.metric else [],
         ),
-        ("strategies",): ("strategy", spec.strategies),
+        ("strategies",): ("strategy", [own.name for own in spec.strategies if own.needs_hook]),
+        ("follow_up", "metrics"): ("metric", spec.follow_up.metrics if spec.follow_up else []),
     }
     for location, (kind, names) in named.items():
         for name in names:
@@ -64,8 +72,7 @@ def _parse(path: Path, registry: Registry | None) -> tuple[Suite, Any]:
                 registry.get(kind, name)
             except NashError as error:
                 raise NashError(f"{path}:{_line(document, location)}: {error}") from None
-    first = spec.strategies[0]
-    return Suite(path, spec, strategy=Strategy(first, registry.get("strategy", first))), document
+    return _under(Suite(path, spec), spec.strategies[0], registry), document
 
 
 def _line(document: Any, location: tuple[int | str, ...]) -> int:
@@ -82,7 +89,7 @@ def _describe(error: ErrorDetails) -> str:
     location = error["loc"]
     key = ".".join(part for part in location if isinstance(part, str) and part != "default")
     if error["type"] == "extra_forbidden":
-        if location[0] == "prompt" and error["input"] is None:
+        if location[-2:-1] == ("prompt",) and error["input"] is None:
             return f'prompt: put it in quotes, as in "{{{location[-1]}}}": YAML reads bare braces as a mapping.'
         return f"unknown key '{key}'. {suggest(str(location[-1]), _known_keys(location[:-1]))}"
     if error["type"] == "missing":
@@ -92,14 +99,20 @@ def _describe(error: ErrorDetails) -> str:
     if error["type"] == "model_type":
         return f"{key or 'the suite'}: expected a mapping with keys from: {', '.join(_known_keys(location))}."
     found = "" if isinstance(error["input"], dict) else f", not {error['input']!r}"
-    return f"{key}: {error['msg'].removeprefix('Value error, ')}{found}."
+    return f"{key or 'the suite'}: {error['msg'].removeprefix('Value error, ')}{found}."
 
 
 def _known_keys(location: tuple[int | str, ...]) -> list[str]:
     section: type[BaseModel] = Spec
-    for key in (key for key in location if isinstance(key, str)):
-        annotation = section.model_fields[key].annotation
-        section = next(
-            t for t in (annotation, *get_args(annotation)) if isinstance(t, type) and issubclass(t, BaseModel)
-        )
+    for before, key in pairwise(("", *location)):
+        if not isinstance(key, str) or before == "clean":  # a position, or a column's name
+            continue
+        section = next(_sections(section.model_fields[key].annotation))
     return [field.alias or name for name, field in section.model_fields.items()]
+
+
+def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for inner in get_args(annotation):
+        yield from _sections(inner)

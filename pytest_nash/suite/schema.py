@@ -4,25 +4,23 @@ import re
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.extensions import ZERO_SHOT, Strategy
-from pytest_nash.suite import prompts
+from pytest_nash.suite import columns, prompts
+from pytest_nash.suite.origin import Cleaning, Data
+from pytest_nash.suite.prompting import ByFamily, FollowUp, Generation, NamedPrompting, Prompting, Prompts, Scoring
 from pytest_nash.suite.protocol import Training
-from pytest_nash.suite.section import Count, NotNegative, Number, Positive, Section, Share
+from pytest_nash.suite.section import Count, Names, NotNegative, Number, Patterns, Positive, Section, Share, listed
 
-T = TypeVar("T")
 MAX_TIMING_S = 120.0
 PAPER_BEAMS = 4
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
+AS_WRITTEN = Prompting(name=ZERO_SHOT)
 
 
 def _numbered(value: Any) -> Any:
@@ -35,94 +33,12 @@ def _word(value: Any) -> Any:
     return str(value).zfill(getattr(value, "_width", None) or 0) if isinstance(value, bool | int) else value
 
 
-def _one_file(value: Any) -> Any:
-    return {"train": value} if isinstance(value, str) else value
-
-
-def _names_a_column(template: str) -> str:
-    if not prompts.columns(template):
-        raise ValueError('a prompt must name a column in braces, and be quoted, as in "summarize: {text}"')
-    return template
-
-
-def _no_path(name: str) -> str:
-    """The Hub's clients make folders of these."""
-    if re.search(r"^[/~.]|^\w:|\\|/\.\.?(/|$)", name):
-        raise ValueError("give a name on the Hub; a path belongs under `files`")
-    return name
-
-
-def _prompt_for_all(value: Any) -> Any:
-    return value if isinstance(value, dict) else {"default": value}
-
-
 def _labels_for_all(value: Any) -> Any:
     by_family = isinstance(value, dict) and any(isinstance(entry, dict | list) for entry in value.values())
     return value if by_family else {"default": value}
 
 
-HubName = Annotated[str, AfterValidator(_no_path)]
-Template = Annotated[str, AfterValidator(_names_a_column)]
 Labels = Annotated[dict[str, str], BeforeValidator(_numbered)]
-
-
-class Files(Section):
-    train: str | None = None
-    validation: str | None = None
-
-
-class Join(Section):
-    file: str
-    on: str
-
-
-class Split(Section):
-    validation: Count | None = None
-    train: Count | None = None
-    seed: int = 0
-
-
-class Data(Section):
-    hub: HubName | None = None
-    config: HubName | None = None
-    revision: HubName | None = None
-    files: Annotated[Files | None, BeforeValidator(_one_file)] = None
-    join: Join | None = None
-    columns: dict[str, str] = {}
-    split: Split | None = None
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.hub is None) == (self.files is None):
-            raise ValueError("give either `hub` or `files`")
-        if self.files and (self.config or self.revision):
-            raise ValueError("`config` and `revision` go with `hub`, not with `files`")
-        if self.files and self.split and (self.files.validation or not self.files.train):
-            raise ValueError("`split` divides one file: give it as `files: NAME`")
-        if self.files and not (self.files.train or self.files.validation):
-            raise ValueError("give `files` a path, or a `train` and a `validation` path")
-        return self
-
-
-class ByFamily(Section, Generic[T]):
-    """A value for all models, or one for each family, as they were trained on different formats."""
-
-    default: T | None = None
-    t5: T | None = None
-    flan_t5: T | None = Field(default=None, alias="flan-t5")
-    bart: T | None = None
-
-    def of(self, family: str) -> T | None:
-        own: T | None = getattr(self, family.replace("-", "_"))
-        return own or self.default
-
-
-class Generation(Section):
-    max_input_tokens: Annotated[int, Field(gt=2)] = Decoding.max_input_tokens
-    max_new_tokens: Count = Decoding.max_new_tokens
-    num_beams: Count = Decoding.num_beams
-    length_penalty: float = Decoding.length_penalty
-    no_repeat_ngram_size: Annotated[int, Field(ge=0)] = Decoding.no_repeat_ngram_size
 
 
 class Timing(Section):
@@ -132,6 +48,7 @@ class Timing(Section):
 
 class Limits(Section):
     max_quality_drop: Share = 0.01
+    max_slice_drop: Share = 0.05
     max_loss_increase: NotNegative = 0.03
     max_slowdown: Share = 0.10
     max_latency_increase: NotNegative = 0.50
@@ -168,17 +85,33 @@ class Published(Section):
 class Spec(Section):
     nash: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
     data: Data
-    prompt: Annotated[ByFamily[Template], BeforeValidator(_prompt_for_all)]
-    reference: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
-    metrics: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
-    strategies: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] = [ZERO_SHOT]
+    prompt: Prompts
+    reference: Names
+    metrics: Names
+    examples: list[dict[str, Annotated[str, BeforeValidator(_word)]]] = []
+    clean: dict[str, Cleaning] = {}
+    slice_by: str | None = None
+    answer: Patterns = []
+    scoring: Scoring = "generation"
+    follow_up: FollowUp | None = None
+    strategies: Annotated[list[NamedPrompting], BeforeValidator(listed), Field(min_length=1)] = [AS_WRITTEN]
     labels: Annotated[ByFamily[Labels], BeforeValidator(_labels_for_all)] = ByFamily[Labels]()
     generation: Generation = Generation()
     timing: Timing = Timing()
     gates: Gates = Gates()
-    calibrate_on: Annotated[list[str], BeforeValidator(lambda value: [] if value is None else _listed(value))] = []
+    calibrate_on: Annotated[list[str], BeforeValidator(lambda value: [] if value is None else listed(value))] = []
     training: Training = Training()
     published: Published | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.slice_by and (self.data.slices or (self.data.split and self.data.split.per_slice)):
+            raise ValueError("`data.slices` and `data.split.per_slice` need `slice_by`: add it")
+        if self.follow_up and set(self.follow_up.metrics) & set(self.metrics):
+            raise ValueError("`follow_up` is reported by its metrics' names: give it others than the suite's")
+        if len({own.name for own in self.strategies}) < len({own.model_dump_json() for own in self.strategies}):
+            raise ValueError("two `strategies` have one name: rename one")
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +119,8 @@ class Suite:
     path: Path
     spec: Spec
     calibration: tuple["Suite", ...] = ()  # the suites that `calibrate_on` names
-    strategy: Strategy | None = None
+    strategy: Strategy | None = None  # its hook
+    prompting: Prompting = AS_WRITTEN
 
     @property
     def name(self) -> str:
@@ -195,15 +129,27 @@ class Suite:
     @property
     def strategy_name(self) -> str | None:
         """Unless it is the default, which ids and signatures leave out."""
-        return self.strategy.name if self.strategy and self.strategy.name != ZERO_SHOT else None
+        return self.prompting.name if self.prompting.name != ZERO_SHOT else None
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        """Those that it names, for any family."""
-        templates = filter(None, self.spec.prompt.model_dump().values())
-        return tuple(
-            dict.fromkeys([*(name for own in templates for name in prompts.columns(own)), *self.spec.reference])
-        )
+        """Those of its files that it names, for any family and strategy."""
+        spec = self.spec
+        askers = [spec, *spec.strategies, *filter(None, [spec.follow_up])]
+        templates = [own for asker in askers for own in asker.prompt.model_dump().values() if own]  # type: ignore[attr-defined]
+        named = [*(name for own in templates for name in prompts.columns(own)), *spec.reference, *spec.clean]
+        named += [*(spec.follow_up.reference if spec.follow_up else ()), *filter(None, [spec.slice_by])]
+        named = [name for name in named if not any(name in example for example in spec.examples)]
+        named += [name for example in spec.examples for own in example.values() for name in prompts.columns(own)]
+        return tuple(dict.fromkeys(part for name in named for part in columns.read_by(name)))
+
+    @cached_property
+    def follow_up(self) -> "Suite | None":
+        """Its second question, as a suite over the same rows."""
+        if self.spec.follow_up is None:
+            return None
+        own, spec = dict(self.spec.follow_up), self.spec
+        return Suite(self.path, Spec.model_construct(nash=1, data=spec.data, generation=spec.generation, **own))
 
     @property
     def teachers(self) -> tuple["Suite", ...]:
@@ -225,7 +171,7 @@ class Suite:
 
     @property
     def decoding(self) -> Decoding:
-        return Decoding(**self.spec.generation.model_dump())
+        return Decoding(**self.spec.generation.model_dump() | self.prompting.generation.model_dump(exclude_unset=True))
 
     @property
     def changed_decoding(self) -> dict[str, Any]:
@@ -237,6 +183,24 @@ class Suite:
         return self.spec.timing.batch_size or effort.timed_batch
 
     def template(self, family: str) -> str:
-        if not (template := self.spec.prompt.of(family)):
+        if not (template := self.prompting.prompt.of(family) or self.spec.prompt.of(family)):
             raise NashError(f"{self.path}: no prompt for a {family} model. Add `{family}:` or `default:` to `prompt`.")
         return template
+
+    def labels(self, family: str) -> list[str]:
+        return list(dict.fromkeys((self.spec.labels.of(family) or {}).values()))
+
+    def choices(self, family: str) -> list[str]:
+        """The labels that are scored by likelihood; none if the model generates."""
+        if (self.prompting.scoring or self.spec.scoring) != "likelihood":
+            return []
+        if len(labels := self.labels(family)) < 2:
+            raise NashError(f"{self.path}: `scoring: likelihood` needs two `labels` or more for {family}. Add them.")
+        return labels
+
+    def answer(self, text: str) -> str:
+        """Each pattern that matches narrows the text to its last match, or to that match's first group."""
+        for pattern in self.spec.answer:
+            if matches := list(re.finditer(pattern, text)):
+                text = next((group for group in matches[-1].groups() if group is not None), matches[-1][0]).strip()
+        return text

@@ -1,9 +1,10 @@
 """What the parts of a suite file are made of."""
 
+import re
 from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 
 def _number(value: Any) -> Any:
@@ -14,6 +15,20 @@ def _number(value: Any) -> Any:
     return value
 
 
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"give a regular expression ({error})") from None
+    return pattern
+
+
+Patterns = Annotated[list[Annotated[str, AfterValidator(_compiles)]], BeforeValidator(listed)]
+Names = Annotated[list[str], BeforeValidator(listed), Field(min_length=1)]
 Number = Annotated[float, BeforeValidator(_number)]
 Count = Annotated[int, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, lt=1)]

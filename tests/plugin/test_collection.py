@@ -24,7 +24,7 @@ def spy(folder, *args):
 def test_collecting_the_shipped_suites_imports_no_torch():
     output, imported = spy(ROOT, "--collect-only", "-q", "suites/", "--nash-model=t5-base", "--sparsity=0.6")
     assert "suites/samsum.yaml::quality[t5-base-nash-0.6]\nsuites/samsum.yaml::speed[t5-base-nash-0.6]" in output
-    assert "20 tests collected" in output
+    assert "26 tests collected" in output
     assert not imported & HEAVY
 
 
