@@ -101,8 +101,8 @@ def main():
             if seed in args.damaged:
                 models = {"damaged-": damage(sessions["held_out"], suite, models[""], seed)} | models
             for prefix, model in models.items():
-                for split, scored_by in sessions.items():
-                    run = measure(scored_by, suite, model)
+                for split, own in sessions.items():
+                    run = measure(own, suite, model)
                     baselines.write(out / suite.name / f"{prefix}{split}-{seed}.json", run.to_json())
                     print(f"{prefix}{split} {seed}: {fmean(run.pruned.score):.4f}", flush=True)
 

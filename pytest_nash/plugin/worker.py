@@ -20,13 +20,13 @@ from pytest_nash.store.turns import Turns
 class Worker:
     def __init__(self, config: Any, settings: Settings) -> None:
         self._config, self._briefing = config, config.workerinput[KEY]
-        place, workers = self._briefing["place"], self._briefing["workers"]
         config.option.loadgroup = self._briefing["grouped"]
-        gpu_users = workers
-        if settings.device in ("auto", "cuda") and (share := gpus.share(gpus.visible(), place, workers)):
-            os.environ[gpus.VISIBLE], gpu_users = share
-        self._turns = Turns(meeting_place(self._briefing["run"]), config.workerinput["workerid"], workers, gpu_users)
+        workers = self._briefing["workers"]
+        self._turns = Turns(meeting_place(self._briefing["run"]), config.workerinput["workerid"], workers, workers)
         machine.CURRENT.set(self._turns)
+        self._wants_gpu = settings.device in ("auto", "cuda")
+        if config.option.nash_model:  # one in the ini file may be there for another run, so that waits for a suite
+            self._take_gpu()
         self._copy: Path | None = None
         if "baselines" in self._briefing:
             folder = tempfile.TemporaryDirectory(prefix="pytest-nash-")
@@ -39,12 +39,19 @@ class Worker:
         return worker if isinstance(worker, cls) else None
 
     def adapted(self, settings: Settings) -> Settings:
+        """Once the run is known to gate a model."""
+        self._take_gpu()
         if self._copy is None:
             return settings
         for name, content in self._briefing["baselines"].items():
             (self._copy / name).parent.mkdir(parents=True, exist_ok=True)
             (self._copy / name).write_bytes(content)
         return replace(settings, baselines=self._copy)
+
+    def _take_gpu(self) -> None:
+        if self._wants_gpu and (share := gpus.share(gpus.visible(), self._briefing["place"], self._turns.workers)):
+            os.environ[gpus.VISIBLE], self._turns.gpu_users = share
+        self._wants_gpu = False
 
     def worded(self, message: str, settings: Settings) -> str:
         """With the baselines where the user has them."""
