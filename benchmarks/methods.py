@@ -1,12 +1,14 @@
-"""Quality against speedup for both methods, beside magnitude pruning and shrink-and-fine-tune at equal compute.
+"""Quality against speedup for every method, beside magnitude pruning and shrink-and-fine-tune at equal compute.
 
 python -m benchmarks.methods DIR [--plot docs/methods.svg]
 
-All four start from the same outputs of the dense model. The two rivals then get the seconds that `adaptive` took.
+The two rivals start from the dense model's outputs, as `adaptive` and `nash` do, and get the seconds that `adaptive`
+took. `cofi` learns from the references, for a number of steps that takes about as long.
 """
 
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -22,16 +24,25 @@ from pytest_nash.gate.quality import retention
 from pytest_nash.measure import latency
 from pytest_nash.measure.defects import defects
 from pytest_nash.measure.stock import Stock
-from pytest_nash.pruning import adaptive, calibration, nash
+from pytest_nash.pruning import adaptive, calibration, cofi, nash
 from pytest_nash.report.charts import STYLE
 from pytest_nash.runner import scoring
 from pytest_nash.runner.session import Contender
 from pytest_nash.runner.speed import timed_rows
+from pytest_nash.suite.protocol import Training
 
 ROUNDS = 10
 
 
-def prunings(session, suite, sparsities):
+def learned(session, suite, sparsity, steps):
+    stage = {"steps": steps, "batch_size": session.effort.batch}
+    settings = Training(rows=session.effort.calibration_rows, held_out=16, checks=4, masks=stage, final=stage)
+    syllabus, start = replace(session.pruner.syllabus(suite), settings=settings), time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        return cofi.prune(syllabus.course(Path(folder)), sparsity), time.perf_counter() - start
+
+
+def prunings(session, suite, sparsities, cofi_steps):
     """Each method's name, model and seconds."""
     dense, texts, decoding = session.dense.checkpoint, session.pruner.calibration(suite), suite.decoding
     effort, start = session.effort.scaled(dense.size.weights), time.perf_counter()
@@ -48,6 +59,7 @@ def prunings(session, suite, sparsities):
         model, seconds = timed(adaptive.prune, dense, texts, decoding, Goal(sparsity), latencies, session.effort)
         yield "adaptive", model, seconds
         yield "nash", *timed(nash.prune, dense, texts, decoding, sparsity, session.effort)
+        yield "cofi", *learned(session, suite, sparsity, cofi_steps)
         for name, choose in {"magnitude": rivals.magnitude, "shrink and fine-tune": rivals.shrunk}.items():
             yield name, *timed(rivals.trained, dense, choose(dense, sparsity), rows, effort.batch, seconds - shared)
 
@@ -64,7 +76,7 @@ def speedup(session, suite, outputs, model):
 def plot(points, title, file):
     with rc_context(STYLE):
         axes = Figure(figsize=(6.4, 3.6), layout="constrained").subplots()
-        for (name, own), marker in zip(points.items(), "osD^", strict=True):
+        for (name, own), marker in zip(points.items(), "osvD^", strict=True):
             [line] = axes.plot(*zip(*((x.value, y.value) for x, y in own), strict=True), marker=marker, label=name)
             for x, y in own:
                 axes.plot(x.interval, [y.value] * 2, [x.value] * 2, y.interval, color=line.get_color(), alpha=0.4)
@@ -78,6 +90,7 @@ def plot(points, title, file):
 def main():
     parser = arguments(__doc__, "google/flan-t5-small", rows=818)
     parser.add_argument("--sparsities", type=float, nargs="+", default=[0.6])
+    parser.add_argument("--cofi-steps", type=int, default=64, help="in each of its two stages")
     parser.add_argument("--plot", type=Path, help="an SVG file to write")
     args = parser.parse_args()
     lines, points = [], {}
@@ -89,7 +102,7 @@ def main():
         def figures(scored):
             return [f"{fmean(scored.scores[metric.name]):.3f}", f"{fmean(defects(scored.outputs)['looping']):.1%}"]
 
-        for name, model, seconds in prunings(session, suite, args.sparsities):
+        for name, model, seconds in prunings(session, suite, args.sparsities, args.cofi_steps):
             pruned = scoring.score(session, Contender("pruned", model, model.fingerprint()), suite, [metric], dense)
             kept = retention(metric.name, dense.scores[metric.name], pruned.scores[metric.name])
             faster = speedup(session, suite, dense.outputs, model.model)
