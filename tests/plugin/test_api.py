@@ -63,7 +63,7 @@ def test_a_bad_argument_is_explained(project, options, message):
 
 
 def test_every_option_that_bears_on_a_measurement_is_an_argument():
-    others = {"model", "inconclusive", "report", "history", "webhook"}
+    others = {"model", "inconclusive", "report", "history", "webhook", "shard"}
     assert set(pytest_nash.Options.__annotations__) == {*OPTIONS, "strict"} - others
 
 

@@ -40,6 +40,7 @@ def exit_code(process):
 def signal_at(step, number, places):
     """Just before the process changes a file below one of the places for that time, or syncs one."""
     steps, sync = itertools.count(), os.fsync
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 
     def note(path):
         if str(path).startswith(places) and next(steps) == step:
