@@ -1,4 +1,4 @@
-"""Peak memory of a sweep over the shipped suites, beside that of its largest items, each in a process of its own.
+"""Peak memory of a sweep over the paper's ten suites, beside that of its largest items, each in a process of its own.
 
 python -m benchmarks.memory    (Linux; the samples and an empty cache)
 
@@ -60,7 +60,7 @@ def main():
     parser.add_argument("--alone", type=int, default=1, help="how many of the largest items to run by themselves")
     args = parser.parse_args()
     options = [f"--nash-model={args.model}", f"--sparsity={args.sparsity}", "--nash-data=sample", "--nash-device=cpu"]
-    together = peaks(["suites"], options)
+    together = peaks(["suites", "-k", "not bbh and not table_claims"], options)
     print(together, file=sys.stderr)
     whole = max(together.values())
     alone = {item: peaks([item], options)[item] for item in sorted(together, key=together.get)[-args.alone :]}

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 T = TypeVar("T")
+# oneDNN's cache, which must hold a decoding step's products, and torch's in front of it. Each keeps 1,024 by default.
+KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": 192, "LRU_CACHE_CAPACITY": 16}
 
 
 def is_exhausted(error: BaseException) -> bool:
@@ -39,6 +42,12 @@ def in_batches(
             most = len(some) // 2
             warn(f"out of memory while scoring {len(some)} rows at once, so the batch was halved to {most}")
     return [done[row] for row in range(len(done))]
+
+
+def bound_kernel_caches() -> None:
+    """Before the first product. Each new input length adds kernels of 0.4 MB, which also pin the heap around them."""
+    for name, kernels in KERNEL_CACHES.items():
+        os.environ.setdefault(name, str(kernels))
 
 
 def release() -> None:

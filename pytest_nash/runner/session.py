@@ -53,6 +53,7 @@ class Session:
         self.settings = settings
         self.device = device.choose(settings.device, settings.strict)
         device.take_share()
+        memory.bound_kernel_caches()
         self.hardware = device.hardware(self.device)
         self.timed_hardware = device.timed_hardware(self.device)
         self.remarks: list[str] = []  # for the item that is running

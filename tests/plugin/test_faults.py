@@ -180,3 +180,10 @@ def test_a_broken_suite_stops_no_other(project):
     assert "a_typo.yaml:8: unknown key" in problem
     project.write("suites/test_broken.py", "import absent")
     assert project.quality("--sparsity=0").code == 2
+
+
+def test_a_run_bounds_the_kernel_caches_that_the_caller_has_not(project, monkeypatch):
+    monkeypatch.delenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", raising=False)
+    monkeypatch.setenv("LRU_CACHE_CAPACITY", "500")
+    project.quality("--sparsity=0")
+    assert (os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"], os.environ["LRU_CACHE_CAPACITY"]) == ("192", "500")
