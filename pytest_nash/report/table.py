@@ -82,13 +82,17 @@ def _cells(items: dict[str, Row]) -> tuple[str, ...]:
     verdicts = {kind: item["verdict"] for kind, item in items.items()}
     agreed = len(verdicts) == 2 and len(set(verdicts.values())) == 1
     return (
-        " ".join(filter(None, [either["suite"], either.get("strategy")])),
+        _name(either),
         (data["source"] + (f" {data['examples']}" if quality.get("data") else "")) if data else "-",
         f"{sparsity['achieved']:.3f}" if sparsity and sparsity["achieved"] is not None else "-",
         *scores,
         f"{speed['speedup']['value']:.2f}x{_flags(speed)}" if speed.get("speedup") else "-",
         verdicts["quality"] if agreed else ", ".join(f"{kind} {verdict}" for kind, verdict in verdicts.items()),
     )
+
+
+def _name(result: Row) -> str:
+    return " ".join(filter(None, [result["suite"], result.get("strategy")]))
 
 
 def _flags(result: Row) -> str:
@@ -115,8 +119,9 @@ def notes(results: Sequence[Row]) -> list[str]:
             layers += f" and {kept_width} of {width} hidden dimensions" if kept_width < width else ""
             shapes.setdefault(f"{result['variant']} keeps decoder layers {layers}", []).append(sparsity["encoder"])
         for notice in (*result["notices"], *_follow_ups(result)):
-            notices.setdefault(notice, {})[result["suite"]] = None
+            notices.setdefault(notice, {})[_name(result)] = None
         if result["verdict"] in ("new", "inconclusive", "skipped"):
-            messages.append(f"{result['verdict'].upper()} {result['kind']} {result['message']}")
+            message = result["message"].replace(f"{result['suite']}: ", f"{_name(result)}: ", 1)
+            messages.append(f"{result['verdict'].upper()} {result['kind']} {message}")
     kept = [f"{shape}, with encoder sparsity {sum(shares) / len(shares):.0%}" for shape, shares in shapes.items()]
     return [*kept, *(f"note: {', '.join(suites)}: {notice}" for notice, suites in notices.items()), *messages]

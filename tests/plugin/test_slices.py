@@ -101,6 +101,8 @@ def test_strategies_are_compared_and_what_the_model_could_not_see_is_counted(pro
     assert plain["unknown_tokens"] == {"inputs": 8, "references": 0}
     for text in ("dropped 4 shot(s) from 4 of 8", "such as: {", "8 example(s) are too few to decide", "mean rank"):
         assert text in run.text
+    assert "note: toy few: dropped 4" in run.text
+    assert "NEW quality toy few: no quality baseline" in run.text
 
 
 def test_the_comparison_gives_mean_gain_and_mean_rank():
