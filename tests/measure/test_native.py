@@ -54,12 +54,30 @@ def test_it_gives_generates_tokens(dense, rows, seed, graphs):
         assert native.decode(native.encode(rows), search) == generated(model, rows, max_new_tokens=12, **settings)
 
 
-def test_finished_rows_leave_the_batch(dense, rows, monkeypatch):
+@pytest.fixture(params=[1, 2, 3])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_a_row_alone_gets_the_logits_that_it_gets_in_a_batch(dense, rows, seed, threads):
+    native = Native(dense.model if seed is None else cut(dense.model, tiny.random_shape(dense.size, seed)))
+
+    def watched(batch):
+        seen = []
+        native.decode(native.encode(batch), GREEDY, True, lambda _, logits: seen.append(logits[0].clone()))
+        return torch.stack(seen)
+
+    torch.testing.assert_close(watched(rows[:1]), watched(rows[:2]), atol=1e-4, rtol=1e-4)
+
+
+def test_finished_rows_leave_the_batch(dense, rows):
     end_early(dense.model, rows)
     native, sizes = Native(dense.model), []
-    project = native._logits
-    monkeypatch.setattr(native, "_logits", lambda hidden: sizes.append(len(hidden)) or project(hidden))
-    texts = native.decode(native.encode(rows), GREEDY)
+    texts = native.decode(native.encode(rows), GREEDY, watch=lambda _, logits: sizes.append(len(logits)))
     assert sum(sizes) == sum(map(len, texts)) < len(rows) * len(sizes)
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from pytest_nash.measure.native.weights import Fused
+from pytest_nash.measure.native.weights import Fused, empty
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.layers import Stack
 
@@ -76,9 +75,9 @@ class Decoder:
     def _cache(self, sub: Fused, memory: Packed) -> _Cache:
         rows, width = len(memory.lengths), sub.sublayer.unit_width
         if sub.kind == "causal":
-            entries = _empty(memory.values, rows, self.beams, 2, sub.units, self.steps, width)
+            entries = empty(memory.values, rows, self.beams, 2, sub.units, self.steps, width)
             return _Cache(entries, sub.sublayer.bias(self.steps))
-        entries = _empty(memory.values, rows, 1, 2, sub.units, max(memory.lengths), width)
+        entries = empty(memory.values, rows, 1, 2, sub.units, max(memory.lengths), width)
         for entry, row in zip(entries, memory.holding(sub.keys_and_values(memory.values)).rows(), strict=True):
             entry[0, :, :, : len(row)] = row.permute(1, 2, 0, 3)
             entry[0, :, :, len(row) :] = 0
@@ -148,12 +147,6 @@ class GraphedDecoder(Decoder):
         if sub.kind == "causal":
             cache.entries.zero_()  # a masked NaN would still spread
         return cache
-
-
-def _empty(like: Tensor, *shape: int) -> Tensor:
-    if like.device.type == "cpu" and like.dtype == torch.float32:
-        return torch.from_numpy(np.empty(shape, np.float32))  # in huge pages, which are five times faster to fill
-    return like.new_empty(shape)
 
 
 def _captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:

@@ -1,6 +1,7 @@
 """A model as the native loop runs it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from pytest_nash.core.shape import SIDES, Side
 from pytest_nash.measure import stock
 from pytest_nash.measure.native import search
 from pytest_nash.measure.native.decoder import Decoder, GraphedDecoder
-from pytest_nash.measure.native.weights import Fused, Product
+from pytest_nash.measure.native.weights import Fused, Product, RowProduct
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.families import head, stack
 
@@ -26,6 +27,8 @@ class Native:
         self._sublayers = {side: list(map(Fused, self._stacks[side].sublayers)) for side in SIDES}
         self._head = head(model)
         self._project = Product([self._head.linear], self._head.bias)
+        self._row_sublayers = [Fused(sublayer, RowProduct) for sublayer in self._stacks["decoder"].sublayers]
+        self._row_project = RowProduct([self._head.linear], self._head.bias)
         self._plain_head = isinstance(self._head.linear, torch.nn.Linear)
 
     @torch.no_grad()
@@ -44,9 +47,11 @@ class Native:
     ) -> list[list[int]]:
         """Only a greedy search can be watched."""
         steps, kind = stock.max_steps(self.model, decoding), GraphedDecoder if self._graphs else Decoder
-        decoder = kind(
-            self._stacks["decoder"], self._sublayers["decoder"], self._logits, memories, decoding.num_beams, steps
-        )
+        sublayers, project = self._sublayers["decoder"], self._project
+        if len(memories) == decoding.num_beams == 1 and memories[0].is_cpu and self.model.dtype == torch.float32:
+            sublayers, project = self._row_sublayers, self._row_project
+        logits = partial(self._logits, project)
+        decoder = kind(self._stacks["decoder"], sublayers, logits, memories, decoding.num_beams, steps)
         rules = self._rules(decoding, fixed_length)
         try:
             return search.beam(decoder, rules) if decoding.num_beams > 1 else search.greedy(decoder, rules, watch)
@@ -58,7 +63,7 @@ class Native:
         if self.model.device.type != "cpu":
             return stock.Stock(self.model).logits(memories, prefixes)
         hidden = self._run("decoder", prefixes, Packed.of(memories))
-        return hidden.holding(self._logits(hidden.values))
+        return hidden.holding(self._logits(self._project, hidden.values))
 
     def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
         return stock.cross_entropies(self.logits(memories, [text[:-1] for text in texts]), texts)
@@ -69,8 +74,8 @@ class Native:
             stream = sublayer.run(stream, memory)
         return stream.holding(self._stacks[side].final_norm(stream.values))
 
-    def _logits(self, hidden: Tensor) -> Tensor:
-        return self._project(hidden * self._head.scale) if self._plain_head else self._head(hidden)
+    def _logits(self, project: Product, hidden: Tensor) -> Tensor:
+        return project(hidden * self._head.scale) if self._plain_head else self._head(hidden)
 
     def _rules(self, decoding: Decoding, fixed_length: bool) -> search.Rules:
         config, ends = self.model.generation_config, stock.end_tokens(self.model)

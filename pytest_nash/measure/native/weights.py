@@ -1,8 +1,10 @@
 """A model's sublayers with their matrices fused, and laid out for the device's fastest product."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -43,15 +45,34 @@ class Product:
         return torch.cat(self._weights) if len(self._weights) > 1 else self._weights[0]
 
 
+class RowProduct(Product):
+    """For one row at a time, where reading the weights is all the cost: each CPU thread reads one slab of them."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if (slabs := self._slabs) is None:
+            return super().__call__(x)
+        product = torch.bmm(x.view(slabs.shape[0], 1, -1), slabs).sum(0)
+        return product if self._bias is None else product.add_(self._bias)
+
+    @cached_property
+    def _slabs(self) -> Tensor | None:
+        """[threads, inputs per thread, outputs]"""
+        threads, width = torch.get_num_threads(), self._weights[0].shape[1]
+        if not self._packs or threads == 1 or width % threads:
+            return None
+        weight = self._fused().T
+        return empty(weight, *weight.shape).copy_(weight).view(threads, width // threads, -1)
+
+
 class Fused:
     """A sublayer in two or three matrix products."""
 
-    def __init__(self, sublayer: Sublayer) -> None:
+    def __init__(self, sublayer: Sublayer, product: type[Product] = Product) -> None:
         self.sublayer, self.kind, self.units = sublayer, sublayer.kind, sublayer.units
         own = sublayer.inputs[:1] if self.kind == "cross" else sublayer.inputs
-        self._first, self._output = Product(own), Product([sublayer.output])
+        self._first, self._output = product(own), product([sublayer.output])
         self._keys_and_values = Product(sublayer.inputs[-2:])
-        self._norm = sublayer.norm.forward
+        self._norm = _in_one_call(sublayer.norm) if product is RowProduct else sublayer.norm.forward
 
     def enter(self, stream: Tensor) -> Tensor:
         """[tokens, matrices, neurons] for an FFN, and [tokens, matrices, heads, head width] for attention."""
@@ -90,3 +111,16 @@ class Fused:
     def _split(self, product: Tensor) -> Tensor:
         unit = (self.units,) if self.kind == "ffn" else (self.units, self.sublayer.unit_width)
         return product.view(product.shape[0], -1, *unit)
+
+
+def empty(like: Tensor, *shape: int) -> Tensor:
+    if like.device.type == "cpu" and like.dtype == torch.float32:
+        return torch.from_numpy(np.empty(shape, np.float32))  # in huge pages, which are faster to fill and to read
+    return like.new_empty(shape)
+
+
+def _in_one_call(norm: Any) -> Callable[[Tensor], Tensor]:
+    """T5's own norm takes six."""
+    if isinstance(norm, nn.LayerNorm):
+        return norm.forward
+    return partial(torch.rms_norm, normalized_shape=norm.weight.shape, weight=norm.weight, eps=norm.variance_epsilon)
