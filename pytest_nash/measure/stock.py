@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
+from transformers import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from pytest_nash.core.decoding import Decoding
@@ -36,6 +37,9 @@ class Stock:
         arguments = generate_arguments(self.model, decoding)
         if fixed_length:
             arguments["min_new_tokens"] = arguments["max_new_tokens"]
+        config = self.model.config
+        if config.model_type == "t5" and config.num_decoder_layers > config.num_layers:
+            arguments["cache"] = EncoderDecoderCache(DynamicCache(), DynamicCache())  # its own has the encoder's depth
         with nullcontext() if fixed_length else _finite_logits(self.model):
             rows = self.model.generate(**pad(self.model, memories), **arguments)[:, 1:].tolist()
         ends = end_tokens(self.model)

@@ -2,6 +2,7 @@ import pytest
 from transformers import GenerationMixin
 
 from pytest_nash.measure.native.runtime import Native
+from tests import tiny
 
 
 def texts(project):
@@ -50,3 +51,15 @@ def test_a_shortlist_keeps_the_text_and_its_gain_is_told_apart(project, runtime)
 def test_what_cannot_run_is_a_usage_error(project, options, message):
     run = project.run(*options)
     assert (run.code, message in run.text) == (4, True)
+
+
+def test_a_t5_whose_decoder_is_deeper_than_its_encoder_runs_in_both_runtimes(empty_project, tmp_path_factory):
+    project, model = empty_project, tiny.model("flan-t5", num_layers=2, num_decoder_layers=5)
+    project.add_toy(tiny.save(tmp_path_factory.mktemp("deep"), model))
+    shape = ["--nash-decoder-layers=4", "--sparsity=0.2"]
+    project.quality("--nash-runtime=native", *shape)
+    wanted = texts(project)
+    run = project.run(*shape)
+    assert run.verdicts == ["new", "new"]
+    assert run.results[0]["metrics"]["rougeL"]["dense"] == 1
+    assert texts(project) == wanted
