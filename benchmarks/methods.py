@@ -83,7 +83,7 @@ def plot(points, title, file):
         axes.plot(1, 1, "k*", label="dense")
         axes.set(xlabel="speedup (x)", ylabel="retention", title=title)
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        axes.legend(frameon=False, loc="lower left")
+        axes.figure.legend(frameon=False, loc="outside right center")
         axes.figure.savefig(file, metadata={"Date": None})
 
 
