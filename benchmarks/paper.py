@@ -24,9 +24,9 @@ SMALL_TIMING = {"batch_size": 8, "max_seconds": 40}
 SMALL_TRAINING = {
     "held_out": 64,
     "checks": 4,
-    "finetune": {"steps": 600},
-    "masks": {"steps": 200, "batch_size": 8},
-    "final": {"steps": 200},
+    "finetune": {"steps": 300},
+    "masks": {"steps": 100, "batch_size": 8},
+    "final": {"steps": 100},
 }
 BIN = Path(sys.executable).parent
 
