@@ -15,11 +15,13 @@ class Effort:
     input_tokens: int  # where a calibration input is cut
     calibration_rows: int
     calibration_tokens: int
+    exact_tokens: int  # of those, the ones whose targets are written in float32
     importance_tokens: int
     refit_tokens: int
     steps: int
     epochs: int  # caps the steps when there are few rows
     batch: int
+    trains_encoder: bool  # which pays only with thousands of rows
 
     def scaled(self, weights: int) -> "Effort":
         """Give a smaller model more rows and steps, as each costs it less."""
@@ -28,6 +30,7 @@ class Effort:
             self,
             calibration_rows=self.calibration_rows * scale,
             calibration_tokens=self.calibration_tokens * scale,
+            exact_tokens=self.exact_tokens * scale,
             importance_tokens=self.importance_tokens * scale,
             refit_tokens=self.refit_tokens * scale,
             steps=self.steps * scale,
@@ -41,23 +44,27 @@ EFFORTS = {
         input_tokens=256,
         calibration_rows=640,
         calibration_tokens=36_000,
+        exact_tokens=36_000,
         importance_tokens=6_000,
         refit_tokens=9_000,
         steps=96,
         epochs=4,
         batch=8,
+        trains_encoder=False,
     ),
     "standard": Effort(
         scored_rows=2000,
         timed_batch=8,
         input_tokens=512,
-        calibration_rows=4096,
-        calibration_tokens=300_000,
+        calibration_rows=5120,
+        calibration_tokens=750_000,
+        exact_tokens=36_000,
         importance_tokens=32_000,
         refit_tokens=36_000,
         steps=800,
         epochs=3,
         batch=8,
+        trains_encoder=True,
     ),
 }
 # `nash` and `cofi` then train as the suite says. The budgets are for `adaptive`.

@@ -32,6 +32,6 @@ def prune(
 ) -> Checkpoint:
     """Prune a float32 model, calibrating on the leading training inputs in `texts`."""
     allowed, effort = budget(dense.size, table, goal), effort.scaled(dense.size.weights)
-    rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding)
+    rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding, effort.exact_tokens)
     scores = importance(dense.model, leading(rows, effort.importance_tokens), seed)
     return recover(dense, choose_shape(dense.size, scores, table, allowed, even), rows, decoding, effort, seed)

@@ -1,5 +1,6 @@
 """What the dense model does on the training inputs. Its outputs, not the references, are the targets."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -13,11 +14,12 @@ from pytest_nash.core.progress import track
 from pytest_nash.measure.generation import decoding_batches, encoded_batches, tokenize
 from pytest_nash.measure.native.runtime import Native
 from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.training import precision
 from pytest_nash.training.lessons import Text
 
 T = TypeVar("T")
 TOP_TOKENS = 32
-HELD_OUT_EVERY = 8
+HELD_OUT_EVERY, MOST_HELD_OUT = 8, 320
 CHUNK_ROWS = 8
 MIN_ROWS = 2  # one to fit, one to hold out
 LOOP_TOKENS = 3  # so many in a row, written a second time, start a loop
@@ -26,7 +28,7 @@ LOOP_TOKENS = 3  # so many in a row, written a second time, start a loop
 @dataclass(frozen=True)
 class Row:
     tokens: Tensor  # [input length]
-    memory: Tensor  # [input length, width], from the dense encoder
+    memory: Tensor  # [input length, width], from the dense encoder; in bfloat16 where that made it
     text: Text  # the dense model's output
 
 
@@ -36,10 +38,11 @@ def chunks(rows: Sequence[T], size: int = CHUNK_ROWS) -> list[Sequence[T]]:
 
 def hold_out(rows: Sequence[T]) -> tuple[list[T], list[T]]:
     """Rows to fit, and rows to judge the fit. A row is on the same side in every leading slice."""
-    return [row for i, row in enumerate(rows) if i % HELD_OUT_EVERY], list(rows[::HELD_OUT_EVERY])
+    held = range(0, min(len(rows), MOST_HELD_OUT * HELD_OUT_EVERY), HELD_OUT_EVERY)
+    return [row for i, row in enumerate(rows) if i not in held], [rows[i] for i in held]
 
 
-def rows_within(inputs: Sequence[Tensor], budget: int) -> int:
+def rows_within(inputs: Sequence[Tensor], budget: float) -> int:
     """How many leading rows a budget of tokens pays for."""
     spent = torch.tensor([len(row) for row in inputs]).cumsum(0)
     return max(MIN_ROWS, int((spent <= budget).sum()))
@@ -55,34 +58,48 @@ def select_inputs(dense: Checkpoint, texts: Sequence[str], decoding: Decoding, e
     return inputs[: rows_within(inputs, effort.calibration_tokens)]
 
 
-def encode(model: Any, inputs: Sequence[Tensor], title: str) -> list[Tensor]:
-    runtime = Native(model)
-    return [row for chunk in track(chunks(inputs), title) for row in runtime.encode(chunk)]
+def encode(model: Any, inputs: Sequence[Tensor], title: str, rough: bool = False) -> list[Tensor]:
+    runtime, kept = _runtime(model, rough)
+    return [row.to(kept) for chunk in track(chunks(inputs), title) for row in runtime.encode(chunk)]
 
 
-def calibrate(dense: Any, inputs: Sequence[Tensor], decoding: Decoding) -> list[Row]:
-    runtime, greedy, rows = Native(dense), replace(decoding, num_beams=1), {}
-    for batch, memories in encoded_batches(runtime, inputs, greedy, "writing calibration targets"):
+def calibrate(dense: Any, inputs: Sequence[Tensor], decoding: Decoding, exact_tokens: float = math.inf) -> list[Row]:
+    """The leading rows decide the shape, so theirs is float32 work on any device."""
+    exact = rows_within(inputs, exact_tokens)
+    rows = _targets(dense, inputs[:exact], decoding, "writing calibration targets", rough=False)
+    return rows + (_targets(dense, inputs[exact:], decoding, "writing more targets", True) if inputs[exact:] else [])
+
+
+def _runtime(model: Any, rough: bool) -> tuple[Native, torch.dtype]:
+    """And the precision in which its encoder's outputs are worth keeping."""
+    rough = rough and precision.has_bfloat16(model.device)
+    return Native(model, rough=rough), torch.bfloat16 if rough else torch.float32
+
+
+def _targets(dense: Any, inputs: Sequence[Tensor], decoding: Decoding, title: str, rough: bool) -> list[Row]:
+    (runtime, kept), greedy, rows = _runtime(dense, rough), replace(decoding, num_beams=1), {}
+    for batch, memories in encoded_batches(runtime, inputs, greedy, title):
         for i, memory, text in zip(batch, memories, _write(runtime, memories, greedy), strict=True):
-            rows[i] = Row(inputs[i], memory, text)
+            rows[i] = Row(inputs[i], memory.to(kept), text)
     return [rows[index] for index in range(len(inputs))]
 
 
 def corrections(
-    dense: Any, pruned: Any, rows: Sequence[Row], memories: Sequence[Tensor], decoding: Decoding
+    dense: Any, pruned: Any, rows: Sequence[Row], memories: Sequence[Tensor], decoding: Decoding, rough: bool = False
 ) -> list[Text]:
     """The pruned model's own outputs, with what the dense model would have said at each position.
 
     The dense model would carry a loop on, so an output ends at the token that starts one, and that token is ruled out.
     """
-    teacher, pupil, greedy, texts = Native(dense), Native(pruned), replace(decoding, num_beams=1), {}
+    teacher, pupil = (_runtime(model, rough)[0] for model in (dense, pruned))
+    greedy, texts = replace(decoding, num_beams=1), {}
     for batch in decoding_batches(memories, greedy, "correcting the pruned model's outputs"):
-        outputs = pupil.decode([memories[i] for i in batch], greedy)
+        outputs = pupil.decode([memories[i].float() for i in batch], greedy)
         loops = {i: loop_start(output) for i, output in zip(batch, outputs, strict=True)}
         kept = {i: output[: loops[i]] for i, output in zip(batch, outputs, strict=True)}
         prefixes = {i: _prefix(dense, output) for i, output in kept.items()}
         for chunk in chunks(batch):
-            logits = teacher.logits([rows[i].memory for i in chunk], [prefixes[i] for i in chunk])
+            logits = teacher.logits([rows[i].memory.float() for i in chunk], [prefixes[i] for i in chunk])
             for i, row in zip(chunk, logits.rows(), strict=True):
                 if loops[i]:
                     row[-1, kept[i][-1]] = -torch.inf

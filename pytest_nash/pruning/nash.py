@@ -48,7 +48,7 @@ def prune(
     if sparsity == 0:
         return replace(dense, model=cut(dense.model, size.whole()), shape=size.whole())
     effort = effort.scaled(size.weights)
-    rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding)
+    rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding, effort.exact_tokens)
     scores = importance(dense.model, leading(rows, effort.importance_tokens), seed, ["encoder"])
     return recover(dense, choose_shape(size, scores, sparsity, depth, choice, even), rows, decoding, effort, seed)
 

@@ -54,7 +54,8 @@ class Own:
     @cached_property
     def _rows(self) -> list[Row]:
         dense, decoding = self._order.dense, self._order.decoding
-        return calibrate(dense.model, select_inputs(dense, self._order.texts(), decoding, self._effort), decoding)
+        inputs = select_inputs(dense, self._order.texts(), decoding, self._effort)
+        return calibrate(dense.model, inputs, decoding, self._effort.exact_tokens)
 
     def _importance(self) -> UnitScores:
         found = importance(self._order.dense.model, leading(self._rows, self._effort.importance_tokens), seed=0)

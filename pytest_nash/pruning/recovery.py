@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
@@ -10,8 +13,12 @@ from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import cut
 from pytest_nash.pruning.calibration import Row, corrections, encode, hold_out, leading, rows_within
 from pytest_nash.pruning.refit import refit
-from pytest_nash.training.distil import best_decoder, distil
+from pytest_nash.training.best import Best
+from pytest_nash.training.distil import best_decoder, distil, step_count
+from pytest_nash.training.joint import Joint, WholeLesson
 from pytest_nash.training.lessons import Lesson
+
+ENCODING = "encoding with the pruned model"
 
 
 def recover(
@@ -19,21 +26,51 @@ def recover(
 ) -> Checkpoint:
     model = cut(dense.model, shape)
     refit(dense.model, model, shape, [row.tokens for row in leading(rows, effort.refit_tokens)])
-    memories = encode(model, [row.tokens for row in rows], "encoding with the pruned model")
+    if effort.trains_encoder:
+        _refit_decoder(dense, model, shape, rows[: _decoder_rows(rows, effort)], effort)
+        _train_both_stacks(dense.model, model, rows, decoding, effort, seed)
+    else:
+        memories, best = _refit_decoder(dense, model, shape, rows, effort)
+        rows, memories = hold_out(rows)[0], hold_out(memories)[0]
+        own = corrections(dense.model, model, rows, memories, decoding)
+        lessons = [Lesson(memory, (row.text, text)) for row, memory, text in zip(rows, memories, own, strict=True)]
+        distil(model, lessons, best, effort, seed)
+    return replace(dense, model=model, shape=shape)
 
+
+def _decoder_rows(rows: Sequence[Row], effort: Effort) -> int:
+    """How many leading rows the decoder's refit reads."""
+    return rows_within([row.text.prefix for row in rows], effort.refit_tokens)
+
+
+def _refit_decoder(
+    dense: Checkpoint, model: Any, shape: Shape, rows: Sequence[Row], effort: Effort
+) -> tuple[list[Tensor], Best]:
+    """Returns the pruned encoder's outputs, and the state that it leaves the decoder in."""
+    memories = encode(model, [row.tokens for row in rows], ENCODING)
     _, held_out = hold_out([Lesson(memory, (row.text,)) for row, memory in zip(rows, memories, strict=True)])
     best = best_decoder(model, held_out, effort.batch)
-    prefixes = [row.text.prefix for row in rows]
-    prefixes = prefixes[: rows_within(prefixes, effort.refit_tokens)]
+    read = rows[: _decoder_rows(rows, effort)]
+    prefixes = [row.text.prefix for row in read]
     refit(dense.model, model, shape, prefixes, memories)
     best.keep_if_better()
     if len(shape.decoder) < dense.size.decoder.layers:  # a shallow decoder strays far from the dense stream
-        refit(dense.model, model, shape, prefixes, memories, [row.memory for row in rows])
+        refit(dense.model, model, shape, prefixes, memories, [row.memory.float() for row in read])
         best.keep_if_better()
     best.restore()
+    return memories, best
 
-    rows, memories = hold_out(rows)[0], hold_out(memories)[0]
-    own = corrections(dense.model, model, rows, memories, decoding)
-    lessons = [Lesson(memory, (row.text, text)) for row, memory, text in zip(rows, memories, own, strict=True)]
-    distil(model, lessons, best, effort, seed)
-    return replace(dense, model=model, shape=shape)
+
+def _train_both_stacks(
+    dense: Any, model: Any, rows: Sequence[Row], decoding: Decoding, effort: Effort, seed: int
+) -> None:
+    """A first pass comes before the corrections, so that they mend the mistakes of a nearly finished model."""
+    rows, held_out = hold_out(rows)
+    lessons, judged = ([WholeLesson(row.tokens, row.memory, (row.text,)) for row in some] for some in (rows, held_out))
+    joint = Joint(model, judged, effort.batch)
+    joint.train("distilling", lessons, step_count(replace(effort, epochs=1), len(rows)), seed)
+    memories = encode(model, [row.tokens for row in rows], ENCODING, rough=True)
+    own = corrections(dense, model, rows, memories, decoding, rough=True)
+    del memories
+    lessons = [replace(lesson, texts=(*lesson.texts, text)) for lesson, text in zip(lessons, own, strict=True)]
+    joint.train("distilling with corrections", lessons, step_count(effort, len(rows)), seed + 1)

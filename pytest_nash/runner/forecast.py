@@ -117,6 +117,9 @@ def _recovery(session: Session, costs: Costs, suite: Suite, share: float) -> flo
     ranked, refitted = min(tokens, effort.importance_tokens), min(tokens, effort.refit_tokens)
     encoding = share * tokens + PASSES_PER_BACKWARD * ranked + 2 * refitted
     trained = step_count(effort, rows) * effort.batch * PASSES_PER_BACKWARD * share
+    if effort.trains_encoder:  # after a first pass over the rows
+        trained += min(rows, effort.steps * effort.batch) * PASSES_PER_BACKWARD * share
+        encoding += trained * length
     decoded = (3 * rows + PASSES_PER_BACKWARD * ranked / length + trained) * written
     targets = costs.generation(rows, length, decoding.max_new_tokens)
     return targets + encoding * costs.input_token + decoded * costs.output_token

@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from pytest_nash.core.effort import Effort
+from pytest_nash.core.shape import Side
 from pytest_nash.models.families import stack
 from pytest_nash.training.best import Best
 from pytest_nash.training.lessons import Lesson, loss
@@ -27,14 +28,14 @@ def best_decoder(model: Any, held_out: Sequence[Lesson], size: int) -> Best:
     def measure() -> float:
         return sum(float(loss(model, batch)) * n for batch, n in zip(batches, tokens, strict=True)) / sum(tokens)
 
-    return Best(decoder_weights(model), measure)
+    return Best(stack_weights(model, "decoder"), measure)
 
 
-def decoder_weights(model: Any) -> list[nn.Parameter]:
+def stack_weights(model: Any, side: Side) -> list[nn.Parameter]:
     """What recovery may change. Embeddings, position tables and the output projection stay."""
-    decoder = stack(model, "decoder")
-    modules = [module for sub in decoder.sublayers for module in (*sub.inputs, sub.output, sub.norm)]
-    return [weight for module in (*modules, decoder.final_norm) for weight in module.parameters() if weight.numel()]
+    own = stack(model, side)
+    modules = [module for sub in own.sublayers for module in (*sub.inputs, sub.output, sub.norm)]
+    return [weight for module in (*modules, own.final_norm) for weight in module.parameters() if weight.numel()]
 
 
 def step_count(effort: Effort, rows: int) -> int:
@@ -45,9 +46,13 @@ def peak_rate(steps: int) -> float:
     return PEAK_RATE * min(MAX_BOOST, max(1.0, math.cbrt(LONG_RUN / max(1, steps))))
 
 
+def at_rate(weights: Sequence[nn.Parameter], rate: float) -> list[Group]:
+    return [Group([weight], rate * float(weight.detach().square().mean().sqrt())) for weight in weights]
+
+
 def distil(model: Any, lessons: Sequence[Lesson], best: Best, effort: Effort, seed: int) -> None:
     """Train the decoder, in one process and whole batches."""
     steps = step_count(effort, len(lessons))
-    groups = [Group([w], peak_rate(steps) * float(w.detach().square().mean().sqrt())) for w in decoder_weights(model)]
+    groups = at_rate(stack_weights(model, "decoder"), peak_rate(steps))
     plan = Plan("distilling", steps, effort.batch, CHECKS, WARM_UP, BETAS, seed)
     train(groups, lambda part: loss(model, part.rows, whole_vocabulary=False), lessons, best, plan)

@@ -7,7 +7,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.models.families import cut
 from pytest_nash.pruning import nash
-from pytest_nash.training import distil
+from pytest_nash.training import distil, precision
 from tests import tiny
 
 DECODING = Decoding(max_new_tokens=8)
@@ -47,14 +47,33 @@ def test_a_short_run_takes_larger_steps():
     assert [distil.peak_rate(steps) for steps in (0, 48, 384, 2400)] == pytest.approx([0.006, 0.004, 0.002, 0.002])
 
 
-def test_two_rows_and_a_nearly_empty_encoder_still_give_a_model(dense):
-    pruned = prune(dense, 0.85, rows=2)
+@pytest.mark.parametrize("trains_encoder", [False, True])
+def test_two_rows_and_a_nearly_empty_encoder_still_give_a_model(dense, trains_encoder):
+    pruned = prune(dense, 0.85, rows=2, trains_encoder=trains_encoder)
     assert any(not layer.kept[0] for layer in pruned.shape.encoder)
     assert torch.tensor(divergence(dense, pruned.model)).isfinite()
 
 
-def test_harmful_training_is_undone(dense, monkeypatch):
+@pytest.mark.parametrize("trains_encoder", [False, True])
+def test_harmful_training_is_undone(dense, monkeypatch, trains_encoder):
     monkeypatch.setattr(distil, "PEAK_RATE", 0)
-    untrained = prune(dense, rows=16).fingerprint()
+    untrained = prune(dense, rows=16, trains_encoder=trains_encoder).fingerprint()
     monkeypatch.setattr(distil, "PEAK_RATE", 1000)
-    assert prune(dense, rows=16).fingerprint() == untrained
+    assert prune(dense, rows=16, trains_encoder=trains_encoder).fingerprint() == untrained
+
+
+def encoder_error(dense, model):
+    inputs = dense.tokenizer(tiny.texts(32, seed=9), padding=True, return_tensors="pt", return_token_type_ids=False)
+    wanted, got = (each.get_encoder()(**inputs).last_hidden_state for each in (dense.model, model))
+    return float((wanted - got)[inputs["attention_mask"].bool()].square().mean())
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_training_both_stacks_brings_the_encoder_nearer_to_the_dense_one(dense, monkeypatch, bfloat16):
+    monkeypatch.setattr(precision, "has_bfloat16", lambda _: bfloat16)
+    before = dense.fingerprint()
+    alone, both = (prune(dense, 0.7, trains_encoder=each, exact_tokens=40) for each in (False, True))
+    assert alone.shape == both.shape
+    assert encoder_error(dense, both.model) < encoder_error(dense, alone.model)
+    assert divergence(dense, both.model) < 0.7 * divergence(dense, cut(dense.model, both.shape))
+    assert dense.fingerprint() == before

@@ -8,7 +8,7 @@ from pytest_nash.core.shape import Layer
 from pytest_nash.measure.generation import tokenize
 from pytest_nash.measure.stock import Stock
 from pytest_nash.models.families import cut, stack
-from pytest_nash.pruning.calibration import calibrate, corrections, encode, loop_start
+from pytest_nash.pruning.calibration import calibrate, corrections, encode, hold_out, loop_start
 from pytest_nash.pruning.refit import refit
 from pytest_nash.training import lessons, precision
 from tests import tiny
@@ -41,6 +41,22 @@ def test_targets_are_the_dense_models_outputs_and_predictions(dense, rows):
         check_text(row.text, row.tokens, Stock(dense.model).decode([row.tokens], DECODING)[0], dense.model)
 
 
+def test_only_rows_beyond_the_exact_tokens_get_bfloat16_targets(dense, rows, monkeypatch):
+    monkeypatch.setattr(precision, "has_bfloat16", lambda _: True)
+    mixed = calibrate(dense.model, [row.tokens for row in rows], DECODING, sum(len(row.tokens) for row in rows[:5]))
+    assert [row.memory.dtype for row in mixed] == [torch.float32] * 5 + [torch.bfloat16] * 19
+    for exact, rough in zip(rows, mixed, strict=True):
+        assert (rough.memory - exact.memory).norm() < 0.05 * exact.memory.norm()
+        assert (rough.text.top_probabilities[0] - exact.text.top_probabilities[0]).abs().max() < 0.1
+
+
+@pytest.mark.parametrize(("count", "held"), [(2, 1), (17, 3), (2560, 320), (6000, 320)])
+def test_every_eighth_row_is_held_out_up_to_a_limit(count, held):
+    fitted, judged = hold_out(range(count))
+    assert judged == list(range(0, 8 * held, 8))
+    assert sorted(fitted + judged) == list(range(count))
+
+
 def test_corrections_are_the_dense_models_predictions_along_the_pruned_ones_outputs(dense, pruned, rows):
     texts = corrections(dense.model, pruned, rows, encode(pruned, [row.tokens for row in rows], ""), DECODING)
     outputs = Stock(pruned).decode([row.tokens for row in rows], DECODING)
@@ -59,7 +75,7 @@ def test_a_loop_starts_when_three_tokens_come_again(output, length):
 
 @pytest.mark.parametrize(("bfloat16", "whole_vocabulary"), [(False, True), (False, False), (True, False)])
 def test_the_loss_pairs_each_text_with_its_own_input(dense, pruned, rows, monkeypatch, bfloat16, whole_vocabulary):
-    monkeypatch.setattr(precision, "_has_bfloat16", lambda _: bfloat16)
+    monkeypatch.setattr(precision, "has_bfloat16", lambda _: bfloat16)
     memories = encode(pruned, [row.tokens for row in rows], "")
     own = corrections(dense.model, pruned, rows, memories, DECODING)
     batch = [lessons.Lesson(memory, (row.text, text)) for memory, row, text in zip(memories, rows, own, strict=True)]

@@ -13,20 +13,24 @@ from pytest_nash.core.shape import SIDES, Side
 from pytest_nash.measure import stock
 from pytest_nash.measure.native import search
 from pytest_nash.measure.native.decoder import Decoder, GraphedDecoder
-from pytest_nash.measure.native.weights import Fused, Product, RowProduct
+from pytest_nash.measure.native.weights import Fused, Product, RoughProduct, RowProduct
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.families import head, stack
 
 
 class Native:
-    """On a CPU it holds a packed copy of the weights, so it does not see later changes to the model."""
+    """On a CPU it holds a packed copy of the weights, so it does not see later changes to the model.
 
-    def __init__(self, model: Any, graphs: bool = False) -> None:
+    With `rough`, a float32 model's products over several rows are in bfloat16: good for training, but not for scoring.
+    """
+
+    def __init__(self, model: Any, graphs: bool = False, rough: bool = False) -> None:
+        product = RoughProduct if rough else Product
         self.model, self._graphs = model, graphs
         self._stacks = {side: stack(model, side) for side in SIDES}
-        self._sublayers = {side: list(map(Fused, self._stacks[side].sublayers)) for side in SIDES}
+        self._sublayers = {side: [Fused(sub, product) for sub in self._stacks[side].sublayers] for side in SIDES}
         self._head = head(model)
-        self._project = Product([self._head.linear], self._head.bias)
+        self._project = product([self._head.linear], self._head.bias)
         self._row_sublayers = [Fused(sublayer, RowProduct) for sublayer in self._stacks["decoder"].sublayers]
         self._row_project = RowProduct([self._head.linear], self._head.bias)
         self._plain_head = isinstance(self._head.linear, torch.nn.Linear)

@@ -64,6 +64,17 @@ class RowProduct(Product):
         return empty(weight, *weight.shape).copy_(weight).view(threads, width // threads, -1)
 
 
+class RoughProduct(Product):
+    """Multiplies in bfloat16, between float32 inputs and results."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        product = nn.functional.linear(x.bfloat16(), self._plain).float()
+        return product if self._bias is None else product.add_(self._bias)
+
+    def _fused(self) -> Tensor:
+        return super()._fused().bfloat16()
+
+
 class Fused:
     """A sublayer in two or three matrix products."""
 
@@ -71,7 +82,7 @@ class Fused:
         self.sublayer, self.kind, self.units = sublayer, sublayer.kind, sublayer.units
         own = sublayer.inputs[:1] if self.kind == "cross" else sublayer.inputs
         self._first, self._output = product(own), product([sublayer.output])
-        self._keys_and_values = Product(sublayer.inputs[-2:])
+        self._keys_and_values = (Product if product is RowProduct else product)(sublayer.inputs[-2:])
         self._norm = _in_one_call(sublayer.norm) if product is RowProduct else sublayer.norm.forward
 
     def enter(self, stream: Tensor) -> Tensor:
