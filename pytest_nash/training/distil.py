@@ -10,7 +10,7 @@ from pytest_nash.core.effort import Effort
 from pytest_nash.core.shape import Side
 from pytest_nash.models.families import stack
 from pytest_nash.training.best import Best
-from pytest_nash.training.lessons import Lesson, loss
+from pytest_nash.training.lessons import Lesson, loss, mean_loss
 from pytest_nash.training.loop import Group, Plan, train
 
 PEAK_RATE = 0.002  # times each tensor's RMS, as T5's tensors differ a thousandfold in scale
@@ -23,12 +23,7 @@ CHECKS = 4
 
 def best_decoder(model: Any, held_out: Sequence[Lesson], size: int) -> Best:
     batches = [held_out[start : start + size] for start in range(0, len(held_out), size)]
-    tokens = [sum(lesson.length for lesson in batch) for batch in batches]
-
-    def measure() -> float:
-        return sum(float(loss(model, batch)) * n for batch, n in zip(batches, tokens, strict=True)) / sum(tokens)
-
-    return Best(stack_weights(model, "decoder"), measure)
+    return Best(stack_weights(model, "decoder"), lambda: mean_loss(model, batches))
 
 
 def stack_weights(model: Any, side: Side) -> list[nn.Parameter]:

@@ -33,7 +33,8 @@ class Joint:
     def __init__(self, model: Any, held_out: Sequence[WholeLesson], batch: int) -> None:
         self._model, self._batch = model, batch
         self._weights = [*stack_weights(model, "encoder"), *stack_weights(model, "decoder")]
-        self._best = Best(self._weights, lambda: self._divergence(held_out))
+        batches = [held_out[start : start + batch] for start in range(0, len(held_out), batch)]
+        self._best = Best(self._weights, lambda: lessons.mean_loss(model, (self._encoded(b)[1] for b in batches)))
 
     def train(self, title: str, rows: Sequence[WholeLesson], steps: int, seed: int) -> None:
         plan = Plan(title, steps, self._batch, CHECKS, WARM_UP, BETAS, seed)
@@ -49,11 +50,3 @@ class Joint:
         wanted = torch.cat([row.memory for row in rows]).float()
         error = (memory - wanted).square().mean() / (wanted - wanted.mean(0)).square().mean().clamp_min(TINY)
         return lessons.loss(self._model, taught, whole_vocabulary=False) + MEMORY_WEIGHT * error
-
-    def _divergence(self, rows: Sequence[WholeLesson]) -> float:
-        total, tokens = 0.0, 0
-        for start in range(0, len(rows), self._batch):
-            _, taught = self._encoded(rows[start : start + self._batch])
-            length = sum(lesson.length for lesson in taught)
-            total, tokens = total + length * float(lessons.loss(self._model, taught)), tokens + length
-        return total / tokens

@@ -1,6 +1,6 @@
 """What a pruned decoder learns from, and its loss."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,3 +44,9 @@ def loss(model: Any, lessons: Sequence[Lesson], whole_vocabulary: bool = True) -
         scores = head(model)(stack(model, "decoder").run([text.prefix for text in texts], memory).values, among)
     predicted = scores.float().log_softmax(-1).gather(1, tokens)
     return (torch.xlogy(wanted, wanted) - wanted * predicted).sum() / len(tokens)
+
+
+def mean_loss(model: Any, batches: Iterable[Sequence[Lesson]]) -> float:
+    """Per token, over all the batches."""
+    found = [(float(loss(model, batch)), sum(lesson.length for lesson in batch)) for batch in batches]
+    return sum(value * tokens for value, tokens in found) / sum(tokens for _, tokens in found)
