@@ -21,7 +21,7 @@ class Effort:
     steps: int
     epochs: int  # caps the steps when there are few rows
     batch: int
-    trains_encoder: bool  # which pays only with thousands of rows
+    trains_encoder: bool  # as well as the decoder
 
     def scaled(self, weights: int) -> "Effort":
         """Give a smaller model more rows and steps, as each costs it less."""
