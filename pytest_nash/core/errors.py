@@ -16,6 +16,10 @@ class UnreachableError(NashError):
     """A download that cannot be had from here."""
 
 
+class RefusedError(UnreachableError):
+    """A download that its server denies, or says is absent. Trying again would not help."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
     choices = list(known)

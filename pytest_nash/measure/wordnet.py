@@ -46,8 +46,17 @@ def find() -> Any | None:
 
 def ensure() -> None:
     """Download nltk's copy if there is no WordNet yet."""
-    if find() is None and not (nltk.download("wordnet", quiet=True) and find()):
-        raise NashError("WordNet cannot be downloaded. Install Debian's wordnet-base, or set WNSEARCHDIR to a copy.")
+    if find() is not None:
+        return
+    try:
+        nltk.download("wordnet", quiet=True, raise_on_error=True)
+        cause = None if find() else "nltk stored no copy"
+    except (ValueError, OSError) as error:
+        cause = " ".join(str(error).split())
+    if cause:
+        raise NashError(
+            f"WordNet cannot be downloaded ({cause}). Install Debian's wordnet-base, or set WNSEARCHDIR to a copy."
+        )
 
 
 _readers: dict[str, Any] = {}

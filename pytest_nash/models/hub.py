@@ -6,7 +6,7 @@ from huggingface_hub import hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError
 from huggingface_hub.utils import HFValidationError, validate_repo_id  # type: ignore[attr-defined]
 
-from pytest_nash.core.errors import NashError, UnreachableError, first_line
+from pytest_nash.core.errors import NashError, RefusedError, UnreachableError, first_line
 from pytest_nash.models import vetting
 from pytest_nash.store.network import Network
 
@@ -37,11 +37,12 @@ def locate(name: str, network: Network) -> Path:
         network.probe_hub(hf_hub_url(name, "config.json"))
     except UnreachableError as error:
         cached = try_to_load_from_cache(name, "config.json")
-        if isinstance(cached, str):
+        if isinstance(cached, str) and _has_weights(Path(cached).parent):
             return locate(str(Path(cached).parent), network)
+        remedy = f"run `nash fetch --model={name}` where the Hub can be reached"
+        remedy = f"Check the name, or {remedy}" if isinstance(error, RefusedError) else f"Try again, or {remedy}"
         raise NashError(
-            f"Model {name} is not a folder, is not downloaded yet, and cannot be had from the Hub ({error}). "
-            f"Check the name, or run `nash fetch --model={name}` where the Hub can be reached."
+            f"Model {name} is not a folder, is not downloaded yet, and cannot be had from the Hub ({error}). {remedy}."
         ) from None
     try:
         return _download(name)
@@ -55,8 +56,13 @@ def _download(name: str) -> Path:
     def optional(file: str) -> Path | None:
         try:
             return Path(hf_hub_download(name, file))
-        except EntryNotFoundError:  # either kind: mirrors answer a plain 404, which the client takes for an outage
-            return None
+        except EntryNotFoundError as error:
+            # The client raises this for an outage too, and takes a mirror's plain 404 for one.
+            answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+            if answer is not None and answer.status_code == 404:
+                return None
+            cause = first_line(error.__cause__ or error) if answer is None else f"the Hub answered {answer.status_code}"
+            raise NashError(f"Downloading {file} of {name} failed ({cause}). Run again to retry.") from None
 
     config = Path(hf_hub_download(name, "config.json"))
     vetting.check_config(name, config)
@@ -65,4 +71,12 @@ def _download(name: str) -> Path:
     if not optional(WEIGHTS) and (index := optional(INDEX)):
         for shard in vetting.shards(index):
             hf_hub_download(name, shard)
+    if not _has_weights(config.parent):
+        raise NashError(f"{name} has no {WEIGHTS} on the Hub, and pickled weights are not read. {vetting.RESAVE}")
     return config.parent
+
+
+def _has_weights(folder: Path) -> bool:
+    """A download that broke off leaves the small files without them."""
+    files = vetting.shards(folder / INDEX) if (folder / INDEX).exists() else []
+    return (folder / WEIGHTS).exists() or (bool(files) and all((folder / file).exists() for file in files))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from html import escape
 from http.client import HTTPException
 from typing import Any
@@ -11,9 +10,9 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from pytest_nash.core.text import clipped, inert
 from pytest_nash.report.run import Run
+from pytest_nash.store.retrying import retrying
 
 TIMEOUT_S = 5.0
-PAUSES_S = (0.0, 1.0, 3.0)  # before each attempt
 MAX_TEXT = 3000
 GITHUB_RUN = ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID")
 
@@ -34,20 +33,15 @@ def payload(run: Run) -> dict[str, Any]:
 def post(url: str, run: Run) -> str | None:
     """Why the post failed, if it did."""
     body = json.dumps(payload(run)).encode()
-    for pause in PAUSES_S:
-        time.sleep(pause)
-        try:
-            request = Request(url, body, {"Content-Type": "application/json", "User-Agent": "pytest-nash"})
-            build_opener(_NoRedirects).open(request, timeout=TIMEOUT_S).close()
-            return None
-        except HTTPError as error:
-            error.close()
-            cause = f"it answered {error.code}"
-            if error.code < 500 and error.code not in (408, 429):
-                break
-        except (OSError, HTTPException, ValueError) as error:
-            cause = type(getattr(error, "reason", error)).__name__
-    return cause
+    try:
+        request = Request(url, body, {"Content-Type": "application/json", "User-Agent": "pytest-nash"})
+        retrying(lambda: build_opener(_NoRedirects).open(request, timeout=TIMEOUT_S), (OSError, HTTPException)).close()
+    except HTTPError as error:
+        error.close()
+        return f"it answered {error.code}"
+    except (OSError, HTTPException, ValueError) as error:
+        return type(getattr(error, "reason", error)).__name__
+    return None
 
 
 def _job_url() -> str | None:

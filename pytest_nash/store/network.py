@@ -8,7 +8,8 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
-from pytest_nash.core.errors import UnreachableError
+from pytest_nash.core.errors import RefusedError, UnreachableError
+from pytest_nash.store.retrying import is_temporary, retrying
 
 PROBE_TIMEOUT_S = 5.0
 READ_TIMEOUT_S = 60.0
@@ -31,9 +32,14 @@ class Network:
         try:
             self._open(request, PROBE_TIMEOUT_S).close()
         except UnreachableError as error:
-            # A redirect is an answer, even if its target wants the token that we do not pass on.
-            if not (token and isinstance(error.__cause__, HTTPError) and error.__cause__.url != url):
+            if not isinstance(answer := error.__cause__, HTTPError):
                 raise
+            if token and answer.url != url:  # a redirect is an answer, even if its target wants the token
+                return
+            if answer.code in (401, 403):
+                wanted = "another token" if token else "a token"
+                raise RefusedError(f"{error}: if it is private or gated, set HF_TOKEN to {wanted}") from None
+            raise
 
     def download(self, url: str, target: Path) -> None:
         self._open(Request(url), PROBE_TIMEOUT_S).close()
@@ -49,10 +55,11 @@ class Network:
         host = urlsplit(request.full_url).netloc
         if host not in self._silent:
             try:
-                return urlopen(request, timeout=timeout)
+                return retrying(lambda: urlopen(request, timeout=timeout))
             except HTTPError as error:
                 error.close()
-                raise UnreachableError(f"{host} answered {error.code}") from error
+                kind = UnreachableError if is_temporary(error.code) else RefusedError
+                raise kind(f"{host} answered {error.code}") from error
             except (OSError, HTTPException) as error:
                 self._silent[host] = f"no answer from {host}: {getattr(error, 'reason', error)}"
         raise UnreachableError(self._silent[host])

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from pytest_nash.core.errors import NashError, UnreachableError, first_line
+from pytest_nash.core.errors import NashError, RefusedError, UnreachableError, first_line
 from pytest_nash.core.progress import say
 from pytest_nash.store import ledger
 from pytest_nash.store.cache import Cache
@@ -44,10 +44,20 @@ class Downloads:
     def _copy(self, target: Path, download: Callable[[Path], None]) -> Path:
         if target not in self._fetched:
             with ledger.claimed(target):
-                if self._refresh or not self._cache.holds(target):
+                if not self._cache.holds(target):
                     self._cache.store(target, download)
+                elif self._refresh:
+                    self._refresh_copy(target, download)
             self._fetched.add(target)
         return target
+
+    def _refresh_copy(self, target: Path, download: Callable[[Path], None]) -> None:
+        try:
+            self._cache.store(target, download)
+        except RefusedError:
+            raise
+        except UnreachableError as error:
+            say(f"  keeping the copy that was downloaded earlier ({error})")
 
 
 def _copy_from_hub(data: Data, folder: Path) -> None:

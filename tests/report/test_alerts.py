@@ -8,6 +8,8 @@ from xml.etree import ElementTree
 import pytest
 
 from pytest_nash.report import webhook
+from pytest_nash.report.run import Run
+from pytest_nash.store import retrying
 from tests.server import closed_url
 
 SECRET = "/hooks/s3cr3t"
@@ -15,7 +17,6 @@ SECRET = "/hooks/s3cr3t"
 
 @pytest.fixture
 def hook(server, monkeypatch):
-    monkeypatch.setattr(webhook, "PAUSES_S", (0, 0, 0))
     server.files[SECRET] = b"ok"
     return server.url + SECRET
 
@@ -126,3 +127,10 @@ def test_a_bad_webhook_is_refused_without_being_shown(project, url):
 
 def test_an_empty_webhook_is_none(project):
     assert project.quality("--nash-webhook=", "--sparsity=0").code == 0
+
+
+def test_the_webhook_waits_as_long_as_it_is_asked_to(server, hook, monkeypatch):
+    slept = []
+    monkeypatch.setattr(retrying.time, "sleep", slept.append)
+    server.statuses, server.extra_headers["Retry-After"] = [429], "10"
+    assert (webhook.post(hook, Run([], 1)), slept, len(server.bodies)) == (None, [10], 2)

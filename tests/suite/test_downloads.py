@@ -1,25 +1,24 @@
-import io
-import json
-import os
 import socket
 import subprocess
 import sys
+import time
+from email.utils import formatdate
 
-import pyarrow
-import pyarrow.parquet
+import nltk
 import pytest
 from huggingface_hub import constants
 
 from pytest_nash.core.errors import NashError, UnreachableError
+from pytest_nash.measure import wordnet
 from pytest_nash.models import hub
-from pytest_nash.store import network
+from pytest_nash.store import network, retrying
 from pytest_nash.store.cache import Cache
 from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.examples import validation_sample
 from pytest_nash.suite.parsing import load_suite
 from pytest_nash.suite.sources import find_source
 from tests.project import ROOT, SUITE, jsonl
-from tests.server import COMMIT, closed_url
+from tests.server import closed_url, parquet
 
 
 def examples(path, cache):
@@ -74,35 +73,19 @@ def test_a_model_that_cannot_be_had_is_a_clear_error(server, monkeypatch):
             hub.locate("org/absent", network.Network())
 
 
-def publish_data(server, name, files):
-    """The parts of the Hub's API that `datasets` reads."""
-    entries = [{"type": "file", "path": path, "size": len(body), "oid": COMMIT} for path, body in files.items()]
-    info = {"id": name, "sha": COMMIT, "siblings": [{"rfilename": path} for path in files]}
-    api = f"/api/datasets/{name}"
-    answers = {api: info, f"{api}/revision/main": info, f"{api}/tree/main": entries, f"{api}/paths-info/main": entries}
-    server.files |= {path: json.dumps(answer).encode() for path, answer in answers.items()}
-    server.files |= {f"/datasets/{name}/resolve/main/{path}": body for path, body in files.items()}
-
-
-def parquet(rows):
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), buffer := io.BytesIO())
-    return buffer.getvalue()
-
-
 def test_fetch_gets_hub_data_and_a_model_and_runs_no_script(server, tmp_path, folders):
     splits = {
         f"{split}.parquet": parquet([{"text": split, "target": "x"}]) for split in ("train", "validation", "test")
     }
-    publish_data(server, "org/plain", splits)
-    publish_data(server, "org/scripted", {"scripted.py": f"open({str(tmp_path / 'ran')!r}, 'w')".encode()})
-    server.files |= {f"/org/tiny/resolve/main/{file.name}": file.read_bytes() for file in folders["t5"].iterdir()}
+    server.publish_data("org/plain", splits)
+    server.publish_data("org/scripted", {"scripted.py": f"open({str(tmp_path / 'ran')!r}, 'w')".encode()})
+    server.publish_model("org/tiny", folders["t5"])
     (tmp_path / "suites").mkdir()
     for name in ("plain", "scripted"):
         text = SUITE.replace("files: {train: train.jsonl, validation: validation.jsonl}", f"hub: org/{name}")
         (tmp_path / f"suites/{name}.yaml").write_text(text)
 
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
-    environment |= {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hf"), "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+    environment = server.as_hub(tmp_path / "hf")
     command = [sys.executable, "-c", "from pytest_nash.cli import app; app()", "fetch", tmp_path / "suites"]
     command += ["--model=org/tiny", f"--cache={tmp_path / 'cache'}"]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=200)
@@ -114,3 +97,73 @@ def test_fetch_gets_hub_data_and_a_model_and_runs_no_script(server, tmp_path, fo
     assert not (tmp_path / "ran").exists()
     assert list(tmp_path.glob("hf/hub/models--org--tiny/snapshots/*/model.safetensors"))
     assert examples(tmp_path / "suites/plain.yaml", tmp_path / "cache") == [("validation", ("x",))]
+
+
+@pytest.fixture
+def hub_server(server, monkeypatch, tmp_path, folders):
+    """Stands in for the Hub in this process, with one model."""
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    template = f"{server.url}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # the Hub's client retries for a long time
+    server.publish_model("org/tiny", folders["t5"])
+    return server
+
+
+@pytest.mark.parametrize(("file", "status"), [("model.safetensors", 503), ("tokenizer.json", 429)])
+def test_only_a_404_means_that_a_file_is_absent(hub_server, empty_project, file, status):
+    hub_server.broken[f"/org/tiny/resolve/main/{file}"] = status
+    outcome = empty_project.nash("fetch", "--model=org/tiny")
+    assert outcome.exit_code == 1
+    assert f"{file} of org/tiny failed (the Hub answered {status})" in outcome.output
+
+    hub_server.broken["/org/tiny/resolve/main/config.json"] = status
+    assert empty_project.nash("fetch", "--model=org/tiny").exit_code == 1  # the half that it has is not the model
+    hub_server.broken.clear()
+    assert empty_project.nash("fetch", "--model=org/tiny").output.endswith("ready   org/tiny\n")
+
+
+def test_a_model_with_no_safetensors_is_not_ready(hub_server):
+    del hub_server.files["/org/tiny/resolve/main/model.safetensors"]
+    with pytest.raises(NashError, match=r"has no model\.safetensors on the Hub"):
+        hub.locate("org/tiny", network.Network())
+
+
+def test_a_refusal_names_the_token(hub_server):
+    hub_server.statuses = [401]
+    with pytest.raises(NashError, match=r"answered 401: if it is private or gated, set HF_TOKEN"):
+        hub.locate("org/tiny", network.Network())
+
+
+@pytest.mark.parametrize(("statuses", "code", "content"), [([429], 0, "new"), ([429] * 9, 0, "old"), ([404], 1, "old")])
+def test_fetch_retries_and_then_keeps_a_good_copy(server, empty_project, statuses, code, content):
+    empty_project.suite(files=f"{{validation: '{server.url}/rows.jsonl'}}")
+    for text, server.statuses in (("old", []), ("new", list(statuses))):
+        server.files["/rows.jsonl"] = jsonl([{"text": text, "target": "x"}]).encode()
+        outcome = empty_project.nash("fetch", "suites", "--cache=cache")
+    assert outcome.exit_code == code
+    assert ("keeping the copy" in outcome.output) == (len(statuses) > 1)
+    assert examples(empty_project.path / "suites/toy.yaml", empty_project.path / "cache") == [(content, ("x",))]
+
+
+@pytest.mark.parametrize(("asked", "pauses"), [("10", [10]), (20, [20]), ("3600", []), ("soon", [0])])
+def test_retry_after_is_honoured_within_a_bound(server, monkeypatch, tmp_path, asked, pauses):
+    slept = []
+    monkeypatch.setattr(retrying.time, "sleep", slept.append)
+    server.extra_headers["Retry-After"] = asked if isinstance(asked, str) else formatdate(time.time() + asked)
+    server.statuses = [429]
+    with pytest.raises(UnreachableError, match="answered 404" if pauses else "answered 429"):
+        network.Network().download(f"{server.url}/absent", tmp_path / "file")
+    assert slept == pytest.approx(pauses, abs=1.5)
+
+
+def test_the_reason_why_wordnet_cannot_be_had_is_given(monkeypatch):
+    def refuse(name, quiet, raise_on_error):
+        raise ValueError("refusing a proxied fetch;\n opt in via NLTK_ALLOW_PROXIED_URLOPEN=1")
+
+    monkeypatch.setattr(wordnet, "find", lambda: None)
+    monkeypatch.setattr(nltk, "download", refuse)
+    with pytest.raises(NashError, match=r"proxied fetch; opt in via NLTK_ALLOW.* Install Debian's wordnet-base"):
+        wordnet.ensure()
