@@ -110,9 +110,16 @@ class Stack:
         positions = torch.cat([torch.arange(length) for length in packed.lengths]).to(packed.values.device)
         return packed.holding((self.lookup if normalised else self.tables)(packed.values, positions))
 
+    def streams(self, tokens: Sequence[Tensor], memory: Packed | None = None) -> list[Packed]:
+        """Each layer's output, for rows of token ids."""
+        stream, found = self.embed(tokens), []
+        for layer in self.layers:
+            for sublayer in layer:
+                stream = stream.holding(sublayer.settle(sublayer.add(stream, sublayer.features(stream, memory))))
+            found.append(stream)
+        return found
+
     def run(self, tokens: Sequence[Tensor], memory: Packed | None = None) -> Packed:
         """The stack's output for rows of token ids."""
-        stream = self.embed(tokens)
-        for sublayer in self.sublayers:
-            stream = stream.holding(sublayer.settle(sublayer.add(stream, sublayer.features(stream, memory))))
+        stream = self.streams(tokens, memory)[-1]
         return stream.holding(self.final_norm(stream.values))

@@ -10,6 +10,7 @@ from pytest_nash.core.shape import Layer, ModelSize, StackSize
 
 TOLERANCE = 0.005  # on the achieved sparsity
 PAPER_ENCODER_SPARSITY = 0.3
+LEAST_FFN_SHARE = 1 / 3  # of its neurons, that a decoder layer keeps
 FFN_MULTIPLES = (64, 32, 16, 8, 4, 2, 1)
 
 
@@ -21,6 +22,23 @@ def whole_decoder_layers(size: ModelSize, depth: int, choice: str = "uniform") -
     total = size.decoder.layers
     choices = {"uniform": uniform_layers(total, depth), "lowest": range(depth), "highest": range(total - depth, total)}
     return tuple(map(size.decoder.whole_layer, choices[choice]))
+
+
+def spread_decoder_layers(size: ModelSize, depth: int) -> tuple[Layer, ...]:
+    """The weights of `depth` whole layers, in more layers with narrower FFNs: at most half of the dense ones.
+
+    Attention is what a shallow decoder misses most. Without enough of it, it loses its place and repeats itself.
+    """
+    stack, multiple = size.decoder, neuron_multiple(size, size.decoder)
+    weights, ffn = depth * stack.layer_weights, stack.neurons * stack.neuron_weights
+    attention = stack.layer_weights - ffn
+    count = min(math.floor(weights / (attention + LEAST_FFN_SHARE * ffn) + 1e-9), stack.layers // 2)
+    if count <= depth:
+        return whole_decoder_layers(size, depth)
+    neurons = (weights // count - attention) // stack.neuron_weights // multiple * multiple
+    return tuple(
+        Layer(own.source, (*own.kept[:-1], own.kept[-1][:neurons])) for own in whole_decoder_layers(size, count)
+    )
 
 
 def overall_sparsity(size: ModelSize, encoder_sparsity: float, depth: int) -> float:

@@ -8,11 +8,11 @@ import torch
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.progress import say
-from pytest_nash.core.shape import ModelSize, Shape
+from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import cut
 from pytest_nash.pruning import learning
-from pytest_nash.pruning.allocation import decoder_depth, encoder_budget, narrow_encoder, whole_decoder_layers
+from pytest_nash.pruning.allocation import decoder_depth, narrow_encoder, spread_decoder_layers, whole_decoder_layers
 from pytest_nash.pruning.calibration import calibrate, leading, select_inputs
 from pytest_nash.pruning.importance import Scores, importance
 from pytest_nash.pruning.order import Order
@@ -23,12 +23,12 @@ from pytest_nash.training.stages import Course
 def make(order: Order) -> Checkpoint:
     dense, settings, sparsity = order.dense, order.settings, order.sparsity
     assert sparsity is not None
-    depth = decoder_depth(dense.size, sparsity, settings.decoder_layers, settings.learns_masks)
-    choice = settings.layer_choice or "uniform"
-    say(f"  keeping {depth} of {dense.size.decoder.layers} decoder layers")
+    layers, choice = settings.decoder_layers, settings.layer_choice or "uniform"
     if settings.learns_masks:
+        depth = decoder_depth(dense.size, sparsity, layers, paper=True)
+        say(f"  keeping {depth} of {dense.size.decoder.layers} decoder layers")
         return learn(order.course(), sparsity, depth, choice)
-    return prune(dense, order.texts(), order.decoding, sparsity, order.effort, depth, 0, choice, settings.even_heads)
+    return prune(dense, order.texts(), order.decoding, sparsity, order.effort, layers, 0, choice, settings.even_heads)
 
 
 def prune(
@@ -44,13 +44,15 @@ def prune(
 ) -> Checkpoint:
     """Prune a float32 model, calibrating on the leading training inputs in `texts`."""
     size = dense.size
-    depth = decoder_depth(size, sparsity, decoder_layers)
+    decoder = _decoder(size, sparsity, decoder_layers, choice)
     if sparsity == 0:
         return replace(dense, model=cut(dense.model, size.whole()), shape=size.whole())
-    effort = effort.scaled(size.weights)
+    say(f"  keeping {len(decoder)} of {size.decoder.layers} decoder layers")
+    effort, merges = effort.scaled(size.weights), choice == "uniform" and len(decoder) < size.decoder.layers
     rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding, effort.exact_tokens)
-    scores = importance(dense.model, leading(rows, effort.importance_tokens), seed, ["encoder"])
-    return recover(dense, choose_shape(size, scores, sparsity, depth, choice, even), rows, decoding, effort, seed)
+    scores = importance(dense.model, leading(rows, effort.importance_tokens), seed, SIDES if merges else ["encoder"])
+    shape = choose_shape(size, scores, sparsity, decoder_layers, choice, even)
+    return recover(dense, shape, rows, decoding, effort, seed, scores.get("decoder"))
 
 
 def learn(course: Course, sparsity: float, depth: int, choice: str = "uniform") -> Checkpoint:
@@ -67,9 +69,15 @@ def choose_shape(
     choice: str = "uniform",
     even: bool = False,
 ) -> Shape:
-    depth = decoder_depth(size, sparsity, decoder_layers)
+    decoder = _decoder(size, sparsity, decoder_layers, choice)
     heads, neurons = (torch.stack(list(scores["encoder"][slot::2])) for slot in range(2))
-    return Shape(
-        narrow_encoder(size, heads, neurons, encoder_budget(size, sparsity, depth), even),
-        whole_decoder_layers(size, depth, choice),
-    )
+    budget = (1 - sparsity) * size.weights - size.decoder.kept_weights(decoder)
+    return Shape(narrow_encoder(size, heads, neurons, budget, even), decoder)
+
+
+def _decoder(size: ModelSize, sparsity: float, layers: int | None, choice: str) -> tuple[Layer, ...]:
+    """Layers that the user counted or chose stay whole."""
+    depth = decoder_depth(size, sparsity, layers)
+    if layers is None and choice == "uniform":
+        return spread_decoder_layers(size, depth)
+    return whole_decoder_layers(size, depth, choice)

@@ -8,34 +8,67 @@ from torch import Tensor
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
+from pytest_nash.core.progress import track
 from pytest_nash.core.shape import Shape
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.families import cut
-from pytest_nash.pruning.calibration import Row, corrections, encode, hold_out, leading, rows_within
+from pytest_nash.pruning.calibration import Row, chunks, corrections, encode, hold_out, leading, rows_within
+from pytest_nash.pruning.merging import groups, merge
 from pytest_nash.pruning.refit import refit
+from pytest_nash.training import states
 from pytest_nash.training.best import Best
 from pytest_nash.training.distil import best_decoder, distil, step_count
 from pytest_nash.training.joint import Joint, WholeLesson
 from pytest_nash.training.lessons import Lesson
+from pytest_nash.training.states import StatesLesson
 
 ENCODING = "encoding with the pruned model"
 
 
 def recover(
-    dense: Checkpoint, shape: Shape, rows: Sequence[Row], decoding: Decoding, effort: Effort, seed: int
+    dense: Checkpoint,
+    shape: Shape,
+    rows: Sequence[Row],
+    decoding: Decoding,
+    effort: Effort,
+    seed: int,
+    merge_by: Sequence[Tensor] | None = None,
 ) -> Checkpoint:
+    """With `merge_by`, the importance of the dense decoder's units, the dropped layers are merged into the others."""
     model = cut(dense.model, shape)
     refit(dense.model, model, shape, [row.tokens for row in leading(rows, effort.refit_tokens)])
     if effort.trains_encoder:
-        _refit_decoder(dense, model, shape, rows[: _decoder_rows(rows, effort)], effort)
+        _refit_decoder(dense, model, shape, rows[: _decoder_rows(rows, effort)], effort, merge_by)
         _train_both_stacks(dense.model, model, rows, decoding, effort, seed)
     else:
-        memories, best = _refit_decoder(dense, model, shape, rows, effort)
+        memories, best = _refit_decoder(dense, model, shape, rows, effort, merge_by)
         rows, memories = hold_out(rows)[0], hold_out(memories)[0]
-        own = corrections(dense.model, model, rows, memories, decoding)
-        lessons = [Lesson(memory, (row.text, text)) for row, memory, text in zip(rows, memories, own, strict=True)]
-        distil(model, lessons, best, effort, seed)
+        if merge_by:
+            states.distil(dense.model, model, _with_states(dense, shape, rows, memories), best, effort, seed)
+        else:
+            distil(model, _with_corrections(dense, model, rows, memories, decoding), best, effort, seed)
     return replace(dense, model=model, shape=shape)
+
+
+def _with_corrections(
+    dense: Checkpoint, model: Any, rows: Sequence[Row], memories: Sequence[Tensor], decoding: Decoding
+) -> list[Lesson]:
+    own = corrections(dense.model, model, rows, memories, decoding)
+    return [Lesson(memory, (row.text, text)) for row, memory, text in zip(rows, memories, own, strict=True)]
+
+
+def _with_states(
+    dense: Checkpoint, shape: Shape, rows: Sequence[Row], memories: Sequence[Tensor]
+) -> list[StatesLesson]:
+    """A merged layer is to leave the stream as the last layer of its group does."""
+    ends = [group[-1] for group in groups(shape, dense.size.decoder.layers)]
+    found: list[Tensor] = []
+    for chunk in track(chunks(rows), "reading the dense decoder's states"):
+        prefixes, dense_memories = [row.text.prefix for row in chunk], [row.memory.float() for row in chunk]
+        found += states.dense_states(dense.model, prefixes, dense_memories, ends).rows()
+    return [
+        StatesLesson(Lesson(memory, (row.text,)), own) for row, memory, own in zip(rows, memories, found, strict=True)
+    ]
 
 
 def _decoder_rows(rows: Sequence[Row], effort: Effort) -> int:
@@ -44,7 +77,7 @@ def _decoder_rows(rows: Sequence[Row], effort: Effort) -> int:
 
 
 def _refit_decoder(
-    dense: Checkpoint, model: Any, shape: Shape, rows: Sequence[Row], effort: Effort
+    dense: Checkpoint, model: Any, shape: Shape, rows: Sequence[Row], effort: Effort, merge_by: Sequence[Tensor] | None
 ) -> tuple[list[Tensor], Best]:
     """Returns the pruned encoder's outputs, and the state that it leaves the decoder in."""
     memories = encode(model, [row.tokens for row in rows], ENCODING)
@@ -52,9 +85,12 @@ def _refit_decoder(
     best = best_decoder(model, held_out, effort.batch)
     read = rows[: _decoder_rows(rows, effort)]
     prefixes = [row.text.prefix for row in read]
-    refit(dense.model, model, shape, prefixes, memories)
+    if merge_by:
+        merge(dense.model, model, shape, merge_by, prefixes, memories)
+    else:
+        refit(dense.model, model, shape, prefixes, memories)
     best.keep_if_better()
-    if len(shape.decoder) < dense.size.decoder.layers:  # a shallow decoder strays far from the dense stream
+    if not merge_by and len(shape.decoder) < dense.size.decoder.layers:  # it strays far from the dense stream
         refit(dense.model, model, shape, prefixes, memories, [row.memory.float() for row in read])
         best.keep_if_better()
     best.restore()

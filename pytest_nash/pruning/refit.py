@@ -1,11 +1,11 @@
 """Least-squares repair: each kept sublayer's output projection is solved to do what the dense sublayers would."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pytest_nash.core.progress import track
 from pytest_nash.core.shape import Shape, Side
@@ -17,6 +17,7 @@ from pytest_nash.training.precision import mixed_precision
 
 # How hard the solution is pulled toward the original weights, relative to each feature's energy.
 RIDGES = (0.01, 0.1, 1.0)
+Sample = tuple[bool, Tensor, Tensor]  # whether it is held out, a projection's inputs, and what its outputs lack
 
 
 @dataclass
@@ -75,7 +76,7 @@ def refit(
         done = landing
         if not sublayer.pre_norm:  # the sum it learns is one that this norm was trained on
             sublayer.norm.load_state_dict(dense_sublayers[landing - 1].norm.state_dict())
-        _solve(sublayer, batches, features, targets)
+        fit_output(sublayer, [(batch.held_out, batch.pruned) for batch in batches], features, targets)
         with mixed_precision(dense.device):
             for batch, feature in zip(batches, features, strict=True):
                 batch.advance_pruned(sublayer, feature)
@@ -91,23 +92,37 @@ def _landings(shape: Shape, side: Side, dense_layers: int) -> list[int]:
     return landings
 
 
-def _solve(
-    sublayer: Sublayer, batches: Sequence[_Chunk], features: Sequence[Tensor], targets: Sequence[Tensor]
+def fit_output(
+    sublayer: Sublayer, streams: Sequence[tuple[bool, Packed]], features: Sequence[Tensor], targets: Sequence[Tensor]
 ) -> None:
-    """Change the output projection by the ridge solution that does best on held-out rows, if any helps."""
-    output = sublayer.output
-    width = output.in_features + (output.bias is not None)
-    if not width:
+    """Aim the residual sum at the targets. Each stream comes with whether it is held out."""
+
+    def errors() -> Iterator[Sample]:
+        for (held_out, stream), feature, target in zip(streams, features, targets, strict=True):
+            # The next norm divides by this, and a few of T5's tokens are so large that they would be the whole fit.
+            scale = target.square().mean(1, keepdim=True).clamp_min(1e-12).rsqrt()
+            yield (
+                held_out,
+                with_bias(feature, sublayer.output) * scale,
+                (target - sublayer.add(stream, feature)) * scale,
+            )
+
+    improve(sublayer.output, errors())
+
+
+def with_bias(inputs: Tensor, linear: nn.Linear) -> Tensor:
+    return inputs if linear.bias is None else torch.cat([inputs, inputs.new_ones(len(inputs), 1)], 1)
+
+
+def improve(linear: nn.Linear, samples: Iterable[Sample]) -> None:
+    """Change a projection by the ridge solution that does best on held-out rows, if any helps."""
+    if not (width := linear.in_features + (linear.bias is not None)):
         return
-    weights = output.weight
-    gram, moment = weights.new_zeros(width, width), weights.new_zeros(width, output.out_features)
+    weights = linear.weight
+    gram, moment = weights.new_zeros(width, width), weights.new_zeros(width, linear.out_features)
     held = []
-    for batch, feature, target in zip(batches, features, targets, strict=True):
-        # The next norm divides by this, and a few of T5's tokens are so large that they would be the whole fit.
-        scale = target.square().mean(1, keepdim=True).clamp_min(1e-12).rsqrt()
-        x = feature if output.bias is None else torch.cat([feature, torch.ones_like(scale)], 1)
-        x, y = x * scale, (target - sublayer.add(batch.pruned, feature)) * scale
-        if batch.held_out:
+    for held_out, x, y in samples:
+        if held_out:
             held.append((x, y))
         else:
             gram.addmm_(x.T, x)
@@ -123,6 +138,6 @@ def _solve(
         if (error := sum(float((x @ change - y).square().sum()) for x, y in held)) < least:
             best, least = change, error
     if best is not None:
-        weights.add_(best[: output.in_features].T)
-        if output.bias is not None:
-            output.bias.add_(best[-1])
+        weights.add_(best[: linear.in_features].T)
+        if linear.bias is not None:
+            linear.bias.add_(best[-1])

@@ -17,7 +17,6 @@ from pytest_nash.training.precision import mixed_precision
 
 MEMORY_WEIGHT = 10  # on the share of the dense encoder's variance that is missed
 CHECKS = 2
-TINY = 1e-20
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,5 @@ class Joint:
 
     def _loss(self, rows: Sequence[WholeLesson]) -> Tensor:
         memory, taught = self._encoded(rows)
-        wanted = torch.cat([row.memory for row in rows]).float()
-        error = (memory - wanted).square().mean() / (wanted - wanted.mean(0)).square().mean().clamp_min(TINY)
+        error = lessons.missed_share(memory, torch.cat([row.memory for row in rows]).float())
         return lessons.loss(self._model, taught, whole_vocabulary=False) + MEMORY_WEIGHT * error

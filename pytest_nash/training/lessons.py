@@ -11,6 +11,8 @@ from pytest_nash.models.attention import Packed
 from pytest_nash.models.families import head, stack
 from pytest_nash.training.precision import mixed_precision
 
+TINY = 1e-20
+
 
 @dataclass(frozen=True)
 class Text:
@@ -32,18 +34,29 @@ class Lesson:
 
 
 def loss(model: Any, lessons: Sequence[Lesson], whole_vocabulary: bool = True) -> Tensor:
-    """KL divergence from the dense model's likeliest tokens, per token.
+    texts = [text for some in zip(*(lesson.texts for lesson in lessons), strict=True) for text in some]
+    with mixed_precision(model.device):
+        memory = Packed.of([lesson.memory for lesson in lessons])
+        hidden = stack(model, "decoder").run([text.prefix for text in texts], memory).values
+    return divergence(model, hidden, texts, whole_vocabulary)
+
+
+def divergence(model: Any, hidden: Tensor, texts: Sequence[Text], whole_vocabulary: bool) -> Tensor:
+    """KL divergence from the dense model's likeliest tokens, per token, given the decoder's output along the texts.
 
     A softmax over just the tokens that are likely somewhere in the batch trains as well, at a fraction of the cost.
     """
-    texts = [text for some in zip(*(lesson.texts for lesson in lessons), strict=True) for text in some]
     tokens, wanted = torch.cat([text.top_tokens for text in texts]), torch.cat([t.top_probabilities for t in texts])
     among, tokens = (None, tokens) if whole_vocabulary else tokens.unique(return_inverse=True)
     with mixed_precision(model.device):
-        memory = Packed.of([lesson.memory for lesson in lessons])
-        scores = head(model)(stack(model, "decoder").run([text.prefix for text in texts], memory).values, among)
+        scores = head(model)(hidden, among)
     predicted = scores.float().log_softmax(-1).gather(1, tokens)
     return (torch.xlogy(wanted, wanted) - wanted * predicted).sum() / len(tokens)
+
+
+def missed_share(found: Tensor, wanted: Tensor) -> Tensor:
+    """Of the variance of `wanted`, [tokens, width]."""
+    return (found - wanted).square().mean() / (wanted - wanted.mean(0)).square().mean().clamp_min(TINY)
 
 
 def mean_loss(model: Any, batches: Iterable[Sequence[Lesson]]) -> float:
