@@ -104,7 +104,7 @@ def main():
 
         for name, model, seconds in prunings(session, suite, args.sparsities, args.cofi_steps):
             pruned = scoring.score(session, Contender("pruned", model, model.fingerprint()), suite, [metric], dense)
-            kept = retention(metric.name, dense.scores[metric.name], pruned.scores[metric.name])
+            kept = retention(dense.scores[metric.name], pruned.scores[metric.name])
             faster = speedup(session, suite, dense.outputs, model.model)
             if kept is None:
                 parser.error(f"{args.model} scores 0 on {args.suite}, so nothing can be retained. Choose another.")

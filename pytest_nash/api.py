@@ -62,7 +62,7 @@ class Evaluator:
         named = {own.prompting.name: own for own in by_strategy(first, builtin.registry(session.settings))}
         if strategy is not None and strategy not in named:
             raise NashError(f"{first.path} has no strategy '{strategy}'. {suggest(strategy, named)}")
-        job = Job(named[strategy] if strategy else first, "quality", self._goal)
+        job = Job(named[strategy] if strategy else first, "quality", self._goal, decides=False)
         quality = running.run(session, job, None)
         return Evaluation.of(quality, running.run(session, replace(job, kind="speed"), _call) if speed else None)
 

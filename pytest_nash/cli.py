@@ -109,18 +109,21 @@ def accept(
         Path | None, typer.Option("--baselines", "--nash-baselines", help="Default: as in that run.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Store the passing results too.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Store a broken model's, or one measured briefly.")] = False,
 ) -> None:
     """Store a run's new and failing results as baselines, without running anything."""
     from pytest_nash.report import accepting
 
     with _reading(results) as file:
-        plan = accepting.plan(read_run(file), suites or [], baselines, everything)
+        plan = accepting.plan(read_run(file), suites or [], baselines, everything, force)
         for path, content in plan.files.items():
             stored.write(path, content)
             typer.echo(f"stored   {path}")
     for refusal in plan.refusals:
         typer.echo(inert(f"REFUSED  {refusal}"), err=True)
-    if not plan.files and not plan.refusals:
+    for item in plan.undecided:
+        typer.echo(inert(f"UNDECIDED  {item}"), err=True)
+    if not (plan.files or plan.refusals or plan.undecided):
         typer.echo("Nothing is new or failing. To store the other results too, add --all.")
     raise typer.Exit(int(bool(plan.refusals)))
 
@@ -145,12 +148,7 @@ def merge(
     with _reading(shards[0]):
         run = merging.merge(merging.find(shards), out)
         github.append_job_summary(run)
-        lines = [
-            run.headline,
-            "",
-            *(closing(run) if run.results else []),
-            *(f"FAILED: {failure}" for failure in run.failures),
-        ]
+        lines = [*closing(run), *(f"FAILED: {failure}" for failure in run.failures)]
     typer.echo(inert("\n".join([*lines, f"report: {out / 'report.html'}"])))
     raise typer.Exit(run.exit_code)
 
@@ -256,7 +254,7 @@ def _reading(results: Path) -> Iterator[Path]:
             yield file
         except OSError as error:
             raise NashError(f"Cannot write: {error}. Choose a folder that can be written.") from None
-        except (ValueError, LookupError, TypeError, AttributeError, UndefinedError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, UndefinedError) as error:
             raise damaged(file, error) from None
 
 

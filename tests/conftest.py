@@ -13,6 +13,8 @@ from pytest_nash.gate import rounds
 from pytest_nash.measure import latency
 from pytest_nash.models import checkpoint
 from pytest_nash.report import html
+from pytest_nash.runner import speed
+from pytest_nash.store import retrying
 from tests import tiny
 from tests.project import Project
 from tests.server import Server
@@ -58,6 +60,8 @@ def empty_project(pytester, monkeypatch, request):
         monkeypatch.setattr(html, "charts", Mock(**{f"{name}.return_value": "" for name in CHARTS}))
     monkeypatch.setattr(SysModulesSnapshot, "restore", lambda self: None)  # torch cannot be imported twice
     monkeypatch.setattr(latency, "disturbance", lambda since, device: None)
+    monkeypatch.setattr(latency, "QUIET_S", 0.001)
+    monkeypatch.setattr(speed, "MAX_WAIT_S", 0.05)
     monkeypatch.setattr(rounds, "LOOKS", rounds.LOOKS[:3])
     return Project(pytester)
 
@@ -74,14 +78,18 @@ def clock(monkeypatch):
     script = {"dense": 1.0, "pruned": 0.5, "noise": 0.01}
     sides, rng = itertools.cycle(["dense", "pruned"]), random.Random(0)
 
+    paired_round = latency.paired_round
+
     def seconds(work, device):
-        return script[next(sides)] * rng.lognormvariate(0, script["noise"])
+        return script[work if isinstance(work, str) else next(sides)] * rng.lognormvariate(0, script["noise"])
 
     monkeypatch.setattr(latency, "seconds", seconds)
+    monkeypatch.setattr(latency, "paired_round", lambda dense, pruned, *rest: paired_round("dense", "pruned", *rest))
     return script
 
 
 @pytest.fixture
-def server():
+def server(monkeypatch):
+    monkeypatch.setattr(retrying, "PAUSES_S", (0, 0))
     with Server() as running:
         yield running

@@ -54,8 +54,8 @@ def gate(options, slowdown, trace):
         trace.append(replace(entry, pruned=entry.pruned / (1 + slowdown)))
         return entry
 
-    def recorded(more, plan):
-        timing = time_rounds(more, plan)
+    def recorded(more, plan, wait):
+        timing = time_rounds(more, plan, wait)
         record["rounds"] = list(map(asdict, timing.rounds))
         if slowdown:
             more(max(0, rounds.allowed(trace, speed.LOOKS[-1], plan.max_seconds)))
@@ -104,7 +104,7 @@ def main():
     args = parser.parse_args()
 
     out = args.out.resolve()
-    options = [str(SUITES / f"{args.suite}.yaml"), "-q", "-k", "speed", "--no-nash-strict", "--nash-device=cpu"]
+    options = [str(SUITES / f"{args.suite}.yaml"), "-q", "-k", "speed", "--nash-strict", "--nash-device=cpu"]
     options += [f"--nash-model={args.model}", f"--nash-data={args.data}", f"--nash-baselines={out / 'baselines'}"]
     options += [f"--nash-cache={args.cache or out / 'cache'}"]
     in_new_process(store_baseline, options, out / "speed/baseline.json")

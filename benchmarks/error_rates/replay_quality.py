@@ -15,19 +15,21 @@ from statistics import fmean, stdev, variance
 
 from benchmarks.common import table
 from benchmarks.error_rates.tally import shares, verdict
+from pytest_nash.core.effort import EFFORTS
 from pytest_nash.gate import intervals, quality
-from pytest_nash.gate.comparison import Setting, compare
+from pytest_nash.gate.comparison import Setting
+from pytest_nash.gate.looks import Measured, Plan, judge
 from pytest_nash.gate.scores import Quality
 from pytest_nash.suite.schema import Limits
 
 SUITES = 10
 DROP = 0.03
 SIZES = (128, 500)
-SETTING = Setting(Limits(), items=SUITES)
+SETTING = Setting(Limits(), items=SUITES, decisive=True)
 
 
 def rows_of(stored, keys):
-    return Quality.from_json(stored, keys)
+    return Quality.from_json(stored).only(keys)
 
 
 def mean_score(stored):
@@ -48,6 +50,16 @@ def with_lower_scores(run, mean):
     return replace(run, pruned=replace(run.pruned, score=[score * (1 - DROP / mean) for score in run.pruned.score]))
 
 
+def gate(new, old, looks):
+    """The verdict, and the rows that it took."""
+
+    def measure(rows):
+        return Measured(new.only(new.keys[:rows]), dict.fromkeys(new.keys, ""))
+
+    judgement = judge(measure, Plan(looks, old, SETTING, strict=True))
+    return verdict(judgement.checks), len(judgement.measured.run.keys)
+
+
 def error_rates(prunings, damaged, replays, rng):
     keys, rows = list(prunings[0]["examples"]), []
     pairs, means = list(permutations(prunings, 2)), {seed: mean_score(run) for seed, run in prunings.items()}
@@ -58,20 +70,20 @@ def error_rates(prunings, damaged, replays, rng):
     }
     if rows_of(prunings[0], keys).metric == "accuracy":
         plants = {"unchanged": plants["unchanged"]}
-    for size in sorted({min(size, len(keys)) for size in SIZES}):
+    planned = sorted({min(size, len(keys)) for size in EFFORTS["quick"].scored_rows})
+    for looks in (planned, planned[:1]):
         for name, plant in plants.items():
             usable = [pair for pair in pairs if name != "noisy weights" or pair[0] in damaged]
-            counts, plain, count = Counter(), 0, replays * (SUITES // 2 if name == "unchanged" else 1)
-            for _ in range(count):
+            counts, taken = Counter(), []
+            for _ in range(replays):
                 # Without replacement: drawing twice from one finite set would count its own noise twice.
-                (seed, other), chosen = rng.choice(usable), rng.sample(keys, size)
-                new, old = plant(seed, chosen), rows_of(prunings[other], chosen)
-                counts[verdict(compare(new, old, SETTING)[0])] += 1
-                plain += fmean(old.pruned.score) - fmean(new.pruned.score) > SETTING.limits.max_quality_drop
-            whole_run = f"{1 - (1 - counts['fail'] / count) ** SUITES:.1%}" if name == "unchanged" else ""
-            rows.append([size, name, f"{count:,}", *shares(counts), whole_run, f"{plain / count:.1%}"])
-    header = ["Rows", "Change", "Replays", "Pass", "Inconclusive", "Red", "Ten suites red", "Red by the mean alone"]
-    table(header, rows)
+                (seed, other), chosen = rng.choice(usable), rng.sample(keys, looks[-1])
+                found, scored = gate(plant(seed, chosen), rows_of(prunings[other], chosen), looks)
+                counts[found] += 1
+                taken.append(scored)
+            whole_run = f"{1 - (1 - counts['fail'] / replays) ** SUITES:.1%}" if name == "unchanged" else ""
+            rows.append([looks[-1], name, f"{fmean(taken):.0f}", *shares(counts), whole_run])
+    table(["Baseline's rows", "Change", "Mean rows scored", "Pass", "Inconclusive", "Red", "Ten suites red"], rows)
 
 
 def coverage(prunings, replays, rng):
@@ -79,11 +91,10 @@ def coverage(prunings, replays, rng):
     keys, rows = list(prunings[0]["examples"]), []
 
     def estimates(new, old):
-        difference = intervals.share_difference if new.metric == "accuracy" else intervals.mean_difference
         return (
-            quality.mean_score(new.metric, new.pruned.score),
-            quality.retention(new.metric, new.dense.score, new.pruned.score),
-            difference(new.pruned.score, old.pruned.score),
+            intervals.score(new.pruned.score),
+            quality.retention(new.dense.score, new.pruned.score),
+            intervals.difference(new.pruned.score, old.pruned.score)(1),
         )
 
     truths = {pair: estimates(*(rows_of(prunings[seed], keys) for seed in pair)) for pair in permutations(prunings, 2)}

@@ -30,7 +30,8 @@ def rounds(entries):
 def replay(trace, old, start=0, slowdown=0):
     """The gate on a trace, from any of its rounds and round to that one again. No round is used twice."""
     entries = (replace(entry, pruned=entry.pruned * (1 + slowdown)) for entry in trace[start:] + trace[:start])
-    return time_rounds(lambda count: islice(entries, count), Plan({}, old, Setting(Limits()), for_baseline=old is None))
+    plan = Plan({}, old, Setting(Limits(), strict=True, decisive=True), for_baseline=old is None)
+    return time_rounds(lambda count: islice(entries, count), plan)
 
 
 def plain_is_red(trace, baseline):

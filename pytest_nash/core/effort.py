@@ -10,7 +10,7 @@ MAX_SCALE = 4
 
 @dataclass(frozen=True)
 class Effort:
-    scored_rows: int
+    scored_rows: tuple[int, ...]  # at each look; an item goes on to the next while it is undecided
     timed_batch: int
     input_tokens: int  # where a calibration input is cut
     calibration_rows: int
@@ -39,7 +39,7 @@ class Effort:
 
 EFFORTS = {
     "quick": Effort(
-        scored_rows=128,
+        scored_rows=(128, 384, 1024),
         timed_batch=1,
         input_tokens=256,
         calibration_rows=640,
@@ -53,7 +53,7 @@ EFFORTS = {
         trains_encoder=False,
     ),
     "standard": Effort(
-        scored_rows=2000,
+        scored_rows=(2000, 4000),
         timed_batch=8,
         input_tokens=512,
         calibration_rows=5120,
@@ -68,4 +68,4 @@ EFFORTS = {
     ),
 }
 # `nash` and `cofi` then train as the suite says. The budgets are for `adaptive`.
-EFFORTS["paper"] = replace(EFFORTS["standard"], scored_rows=sys.maxsize, timed_batch=32)
+EFFORTS["paper"] = replace(EFFORTS["standard"], scored_rows=(sys.maxsize,), timed_batch=32)

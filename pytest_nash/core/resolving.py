@@ -94,7 +94,7 @@ def resolve(given: Given, registry: Registry) -> Settings:
         limit=given.count("limit"),
         update=given.text("update"),
         strict=BOOLEANS[strict] if strict else BOOLEANS.get(ci, bool(ci)),
-        inconclusive=given.choice("inconclusive", ("warn", "fail")) or "warn",
+        inconclusive=given.choice("inconclusive", ("warn", "fail")),
         report=given.folder("report"),
         history_folder=given.folder("history"),
         cache_size=parse_size(size, flag("cache_size")) if (size := given.text("cache_size")) else CACHE_SIZE,

@@ -30,6 +30,7 @@ class Round:
     dense: float
     pruned: float
     disturbance: str | None
+    not_checked: str | None = None  # why a disturbance could have gone unseen
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Check:
     verdict: Verdict
     message: str
     floor: bool = False
+    needs: int | None = None  # if it is undecided: the rows or rounds, in all, that should decide it
+    remedy: str | None = None  # if it is undecided, and no number of them would help
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ class Settings:
     limit: int | None = None
     update: str | None = None  # "failing" or "all"
     strict: bool = False
-    inconclusive: str = "warn"
+    inconclusive: str | None = None  # "warn" or "fail"
     report: Path | None = None
     history_folder: Path | None = None
     cache_size: int = CACHE_SIZE
@@ -82,6 +82,15 @@ class Settings:
     def history(self) -> Path:
         """By default in the cache, with a folder for each project."""
         return self.history_folder or self.cache / "history" / digest(str(self.baselines))
+
+    @property
+    def decisive(self) -> bool:
+        """Whether what is left undecided can make the run red."""
+        return self.strict and self.inconclusive != "warn"
+
+    def may_store(self, new_or_failing: bool) -> bool:
+        """Whether a result may become a baseline. A report counts, as `nash accept` makes baselines from it."""
+        return self.update == "all" or (new_or_failing and bool(self.update or self.report))
 
     @property
     def baseline_name(self) -> str:

@@ -1,6 +1,7 @@
 """Baseline files: one per item, named by its signature."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from pytest_nash.store.atomic import write_text
 T = TypeVar("T")
 FORMAT = 1
 HASH_LENGTH = 8
+CONFLICT = re.compile(rb"^(<{7}|>{7})", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,18 @@ def read(path: Path, signature: dict[str, Any], parse: Callable[[dict[str, Any]]
     if not path.exists():
         return None
     try:
-        content = json.loads(path.read_bytes())
+        if CONFLICT.search(stored := path.read_bytes()):
+            raise NashError(
+                f"The baseline {path} is damaged: it holds the markers of a merge conflict. "
+                "Keep one side whole, as with `git checkout --theirs`."
+            )
+        content = json.loads(stored)
         if content["format"] != FORMAT:
             raise NashError(f"The baseline {path} has format {content['format']}, not {FORMAT}. Upgrade pytest-nash.")
         if content["signature"] != signature:
             raise ValueError("its signature is not the one in its name")
         return Baseline(dict(content["provenance"]), parse(content))
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise NashError(
             f"The baseline {path} is damaged ({first_line(error)}). "
             "Restore it from version control, or delete it and rerun with --nash-update."
@@ -74,13 +81,20 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
     return {key: f"{key} {shown(old.get(key))} -> {shown(new.get(key))}" for key in keys}
 
 
-def nearest(path: Path, signature: dict[str, Any]) -> tuple[Path, list[str]] | None:
+def nearest(path: Path, signature: dict[str, Any]) -> tuple[Path, dict[str, str]] | None:
     """The baseline of this suite and kind whose signature differs least, and how it differs."""
     root, pattern = path.parents[2], f"{signature['kind']}-*.json"
     found = []
     for other in sorted(file for name in root.glob("*") for file in (name / signature["suite"]).glob(pattern)):
         try:
-            found.append((other, list(differences(json.loads(other.read_bytes())["signature"], signature).values())))
-        except (OSError, ValueError, LookupError, TypeError):
+            found.append((other, differences(json.loads(other.read_bytes())["signature"], signature)))
+        except (OSError, ValueError, LookupError, TypeError, RecursionError):
             continue  # the item that it belongs to reports it
-    return min(found, key=lambda entry: (entry[0].parent != path.parent, len(entry[1])), default=None)
+    return min(
+        found, key=lambda own: (own[0].parent != path.parent, not same_item(own[0], path), len(own[1])), default=None
+    )
+
+
+def same_item(one: Path, other: Path) -> bool:
+    """Whether two baselines are of one item id and effort, and differ only in their signatures' hashes."""
+    return one.parent == other.parent and one.stem[:-HASH_LENGTH] == other.stem[:-HASH_LENGTH]

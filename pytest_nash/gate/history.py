@@ -31,7 +31,7 @@ def read(path: Path) -> list[Point]:
             stored = json.loads(line)
             if stored["format"] == FORMAT and math.isfinite(stored["value"]):
                 points.append(Point(*(stored[name] for name in Point.__annotations__)))
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, RecursionError):
             continue
     return points
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from statistics import NormalDist
 
 import numpy as np
@@ -12,7 +12,9 @@ from scipy.optimize import brentq
 from pytest_nash.core.results import Estimate
 
 Values = Sequence[float]
+Forecast = Callable[[float], Estimate]  # the estimate that so many times the data would give: at 1, the one measured
 LEVEL = 0.95
+MIN_RESAMPLED_ROWS = 20  # a bootstrap's interval over fewer is too narrow to pass on
 RESAMPLES = 4000
 BLOCKS = 40  # of resamples, to bound memory
 MAX_KEPT_ROWS = 2048
@@ -104,9 +106,9 @@ def share(values: Values) -> Estimate:
     return _invert(lambda p: (value - p) / math.sqrt(p * (1 - p) / n), value, 0, 1)
 
 
-def share_difference(new: Values, old: Values) -> Estimate:
+def share_difference(new: Values, old: Values, times: float = 1) -> Estimate:
     """Tango's score interval for paired 0-or-1 outcomes, where a bootstrap would collapse on few rows."""
-    n, (gained, lost) = len(new), _discordant(new, old)
+    n, gained, lost = (times * count for count in (len(new), *_discordant(new, old)))
 
     def statistic(delta: float) -> float:
         b = -gained - lost + (2 * n - gained + lost) * delta
@@ -116,9 +118,10 @@ def share_difference(new: Values, old: Values) -> Estimate:
     return _invert(statistic, (gained - lost) / n, -1, 1)
 
 
-def share_ratio(top: Values, bottom: Values) -> Estimate:
+def share_ratio(top: Values, bottom: Values, times: float = 1) -> Estimate:
     """Tang's score interval for the ratio of two paired shares."""
-    n, (gained, lost), above, below = len(top), _discordant(top, bottom), sum(top), sum(bottom)
+    counts = len(top), *_discordant(top, bottom), sum(top), sum(bottom)
+    n, gained, lost, above, below = (times * count for count in counts)
     either = below + gained
 
     def statistic(ratio: float) -> float:
@@ -127,6 +130,33 @@ def share_ratio(top: Values, bottom: Values) -> Estimate:
         return (above - below * ratio) / math.sqrt(max(EDGE**2, a * share_lost + either * (ratio - 1)))
 
     return _invert(statistic, above / below, 0, MAX_RATIO)
+
+
+def is_binary(*columns: Values) -> bool:
+    """Scores of 0 or 1 get score intervals, whichever metric gave them."""
+    return all(value in (0, 1) for column in columns for value in column)
+
+
+def score(values: Values) -> Estimate:
+    return share(values) if is_binary(values) else mean(values)
+
+
+def difference(new: Values, old: Values) -> Forecast:
+    return partial(share_difference, new, old) if is_binary(new, old) else narrowing(mean_difference(new, old))
+
+
+def ratio(top: Values, bottom: Values) -> Forecast:
+    return partial(share_ratio, top, bottom) if is_binary(top, bottom) else narrowing(mean_ratio(top, bottom))
+
+
+def narrowing(estimate: Estimate) -> Forecast:
+    """Of an interval whose width falls with the root of the count."""
+
+    def forecast(times: float) -> Estimate:
+        low, high = (estimate.value + (end - estimate.value) / math.sqrt(times) for end in estimate.interval)
+        return estimate if times == 1 else Estimate(estimate.value, low, high)
+
+    return forecast
 
 
 def median(values: Values, level: float) -> Estimate:

@@ -4,23 +4,17 @@ from statistics import fmean
 
 from pytest_nash.core.results import Check, Estimate
 from pytest_nash.gate import intervals
-from pytest_nash.gate.rules import against_baseline, against_floor, more_needed
+from pytest_nash.gate.intervals import MIN_RESAMPLED_ROWS
+from pytest_nash.gate.rules import against_baseline, against_floor, needed_against_floor
 from pytest_nash.gate.scores import DEFECTS, Quality
 from pytest_nash.suite.schema import Limits
 
 MAX_DEFECT_EXCESS = 0.20  # over the dense model
 NEAR_ZERO = 0.05
-FEW_EXAMPLES = 20
 
 
-def mean_score(metric: str, scores: list[float]) -> Estimate:
-    return (intervals.share if metric == "accuracy" else intervals.mean)(scores)
-
-
-def retention(metric: str, dense: list[float], pruned: list[float]) -> Estimate | None:
-    if not any(dense):
-        return None
-    return (intervals.share_ratio if metric == "accuracy" else intervals.mean_ratio)(pruned, dense)
+def retention(dense: list[float], pruned: list[float]) -> Estimate | None:
+    return intervals.ratio(pruned, dense)(1) if any(dense) else None
 
 
 def weak_reference(run: Quality, majority: float | None, chance: float | None = None) -> str | None:
@@ -36,9 +30,9 @@ def weak_reference(run: Quality, majority: float | None, chance: float | None = 
 
 
 def too_few(run: Quality) -> str | None:
-    if len(run.keys) >= FEW_EXAMPLES:
+    if len(run.keys) >= MIN_RESAMPLED_ROWS:
         return None
-    score = mean_score(run.metric, run.pruned.score)
+    score = intervals.score(run.pruned.score)
     span = f"the 95% interval of {run.title} is {score.low:.2f} to {score.high:.2f}"
     return f"{len(run.keys)} example(s) are too few to decide anything: {span}"
 
@@ -62,16 +56,18 @@ def floor_checks(
         return []
     if flagged := flagged_defects(run):
         return [Check("min_retention", "fail", f"{'; '.join(flagged.values())}, which fails min_retention", True)]
-    kept = retention(run.metric, run.dense.score, run.pruned.score)
-    weak = weak_reference(run, majority, chance)
-    if weak or kept is None:
-        return [Check("min_retention", "inconclusive", f"{weak}; check the prompt and the model", True)]
-    identical = run.pruned.outputs == run.dense.outputs
-    verdict = against_floor(Estimate(1, 1, 1) if identical else kept, floor, strict)
+    if weak := weak_reference(run, majority, chance):
+        remedy = "check the prompt and the model, or lift min_retention"
+        return [Check("min_retention", "inconclusive", weak, True, remedy=remedy)]
+    rows, forecast = len(run.keys), intervals.ratio(run.pruned.score, run.dense.score)
+    kept, enough = forecast(1), rows >= MIN_RESAMPLED_ROWS
+    verdict = against_floor(Estimate(1, 1, 1) if enough and run.pruned.equals(run.dense) else kept, floor, strict)
     message = (
         f"retention of {run.title} is {kept.value:.1%} "
         f"(95% interval {kept.low:.1%} to {kept.high:.1%}; min_retention is {floor:.1%})"
     )
-    if verdict == "inconclusive":
-        message += f"; {more_needed(kept, abs(kept.value - floor), len(run.keys), 'examples')}"
-    return [Check("min_retention", verdict, message, True)]
+    if verdict == "pass" and not enough and not intervals.is_binary(run.pruned.score, run.dense.score):
+        message += f", but {rows} row(s) are too few to trust that interval"
+        return [Check("min_retention", "inconclusive", message, True, needs=MIN_RESAMPLED_ROWS)]
+    needs = needed_against_floor(forecast, floor, rows) if verdict == "inconclusive" else None
+    return [Check("min_retention", verdict, message, True, needs)]

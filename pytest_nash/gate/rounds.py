@@ -1,7 +1,7 @@
 """Timing for as many rounds as a verdict needs, counting only the undisturbed ones."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_nash.core.results import Check, Round
 from pytest_nash.gate import speed
@@ -12,6 +12,8 @@ from pytest_nash.suite.schema import MAX_TIMING_S
 PRECISION = 0.4
 # With more of its rounds disturbed than this, a machine is too busy to be given more.
 MAX_DISTURBED = 0.25
+ATTEMPTS = 3
+IDLE = "rerun on an idle machine"
 
 
 @dataclass(frozen=True)
@@ -36,26 +38,35 @@ class Timing:
         return self.quiet >= MIN_ROUNDS
 
 
-def time_rounds(more: Callable[[int], Iterable[Round]], plan: Plan) -> Timing:
+def time_rounds(more: Callable[[int], Iterable[Round]], plan: Plan, wait: Callable[[], bool] = lambda: False) -> Timing:
+    """`wait` lets a busy machine calm down, and says whether it did. The disturbed rounds are then run again."""
     rounds: list[Round] = []
-    for look in LOOKS:
-        if (count := allowed(rounds, look, plan.max_seconds)) < 1:
+    dropped: list[Round] = []
+    for attempt in range(1, ATTEMPTS + 1):
+        for look in LOOKS:
+            if (count := allowed(rounds, look, plan.max_seconds)) > 0:
+                rounds += more(count)
+                if _settled(timing := _judge([*dropped, *rounds], plan), plan):
+                    return timing
+        if attempt == ATTEMPTS or not _is_busy(rounds) or not wait():
             break
-        rounds += more(count)
-        timing = _judge(rounds, plan)
-        if _settled(timing, plan):
-            break
-    return timing
+        dropped += [entry for entry in rounds if entry.disturbance]
+        rounds = [entry for entry in rounds if not entry.disturbance]
+    return _judge([*dropped, *rounds], replace(plan, setting=replace(plan.setting, last_look=True)))
 
 
 def allowed(rounds: list[Round], look: int, max_seconds: float) -> int:
     """How many more rounds may be run on the way to a look."""
     if look <= USUAL_ROUNDS:
         return look - len(rounds)
-    if sum(entry.disturbance is not None for entry in rounds) > MAX_DISTURBED * len(rounds):
+    if _is_busy(rounds):
         return 0
     spent = sum(entry.dense + entry.pruned for entry in rounds)
     return min(look, int(len(rounds) * max_seconds / spent)) - len(rounds)
+
+
+def _is_busy(rounds: list[Round]) -> bool:
+    return sum(entry.disturbance is not None for entry in rounds) > MAX_DISTURBED * len(rounds)
 
 
 def _settled(timing: Timing, plan: Plan) -> bool:
@@ -63,7 +74,7 @@ def _settled(timing: Timing, plan: Plan) -> bool:
     verdicts = {check.verdict for check in timing.checks}
     if "fail" in verdicts or plan.for_baseline:
         precise = timing.speed.uncertainty <= PRECISION * plan.setting.limits.max_slowdown
-        return len(timing.rounds) >= USUAL_ROUNDS and precise
+        return len(timing.rounds) >= USUAL_ROUNDS and precise and timing.storable
     return "inconclusive" not in verdicts
 
 
@@ -75,8 +86,9 @@ def _judge(rounds: list[Round], plan: Plan) -> Timing:
         return Timing(rounds, len(quiet), now, *speed.checks(now, plan.old, plan.setting))
     cause = next(entry.disturbance for entry in rounds if entry.disturbance)
     message = (
-        f"{cause} in {len(rounds) - len(quiet)} of {len(rounds)} rounds, and a verdict or a baseline needs "
-        f"{MIN_ROUNDS} quiet ones; rerun on an idle machine"
+        f"{cause} in {len(rounds) - len(quiet)} of {len(rounds)} rounds, and a pass or a baseline needs "
+        f"{MIN_ROUNDS} quiet ones"
     )
-    check = Check("contention", "inconclusive", message, floor=plan.setting.limits.min_speedup is not None)
-    return Timing(rounds, len(quiet), now, [check], [])
+    limits = plan.setting.limits
+    busy = Check("contention", "inconclusive", message, limits.min_speedup is not None, remedy=IDLE)
+    return Timing(rounds, len(quiet), now, [*speed.despite_load(now, plan.old, limits), busy], [])

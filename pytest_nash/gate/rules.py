@@ -1,12 +1,16 @@
 """The two rules that turn an interval into a verdict."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Callable
 
 from scipy.special import ndtri, stdtrit
 
 from pytest_nash.core.results import Estimate, Verdict
+from pytest_nash.gate.intervals import Forecast
 
 ROUNDING = 1e-9
+MOST_NEEDED = 100_000
 
 
 def critical(chance: float, count: int | None = None) -> float:
@@ -33,18 +37,19 @@ def shifted(estimate: Estimate, by: float, sign: int = 1) -> Estimate:
     return Estimate(by + sign * estimate.value, low, high)
 
 
-def more_needed(estimate: Estimate, margin: float, count: int, unit: str) -> str:
-    """What would shrink the interval's half-width to `margin`, as it falls with the root of the count."""
-    half_width = (estimate.high - estimate.low) / 2
-    if margin <= half_width / 30:
-        return f"it lies too near the limit for more {unit} to decide"
-    return f"about {max(1, math.ceil(count * (half_width / margin) ** 2) - count):,} more {unit} would decide"
+def count_needed(count: int, decides: Callable[[float], bool]) -> int | None:
+    """The rows or rounds, in all, that would decide if the estimate stayed. `decides` takes a multiple of `count`."""
+    counts = range(count + 1, max(MOST_NEEDED, 2 * count))
+    place = bisect_left(counts, True, key=lambda total: decides(total / count))
+    return counts[place] if place < len(counts) else None
 
 
-def undecided(harm: Estimate, tolerance: float, noise: float, count: int, unit: str, form: str) -> str:
-    """Why a gate against a baseline is inconclusive, and what would settle it."""
-    half_width = (harm.high - harm.low) / 2
-    detectable = max(noise, half_width)
-    margin = harm.value * half_width / detectable if harm.value > tolerance else tolerance - harm.value
-    needed = more_needed(harm, margin, count, unit)
-    return f"{count} {unit} can detect a change of {max(tolerance, detectable):{form}}; {needed}"
+def needed_against_baseline(harm: Forecast, tolerance: float, noise: float, count: int) -> int | None:
+    def decides(times: float) -> bool:
+        return against_baseline(harm(times), tolerance, noise / math.sqrt(times)) != "inconclusive"
+
+    return count_needed(count, decides)
+
+
+def needed_against_floor(measured: Forecast, floor: float, count: int) -> int | None:
+    return count_needed(count, lambda times: against_floor(measured(times), floor, False) != "inconclusive")

@@ -1,6 +1,8 @@
 """A quality item's per-example figures, as they are gated and stored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 TITLES = {
@@ -11,6 +13,7 @@ TITLES = {
     "meteor": "METEOR",
 }
 DEFECTS = {"empty": "empty", "looping": "looping", "cut_off": "cut-off"}
+MOSTLY = 0.9
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,14 @@ class Scores:
     score: list[float]
     tokens: list[int]
     defects: dict[str, list[int]]
-    outputs: str  # a hash of the texts
+    outputs: str  # a hash of the texts of the first look
+
+    def equals(self, other: "Scores") -> bool:
+        return self.outputs == other.outputs and self.score == other.score
+
+    def at(self, rows: Sequence[int]) -> "Scores":
+        defects = {name: [flags[i] for i in rows] for name, flags in self.defects.items()}
+        return Scores([self.score[i] for i in rows], [self.tokens[i] for i in rows], defects, self.outputs)
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,19 @@ class Quality:
     def length_ratio(self) -> float:
         return sum(self.pruned.tokens) / sum(self.dense.tokens)
 
+    @property
+    def breakdown(self) -> str | None:
+        """Why no later run should be held to this one, if the model has plainly broken."""
+        empty = fmean(self.pruned.defects["empty"])
+        return f"{empty:.0%} of the model's outputs are empty" if empty >= MOSTLY else None
+
+    def only(self, keys: Sequence[str]) -> "Quality":
+        """Those of the examples that it has, in that order."""
+        places = {key: place for place, key in enumerate(self.keys)}
+        rows = [places[key] for key in keys if key in places]
+        losses = Losses([self.losses.reference[i] for i in rows], [self.losses.divergence[i] for i in rows])
+        return Quality(self.metric, [self.keys[i] for i in rows], self.dense.at(rows), self.pruned.at(rows), losses)
+
     def to_json(self) -> dict[str, Any]:
         """A line per example: for dense and then pruned, the score, tokens and defects; and then the losses."""
 
@@ -68,7 +91,10 @@ class Quality:
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any], keys: list[str]) -> "Quality":
+    def from_json(cls, stored: dict[str, Any], required: Sequence[str] = ()) -> "Quality":
+        """Every example, the `required` ones first."""
+        keys = list(dict.fromkeys([*required, *stored["examples"]]))
+
         def side(name: str, start: int) -> Scores:
             scores, tokens, flags = zip(*(stored["examples"][key][start : start + 3] for key in keys), strict=True)
             defects = {defect: [int(defect in flag.split()) for flag in flags] for defect in DEFECTS}

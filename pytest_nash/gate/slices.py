@@ -1,11 +1,12 @@
 """A quality item slice by slice, as a mean hides what breaks first."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, TypeVar
 
-from pytest_nash.core.results import Check, Verdict
-from pytest_nash.gate.quality import mean_score
+from pytest_nash.core.results import Check
+from pytest_nash.gate import intervals
 from pytest_nash.gate.scores import Quality
 
 T = TypeVar("T")
@@ -25,14 +26,15 @@ def part(values: Sequence[T], rows: Sequence[int]) -> list[T]:
 
 def summary(run: Quality, old: Quality | None, slices: Slices, chances: Mapping[str, float]) -> dict[str, Any]:
     def figures(name: str, rows: Sequence[int]) -> dict[str, Any]:
-        dense, pruned = (mean_score(run.metric, part(side.score, rows)) for side in (run.dense, run.pruned))
+        dense, pruned = (intervals.score(part(side.score, rows)) for side in (run.dense, run.pruned))
+        stored = old.only(part(run.keys, rows)).pruned.score if old else []
         return {
             "examples": len(rows),
             "dense": dense.value,
             "pruned": pruned.value,
             "dense_interval": dense.interval,
             "pruned_interval": pruned.interval,
-            "baseline": fmean(part(old.pruned.score, rows)) if old else None,
+            "baseline": fmean(stored) if stored else None,
             "chance": chances[name] if run.metric == "accuracy" else None,
         }
 
@@ -43,7 +45,6 @@ def gathered(checks: Sequence[Check], count: int) -> list[Check]:
     """Every failure, or else one line for all. The checks come worst first."""
     if failed := [check for check in checks if check.verdict == "fail"]:
         return failed
-    undecided = [check for check in checks if check.verdict == "inconclusive"]
-    verdict: Verdict = "inconclusive" if undecided else "pass"
-    message = f"not every slice is decided; the worst is {undecided[0].message}" if undecided else ""
-    return [Check("max_slice_drop", verdict, message or f"all {count} slices held")]
+    if undecided := [check for check in checks if check.verdict == "inconclusive"]:
+        return [replace(undecided[0], message=f"not every slice is decided; the worst is {undecided[0].message}")]
+    return [Check("max_slice_drop", "pass", f"all {count} slices held")]

@@ -6,7 +6,14 @@ from typing import Any
 
 from pytest_nash.core.results import Check, Estimate
 from pytest_nash.gate import intervals
-from pytest_nash.gate.rules import against_baseline, against_floor, critical, more_needed, shifted, undecided
+from pytest_nash.gate.rules import (
+    against_baseline,
+    against_floor,
+    critical,
+    needed_against_baseline,
+    needed_against_floor,
+    shifted,
+)
 from pytest_nash.suite.schema import Limits
 
 # The gates are looked at after this many rounds, and each look spends an equal part of a 5% error.
@@ -16,6 +23,9 @@ MIN_ROUNDS = LOOKS[0]
 USUAL_ROUNDS = 20  # enough on a steady machine; more are run only within a time limit
 FALSE_ALARMS = 0.01  # shared by a run's speed items, and by the two gates of each
 MACHINE_DRIFT = 0.25  # how much of a change in the dense model's latency is put down to the machine
+LOAD_BEND = 1.6  # the most by which other work on the machine is taken to bend a speedup
+CLOCK = 2  # baselines without this mark were timed by a clock that depended on the caller's depth
+OLD_CLOCK_BIAS = 1.2  # the most by which that clock overstated a speedup
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,8 @@ class Setting:
     items: int = 1  # speed items in the run
     changed: bool = False  # the provenance is not the baseline's
     dense_changed: bool = False  # and differs in the libraries, the prompt or the decoding settings
+    decisive: bool = False  # what the last look leaves undecided fails, if it is likely to be a regression
+    last_look: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,7 @@ class Speed:
     dense: list[float]
     pruned: list[float]
     lengths: dict[str, list[int]]
+    clock: int = CLOCK
 
     @property
     def ratios(self) -> list[float]:
@@ -50,7 +63,7 @@ class Speed:
         return (speedup.high - speedup.low) / 2 / speedup.value
 
     def to_json(self) -> dict[str, Any]:
-        return {"lengths": self.lengths, "seconds": {"dense": self.dense, "pruned": self.pruned}}
+        return {"clock": self.clock, "lengths": self.lengths, "seconds": {"dense": self.dense, "pruned": self.pruned}}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Speed":
@@ -59,7 +72,7 @@ class Speed:
         lengths = {side: [int(value) for value in stored["lengths"][side]] for side in sides}
         if len(dense) != len(pruned) or min(dense + pruned) <= 0 or min(map(min, lengths.values())) <= 0:
             raise ValueError("its rounds are not pairs of positive numbers")
-        return cls(dense, pruned, lengths)
+        return cls(dense, pruned, lengths, int(stored.get("clock", 1)))
 
 
 def checks(run: Speed, old: Speed | None, setting: Setting) -> tuple[list[Check], list[str]]:
@@ -70,28 +83,47 @@ def checks(run: Speed, old: Speed | None, setting: Setting) -> tuple[list[Check]
         return found, []
     gain = intervals.median_ratio(run.ratios, old.ratios, LEVEL)
     latency = intervals.median_ratio(run.pruned, old.pruned, LEVEL)
-    errors = critical(FALSE_ALARMS / setting.items / 2, min(len(run.dense), len(old.dense)))
     speedups = f"from {median(old.ratios):.2f}x to {median(run.ratios):.2f}x"
     latencies = f"from {median(old.pruned):.3f} s to {median(run.pruned):.3f} s"
-    slowdown = _baseline_check("max_slowdown", "speedup", speedups, gain, -1, limits.max_slowdown, errors, run)
+    allowed = _allowed_slowdown(old, limits)
+    slowdown = _baseline_check("max_slowdown", speedups, run.ratios, old.ratios, allowed, setting)
     notices = []
-    if gain.value < 1 - limits.max_slowdown and _dense_got_faster(run, old, latency, setting):
+    if gain.value < 1 - allowed and _dense_got_faster(run, old, latency, setting):
         notices.append(f"speedup fell {speedups} only because the dense model got faster")
         slowdown = Check("max_slowdown", "pass", notices[-1])
     if slowdown.verdict == "inconclusive" and old.uncertainty > max(run.uncertainty, limits.max_slowdown / 2):
+        message = f"{slowdown.message}; the baseline's {len(old.dense)} rounds give its speedup only within "
+        remedy = "store the baseline again on an idle machine, with --nash-update=all"
+        slowdown = Check("max_slowdown", "inconclusive", f"{message}{old.uncertainty:.0%}", remedy=remedy)
+    if old.clock != CLOCK:
         notices.append(
-            f"the baseline's {len(old.dense)} rounds give its speedup only within {old.uncertainty:.0%}, "
-            "which limits the gate. Store it again with --nash-update=all"
+            f"the speed baseline is from an earlier, biased clock, so the speedup may fall by {allowed:.0%} in place "
+            f"of {limits.max_slowdown:.0%}. Store it again with --nash-update=all"
         )
-    if gain.low > 1 + limits.max_slowdown or latency.high < 1 / (1 + limits.max_latency_increase):
+    elif gain.low > 1 + limits.max_slowdown or latency.high < 1 / (1 + limits.max_latency_increase):
         notices.append(f"the baseline is stale: speedup went {speedups}, latency {latencies}. Use --nash-update=all")
-    slower = _baseline_check(
-        "max_latency_increase", "latency", latencies, latency, 1, limits.max_latency_increase, errors, run
-    )
+    tolerance = limits.max_latency_increase
+    slower = _baseline_check("max_latency_increase", latencies, run.pruned, old.pruned, tolerance, setting)
     if slower.verdict == "fail" and _machine_got_slower(run, old, latency, setting):
-        excuse = "the dense model slowed too, and nothing recorded has changed, so it may be the machine; rerun later"
-        slower = replace(slower, verdict="inconclusive", message=f"{slower.message}; {excuse}")
+        excuse = "the dense model slowed too, and nothing recorded has changed, so it may be the machine"
+        slower = Check(slower.gate, "inconclusive", f"{slower.message}; {excuse}", remedy="rerun later")
     return [*found, slowdown, slower], notices
+
+
+def despite_load(run: Speed, old: Speed | None, limits: Limits) -> list[Check]:
+    """The failures that disturbed rounds show, as they are too large for the load to have made."""
+    found, speedup = [], run.speedup
+    if limits.min_speedup is not None and speedup.high * LOAD_BEND < limits.min_speedup:
+        found.append(_floor_check(run, limits.min_speedup, strict=False))
+    if old and speedup.high * LOAD_BEND < old.speedup.low * (1 - (allowed := _allowed_slowdown(old, limits))):
+        span = f"from {median(old.ratios):.2f}x to {speedup.value:.2f}x"
+        setting = Setting(limits, decisive=True, last_look=True)
+        found.append(_baseline_check("max_slowdown", span, run.ratios, old.ratios, allowed, setting))
+    return [replace(check, message=f"{check.message}, which is more than load can explain") for check in found]
+
+
+def _allowed_slowdown(old: Speed, limits: Limits) -> float:
+    return limits.max_slowdown if old.clock == CLOCK else 1 - (1 - limits.max_slowdown) / OLD_CLOCK_BIAS
 
 
 def _machine_got_slower(run: Speed, old: Speed, latency: Estimate, setting: Setting) -> bool:
@@ -116,23 +148,31 @@ def _floor_check(run: Speed, floor: float, strict: bool) -> Check:
         f"speedup is {speedup.value:.2f}x "
         f"(95% interval {speedup.low:.2f}x to {speedup.high:.2f}x; min_speedup is {floor:.2f}x)"
     )
-    if verdict == "inconclusive":
-        message += f"; {more_needed(speedup, abs(speedup.value - floor), len(run.dense), 'rounds')}"
-    return Check("min_speedup", verdict, message, floor=True)
+    undecided = verdict == "inconclusive"
+    needs = needed_against_floor(intervals.narrowing(speedup), floor, len(run.dense)) if undecided else None
+    return Check("min_speedup", verdict, message, True, needs)
 
 
 def _baseline_check(
-    gate: str, title: str, span: str, ratio: Estimate, worse: int, tolerance: float, errors: float, run: Speed
+    gate: str, span: str, new: list[float], old: list[float], tolerance: float, setting: Setting
 ) -> Check:
-    """`worse` is 1 if a rise does harm, and -1 if a fall does."""
-    change = shifted(ratio, -1)
-    harm = shifted(change, 0, worse)
+    title, worse = ("speedup", -1) if gate == "max_slowdown" else ("latency", 1)
+
+    def change_at(level: float) -> Estimate:
+        return shifted(intervals.median_ratio(new, old, level), -1)
+
+    harm = shifted(change := change_at(LEVEL), 0, worse)
+    errors = critical(FALSE_ALARMS / setting.items / 2, min(len(new), len(old)))
     noise = errors * intervals.standard_error(harm, LEVEL)
     verdict = against_baseline(harm, tolerance, noise)
+    if verdict == "inconclusive" and setting.decisive and setting.last_look:
+        plain = change_at(intervals.LEVEL)
+        if against_baseline(shifted(plain, 0, worse), tolerance) == "fail":
+            verdict, change = "fail", plain
     message = (
         f"{title} {'fell' if change.value < 0 else 'rose'} {span} ({change.value:+.0%}, "
         f"95% interval {change.low:+.0%} to {change.high:+.0%}; {tolerance:.0%} allowed)"
     )
-    if verdict == "inconclusive":
-        message += f"; {undecided(harm, tolerance, noise, len(run.dense), 'rounds', '.0%')}"
-    return Check(gate, verdict, message)
+    undecided = verdict == "inconclusive"
+    needs = needed_against_baseline(intervals.narrowing(harm), tolerance, noise, len(new)) if undecided else None
+    return Check(gate, verdict, message, needs=needs)

@@ -10,6 +10,10 @@ MAX_STOLEN_SHARE = 0.05
 CLOCK_SLACK_S = 0.05  # the kernel counts CPU time in ticks
 
 
+class NotCheckedError(Exception):
+    """There is no telling whether other work shared the device."""
+
+
 @dataclass(frozen=True)
 class Reading:
     wall: float
@@ -52,6 +56,6 @@ def gpu_contention(uuid: str, own: int = 1) -> str | None:
             processes = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}"))
         finally:
             pynvml.nvmlShutdown()
-    except pynvml.NVMLError:
-        return None
+    except pynvml.NVMLError as error:
+        raise NotCheckedError(f"other use of the GPU was not checked, as NVML failed ({error})") from None
     return "another process was on the GPU" if len(processes) > own else None

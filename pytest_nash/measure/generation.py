@@ -50,15 +50,17 @@ def tokenize(checkpoint: Checkpoint, texts: Sequence[str], max_tokens: int) -> I
 def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
     """The native loop, unless its tokens may not be `generate`'s.
 
-    Half precision rounds differently in the two. And they are compared on a few rows, so that a release of
-    transformers that breaks a model still shows in its score.
+    Half precision rounds differently in the two. And they are compared, briefly on the shortest rows and in full on
+    the longest, so that a release of transformers that breaks a model still shows in its score.
     """
     stock = Stock(model)
     if model.dtype != torch.float32:
         return stock
-    native, few = Native(model), sorted(rows, key=len)[:CHECKED_ROWS]
+    native, by_length = Native(model), sorted(rows, key=len)
     brief = replace(decoding, max_new_tokens=min(decoding.max_new_tokens, CHECKED_STEPS))
-    return native if native.decode(native.encode(few), brief) == stock.decode(few, brief) else stock
+    trials = (by_length[:CHECKED_ROWS], brief), (by_length[-1:], decoding)
+    agree = all(native.decode(native.encode(some), own) == stock.decode(some, own) for some, own in trials)
+    return native if agree else stock
 
 
 def decoding_batches(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from inspect import signature
 from typing import Any
 
 import torch
@@ -39,7 +40,9 @@ class Stock:
             arguments["min_new_tokens"] = arguments["max_new_tokens"]
         config = self.model.config
         if config.model_type == "t5" and config.num_decoder_layers > config.num_layers:
-            arguments["cache"] = EncoderDecoderCache(DynamicCache(), DynamicCache())  # its own has the encoder's depth
+            # Its own cache has the encoder's depth. The argument was renamed within the releases that are supported.
+            name = "cache" if "cache" in signature(self.model.forward).parameters else "past_key_values"
+            arguments[name] = EncoderDecoderCache(DynamicCache(), DynamicCache())
         with nullcontext() if fixed_length else _finite_logits(self.model):
             rows = self.model.generate(**pad(self.model, memories), **arguments)[:, 1:].tolist()
         ends = end_tokens(self.model)

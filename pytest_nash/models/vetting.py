@@ -13,7 +13,7 @@ def check_config(name: str, file: Path) -> None:
     try:
         config = json.loads(file.read_bytes())
         model_type = config["model_type"]
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         raise NashError(f"{file} is missing or damaged. Give a folder that `save_pretrained` wrote.") from None
     if model_type not in MODEL_TYPES:
         raise NashError(f"{name} is a '{model_type}' model. Supported: T5, T5 v1.1, Flan-T5 and BART.")
@@ -31,7 +31,7 @@ def shards(index: Path) -> list[str]:
     try:
         names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
         odd = [name for name in names if Path(name).name != name or not name.endswith(".safetensors")]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise NashError(f"{index} is damaged. {RESAVE}") from None
     if odd:
         raise NashError(f"{index} names {odd[0]}, which is no safetensors file beside it. {RESAVE}")

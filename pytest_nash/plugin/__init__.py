@@ -7,9 +7,9 @@ import pytest
 
 from pytest_nash.core.errors import SettingError
 from pytest_nash.core.extensions import Hooks
-from pytest_nash.plugin import fixture, options, parallel
-from pytest_nash.plugin.recorder import CONTROLLER, WORKER, Recorder
-from pytest_nash.suite.detection import is_suite
+from pytest_nash.plugin import fixture, missing, options, parallel
+from pytest_nash.plugin.recorder import CONTROLLER, WORKER, Recorder, retire_report
+from pytest_nash.suite.detection import is_nearly_suite, is_suite
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -33,6 +33,7 @@ def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Gen
 
 def pytest_configure(config: pytest.Config) -> None:
     try:
+        retire_report(config)
         settings = options.checked(config)
     except SettingError as error:
         raise pytest.UsageError(str(error)) from None
@@ -55,7 +56,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if not is_suite(file_path):
-        return None
+        meant = is_nearly_suite(file_path) and options.names_model(parent.config)
+        return missing.NearlySuite.from_parent(parent, path=file_path) if meant else None
     from pytest_nash.plugin.items import SuiteFile
 
     return SuiteFile.from_parent(parent, path=file_path)

@@ -33,7 +33,7 @@ OPTIONS = {
     "data": ("auto|hub|sample|DIR", "where rows come from (default: auto)"),
     "limit": ("N", "score a seeded sample of N examples (default: set by the effort)"),
     "baselines": ("DIR", "where baselines live (default: baselines/ in the rootdir)"),
-    "inconclusive": ("warn|fail", "what an undecided gate does (default: warn)"),
+    "inconclusive": ("warn|fail", "what an undecided gate does (default: warn, but see --nash-strict)"),
     "report": ("DIR", "write results.json, summary.md, report.html and examples/ there"),
     "history": ("DIR", "where past results are kept, for the report and for drift (default: in the cache)"),
     "webhook": ("URL", "post a red run there, as Slack's JSON (default: the variable NASH_WEBHOOK)"),
@@ -42,7 +42,8 @@ OPTIONS = {
     "shard": ("I/N", "run the Ith of N parts, for `nash merge` to join"),
 }
 STRICT_HELP = (
-    "fail on a missing baseline, data set or metric, and on a run that decides nothing (default: when CI is set)"
+    "fail on a missing baseline, data set or metric, on a likely regression, and if quality or speed is left "
+    "undecided (default: when CI is set)"
 )
 INI_TYPE = str | int | float | bool  # TOML has types of its own
 
@@ -73,6 +74,16 @@ def add_short_sparsity(parser: pytest.Parser) -> None:
 
 def mentions_short_sparsity(args: Collection[str]) -> bool:
     return any(str(arg).partition("=")[0] == "--sparsity" for arg in args)
+
+
+def names_model(config: pytest.Config) -> bool:
+    """Whether this very run asks for a model. One in the ini file, even in `addopts`, may be there for other runs."""
+
+    def mentioned(args: Collection[str]) -> bool:
+        return any(str(arg).partition("=")[0] in (flag("model"), flag("candidate")) for arg in args)
+
+    given_at_all = bool(config.option.nash_model or config.option.nash_candidate)
+    return mentioned(config.invocation_params.args) or (given_at_all and not mentioned(config.getini("addopts")))
 
 
 def checked(config: pytest.Config) -> Settings | None:

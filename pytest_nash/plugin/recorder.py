@@ -1,6 +1,8 @@
 """Gathering results from test reports. Only this, in the controlling process, writes baselines and reports."""
 
 import os
+from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,14 +13,15 @@ import pytest
 from pytest_nash.core.settings import Settings
 from pytest_nash.core.text import inert
 from pytest_nash.gate import baselines, history
-from pytest_nash.plugin import junit, options
+from pytest_nash.plugin import junit, missing, options
 from pytest_nash.report import github
-from pytest_nash.report.files import write_examples, write_report
-from pytest_nash.report.run import NOTHING_DECIDED, Row, Run, Shard, in_order
+from pytest_nash.report.files import retire, write_examples, write_report
+from pytest_nash.report.run import Row, Run, Shard, in_order
 from pytest_nash.report.table import closing
-from pytest_nash.suite.detection import is_suite
+from pytest_nash.suite.detection import is_nearly_suite, is_suite
 
 ATTRIBUTE = "nash_result"
+FIXTURE_USED = "nash_fixture_used"  # such a test is a gate too
 EXECUTION = "nash-execution"  # the plugin that is registered once a suite is found
 CONTROLLER, WORKER = "nash-controller", "nash-worker"  # under xdist
 PLANNED = pytest.StashKey[list[str]]()  # the items of a run that is split, in every part of it
@@ -27,7 +30,24 @@ LETTERS = {"new": "n", "inconclusive": "?"}
 
 
 def is_broken_suite(report: pytest.CollectReport, config: pytest.Config) -> bool:
-    return report.failed and is_suite(config.rootpath / report.nodeid)
+    path = config.rootpath / report.nodeid
+    return report.failed and (is_suite(path) or is_nearly_suite(path))
+
+
+def runs_tests(config: pytest.Config) -> bool:
+    """And is the process that reports on them."""
+    listings = ("collectonly", "help", "version", "markers", "showfixtures", "show_fixtures_per_test", "cacheshow")
+    listing = any(config.getoption(name, None) for name in (*listings, "setuponly", "setupplan"))
+    return not listing and not hasattr(config, "workerinput")
+
+
+def retire_report(config: pytest.Config) -> None:
+    """First of all, as a run that is killed or cannot start writes no report of its own."""
+    if runs_tests(config) and (folder := options.given(config).folder("report")):
+        with suppress(OSError):  # writing the report will say so
+            retire(folder)
+            if (xml := config.getoption("xmlpath", None)) and Path(xml).absolute().is_relative_to(folder):
+                Path(xml).unlink()
 
 
 class Recorder:
@@ -38,6 +58,8 @@ class Recorder:
         self._broken: list[str] = []
         self._warnings: list[str] = []
         self._run: Run | None = None
+        self._fixture_used = False
+        self._not_stored: set[str] = set()
         self._time = datetime.now(UTC).isoformat(timespec="seconds")
         self._commit = (os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA") or "")[:12] or None
 
@@ -56,27 +78,44 @@ class Recorder:
         if is_broken_suite(report, self._config) and not hasattr(self._config, "workerinput"):
             self._broken.append(report.longreprtext)
 
-    @pytest.hookimpl(trylast=True)  # after a worker has sent it
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if (result := getattr(report, ATTRIBUTE, None)) is None:
-            return
-        if not hasattr(self._config, "workerinput"):
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "call" and "nash" in getattr(item, "fixturenames", ()):
+            setattr(report, FIXTURE_USED, True)
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
+        self._fixture_used |= getattr(report, FIXTURE_USED, False)
+        if (result := getattr(report, ATTRIBUTE, None)) and not hasattr(self._config, "workerinput"):
+            # At once, so that an interrupted update keeps what it finished, and before anything says "stored".
+            if result["store"] and (failure := self._store(result)):
+                result.update(verdict="error", message=f"{result['suite']}: {failure}", store=False)
+                report.outcome, report.longrepr = "failed", result["message"]
+                self._not_stored.add(report.nodeid)
             self._record(dict(result))
-        result["examples"] = []  # pytest keeps every report to the end
+        if report.nodeid in self._not_stored:
+            report.user_properties = [(k, "error" if k == "nash.verdict" else v) for k, v in report.user_properties]
+        yield
+        if result:  # only now, as a worker has sent them. pytest keeps every report to the end
+            result["examples"] = []
+
+    def _store(self, result: Row) -> str | None:
+        """What went wrong, if anything did."""
+        for stored in baselines.files(result["baseline"]):
+            path = self._settings.baselines / stored["file"]
+            try:
+                baselines.write(path, stored["content"])
+            except OSError as error:
+                return f"{path} was not stored ({error}). Check --nash-baselines and its disk, and update again."
+        return None
 
     def _record(self, result: Row) -> None:
         own_file = self._config.rootpath / result["id"].partition("::")[0]
         if self._config.pluginmanager.has_plugin(CONTROLLER) and own_file.is_file():
             result["file"] = str(own_file.resolve())  # and not where the worker has it
         self._results.append(result)
-        if result["store"]:  # at once, so that an interrupted update keeps what it finished
-            for stored in baselines.files(result["baseline"]):
-                path = self._settings.baselines / stored["file"]
-                try:
-                    baselines.write(path, stored["content"])
-                except OSError as error:
-                    self.problems.append(f"{path} was not stored ({error}). Check --nash-baselines, and update again.")
-                    break
         if result["baseline"]:
             self._track(result)
         try:
@@ -105,15 +144,17 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         planned = self._config.stash.get(PLANNED, [])
         if not (self._results or self._ran_nothing(session, bool(planned))):
-            return
+            if self._fixture_used or not (runs_tests(self._config) and options.names_model(self._config)):
+                return
+            (self.problems if self._settings.strict else self._warnings).append(missing.no_gate_ran(self._config))
         settings = self._settings
         if settings.shard and planned and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # there are more shards than models
         shard = Shard(*settings.shard, planned, _shared_options(settings)) if settings.shard else None
         folder = settings.shown(settings.baselines)
         run = Run(in_order(self._results, planned), 0, [], self._time, self._commit, folder, shard)
-        if settings.strict and self._results and not run.decided and not shard:  # of shards, `nash merge` asks it
-            self.problems.append(NOTHING_DECIDED)
+        if settings.strict and not shard:  # of shards, `nash merge` asks it
+            self.problems += run.left_undecided(by_kind=settings.decisive)
         problems = list(dict.fromkeys(self.problems))
         code = int(session.exitstatus) or int(bool(problems or self._broken))
         run = replace(run, exit_code=code, problems=[*dict.fromkeys(self._broken), *problems])
@@ -130,9 +171,9 @@ class Recorder:
         self._run = run
 
     def _ran_nothing(self, session: pytest.Session, planned: bool) -> bool:
-        """Whether a run of suites ended before any item. An older, green report must not then be left standing."""
-        config, has = self._config, self._config.pluginmanager.has_plugin
-        if config.option.collectonly or hasattr(config, "workerinput"):
+        """Whether a run of suites ended before any item."""
+        has = self._config.pluginmanager.has_plugin
+        if not runs_tests(self._config):
             return False
         stopped = session.exitstatus in STOPPED and (has(EXECUTION) or has(CONTROLLER))
         return stopped or planned or bool(self._broken or self.problems)
@@ -169,4 +210,5 @@ class Recorder:
 def _shared_options(settings: Settings) -> Row:
     """Those that the shards of one run must agree on, and that no item's id shows."""
     data = settings.data if isinstance(settings.data, str) else "a folder"
-    return {"effort": settings.effort, "limit": settings.limit, "data": data, "strict": settings.strict}
+    shared = {"effort": settings.effort, "limit": settings.limit, "data": data, "strict": settings.strict}
+    return shared | {"inconclusive": settings.inconclusive}

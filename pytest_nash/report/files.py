@@ -11,6 +11,7 @@ from pytest_nash.report.run import ORDER, Row, Run, Shard
 from pytest_nash.store.atomic import write_text
 
 FORMAT = 1
+EARLIER = "earlier-results.json"
 RUN_FIELDS = [field.name for field in fields(Run) if field.name not in ("results", "shard")]
 
 
@@ -19,6 +20,20 @@ def write_report(folder: Path, run: Run) -> None:
     about = {name: getattr(run, name) for name in RUN_FIELDS} | ({"shard": asdict(run.shard)} if run.shard else {})
     write_text(folder / "results.json", json.dumps({"format": FORMAT, "run": about, "results": rows}, indent=1) + "\n")
     write_pages(folder, replace(run, results=rows))
+
+
+def retire(folder: Path) -> None:
+    """Take down an earlier run's report, which would pass for this run's. `nash report` can rebuild it."""
+    try:
+        earlier = read_run(folder / "results.json")
+    except NashError:
+        return
+    for name in ("report.html", "summary.md"):
+        (folder / name).unlink(missing_ok=True)
+    if earlier.results:
+        (folder / "results.json").replace(folder / EARLIER)
+    else:
+        (folder / "results.json").unlink()
 
 
 def write_examples(folder: Path, result: Row) -> Row:
@@ -62,7 +77,7 @@ def read_run(path: Path) -> Run:
             run = replace(run, shard=own)
         if unknown := {result["verdict"] for result in run.results} - set(ORDER):
             raise ValueError(f"unknown verdict {unknown.pop()}")
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise damaged(path, error) from None
     return run
 

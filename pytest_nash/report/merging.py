@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.report.files import damaged, read_examples, read_run, write_examples, write_report
-from pytest_nash.report.run import NOTHING_DECIDED, Row, Run, Shard, in_order
+from pytest_nash.report.run import Row, Run, Shard, in_order
 
 NAMED_ITEMS = 3
 
@@ -44,8 +44,8 @@ def merge(files: Sequence[Path], out: Path) -> Run:
     planned = next((shard.items for _, shard in shards.values() if shard.items), [])
     problems += _mismatches(shards) or _gaps([shard for _, shard in shards.values()], set(planned) - set(rows))
     merged = replace(runs[0] if runs else Run([], 0), results=in_order(list(rows.values()), planned), shard=None)
-    if any(shard.options.get("strict") for _, shard in shards.values()) and rows and not merged.decided:
-        problems.append(NOTHING_DECIDED)
+    if strict := [shard.options for _, shard in shards.values() if shard.options.get("strict")]:
+        problems += merged.left_undecided(by_kind=any(own.get("inconclusive") != "warn" for own in strict))
     problems = list(dict.fromkeys([*problems, *(problem for run in runs for problem in run.problems)]))
     code = max([int(bool(problems or merged.red)), *(run.exit_code for run in runs)])
     write_report(out, merged := replace(merged, exit_code=code, problems=problems))

@@ -9,7 +9,7 @@ Row = dict[str, Any]
 ORDER = ("fail", "error", "inconclusive", "new", "skipped", "pass")
 RED = ("fail", "error")
 CAUSES = {1: "other tests failed", 2: "the run was interrupted", 3: "pytest crashed", 4: "the run could not start"}
-NOTHING_DECIDED = "no gate was decided, which strict mode refuses. The notes say what each needs."
+UNDECIDED = ("inconclusive", "new")
 
 
 def in_order(results: Sequence[Row], ids: Sequence[str]) -> list[Row]:
@@ -36,10 +36,18 @@ class Run:
     baselines: str = "baselines"
     shard: Shard | None = None
 
-    @property
-    def decided(self) -> bool:
-        """Storing a baseline counts."""
-        return any(result["verdict"] in ("pass", *RED) or result.get("store") for result in self.results)
+    def left_undecided(self, by_kind: bool) -> list[str]:
+        """What strict mode refuses: no verdict at all, or none of a kind that was asked for. Storing counts as one."""
+        decided = {own["kind"] for own in self.results if own["verdict"] in ("pass", *RED) or own.get("store")}
+        asked = {own["kind"] for own in self.results if own["verdict"] != "skipped"}
+        if self.results and not decided:
+            lacking = ["gate"]
+        else:
+            lacking = [f"{kind} gate" for kind in sorted(asked - decided) if by_kind]
+        return [
+            f"no {gate} was decided, which strict mode refuses. The notes give each item's next step."
+            for gate in lacking
+        ]
 
     @property
     def red(self) -> list[Row]:
@@ -55,10 +63,11 @@ class Run:
 
     @property
     def status(self) -> str:
-        """Follows the exit code, and says `passed` only if something did."""
+        """Follows the exit code, and says `passed` only if something did, and nothing is undecided."""
         if self.exit_code:
             return "failed"
-        return "passed" if any(result["verdict"] == "pass" for result in self.results) else "undecided"
+        verdicts = {result["verdict"] for result in self.results}
+        return "passed" if "pass" in verdicts and verdicts.isdisjoint(UNDECIDED) else "undecided"
 
     @property
     def headline(self) -> str:

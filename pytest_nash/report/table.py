@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pytest_nash.report import breakdown
 from pytest_nash.report.run import Row, Run
 
-HEADER = ("suite", "data", "sparsity", "metric", "dense", "pruned", "retention", "speedup", "verdict")
-FLAGS = {"weak_dense": "weak dense", "cut_off": "cut off"}
+HEADER = ("suite", "data", "sparsity", "metric", "dense", "pruned", "retention", "speedup", "verdict", "held to")
+FLAGS = {"weak_dense": "weak dense", "cut_off": "cut off", "not_checked": "not checked"}
+FORMS = {"quality": {"baseline": "{:.3f}", "floor": "{:.0%}"}, "speed": {"baseline": "{:.2f}x", "floor": "{:.2f}x"}}
 
 
 def groups(results: Sequence[Row]) -> list[dict[str, Row]]:
@@ -23,7 +24,7 @@ def rows(results: Sequence[Row]) -> list[tuple[str, ...]]:
 
 def closing(run: Run) -> list[str]:
     """What a terminal shows."""
-    return [*table(run.results), "", *notes(run.results)] if run.results else [run.headline]
+    return [*table(run.results), "", *notes(run.results), run.headline] if run.results else [run.headline]
 
 
 def table(results: Sequence[Row]) -> list[str]:
@@ -88,7 +89,25 @@ def _cells(items: dict[str, Row]) -> tuple[str, ...]:
         *scores,
         f"{speed['speedup']['value']:.2f}x{_flags(speed)}" if speed.get("speedup") else "-",
         verdicts["quality"] if agreed else ", ".join(f"{kind} {verdict}" for kind, verdict in verdicts.items()),
+        _held_to(items),
     )
+
+
+def _held_to(items: dict[str, Row]) -> str:
+    """What the verdicts rest on: the baselines' score and speedup, and the floors under retention and speedup."""
+    limits = {kind: items[kind]["held_to"] for kind in FORMS if "held_to" in items.get(kind, {})}
+
+    def shown(kind: str, name: str) -> str:
+        rows = limits[kind].get("examples") if name == "baseline" else None
+        fewer = f" ({rows} rows)" if rows and rows < items[kind]["data"]["examples"] else ""
+        return FORMS[kind][name].format(limits[kind][name]) + fewer
+
+    parts = [
+        f"{name} {', '.join(values)}"
+        for name in ("baseline", "floor")
+        if (values := [shown(kind, name) for kind in limits if limits[kind][name] is not None])
+    ]
+    return "; ".join(parts) or ("nothing" if limits else "-")
 
 
 def _name(result: Row) -> str:

@@ -71,8 +71,17 @@ def forecast(session: Session, jobs: Sequence[Job]) -> float:
             unpruned = goal is not None and goal.prunes and not session.pruner.is_cached(suite, goal)
             passes = (not dense.exists() and dense not in counted) + share * (unpruned or not dense.exists())
             total += passes * costs.generation(len(examples), length, steps)
+            if session.settings.may_store(not _has_baseline(session, job)):
+                total += passes * costs.generation(session.looks(suite)[-1] - len(examples), length, steps)
             counted.add(dense)
     return total
+
+
+def _has_baseline(session: Session, job: Job) -> bool:
+    """Under any signature."""
+    settings = session.settings
+    name = f"quality-{settings.recipe(job.goal, job.suite.strategy_name)}-{session.effort_name}-*.json"
+    return any((settings.baselines / settings.baseline_name / job.suite.name).glob(name))
 
 
 def pruning(session: Session, costs: Costs, jobs: Sequence[Job]) -> float:

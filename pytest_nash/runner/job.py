@@ -13,6 +13,7 @@ class Job:
     kind: Kind
     goal: Goal | None  # None for a candidate
     peers: int = 1  # collected items of its kind, which share the chance of a false alarm
+    decides: bool = True  # without a verdict to reach, it scores the rows of the first look alone
 
     def group(self, method: str) -> str:
         """The same for items that must run in one place: those of one model, or of one latency table."""

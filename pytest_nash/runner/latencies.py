@@ -1,10 +1,11 @@
 """A suite's latency table: the one stored with the baselines, or else one measured here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.latency_table import LatencyTable
 from pytest_nash.gate import baselines
@@ -26,11 +27,11 @@ class Latencies:
         self._folder, self._cache, self._provenance = folder, cache, provenance
         self._found: dict[str, Stored] = {}
 
-    def known(self, signature: dict[str, Any]) -> bool:
+    def known(self, signature: dict[str, Any], decoding: Decoding) -> bool:
         file = _file(signature)
-        return file in self._found or (self._folder / file).exists() or self._entry(signature).exists()
+        return file in self._found or (self._folder / file).exists() or self._entry(signature, decoding).exists()
 
-    def fetch(self, signature: dict[str, Any], measure: Callable[[], LatencyTable]) -> Stored:
+    def fetch(self, signature: dict[str, Any], decoding: Decoding, measure: Callable[[], LatencyTable]) -> Stored:
         def read(path: Path) -> Baseline[LatencyTable]:
             if (found := baselines.read(path, signature, LatencyTable.from_json)) is None:
                 raise NashError(f"{path} was deleted during the run. Run again.")
@@ -44,16 +45,16 @@ class Latencies:
                 found = read(self._folder / file)
             else:
                 found = self._cache.fetch(
-                    self._entry(signature),
-                    lambda: Baseline(self._provenance, measure()),
+                    self._entry(signature, decoding),
+                    lambda: Baseline(self._provenance | {"decoding": asdict(decoding)}, measure()),
                     read,
                     lambda made, path: baselines.write(path, content(made)),
                 )
             self._found[file] = Stored(file, found.measured, content(found))
         return self._found[file]
 
-    def _entry(self, signature: dict[str, Any]) -> Path:
-        return self._cache.path("latencies", [signature, self._provenance]).with_suffix(".json")
+    def _entry(self, signature: dict[str, Any], decoding: Decoding) -> Path:
+        return self._cache.path("latencies", [signature, self._provenance, asdict(decoding)]).with_suffix(".json")
 
 
 def _file(signature: dict[str, Any]) -> str:

@@ -100,7 +100,7 @@ class Pruner:
         """For a method that needs one."""
         if (signature := self._table_signature(suite.trains_on, goal)) is None:
             return None
-        return self.latencies.fetch(signature, lambda: self._probe(suite.trains_on))
+        return self.latencies.fetch(signature, suite.trains_on.decoding, lambda: self._probe(suite.trains_on))
 
     def check(self, suite: Suite, goal: Goal) -> None:
         """Meet now whatever would stop the pruning: an impossible goal, bad rows, a damaged latency table."""
@@ -115,7 +115,8 @@ class Pruner:
         if not self._built_in:
             return False
         signature = self._table_signature(suite.trains_on, goal)
-        return (signature is None or self.latencies.known(signature)) and self.entry(suite, goal).exists()
+        has_table = signature is None or self.latencies.known(signature, suite.trains_on.decoding)
+        return has_table and self.entry(suite, goal).exists()
 
     def entry(self, suite: Suite, goal: Goal) -> Path:
         own = self.settings

@@ -13,7 +13,7 @@ import torch
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.progress import say
-from pytest_nash.core.results import Output, Reading
+from pytest_nash.core.results import Kind, Output, Reading
 from pytest_nash.core.settings import Goal, Settings
 from pytest_nash.measure import converted, device, generation, memory, reading
 from pytest_nash.measure.generation import Runtime
@@ -27,15 +27,11 @@ from pytest_nash.runner.fitting import with_shots
 from pytest_nash.runner.inputs import Inputs
 from pytest_nash.runner.latencies import Latencies
 from pytest_nash.runner.pruner import Pruner
-from pytest_nash.runner.versions import source_hash, versions
+from pytest_nash.runner.versions import PRUNING_CODE, READING_CODE, source_hash, versions
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite.examples import Example, Sample
 from pytest_nash.suite.schema import Limits, Suite
-
-GENERATION_CODE = ("models/*.py", "measure/generation.py", "measure/stock.py", "measure/native/*.py")
-READING_CODE = (*GENERATION_CODE, "measure/converted.py", "measure/reading.py", "measure/metrics.py")
-PRUNING_CODE = (*GENERATION_CODE, "pruning/*.py", "training/*.py", "suite/protocol.py")
 
 
 @dataclass(frozen=True)
@@ -71,7 +67,7 @@ class Session:
         self._network = Network()
         self.inputs = Inputs(settings, self._network)
         self._model_name = model
-        self._fitted: dict[tuple[Suite, bool], Sample] = {}  # the latest suite's, for each tokenizer
+        self._fitted: dict[tuple[Suite, bool, int], Sample] = {}  # the latest suite's, for each tokenizer and look
         self._folders: dict[str, Path] = {}
         self._latest: tuple[Path, Contender] | None = None  # one pruned model at a time, to bound memory
 
@@ -101,12 +97,25 @@ class Session:
     def limits(self, suite: Suite) -> Limits:
         return suite.spec.gates.at(self.effort_name, self.inputs.source(suite).kind == "sample")
 
-    def sample(self, suite: Suite, contender: Contender) -> Sample:
-        rows = self.settings.limit or self.effort.scored_rows
+    def doubts(self, suite: Suite, kind: Kind) -> list[str]:
+        return suite.spec.gates.doubts(kind, self.effort_name, self.inputs.source(suite).kind == "sample")
+
+    def looks(self, suite: Suite) -> list[int]:
+        """The rows that a quality item has scored by each of its looks."""
+        available = self.sample(suite, self.dense).available
+        return sorted({min(rows, available) for rows in self._planned_rows})
+
+    @property
+    def _planned_rows(self) -> tuple[int, ...]:
+        return (self.settings.limit,) if self.settings.limit else self.effort.scored_rows
+
+    def sample(self, suite: Suite, contender: Contender, look: int = 0) -> Sample:
+        """Each look's holds the examples of the looks before it."""
+        rows = self._planned_rows[look]
         drawn = self.inputs.validation(suite, contender.checkpoint.prompt_family, rows)
         if not drawn.preambles:
             return drawn
-        if (key := (suite, contender.role == "candidate")) not in self._fitted:
+        if (key := (suite, contender.role == "candidate", look)) not in self._fitted:
             self._fitted = {own: sample for own, sample in self._fitted.items() if own[0] is suite}
             self._fitted[key] = with_shots(drawn, contender.checkpoint, suite.decoding.max_input_tokens)
         return self._fitted[key]
@@ -129,7 +138,7 @@ class Session:
     ) -> Path:
         texts = [(example.input, example.references[0]) for example in examples]
         execution = self.settings.execution | {"projection": contender.unlisted is not None} | self.versions
-        decoding = suite.changed_decoding, suite.choices(contender.checkpoint.prompt_family)
+        decoding = asdict(suite.decoding), suite.choices(contender.checkpoint.prompt_family)
         key = (contender.fingerprint, execution, decoding, texts, dense_texts, self.hardware)
         return self._entry("outputs", READING_CODE, *key).with_suffix(".json")
 

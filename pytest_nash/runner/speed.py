@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from statistics import median
+from functools import partial
+from statistics import fmean, median
 from typing import Any
 
 import torch
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.progress import track
-from pytest_nash.core.results import Estimate, Result, Round
-from pytest_nash.core.settings import Settings
+from pytest_nash.core.progress import say, track
+from pytest_nash.core.results import Check, Estimate, Output, Result, Round
 from pytest_nash.gate import baselines, intervals, rounds, speed
-from pytest_nash.gate.rounds import Plan
+from pytest_nash.gate.rounds import Plan, Timing
 from pytest_nash.gate.speed import Setting, Speed
 from pytest_nash.gate.verdict import Evidence
 from pytest_nash.measure import latency, memory
@@ -27,6 +27,7 @@ from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
 
 GAIN_ROUNDS = 10
+MAX_WAIT_S = 30.0  # for a busy machine, at each attempt
 # The provenance that can change it.
 DENSE_SPEED = {
     "prompt",
@@ -36,11 +37,6 @@ DENSE_SPEED = {
     *LIBRARIES,
     *DECODING,
 }
-
-
-def may_be_stored(settings: Settings, new: bool) -> bool:
-    """A report counts, as `nash accept` makes baselines from it."""
-    return settings.update == "all" or (new and bool(settings.update or settings.report))
 
 
 def timed_rows(session: Session, suite: Suite) -> list[int]:
@@ -64,11 +60,13 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
     old = baselines.read(subject.baseline_file, subject.signature, Speed.from_json)
     before = old.measured if old else None
     pruned = session.pruned(suite, job.goal)
-    lengths = before.lengths if before else _lengths(session, suite, pruned, timed(dense))
+    outputs = [reading.output for reading in session.readings(dense, suite, timed(dense))]
+    session.readings(pruned, suite, timed(pruned))  # which stops at non-finite logits, as timing looks at none
+    lengths = before.lengths if before else _lengths(dense, pruned, outputs)
     limits = session.limits(suite)
     changed = set(baselines.differences(old.provenance, subject.provenance)) if old else set()
-    setting = Setting(limits, settings.strict, job.peers, bool(changed), dense_changed=bool(changed & DENSE_SPEED))
-    plan = Plan(lengths, before, setting, may_be_stored(settings, before is None), suite.spec.timing.max_seconds)
+    setting = Setting(limits, settings.strict, job.peers, bool(changed), bool(changed & DENSE_SPEED), settings.decisive)
+    plan = Plan(lengths, before, setting, settings.may_store(before is None), suite.spec.timing.max_seconds)
 
     def warmed_up(contender: Contender, side: str) -> tuple[Work, int | None]:
         inputs = session.tokenize(contender, suite, timed(contender)).tokens
@@ -76,13 +74,20 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
 
     with whole_machine(), _whole_batch(len(rows), suite):
         (slow, dense_peak), (fast, pruned_peak) = warmed_up(dense, "dense"), warmed_up(pruned, "pruned")
+        pairs = latency.paired_rounds(slow, fast, session.device, driver)
 
         def more(count: int) -> list[Round]:
-            return [latency.paired_round(slow, fast, session.device, driver) for _ in track(range(count), "timing")]
+            return [next(pairs) for _ in track(range(count), "timing")]
 
-        timing = rounds.time_rounds(more, plan)
+        def wait() -> bool:
+            seconds = min(MAX_WAIT_S, plan.max_seconds)
+            say(f"  the machine is busy; waiting up to {seconds:g} s to time again")
+            return latency.wait_until_quiet(session.device, seconds)
+
+        timing = rounds.time_rounds(more, plan, wait)
         gain = pruned.unlisted and _gain(warmed_up(pruned.unlisted, "pruned")[0], fast, session.device)
     now = timing.speed
+    unchecked = [entry.not_checked for entry in timing.rounds if entry.not_checked]
     sides = {"dense": now.dense, "pruned": now.pruned}
     figures = {
         "speedup": now.speedup.to_json(),
@@ -98,10 +103,11 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
             "baseline": before.speedup.value if before else None,
             "tolerance": limits.max_slowdown * now.speedup.value,
         },
-        "rounds": {"run": len(timing.rounds), "quiet": timing.quiet},
-        "flags": [] if timing.storable else ["busy"],
+        "held_to": {"baseline": before.speedup.value if before else None, "floor": limits.min_speedup},
+        "rounds": {"run": len(timing.rounds), "quiet": timing.quiet - len(unchecked)},
+        "flags": [*([] if timing.storable else ["busy"]), *(["not_checked"] if unchecked else [])],
     }
-    notices = timing.notices
+    notices = [*timing.notices, *unchecked[:1]]
     if gain:
         figures["projection_gain"] = gain.to_json()
         share = f"{gain.value:.2f}x ({gain.low:.2f}x to {gain.high:.2f}x)"
@@ -109,8 +115,15 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
             *notices,
             f"of the speedup, {share} is the shortlist's and {now.speedup.value / gain.value:.2f}x is not",
         ]
-    evidence = Evidence(timing.checks, old.provenance if old else None, storable=timing.storable)
+    evidence = Evidence(timing.checks, old.provenance if old else None, partial(_advice, timing), timing.storable)
     return conclude(session, job, subject, evidence, measured=now.to_json(), figures=figures, notices=notices)
+
+
+def _advice(timing: Timing, undecided: list[Check]) -> str:
+    needs = max(check.needs or 0 for check in undecided)
+    if needs > speed.LOOKS[-1] or timing.quiet < (1 - rounds.MAX_DISTURBED) * len(timing.rounds):
+        return f"time on a steadier machine: this one would need about {needs:,} quiet rounds"
+    return f"raise timing.max_seconds to about {needs * fmean(own.dense + own.pruned for own in timing.rounds):.0f}"
 
 
 def _warmed_up(
@@ -142,14 +155,13 @@ def _gain(full: Work, shortlisted: Work, device: torch.device) -> Estimate:
     return intervals.median(ratios, intervals.LEVEL)
 
 
-def _lengths(session: Session, suite: Suite, pruned: Contender, examples: Sequence[Example]) -> dict[str, list[int]]:
+def _lengths(dense: Contender, pruned: Contender, outputs: Sequence[Output]) -> dict[str, list[int]]:
     """The length of the dense model's text, in each model's own tokens."""
-    outputs = [reading.output for reading in session.readings(session.dense, suite, examples)]
 
     def count(contender: Contender, text: str) -> int:
         return len(contender.checkpoint.tokenizer(text)["input_ids"])
 
     return {
         "dense": [output.tokens for output in outputs],
-        "pruned": [max(1, out.tokens + count(pruned, out.text) - count(session.dense, out.text)) for out in outputs],
+        "pruned": [max(1, out.tokens + count(pruned, out.text) - count(dense, out.text)) for out in outputs],
     }

@@ -1,6 +1,6 @@
 """An item's identity, and the parts of a result that quality and speed share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,13 @@ from pytest_nash.core.digest import digest
 from pytest_nash.core.results import Result
 from pytest_nash.core.shape import SIDES, Layer, StackSize
 from pytest_nash.gate import baselines
-from pytest_nash.gate.verdict import Evidence, Subject, decide
+from pytest_nash.gate.verdict import HARDWARE, Evidence, Subject, decide
 from pytest_nash.runner.job import Job
+from pytest_nash.runner.latencies import Stored
 from pytest_nash.runner.session import Contender, Session
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema import Suite
 
-HARDWARE = {"cpu", "threads", "gpu"}
 DECODING = {field.name for field in fields(Decoding)}
 
 
@@ -92,8 +92,9 @@ def conclude(
         if teacher.path != job.suite.path and (notice := session.inputs.source(teacher).notice):
             notices = [*notices, f"its model was pruned on {teacher.name}, which {notice}"]
     notices = [*notices, *(session.pruner.notices(job.suite) if job.prunes else ()), *session.remarks]
+    notices = [decision.notice, *session.doubts(job.suite, job.kind), *notices]
     common = {
-        "data": {"source": source.kind, "examples": subject.signature["examples"]},
+        "data": {"source": source.kind, "examples": len(examples) or subject.signature["examples"]},
         "sparsity": _sparsity(session, job),
         "model": _model(session, job),
     }
@@ -105,11 +106,7 @@ def conclude(
     baseline: dict[str, Any] = {"file": file, "content": stored}
     if table := session.pruner.latency_table(job.suite, job.goal):
         baseline["latency_table"] = {"file": table.file, "content": table.content}
-        if any(table.content["provenance"].get(key) != session.timed_hardware.get(key) for key in HARDWARE):
-            notices = [
-                *notices,
-                "its shape follows a stored latency table from other hardware; delete that to fit this one",
-            ]
+        notices = [*notices, *_table_notices(session, job, table, evidence.old_provenance)]
     return Result(
         job.suite.name,
         job.kind,
@@ -122,6 +119,21 @@ def conclude(
         baseline if evidence.storable else None,
         decision.store,
     )
+
+
+def _table_notices(session: Session, job: Job, table: Stored, old: dict[str, Any] | None) -> Iterator[str]:
+    measured, decoding = table.content["provenance"], job.suite.trains_on.decoding
+    if any(measured.get(key) != session.timed_hardware.get(key) for key in HARDWARE):
+        yield "its shape follows a stored latency table from other hardware; delete that to fit this one"
+    then = measured.get("decoding")
+    if then is None and old is not None:  # a table that records none was stored with the baseline
+        then, decoding = asdict(Decoding()) | {key: old[key] for key in DECODING & old.keys()}, job.suite.decoding
+    if then and (changes := baselines.differences(then, asdict(decoding))):
+        file = session.settings.shown(session.settings.baselines / table.file)
+        yield (
+            f"its shape follows a latency table from other decoding settings ({', '.join(changes.values())}); "
+            f"delete {file} to measure it again"
+        )
 
 
 def _model(session: Session, job: Job) -> dict[str, Any]:

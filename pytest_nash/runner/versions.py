@@ -1,5 +1,6 @@
 """The code that a result came from."""
 
+import ast
 import hashlib
 from functools import cache
 from importlib import metadata
@@ -9,6 +10,21 @@ from pytest_nash.core.version import VERSION
 
 LIBRARIES = ("torch", "transformers", "tokenizers")
 PACKAGE = Path(__file__).parents[1]
+GENERATION_CODE = (
+    *(f"models/{name}.py" for name in ("attention", "bart", "checkpoint", "families", "layers", "narrowing")),
+    *(f"models/{name}.py" for name in ("saving", "t5", "width")),
+    *("core/shape.py", "measure/generation.py", "measure/stock.py", "measure/native/*.py"),
+)
+READING_CODE = (
+    *GENERATION_CODE,
+    *("models/converting.py", "models/padding.py", "models/shortlist.py"),
+    *("measure/converted.py", "measure/reading.py", "measure/metrics.py"),
+)
+PRUNING_CODE = (
+    *GENERATION_CODE,
+    *("core/digest.py", "core/effort.py", "core/latency_table.py", "suite/protocol.py"),
+    *("pruning/*.py", "training/*.py"),
+)
 
 
 @cache
@@ -21,6 +37,22 @@ def versions(runtime: str | None = None) -> dict[str, str]:
 def source_hash(*patterns: str) -> str:
     """An install from git changes without a new version number, so cache keys hash the code too."""
     content = hashlib.sha256()
-    for file in sorted(file for pattern in patterns for file in PACKAGE.glob(pattern)):
-        content.update(file.read_bytes())
+    for pattern in patterns:
+        if not (files := sorted(PACKAGE.glob(pattern))):
+            raise FileNotFoundError(f"a cache key needs {PACKAGE / pattern}, which matches no file")
+        for file in files:
+            content.update(behaviour(file.read_bytes()).encode())
     return content.hexdigest()
+
+
+def behaviour(source: bytes) -> str:
+    """The code without its comments, docstrings, layout and functions' annotations."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            del node.body[0]
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    return ast.unparse(tree)

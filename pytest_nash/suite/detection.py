@@ -6,14 +6,31 @@ from pathlib import Path
 
 SUFFIXES = (".yaml", ".yml")
 TOP_LEVEL_KEY = re.compile(r"""^(?:\{\s*)?["']?nash["']?[ \t]*:(?:\s|$)""", re.MULTILINE)
+MISSPELT_KEY = re.compile(r"^nash[ \t]*[:=]?[ \t]*1[ \t]*(#.*)?\r?$", re.MULTILINE | re.IGNORECASE)
+OTHER_KEYS = [re.compile(rf"^{key}[ \t]*:", re.MULTILINE) for key in ("data", "prompt", "reference", "metrics")]
 
 
 def is_suite(path: Path) -> bool:
+    return bool(TOP_LEVEL_KEY.search(_text(path)))
+
+
+def is_nearly_suite(path: Path) -> bool:
+    """Whether it was meant as one, but its key `nash` is missing or misspelt."""
+    text = _text(path)
+    meant = MISSPELT_KEY.search(text) or all(key.search(text) for key in OTHER_KEYS)
+    return bool(meant) and not TOP_LEVEL_KEY.search(text)
+
+
+def not_collected(name: str) -> str:
+    return f"{name} looks like a suite, but lacks the line `nash: 1`. Add it, spelt just so, or --ignore that file."
+
+
+def _text(path: Path) -> str:
     if path.suffix.lower() not in SUFFIXES:
-        return False
+        return ""
     try:
         content = path.read_bytes()
     except OSError:
-        return False
+        return ""
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return bool(TOP_LEVEL_KEY.search(content.decode("utf-16" if wide else "utf-8-sig", errors="replace")))
+    return content.decode("utf-16" if wide else "utf-8-sig", errors="replace")

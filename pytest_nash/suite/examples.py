@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.text import clipped
 from pytest_nash.suite import cells, reshaping, shots, slices, splitting
 from pytest_nash.suite.readers import encoding_notice
 from pytest_nash.suite.rows import Row
@@ -38,6 +39,7 @@ class Sample:
     notices: list[str]
     chances: dict[str, float] = field(default_factory=dict)  # by slice
     preambles: dict[str, shots.Preamble] = field(default_factory=dict)  # by slice, if the strategy has shots
+    available: int = 0  # examples in all, drawn or not
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,14 @@ class Drawn(Generic[T]):
 
 def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> Sample:
     """The rows with the lowest hashes: a sample that no process, file order or larger limit reshuffles."""
-    unusable, places, answers = 0, [], slices.Answers(suite, family)
+    available, unusable, places, answers = 0, 0, [], slices.Answers(suite, family)
 
     def usable() -> Iterator[Example]:
-        nonlocal unusable
+        nonlocal available, unusable
         for entry in reshaping.entries(suite, source, "validation"):
             if example := _example(suite, family, entry):
                 answers.note(example.slice, example.references[0])
+                available += 1
                 yield example
             elif (unusable := unusable + 1) <= NAMED_ROWS:
                 places.append(entry.place)
@@ -80,7 +83,20 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
         notices.append("the references look like lists, but are scored as text; JSON Lines or Parquet keeps a list")
     if (missed := len(answers.seen) - limit) > 0:
         notices.append(f"{missed} of {len(answers.seen)} slices have no row among the {limit}; raise --nash-limit")
-    return Sample(examples, list(filter(None, notices)), answers.chances, _preambles(suite, source, family, examples))
+    notices.append(_unanswerable(suite, examples))
+    preambles = _preambles(suite, source, family, examples)
+    return Sample(examples, list(filter(None, notices)), answers.chances, preambles, available)
+
+
+def _unanswerable(suite: Suite, examples: list[Example]) -> str | None:
+    lost = [example for example in examples if not suite.answers(example.references)]
+    if len(lost) == len(examples):
+        reference = clipped(lost[0].references[0], 60)
+        raise NashError(
+            f"{suite.path}: `answer` narrows every reference to nothing, such as {reference!r}. "
+            "Use a pattern that cannot match empty text, with + in place of *."
+        )
+    return f"`answer` narrows the references of {len(lost)} row(s) to nothing, so they score 0" if lost else None
 
 
 def _example(suite: Suite, family: str, entry: reshaping.Entry) -> Example | None:

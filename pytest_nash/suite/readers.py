@@ -7,7 +7,7 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.suite import encodings
 from pytest_nash.suite.columns import respelled
 from pytest_nash.suite.formats import arrow, delimited, json_rows
-from pytest_nash.suite.rows import MAX_FILE, Rows, blank
+from pytest_nash.suite.rows import MAX_DEPTH, MAX_FILE, Rows, blank, too_deep
 
 Reader = Callable[[Path, Collection[str]], Rows]
 READERS: dict[str, Reader] = {
@@ -37,6 +37,8 @@ def read_rows(path: Path, wanted: tuple[str, ...] = ()) -> Rows:
         for place, row in reader(path)(path, wanted):
             if row is not None and not isinstance(row, dict):
                 raise NashError(f"{place}: a row must be an object with a key per column, not {type(row).__name__}.")
+            if row and too_deep(row):
+                raise NashError(f"{place}: a value is nested deeper than the limit of {MAX_DEPTH}. Flatten that row.")
             if row and not all(map(blank, row.values())):
                 yield place, respelled(row, wanted, place)
     except OSError as error:

@@ -1,10 +1,9 @@
 """From a file's records to the rows that prompts see: several from one record, and with their text cleaned."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pytest_nash.suite import cells, splitting, tables
+from pytest_nash.suite import cells, patterns, splitting, tables
 from pytest_nash.suite.origin import Cleaning
 from pytest_nash.suite.rows import Row
 from pytest_nash.suite.schema import Suite
@@ -38,12 +37,12 @@ def entries(suite: Suite, source: Source, split: str) -> Iterator[Entry]:
 def _cleaned(suite: Suite, row: Row, place: str) -> Row:
     for column, cleaning in suite.spec.clean.items():
         texts = cells.texts(row, column, place)
-        row = row | {column: [_clean(text, cleaning) for text in texts]}
+        row = row | {column: [_clean(text, cleaning, f"{suite.path}: clean") for text in texts]}
     return row
 
 
-def _clean(text: str, cleaning: Cleaning) -> str:
+def _clean(text: str, cleaning: Cleaning, place: str) -> str:
     text = tables.readable(text) if cleaning.html else text
     for pattern in cleaning.remove:
-        text = re.sub(pattern, "", text)
+        text = patterns.removed(pattern, text, place)
     return " ".join(text.split()) if cleaning.one_line else text.strip()

@@ -1,6 +1,6 @@
 """The keys of a suite file."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.effort import Effort
+from pytest_nash.core.effort import EFFORTS, Effort
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.extensions import ZERO_SHOT, Strategy
-from pytest_nash.suite import columns, prompts
+from pytest_nash.core.results import Kind
+from pytest_nash.suite import columns, patterns, prompts
 from pytest_nash.suite.origin import Cleaning, Data
 from pytest_nash.suite.prompting import ByFamily, FollowUp, Generation, NamedPrompting, Prompting, Prompts, Scoring
 from pytest_nash.suite.protocol import Training
@@ -21,6 +22,9 @@ from pytest_nash.suite.section import Count, Names, NotNegative, Number, Pattern
 MAX_TIMING_S = 120.0
 PAPER_BEAMS = 4
 AS_WRITTEN = Prompting(name=ZERO_SHOT)
+FLOORS = {"quality": "min_retention", "speed": "min_speedup"}
+INCREASES = {"quality": ("max_loss_increase", "max_length_increase"), "speed": ("max_latency_increase",)}
+LIKELY_PERCENT = 2  # a share this large was probably meant as a percentage
 
 
 def _numbered(value: Any) -> Any:
@@ -50,6 +54,8 @@ class Limits(Section):
     max_quality_drop: Share = 0.01
     max_slice_drop: Share = 0.05
     max_loss_increase: NotNegative = 0.03
+    max_length_increase: NotNegative = 0.25
+    max_defect_increase: Annotated[Number, Field(ge=0, le=1)] = 0.05
     max_slowdown: Share = 0.10
     max_latency_increase: NotNegative = 0.50
     min_retention: Annotated[Number, Field(gt=0, le=2)] | None = None
@@ -68,6 +74,19 @@ class Gates(Limits):
             exclude_unset=True
         )
         return Limits(**limits | (self.sample.model_dump(exclude_unset=True) if on_sample else {}))
+
+    def doubts(self, kind: Kind, effort: str, on_sample: bool = False) -> list[str]:
+        """About the limits of this kind of item that do less than they seem to."""
+        limits, floor, found = self.at(effort, on_sample), FLOORS[kind], []
+        if getattr(limits, floor) is None and not (on_sample and floor in self.sample.model_fields_set):
+            if floor in self.model_fields_set | getattr(self, effort).model_fields_set:
+                found.append(f"{floor} is empty or null, so there is no such floor")
+            elif others := [name for name in EFFORTS if getattr(getattr(self, name), floor) is not None]:
+                found.append(f"{floor} is set only for {' and '.join(others)} effort, so this {effort} run has none")
+        for key in INCREASES[kind]:
+            if (value := getattr(limits, key)) >= LIKELY_PERCENT:
+                found.append(f"{key}: {value:g} allows a rise of {value:,.0%}; for {value:g}%, write {value:g}%")
+        return found
 
 
 class Figure(Section):
@@ -201,6 +220,10 @@ class Suite:
     def answer(self, text: str) -> str:
         """Each pattern that matches narrows the text to its last match, or to that match's first group."""
         for pattern in self.spec.answer:
-            if matches := list(re.finditer(pattern, text)):
-                text = next((group for group in matches[-1].groups() if group is not None), matches[-1][0]).strip()
+            if (match := patterns.last_match(pattern, text, f"{self.path}: answer")) is not None:
+                text = match.strip()
         return text
+
+    def answers(self, references: Sequence[str]) -> tuple[str, ...]:
+        """Without the empty ones, which match nothing."""
+        return tuple(filter(None, map(self.answer, references)))

@@ -72,11 +72,11 @@ def test_rambling_in_tokens_that_leave_no_text_fails():
     assert unpassed(baseline_checks(run(scores(tokens=60)), run(scores()), Limits())) == {"length": "fail"}
 
 
-def test_an_undecided_gate_says_what_would_decide_it():
-    [check, *_] = baseline_checks(run(scores((0.5, 0.26), outputs="new")), run(scores()), Limits())
+def test_an_undecided_gate_says_how_many_rows_would_decide_it():
+    new, old = run(scores((0.5, 0.26), outputs="new")), run(scores())
+    [check, *_] = baseline_checks(new, old, Limits())
     assert check.verdict == "inconclusive"
-    assert "100 examples can detect a change of 0.05" in check.message
-    assert "more examples would decide" in check.message
+    assert check.needs == pytest.approx(ROWS * (2.326 * 0.0226 / 0.02) ** 2, rel=0.05)
 
 
 def test_looping_far_more_than_dense_fails_min_retention():
@@ -134,12 +134,65 @@ def test_losses_settle_a_noisy_score_only_on_the_side_of_the_limit_that_it_is_on
 
 
 def test_a_higher_loss_at_a_steady_score_is_only_a_notice():
-    checks, notices = compare(run(scores(outputs="new"), loss=3.0), run(scores()), Setting(Limits()))
+    checks, notices = compare(run(scores(outputs="new"), loss=3.0), run(scores()), Setting(Limits(), decisive=True))
     assert unpassed(checks) == {}
-    assert "loss on the references rose from 2.000 to 3.000" in notices[0]
+    assert "loss on the references rose from 2.000 to 3.000 nats a word" in notices[0]
+
+
+@pytest.mark.parametrize(("decisive", "verdict"), [(False, "inconclusive"), (True, "fail")])
+def test_a_higher_loss_counts_if_the_score_cannot_answer_it(decisive, verdict):
+    steady, old = run(scores(outputs="new"), loss=3.0), run(scores())
+    assert unpassed(baseline_checks(steady, old, Limits(), weak_dense=True, decisive=decisive))["divergence"] == verdict
+    assert unpassed(baseline_checks(noisy(0, loss=3.0), old, Limits(), decisive=decisive))["divergence"] == verdict
 
 
 def test_a_clearly_better_score_calls_the_baseline_stale():
     assert compare(noisy(-0.02), run(scores()), Setting(Limits()))[1] == []
     [notice] = compare(noisy(-0.1), run(scores()), Setting(Limits()))[1]
     assert notice.startswith("the baseline is stale: ROUGE-L rose from 0.400 to 0.500")
+
+
+def first_rows(quality, count):
+    return quality.only(quality.keys[:count])
+
+
+@pytest.mark.parametrize(("rows", "lost"), [(24, 5), (5, 5)])
+def test_a_plain_fall_on_few_rows_is_red_in_strict_mode(rows, lost):
+    old, new = (
+        first_rows(run(scores(own, outputs=str(own))), rows) for own in ((1,), [0] * lost + [1] * (ROWS - lost))
+    )
+    verdicts = [baseline_checks(new, old, Limits(), items=10, decisive=mode)[0].verdict for mode in (False, True)]
+    assert verdicts == ["inconclusive", "fail"]
+
+
+def test_a_bootstrap_over_few_rows_passes_nothing():
+    new, old = first_rows(run(scores(outputs="new")), 10), first_rows(run(scores()), 10)
+    assert baseline_checks(new, old, Limits())[0].verdict == "inconclusive"
+    assert unpassed(floor_checks(new, Limits(min_retention=0.5), None, strict=True)) == {
+        "min_retention": "inconclusive"
+    }
+
+
+def test_ten_right_rows_are_told_how_many_would_meet_a_high_floor():
+    right = first_rows(run(scores((1,)), scores((1,), outputs="dense")), 10)
+    [check] = floor_checks(right, Limits(min_retention=0.99), None, strict=True)
+    assert (check.verdict, check.needs) == ("inconclusive", 381)  # n / (n + 1.96 ** 2) reaches 0.99
+
+
+def test_other_hardware_excuses_only_the_spread_between_prunings():
+    def verdict(new, **setting):
+        return baseline_checks(new, run(scores()), Limits(), **setting)[0].verdict
+
+    assert [verdict(noisy(0.07), other_hardware=other) for other in (False, True)] == ["fail", "inconclusive"]
+    assert verdict(noisy(0.07), other_hardware=True, pruned_here=False) == "fail"
+    assert verdict(run(scores((0,), outputs="new")), other_hardware=True) == "fail"
+
+
+def test_the_limits_on_length_and_defects_are_keys_that_a_failure_names():
+    better, old = run(scores((0.4, 0.6), tokens=28, outputs="new", looping=40)), run(scores())
+    checks, notices = compare(better, old, Setting(Limits()))
+    failed = {check.gate: check.message for check in checks if check.verdict == "fail"}
+    assert "max_length_increase allows +25%" in failed["length"]
+    assert "max_defect_increase allows +5 points" in failed["looping"]
+    assert notices == []
+    assert unpassed(baseline_checks(better, old, Limits(max_length_increase=0.5, max_defect_increase=0.6))) == {}

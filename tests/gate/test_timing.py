@@ -46,9 +46,10 @@ def test_a_slower_machine_explains_only_so_much_latency(dense, pruned, changed, 
 
 
 def test_a_noisy_baseline_is_named_as_what_limits_the_gate():
-    verdict, [notice] = verdicts(OLD, old=Speed([1.0] * 6, [0.4, 0.5, 0.6] * 2, {}))
-    assert verdict == "inconclusive"
-    assert notice.startswith("the baseline's 6 rounds give its speedup only within 21%")
+    [check, _], _ = speed.checks(OLD, Speed([1.0] * 6, [0.4, 0.5, 0.6] * 2, {}), Setting(Limits()))
+    assert check.verdict == "inconclusive"
+    assert check.message.endswith("the baseline's 6 rounds give its speedup only within 21%")
+    assert "--nash-update=all" in check.remedy
 
 
 @pytest.mark.parametrize(("noise", "disturbed", "count"), [(0.01, 0, 20), (0.5, 0, 160), (0.5, 0.5, 20)])
@@ -64,3 +65,47 @@ def test_rounds_that_differ_by_a_tenth_still_decide(pruned, verdict):
         old = time_rounds(machine(rng, 0.1), Plan({}, None, setting, for_baseline=True)).speed
         found[time_rounds(machine(rng, 0.1, pruned=pruned), Plan({}, old, setting)).checks[0].verdict] += 1
     assert found[verdict] >= 57
+
+
+@pytest.mark.parametrize(
+    ("pruned", "old", "floor", "failed"),
+    [
+        (0.69, None, 0.7, ["min_speedup"]),
+        (0.4, None, 0.7, []),
+        (0.3, OLD, None, ["max_slowdown"]),
+        (0.15, OLD, None, []),
+    ],
+)
+def test_disturbed_rounds_convict_only_what_load_cannot_explain(pruned, old, floor, failed):
+    more = machine(random.Random(0), 0.05, pruned=pruned, disturbed=1)
+    timing = time_rounds(more, Plan({}, old, Setting(Limits(min_speedup=floor))))
+    assert [check.gate for check in timing.checks if check.verdict == "fail"] == failed
+    assert not timing.storable
+
+
+@pytest.mark.parametrize(
+    ("calm_after", "verdict", "count"), [(1, "pass", 26), (2, "pass", 46), (9, "inconclusive", 60)]
+)
+def test_a_busy_machine_is_waited_for_a_bounded_number_of_times(calm_after, verdict, count):
+    waits = []
+
+    def more(count):
+        return machine(random.Random(0), 0.01, disturbed=len(waits) < calm_after)(count)
+
+    timing = time_rounds(more, Plan({}, OLD, Setting(Limits())), lambda: waits.append(1) or True)
+    assert (timing.checks[0].verdict, len(timing.rounds)) == (verdict, count)
+
+
+def test_a_likely_slowdown_is_red_at_the_last_look_of_strict_mode():
+    new = Speed([1.0] * 20, [0.5 * (1.17 + 0.03 * (i - 9.5)) for i in range(20)], {})
+    found = [verdicts(new, items=10, decisive=mode, last_look=last)[0] for mode, last in ((0, 1), (1, 0), (1, 1))]
+    assert found == ["inconclusive", "inconclusive", "fail"]
+
+
+@pytest.mark.parametrize(("pruned", "verdict"), [(0.5 / 0.84, "pass"), (0.75, "fail")])
+def test_a_baseline_from_the_biased_clock_is_compared_with_an_allowance(pruned, verdict):
+    stored = OLD.to_json() | {"lengths": {"dense": [1], "pruned": [1]}}
+    del stored["clock"]
+    found, [notice] = verdicts(Speed([1.0] * 20, [pruned] * 20, {}), Speed.from_json(stored), decisive=True)
+    assert found == verdict
+    assert "biased clock" in notice

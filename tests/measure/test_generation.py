@@ -5,7 +5,9 @@ import torch
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
-from pytest_nash.measure.generation import tokenize
+from pytest_nash.measure.generation import like_generate, tokenize
+from pytest_nash.measure.native.runtime import Native
+from pytest_nash.measure.stock import Stock
 from pytest_nash.models import checkpoint
 from pytest_nash.models.families import cast, cut
 from tests import tiny
@@ -65,3 +67,20 @@ def test_non_finite_logits_are_an_error(folders):
     dense.model.lm_head.weight.mul_(1e5)
     with pytest.raises(NashError, match=r"non-finite logits in torch\.float16\. Use --nash-dtype=bfloat16"):
         outputs(replace(dense, model=cast(dense.model, torch.float16)), ["bal"], Decoding(max_new_tokens=3))
+
+
+def test_a_fault_of_generate_late_in_a_long_row_is_not_hidden_by_the_native_loop(folders, monkeypatch):
+    model = tiny.model("bart")
+    model.final_logits_bias[0, 1] = -100  # never ends
+    rows, decoding = [torch.randint(3, 50, (length,)) for length in (3, 4, 200, 5)], Decoding(max_new_tokens=20)
+    assert isinstance(like_generate(model, rows, decoding), Native)
+    decode = Stock.decode
+
+    def faulty(self, memories, decoding):
+        return [
+            row[:15] if len(own) > 100 else row
+            for own, row in zip(memories, decode(self, memories, decoding), strict=True)
+        ]
+
+    monkeypatch.setattr(Stock, "decode", faulty)
+    assert isinstance(like_generate(model, rows, decoding), Stock)

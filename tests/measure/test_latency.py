@@ -1,3 +1,4 @@
+import resource
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.measure import contention
 from pytest_nash.measure.contention import Reading, cpu_contention
 from pytest_nash.measure.device import repeatable
-from pytest_nash.measure.latency import fixed_length_work, paired_round
+from pytest_nash.measure.latency import fixed_length_work, paired_round, paired_rounds, seconds
 from pytest_nash.measure.stock import Stock
 from tests import tiny
 
@@ -57,3 +58,29 @@ def test_torchs_settings_are_explicit_and_put_back():
     with repeatable():
         assert state() == (True, "ieee")
     assert state() == before
+
+
+def test_the_models_take_turns_to_go_first():
+    calls = []
+    rounds = paired_rounds(lambda: calls.append("d"), lambda: calls.append("p"), torch.device("cpu"), lambda f: f())
+    for _ in range(4):
+        next(rounds)
+    assert "".join(calls) == "dppddppd"
+
+
+def test_no_depth_of_the_caller_makes_the_work_map_frames():
+    """Each crossing of a chunk's edge would be a page fault."""
+
+    def below(depth, then):
+        return below(depth - 1, then) if depth else then()
+
+    def work():
+        for _ in range(200):
+            below(20, int)
+
+    def faults(depth):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        below(depth, lambda: seconds(work, torch.device("cpu")))
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    assert max(min(faults(depth), faults(depth)) for depth in range(0, 300, 10)) < 100

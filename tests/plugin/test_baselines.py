@@ -40,7 +40,13 @@ def test_an_interrupted_update_keeps_what_it_finished(project, monkeypatch):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("<<<<<<< HEAD\n{}", "is damaged"), ("", "is damaged"), ("[]", "is damaged"), ('{"format": 2}', "Upgrade")],
+    [
+        ("<<<<<<< HEAD\n{}", "merge conflict"),
+        ("[" * 9999, "is damaged"),
+        ("", "is damaged"),
+        ("[]", "is damaged"),
+        ('{"format": 2}', "Upgrade"),
+    ],
 )
 def test_a_damaged_baseline_is_an_error_and_is_not_overwritten(project, content, message):
     project.quality("--nash-update", "--sparsity=0")

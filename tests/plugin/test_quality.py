@@ -14,6 +14,7 @@ def test_a_first_run_is_new_then_stored_then_passes(project, clock):
     assert first.outcome.parseoutcomes() == {"new": 2}
     assert "--nash-update" in first.text
     assert "expected to take" in first.text
+    first.outcome.stdout.re_match_lines([r"toy .* new +nothing$"])
 
     assert project.run("--nash-update").verdicts == ["new", "new"]
     stored = project.baselines()
@@ -27,8 +28,8 @@ def test_a_first_run_is_new_then_stored_then_passes(project, clock):
     assert (again.code, again.verdicts, project.baselines()) == (0, ["pass", "pass"], stored)
     again.outcome.stdout.re_match_lines(
         [
-            r"suite +data +sparsity +metric +dense +pruned +retention +speedup +verdict",
-            r"toy +files \d+ +0\.(59|60)\d .* pass",
+            r"suite +data +sparsity +metric +dense +pruned +retention +speedup +verdict +held to",
+            r"toy +files \d+ +0\.(59|60)\d .* pass +baseline 0\.\d{3}, \d\.\d\dx$",
         ]
     )
 
@@ -71,6 +72,7 @@ def test_damaged_weights_are_red_in_every_output(project):
         ]
     )
     assert "Traceback" not in run.text
+    assert run.results[0]["message"].startswith("toy: dense ROUGE-L fell")
     assert project.quality("--nash-update").code == 0
     assert project.quality().verdicts == ["pass"]
 
@@ -100,27 +102,25 @@ def test_other_rows_are_new_and_name_the_difference(project):
     )
 
 
-def test_pruning_noise_from_other_hardware_is_red_only_when_strict(project):
-    def luckier_elsewhere(baseline):
-        baseline["provenance"]["cpu"] = "another"
+def test_other_hardware_does_not_excuse_a_collapse(project):
+    def far_better_elsewhere(baseline):
+        baseline["provenance"].update(threads=64, transformers="4.0")
         for cells in baseline["examples"].values():
             cells[3] = 1.0
 
     project.quality("--nash-update")
-    project.edit_baseline(luckier_elsewhere)
+    project.edit_baseline(far_better_elsewhere)
     run = project.quality()
-    assert (run.code, run.verdicts) == (0, ["inconclusive"])
-    assert project.quality("--nash-inconclusive=fail").verdicts == ["fail"]
-    assert project.quality("--nash-strict").verdicts == ["fail"]
-    project.damage()
-    assert project.quality().verdicts == ["fail"]
+    assert (run.code, run.verdicts) == (1, ["fail"])
 
 
 def test_updating_waives_no_floor(project):
     project.suite("gates: {min_retention: 0.01, quick: {min_retention: 0.99}}")
     run = project.quality("--nash-update")
     assert (run.code, run.verdicts, project.baselines()) == (1, ["fail"], {})
-    run.outcome.stdout.fnmatch_lines(["toy: *min_retention*", "  limit     suites/toy.yaml"])
+    run.outcome.stdout.fnmatch_lines(
+        ["toy: *min_retention*", "  limit     min_retention, under `gates` in suites/toy.yaml"]
+    )
 
 
 def test_limits_for_the_sample_apply_to_it_alone(project):

@@ -172,7 +172,17 @@ def test_no_gain_is_reported_as_none_at_any_batch_size(project, monkeypatch, bat
 
 def test_leaving_items_out_does_not_change_how_many_share_the_false_alarms(project, clock, monkeypatch):
     plans, original = [], rounds.time_rounds
-    monkeypatch.setattr(rounds, "time_rounds", lambda more, plan: plans.append(plan) or original(more, plan))
+    monkeypatch.setattr(rounds, "time_rounds", lambda more, plan, wait: plans.append(plan) or original(more, plan))
     project.suite(name="other")
     project.run("--sparsity=0,0.3,0.6", "-k", "other and speed and not 0.3 and not 0.6")
     assert [plan.setting.items for plan in plans] == [6]
+
+
+def test_a_busy_machine_does_not_hide_a_model_that_is_three_times_slower(project, clock, monkeypatch):
+    monkeypatch.setattr(latency, "disturbance", lambda *_: "other processes were using the CPU")
+    project.suite("gates: {min_speedup: 0.7}")
+    clock["pruned"] = 1 / 0.29
+    run = project.speed("--nash-strict", "--sparsity=0")
+    assert (run.code, run.verdicts) == (1, ["fail"])
+    assert "min_speedup is 0.70x), which is more than load can explain" in run.text
+    assert "the machine is busy; waiting" in run.text

@@ -37,7 +37,10 @@ def test_passing_results_are_stored_only_with_all(project, clock):
     project.speed()
     assert "Nothing is new or failing" in project.nash("accept", "report").output
     assert project.baselines() == before
-    project.nash("accept", "report", "--all")
+    refused = project.nash("accept", "report", "--all")
+    assert (refused.exit_code, project.baselines()) == (1, before)
+    assert "it stopped at 6 rounds, and a baseline needs 20" in refused.output
+    project.nash("accept", "report", "--all", "--force")
     assert project.baselines() != before
 
 
