@@ -28,33 +28,35 @@ jobs:
           python-version: "3.12"
       - run: pip install -r requirements.txt
       # An entry cannot be overwritten, so each run saves its own and restores the latest.
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v5
         id: cache
         with:
           path: .nash-cache
           key: nash-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: nash-
       - run: nash fetch suites/ --model=t5-base --cache=.nash-cache
+      # table_claims has no public data. To gate it, give your records with --nash-data=DIR.
       - name: Gate
         env:
           NASH_WEBHOOK: ${{ secrets.NASH_WEBHOOK }}
           UPDATE: ${{ inputs.update && '--nash-update' || '' }}
         run: >
-          pytest suites/ --nash-model=t5-base --sparsity=0.6 --nash-device=cuda --nash-strict
+          pytest suites/ --ignore=suites/table_claims.yaml
+          --nash-model=t5-base --sparsity=0.6 --nash-device=cuda --nash-strict
           --nash-cache=.nash-cache --nash-report=nash-report --junitxml=nash-report/junit.xml ${UPDATE:+"$UPDATE"}
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v5
         if: ${{ !cancelled() && steps.cache.outcome == 'success' }}
         with:
           path: .nash-cache
           key: ${{ steps.cache.outputs.cache-primary-key }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: nash-report
           path: nash-report
           overwrite: true
-      - uses: actions/upload-artifact@v4
-        if: inputs.update
+      - uses: actions/upload-artifact@v7
+        if: ${{ !cancelled() && inputs.update }}
         with:
           name: nash-baselines
           path: baselines
@@ -62,13 +64,14 @@ jobs:
 
   commit-baselines:
     needs: gate
-    if: inputs.update
+    # What was stored is committed even if another item failed.
+    if: ${{ !cancelled() && inputs.update }}
     runs-on: ubuntu-latest
     permissions:
       contents: write
     steps:
       - uses: actions/checkout@v5
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: nash-baselines
           path: baselines
