@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-lowest lint
 
 setup: .venv/ready
 
@@ -21,6 +21,15 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+# The tests again, with the lowest release of each dependency that pyproject.toml allows. torch stays as it is above.
+test-lowest: setup
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(BIN)/python scripts/lowest-versions > .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install --quiet --disable-pip-version-check --constraint .venv-lowest/constraints.txt \
+		'$(TORCH)' --editable '.[dev]'
+	scripts/install-wordnet .venv-lowest
+	.venv-lowest/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(TESTS)
 
 lint: setup
 	$(BIN)/ruff check .
