@@ -2,10 +2,14 @@
 
 import argparse
 import time
+from functools import partial
 from pathlib import Path
+
+import torch
 
 from pytest_nash.core.settings import Settings
 from pytest_nash.gate import intervals
+from pytest_nash.measure import latency
 from pytest_nash.runner.session import Session
 from pytest_nash.suite.parsing import load_suite
 
@@ -32,12 +36,14 @@ def open_suite(args, folder, **settings):
 def in_turn(contenders, pieces):
     """Each contender's seconds and result on each piece of work. They take turns, as a machine's speed drifts."""
     seconds, results = ({name: [] for name in contenders} for _ in range(2))
+
+    def record(name, run, piece):
+        results[name].append(run(piece))
+
     for piece in pieces:
         for name, run in contenders.items():
             time.sleep(SETTLE_S)
-            start = time.perf_counter()
-            results[name].append(run(piece))
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(latency.seconds(partial(record, name, run, piece), torch.device("cpu")))
     return seconds, results
 
 

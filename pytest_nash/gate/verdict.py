@@ -97,7 +97,7 @@ def decide(subject: Subject, evidence: Evidence, settings: Settings) -> Decision
     notice = None
     if missing:
         absent, outdated = f"no {subject.kind} baseline yet", False
-        if near and baselines.same_item(near[0], subject.baseline_file):
+        if near and baselines.same_item(near[0], subject.baseline_file) and "data" not in near[1]:  # the sample's
             absent = f"the {subject.kind} baseline no longer applies ({', '.join(near[1].values())})"
             outdated, notice = not near[1].keys() & HARDWARE, f"{absent}, so only min_speedup was checked"
         lines, accept = [absent, *_messages(undecided)], _accepting(suite, evidence, settings)

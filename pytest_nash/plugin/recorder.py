@@ -146,6 +146,8 @@ class Recorder:
         if not (self._results or self._ran_nothing(session, bool(planned))):
             if self._fixture_used or not (runs_tests(self._config) and options.names_model(self._config)):
                 return
+            if self._settings.shard:  # another may have the tests that use the fixture; `nash merge` misses a report
+                return
             (self.problems if self._settings.strict else self._warnings).append(missing.no_gate_ran(self._config))
         settings = self._settings
         if settings.shard and planned and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
