@@ -21,10 +21,11 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(path)
         body = self.server.files.get(path)
         usual = self.server.broken.get(path, 404 if body is None else 200)
-        self.send_response(self.server.statuses.pop(0) if self.server.statuses else usual)
+        self.send_response(status := self.server.statuses.pop(0) if self.server.statuses else usual)
         for name, value in self.server.extra_headers.items():
             self.send_header(name, value)
-        self.send_header("Location", path)
+        if 300 <= status < 400:
+            self.send_header("Location", path)
         if body is None:
             self.send_header("X-Error-Code", "EntryNotFound")
         body = body or b""

@@ -64,5 +64,7 @@ def test_the_bootstrap_is_paired_and_agrees_with_scipy():
         (intervals.mean_difference, lambda a, b, axis: (a - b).mean(axis)),
         (intervals.mean_ratio, lambda a, b, axis: a.mean(axis) / b.mean(axis)),
     ):
-        wanted = stats.bootstrap((new, old), statistic, paired=True, method="percentile", rng=rng).confidence_interval
+        wanted = stats.bootstrap(
+            (new, old), statistic, paired=True, method="percentile", random_state=rng
+        ).confidence_interval
         assert ours(list(new), list(old)).interval == pytest.approx(list(wanted), abs=1e-3)

@@ -132,3 +132,8 @@ def test_a_killed_run_and_two_processes_both_match_one_unbroken_process(short):
     assert (got - own).abs().quantile(0.995) < 1e-4
     # In one process, another `micro_batch_size` alone moves these logits by 2e-3.
     torch.testing.assert_close(logits(only_model(short.path / "pair")), logits(wanted), rtol=0, atol=5e-3)
+
+
+@pytest.mark.parametrize("command", ["accept", "export", "fetch"])
+def test_a_command_prints_its_help(empty_project, command):
+    assert "Usage" in empty_project.nash(command, "--help").output
