@@ -11,8 +11,8 @@ reference: highlights
 metrics: [rougeL, rougeLsum, rouge1, rouge2]
 generation: {max_input_tokens: 512, max_new_tokens: 80}
 gates:
-  # No min_retention: at quick effort t5-base loops too often to pass any.
-  quick: {min_speedup: 1.3}
+  quick: {min_retention: 0.8, min_speedup: 1.3}
+  sample: {min_retention: null}  # too few rows to prune well
 training: {epochs: 3, masks: {sparsity_warm_up: 0.33}}
 published:
   source: "the NASH paper, second-hand (T5-base fine-tuned, RTX 3090, encoder sparsity 0.3)"

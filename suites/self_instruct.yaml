@@ -13,5 +13,5 @@ reference: output
 metrics: [rougeL]
 generation: {max_input_tokens: 512, max_new_tokens: 64}
 gates:
-  # No min_retention: t5-base scores too little here for retention to mean much.
-  quick: {min_speedup: 1.3}
+  quick: {min_retention: 0.7, min_speedup: 1.3}
+  sample: {min_retention: null}  # too few rows to prune well

@@ -31,4 +31,5 @@ follow_up:
   metrics: [rougeL]
 generation: {max_input_tokens: 2048, max_new_tokens: 64}
 gates:
-  quick: {min_speedup: 1.3}
+  quick: {min_retention: 0.7, min_speedup: 1.3}
+  sample: {min_retention: null}  # too few rows to prune well
