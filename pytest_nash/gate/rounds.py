@@ -37,6 +37,10 @@ class Timing:
     def storable(self) -> bool:
         return self.quiet >= MIN_ROUNDS
 
+    @property
+    def busy(self) -> bool:
+        return _is_busy(self.rounds)
+
 
 def time_rounds(more: Callable[[int], Iterable[Round]], plan: Plan, wait: Callable[[], bool] = lambda: False) -> Timing:
     """`wait` lets a busy machine calm down, and says whether it did. The disturbed rounds are then run again."""

@@ -121,7 +121,7 @@ def run(session: Session, job: Job, driver: Driver) -> Result:
 
 def _advice(timing: Timing, undecided: list[Check]) -> str:
     needs = max(check.needs or 0 for check in undecided)
-    if needs > speed.LOOKS[-1] or timing.quiet < (1 - rounds.MAX_DISTURBED) * len(timing.rounds):
+    if needs > speed.LOOKS[-1] or timing.busy:
         return f"time on a steadier machine: this one would need about {needs:,} quiet rounds"
     return f"raise timing.max_seconds to about {needs * fmean(own.dense + own.pruned for own in timing.rounds):.0f}"
 
