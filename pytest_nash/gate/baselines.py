@@ -14,6 +14,7 @@ from pytest_nash.store.atomic import write_text
 T = TypeVar("T")
 FORMAT = 1
 HASH_LENGTH = 8
+HARDWARE = {"cpu", "threads", "gpu"}
 CONFLICT = re.compile(rb"^(<{7}|>{7})", re.MULTILINE)
 
 
@@ -82,7 +83,15 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
 
 
 def nearest(path: Path, signature: dict[str, Any]) -> tuple[Path, dict[str, str]] | None:
-    """The baseline of this suite and kind whose signature differs least, and how it differs."""
+    """The baseline of this suite and kind whose signature differs least, and how it differs.
+
+    An outdated one comes before another machine's, as strict mode must not overlook it.
+    """
+
+    def distance(found: tuple[Path, dict[str, str]]) -> tuple[int, ...]:
+        other, changes = found
+        return other.parent != path.parent, not same_item(other, path), not is_outdated(changes), len(changes)
+
     root, pattern = path.parents[2], f"{signature['kind']}-*.json"
     found = []
     for other in sorted(file for name in root.glob("*") for file in (name / signature["suite"]).glob(pattern)):
@@ -90,9 +99,12 @@ def nearest(path: Path, signature: dict[str, Any]) -> tuple[Path, dict[str, str]
             found.append((other, differences(json.loads(other.read_bytes())["signature"], signature)))
         except (OSError, ValueError, LookupError, TypeError, RecursionError):
             continue  # the item that it belongs to reports it
-    return min(
-        found, key=lambda own: (own[0].parent != path.parent, not same_item(own[0], path), len(own[1])), default=None
-    )
+    return min(found, key=distance, default=None)
+
+
+def is_outdated(changes: dict[str, str]) -> bool:
+    """Whether a baseline whose signature differs in these was meant for this run: its hardware and its data."""
+    return changes.keys().isdisjoint({*HARDWARE, "data"})
 
 
 def same_item(one: Path, other: Path) -> bool:

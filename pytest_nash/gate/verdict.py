@@ -10,7 +10,6 @@ from pytest_nash.core.results import Check, Kind, Verdict
 from pytest_nash.core.settings import Settings
 from pytest_nash.gate import baselines
 
-HARDWARE = {"cpu", "threads", "gpu"}
 # Each gate's key in a suite file. A gate that can make the ones below it fail too comes first, as the main cause.
 KEYS = {
     "dense_quality_drop": "max_quality_drop",
@@ -99,7 +98,7 @@ def decide(subject: Subject, evidence: Evidence, settings: Settings) -> Decision
         absent, outdated = f"no {subject.kind} baseline yet", False
         if near and baselines.same_item(near[0], subject.baseline_file) and "data" not in near[1]:  # the sample's
             absent = f"the {subject.kind} baseline no longer applies ({', '.join(near[1].values())})"
-            outdated, notice = not near[1].keys() & HARDWARE, f"{absent}, so only min_speedup was checked"
+            outdated, notice = baselines.is_outdated(near[1]), f"{absent}, so only min_speedup was checked"
         lines, accept = [absent, *_messages(undecided)], _accepting(suite, evidence, settings)
         if not settings.strict:
             return decision("new" if evidence.storable else "inconclusive", lines, **accept)

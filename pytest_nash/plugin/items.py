@@ -1,7 +1,7 @@
 """A suite file as a collector, and its `quality` and `speed` items."""
 
 from collections.abc import Callable, Iterator
-from itertools import product
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
@@ -56,12 +56,14 @@ def _speed(request: pytest.FixtureRequest, benchmark: Any) -> None:
         _conclude(item, Result(job.suite.name, "speed", "skipped", message))
         return
 
+    rounds = count()
+
     def drive(timed: Callable[[], float]) -> None:
-        if benchmark.disabled:  # by xdist, whose workers would all write pytest-benchmark's files
-            timed()
-        elif benchmark.stats is None:  # the fixture serves once; later rounds join its record
+        if not next(rounds):
             benchmark.pedantic(timed, rounds=1)
-        else:
+        elif benchmark.disabled:  # by xdist, whose workers would all write pytest-benchmark's files
+            timed()
+        else:  # the fixture serves once; later rounds join its record
             benchmark.stats.update(timed())
 
     benchmark.name = f"{job.suite.name} {item.name}"

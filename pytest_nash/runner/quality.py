@@ -13,7 +13,7 @@ from pytest_nash.gate import baselines, comparison, intervals, looks, quality, s
 from pytest_nash.gate.comparison import Setting
 from pytest_nash.gate.looks import Judgement, Measured, Plan
 from pytest_nash.gate.scores import Quality
-from pytest_nash.gate.verdict import HARDWARE, Evidence
+from pytest_nash.gate.verdict import Evidence
 from pytest_nash.runner.fitting import unknown_tokens
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.scoring import Scorer, follow_up, line, summaries
@@ -88,7 +88,7 @@ def _plan(session: Session, job: Job, old: Quality | None, changed: set[str]) ->
         job.prunes,
         same_decoding=not changed & DECODING,
         decisive=settings.decisive,
-        other_hardware=not settings.strict and bool(changed & HARDWARE) and not changed & INPUTS,
+        other_hardware=not settings.strict and bool(changed & baselines.HARDWARE) and not changed & INPUTS,
     )
     planned = session.looks(job.suite)[: None if job.decides else 1]
     return Plan(planned, old, setting, settings.strict, settings.may_store(old is None), settings.may_store(True))

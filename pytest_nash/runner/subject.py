@@ -10,7 +10,7 @@ from pytest_nash.core.digest import digest
 from pytest_nash.core.results import Result
 from pytest_nash.core.shape import SIDES, Layer, StackSize
 from pytest_nash.gate import baselines
-from pytest_nash.gate.verdict import HARDWARE, Evidence, Subject, decide
+from pytest_nash.gate.verdict import Evidence, Subject, decide
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.latencies import Stored
 from pytest_nash.runner.session import Contender, Session
@@ -123,7 +123,7 @@ def conclude(
 
 def _table_notices(session: Session, job: Job, table: Stored, old: dict[str, Any] | None) -> Iterator[str]:
     measured, decoding = table.content["provenance"], job.suite.trains_on.decoding
-    if any(measured.get(key) != session.timed_hardware.get(key) for key in HARDWARE):
+    if any(measured.get(key) != session.timed_hardware.get(key) for key in baselines.HARDWARE):
         yield "its shape follows a stored latency table from other hardware; delete that to fit this one"
     then = measured.get("decoding")
     if then is None and old is not None:  # a table that records none was stored with the baseline

@@ -10,7 +10,7 @@ import torch
 
 from pytest_nash.core.digest import digest
 from pytest_nash.gate import baselines
-from pytest_nash.measure import contention, latency
+from pytest_nash.measure import contention, device, latency
 from pytest_nash.suite import patterns
 from tests import tiny
 from tests.project import SUITE, jsonl, toy_rows
@@ -123,10 +123,13 @@ def test_a_hooks_metric_of_zeros_and_ones_gets_the_interval_of_accuracy(project)
     assert [check["verdict"] for check in result["checks"]] == ["inconclusive"]
 
 
-def test_a_floor_does_not_hide_a_baseline_that_no_longer_applies(project, clock):
+def test_neither_a_floor_nor_another_machine_hides_a_baseline_that_no_longer_applies(project, clock, monkeypatch):
     project.suite("gates: {min_speedup: 0.1}")
     project.speed(WHOLE, "--nash-update")
     project.suite("gates: {min_speedup: 0.1}\ntiming: {batch_size: 4}")
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(device, "_cpu_name", lambda: "abacus")
+        project.speed(WHOLE, "--nash-update")
     run = project.speed(WHOLE, "--nash-strict")
     assert (run.code, run.verdicts) == (1, ["fail"])
     assert "the speed baseline no longer applies (" in run.text

@@ -68,7 +68,7 @@ def test_two_workers_give_a_serial_runs_results_and_time_in_turn(project, monkey
 
     assert [row for row in run.substance if "quality" in row[0]] == serial.substance
     assert (run.code, run.verdicts) == (1, ["pass", "new", "new", "new", "pass", "fail", "new", "fail"])
-    assert "FAILED: " in run.text
+    assert ("FAILED: " in run.text, "fixture was not used" in run.text) == (True, False)
     assert "broken.yaml:1" in (project.path / "report/summary.md").read_text()
     for sparsity in ("0.3", "0.6"):
         lines = [line for line in run.outcome.outlines if line.startswith("[gw") and f"nash-{sparsity}]" in line]
