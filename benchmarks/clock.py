@@ -11,13 +11,14 @@ from statistics import median
 import torch
 
 from benchmarks.common import arguments, open_suite, table
+from pytest_nash.backends import generation
 from pytest_nash.core.shape import SIDES
 from pytest_nash.gate import intervals
-from pytest_nash.measure import latency
-from pytest_nash.measure.device import repeatable
-from pytest_nash.models.families import cut
+from pytest_nash.hardware import latency
+from pytest_nash.hardware.device import repeatable
+from pytest_nash.models.operations import cut
 from pytest_nash.pruning import nash
-from pytest_nash.runner.speed import timed_rows
+from pytest_nash.runner.speed_item import timed_rows
 
 DEPTHS = range(0, 160, 10)  # frames, which span more than one of CPython's chunks
 STEPS = 12
@@ -32,7 +33,9 @@ def rounds(session, suite, first, second):
     """As a speed item times them."""
     examples = session.sample(suite, session.dense).examples
     inputs = session.tokenize(session.dense, suite, [examples[row] for row in timed_rows(session, suite)]).tokens
-    works = [latency.fixed_length_work(session.runtime(own), inputs, STEPS, suite.decoding) for own in (first, second)]
+    works = [
+        generation.fixed_length_work(session.runtime(own), inputs, STEPS, suite.decoding) for own in (first, second)
+    ]
     for work in works:
         work()
     return latency.paired_rounds(*works, session.device, lambda timed: timed())

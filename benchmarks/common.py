@@ -9,9 +9,9 @@ import torch
 
 from pytest_nash.core.settings import Settings
 from pytest_nash.gate import intervals
-from pytest_nash.measure import latency
+from pytest_nash.hardware import latency
 from pytest_nash.runner.session import Session
-from pytest_nash.suite.parsing import load_suite
+from pytest_nash.suite.loader import load_suite
 
 SUITES = Path(__file__).parents[1] / "suites"
 SETTLE_S = 0.05  # idle OpenMP threads spin for a while, and each library has its own

@@ -12,8 +12,8 @@ import ctranslate2
 import torch
 
 from benchmarks.common import arguments, in_turn, open_suite, ratio, table
-from pytest_nash.measure.native.runtime import Native
-from pytest_nash.measure.stock import Stock
+from pytest_nash.backends.native.runtime import NativeRuntime
+from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.models.shortlist import with_shortlist
 
 
@@ -41,9 +41,9 @@ def main():
         rows = sorted(
             session.tokenize(session.dense, suite, session.sample(suite, session.dense).examples).tokens, key=len
         )
-        native, short = Native(dense.model), Native(with_shortlist(dense.model))
+        native, short = NativeRuntime(dense.model), NativeRuntime(with_shortlist(dense.model))
         contenders = {
-            "`generate`": lambda batch: Stock(dense.model).decode(batch, decoding),
+            "`generate`": lambda batch: TransformersRuntime(dense.model).decode(batch, decoding),
             "CTranslate2": translator(dense, decoding, Path(folder, "converted")),
             "`native`": lambda batch: native.decode(native.encode(batch), decoding),
             "`native`, shortlist": lambda batch: short.decode(short.encode(batch), decoding),

@@ -9,17 +9,17 @@ from itertools import chain
 from pathlib import Path
 
 from benchmarks.common import arguments, in_turn, open_suite, ratio, table
+from pytest_nash.backends.ctranslate2_runtime import CTranslate2Runtime
+from pytest_nash.backends.generation import fixed_length_work
+from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.settings import Goal
-from pytest_nash.measure.converted import Converted
-from pytest_nash.measure.latency import fixed_length_work
-from pytest_nash.measure.stock import Stock
-from pytest_nash.models.restocking import restocked
+from pytest_nash.models.to_transformers import as_stock_model
 
 STEPS = 24  # about a summary
 FORMS = {
-    "`nash`": (Stock, Stock),
-    "`transformers`": (Stock, lambda model: Stock(restocked(model))),
-    **{f"`ctranslate2`, {dtype}": (partial(Converted, dtype=dtype),) * 2 for dtype in ("float32", "int8")},
+    "`nash`": (TransformersRuntime, TransformersRuntime),
+    "`transformers`": (TransformersRuntime, lambda model: TransformersRuntime(as_stock_model(model))),
+    **{f"`ctranslate2`, {dtype}": (partial(CTranslate2Runtime, dtype=dtype),) * 2 for dtype in ("float32", "int8")},
 }
 
 
@@ -32,7 +32,7 @@ def compare(dense, pruned, rows, decoding, batch):
     def timed(runtime):
         return lambda some: fixed_length_work(runtime, some, STEPS, decoding)()
 
-    gated = texts(Stock(pruned))
+    gated = texts(TransformersRuntime(pruned))
     for form, (of_dense, of_pruned) in FORMS.items():
         exported = of_pruned(pruned)
         same = sum(a == b for a, b in zip(texts(exported), gated, strict=True))

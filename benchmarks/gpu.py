@@ -12,16 +12,21 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, T5Config
 
 from benchmarks.common import in_turn, ratio, table
+from pytest_nash.backends import generation
+from pytest_nash.backends.native.runtime import NativeRuntime
+from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.settings import Goal
 from pytest_nash.core.shape import SIDES
-from pytest_nash.measure import device, latency, probing
-from pytest_nash.measure.native.runtime import Native
-from pytest_nash.measure.stock import Stock
-from pytest_nash.models.families import cut, family
-from pytest_nash.pruning import nash, spending
+from pytest_nash.hardware import device, latency
+from pytest_nash.models.operations import cut, family
+from pytest_nash.pruning import greedy_shape, latency_probe, nash
 
-RUNTIMES = {"transformers": Stock, "native": Native, "native, graphs": partial(Native, graphs=True)}
+RUNTIMES = {
+    "transformers": TransformersRuntime,
+    "native": NativeRuntime,
+    "native, graphs": partial(NativeRuntime, graphs=True),
+}
 SPARSITY = 0.6
 
 
@@ -41,27 +46,29 @@ def random_scores(size, side):
 def measure(dense, inputs, decoding, rounds):
     size, steps = family(dense.config).size(dense.config), decoding.max_new_tokens
     scores = {side: random_scores(size, side) for side in SIDES}
-    latencies = probing.measure(dense, size, Stock, inputs, steps, decoding)
+    latencies = latency_probe.measure(dense, size, TransformersRuntime, inputs, steps, decoding)
     shapes = {
         "dense": size.whole(),
         "nash": nash.choose_shape(size, scores, SPARSITY),
-        "adaptive": spending.choose_shape(size, scores, latencies, spending.budget(size, latencies, Goal(SPARSITY))),
+        "adaptive": greedy_shape.choose_shape(
+            size, scores, latencies, greedy_shape.budget(size, latencies, Goal(SPARSITY))
+        ),
     }
-    reference = latency.fixed_length_work(Stock(dense), inputs, steps, decoding)
+    reference = generation.fixed_length_work(TransformersRuntime(dense), inputs, steps, decoding)
     for name, shape in shapes.items():
         model = cut(dense, shape, share=True)
         wanted, predicted = (
-            Stock(model).decode(inputs, decoding),
+            TransformersRuntime(model).decode(inputs, decoding),
             latencies.seconds(size.whole()) / latencies.seconds(shape),
         )
         for title, build in RUNTIMES.items():
             runtime = build(model)
             same = sum(a == b for a, b in zip(runtime.decode(runtime.encode(inputs), decoding), wanted, strict=True))
-            works = {"dense": reference, "own": latency.fixed_length_work(runtime, inputs, steps, decoding)}
+            works = {"dense": reference, "own": generation.fixed_length_work(runtime, inputs, steps, decoding)}
             clocks = {key: partial(latency.seconds, work) for key, work in works.items()}
             _, seconds = in_turn(clocks, [dense.device] * rounds)
             figures = [
-                f"{predicted:.2f}x" if build is Stock else "",
+                f"{predicted:.2f}x" if build is TransformersRuntime else "",
                 ratio(*seconds.values()),
                 f"{same} of {len(inputs)}",
             ]

@@ -17,7 +17,7 @@ import pyarrow
 import pyarrow.parquet
 
 from benchmarks.common import arguments, table
-from pytest_nash.suite.readers import read_rows
+from pytest_nash.suite.files.readers import read_rows
 
 SIZES = {"100 MB": 10**8, "1 GB": 10**9}
 SUITE = """\

@@ -18,18 +18,18 @@ from matplotlib.ticker import PercentFormatter
 
 from benchmarks import rivals
 from benchmarks.common import arguments, in_turn, open_suite, table
+from pytest_nash.backends import generation
+from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.settings import Goal
 from pytest_nash.gate import intervals
-from pytest_nash.gate.quality import retention
-from pytest_nash.measure import latency
-from pytest_nash.measure.defects import defects
-from pytest_nash.measure.stock import Stock
+from pytest_nash.gate.quality_floor import retention
+from pytest_nash.metrics.defects import defects
 from pytest_nash.pruning import adaptive, calibration, cofi, nash
 from pytest_nash.report.charts import STYLE
-from pytest_nash.runner import scoring
+from pytest_nash.runner import quality
 from pytest_nash.runner.session import Contender
-from pytest_nash.runner.speed import timed_rows
-from pytest_nash.suite.protocol import Training
+from pytest_nash.runner.speed_item import timed_rows
+from pytest_nash.suite.schema.training import Training
 
 ROUNDS = 10
 
@@ -37,9 +37,9 @@ ROUNDS = 10
 def learned(session, suite, sparsity, steps):
     stage = {"steps": steps, "batch_size": session.effort.batch}
     settings = Training(rows=session.effort.calibration_rows, held_out=16, checks=4, masks=stage, final=stage)
-    syllabus, start = replace(session.pruner.syllabus(suite), settings=settings), time.perf_counter()
+    training_data, start = replace(session.pruner.training_data(suite), settings=settings), time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        return cofi.prune(syllabus.course(Path(folder)), sparsity), time.perf_counter() - start
+        return cofi.prune(training_data.training_run(Path(folder)), sparsity), time.perf_counter() - start
 
 
 def prunings(session, suite, sparsities, cofi_steps):
@@ -68,7 +68,10 @@ def speedup(session, suite, outputs, model):
     rows, examples = timed_rows(session, suite), session.sample(suite, session.dense).examples
     inputs = session.tokenize(session.dense, suite, [examples[row] for row in rows]).tokens
     steps, both = max(outputs[row].tokens for row in rows), {"dense": session.dense.checkpoint.model, "pruned": model}
-    works = {name: latency.fixed_length_work(Stock(each), inputs, steps, suite.decoding) for name, each in both.items()}
+    works = {
+        name: generation.fixed_length_work(TransformersRuntime(each), inputs, steps, suite.decoding)
+        for name, each in both.items()
+    }
     seconds, _ = in_turn({name: lambda _, work=work: work() for name, work in works.items()}, range(1 + ROUNDS))
     return intervals.median([a / b for a, b in zip(*seconds.values(), strict=True)][1:], intervals.LEVEL)
 
@@ -97,13 +100,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         session, suite = open_suite(args, Path(folder), method="adaptive")
         [metric, *_] = session.inputs.metrics(suite)
-        dense = scoring.score(session, session.dense, suite, [metric], None)
+        dense = quality.score(session, session.dense, suite, [metric], None)
 
         def figures(scored):
             return [f"{fmean(scored.scores[metric.name]):.3f}", f"{fmean(defects(scored.outputs)['looping']):.1%}"]
 
         for name, model, seconds in prunings(session, suite, args.sparsities, args.cofi_steps):
-            pruned = scoring.score(session, Contender("pruned", model, model.fingerprint()), suite, [metric], dense)
+            pruned = quality.score(session, Contender("pruned", model, model.fingerprint()), suite, [metric], dense)
             kept = retention(dense.scores[metric.name], pruned.scores[metric.name])
             faster = speedup(session, suite, dense.outputs, model.model)
             if kept is None:

@@ -8,10 +8,9 @@ from dataclasses import replace
 import torch
 
 from pytest_nash.core.shape import SIDES, Layer, Shape
-from pytest_nash.models.families import cut, stack
-from pytest_nash.pruning.allocation import decoder_depth, encoder_budget, uniform_layers
-from pytest_nash.training.distil import WARM_UP
-from pytest_nash.training.lessons import Lesson, loss
+from pytest_nash.models.operations import cut, stack
+from pytest_nash.pruning.nash_shape import decoder_depth, encoder_budget, uniform_layers
+from pytest_nash.training.distillation import WARM_UP, DistillExample, loss
 from pytest_nash.training.precision import mixed_precision
 
 PEAK_RATE = 0.005  # times each tensor's RMS
@@ -61,8 +60,8 @@ def trained(dense, shape, rows, batch, seconds):
         some = order.sample(rows, batch)
         with mixed_precision(model.device):
             memories = stack(model, "encoder").run([row.tokens for row in some]).rows()
-        lessons = [Lesson(memory, (row.text,)) for memory, row in zip(memories, some, strict=True)]
-        loss(model, lessons, whole_vocabulary=False).backward()
+        examples = [DistillExample(memory, (row.text,)) for memory, row in zip(memories, some, strict=True)]
+        loss(model, examples, whole_vocabulary=False).backward()
         optimizer.step()
         optimizer.zero_grad()
     return replace(dense, model=model.requires_grad_(False), shape=shape)

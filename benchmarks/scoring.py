@@ -17,7 +17,7 @@ from lm_eval.api.task import ConfigurableTask
 from lm_eval.models.huggingface import HFLM
 
 from benchmarks.common import arguments, in_turn, open_suite, ratio, table
-from pytest_nash.runner import scoring
+from pytest_nash.runner import quality
 
 
 def harness(dense, suite, examples, metric, batch_size, _):
@@ -55,7 +55,7 @@ def main():
         def ours(_):
             """With the two losses, which the harness does not compute."""
             shutil.rmtree(session.settings.cache, ignore_errors=True)
-            return fmean(scoring.score(session, session.dense, suite, [metric], None).scores[metric.name])
+            return fmean(quality.score(session, session.dense, suite, [metric], None).scores[metric.name])
 
         theirs = partial(harness, session.dense.checkpoint, suite, examples, metric)
         contenders = {"pytest-nash": ours} | {f"harness, batch {size}": partial(theirs, size) for size in args.batches}

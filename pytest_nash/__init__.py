@@ -3,7 +3,7 @@
 from pytest_nash.api import Evaluator, Options, evaluate, load, prune
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.evaluation import Evaluation, Score
-from pytest_nash.core.extensions import Prompt, Request
+from pytest_nash.core.hooks import Prompt, Request
 from pytest_nash.core.results import Estimate
 from pytest_nash.core.shape import Layer, Shape
 

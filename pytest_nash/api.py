@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from pytest_nash.core.errors import NashError, SettingError, suggest
 from pytest_nash.core.evaluation import Evaluation
-from pytest_nash.core.given import Given
-from pytest_nash.core.resolving import resolve
+from pytest_nash.core.options import RawOptions, resolve
 from pytest_nash.core.settings import Goal
 
 if TYPE_CHECKING:
     from pytest_nash.runner.session import Session
-    from pytest_nash.suite.schema import Suite
+    from pytest_nash.suite.schema.suite import Suite
 
 StrPath = str | PathLike[str]
 
@@ -54,17 +53,17 @@ class Evaluator:
 
     def evaluate(self, suite: StrPath, *, speed: bool = False, strategy: str | None = None) -> Evaluation:
         """Score the pruned model beside the dense one and, with `speed`, time both."""
-        from pytest_nash.runner import builtin, running
+        from pytest_nash.runner import builtin, run
         from pytest_nash.runner.job import Job
-        from pytest_nash.suite.parsing import by_strategy
+        from pytest_nash.suite.loader import by_strategy
 
         session, first = self._session(), self._load(suite)
         named = {own.prompting.name: own for own in by_strategy(first, builtin.registry(session.settings))}
         if strategy is not None and strategy not in named:
             raise NashError(f"{first.path} has no strategy '{strategy}'. {suggest(strategy, named)}")
         job = Job(named[strategy] if strategy else first, "quality", self._goal, decides=False)
-        quality = running.run(session, job, None)
-        return Evaluation.of(quality, running.run(session, replace(job, kind="speed"), _call) if speed else None)
+        quality = run.run(session, job, None)
+        return Evaluation.of(quality, run.run(session, replace(job, kind="speed"), _call) if speed else None)
 
     def prune(self, suites: StrPath | Sequence[StrPath], out: StrPath | None = None) -> Path:
         """The folder of one model for all the suites, which `load` reads: `out`, or else one in the cache."""
@@ -77,7 +76,7 @@ class Evaluator:
 
     def _load(self, suite: StrPath) -> "Suite":
         from pytest_nash.runner import builtin
-        from pytest_nash.suite.parsing import load_suite
+        from pytest_nash.suite.loader import load_suite
 
         settings = self._session().settings
         return load_suite(self._folder / suite, settings.calibrate_on, builtin.registry(settings)).at(settings.effort)
@@ -123,7 +122,7 @@ def _evaluator(model: StrPath, plugins: Sequence[object], options: Options) -> E
     if unknown := [key for key in options if key not in Options.__annotations__]:
         raise SettingError(f"There is no option '{unknown[0]}'. {suggest(unknown[0], Options.__annotations__)}")
     here = Path.cwd()
-    settings = resolve(Given({"model": fspath(model), **options}, here, here), builtin.with_plugins(*plugins))
+    settings = resolve(RawOptions({"model": fspath(model), **options}, here, here), builtin.with_plugins(*plugins))
     builtin.method(settings)
     if len(settings.variants) > 1:
         raise SettingError("A call measures one model, not a sweep. Call it once for each value.")

@@ -12,22 +12,21 @@ import typer
 
 from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.core.settings import Settings, default_cache
-from pytest_nash.core.sizes import shown_size
-from pytest_nash.core.text import inert
-from pytest_nash.export.choosing import choose
+from pytest_nash.core.text import sanitize, shown_size
+from pytest_nash.export.gated_model import choose
 from pytest_nash.gate import baselines as stored
-from pytest_nash.report import github, merging
+from pytest_nash.report import github, merge
 from pytest_nash.report.files import damaged, read_run, write_pages
 from pytest_nash.report.table import closing
 from pytest_nash.runner.job import Job
-from pytest_nash.store import upkeep
+from pytest_nash.store import eviction
 from pytest_nash.store.atomic import check_new
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
-from pytest_nash.suite import shots, starting
-from pytest_nash.suite.detection import is_suite
+from pytest_nash.suite import scaffold, shots
+from pytest_nash.suite.discovery import is_suite
 from pytest_nash.suite.downloads import Downloads
-from pytest_nash.suite.parsing import load_suite
+from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import own_source
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -68,10 +67,10 @@ def init(
         raise typer.BadParameter("these options describe a data file. Name one, as in: nash init data.csv")
     with _explained():
         lines = (
-            starting.for_data(data, validation, out, name, inputs or [], reference) if data else starting.shipped(out)
+            scaffold.for_data(data, validation, out, name, inputs or [], reference) if data else scaffold.shipped(out)
         )
         for line in lines:
-            typer.echo(inert(line))
+            typer.echo(sanitize(line))
     typer.echo(f"next: pytest {shlex.quote(str(out))} --nash-model=NAME_OR_DIR --sparsity=0.6 --nash-update")
 
 
@@ -101,8 +100,8 @@ def fetch(
     raise typer.Exit(int(failed))
 
 
-@app.command()
-def accept(
+@app.command("accept")
+def accept_command(
     results: Results,
     suites: Annotated[list[str] | None, typer.Argument(help="Only these suites.")] = None,
     baselines: Annotated[
@@ -112,17 +111,17 @@ def accept(
     force: Annotated[bool, typer.Option("--force", help="Store a broken model's, or one measured briefly.")] = False,
 ) -> None:
     """Store a run's new and failing results as baselines, without running anything."""
-    from pytest_nash.report import accepting
+    from pytest_nash.report import accept
 
     with _reading(results) as file:
-        plan = accepting.plan(read_run(file), suites or [], baselines, everything, force)
+        plan = accept.plan(read_run(file), suites or [], baselines, everything, force)
         for path, content in plan.files.items():
             stored.write(path, content)
             typer.echo(f"stored   {path}")
     for refusal in plan.refusals:
-        typer.echo(inert(f"REFUSED  {refusal}"), err=True)
+        typer.echo(sanitize(f"REFUSED  {refusal}"), err=True)
     for item in plan.undecided:
-        typer.echo(inert(f"UNDECIDED  {item}"), err=True)
+        typer.echo(sanitize(f"UNDECIDED  {item}"), err=True)
     if not (plan.files or plan.refusals or plan.undecided):
         typer.echo("Nothing is new or failing. To store the other results too, add --all.")
     raise typer.Exit(int(bool(plan.refusals)))
@@ -139,17 +138,17 @@ def report(
     typer.echo((out or file.parent) / "report.html")
 
 
-@app.command()
-def merge(
+@app.command("merge")
+def merge_command(
     shards: Annotated[list[Path], typer.Argument(help="The shards' report folders, or one folder that holds them.")],
     out: Annotated[Path, typer.Option(help="The folder for the whole run's report.")] = Path("nash-report"),
 ) -> None:
     """Join the results of a run's shards into one report, and exit as the whole run would."""
     with _reading(shards[0]):
-        run = merging.merge(merging.find(shards), out)
+        run = merge.merge(merge.find(shards), out)
         github.append_job_summary(run)
         lines = [*closing(run), *(f"FAILED: {failure}" for failure in run.failures)]
-    typer.echo(inert("\n".join([*lines, f"report: {out / 'report.html'}"])))
+    typer.echo(sanitize("\n".join([*lines, f"report: {out / 'report.html'}"])))
     raise typer.Exit(run.exit_code)
 
 
@@ -162,13 +161,13 @@ def cache(
     """Show what the cache holds, or clear it."""
     root = root or default_cache()
     with _explained():
-        if unknown := [kind for kind in kinds or [] if kind not in upkeep.KINDS]:
-            raise NashError(f"The cache has no '{unknown[0]}'. {suggest(unknown[0], upkeep.KINDS)} --clear deletes.")
+        if unknown := [kind for kind in kinds or [] if kind not in eviction.KINDS]:
+            raise NashError(f"The cache has no '{unknown[0]}'. {suggest(unknown[0], eviction.KINDS)} --clear deletes.")
         if clear:
-            typer.echo(f"freed {shown_size(upkeep.clear(root, kinds or upkeep.KINDS.keys() - {'history'}))}")
+            typer.echo(f"freed {shown_size(eviction.clear(root, kinds or eviction.KINDS.keys() - {'history'}))}")
     typer.echo(root)
-    for kind, title in upkeep.KINDS.items():
-        sizes = [entry.size for entry in upkeep.entries(root, [kind])]
+    for kind, title in eviction.KINDS.items():
+        sizes = [entry.size for entry in eviction.entries(root, [kind])]
         typer.echo(f"  {kind:<9} {len(sizes):>5} {shown_size(sum(sizes)):>8}  {title}")
 
 
@@ -220,17 +219,16 @@ def export(
             raise NashError(f"That model did not pass {gated.red[0]['id']}. To export it all the same, add --force.")
     with _explained():
         check_new(out)
-        from pytest_nash.export import exporting
+        from pytest_nash.export import command
 
-        notes = exporting.export(run, gated, form.value, out, model)
-    typer.echo(inert("\n".join([f"wrote {out}, with its card in README.md", *notes])))
+        notes = command.export(run, gated, form.value, out, model)
+    typer.echo(sanitize("\n".join([f"wrote {out}, with its card in README.md", *notes])))
 
 
 def _collect(context: typer.Context) -> tuple[Settings, list[Job]]:
-    from pytest_nash.plugin.collecting import collect
-    from pytest_nash.plugin.importing import plugin
+    from pytest_nash.plugin.cli_support import collect, load_plugin
 
-    return collect(context.args, list(map(plugin, context.obj)))
+    return collect(context.args, list(map(load_plugin, context.obj)))
 
 
 @contextmanager
@@ -239,7 +237,7 @@ def _explained() -> Iterator[None]:
         yield
     except (NashError, OSError) as error:
         remedy = ". Check the path, its permissions, and the room on its disk." if isinstance(error, OSError) else ""
-        typer.echo(inert(f"{error}{remedy}"), err=True)
+        typer.echo(sanitize(f"{error}{remedy}"), err=True)
         raise typer.Exit(2) from None
 
 
@@ -267,7 +265,7 @@ def _fetch_model(name: str, network: Network) -> None:
 def _fetch_suite(file: Path, downloads: Downloads) -> None:
     suite = load_suite(file)
     if "meteor" in suite.spec.metrics:
-        from pytest_nash.measure import wordnet
+        from pytest_nash.metrics import wordnet
 
         wordnet.ensure()
     for needed in (suite, *suite.calibration):

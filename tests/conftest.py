@@ -10,10 +10,10 @@ import torch
 from _pytest.pytester import SysModulesSnapshot
 
 from pytest_nash.gate import rounds
-from pytest_nash.measure import latency
+from pytest_nash.hardware import latency
 from pytest_nash.models import checkpoint
 from pytest_nash.report import html
-from pytest_nash.runner import speed
+from pytest_nash.runner import speed_item
 from pytest_nash.store import retrying
 from tests import tiny
 from tests.project import Project
@@ -61,7 +61,7 @@ def empty_project(pytester, monkeypatch, request):
     monkeypatch.setattr(SysModulesSnapshot, "restore", lambda self: None)  # torch cannot be imported twice
     monkeypatch.setattr(latency, "disturbance", lambda since, device: None)
     monkeypatch.setattr(latency, "QUIET_S", 0.001)
-    monkeypatch.setattr(speed, "MAX_WAIT_S", 0.05)
+    monkeypatch.setattr(speed_item, "MAX_WAIT_S", 0.05)
     monkeypatch.setattr(rounds, "LOOKS", rounds.LOOKS[:3])
     return Project(pytester)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from pytest_nash.models.families import stack
-from pytest_nash.suite.parsing import load_suite
+from pytest_nash.models.operations import stack
+from pytest_nash.suite.loader import load_suite
 from tests import tiny
 from tests.project import ROOT, jsonl
 from tests.server import parquet
@@ -29,7 +29,7 @@ from dataclasses import replace
 
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.results import Round
-from pytest_nash.measure import latency
+from pytest_nash.hardware import latency
 
 latency.paired_round = lambda *arguments: Round(1.0, 0.5, None)
 EFFORTS["quick"] = replace(EFFORTS["quick"], calibration_rows=4, steps=1)

@@ -3,12 +3,13 @@
 import pytest
 import torch
 
+from pytest_nash.backends.generation import fixed_length_work
+from pytest_nash.backends.native.runtime import NativeRuntime
+from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
-from pytest_nash.measure.device import repeatable
-from pytest_nash.measure.latency import fixed_length_work, seconds
-from pytest_nash.measure.native.runtime import Native
-from pytest_nash.measure.stock import Stock
+from pytest_nash.hardware.device import repeatable
+from pytest_nash.hardware.latency import seconds
 from pytest_nash.models import checkpoint
 from pytest_nash.pruning import nash
 from tests import tiny
@@ -56,13 +57,13 @@ def test_the_native_loop_gives_generates_tokens(family, beams, graphs):
     model, decoding = tiny.model(family).to(CUDA), Decoding(max_new_tokens=12, num_beams=beams)
     rows = [torch.tensor(ids, device=CUDA) for ids in tiny.tokenizer()(tiny.texts(9))["input_ids"]]
     with repeatable():
-        native = Native(model, graphs)
-        assert native.decode(native.encode(rows), decoding) == Stock(model).decode(rows, decoding)
+        native = NativeRuntime(model, graphs)
+        assert native.decode(native.encode(rows), decoding) == TransformersRuntime(model).decode(rows, decoding)
 
 
 def test_timing_agrees_with_cuda_events_and_leaves_out_queued_work(base):
     generate = fixed_length_work(
-        Stock(checkpoint.load(base, CUDA).model), [torch.arange(3, 131, device=CUDA)] * 8, 16, Decoding()
+        TransformersRuntime(checkpoint.load(base, CUDA).model), [torch.arange(3, 131, device=CUDA)] * 8, 16, Decoding()
     )
     matrix = torch.randn(8192, 8192, device=CUDA)
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

@@ -6,13 +6,13 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoModelForSeq2SeqLM, BartConfig, PreTrainedTokenizerFast, T5Config
 
+from pytest_nash.backends.generation import tokenize
+from pytest_nash.backends.seq2seq import read
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.shape import Layer, Shape
-from pytest_nash.measure.generation import tokenize
-from pytest_nash.measure.reading import read
-from pytest_nash.suite.protocol import Training
-from pytest_nash.training.pairs import Pairs, Row, Rows
-from pytest_nash.training.stages import Course
+from pytest_nash.suite.schema.training import Training
+from pytest_nash.training.dataset import TextPair, TextPairs, TokenPairs
+from pytest_nash.training.finetune import TrainingRun
 
 FAMILIES = ["t5", "flan-t5", "bart"]
 WORDS = [first + second for first in ("ba", "de", "fi", "go", "ku", "la", "me", "no") for second in "lmnprst"]
@@ -93,13 +93,13 @@ def random_shape(size, seed):
 
 def rows(count):
     """A task to learn: repeat the first two words."""
-    return [Row(text, " ".join(text.split()[:2]), Decoding(max_new_tokens=6)) for text in texts(count)]
+    return [TextPair(text, " ".join(text.split()[:2]), Decoding(max_new_tokens=6)) for text in texts(count)]
 
 
 def pairs(loaded, count):
-    return list(Pairs(loaded, [row._replace(reference=row.input) for row in rows(count)]))
+    return list(TokenPairs(loaded, [row._replace(reference=row.input) for row in rows(count)]))
 
 
-def course(loaded, folder, **settings):
+def training_run(loaded, folder, **settings):
     training = Training.model_validate({"mixed_precision": False, "checks": 3} | settings)
-    return Course(loaded, Rows.of([rows(64)], 8), training, folder)
+    return TrainingRun(loaded, TextPairs.of([rows(64)], 8), training, folder)

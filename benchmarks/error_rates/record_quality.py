@@ -15,13 +15,13 @@ import torch
 from benchmarks.common import SUITES
 from pytest_nash.core.settings import Settings
 from pytest_nash.gate import baselines
-from pytest_nash.measure.device import repeatable
+from pytest_nash.hardware.device import repeatable
 from pytest_nash.pruning import nash
-from pytest_nash.runner import scoring
+from pytest_nash.runner import quality
 from pytest_nash.runner.session import Contender, Session
 from pytest_nash.store.atomic import write_text
-from pytest_nash.suite import prompts
-from pytest_nash.suite.parsing import load_suite
+from pytest_nash.suite import templates
+from pytest_nash.suite.loader import load_suite
 
 SPARSITY = 0.6
 HELD_OUT_ROWS = 400
@@ -36,7 +36,7 @@ def hold_out(session, suite, folder):
     unused = [
         row
         for row in rows
-        if prompts.render(template, lambda column, row=row: str(row[column]).replace("\r\n", "\n")) not in used
+        if templates.render(template, lambda column, row=row: str(row[column]).replace("\r\n", "\n")) not in used
     ]
     write_text(folder / suite.name / "validation.jsonl", "".join(json.dumps(row) + "\n" for row in unused))
     return Session(replace(session.settings, data=folder, limit=HELD_OUT_ROWS), session.settings.model)
@@ -44,10 +44,10 @@ def hold_out(session, suite, folder):
 
 def measure(session, suite, checkpoint):
     metrics = session.inputs.metrics(suite)[:1]
-    dense = scoring.score(session, session.dense, suite, metrics, None)
-    pruned = scoring.score(session, Contender("pruned", checkpoint, checkpoint.fingerprint()), suite, metrics, dense)
+    dense = quality.score(session, session.dense, suite, metrics, None)
+    pruned = quality.score(session, Contender("pruned", checkpoint, checkpoint.fingerprint()), suite, metrics, dense)
     keys = [example.key for example in session.sample(suite, session.dense).examples]
-    return scoring.measured(metrics[0].name, keys, dense, pruned)
+    return quality.measured(metrics[0].name, keys, dense, pruned)
 
 
 def damage(session, suite, healthy, seed):

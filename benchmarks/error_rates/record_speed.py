@@ -40,7 +40,7 @@ def gate(options, slowdown, trace):
     import pytest
 
     from pytest_nash.gate import rounds, speed
-    from pytest_nash.measure import latency
+    from pytest_nash.hardware import latency
 
     paired_round, time_rounds, record = latency.paired_round, rounds.time_rounds, {}
 

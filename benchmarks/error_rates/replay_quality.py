@@ -16,16 +16,16 @@ from statistics import fmean, stdev, variance
 from benchmarks.common import table
 from benchmarks.error_rates.tally import shares, verdict
 from pytest_nash.core.effort import EFFORTS
-from pytest_nash.gate import intervals, quality
-from pytest_nash.gate.comparison import Setting
-from pytest_nash.gate.looks import Measured, Plan, judge
-from pytest_nash.gate.scores import Quality
-from pytest_nash.suite.schema import Limits
+from pytest_nash.gate import intervals, quality_floor
+from pytest_nash.gate.looks import LookPlan, Measured, judge
+from pytest_nash.gate.quality_baseline import QualityContext
+from pytest_nash.gate.quality_record import Quality
+from pytest_nash.suite.schema.suite import Limits
 
 SUITES = 10
 DROP = 0.03
 SIZES = (128, 500)
-SETTING = Setting(Limits(), items=SUITES, decisive=True)
+SETTING = QualityContext(Limits(), items=SUITES, decisive=True)
 
 
 def rows_of(stored, keys):
@@ -56,7 +56,7 @@ def gate(new, old, looks):
     def measure(rows):
         return Measured(new.only(new.keys[:rows]), dict.fromkeys(new.keys, ""))
 
-    judgement = judge(measure, Plan(looks, old, SETTING, strict=True))
+    judgement = judge(measure, LookPlan(looks, old, SETTING, strict=True))
     return verdict(judgement.checks), len(judgement.measured.run.keys)
 
 
@@ -93,7 +93,7 @@ def coverage(prunings, replays, rng):
     def estimates(new, old):
         return (
             intervals.score(new.pruned.score),
-            quality.retention(new.dense.score, new.pruned.score),
+            quality_floor.retention(new.dense.score, new.pruned.score),
             intervals.difference(new.pruned.score, old.pruned.score)(1),
         )
 

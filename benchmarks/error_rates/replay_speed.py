@@ -16,9 +16,9 @@ from benchmarks.common import table
 from benchmarks.error_rates.record_speed import SLOWDOWNS
 from benchmarks.error_rates.tally import shares, verdict
 from pytest_nash.core.results import Round
-from pytest_nash.gate.rounds import Plan, time_rounds
-from pytest_nash.gate.speed import Setting
-from pytest_nash.suite.schema import Limits
+from pytest_nash.gate.rounds import RoundPlan, time_rounds
+from pytest_nash.gate.speed import SpeedContext
+from pytest_nash.suite.schema.suite import Limits
 
 PLAIN_THRESHOLD = 0.10
 
@@ -30,7 +30,7 @@ def rounds(entries):
 def replay(trace, old, start=0, slowdown=0):
     """The gate on a trace, from any of its rounds and round to that one again. No round is used twice."""
     entries = (replace(entry, pruned=entry.pruned * (1 + slowdown)) for entry in trace[start:] + trace[:start])
-    plan = Plan({}, old, Setting(Limits(), strict=True, decisive=True), for_baseline=old is None)
+    plan = RoundPlan({}, old, SpeedContext(Limits(), strict=True, decisive=True), for_baseline=old is None)
     return time_rounds(lambda count: islice(entries, count), plan)
 
 

@@ -5,24 +5,24 @@ import time
 from collections.abc import Collection, Iterator
 from typing import TypeVar
 
-from pytest_nash.core import machine
-from pytest_nash.core.text import inert
+from pytest_nash.core import workers
+from pytest_nash.core.text import sanitize
 
 T = TypeVar("T")
 LOG_INTERVAL_S = 15.0
 
 
 def say(text: str) -> None:
-    if worker := machine.current().worker:
+    if worker := workers.current().worker:
         text = f"[{worker}] {text.strip()}"
-    print(inert(text), file=sys.stderr, flush=True)
+    print(sanitize(text), file=sys.stderr, flush=True)
 
 
 def track(steps: Collection[T], title: str) -> Iterator[T]:
     """Yield the steps, showing the time left once they prove slow. Between them, a worker lets another time."""
     from tqdm import tqdm
 
-    own = machine.current()
+    own = workers.current()
     if sys.stderr.isatty() and not own.worker:
         yield from tqdm(steps, desc=f"  {title}", leave=False, delay=1, dynamic_ncols=True)
         return

@@ -15,7 +15,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Prediction:
     """What a model makes of one example: its output, and its loss on two texts, in nats per word."""
 
     output: Output

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import SettingError
-from pytest_nash.core.extensions import Registry
+from pytest_nash.core.hooks import Registry
 
 LAYER_CHOICES = ("uniform", "lowest", "highest")
 RUNTIMES = ("transformers", "native", "ctranslate2")

@@ -1,16 +1,32 @@
-"""Making text that came from data or a model safe to print."""
+"""Text for people: safe to print, clipped, and sizes in bytes."""
 
 import re
+
+from pytest_nash.core.errors import SettingError
 
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # A CI runner obeys these wherever it meets them in a log.
 COMMANDS = re.compile(r"^(\s*:)(?=:)|(##)(?=(?:vso)?\[)", re.MULTILINE)
+PREFIXES = ["", "k", "M", "G", "T"]
+SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)", re.IGNORECASE)
 
 
-def inert(text: str) -> str:
+def sanitize(text: str) -> str:
     """The text with nothing that a terminal or a CI runner would act on."""
     return COMMANDS.sub(r"\g<0> ", CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text))
 
 
 def clipped(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def parse_size(text: str, flag: str) -> int:
+    if not (match := SIZE.fullmatch(text)):
+        raise SettingError(f"{flag}={text}: give a size with its unit, such as 20GB or 500MB.")
+    power = [prefix.lower() for prefix in PREFIXES].index((match[2] or "").lower())
+    return round(float(match[1]) * int((1024 if match[3] else 1000) ** power))
+
+
+def shown_size(size: int) -> str:
+    power = min(len(PREFIXES) - 1, (len(str(size)) - 1) // 3)
+    return f"{round(size / 1000**power, 1):g}{PREFIXES[power]}B"

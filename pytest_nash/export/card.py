@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.export.choosing import Gated
+from pytest_nash.export.gated_model import GatedModel
 from pytest_nash.report import markdown
 from pytest_nash.report.run import Run
 
@@ -48,7 +48,7 @@ def _translate_arguments(decoding: Decoding, first_token: str | None) -> dict[st
     return arguments | ({"target_prefix": [[first_token]]} if first_token else {})
 
 
-def card(run: Run, gated: Gated, form: str, first_token: str | None, notes: Sequence[str]) -> str:
+def card(run: Run, gated: GatedModel, form: str, first_token: str | None, notes: Sequence[str]) -> str:
     """`first_token` is one that the model must write first, as BART must."""
     origin = gated.described[0]["model"]["dense"] if gated.described else "its dense model"
     when = "".join(f" {word} {value}" for word, value in (("on", run.time), ("at commit", run.commit)) if value)

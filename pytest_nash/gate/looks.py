@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_nash.core.results import Check
-from pytest_nash.gate import comparison, quality, slices
-from pytest_nash.gate.comparison import Setting
-from pytest_nash.gate.scores import Quality
+from pytest_nash.gate import quality_baseline, quality_floor, slices
+from pytest_nash.gate.quality_baseline import QualityContext
+from pytest_nash.gate.quality_record import Quality
 
 
 @dataclass(frozen=True)
@@ -20,14 +20,14 @@ class Measured:
 
     @property
     def weak(self) -> str | None:
-        return quality.weak_reference(self.run, self.majority, self.chance)
+        return quality_floor.weak_reference(self.run, self.majority, self.chance)
 
 
 @dataclass(frozen=True)
-class Plan:
+class LookPlan:
     looks: Sequence[int]  # the rows scored by each, as far as the data has them
     old: Quality | None
-    setting: Setting
+    context: QualityContext
     strict: bool = False
     for_baseline: bool = False  # any result may be stored, and so needs every row
     failure_is_stored: bool = False
@@ -41,7 +41,7 @@ class Judgement:
     compared: tuple[Quality, Quality] | None  # this run and the baseline, on the rows that both have
 
 
-def judge(measure: Callable[[int], Measured], plan: Plan) -> Judgement:
+def judge(measure: Callable[[int], Measured], plan: LookPlan) -> Judgement:
     """`measure` scores as many rows as it is told, the earlier ones among them."""
     for rows in plan.looks[-1:] if plan.for_baseline else plan.looks:
         judgement = _look(measure(rows), plan, last=rows == plan.looks[-1])
@@ -50,25 +50,25 @@ def judge(measure: Callable[[int], Measured], plan: Plan) -> Judgement:
     return judgement
 
 
-def _look(measured: Measured, plan: Plan, last: bool) -> Judgement:
-    run, limits = measured.run, plan.setting.limits
-    floors = quality.floor_checks(run, limits, measured.majority, plan.strict and last, measured.chance)
+def _look(measured: Measured, plan: LookPlan, last: bool) -> Judgement:
+    run, limits = measured.run, plan.context.limits
+    floors = quality_floor.floor_checks(run, limits, measured.majority, plan.strict and last, measured.chance)
     if plan.old is None:
         return Judgement(measured, floors, [], None)
     old = plan.old.only(run.keys)
     now = run.only(old.keys)
-    setting = replace(
-        plan.setting,
+    context = replace(
+        plan.context,
         slices=slices.of([measured.slice_names[key] for key in now.keys]),
         looks=1 + sum(rows < len(plan.old.keys) for rows in plan.looks[:-1]),
         last_look=last or len(old.keys) == len(plan.old.keys),
         weak_dense=measured.weak is not None,
     )
-    checks, notices = comparison.compare(now, old, setting)
+    checks, notices = quality_baseline.compare(now, old, context)
     return Judgement(measured, [*floors, *checks], notices, (now, old))
 
 
-def _settled(judgement: Judgement, plan: Plan) -> bool:
+def _settled(judgement: Judgement, plan: LookPlan) -> bool:
     """A failure that may be accepted as the baseline needs every row. One of a floor cannot be accepted."""
     if failed := [check for check in judgement.checks if check.verdict == "fail"]:
         return not plan.failure_is_stored or any(check.floor for check in failed)

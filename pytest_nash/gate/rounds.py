@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from pytest_nash.core.results import Check, Round
 from pytest_nash.gate import speed
-from pytest_nash.gate.speed import LOOKS, MIN_ROUNDS, USUAL_ROUNDS, Setting, Speed
-from pytest_nash.suite.schema import MAX_TIMING_S
+from pytest_nash.gate.speed import LOOKS, MIN_ROUNDS, USUAL_ROUNDS, Speed, SpeedContext
+from pytest_nash.suite.schema.suite import MAX_TIMING_S
 
 # What a baseline's interval may span on either side, as a share of `max_slowdown`.
 PRECISION = 0.4
@@ -17,10 +17,10 @@ IDLE = "rerun on an idle machine"
 
 
 @dataclass(frozen=True)
-class Plan:
+class RoundPlan:
     lengths: dict[str, list[int]]
     old: Speed | None
-    setting: Setting
+    context: SpeedContext
     for_baseline: bool = False
     max_seconds: float = MAX_TIMING_S
 
@@ -42,7 +42,9 @@ class Timing:
         return _is_busy(self.rounds)
 
 
-def time_rounds(more: Callable[[int], Iterable[Round]], plan: Plan, wait: Callable[[], bool] = lambda: False) -> Timing:
+def time_rounds(
+    more: Callable[[int], Iterable[Round]], plan: RoundPlan, wait: Callable[[], bool] = lambda: False
+) -> Timing:
     """`wait` lets a busy machine calm down, and says whether it did. The disturbed rounds are then run again."""
     rounds: list[Round] = []
     dropped: list[Round] = []
@@ -56,7 +58,7 @@ def time_rounds(more: Callable[[int], Iterable[Round]], plan: Plan, wait: Callab
             break
         dropped += [entry for entry in rounds if entry.disturbance]
         rounds = [entry for entry in rounds if not entry.disturbance]
-    return _judge([*dropped, *rounds], replace(plan, setting=replace(plan.setting, last_look=True)))
+    return _judge([*dropped, *rounds], replace(plan, context=replace(plan.context, last_look=True)))
 
 
 def allowed(rounds: list[Round], look: int, max_seconds: float) -> int:
@@ -73,26 +75,26 @@ def _is_busy(rounds: list[Round]) -> bool:
     return sum(entry.disturbance is not None for entry in rounds) > MAX_DISTURBED * len(rounds)
 
 
-def _settled(timing: Timing, plan: Plan) -> bool:
+def _settled(timing: Timing, plan: RoundPlan) -> bool:
     """A baseline's noise limits later comparisons, and a failure may be accepted as one, so both need precision."""
     verdicts = {check.verdict for check in timing.checks}
     if "fail" in verdicts or plan.for_baseline:
-        precise = timing.speed.uncertainty <= PRECISION * plan.setting.limits.max_slowdown
+        precise = timing.speed.uncertainty <= PRECISION * plan.context.limits.max_slowdown
         return len(timing.rounds) >= USUAL_ROUNDS and precise and timing.storable
     return "inconclusive" not in verdicts
 
 
-def _judge(rounds: list[Round], plan: Plan) -> Timing:
+def _judge(rounds: list[Round], plan: RoundPlan) -> Timing:
     quiet = [entry for entry in rounds if entry.disturbance is None]
     counted = quiet if len(quiet) >= MIN_ROUNDS else rounds
     now = Speed([round(r.dense, 6) for r in counted], [round(r.pruned, 6) for r in counted], plan.lengths)
     if len(quiet) >= MIN_ROUNDS:
-        return Timing(rounds, len(quiet), now, *speed.checks(now, plan.old, plan.setting))
+        return Timing(rounds, len(quiet), now, *speed.checks(now, plan.old, plan.context))
     cause = next(entry.disturbance for entry in rounds if entry.disturbance)
     message = (
         f"{cause} in {len(rounds) - len(quiet)} of {len(rounds)} rounds, and a pass or a baseline needs "
         f"{MIN_ROUNDS} quiet ones"
     )
-    limits = plan.setting.limits
+    limits = plan.context.limits
     busy = Check("contention", "inconclusive", message, limits.min_speedup is not None, remedy=IDLE)
     return Timing(rounds, len(quiet), now, [*speed.despite_load(now, plan.old, limits), busy], [])

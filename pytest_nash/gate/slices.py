@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pytest_nash.core.results import Check
 from pytest_nash.gate import intervals
-from pytest_nash.gate.scores import Quality
+from pytest_nash.gate.quality_record import Quality
 
 T = TypeVar("T")
 Slices = Mapping[str, Sequence[int]]  # each one's row numbers

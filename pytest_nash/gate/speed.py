@@ -14,7 +14,7 @@ from pytest_nash.gate.rules import (
     needed_against_floor,
     shifted,
 )
-from pytest_nash.suite.schema import Limits
+from pytest_nash.suite.schema.suite import Limits
 
 # The gates are looked at after this many rounds, and each look spends an equal part of a 5% error.
 LOOKS = (6, 12, 20, 40, 80, 160)
@@ -29,7 +29,7 @@ OLD_CLOCK_BIAS = 1.2  # the most by which that clock overstated a speedup
 
 
 @dataclass(frozen=True)
-class Setting:
+class SpeedContext:
     limits: Limits
     strict: bool = False
     items: int = 1  # speed items in the run
@@ -75,10 +75,10 @@ class Speed:
         return cls(dense, pruned, lengths, int(stored.get("clock", 1)))
 
 
-def checks(run: Speed, old: Speed | None, setting: Setting) -> tuple[list[Check], list[str]]:
+def checks(run: Speed, old: Speed | None, context: SpeedContext) -> tuple[list[Check], list[str]]:
     """The gates' verdicts, and any notices."""
-    limits = setting.limits
-    found = [] if limits.min_speedup is None else [_floor_check(run, limits.min_speedup, setting.strict)]
+    limits = context.limits
+    found = [] if limits.min_speedup is None else [_floor_check(run, limits.min_speedup, context.strict)]
     if old is None:
         return found, []
     gain = intervals.median_ratio(run.ratios, old.ratios, LEVEL)
@@ -86,9 +86,9 @@ def checks(run: Speed, old: Speed | None, setting: Setting) -> tuple[list[Check]
     speedups = f"from {median(old.ratios):.2f}x to {median(run.ratios):.2f}x"
     latencies = f"from {median(old.pruned):.3f} s to {median(run.pruned):.3f} s"
     allowed = _allowed_slowdown(old, limits)
-    slowdown = _baseline_check("max_slowdown", speedups, run.ratios, old.ratios, allowed, setting)
+    slowdown = _baseline_check("max_slowdown", speedups, run.ratios, old.ratios, allowed, context)
     notices = []
-    if gain.value < 1 - allowed and _dense_got_faster(run, old, latency, setting):
+    if gain.value < 1 - allowed and _dense_got_faster(run, old, latency, context):
         notices.append(f"speedup fell {speedups} only because the dense model got faster")
         slowdown = Check("max_slowdown", "pass", notices[-1])
     if slowdown.verdict == "inconclusive" and old.uncertainty > max(run.uncertainty, limits.max_slowdown / 2):
@@ -103,8 +103,8 @@ def checks(run: Speed, old: Speed | None, setting: Setting) -> tuple[list[Check]
     elif gain.low > 1 + limits.max_slowdown or latency.high < 1 / (1 + limits.max_latency_increase):
         notices.append(f"the baseline is stale: speedup went {speedups}, latency {latencies}. Use --nash-update=all")
     tolerance = limits.max_latency_increase
-    slower = _baseline_check("max_latency_increase", latencies, run.pruned, old.pruned, tolerance, setting)
-    if slower.verdict == "fail" and _machine_got_slower(run, old, latency, setting):
+    slower = _baseline_check("max_latency_increase", latencies, run.pruned, old.pruned, tolerance, context)
+    if slower.verdict == "fail" and _machine_got_slower(run, old, latency, context):
         excuse = "the dense model slowed too, and nothing recorded has changed, so it may be the machine"
         slower = Check(slower.gate, "inconclusive", f"{slower.message}; {excuse}", remedy="rerun later")
     return [*found, slowdown, slower], notices
@@ -117,8 +117,8 @@ def despite_load(run: Speed, old: Speed | None, limits: Limits) -> list[Check]:
         found.append(_floor_check(run, limits.min_speedup, strict=False))
     if old and speedup.high * LOAD_BEND < old.speedup.low * (1 - (allowed := _allowed_slowdown(old, limits))):
         span = f"from {median(old.ratios):.2f}x to {speedup.value:.2f}x"
-        setting = Setting(limits, decisive=True, last_look=True)
-        found.append(_baseline_check("max_slowdown", span, run.ratios, old.ratios, allowed, setting))
+        context = SpeedContext(limits, decisive=True, last_look=True)
+        found.append(_baseline_check("max_slowdown", span, run.ratios, old.ratios, allowed, context))
     return [replace(check, message=f"{check.message}, which is more than load can explain") for check in found]
 
 
@@ -126,17 +126,17 @@ def _allowed_slowdown(old: Speed, limits: Limits) -> float:
     return limits.max_slowdown if old.clock == CLOCK else 1 - (1 - limits.max_slowdown) / OLD_CLOCK_BIAS
 
 
-def _machine_got_slower(run: Speed, old: Speed, latency: Estimate, setting: Setting) -> bool:
+def _machine_got_slower(run: Speed, old: Speed, latency: Estimate, context: SpeedContext) -> bool:
     """A shared host changes pace with no load that its guest can see. Rounds within a run do not show that noise."""
     drift = min(median(run.dense) / median(old.dense), 1 + MACHINE_DRIFT)
-    return not setting.changed and latency.value / drift <= 1 + setting.limits.max_latency_increase
+    return not context.changed and latency.value / drift <= 1 + context.limits.max_latency_increase
 
 
-def _dense_got_faster(run: Speed, old: Speed, latency: Estimate, setting: Setting) -> bool:
+def _dense_got_faster(run: Speed, old: Speed, latency: Estimate, context: SpeedContext) -> bool:
     """A slowed model on a faster day looks the same, so this needs a cause, or a gain too large for such a day."""
-    dense, tolerance = intervals.median_ratio(run.dense, old.dense, LEVEL), setting.limits.max_slowdown
+    dense, tolerance = intervals.median_ratio(run.dense, old.dense, LEVEL), context.limits.max_slowdown
     pruned_held = latency.low <= 1 and latency.high <= 1 + tolerance
-    if setting.dense_changed:
+    if context.dense_changed:
         return pruned_held and dense.high < 1 and dense.value < 1 - tolerance
     return pruned_held and dense.high < 1 - MACHINE_DRIFT and latency.low >= 1 - tolerance
 
@@ -154,7 +154,7 @@ def _floor_check(run: Speed, floor: float, strict: bool) -> Check:
 
 
 def _baseline_check(
-    gate: str, span: str, new: list[float], old: list[float], tolerance: float, setting: Setting
+    gate: str, span: str, new: list[float], old: list[float], tolerance: float, context: SpeedContext
 ) -> Check:
     title, worse = ("speedup", -1) if gate == "max_slowdown" else ("latency", 1)
 
@@ -162,10 +162,10 @@ def _baseline_check(
         return shifted(intervals.median_ratio(new, old, level), -1)
 
     harm = shifted(change := change_at(LEVEL), 0, worse)
-    errors = critical(FALSE_ALARMS / setting.items / 2, min(len(new), len(old)))
+    errors = critical(FALSE_ALARMS / context.items / 2, min(len(new), len(old)))
     noise = errors * intervals.standard_error(harm, LEVEL)
     verdict = against_baseline(harm, tolerance, noise)
-    if verdict == "inconclusive" and setting.decisive and setting.last_look:
+    if verdict == "inconclusive" and context.decisive and context.last_look:
         plain = change_at(intervals.LEVEL)
         if against_baseline(shifted(plain, 0, worse), tolerance) == "fail":
             verdict, change = "fail", plain

@@ -29,7 +29,7 @@ KEYS = {
 
 
 @dataclass(frozen=True)
-class Subject:
+class ItemIdentity:
     """What an item measures. Runs with one signature are compared; a change of provenance is what is checked."""
 
     kind: Kind
@@ -57,25 +57,25 @@ class Decision:
     notice: str | None = None
 
 
-def decide(subject: Subject, evidence: Evidence, settings: Settings) -> Decision:
-    suite, order = subject.signature["suite"], {gate: place for place, gate in enumerate(KEYS)}
+def decide(identity: ItemIdentity, evidence: Evidence, settings: Settings) -> Decision:
+    suite, order = identity.signature["suite"], {gate: place for place, gate in enumerate(KEYS)}
     failed = sorted((check for check in evidence.checks if check.verdict == "fail"), key=lambda own: order[own.gate])
     undecided = [check for check in evidence.checks if check.verdict == "inconclusive"]
     missing = evidence.old_provenance is None
-    near = baselines.nearest(subject.baseline_file, subject.signature) if missing else None
+    near = baselines.nearest(identity.baseline_file, identity.signature) if missing else None
     floors_failed = [check for check in failed if check.floor]
     wanted = settings.update is not None and (missing or bool(failed) or settings.update == "all")
     store = wanted and evidence.storable and not floors_failed and not evidence.breakdown
 
     def decision(verdict: Verdict, lines: list[str], notice: str | None = None, **extra: str) -> Decision:
-        details = _context(subject, evidence, settings, near) | extra
+        details = _context(identity, evidence, settings, near) | extra
         rows = [f"{suite}: {line}" for line in lines]
         rows += [f"  {label:<9} {text}" for label, text in details.items() if text]
         return Decision(verdict, "\n".join(rows), store, notice)
 
     def limit(checks: list[Check]) -> str:
         keys = ", ".join(dict.fromkeys(KEYS[check.gate] for check in checks))
-        return f"{keys}, under `gates` in {settings.shown(subject.suite_file)}"
+        return f"{keys}, under `gates` in {settings.shown(identity.suite_file)}"
 
     if floors_failed:
         remedy = "improve the model, or lower the floor (--nash-update waives no floor)"
@@ -90,20 +90,20 @@ def decide(subject: Subject, evidence: Evidence, settings: Settings) -> Decision
         mode = "undecided, and --nash-inconclusive=fail is set"
         return decision("fail", _messages(undecided), mode=mode, next=_next_step(undecided, evidence))
     if store:
-        stored = f"stored the baseline {settings.shown(subject.baseline_file)}"
+        stored = f"stored the baseline {settings.shown(identity.baseline_file)}"
         return Decision("new", "\n".join(f"{suite}: {line}" for line in [stored, *_messages(failed)]), True)
 
     notice = None
     if missing:
-        absent, outdated = f"no {subject.kind} baseline yet", False
-        if near and baselines.same_item(near[0], subject.baseline_file) and "data" not in near[1]:  # the sample's
-            absent = f"the {subject.kind} baseline no longer applies ({', '.join(near[1].values())})"
+        absent, outdated = f"no {identity.kind} baseline yet", False
+        if near and baselines.same_item(near[0], identity.baseline_file) and "data" not in near[1]:  # the sample's
+            absent = f"the {identity.kind} baseline no longer applies ({', '.join(near[1].values())})"
             outdated, notice = baselines.is_outdated(near[1]), f"{absent}, so only min_speedup was checked"
         lines, accept = [absent, *_messages(undecided)], _accepting(suite, evidence, settings)
         if not settings.strict:
             return decision("new" if evidence.storable else "inconclusive", lines, **accept)
-        if subject.kind == "quality" or outdated or not any(check.floor for check in evidence.checks):
-            also = "" if subject.kind == "quality" or outdated else ", or else a min_speedup"
+        if identity.kind == "quality" or outdated or not any(check.floor for check in evidence.checks):
+            also = "" if identity.kind == "quality" or outdated else ", or else a min_speedup"
             return decision("fail", lines, mode=f"strict, which needs one{also}", **accept)
     if undecided:
         return decision("inconclusive", _messages(undecided), notice, next=_next_step(undecided, evidence))
@@ -135,9 +135,9 @@ def _next_step(undecided: list[Check], evidence: Evidence) -> str:
 
 
 def _context(
-    subject: Subject, evidence: Evidence, settings: Settings, near: tuple[Path, dict[str, str]] | None
+    identity: ItemIdentity, evidence: Evidence, settings: Settings, near: tuple[Path, dict[str, str]] | None
 ) -> dict[str, str]:
     if evidence.old_provenance is not None:
-        changed = ", ".join(baselines.differences(evidence.old_provenance, subject.provenance).values())
-        return {"baseline": settings.shown(subject.baseline_file), "changed": changed} | evidence.details
+        changed = ", ".join(baselines.differences(evidence.old_provenance, identity.provenance).values())
+        return {"baseline": settings.shown(identity.baseline_file), "changed": changed} | evidence.details
     return {"nearest": settings.shown(near[0]), "differs": ", ".join(near[1].values())} if near else {}

@@ -15,8 +15,8 @@ from transformers.utils import logging
 
 from pytest_nash.core.errors import NashError, first_line
 from pytest_nash.core.shape import ModelSize, Shape
-from pytest_nash.models import hub, saving, vetting
-from pytest_nash.models.families import family
+from pytest_nash.models import hub, safety, saving
+from pytest_nash.models.operations import family
 
 SPECIAL_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "forced_bos_token_id")
 TOKENIZER_FILES = ("tokenizer.json", "spiece.model", "vocab.json")
@@ -93,7 +93,7 @@ def _stock(folder: Path) -> Any:
             "load the model in transformers and call `save_pretrained`, which writes safetensors."
         )
     if (folder / hub.INDEX).exists():
-        vetting.shards(folder / hub.INDEX)
+        safety.shards(folder / hub.INDEX)
     model, found = AutoModelForSeq2SeqLM.from_pretrained(
         folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )

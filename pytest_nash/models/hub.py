@@ -7,7 +7,7 @@ from huggingface_hub.errors import EntryNotFoundError
 from huggingface_hub.utils import HFValidationError, validate_repo_id  # type: ignore[attr-defined]
 
 from pytest_nash.core.errors import NashError, RefusedError, UnreachableError, first_line
-from pytest_nash.models import vetting
+from pytest_nash.models import safety
 from pytest_nash.store.network import Network
 
 SMALL_FILES = (
@@ -27,7 +27,7 @@ INDEX = "model.safetensors.index.json"
 def locate(name: str, network: Network) -> Path:
     """The folder that holds the model, downloading what is missing."""
     if (folder := Path(name).expanduser()).is_dir():
-        vetting.check_config(name, folder / "config.json")
+        safety.check_config(name, folder / "config.json")
         return folder
     try:
         validate_repo_id(name)
@@ -65,18 +65,18 @@ def _download(name: str) -> Path:
             raise NashError(f"Downloading {file} of {name} failed ({cause}). Run again to retry.") from None
 
     config = Path(hf_hub_download(name, "config.json"))
-    vetting.check_config(name, config)
+    safety.check_config(name, config)
     for file in SMALL_FILES:
         optional(file)
     if not optional(WEIGHTS) and (index := optional(INDEX)):
-        for shard in vetting.shards(index):
+        for shard in safety.shards(index):
             hf_hub_download(name, shard)
     if not _has_weights(config.parent):
-        raise NashError(f"{name} has no {WEIGHTS} on the Hub, and pickled weights are not read. {vetting.RESAVE}")
+        raise NashError(f"{name} has no {WEIGHTS} on the Hub, and pickled weights are not read. {safety.RESAVE}")
     return config.parent
 
 
 def _has_weights(folder: Path) -> bool:
     """A download that broke off leaves the small files without them."""
-    files = vetting.shards(folder / INDEX) if (folder / INDEX).exists() else []
+    files = safety.shards(folder / INDEX) if (folder / INDEX).exists() else []
     return (folder / WEIGHTS).exists() or (bool(files) and all((folder / file).exists() for file in files))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pytest_nash.models.layers import Sublayer
+from pytest_nash.models.view import Sublayer
 
 
 class Matrix(NamedTuple):

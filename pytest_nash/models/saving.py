@@ -11,7 +11,7 @@ from transformers import AutoModelForSeq2SeqLM, GenerationConfig
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.shape import Shape
-from pytest_nash.models.families import cut
+from pytest_nash.models.operations import cut
 
 FORMAT = 1
 MANIFEST = "nash.json"

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pytest_nash.models.families import head, sharing_weights
+from pytest_nash.models.operations import head, sharing_weights
 
 TOKENS = 32
 LEVELS = 63  # on either side of zero, for the input: more could overflow a CPU's 16-bit sums

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from pytest_nash.core.errors import SettingError
-from pytest_nash.core.extensions import Hooks
-from pytest_nash.plugin import fixture, missing, options, parallel
+from pytest_nash.core.hooks import Hooks
+from pytest_nash.plugin import controller, fixture, missing, options
 from pytest_nash.plugin.recorder import CONTROLLER, WORKER, Recorder, retire_report
-from pytest_nash.suite.detection import is_nearly_suite, is_suite
+from pytest_nash.suite.discovery import is_nearly_suite, is_suite
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -42,16 +42,16 @@ def pytest_configure(config: pytest.Config) -> None:
     register(fixture, "nash-fixture")
     if settings is None:
         return
-    if settings.model and parallel.is_controller(config):
-        register(parallel.Controller(config, settings, recorder), CONTROLLER)
-    if in_worker := parallel.KEY in getattr(config, "workerinput", {}):
+    if settings.model and controller.is_controller(config):
+        register(controller.Controller(config, settings, recorder), CONTROLLER)
+    if in_worker := controller.KEY in getattr(config, "workerinput", {}):
         from pytest_nash.plugin.worker import Worker
 
         register(Worker(config, settings), WORKER)
     if in_worker or settings.shard:
-        from pytest_nash.plugin import dealing
+        from pytest_nash.plugin import shards
 
-        register(dealing, "nash-dealing")
+        register(shards, "nash-shards")
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

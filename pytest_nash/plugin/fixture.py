@@ -24,7 +24,7 @@ def nash_goal(pytestconfig: pytest.Config) -> Goal | None:
 @pytest.fixture(scope="session")
 def nash(pytestconfig: pytest.Config, nash_goal: Goal | None) -> Evaluator:
     """Prunes, scores and times the run's model. A suite's path starts from the rootdir."""
-    from pytest_nash.plugin.execution import Execution
+    from pytest_nash.plugin.item_runner import ItemRunner
 
-    execution = Execution.of(pytestconfig)
-    return Evaluator(lambda: execution.session, nash_goal, pytestconfig.rootpath)
+    runner = ItemRunner.of(pytestconfig)
+    return Evaluator(lambda: runner.session, nash_goal, pytestconfig.rootpath)

@@ -9,10 +9,10 @@ import pytest
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.results import Kind, Result
-from pytest_nash.plugin.execution import JOB, RESULT, Execution
+from pytest_nash.plugin.item_runner import JOB, RESULT, ItemRunner
 from pytest_nash.runner import builtin
 from pytest_nash.runner.job import Job
-from pytest_nash.suite.parsing import by_strategy, load_suite
+from pytest_nash.suite.loader import by_strategy, load_suite
 
 EXTRA_INFO = ("speedup", "latency_s", "peak_memory_bytes", "rounds")
 
@@ -20,11 +20,11 @@ EXTRA_INFO = ("speedup", "latency_s", "peak_memory_bytes", "rounds")
 class SuiteFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         try:
-            execution = Execution.of(self.config)
-            settings = execution.settings
+            runner = ItemRunner.of(self.config)
+            settings = runner.settings
             registry = builtin.registry(settings)
             suites = by_strategy(load_suite(self.path, settings.calibrate_on, registry).at(settings.effort), registry)
-            execution.claim(self.path, len(suites))
+            runner.claim(self.path, len(suites))
         except NashError as error:
             raise self.CollectError(str(error)) from None
         functions: dict[Kind, Callable[..., None]] = {"quality": _quality, "speed": _speed}
@@ -32,7 +32,7 @@ class SuiteFile(pytest.File):
             name = f"{kind}[{settings.label(goal, suite.strategy_name)}]"
             item = SuiteItem.from_parent(self, name=name, callobj=functions[kind])
             item.stash[JOB] = job = Job(suite, kind, goal)
-            if execution.worker:
+            if runner.worker:
                 item.add_marker(pytest.mark.xdist_group(job.group(settings.method)))
             yield item
 
@@ -45,11 +45,11 @@ class SuiteItem(pytest.Function):
 
 
 def _quality(request: pytest.FixtureRequest) -> None:
-    _conclude(request.node, Execution.of(request.config).run(request.node.stash[JOB]))
+    _conclude(request.node, ItemRunner.of(request.config).run(request.node.stash[JOB]))
 
 
 def _speed(request: pytest.FixtureRequest, benchmark: Any) -> None:
-    item, execution = request.node, Execution.of(request.config)
+    item, runner = request.node, ItemRunner.of(request.config)
     job, option = item.stash[JOB], request.config.option
     if option.benchmark_disable and not option.benchmark_enable:
         message = f"{job.suite.name}: not timed, as --benchmark-disable is set"
@@ -67,7 +67,7 @@ def _speed(request: pytest.FixtureRequest, benchmark: Any) -> None:
             benchmark.stats.update(timed())
 
     benchmark.name = f"{job.suite.name} {item.name}"
-    result = execution.run(job, drive)
+    result = runner.run(job, drive)
     benchmark.extra_info.update({key: result.figures.get(key) for key in EXTRA_INFO})
     _conclude(item, result)
 

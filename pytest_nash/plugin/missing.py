@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pytest_nash.plugin import options
-from pytest_nash.suite.detection import is_nearly_suite, is_suite, not_collected
+from pytest_nash.suite.discovery import is_nearly_suite, is_suite, not_collected
 
 MAX_FILES = 20_000  # that are looked at
 NAMED_FILES = 3

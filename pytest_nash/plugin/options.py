@@ -4,9 +4,8 @@ from collections.abc import Collection
 
 import pytest
 
-from pytest_nash.core.extensions import Registry
-from pytest_nash.core.given import Given, flag
-from pytest_nash.core.resolving import resolve
+from pytest_nash.core.hooks import Registry
+from pytest_nash.core.options import RawOptions, flag, resolve
 from pytest_nash.core.settings import Settings
 
 OPTIONS = {
@@ -92,10 +91,10 @@ def checked(config: pytest.Config) -> Settings | None:
     return settings(config) if any(asked.text(key) for key in (*OPTIONS, "strict") if key != "webhook") else None
 
 
-def given(config: pytest.Config) -> Given:
+def given(config: pytest.Config) -> RawOptions:
     arguments = {key: config.getoption(f"nash_{key}") for key in (*OPTIONS, "strict", "update")}
     ini = {key: config.getini(f"nash_{key}") for key in (*OPTIONS, "strict")}
-    return Given(arguments, config.invocation_params.dir, config.rootpath, ini, config.inipath)
+    return RawOptions(arguments, config.invocation_params.dir, config.rootpath, ini, config.inipath)
 
 
 def settings(config: pytest.Config) -> Settings:

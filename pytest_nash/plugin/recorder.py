@@ -11,18 +11,18 @@ from pathlib import Path
 import pytest
 
 from pytest_nash.core.settings import Settings
-from pytest_nash.core.text import inert
+from pytest_nash.core.text import sanitize
 from pytest_nash.gate import baselines, history
 from pytest_nash.plugin import junit, missing, options
 from pytest_nash.report import github
 from pytest_nash.report.files import retire, write_examples, write_report
 from pytest_nash.report.run import Row, Run, Shard, in_order
 from pytest_nash.report.table import closing
-from pytest_nash.suite.detection import is_nearly_suite, is_suite
+from pytest_nash.suite.discovery import is_nearly_suite, is_suite
 
 ATTRIBUTE = "nash_result"
 FIXTURE_USED = "nash_fixture_used"  # such a test is a gate too
-EXECUTION = "nash-execution"  # the plugin that is registered once a suite is found
+ITEM_RUNNER = "nash-execution"  # the plugin that is registered once a suite is found
 CONTROLLER, WORKER = "nash-controller", "nash-worker"  # under xdist
 PLANNED = pytest.StashKey[list[str]]()  # the items of a run that is split, in every part of it
 STOPPED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
@@ -177,7 +177,7 @@ class Recorder:
         has = self._config.pluginmanager.has_plugin
         if not runs_tests(self._config):
             return False
-        stopped = session.exitstatus in STOPPED and (has(EXECUTION) or has(CONTROLLER))
+        stopped = session.exitstatus in STOPPED and (has(ITEM_RUNNER) or has(CONTROLLER))
         return stopped or planned or bool(self._broken or self.problems)
 
     def _alert(self, run: Run) -> None:
@@ -198,13 +198,13 @@ class Recorder:
             return
         terminalreporter.section("nash")
         for line in closing(run):
-            terminalreporter.write_line(inert(line))
+            terminalreporter.write_line(sanitize(line))
         if self._settings.report:
             terminalreporter.write_line(f"report: {self._settings.shown(self._settings.report / 'report.html')}")
         for warning in dict.fromkeys(self._warnings):
             terminalreporter.write_line(f"warning: {warning}", yellow=True)
         for problem in run.problems:
-            terminalreporter.write_line(inert(f"FAILED: {problem}"), red=True, bold=True)
+            terminalreporter.write_line(sanitize(f"FAILED: {problem}"), red=True, bold=True)
         for line in github.annotations(run, self._config.rootpath):
             terminalreporter.write_line(line)
 

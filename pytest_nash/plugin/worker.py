@@ -9,12 +9,11 @@ from typing import Any
 
 import pytest
 
-from pytest_nash.core import machine
 from pytest_nash.core.settings import Settings
-from pytest_nash.measure import gpus
-from pytest_nash.plugin.parallel import KEY, meeting_place
+from pytest_nash.hardware import gpus
+from pytest_nash.plugin.controller import KEY, meeting_place
 from pytest_nash.plugin.recorder import PLANNED, WORKER
-from pytest_nash.store.turns import Turns
+from pytest_nash.store.timing_lock import TimingLock
 
 
 class Worker:
@@ -22,8 +21,8 @@ class Worker:
         self._config, self._briefing = config, config.workerinput[KEY]
         config.option.loadgroup = self._briefing["grouped"]
         workers = self._briefing["workers"]
-        self._turns = Turns(meeting_place(self._briefing["run"]), config.workerinput["workerid"], workers, workers)
-        machine.CURRENT.set(self._turns)
+        self._lock = TimingLock(meeting_place(self._briefing["run"]), config.workerinput["workerid"], workers, workers)
+        workers.CURRENT.set(self._lock)
         self._wants_gpu = settings.device in ("auto", "cuda")
         if config.option.nash_model:  # one in the ini file may be there for another run, so that waits for a suite
             self._take_gpu()
@@ -49,8 +48,8 @@ class Worker:
         return replace(settings, baselines=self._copy)
 
     def _take_gpu(self) -> None:
-        if self._wants_gpu and (share := gpus.share(gpus.visible(), self._briefing["place"], self._turns.workers)):
-            os.environ[gpus.VISIBLE], self._turns.gpu_users = share
+        if self._wants_gpu and (share := gpus.share(gpus.visible(), self._briefing["place"], self._lock.workers)):
+            os.environ[gpus.VISIBLE], self._lock.gpu_users = share
         self._wants_gpu = False
 
     def worded(self, message: str, settings: Settings) -> str:
@@ -62,7 +61,7 @@ class Worker:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
         """The project's other tests use the machine too."""
-        with self._turns.working():
+        with self._lock.working():
             return (yield)
 
     @pytest.hookimpl(tryfirst=True)

@@ -8,16 +8,18 @@ from pytest_nash.core.latency_table import LatencyTable
 from pytest_nash.core.settings import Goal
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.pruning.calibration import calibrate, leading, select_inputs
+from pytest_nash.pruning.greedy_shape import budget, choose_shape
 from pytest_nash.pruning.importance import importance
-from pytest_nash.pruning.order import Order
 from pytest_nash.pruning.recovery import recover
-from pytest_nash.pruning.spending import budget, choose_shape
+from pytest_nash.pruning.request import PruneRequest
 
 
-def make(order: Order) -> Checkpoint:
-    assert order.table is not None
-    even = order.settings.even_heads
-    return prune(order.dense, order.texts(), order.decoding, order.goal, order.table, order.effort, even=even)
+def make(request: PruneRequest) -> Checkpoint:
+    assert request.table is not None
+    even = request.settings.even_heads
+    return prune(
+        request.dense, request.texts(), request.decoding, request.goal, request.table, request.effort, even=even
+    )
 
 
 def prune(

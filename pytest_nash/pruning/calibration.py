@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from pytest_nash.backends.generation import decoding_batches, encoded_batches, tokenize
+from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.progress import track
-from pytest_nash.measure.generation import decoding_batches, encoded_batches, tokenize
-from pytest_nash.measure.native.runtime import Native
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.training import precision
-from pytest_nash.training.lessons import Text
+from pytest_nash.training.distillation import SoftTargets
 
 T = TypeVar("T")
 TOP_TOKENS = 32
@@ -26,10 +26,10 @@ LOOP_TOKENS = 3  # so many in a row, written a second time, start a loop
 
 
 @dataclass(frozen=True)
-class Row:
+class CalibrationRow:
     tokens: Tensor  # [input length]
     memory: Tensor  # [input length, width], from the dense encoder; in bfloat16 where that made it
-    text: Text  # the dense model's output
+    text: SoftTargets  # the dense model's output
 
 
 def chunks(rows: Sequence[T], size: int = CHUNK_ROWS) -> list[Sequence[T]]:
@@ -48,7 +48,7 @@ def rows_within(inputs: Sequence[Tensor], budget: float) -> int:
     return max(MIN_ROWS, int((spent <= budget).sum()))
 
 
-def leading(rows: Sequence[Row], budget: int) -> Sequence[Row]:
+def leading(rows: Sequence[CalibrationRow], budget: int) -> Sequence[CalibrationRow]:
     return rows[: rows_within([row.tokens for row in rows], budget)]
 
 
@@ -63,38 +63,45 @@ def encode(model: Any, inputs: Sequence[Tensor], title: str, rough: bool = False
     return [row.to(kept) for chunk in track(chunks(inputs), title) for row in runtime.encode(chunk)]
 
 
-def calibrate(dense: Any, inputs: Sequence[Tensor], decoding: Decoding, exact_tokens: float = math.inf) -> list[Row]:
+def calibrate(
+    dense: Any, inputs: Sequence[Tensor], decoding: Decoding, exact_tokens: float = math.inf
+) -> list[CalibrationRow]:
     """The leading rows decide the shape, so theirs is float32 work on any device."""
     exact = rows_within(inputs, exact_tokens)
     rows = _targets(dense, inputs[:exact], decoding, "writing calibration targets", rough=False)
     return rows + (_targets(dense, inputs[exact:], decoding, "writing more targets", True) if inputs[exact:] else [])
 
 
-def _runtime(model: Any, rough: bool) -> tuple[Native, torch.dtype]:
+def _runtime(model: Any, rough: bool) -> tuple[NativeRuntime, torch.dtype]:
     """And the precision in which its encoder's outputs are worth keeping."""
     rough = rough and precision.has_bfloat16(model.device)
-    return Native(model, rough=rough), torch.bfloat16 if rough else torch.float32
+    return NativeRuntime(model, rough=rough), torch.bfloat16 if rough else torch.float32
 
 
-def _targets(dense: Any, inputs: Sequence[Tensor], decoding: Decoding, title: str, rough: bool) -> list[Row]:
+def _targets(dense: Any, inputs: Sequence[Tensor], decoding: Decoding, title: str, rough: bool) -> list[CalibrationRow]:
     (runtime, kept), greedy, rows = _runtime(dense, rough), replace(decoding, num_beams=1), {}
     for batch, memories in encoded_batches(runtime, inputs, greedy, title):
         for i, memory, text in zip(batch, memories, _write(runtime, memories, greedy), strict=True):
-            rows[i] = Row(inputs[i], memory.to(kept), text)
+            rows[i] = CalibrationRow(inputs[i], memory.to(kept), text)
     return [rows[index] for index in range(len(inputs))]
 
 
 def corrections(
-    dense: Any, pruned: Any, rows: Sequence[Row], memories: Sequence[Tensor], decoding: Decoding, rough: bool = False
-) -> list[Text]:
+    dense: Any,
+    pruned: Any,
+    rows: Sequence[CalibrationRow],
+    memories: Sequence[Tensor],
+    decoding: Decoding,
+    rough: bool = False,
+) -> list[SoftTargets]:
     """The pruned model's own outputs, with what the dense model would have said at each position.
 
     The dense model would carry a loop on, so an output ends at the token that starts one, and that token is ruled out.
     """
-    teacher, pupil = (_runtime(model, rough)[0] for model in (dense, pruned))
+    teacher, student = (_runtime(model, rough)[0] for model in (dense, pruned))
     greedy, texts = replace(decoding, num_beams=1), {}
     for batch in decoding_batches(memories, greedy, "correcting the pruned model's outputs"):
-        outputs = pupil.decode([memories[i].float() for i in batch], greedy)
+        outputs = student.decode([memories[i].float() for i in batch], greedy)
         loops = {i: loop_start(output) for i, output in zip(batch, outputs, strict=True)}
         kept = {i: output[: loops[i]] for i, output in zip(batch, outputs, strict=True)}
         prefixes = {i: _prefix(dense, output) for i, output in kept.items()}
@@ -104,7 +111,7 @@ def corrections(
                 if loops[i]:
                     row[-1, kept[i][-1]] = -torch.inf
                 scores, tokens = row.topk(TOP_TOKENS)
-                texts[i] = Text(prefixes[i], tokens, scores.softmax(-1))
+                texts[i] = SoftTargets(prefixes[i], tokens, scores.softmax(-1))
     return [texts[index] for index in range(len(rows))]
 
 
@@ -118,7 +125,7 @@ def loop_start(output: Sequence[int]) -> int | None:
     return None
 
 
-def _write(runtime: Native, memories: Sequence[Tensor], greedy: Decoding) -> list[Text]:
+def _write(runtime: NativeRuntime, memories: Sequence[Tensor], greedy: Decoding) -> list[SoftTargets]:
     steps: list[list[tuple[Tensor, Tensor]]] = [[] for _ in memories]
 
     def watch(rows: list[int], logits: Tensor) -> None:
@@ -128,7 +135,7 @@ def _write(runtime: Native, memories: Sequence[Tensor], greedy: Decoding) -> lis
     texts = []
     for output, seen in zip(runtime.decode(memories, greedy, watch=watch), steps, strict=True):
         scores, tokens = map(torch.stack, zip(*seen, strict=True))
-        texts.append(Text(_prefix(runtime.model, output), tokens, scores.softmax(-1)))
+        texts.append(SoftTargets(_prefix(runtime.model, output), tokens, scores.softmax(-1)))
     return texts
 
 

@@ -1,15 +1,15 @@
 """CoFi (Xia et al., 2022), the paper's baseline: masks on units, sublayers and the hidden dimension of both stacks."""
 
 from pytest_nash.models.checkpoint import Checkpoint
-from pytest_nash.pruning import learning
-from pytest_nash.pruning.order import Order
-from pytest_nash.training.stages import Course
+from pytest_nash.pruning import learned_masks
+from pytest_nash.pruning.request import PruneRequest
+from pytest_nash.training.finetune import TrainingRun
 
 
-def make(order: Order) -> Checkpoint:
-    assert order.sparsity is not None
-    return prune(order.course(), order.sparsity)
+def make(request: PruneRequest) -> Checkpoint:
+    assert request.sparsity is not None
+    return prune(request.training_run(), request.sparsity)
 
 
-def prune(course: Course, sparsity: float) -> Checkpoint:
-    return learning.prune(course, course.dense.size.whole(), sparsity, everything=True)
+def prune(training_run: TrainingRun, sparsity: float) -> Checkpoint:
+    return learned_masks.prune(training_run, training_run.dense.size.whole(), sparsity, everything=True)

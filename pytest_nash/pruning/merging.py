@@ -14,15 +14,15 @@ from torch import Tensor
 from pytest_nash.core.progress import track
 from pytest_nash.core.shape import Shape
 from pytest_nash.models.attention import Packed
-from pytest_nash.models.families import stack
-from pytest_nash.models.layers import Sublayer
+from pytest_nash.models.operations import stack
+from pytest_nash.models.view import Sublayer
 from pytest_nash.pruning.calibration import chunks, hold_out
 from pytest_nash.pruning.refit import Sample, fit_output, improve, with_bias
 from pytest_nash.training.precision import mixed_precision
 
 
 @dataclass
-class _Chunk:
+class _MergeChunk:
     """A few rows on their way through the pruned decoder."""
 
     held_out: bool
@@ -72,7 +72,7 @@ def merge(
     """From the bottom up. `scores` are the importance of each dense sublayer's units. Every head must be kept."""
     whole, own = stack(dense, "decoder"), stack(pruned, "decoder")
     batches = [
-        _Chunk(held_out, whole.embed([prefixes[i] for i in rows]), Packed.of([memories[i] for i in rows]))
+        _MergeChunk(held_out, whole.embed([prefixes[i] for i in rows]), Packed.of([memories[i] for i in rows]))
         for held_out, part in zip((False, True), hold_out(range(len(prefixes))), strict=True)
         for rows in chunks(part)
     ]
@@ -127,7 +127,7 @@ def _transplant(sublayer: Sublayer, donors: Sequence[Sublayer], scores: Tensor) 
     return grafts
 
 
-def _fit_inputs(sublayer: Sublayer, grafts: Sequence[_Graft], batches: Sequence[_Chunk], slot: int) -> None:
+def _fit_inputs(sublayer: Sublayer, grafts: Sequence[_Graft], batches: Sequence[_MergeChunk], slot: int) -> None:
     """Each unit is to get from the pruned stream what it got from its own place in the dense one."""
 
     def errors(index: int) -> Iterator[Sample]:
@@ -141,7 +141,7 @@ def _fit_inputs(sublayer: Sublayer, grafts: Sequence[_Graft], batches: Sequence[
         improve(sublayer.inputs[index], errors(index))
 
 
-def _fit_output(sublayer: Sublayer, batches: Sequence[_Chunk], slot: int) -> None:
+def _fit_output(sublayer: Sublayer, batches: Sequence[_MergeChunk], slot: int) -> None:
     """An attention is to add what the group's did, and the FFN to leave the stream as the group did."""
     with mixed_precision(sublayer.output.weight.device):
         features = [sublayer.features(batch.stream, batch.memory).float() for batch in batches]

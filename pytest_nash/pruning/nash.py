@@ -10,25 +10,27 @@ from pytest_nash.core.effort import Effort
 from pytest_nash.core.progress import say
 from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape
 from pytest_nash.models.checkpoint import Checkpoint
-from pytest_nash.models.families import cut
-from pytest_nash.pruning import learning
-from pytest_nash.pruning.allocation import decoder_depth, narrow_encoder, spread_decoder_layers, whole_decoder_layers
+from pytest_nash.models.operations import cut
+from pytest_nash.pruning import learned_masks
 from pytest_nash.pruning.calibration import calibrate, leading, select_inputs
-from pytest_nash.pruning.importance import Scores, importance
-from pytest_nash.pruning.order import Order
+from pytest_nash.pruning.importance import Importance, importance
+from pytest_nash.pruning.nash_shape import decoder_depth, narrow_encoder, spread_decoder_layers, whole_decoder_layers
 from pytest_nash.pruning.recovery import recover
-from pytest_nash.training.stages import Course
+from pytest_nash.pruning.request import PruneRequest
+from pytest_nash.training.finetune import TrainingRun
 
 
-def make(order: Order) -> Checkpoint:
-    dense, settings, sparsity = order.dense, order.settings, order.sparsity
+def make(request: PruneRequest) -> Checkpoint:
+    dense, settings, sparsity = request.dense, request.settings, request.sparsity
     assert sparsity is not None
     layers, choice = settings.decoder_layers, settings.layer_choice or "uniform"
     if settings.learns_masks:
         depth = decoder_depth(dense.size, sparsity, layers, paper=True)
         say(f"  keeping {depth} of {dense.size.decoder.layers} decoder layers")
-        return learn(order.course(), sparsity, depth, choice)
-    return prune(dense, order.texts(), order.decoding, sparsity, order.effort, layers, 0, choice, settings.even_heads)
+        return learn(request.training_run(), sparsity, depth, choice)
+    return prune(
+        dense, request.texts(), request.decoding, sparsity, request.effort, layers, 0, choice, settings.even_heads
+    )
 
 
 def prune(
@@ -55,15 +57,15 @@ def prune(
     return recover(dense, shape, rows, decoding, effort, seed, scores.get("decoder"))
 
 
-def learn(course: Course, sparsity: float, depth: int, choice: str = "uniform") -> Checkpoint:
-    size = course.dense.size
+def learn(training_run: TrainingRun, sparsity: float, depth: int, choice: str = "uniform") -> Checkpoint:
+    size = training_run.dense.size
     start = replace(size.whole(), decoder=whole_decoder_layers(size, depth, choice))
-    return learning.prune(course, start, sparsity, everything=False)
+    return learned_masks.prune(training_run, start, sparsity, everything=False)
 
 
 def choose_shape(
     size: ModelSize,
-    scores: Scores,
+    scores: Importance,
     sparsity: float,
     decoder_layers: int | None = None,
     choice: str = "uniform",

@@ -11,16 +11,15 @@ from pytest_nash.core.effort import Effort
 from pytest_nash.core.progress import track
 from pytest_nash.core.shape import Shape
 from pytest_nash.models.checkpoint import Checkpoint
-from pytest_nash.models.families import cut
-from pytest_nash.pruning.calibration import Row, chunks, corrections, encode, hold_out, leading, rows_within
+from pytest_nash.models.operations import cut
+from pytest_nash.pruning.calibration import CalibrationRow, chunks, corrections, encode, hold_out, leading, rows_within
 from pytest_nash.pruning.merging import groups, merge
 from pytest_nash.pruning.refit import refit
-from pytest_nash.training import states
-from pytest_nash.training.best import Best
-from pytest_nash.training.distil import best_decoder, distil, step_count
-from pytest_nash.training.joint import Joint, WholeLesson
-from pytest_nash.training.lessons import Lesson
-from pytest_nash.training.states import StatesLesson
+from pytest_nash.training import state_distillation
+from pytest_nash.training.distillation import DistillExample, best_decoder, distil, step_count
+from pytest_nash.training.joint_distillation import JointDistiller, JointExample
+from pytest_nash.training.loop import BestWeights
+from pytest_nash.training.state_distillation import StatesExample
 
 ENCODING = "encoding with the pruned model"
 
@@ -28,7 +27,7 @@ ENCODING = "encoding with the pruned model"
 def recover(
     dense: Checkpoint,
     shape: Shape,
-    rows: Sequence[Row],
+    rows: Sequence[CalibrationRow],
     decoding: Decoding,
     effort: Effort,
     seed: int,
@@ -44,44 +43,52 @@ def recover(
         memories, best = _refit_decoder(dense, model, shape, rows, effort, merge_by)
         rows, memories = hold_out(rows)[0], hold_out(memories)[0]
         if merge_by:
-            states.distil(dense.model, model, _with_states(dense, shape, rows, memories), best, effort, seed)
+            state_distillation.distil(
+                dense.model, model, _with_states(dense, shape, rows, memories), best, effort, seed
+            )
         else:
             distil(model, _with_corrections(dense, model, rows, memories, decoding), best, effort, seed)
     return replace(dense, model=model, shape=shape)
 
 
 def _with_corrections(
-    dense: Checkpoint, model: Any, rows: Sequence[Row], memories: Sequence[Tensor], decoding: Decoding
-) -> list[Lesson]:
+    dense: Checkpoint, model: Any, rows: Sequence[CalibrationRow], memories: Sequence[Tensor], decoding: Decoding
+) -> list[DistillExample]:
     own = corrections(dense.model, model, rows, memories, decoding)
-    return [Lesson(memory, (row.text, text)) for row, memory, text in zip(rows, memories, own, strict=True)]
+    return [DistillExample(memory, (row.text, text)) for row, memory, text in zip(rows, memories, own, strict=True)]
 
 
 def _with_states(
-    dense: Checkpoint, shape: Shape, rows: Sequence[Row], memories: Sequence[Tensor]
-) -> list[StatesLesson]:
+    dense: Checkpoint, shape: Shape, rows: Sequence[CalibrationRow], memories: Sequence[Tensor]
+) -> list[StatesExample]:
     """A merged layer is to leave the stream as the last layer of its group does."""
     ends = [group[-1] for group in groups(shape, dense.size.decoder.layers)]
     found: list[Tensor] = []
     for chunk in track(chunks(rows), "reading the dense decoder's states"):
         prefixes, dense_memories = [row.text.prefix for row in chunk], [row.memory.float() for row in chunk]
-        found += states.dense_states(dense.model, prefixes, dense_memories, ends).rows()
+        found += state_distillation.dense_states(dense.model, prefixes, dense_memories, ends).rows()
     return [
-        StatesLesson(Lesson(memory, (row.text,)), own) for row, memory, own in zip(rows, memories, found, strict=True)
+        StatesExample(DistillExample(memory, (row.text,)), own)
+        for row, memory, own in zip(rows, memories, found, strict=True)
     ]
 
 
-def _decoder_rows(rows: Sequence[Row], effort: Effort) -> int:
+def _decoder_rows(rows: Sequence[CalibrationRow], effort: Effort) -> int:
     """How many leading rows the decoder's refit reads."""
     return rows_within([row.text.prefix for row in rows], effort.refit_tokens)
 
 
 def _refit_decoder(
-    dense: Checkpoint, model: Any, shape: Shape, rows: Sequence[Row], effort: Effort, merge_by: Sequence[Tensor] | None
-) -> tuple[list[Tensor], Best]:
+    dense: Checkpoint,
+    model: Any,
+    shape: Shape,
+    rows: Sequence[CalibrationRow],
+    effort: Effort,
+    merge_by: Sequence[Tensor] | None,
+) -> tuple[list[Tensor], BestWeights]:
     """Returns the pruned encoder's outputs, and the state that it leaves the decoder in."""
     memories = encode(model, [row.tokens for row in rows], ENCODING)
-    _, held_out = hold_out([Lesson(memory, (row.text,)) for row, memory in zip(rows, memories, strict=True)])
+    _, held_out = hold_out([DistillExample(memory, (row.text,)) for row, memory in zip(rows, memories, strict=True)])
     best = best_decoder(model, held_out, effort.batch)
     read = rows[: _decoder_rows(rows, effort)]
     prefixes = [row.text.prefix for row in read]
@@ -98,15 +105,17 @@ def _refit_decoder(
 
 
 def _train_both_stacks(
-    dense: Any, model: Any, rows: Sequence[Row], decoding: Decoding, effort: Effort, seed: int
+    dense: Any, model: Any, rows: Sequence[CalibrationRow], decoding: Decoding, effort: Effort, seed: int
 ) -> None:
     """A first pass comes before the corrections, so that they mend the mistakes of a nearly finished model."""
     rows, held_out = hold_out(rows)
-    lessons, judged = ([WholeLesson(row.tokens, row.memory, (row.text,)) for row in some] for some in (rows, held_out))
-    joint = Joint(model, judged, effort.batch)
-    joint.train("distilling", lessons, step_count(replace(effort, epochs=1), len(rows)), seed)
+    examples, judged = (
+        [JointExample(row.tokens, row.memory, (row.text,)) for row in some] for some in (rows, held_out)
+    )
+    joint = JointDistiller(model, judged, effort.batch)
+    joint.train("distilling", examples, step_count(replace(effort, epochs=1), len(rows)), seed)
     memories = encode(model, [row.tokens for row in rows], ENCODING, rough=True)
     own = corrections(dense, model, rows, memories, decoding, rough=True)
     del memories
-    lessons = [replace(lesson, texts=(*lesson.texts, text)) for lesson, text in zip(lessons, own, strict=True)]
-    joint.train("distilling with corrections", lessons, step_count(effort, len(rows)), seed + 1)
+    examples = [replace(example, texts=(*example.texts, text)) for example, text in zip(examples, own, strict=True)]
+    joint.train("distilling with corrections", examples, step_count(effort, len(rows)), seed + 1)

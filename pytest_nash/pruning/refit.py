@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from pytest_nash.core.progress import track
 from pytest_nash.core.shape import Shape, Side
 from pytest_nash.models.attention import Packed
-from pytest_nash.models.families import stack
-from pytest_nash.models.layers import Sublayer
+from pytest_nash.models.operations import stack
+from pytest_nash.models.view import Sublayer
 from pytest_nash.pruning.calibration import chunks, hold_out
 from pytest_nash.training.precision import mixed_precision
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from pytest_nash.core.text import inert
+from pytest_nash.core.text import sanitize
 from pytest_nash.report import markdown
 from pytest_nash.report.run import Run
 
@@ -33,7 +33,7 @@ def append_job_summary(run: Run) -> None:
 
 def _command(level: str, message: str, **properties: str) -> str:
     def escaped(text: str, special: str) -> str:
-        return "".join(f"%{ord(char):02X}" if char in special else char for char in inert(text))
+        return "".join(f"%{ord(char):02X}" if char in special else char for char in sanitize(text))
 
     listed = ",".join(f"{key}=" + escaped(value, "%\n:,") for key, value in properties.items())
     return f"::{level} {listed}::" + escaped(message, "%\n")

@@ -2,8 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pytest_nash.core.sizes import shown_size
-from pytest_nash.core.text import clipped
+from pytest_nash.core.text import clipped, shown_size
 from pytest_nash.report import charts, table
 from pytest_nash.report.run import Run
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from pytest_nash.core.text import clipped, inert
+from pytest_nash.core.text import clipped, sanitize
 from pytest_nash.report.run import Row, Run
 from pytest_nash.report.table import HEADER, comparisons, notes, rows
 
@@ -36,10 +36,10 @@ def _table(cells: Sequence[Sequence[str]]) -> str:
 
 
 def escape(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~!#@$:]", r"\\\g<0>", " ".join(inert(text).split()))
+    return re.sub(r"[\\`*_\[\]<>|&~!#@$:]", r"\\\g<0>", " ".join(sanitize(text).split()))
 
 
 def _block(text: str) -> str:
     """Fenced by more backticks than the text holds in a row."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{clipped(inert(text), MAX_BLOCK)}\n{fence}"
+    return f"{fence}text\n{clipped(sanitize(text), MAX_BLOCK)}\n{fence}"

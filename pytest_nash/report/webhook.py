@@ -8,7 +8,7 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-from pytest_nash.core.text import clipped, inert
+from pytest_nash.core.text import clipped, sanitize
 from pytest_nash.report.run import Run
 from pytest_nash.store.retrying import retrying
 
@@ -26,7 +26,7 @@ class _NoRedirects(HTTPRedirectHandler):
 
 def payload(run: Run) -> dict[str, Any]:
     head = " ".join(filter(None, [f"pytest-nash: {run.headline}", run.commit and f"at {run.commit}", _job_url()]))
-    text = clipped(inert("\n\n".join([head, *run.failures])), MAX_TEXT)
+    text = clipped(sanitize("\n\n".join([head, *run.failures])), MAX_TEXT)
     return {"text": escape(text, quote=False), "mrkdwn": False, "unfurl_links": False}
 
 

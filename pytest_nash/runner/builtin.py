@@ -6,13 +6,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pytest_nash.core.errors import SettingError, suggest
-from pytest_nash.core.extensions import ZERO_SHOT, Prompt, Registry
+from pytest_nash.core.hooks import ZERO_SHOT, Prompt, Registry
 from pytest_nash.core.settings import Settings
-from pytest_nash.measure import metrics
+from pytest_nash.metrics.registry import BUILT_IN, BuiltIn
 
 if TYPE_CHECKING:
     from pytest_nash.models.checkpoint import Checkpoint
-    from pytest_nash.pruning.order import Order
+    from pytest_nash.pruning.request import PruneRequest
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,13 @@ class BuiltInMethod:
 
     name: str
 
-    def __call__(self, order: "Order") -> "Checkpoint":
-        pruned: Checkpoint = import_module(f"pytest_nash.pruning.{self.name}").make(order)
+    def __call__(self, request: "PruneRequest") -> "Checkpoint":
+        pruned: Checkpoint = import_module(f"pytest_nash.pruning.{self.name}").make(request)
         return pruned
 
 
 def pytest_nash_metrics() -> dict[str, Any]:
-    return {name: metrics.BuiltIn(name) for name in metrics.BUILT_IN}
+    return {name: BuiltIn(name) for name in BUILT_IN}
 
 
 def pytest_nash_methods() -> dict[str, Any]:

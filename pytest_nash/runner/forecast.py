@@ -8,18 +8,18 @@ from statistics import fmean
 
 import torch
 
+from pytest_nash.backends.generation import BATCH_LIMITS
 from pytest_nash.core.progress import say
 from pytest_nash.core.settings import Goal
 from pytest_nash.gate.speed import USUAL_ROUNDS
-from pytest_nash.measure.generation import BATCH_LIMITS
-from pytest_nash.measure.latency import seconds
+from pytest_nash.hardware.latency import seconds
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Session
-from pytest_nash.runner.syllabus import Syllabus
-from pytest_nash.suite.protocol import Stage
-from pytest_nash.suite.schema import Suite
-from pytest_nash.training import processes
-from pytest_nash.training.distil import step_count
+from pytest_nash.runner.training_data import TrainingData
+from pytest_nash.suite.schema.suite import Suite
+from pytest_nash.suite.schema.training import Stage
+from pytest_nash.training import distributed
+from pytest_nash.training.distillation import step_count
 
 CHARACTERS_PER_TOKEN = 3.8
 TYPICAL_LENGTH = 0.5  # of max_new_tokens
@@ -50,7 +50,7 @@ def announce(session: Session, suites: Sequence[Suite], work: str, duration: flo
     expected = f"about {minutes / 60:.0f} hours" if minutes > 150 else f"about {minutes} minutes"
     expected = expected if minutes > 1 else "a minute or so"
     device = session.hardware.get("gpu") or f"{session.hardware['threads']} CPU threads"
-    device = device if processes.count() == 1 else f"{processes.count()} processes of {device}"
+    device = device if distributed.count() == 1 else f"{distributed.count()} processes of {device}"
     say(f"nash: {session.settings.model} on {device}, {work}; expected to take {expected}")
 
 
@@ -86,28 +86,28 @@ def _has_baseline(session: Session, job: Job) -> bool:
 
 def pruning(session: Session, costs: Costs, jobs: Sequence[Job]) -> float:
     total, pruner = 0.0, session.pruner
-    models = {(tuple(own.name for own in job.suite.teachers), job.goal): job.suite for job in jobs}
+    models = {(tuple(own.name for own in job.suite.calibration_suites), job.goal): job.suite for job in jobs}
     for (_, goal), suite in models.items():
         if goal is None or not goal.prunes or pruner.is_cached(suite, goal):
             continue
         if session.settings.learns_masks:
-            syllabus, share = pruner.syllabus(suite), _share(session, goal)
-            total += stage(costs, syllabus, syllabus.settings.masks, 1 + PASSES_PER_BACKWARD)
-            total += stage(costs, syllabus, syllabus.settings.final, PASSES_PER_BACKWARD * share)
+            training_data, share = pruner.training_data(suite), _share(session, goal)
+            total += stage(costs, training_data, training_data.settings.masks, 1 + PASSES_PER_BACKWARD)
+            total += stage(costs, training_data, training_data.settings.final, PASSES_PER_BACKWARD * share)
         else:
             total += _recovery(session, costs, suite, _share(session, goal))
     return total
 
 
-def stage(costs: Costs, syllabus: Syllabus, own: Stage, passes: float = PASSES_PER_BACKWARD) -> float:
+def stage(costs: Costs, training_data: TrainingData, own: Stage, passes: float = PASSES_PER_BACKWARD) -> float:
     """`passes` are the dense model's forward passes that one row's work amounts to."""
-    rows, settings = syllabus.rows, syllabus.settings
+    rows, settings = training_data.rows, training_data.settings
     some = rows.training[:: 1 + len(rows.training) // SAMPLED_ROWS]
     read = fmean(_tokens([row.input], row.decoding.max_input_tokens) for row in some)
     written = fmean(_tokens([row.reference], row.decoding.max_new_tokens) for row in some)
     steps = settings.steps(own, len(rows.training))
     count = steps * own.batch_size * passes + min(steps, settings.checks) * len(rows.held_out)
-    return count * (read * costs.input_token + written * costs.output_token) / processes.count()
+    return count * (read * costs.input_token + written * costs.output_token) / distributed.count()
 
 
 def _share(session: Session, goal: Goal | None) -> float:
@@ -118,7 +118,10 @@ def _share(session: Session, goal: Goal | None) -> float:
 
 
 def _recovery(session: Session, costs: Costs, suite: Suite, share: float) -> float:
-    effort, decoding = session.effort.scaled(session.dense.checkpoint.size.weights), suite.trains_on.decoding
+    effort, decoding = (
+        session.effort.scaled(session.dense.checkpoint.size.weights),
+        suite.main_calibration_suite.decoding,
+    )
     texts = session.pruner.calibration(suite)
     length = _tokens(texts, min(effort.input_tokens, decoding.max_input_tokens))
     rows = min(len(texts), int(effort.calibration_tokens / length))

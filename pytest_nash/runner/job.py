@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pytest_nash.core.results import Kind
 from pytest_nash.core.settings import Goal, slug
-from pytest_nash.suite.schema import Suite
+from pytest_nash.suite.schema.suite import Suite
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Job:
         if not self.prunes:
             return slug(self.suite.name)
         sweep = [] if method == "adaptive" else [str(self.goal)]
-        return slug("+".join([*(own.name for own in self.suite.teachers), *sweep]))
+        return slug("+".join([*(own.name for own in self.suite.calibration_suites), *sweep]))
 
     @property
     def prunes(self) -> bool:

@@ -1,161 +1,148 @@
-"""A `quality` item: generate with both models, score, and gate."""
+"""Both models' outputs on a suite, and their scores."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from functools import partial
-from importlib import metadata
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from pytest_nash.core.results import Check, Result
-from pytest_nash.gate import baselines, comparison, intervals, looks, quality, slices
-from pytest_nash.gate.comparison import Setting
-from pytest_nash.gate.looks import Judgement, Measured, Plan
-from pytest_nash.gate.scores import Quality
-from pytest_nash.gate.verdict import Evidence
-from pytest_nash.runner.fitting import unknown_tokens
-from pytest_nash.runner.job import Job
-from pytest_nash.runner.scoring import Scorer, follow_up, line, summaries
-from pytest_nash.runner.session import Session
-from pytest_nash.runner.subject import DECODING, conclude, describe
+from pytest_nash.core.digest import digest
+from pytest_nash.core.progress import say
+from pytest_nash.core.results import Output, Prediction
+from pytest_nash.gate import intervals, quality_floor
+from pytest_nash.gate.quality_record import Losses, Quality, Scores
+from pytest_nash.metrics.defects import defects
+from pytest_nash.metrics.registry import Metric
+from pytest_nash.runner.session import Contender, Session
 from pytest_nash.suite.examples import Example
-from pytest_nash.suite.schema import Suite
+from pytest_nash.suite.schema.suite import Suite
 
-INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "strategy_inputs", "metric_code", *DECODING}
-WORST_NAMED = 3
-WORST_SHOWN = 5
+DIGITS = 6
+LOSS_DIGITS = 4
 
 
-def run(session: Session, job: Job) -> Result:
-    suite, metrics = job.suite, session.inputs.metrics(job.suite)
-    first = session.sample(suite, session.dense).examples
-    subject = describe(session, job, first, _definition(session, suite, metrics[0].name))
-    libraries = {name: metadata.version(name) for name in metrics[0].libraries}
-    code = {"metric_code": metrics[0].code} if metrics[0].code else {}
-    subject = replace(subject, provenance=subject.provenance | libraries | code)
-    first_keys = [example.key for example in first]
-    old = baselines.read(subject.baseline_file, subject.signature, partial(Quality.from_json, required=first_keys))
-    changed = set(baselines.differences(old.provenance, subject.provenance)) if old else set()
-    plan = _plan(session, job, old.measured if old else None, changed)
+@dataclass(frozen=True)
+class Scored:
+    readings: list[Prediction]
+    scores: dict[str, list[float]]
+    inputs_cut: int
 
-    contender = session.pruned(suite, job.goal)
-    scorer = Scorer(session, suite, contender, metrics)
-    judgement = looks.judge(partial(_measure, scorer), plan)
-    examples, now, weak = scorer.examples, judgement.measured.run, judgement.measured.weak
-    rows = [line(suite, example, i, scorer.dense, scorer.pruned) for i, example in enumerate(examples)]
-    followed, lines = follow_up(session, suite, contender)
-    for place, own in lines.items():
-        rows[place]["follow_up"] = own
-    worst = _worst(judgement, rows)
-    named = [f"{row['id']} ({row['before']:.2f} -> {row['after']:.2f})" for row in worst if row["since"] == "baseline"]
+    @property
+    def outputs(self) -> list[Output]:
+        return [reading.output for reading in self.readings]
 
-    flagged = quality.flagged_defects(now)
-    unknown, unspelled = unknown_tokens(session.dense.checkpoint, examples)
-    figures = _figures(scorer, judgement, plan) | {
-        "metrics": summaries(scorer.dense, scorer.pruned) | followed,
-        "unknown_tokens": unknown,
-        "worst": worst,
-        "tracked": {  # on the rows that every run scores
-            "title": now.title,
-            "value": fmean(now.only(first_keys).pruned.score),
-            "baseline": fmean(old.measured.only(first_keys).pruned.score) if old else None,
-            "tolerance": plan.setting.limits.max_quality_drop,
-        },
-        "flags": [*flagged, *(["weak_dense"] if weak else [])],
+    def gated(self, metric: str, hashed_rows: int | None) -> Scores:
+        texts = digest([output.text for output in self.outputs[:hashed_rows]])
+        return Scores(self.scores[metric], [output.tokens for output in self.outputs], defects(self.outputs), texts)
+
+    def __add__(self, more: "Scored") -> "Scored":
+        scores = {name: self.scores.get(name, []) + values for name, values in more.scores.items()}
+        return Scored(self.readings + more.readings, scores, self.inputs_cut + more.inputs_cut)
+
+
+class Scorer:
+    """Both models' scores on one suite, which grow look by look."""
+
+    def __init__(self, session: Session, suite: Suite, contender: Contender, metrics: Sequence[Metric]) -> None:
+        self._session, self._suite, self._contender, self._metrics = session, suite, contender, metrics
+        self._looks, self._done = session.looks(suite), 0
+        self.sample = session.sample(suite, session.dense)
+        self.examples: list[Example] = []
+        self.dense = self.pruned = Scored([], {}, 0)
+
+    def up_to(self, rows: int) -> Quality:
+        session, suite, metrics = self._session, self._suite, self._metrics
+        while len(self.examples) < rows:
+            if self._done:
+                say(f"  {suite.name}: going on from {len(self.examples):,} to {self._looks[self._done]:,} rows")
+            self.sample, scored = session.sample(suite, session.dense, self._done), {own.key for own in self.examples}
+            for_dense, for_pruned = (
+                [example for example in sample.examples if example.key not in scored]
+                for sample in (self.sample, session.sample(suite, self._contender, self._done))
+            )
+            dense = score(session, session.dense, suite, metrics, None, for_dense)
+            self.pruned += score(session, self._contender, suite, metrics, dense, for_pruned)
+            self.dense += dense
+            self.examples += for_dense
+            self._done += 1
+        keys = [example.key for example in self.examples]
+        return measured(metrics[0].name, keys, self.dense, self.pruned, self._looks[0])
+
+
+def score(
+    session: Session,
+    contender: Contender,
+    suite: Suite,
+    metrics: Sequence[Metric],
+    dense: Scored | None,
+    examples: Sequence[Example] = (),
+) -> Scored:
+    """On the suite's sample, unless other examples are given."""
+    examples = examples or session.sample(suite, contender).examples
+    readings = session.readings(contender, suite, examples, [out.text for out in dense.outputs] if dense else None)
+    pairs = [
+        (suite.answer(reading.output.text), suite.answers(example.references))
+        for reading, example in zip(readings, examples, strict=True)
+    ]
+    scores = {
+        metric.name: [round(metric.score(answer, right), DIGITS) if right else 0.0 for answer, right in pairs]
+        for metric in metrics
     }
-    notices = [*scorer.sample.notices, *(metric.notice for metric in metrics), weak, *flagged.values()]
-    notices += [*judgement.notices, quality.too_few(now), unspelled]
-    if cut := figures["inputs_cut"]:
-        notices.append(f"{cut} of {len(examples)} inputs were cut, at max_input_tokens or the model's limit")
-    evidence = Evidence(
-        judgement.checks,
-        old.provenance if old else None,
-        partial(_advice, plan, len(examples), scorer.sample.available),
-        breakdown=now.breakdown,
-        details={"worst": ", ".join(named[:WORST_NAMED])},
+    return Scored(readings, scores, session.tokenize(contender, suite, examples).cut)
+
+
+def follow_up(session: Session, suite: Suite, pruned: Contender) -> tuple[dict[str, Any], dict[int, dict[str, Any]]]:
+    """The summary of each of its metrics, and the lines of the examples that have it, by their place in the sample."""
+
+    def asked(contender: Contender) -> dict[int, Example]:
+        return {i: own.follow_up for i, own in enumerate(session.sample(suite, contender).examples) if own.follow_up}
+
+    if suite.follow_up is None or not (examples := asked(session.dense)):
+        return {}, {}
+    metrics = session.inputs.metrics(suite.follow_up)
+    before = score(session, session.dense, suite.follow_up, metrics, None, list(examples.values()))
+    after = score(session, pruned, suite.follow_up, metrics, before, list(asked(pruned).values()))
+    lines = {place: line(suite.follow_up, own, i, before, after) for i, (place, own) in enumerate(examples.items())}
+    return {name: own | {"examples": len(lines)} for name, own in summaries(before, after).items()}, lines
+
+
+def measured(metric: str, keys: list[str], dense: Scored, pruned: Scored, first_look: int | None = None) -> Quality:
+    pairs = list(zip(dense.readings, pruned.readings, strict=True))
+    losses = Losses(
+        [round(ours.reference_loss, LOSS_DIGITS) for _, ours in pairs],
+        [round(ours.dense_text_loss - theirs.dense_text_loss, LOSS_DIGITS) for theirs, ours in pairs],
     )
-    return conclude(
-        session, job, subject, evidence, measured=now.to_json(), figures=figures, notices=notices, examples=rows
-    )
+    return Quality(metric, keys, dense.gated(metric, first_look), pruned.gated(metric, first_look), losses)
 
 
-def _plan(session: Session, job: Job, old: Quality | None, changed: set[str]) -> Plan:
-    settings = session.settings
-    setting = Setting(
-        session.limits(job.suite),
-        job.peers,
-        job.prunes,
-        same_decoding=not changed & DECODING,
-        decisive=settings.decisive,
-        other_hardware=not settings.strict and bool(changed & baselines.HARDWARE) and not changed & INPUTS,
-    )
-    planned = session.looks(job.suite)[: None if job.decides else 1]
-    return Plan(planned, old, setting, settings.strict, settings.may_store(old is None), settings.may_store(True))
+def summaries(dense: Scored, pruned: Scored) -> dict[str, Any]:
+    return {name: _summary(dense.scores[name], pruned.scores[name]) for name in dense.scores}
 
 
-def _measure(scorer: Scorer, rows: int) -> Measured:
-    now, names = scorer.up_to(rows), {example.key: example.slice for example in scorer.examples}
-    if now.metric != "accuracy":
-        return Measured(now, names)
-    # A slice's few rows would overstate its commonest answer, so there a guess is the measure.
-    return Measured(now, names, _majority(scorer.examples), _chance(scorer) if any(names.values()) else None)
-
-
-def _chance(scorer: Scorer) -> float:
-    return fmean(scorer.sample.chances[example.slice] for example in scorer.examples)
-
-
-def _figures(scorer: Scorer, judgement: Judgement, plan: Plan) -> dict[str, Any]:
-    now, examples, dense, pruned = judgement.measured.run, scorer.examples, scorer.dense, scorer.pruned
-    old = judgement.compared[1] if judgement.compared else None
-    parts = slices.of([example.slice for example in examples])
+def _summary(dense: list[float], pruned: list[float]) -> dict[str, Any]:
+    kept = quality_floor.retention(dense, pruned)
     return {
-        "looks": list(plan.looks),
-        "held_to": {
-            "baseline": fmean(old.pruned.score) if old else None,
-            "examples": len(old.keys) if old else None,
-            "floor": plan.setting.limits.min_retention,
-        },
-        "majority": judgement.measured.majority,
-        "chance": _chance(scorer) if now.metric == "accuracy" else None,
-        "slices": slices.summary(now, old, parts, scorer.sample.chances),
-        "losses": {name: intervals.mean(rows).to_json() for name, rows in asdict(now.losses).items()},
-        "agreement": fmean(a.text == b.text for a, b in zip(dense.outputs, pruned.outputs, strict=True)),
-        "defects": {
-            name: {"dense": fmean(flags), "pruned": fmean(now.pruned.defects[name])}
-            for name, flags in now.dense.defects.items()
-        },
-        "length_ratio": now.length_ratio,
-        "inputs_cut": max(dense.inputs_cut, pruned.inputs_cut),
-        "shots_dropped": sum(example.shots_dropped for example in examples),
+        "dense": fmean(dense),
+        "pruned": fmean(pruned),
+        "retention": kept.value if kept else None,
+        "interval": kept.interval if kept else None,
+        "dense_interval": intervals.score(dense).interval,
+        "pruned_interval": intervals.score(pruned).interval,
     }
 
 
-def _worst(judgement: Judgement, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The examples that fell most since the baseline or, if none did, from dense to pruned."""
-    since, (run, old) = "baseline", judgement.compared or (judgement.measured.run, None)
-    if old is None or not (fallen := comparison.worst_rows(run, old)):
-        since, fallen = "dense", comparison.worst_rows(run, None)
-    by_key = {row["key"]: row for row in rows}
-    return [by_key[run.keys[i]] | {"since": since, "before": a, "after": b} for i, a, b in fallen[:WORST_SHOWN]]
-
-
-def _advice(plan: Plan, scored: int, available: int, undecided: list[Check]) -> str:
-    needs = max(check.needs or 0 for check in undecided)
-    if needs <= plan.looks[-1] and plan.old and len(plan.old.keys) < plan.looks[-1]:
-        return f"store the last good model's baseline again on {plan.looks[-1]:,} rows, with --nash-update=all"
-    if available < needs:
-        return f"add about {needs - available:,} validation rows"
-    return f"score about {max(needs, scored + 1):,} rows, with --nash-limit, and store a baseline for them"
-
-
-def _definition(session: Session, suite: Suite, metric: str) -> dict[str, Any]:
-    """What a score means, and so a part of the signature."""
-    likelihood = suite.choices(session.dense.checkpoint.prompt_family)
-    return {"metric": metric, "answer": suite.spec.answer or None, "scoring": "likelihood" if likelihood else None}
-
-
-def _majority(examples: Sequence[Example]) -> float:
-    counts = Counter(reference for example in examples for reference in set(example.references))
-    return max(counts.values()) / len(examples)
+def line(suite: Suite, example: Example, index: int, dense: Scored, pruned: Scored) -> dict[str, Any]:
+    """Of the report's `examples/`."""
+    texts = {"dense": dense.readings[index].output.text, "pruned": pruned.readings[index].output.text}
+    extras: dict[str, Any] = {"slice": example.slice} if example.slice else {}
+    extras |= {"answers": {side: suite.answer(text) for side, text in texts.items()}} if suite.spec.answer else {}
+    return {
+        "id": example.name,
+        "key": example.key,
+        "input": example.input,
+        "references": list(example.references),
+        **texts,
+        **extras,
+        "scores": {
+            name: {"dense": dense.scores[name][index], "pruned": pruned.scores[name][index]} for name in dense.scores
+        },
+    }

@@ -10,28 +10,29 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from pytest_nash.backends import ctranslate2_runtime, generation, seq2seq
+from pytest_nash.backends.generation import Runtime
+from pytest_nash.backends.native.runtime import NativeRuntime
+from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.progress import say
-from pytest_nash.core.results import Kind, Output, Reading
+from pytest_nash.core.results import Kind, Output, Prediction
 from pytest_nash.core.settings import Goal, Settings
-from pytest_nash.measure import converted, device, generation, memory, reading
-from pytest_nash.measure.generation import Runtime
-from pytest_nash.measure.native.runtime import Native
-from pytest_nash.measure.stock import Stock
+from pytest_nash.hardware import device, memory
 from pytest_nash.models import checkpoint, hub
 from pytest_nash.models.checkpoint import Checkpoint
-from pytest_nash.models.families import cast
+from pytest_nash.models.operations import cast
 from pytest_nash.models.shortlist import with_shortlist
-from pytest_nash.runner.fitting import with_shots
-from pytest_nash.runner.inputs import Inputs
-from pytest_nash.runner.latencies import Latencies
+from pytest_nash.runner.cache_keys import PRUNING_CODE, READING_CODE, source_hash, versions
+from pytest_nash.runner.data import RunData
+from pytest_nash.runner.generate import with_shots
+from pytest_nash.runner.latency_tables import LatencyTables
 from pytest_nash.runner.pruner import Pruner
-from pytest_nash.runner.versions import PRUNING_CODE, READING_CODE, source_hash, versions
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite.examples import Example, Sample
-from pytest_nash.suite.schema import Limits, Suite
+from pytest_nash.suite.schema.suite import Limits, Suite
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,12 @@ class Session:
         if settings.projection == "shortlist" and (self.device.type, settings.dtype) != ("cpu", "float32"):
             raise SettingError("--nash-projection=shortlist needs --nash-device=cpu and --nash-dtype=float32.")
         if settings.runtime == "ctranslate2":
-            converted.check(self.device, settings.dtype)
+            ctranslate2_runtime.check(self.device, settings.dtype)
         self.versions = versions(settings.runtime)
-        self._converted = WeakKeyDictionary[Any, dict[int, converted.Converted]]()  # by threads
+        self._converted = WeakKeyDictionary[Any, dict[int, ctranslate2_runtime.CTranslate2Runtime]]()  # by threads
         self._cache = Cache(settings.cache, settings.cache_size)
         self._network = Network()
-        self.inputs = Inputs(settings, self._network)
+        self.inputs = RunData(settings, self._network)
         self._model_name = model
         self._fitted: dict[tuple[Suite, bool, int], Sample] = {}  # the latest suite's, for each tokenizer and look
         self._folders: dict[str, Path] = {}
@@ -89,7 +90,7 @@ class Session:
 
     @cached_property
     def pruner(self) -> Pruner:
-        latencies = Latencies(self.settings.baselines, self._cache, versions() | self.timed_hardware)
+        latencies = LatencyTables(self.settings.baselines, self._cache, versions() | self.timed_hardware)
         path = partial(self._entry, "models", PRUNING_CODE, self.dense.fingerprint)
         parts = self.inputs, self._cache, latencies, self._unconverted, path, self.hardware
         return Pruner(self._float32, self.settings, self.effort, *parts)
@@ -126,12 +127,16 @@ class Session:
             return self._unconverted(model)
         engines, threads = self._converted.setdefault(model, {}), torch.get_num_threads()
         if threads not in engines:
-            engines[threads] = converted.Converted(model, self.settings.dtype)
+            engines[threads] = ctranslate2_runtime.CTranslate2Runtime(model, self.settings.dtype)
         return engines[threads]
 
     def _unconverted(self, model: Any) -> Runtime:
         """What a latency table is measured on. CTranslate2 has no empty sublayers to probe with."""
-        return Stock(model) if self.settings.runtime == "transformers" else Native(model, self.settings.cuda_graphs)
+        return (
+            TransformersRuntime(model)
+            if self.settings.runtime == "transformers"
+            else NativeRuntime(model, self.settings.cuda_graphs)
+        )
 
     def readings_entry(
         self, contender: Contender, suite: Suite, examples: Sequence[Example], dense_texts: Sequence[str] | None = None
@@ -157,26 +162,26 @@ class Session:
 
     def readings(
         self, contender: Contender, suite: Suite, examples: Sequence[Example], dense_texts: Sequence[str] | None = None
-    ) -> list[Reading]:
-        def make() -> list[Reading]:
+    ) -> list[Prediction]:
+        def make() -> list[Prediction]:
             inputs = self.tokenize(contender, suite, examples)
             references = [example.references[0] for example in examples]
             title = f"running the {contender.role} model"
             loaded, asked = contender.checkpoint, self.settings.runtime != "transformers"
             runtime = self.runtime(loaded.model) if asked else None
             work = loaded, inputs, suite.decoding, references, dense_texts, title
-            return reading.read(*work, runtime=runtime, warn=self._remark, choices=suite.choices(loaded.prompt_family))
+            return seq2seq.read(*work, runtime=runtime, warn=self._remark, choices=suite.choices(loaded.prompt_family))
 
-        def read(path: Path) -> list[Reading]:
+        def read(path: Path) -> list[Prediction]:
             rows = zip(json.loads(path.read_bytes()), examples, strict=True)
-            return [Reading(**row | {"output": Output(**row["output"])}) for row, _ in rows]
+            return [Prediction(**row | {"output": Output(**row["output"])}) for row, _ in rows]
 
-        def write(readings: list[Reading], path: Path) -> None:
+        def write(readings: list[Prediction], path: Path) -> None:
             path.write_text(json.dumps(list(map(asdict, readings))), encoding="utf-8")
 
         return self._cache.fetch(self.readings_entry(contender, suite, examples, dense_texts), make, read, write)
 
-    def tokenize(self, contender: Contender, suite: Suite, examples: Sequence[Example]) -> generation.Inputs:
+    def tokenize(self, contender: Contender, suite: Suite, examples: Sequence[Example]) -> generation.Tokenized:
         texts = [example.input for example in examples]
         return generation.tokenize(contender.checkpoint, texts, suite.decoding.max_input_tokens)
 

@@ -10,8 +10,8 @@ from typing import TypeVar
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError, first_line
 from pytest_nash.core.progress import say
-from pytest_nash.core.sizes import shown_size
-from pytest_nash.store import ledger, upkeep
+from pytest_nash.core.text import shown_size
+from pytest_nash.store import eviction, integrity
 from pytest_nash.store.atomic import replacing
 
 T = TypeVar("T")
@@ -23,23 +23,23 @@ class Cache:
         self.root, self._cap = root, cap
 
     def path(self, kind: str, key: object) -> Path:
-        return self.root / kind / digest([FORMAT, key], upkeep.NAME_LENGTH)
+        return self.root / kind / digest([FORMAT, key], eviction.NAME_LENGTH)
 
     def holds(self, path: Path) -> bool:
         """Whether an entry is there, and as it was written."""
-        return path.exists() and not ledger.is_altered(path)
+        return path.exists() and not integrity.is_altered(path)
 
     def store(self, path: Path, write: Callable[[Path], object]) -> None:
         with replacing(path) as draft:
             write(draft)
-            ledger.forget(path)
-        ledger.record(path)
+            integrity.forget(path)
+        integrity.record(path)
 
     def fetch(
         self, path: Path, make: Callable[[], T], read: Callable[[Path], T], write: Callable[[T, Path], object]
     ) -> T:
         """Read an entry, or make and store it. A cache that is damaged or cannot be written costs only time."""
-        with ledger.claimed(path):
+        with integrity.claimed(path):
             try:
                 if path.exists():
                     return self._read(path, read)
@@ -50,7 +50,7 @@ class Cache:
                 self.store(path, lambda draft: write(value, draft))
             except OSError as error:
                 say(f"  not cached ({first_line(error)}): give --nash-cache a folder with room that can be written")
-            if self._cap is not None and (freed := upkeep.trim(self.root, self._cap)):
+            if self._cap is not None and (freed := eviction.trim(self.root, self._cap)):
                 cap = f"--nash-cache-size={shown_size(self._cap)}"
                 say(f"  removed the least recently used {shown_size(freed)} from the cache, to stay within {cap}")
             return value
@@ -62,7 +62,7 @@ class Cache:
         return self.fetch(path, make, lambda stored: json.loads(stored.read_bytes()), write)
 
     def _read(self, path: Path, read: Callable[[Path], T]) -> T:
-        if ledger.is_altered(path):
+        if integrity.is_altered(path):
             raise ValueError("it is not as it was written")
         with suppress(OSError):
             os.utime(path)  # what `trim` goes by

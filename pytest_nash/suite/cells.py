@@ -6,11 +6,11 @@ from typing import Any
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.extensions import Prompt
-from pytest_nash.suite import prompts
+from pytest_nash.core.hooks import Prompt
+from pytest_nash.suite import templates
 from pytest_nash.suite.columns import dig
-from pytest_nash.suite.rows import Row, blank
-from pytest_nash.suite.schema import Suite
+from pytest_nash.suite.files.rows import Row, blank
+from pytest_nash.suite.schema.suite import Suite
 
 KEY_LENGTH = 12
 HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")  # a cut emoji, which JSON can hold and a tokenizer cannot
@@ -44,7 +44,7 @@ def texts(row: Row, column: str, place: str) -> list[str]:
 
 
 def filled(template: str, row: Row, place: str) -> str:
-    return prompts.render(template, lambda column: "\n".join(texts(row, column, place)))
+    return templates.render(template, lambda column: "\n".join(texts(row, column, place)))
 
 
 def slice_name(suite: Suite, row: Row, place: str) -> str:

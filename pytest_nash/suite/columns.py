@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from pytest_nash.core.errors import NashError, suggest
-from pytest_nash.suite.rows import Row
+from pytest_nash.suite.files.rows import Row
 
 SEPARATORS = re.compile(r"[\W_]+")
 INDEXED = re.compile(r"([^\[\]]+)\[([^\[\]]+)\]")

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from pytest_nash.core.errors import NashError, RefusedError, UnreachableError, first_line
 from pytest_nash.core.progress import say
-from pytest_nash.store import ledger
+from pytest_nash.store import integrity
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
-from pytest_nash.suite.origin import Data
-from pytest_nash.suite.readers import READERS
+from pytest_nash.suite.files.readers import READERS
+from pytest_nash.suite.schema.data import Data
 
 
 class Downloads:
@@ -43,7 +43,7 @@ class Downloads:
 
     def _copy(self, target: Path, download: Callable[[Path], None]) -> Path:
         if target not in self._fetched:
-            with ledger.claimed(target):
+            with integrity.claimed(target):
                 if not self._cache.holds(target):
                     self._cache.store(target, download)
                 elif self._refresh:

@@ -9,10 +9,10 @@ from typing import Generic, TypeVar
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.text import clipped
-from pytest_nash.suite import cells, reshaping, shots, slices, splitting
-from pytest_nash.suite.readers import encoding_notice
-from pytest_nash.suite.rows import Row
-from pytest_nash.suite.schema import Suite
+from pytest_nash.suite import cells, preprocess, shots, slices, splitting
+from pytest_nash.suite.files.readers import encoding_notice
+from pytest_nash.suite.files.rows import Row
+from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
 
 T = TypeVar("T", str, tuple[str, str], tuple[str, str, str])
@@ -43,7 +43,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Drawn(Generic[T]):
+class TrainingRows(Generic[T]):
     """Training rows, in a seeded order."""
 
     rows: list[T]
@@ -56,7 +56,7 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
 
     def usable() -> Iterator[Example]:
         nonlocal available, unusable
-        for entry in reshaping.entries(suite, source, "validation"):
+        for entry in preprocess.entries(suite, source, "validation"):
             if example := _example(suite, family, entry):
                 answers.note(example.slice, example.references[0])
                 available += 1
@@ -99,7 +99,7 @@ def _unanswerable(suite: Suite, examples: list[Example]) -> str | None:
     return f"`answer` narrows the references of {len(lost)} row(s) to nothing, so they score 0" if lost else None
 
 
-def _example(suite: Suite, family: str, entry: reshaping.Entry) -> Example | None:
+def _example(suite: Suite, family: str, entry: preprocess.Entry) -> Example | None:
     place, row, record, suffix = entry
     if not (references := cells.references(suite, family, row, place)):
         return None
@@ -124,12 +124,12 @@ def _preambles(suite: Suite, source: Source, family: str, examples: list[Example
     return shots.from_rows(suite, source, family, wanted.count, names, {example.input for example in examples})
 
 
-def training_inputs(suite: Suite, source: Source, family: str, limit: int) -> Drawn[str]:
+def training_inputs(suite: Suite, source: Source, family: str, limit: int) -> TrainingRows[str]:
     """Distinct inputs."""
     return _draw(suite, source, family, limit, lambda key, text, place, row: text, "")
 
 
-def training_pairs(suite: Suite, source: Source, family: str, limit: int | None) -> Drawn[tuple[str, str]]:
+def training_pairs(suite: Suite, source: Source, family: str, limit: int | None) -> TrainingRows[tuple[str, str]]:
     """Inputs with their first references."""
 
     def entry(key: str, text: str, place: str, row: Row) -> tuple[str, str, str] | None:
@@ -137,7 +137,7 @@ def training_pairs(suite: Suite, source: Source, family: str, limit: int | None)
         return (key, text, references[0]) if references else None
 
     drawn = _draw(suite, source, family, limit, entry, "have a reference and ")
-    return Drawn([entry[1:] for entry in drawn.rows], drawn.notices)
+    return TrainingRows([entry[1:] for entry in drawn.rows], drawn.notices)
 
 
 def _draw(
@@ -147,16 +147,18 @@ def _draw(
     limit: int | None,
     entry: Callable[[str, str, str, Row], T | None],
     condition: str,
-) -> Drawn[T]:
+) -> TrainingRows[T]:
     """The `entry` of each training row whose input is not a validation input too."""
     import numpy as np
 
-    inputs = (cells.prompt(suite, family, own.row, own.place) for own in reshaping.entries(suite, source, "validation"))
+    inputs = (
+        cells.prompt(suite, family, own.row, own.place) for own in preprocess.entries(suite, source, "validation")
+    )
     scored, shared = np.sort(array("q", map(hash, inputs))), 0  # 8 bytes a row
 
     def entries() -> Iterator[tuple[str, T]]:
         nonlocal shared
-        for found in reshaping.entries(suite, source, "train"):
+        for found in preprocess.entries(suite, source, "train"):
             text = cells.prompt(suite, family, found.row, found.place)
             if (at := scored.searchsorted(hash(text))) < len(scored) and scored[at] == hash(text):
                 shared += 1
@@ -169,7 +171,7 @@ def _draw(
             "Pruning needs at least 2, and does far better with hundreds: add more."
         )
     left_out = f"left {shared:,} row(s) out of training, as they are in validation too" if shared else None
-    return Drawn(rows, list(filter(None, [left_out, encoding_notice(source.files[source.whole])])))
+    return TrainingRows(rows, list(filter(None, [left_out, encoding_notice(source.files[source.whole])])))
 
 
 def _lowest(entries: Iterable[tuple[str, T]], limit: int | None) -> list[T]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import product
 
 from pytest_nash.core.errors import NashError, UnreachableError
-from pytest_nash.suite import cells, reshaping
-from pytest_nash.suite.encodings import open_text
-from pytest_nash.suite.origin import SLICE
-from pytest_nash.suite.prompting import Shots
-from pytest_nash.suite.schema import Suite
+from pytest_nash.suite import cells, preprocess
+from pytest_nash.suite.files.encodings import open_text
+from pytest_nash.suite.schema.data import SLICE
+from pytest_nash.suite.schema.prompts import Shots
+from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
 
 
@@ -50,7 +50,7 @@ def from_file(suite: Suite, source: Source, shots: Shots, name: str) -> Preamble
 def fetch(suite: Suite, source: Source) -> None:
     """Every file that a strategy may read."""
     if files := [own.shots for own in suite.spec.strategies if own.shots and own.shots.file]:
-        entries = reshaping.entries(suite, source, "validation")
+        entries = preprocess.entries(suite, source, "validation")
         for shots, name in product(files, {cells.slice_name(suite, own.row, own.place) for own in entries}):
             from_file(suite, source, shots, name)
 
@@ -60,7 +60,7 @@ def from_rows(
 ) -> dict[str, Preamble]:
     """Each slice's training rows with the lowest keys, but for those that ask a scored question."""
     kept: dict[str, list[tuple[str, str]]] = {name: [] for name in names}
-    for entry in reshaping.entries(suite, source, "train"):
+    for entry in preprocess.entries(suite, source, "train"):
         place, row = entry.place, entry.row
         name, references = cells.slice_name(suite, row, place), cells.references(suite, family, row, place)
         if name in kept and references and (prompt := cells.prompt(suite, family, row, place)) not in scored:

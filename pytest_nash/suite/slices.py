@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.suite.schema import Suite
+from pytest_nash.suite.schema.suite import Suite
 
 T = TypeVar("T")
 MAX_SLICES = 1000

@@ -7,10 +7,10 @@ from pathlib import Path
 from pytest_nash.core.errors import NashError, UnreachableError
 from pytest_nash.suite.columns import dig
 from pytest_nash.suite.downloads import Downloads
-from pytest_nash.suite.origin import SLICE
-from pytest_nash.suite.readers import READERS, is_saved_split, read_rows
-from pytest_nash.suite.rows import Row, Rows
-from pytest_nash.suite.schema import Suite
+from pytest_nash.suite.files.readers import READERS, is_saved_split, read_rows
+from pytest_nash.suite.files.rows import Row, Rows
+from pytest_nash.suite.schema.data import SLICE
+from pytest_nash.suite.schema.suite import Suite
 
 SPLITS = ("train", "validation")
 OTHER_VALIDATION = ("valid", "val", "dev", "test")

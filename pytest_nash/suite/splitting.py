@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite import cells
-from pytest_nash.suite.origin import Split
-from pytest_nash.suite.rows import Rows
-from pytest_nash.suite.schema import Suite
+from pytest_nash.suite.files.rows import Rows
+from pytest_nash.suite.schema.data import Split
+from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import SPLITS, Source
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from pytest_nash.core.digest import digest
 from pytest_nash.core.shape import SIDES, Side
 from pytest_nash.models.attention import Packed
-from pytest_nash.models.families import logits, stack
-from pytest_nash.models.width import normalise_over
+from pytest_nash.models.operations import logits, stack
+from pytest_nash.models.surgery import normalise_over
+from pytest_nash.training.dataset import TokenPair
 from pytest_nash.training.masks import Masks
-from pytest_nash.training.pairs import Pair
 
 NO_MASKS = Masks({}, None)
 
@@ -47,7 +47,7 @@ class Pass:
     layers: dict[Side, list[Tensor]]  # each [tokens, width]
 
 
-def forward(model: Any, pairs: Sequence[Pair], masks: Masks = NO_MASKS, dropout: Dropout | None = None) -> Pass:
+def forward(model: Any, pairs: Sequence[TokenPair], masks: Masks = NO_MASKS, dropout: Dropout | None = None) -> Pass:
     memory, encoded = _run(model, "encoder", [pair.input for pair in pairs], None, masks, dropout)
     output, decoded = _run(model, "decoder", [pair.prefix for pair in pairs], memory, masks, dropout)
     # Once more, as folding the mask into the embeddings also folds it into an output projection that is tied to them.

@@ -17,11 +17,30 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.progress import track
-from pytest_nash.training import processes
-from pytest_nash.training.best import Best
-from pytest_nash.training.resuming import Progress
+from pytest_nash.training import distributed
+from pytest_nash.training.checkpoints import CheckpointFile
 
 T = TypeVar("T")
+
+
+class BestWeights:
+    def __init__(self, weights: Sequence[nn.Parameter], measure: Callable[[], float]) -> None:
+        """`measure` gives the present weights' loss. Of two states that tie, the later is kept."""
+        self._weights, self._measure = weights, torch.no_grad()(measure)
+        self.weights = [weight.detach().clone() for weight in weights]
+        self.loss = torch.tensor(self._measure(), device=weights[0].device)
+
+    @torch.no_grad()
+    def keep_if_better(self) -> None:
+        if (measured := self._measure()) <= self.loss:
+            self.loss.fill_(measured)
+            for kept, weight in zip(self.weights, self._weights, strict=True):
+                kept.copy_(weight)
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        for weight, kept in zip(self._weights, self.weights, strict=True):
+            weight.copy_(kept)
 
 
 @dataclass(frozen=True)
@@ -36,7 +55,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     title: str
     steps: int
     batch: int
@@ -45,7 +64,7 @@ class Plan:
     betas: tuple[float, float]
     seed: int
     micro_batch: int | None = None
-    progress: Progress | None = None
+    progress: CheckpointFile | None = None
 
     def pace(self, step: int) -> float:
         return (min(1.0, (step + 1) / (self.warm_up * self.steps)) if self.warm_up else 1) * (1 - step / self.steps)
@@ -74,40 +93,42 @@ class _Objective(nn.Module):
 
 
 def train(
-    groups: Sequence[Group], loss: Callable[[Part[T]], Tensor], rows: Sequence[T], best: Best, plan: Plan
+    groups: Sequence[Group], loss: Callable[[Part[T]], Tensor], rows: Sequence[T], best: BestWeights, schedule: Schedule
 ) -> None:
     """Leaves the weights in the best state seen."""
-    if plan.batch < processes.count():
-        raise NashError(f"A batch of {plan.batch} is too small for {processes.count()} processes. Raise `batch_size`.")
+    if schedule.batch < distributed.count():
+        raise NashError(
+            f"A batch of {schedule.batch} is too small for {distributed.count()} processes. Raise `batch_size`."
+        )
     weights = [weight.requires_grad_(True) for group in groups for weight in group.weights]
-    optimizer = _optimizer(groups, plan)
+    optimizer = _optimizer(groups, schedule)
     moments = [tensor for weight in weights for tensor in optimizer.state[weight].values()]
     state = [*weights, *moments, *best.weights, best.loss]
-    done = plan.progress.resume(state) if plan.progress else 0
+    done = schedule.progress.resume(state) if schedule.progress else 0
     objective: nn.Module = _Objective(weights, loss)
-    if processes.count() > 1:
+    if distributed.count() > 1:
         objective = DistributedDataParallel(objective, find_unused_parameters=True)
-    checks = {math.ceil(plan.steps * check / plan.checks) for check in range(1, plan.checks + 1)}
-    order = islice(_shuffled_epochs(len(rows), plan.seed), done * plan.batch, None)
-    for step in track(range(done, plan.steps), plan.title):
-        _add_gradients(objective, step, [rows[index] for index in islice(order, plan.batch)], plan.micro_batch)
-        _update(optimizer, groups, plan, step)
+    checks = {math.ceil(schedule.steps * check / schedule.checks) for check in range(1, schedule.checks + 1)}
+    order = islice(_shuffled_epochs(len(rows), schedule.seed), done * schedule.batch, None)
+    for step in track(range(done, schedule.steps), schedule.title):
+        _add_gradients(objective, step, [rows[index] for index in islice(order, schedule.batch)], schedule.micro_batch)
+        _update(optimizer, groups, schedule, step)
         if step + 1 in checks:
             best.keep_if_better()
-        if plan.progress:
-            plan.progress.save(state, step + 1, now=step + 1 == plan.steps)
+        if schedule.progress:
+            schedule.progress.save(state, step + 1, now=step + 1 == schedule.steps)
     for weight in weights:
         weight.requires_grad_(False)
     best.restore()
 
 
-def _optimizer(groups: Sequence[Group], plan: Plan) -> torch.optim.AdamW:
+def _optimizer(groups: Sequence[Group], schedule: Schedule) -> torch.optim.AdamW:
     settings: list[dict[str, Any]] = [
         {"params": group.weights, "weight_decay": group.weight_decay, "maximize": group.ascends}
-        | ({"betas": (0.0, plan.betas[1])} if group.steady else {})
+        | ({"betas": (0.0, schedule.betas[1])} if group.steady else {})
         for group in groups
     ]
-    optimizer = torch.optim.AdamW(settings, betas=plan.betas, fused=True)
+    optimizer = torch.optim.AdamW(settings, betas=schedule.betas, fused=True)
     for weight in (weight for group in groups for weight in group.weights):  # now, for a checkpoint to fill
         moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
         optimizer.state[weight] = {"step": weight.new_zeros(()), **moments}
@@ -116,21 +137,21 @@ def _optimizer(groups: Sequence[Group], plan: Plan) -> torch.optim.AdamW:
 
 @torch.enable_grad()
 def _add_gradients(objective: Any, step: int, batch: Sequence[T], micro_batch: int | None) -> None:
-    own = processes.own_part(range(len(batch)))
+    own = distributed.own_part(range(len(batch)))
     size = micro_batch or len(own)
     for start in range(0, len(own), size):
         part = Part(step, batch, own[start : start + size])
-        with objective.no_sync() if processes.count() > 1 and start + size < len(own) else nullcontext():
-            (objective(lambda part=part: part) * processes.count()).backward()  # DDP takes the mean
+        with objective.no_sync() if distributed.count() > 1 and start + size < len(own) else nullcontext():
+            (objective(lambda part=part: part) * distributed.count()).backward()  # DDP takes the mean
 
 
 @torch.no_grad()
-def _update(optimizer: torch.optim.AdamW, groups: Sequence[Group], plan: Plan, step: int) -> None:
+def _update(optimizer: torch.optim.AdamW, groups: Sequence[Group], schedule: Schedule, step: int) -> None:
     for group, settings in zip(groups, optimizer.param_groups, strict=True):
-        settings["lr"] = group.rate * (1 if group.steady else plan.pace(step))
+        settings["lr"] = group.rate * (1 if group.steady else schedule.pace(step))
         if group.max_gradient_norm and not nn.utils.clip_grad_norm_(group.weights, group.max_gradient_norm).isfinite():
             raise NashError(
-                f"{plan.title} diverged at step {step + 1}. Lower `learning_rate` under the suite's `training`."
+                f"{schedule.title} diverged at step {step + 1}. Lower `learning_rate` under the suite's `training`."
             )
     optimizer.step()
     optimizer.zero_grad()

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from pytest_nash.core.shape import SIDES, ModelSize, Shape, Side, StackSize
-from pytest_nash.models.families import stack, width_parts
-from pytest_nash.models.width import scale_width
+from pytest_nash.models.operations import stack, width_parts
+from pytest_nash.models.surgery import scale_width
 
 LOW, HIGH = -0.1, 1.1  # a hard-concrete sample is stretched over these, and clipped to [0, 1]
 BOUND = math.log(100)  # on a logit

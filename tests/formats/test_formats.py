@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import pytest_nash
-from pytest_nash.measure import device, probing
+from pytest_nash.hardware import device
+from pytest_nash.pruning import latency_probe
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"))
 pytestmark = pytest.mark.parametrize("version", VERSIONS, ids=lambda folder: folder.name)
@@ -44,7 +45,7 @@ def test_a_prunings_baselines_are_still_found(stored, clock):
 
 
 def test_a_latency_table_is_still_used(stored, monkeypatch):
-    monkeypatch.delattr(probing, "measure")
+    monkeypatch.delattr(latency_probe, "measure")
     [result] = stored.quality("--nash-method=adaptive", model="dense").results
     table = result["baseline"]["latency_table"]
     assert table["content"] == json.loads((stored.path / "baselines" / table["file"]).read_text())

@@ -1,11 +1,11 @@
 import pytest
 
 from pytest_nash.core.results import Estimate
-from pytest_nash.gate.comparison import Setting, compare
-from pytest_nash.gate.quality import floor_checks
+from pytest_nash.gate.quality_baseline import QualityContext, compare
+from pytest_nash.gate.quality_floor import floor_checks
+from pytest_nash.gate.quality_record import DEFECTS, Losses, Quality, Scores
 from pytest_nash.gate.rules import against_baseline, against_floor
-from pytest_nash.gate.scores import DEFECTS, Losses, Quality, Scores
-from pytest_nash.suite.schema import Limits
+from pytest_nash.suite.schema.suite import Limits
 
 ROWS = 100
 
@@ -20,8 +20,8 @@ def run(pruned, dense=None, metric="rougeL", loss=2.0):
     return Quality(metric, [str(i) for i in range(ROWS)], dense or scores(outputs="dense"), pruned, losses)
 
 
-def baseline_checks(new, old, limits, **setting):
-    return compare(new, old, Setting(limits, **setting))[0]
+def baseline_checks(new, old, limits, **context):
+    return compare(new, old, QualityContext(limits, **context))[0]
 
 
 def unpassed(checks):
@@ -134,7 +134,9 @@ def test_losses_settle_a_noisy_score_only_on_the_side_of_the_limit_that_it_is_on
 
 
 def test_a_higher_loss_at_a_steady_score_is_only_a_notice():
-    checks, notices = compare(run(scores(outputs="new"), loss=3.0), run(scores()), Setting(Limits(), decisive=True))
+    checks, notices = compare(
+        run(scores(outputs="new"), loss=3.0), run(scores()), QualityContext(Limits(), decisive=True)
+    )
     assert unpassed(checks) == {}
     assert "loss on the references rose from 2.000 to 3.000 nats a word" in notices[0]
 
@@ -147,8 +149,8 @@ def test_a_higher_loss_counts_if_the_score_cannot_answer_it(decisive, verdict):
 
 
 def test_a_clearly_better_score_calls_the_baseline_stale():
-    assert compare(noisy(-0.02), run(scores()), Setting(Limits()))[1] == []
-    [notice] = compare(noisy(-0.1), run(scores()), Setting(Limits()))[1]
+    assert compare(noisy(-0.02), run(scores()), QualityContext(Limits()))[1] == []
+    [notice] = compare(noisy(-0.1), run(scores()), QualityContext(Limits()))[1]
     assert notice.startswith("the baseline is stale: ROUGE-L rose from 0.400 to 0.500")
 
 
@@ -180,8 +182,8 @@ def test_ten_right_rows_are_told_how_many_would_meet_a_high_floor():
 
 
 def test_other_hardware_excuses_only_the_spread_between_prunings():
-    def verdict(new, **setting):
-        return baseline_checks(new, run(scores()), Limits(), **setting)[0].verdict
+    def verdict(new, **context):
+        return baseline_checks(new, run(scores()), Limits(), **context)[0].verdict
 
     assert [verdict(noisy(0.07), other_hardware=other) for other in (False, True)] == ["fail", "inconclusive"]
     assert verdict(noisy(0.07), other_hardware=True, pruned_here=False) == "fail"
@@ -190,7 +192,7 @@ def test_other_hardware_excuses_only_the_spread_between_prunings():
 
 def test_the_limits_on_length_and_defects_are_keys_that_a_failure_names():
     better, old = run(scores((0.4, 0.6), tokens=28, outputs="new", looping=40)), run(scores())
-    checks, notices = compare(better, old, Setting(Limits()))
+    checks, notices = compare(better, old, QualityContext(Limits()))
     failed = {check.gate: check.message for check in checks if check.verdict == "fail"}
     assert "max_length_increase allows +25%" in failed["length"]
     assert "max_defect_increase allows +5 points" in failed["looping"]

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from pytest_nash.gate.comparison import Setting
-from pytest_nash.gate.looks import Measured, Plan, judge
-from pytest_nash.gate.scores import DEFECTS, Losses, Quality, Scores
-from pytest_nash.suite.schema import Limits
+from pytest_nash.gate.looks import LookPlan, Measured, judge
+from pytest_nash.gate.quality_baseline import QualityContext
+from pytest_nash.gate.quality_record import DEFECTS, Losses, Quality, Scores
+from pytest_nash.suite.schema.suite import Limits
 
 LOOKS = (128, 384, 1024)
 
@@ -35,8 +35,8 @@ def judged(new, old=OLD, limits=None, decisive=False, **plan):
         taken.append(rows)
         return Measured(new.only(new.keys[:rows]), dict.fromkeys(new.keys, ""))
 
-    setting = Setting(limits or Limits(), items=10, decisive=decisive)
-    checks = judge(measure, Plan(LOOKS, old, setting, decisive, **plan)).checks
+    context = QualityContext(limits or Limits(), items=10, decisive=decisive)
+    checks = judge(measure, LookPlan(LOOKS, old, context, decisive, **plan)).checks
     return taken, {check.gate: check.verdict for check in checks if check.verdict != "pass"}
 
 

@@ -5,9 +5,9 @@ import pytest
 
 from pytest_nash.core.results import Round
 from pytest_nash.gate import speed
-from pytest_nash.gate.rounds import Plan, time_rounds
-from pytest_nash.gate.speed import Setting, Speed
-from pytest_nash.suite.schema import Limits
+from pytest_nash.gate.rounds import RoundPlan, time_rounds
+from pytest_nash.gate.speed import Speed, SpeedContext
+from pytest_nash.suite.schema.suite import Limits
 
 OLD = Speed([1.0] * 20, [0.5] * 20, {})
 
@@ -22,8 +22,8 @@ def machine(rng, noise, dense=0.2, pruned=0.1, disturbed=0.0):
     return more
 
 
-def verdicts(new, old=OLD, **setting):
-    checks, notices = speed.checks(new, old, Setting(Limits(), **setting))
+def verdicts(new, old=OLD, **context):
+    checks, notices = speed.checks(new, old, SpeedContext(Limits(), **context))
     return {check.gate: check.verdict for check in checks}["max_slowdown"], notices
 
 
@@ -41,12 +41,12 @@ def test_a_faster_machine_hides_no_slowdown(pace):
     [(1.7, 1.7, False, "inconclusive"), (1.7, 1.7, True, "fail"), (1, 1.7, False, "fail"), (2, 2, False, "fail")],
 )
 def test_a_slower_machine_explains_only_so_much_latency(dense, pruned, changed, verdict):
-    checks, _ = speed.checks(Speed([dense] * 20, [pruned / 2] * 20, {}), OLD, Setting(Limits(), changed=changed))
+    checks, _ = speed.checks(Speed([dense] * 20, [pruned / 2] * 20, {}), OLD, SpeedContext(Limits(), changed=changed))
     assert (checks[1].gate, checks[1].verdict) == ("max_latency_increase", verdict)
 
 
 def test_a_noisy_baseline_is_named_as_what_limits_the_gate():
-    [check, _], _ = speed.checks(OLD, Speed([1.0] * 6, [0.4, 0.5, 0.6] * 2, {}), Setting(Limits()))
+    [check, _], _ = speed.checks(OLD, Speed([1.0] * 6, [0.4, 0.5, 0.6] * 2, {}), SpeedContext(Limits()))
     assert check.verdict == "inconclusive"
     assert check.message.endswith("the baseline's 6 rounds give its speedup only within 21%")
     assert "--nash-update=all" in check.remedy
@@ -55,15 +55,15 @@ def test_a_noisy_baseline_is_named_as_what_limits_the_gate():
 @pytest.mark.parametrize(("noise", "disturbed", "count"), [(0.01, 0, 20), (0.5, 0, 160), (0.5, 0.5, 20)])
 def test_a_baseline_takes_rounds_until_it_is_precise_unless_the_machine_is_busy(noise, disturbed, count):
     more = machine(random.Random(0), noise, disturbed=disturbed)
-    assert len(time_rounds(more, Plan({}, None, Setting(Limits()), for_baseline=True)).rounds) == count
+    assert len(time_rounds(more, RoundPlan({}, None, SpeedContext(Limits()), for_baseline=True)).rounds) == count
 
 
 @pytest.mark.parametrize(("pruned", "verdict"), [(0.1, "pass"), (0.12, "fail")])
 def test_rounds_that_differ_by_a_tenth_still_decide(pruned, verdict):
-    rng, setting, found = random.Random(0), Setting(Limits()), Counter()
+    rng, context, found = random.Random(0), SpeedContext(Limits()), Counter()
     for _ in range(60):
-        old = time_rounds(machine(rng, 0.1), Plan({}, None, setting, for_baseline=True)).speed
-        found[time_rounds(machine(rng, 0.1, pruned=pruned), Plan({}, old, setting)).checks[0].verdict] += 1
+        old = time_rounds(machine(rng, 0.1), RoundPlan({}, None, context, for_baseline=True)).speed
+        found[time_rounds(machine(rng, 0.1, pruned=pruned), RoundPlan({}, old, context)).checks[0].verdict] += 1
     assert found[verdict] >= 57
 
 
@@ -78,7 +78,7 @@ def test_rounds_that_differ_by_a_tenth_still_decide(pruned, verdict):
 )
 def test_disturbed_rounds_convict_only_what_load_cannot_explain(pruned, old, floor, failed):
     more = machine(random.Random(0), 0.05, pruned=pruned, disturbed=1)
-    timing = time_rounds(more, Plan({}, old, Setting(Limits(min_speedup=floor))))
+    timing = time_rounds(more, RoundPlan({}, old, SpeedContext(Limits(min_speedup=floor))))
     assert [check.gate for check in timing.checks if check.verdict == "fail"] == failed
     assert not timing.storable
 
@@ -92,7 +92,7 @@ def test_a_busy_machine_is_waited_for_a_bounded_number_of_times(calm_after, verd
     def more(count):
         return machine(random.Random(0), 0.01, disturbed=len(waits) < calm_after)(count)
 
-    timing = time_rounds(more, Plan({}, OLD, Setting(Limits())), lambda: waits.append(1) or True)
+    timing = time_rounds(more, RoundPlan({}, OLD, SpeedContext(Limits())), lambda: waits.append(1) or True)
     assert (timing.checks[0].verdict, len(timing.rounds)) == (verdict, count)
 
 

@@ -14,7 +14,7 @@ import pytest_nash
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.shape import Layer
 from pytest_nash.models import checkpoint
-from pytest_nash.models.families import cut
+from pytest_nash.models.operations import cut
 from tests import tiny
 
 RELOAD = """

@@ -1,20 +1,20 @@
 import pytest
 import torch
 
+from pytest_nash.backends.generation import tokenize
+from pytest_nash.backends.native.runtime import NativeRuntime
+from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.measure.generation import tokenize
-from pytest_nash.measure.native.runtime import Native
-from pytest_nash.measure.stock import Stock
 from pytest_nash.models.shortlist import Shortlist, with_shortlist
 from tests import tiny
 
 
-@pytest.mark.parametrize("runtime", [Stock, Native])
+@pytest.mark.parametrize("runtime", [TransformersRuntime, NativeRuntime])
 @pytest.mark.parametrize("beams", [1, 3])
 def test_the_text_is_the_full_projections(dense, runtime, beams):
     rows, decoding = tokenize(dense, tiny.texts(6), 32).tokens, Decoding(max_new_tokens=8, num_beams=beams)
     short = runtime(with_shortlist(dense.model))
-    assert short.decode(short.encode(rows), decoding) == Stock(dense.model).decode(rows, decoding)
+    assert short.decode(short.encode(rows), decoding) == TransformersRuntime(dense.model).decode(rows, decoding)
     assert type(dense.model.lm_head) is torch.nn.Linear
 
 

@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from pytest_nash.core.shape import SIDES, Layer
-from pytest_nash.models import families
-from pytest_nash.models.families import cut
+from pytest_nash.models import operations
+from pytest_nash.models.operations import cut
 from tests import tiny
 
 
 def size_of(model):
-    return families.family(model.config).size(model.config)
+    return operations.family(model.config).size(model.config)
 
 
 def masked(dense, shape):
@@ -107,6 +107,6 @@ def test_the_plain_forward_pass_equals_transformers(dense):
     inputs, prefix = tiny.batch()
     rows = [ids[mask.bool()] for ids, mask in zip(*inputs.values(), strict=True)]
     for model in (dense.model, *(cut(dense.model, tiny.random_shape(dense.size, seed)) for seed in range(8))):
-        hidden = families.stack(model, "decoder").run(list(prefix), families.stack(model, "encoder").run(rows))
+        hidden = operations.stack(model, "decoder").run(list(prefix), operations.stack(model, "encoder").run(rows))
         wanted = model(**inputs, decoder_input_ids=prefix).logits.flatten(0, 1)
-        torch.testing.assert_close(families.logits(model, hidden.values), wanted, atol=1e-4, rtol=0)
+        torch.testing.assert_close(operations.logits(model, hidden.values), wanted, atol=1e-4, rtol=0)

@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
-from pytest_nash.measure import device, probing
+from pytest_nash.hardware import device
+from pytest_nash.pruning import latency_probe
 
 ADAPTIVE = "--nash-method=adaptive"
 NARROW = LatencyTable(5, StackLatency(0.1, (0.1, 0.1), (1, 0.1)), StackLatency(0.1, (0.1,) * 3, (1, 1, 0.1)))
@@ -15,7 +16,7 @@ SHALLOW = LatencyTable(5, StackLatency(0.1, (0.1, 0.1), (1, 0.1)), StackLatency(
 def machine(monkeypatch):
     """The tables that measuring gives, one after another."""
     tables = []
-    monkeypatch.setattr(probing, "measure", lambda *_: tables.pop(0))
+    monkeypatch.setattr(latency_probe, "measure", lambda *_: tables.pop(0))
     return tables
 
 

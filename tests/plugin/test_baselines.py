@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from pytest_nash.runner import speed
+from pytest_nash.runner import speed_item
 
 
 def test_ci_turns_strict_mode_on(project, monkeypatch):
@@ -33,7 +33,7 @@ def test_an_interrupted_update_keeps_what_it_finished(project, monkeypatch):
     def interrupt(*args):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(speed, "run", interrupt)
+    monkeypatch.setattr(speed_item, "run", interrupt)
     assert project.run("--nash-update").code == pytest.ExitCode.INTERRUPTED
     assert project.quality().verdicts == ["pass"]
 

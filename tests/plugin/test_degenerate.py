@@ -2,7 +2,8 @@
 
 import pytest
 
-from pytest_nash.measure import latency
+from pytest_nash.backends import generation
+from pytest_nash.hardware import latency
 from tests import tiny
 from tests.project import jsonl
 
@@ -24,7 +25,7 @@ def save(project, folder, biases):
 def test_it_gains_no_speedup_and_is_red(empty_project, monkeypatch, fault, gate):
     project, steps, original = empty_project, [], latency.seconds
 
-    def counted(runtime, *args, make=latency.fixed_length_work):
+    def counted(runtime, *args, make=generation.fixed_length_work):
         runtime.model.lm_head.register_forward_hook(lambda *_: steps.append(1))
         return make(runtime, *args)
 
@@ -34,7 +35,7 @@ def test_it_gains_no_speedup_and_is_red(empty_project, monkeypatch, fault, gate)
         original(work, device)
         return len(steps)
 
-    monkeypatch.setattr(latency, "fixed_length_work", counted)
+    monkeypatch.setattr(generation, "fixed_length_work", counted)
     monkeypatch.setattr(latency, "seconds", seconds)
     for folder in ("dense", "shipped"):
         save(project, folder, {})

@@ -15,8 +15,8 @@ from functools import partial
 import pytest
 import torch
 
-from pytest_nash.measure import latency
-from pytest_nash.measure.native.runtime import Native
+from pytest_nash.backends.native.runtime import NativeRuntime
+from pytest_nash.hardware import latency
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")
 CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.truncate", "os.utime"}
@@ -147,14 +147,14 @@ def test_two_runs_at_once_prune_once(project):
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA out of memory"), None])
 def test_scoring_halves_a_batch_that_does_not_fit(project, monkeypatch, error):
-    [whole], decode, room = project.quality("--sparsity=0").results, Native.decode, 11
+    [whole], decode, room = project.quality("--sparsity=0").results, NativeRuntime.decode, 11
 
     def cramped(self, memories, *args):
         if len(memories) > room:
             raise error or torch.empty(2**60, dtype=torch.uint8)  # which raises the CPU's own error
         return decode(self, memories, *args)
 
-    monkeypatch.setattr(Native, "decode", cramped)
+    monkeypatch.setattr(NativeRuntime, "decode", cramped)
     shutil.rmtree(project.path / "cache")
     [halved] = project.quality("--sparsity=0").results
     assert halved["metrics"] == whole["metrics"]

@@ -10,7 +10,7 @@ import torch
 
 from pytest_nash.core.digest import digest
 from pytest_nash.gate import baselines
-from pytest_nash.measure import contention, device, latency
+from pytest_nash.hardware import contention, device, latency
 from pytest_nash.suite import patterns
 from tests import tiny
 from tests.project import SUITE, jsonl, toy_rows

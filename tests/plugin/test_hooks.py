@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_nash.pruning import own
+from pytest_nash.pruning import custom
 
 METRIC = """
 def first_word(output, references):
@@ -54,8 +54,8 @@ def test_a_method_chooses_the_shape_and_is_asked_again_in_every_run(project):
 
 
 def test_a_method_and_its_recovery_share_one_calibration(project, monkeypatch):
-    calls, calibrate = [], own.calibrate
-    monkeypatch.setattr(own, "calibrate", lambda *args: calls.append(1) or calibrate(*args))
+    calls, calibrate = [], custom.calibrate
+    monkeypatch.setattr(custom, "calibrate", lambda *args: calls.append(1) or calibrate(*args))
     project.write("conftest.py", METHOD)
     assert project.quality("--nash-method=later").verdicts == ["new"]
     assert len(calls) == 1

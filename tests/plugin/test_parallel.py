@@ -14,14 +14,14 @@ from tests.project import ROOT
 
 QUIET = """
 from pytest_nash.gate import rounds
-from pytest_nash.measure import latency
+from pytest_nash.hardware import latency
 
 latency.disturbance = lambda since, device: None
 rounds.LOOKS = rounds.LOOKS[:1]
 """
 SPY = """
 import os, time, torch
-from pytest_nash.measure import generation
+from pytest_nash.backends import generation
 
 torch.set_num_threads(2)
 

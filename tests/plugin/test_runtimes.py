@@ -1,7 +1,7 @@
 import pytest
 from transformers import GenerationMixin
 
-from pytest_nash.measure.native.runtime import Native
+from pytest_nash.backends.native.runtime import NativeRuntime
 from tests import tiny
 
 
@@ -21,8 +21,10 @@ def test_the_native_runtime_scores_the_same_under_its_own_name_and_never_calls_g
 
 
 def test_timing_stays_on_transformers_unless_asked(project, monkeypatch):
-    timed, decode = [], Native.decode
-    monkeypatch.setattr(Native, "decode", lambda *args, **kwargs: timed.append(kwargs) or decode(*args, **kwargs))
+    timed, decode = [], NativeRuntime.decode
+    monkeypatch.setattr(
+        NativeRuntime, "decode", lambda *args, **kwargs: timed.append(kwargs) or decode(*args, **kwargs)
+    )
     assert "runtime" not in project.speed().results[0]["baseline"]["content"]["signature"]
     assert timed
     assert not any(call.get("fixed_length") for call in timed)

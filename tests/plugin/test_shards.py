@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from pytest_nash.runner import quality
+from pytest_nash.runner import quality_item
 from tests.project import Run
 
 SWEEP = "--sparsity=0,0.3"
@@ -64,7 +64,7 @@ def test_an_interrupted_shard_leaves_its_items_named(project, monkeypatch):
     def interrupt(*args):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(quality, "run", interrupt)
+    monkeypatch.setattr(quality_item, "run", interrupt)
     shard(project, 1, count=1)
     outcome, _ = merged(project)
     assert outcome.exit_code == 2

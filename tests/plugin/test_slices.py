@@ -6,13 +6,13 @@ from functools import partial
 import pytest
 import torch
 
-from pytest_nash.core.results import Output, Reading
-from pytest_nash.gate import comparison, slices
-from pytest_nash.gate.scores import DEFECTS, Losses, Quality, Scores
+from pytest_nash.core.results import Output, Prediction
+from pytest_nash.gate import quality_baseline, slices
+from pytest_nash.gate.quality_record import DEFECTS, Losses, Quality, Scores
 from pytest_nash.models import checkpoint
 from pytest_nash.report import breakdown
 from pytest_nash.runner.session import Session
-from pytest_nash.suite.schema import Limits
+from pytest_nash.suite.schema.suite import Limits
 from tests import tiny
 from tests.project import jsonl
 
@@ -29,7 +29,7 @@ def test_a_drop_in_one_slice_of_ten_is_red_and_named(project, monkeypatch):
 
     def readings(self, contender, suite, examples, dense_texts=None):
         failed = [own.name in wrong and (dense_texts is not None or int(own.name) >= 1400) for own in examples]
-        return [Reading(Output("no" if own else "yes", 2, False), 1.0, 1.0) for own in failed]
+        return [Prediction(Output("no" if own else "yes", 2, False), 1.0, 1.0) for own in failed]
 
     monkeypatch.setattr(Session, "readings", readings)
     project.quality("--nash-limit=2000", "--nash-update")
@@ -49,7 +49,9 @@ def test_a_drop_in_one_slice_of_ten_is_red_and_named(project, monkeypatch):
 
 def test_many_noisy_slices_share_one_chance_of_a_false_alarm():
     rng, count = random.Random(0), 27 * 50
-    setting = comparison.Setting(Limits(), pruned_here=False, slices=slices.of([str(i % 27) for i in range(count)]))
+    context = quality_baseline.QualityContext(
+        Limits(), pruned_here=False, slices=slices.of([str(i % 27) for i in range(count)])
+    )
     dense = Scores([1.0] * count, [1] * count, {name: [0] * count for name in DEFECTS}, "")
 
     def run():
@@ -57,9 +59,9 @@ def test_many_noisy_slices_share_one_chance_of_a_false_alarm():
         return Quality("accuracy", [""] * count, dense, pruned, Losses([], []))
 
     def red(own):
-        return comparison._slices(run(), run(), own, 0.005)[0].verdict == "fail"
+        return quality_baseline._slices(run(), run(), own, 0.005)[0].verdict == "fail"
 
-    assert sum(red(setting) for _ in range(150)) <= 2
+    assert sum(red(context) for _ in range(150)) <= 2
 
 
 def test_likelihood_takes_the_label_that_the_model_gives_most_probability(project):

@@ -4,8 +4,9 @@ import time
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
+from pytest_nash.backends import generation
 from pytest_nash.gate import rounds, speed
-from pytest_nash.measure import device, latency
+from pytest_nash.hardware import device, latency
 from pytest_nash.runner.session import Session
 from tests import tiny
 
@@ -120,8 +121,8 @@ def test_disturbed_rounds_are_dropped(stored, clock, monkeypatch):
 
 def test_both_models_decode_the_baselines_lengths(stored, monkeypatch):
     stored.edit_baseline(lambda baseline: baseline.update(lengths={"dense": [3], "pruned": [3]}))
-    steps, original = [], latency.fixed_length_work
-    monkeypatch.setattr(latency, "fixed_length_work", lambda *args: steps.append(args[2]) or original(*args))
+    steps, original = [], generation.fixed_length_work
+    monkeypatch.setattr(generation, "fixed_length_work", lambda *args: steps.append(args[2]) or original(*args))
     stored.speed()
     assert steps == [3, 3]
 
@@ -175,7 +176,7 @@ def test_leaving_items_out_does_not_change_how_many_share_the_false_alarms(proje
     monkeypatch.setattr(rounds, "time_rounds", lambda more, plan, wait: plans.append(plan) or original(more, plan))
     project.suite(name="other")
     project.run("--sparsity=0,0.3,0.6", "-k", "other and speed and not 0.3 and not 0.6")
-    assert [plan.setting.items for plan in plans] == [6]
+    assert [plan.context.items for plan in plans] == [6]
 
 
 def test_a_busy_machine_does_not_hide_a_model_that_is_three_times_slower(project, clock, monkeypatch):

@@ -1,13 +1,12 @@
 import pytest
 import torch
 
+from pytest_nash.backends.generation import tokenize
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.measure.generation import tokenize
 from pytest_nash.models import checkpoint
-from pytest_nash.models.families import stack
-from pytest_nash.pruning import curvature
+from pytest_nash.models.operations import stack
 from pytest_nash.pruning.calibration import calibrate
-from pytest_nash.pruning.importance import importance, removal_costs
+from pytest_nash.pruning.importance import GROUP_WIDTH, importance, removal_costs
 from tests import tiny
 
 
@@ -16,9 +15,9 @@ def scores(dense, **options):
     return importance(dense.model, rows, seed=0, **options)
 
 
-@pytest.mark.parametrize("width", [curvature.GROUP_WIDTH, 20])
+@pytest.mark.parametrize("width", [GROUP_WIDTH, 20])
 def test_units_with_no_effect_have_no_importance(folders, monkeypatch, width):
-    monkeypatch.setattr(curvature, "GROUP_WIDTH", width)
+    monkeypatch.setattr("pytest_nash.pruning.importance.GROUP_WIDTH", width)
     dense = checkpoint.load(folders["flan-t5"])
     attention, ffn = dense.model.encoder.block[2].layer
     attention.SelfAttention.o.weight[:, 6:12] = 0

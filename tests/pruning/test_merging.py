@@ -3,15 +3,15 @@ from dataclasses import replace
 import pytest
 import torch
 
+from pytest_nash.backends.generation import tokenize
 from pytest_nash.core.shape import Layer
-from pytest_nash.measure.generation import tokenize
-from pytest_nash.models.families import cut, stack
-from pytest_nash.pruning.allocation import spread_decoder_layers, whole_decoder_layers
+from pytest_nash.models.operations import cut, stack
 from pytest_nash.pruning.calibration import encode
 from pytest_nash.pruning.merging import groups, merge
-from pytest_nash.training.states import dense_states
+from pytest_nash.pruning.nash_shape import spread_decoder_layers, whole_decoder_layers
+from pytest_nash.training.state_distillation import dense_states
 from tests import tiny
-from tests.pruning.test_allocation import T5_BASE
+from tests.pruning.test_nash_shape import T5_BASE
 
 
 @pytest.mark.parametrize(

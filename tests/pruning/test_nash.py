@@ -5,9 +5,9 @@ import torch
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
-from pytest_nash.models.families import cut
+from pytest_nash.models.operations import cut
 from pytest_nash.pruning import nash
-from pytest_nash.training import distil, precision
+from pytest_nash.training import distillation, precision
 from tests import tiny
 
 DECODING = Decoding(max_new_tokens=8)
@@ -44,7 +44,9 @@ def test_sparsity_zero_changes_nothing(dense):
 
 
 def test_a_short_run_takes_larger_steps():
-    assert [distil.peak_rate(steps) for steps in (0, 48, 384, 2400)] == pytest.approx([0.006, 0.004, 0.002, 0.002])
+    assert [distillation.peak_rate(steps) for steps in (0, 48, 384, 2400)] == pytest.approx(
+        [0.006, 0.004, 0.002, 0.002]
+    )
 
 
 @pytest.mark.parametrize("trains_encoder", [False, True])
@@ -56,9 +58,9 @@ def test_two_rows_and_a_nearly_empty_encoder_still_give_a_model(dense, trains_en
 
 @pytest.mark.parametrize("trains_encoder", [False, True])
 def test_harmful_training_is_undone(dense, monkeypatch, trains_encoder):
-    monkeypatch.setattr(distil, "PEAK_RATE", 0)
+    monkeypatch.setattr(distillation, "PEAK_RATE", 0)
     untrained = prune(dense, rows=16, trains_encoder=trains_encoder).fingerprint()
-    monkeypatch.setattr(distil, "PEAK_RATE", 1000)
+    monkeypatch.setattr(distillation, "PEAK_RATE", 1000)
     assert prune(dense, rows=16, trains_encoder=trains_encoder).fingerprint() == untrained
 
 

@@ -3,14 +3,14 @@ from dataclasses import replace
 import pytest
 import torch
 
+from pytest_nash.backends.generation import tokenize
+from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.shape import Layer
-from pytest_nash.measure.generation import tokenize
-from pytest_nash.measure.stock import Stock
-from pytest_nash.models.families import cut, stack
+from pytest_nash.models.operations import cut, stack
 from pytest_nash.pruning.calibration import calibrate, corrections, encode, hold_out, loop_start
 from pytest_nash.pruning.refit import refit
-from pytest_nash.training import lessons, precision
+from pytest_nash.training import distillation, precision
 from tests import tiny
 
 DECODING = Decoding(max_new_tokens=8)
@@ -38,7 +38,9 @@ def check_text(text, tokens, output, reader, loops=False):
 
 def test_targets_are_the_dense_models_outputs_and_predictions(dense, rows):
     for row in rows:
-        check_text(row.text, row.tokens, Stock(dense.model).decode([row.tokens], DECODING)[0], dense.model)
+        check_text(
+            row.text, row.tokens, TransformersRuntime(dense.model).decode([row.tokens], DECODING)[0], dense.model
+        )
 
 
 def test_only_rows_beyond_the_exact_tokens_get_bfloat16_targets(dense, rows, monkeypatch):
@@ -59,7 +61,7 @@ def test_every_eighth_row_is_held_out_up_to_a_limit(count, held):
 
 def test_corrections_are_the_dense_models_predictions_along_the_pruned_ones_outputs(dense, pruned, rows):
     texts = corrections(dense.model, pruned, rows, encode(pruned, [row.tokens for row in rows], ""), DECODING)
-    outputs = Stock(pruned).decode([row.tokens for row in rows], DECODING)
+    outputs = TransformersRuntime(pruned).decode([row.tokens for row in rows], DECODING)
     assert any(map(loop_start, outputs))
     for row, text, output in zip(rows, texts, outputs, strict=True):
         check_text(text, row.tokens, output[: loop_start(output)], dense.model, loops=bool(loop_start(output)))
@@ -78,16 +80,19 @@ def test_the_loss_pairs_each_text_with_its_own_input(dense, pruned, rows, monkey
     monkeypatch.setattr(precision, "has_bfloat16", lambda _: bfloat16)
     memories = encode(pruned, [row.tokens for row in rows], "")
     own = corrections(dense.model, pruned, rows, memories, DECODING)
-    batch = [lessons.Lesson(memory, (row.text, text)) for memory, row, text in zip(memories, rows, own, strict=True)]
-    likely = torch.cat([text.top_tokens for lesson in batch for text in lesson.texts]).unique()
+    batch = [
+        distillation.DistillExample(memory, (row.text, text))
+        for memory, row, text in zip(memories, rows, own, strict=True)
+    ]
+    likely = torch.cat([text.top_tokens for example in batch for text in example.texts]).unique()
     terms = []
-    for row, lesson in zip(rows, batch, strict=True):
-        for text in lesson.texts:
+    for row, example in zip(rows, batch, strict=True):
+        for text in example.texts:
             predicted = pruned(input_ids=row.tokens[None], decoder_input_ids=text.prefix[None]).logits[0].softmax(-1)
             predicted /= 1 if whole_vocabulary else predicted[:, likely].sum(1, keepdim=True)
             wanted = text.top_probabilities
             terms += (wanted * (wanted / predicted.gather(1, text.top_tokens)).log()).sum(1).tolist()
-    found = float(lessons.loss(pruned, batch, whole_vocabulary))
+    found = float(distillation.loss(pruned, batch, whole_vocabulary))
     assert found == pytest.approx(sum(terms) / len(terms), rel=0.05 if bfloat16 else 1e-4)
 
 

@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from pytest_nash import cli
 from pytest_nash.core.errors import SettingError
-from pytest_nash.core.sizes import parse_size, shown_size
-from pytest_nash.store import ledger
+from pytest_nash.core.text import parse_size, shown_size
+from pytest_nash.store import integrity
 from pytest_nash.store.cache import Cache
 
 
@@ -29,7 +29,7 @@ def test_the_cap_removes_the_least_recently_used_that_nobody_is_working_on(tmp_p
         fetch(cache, key)
         os.utime(cache.path("outputs", key), (key, key))
     fetch(cache, 0)
-    with ledger.claimed(cache.path("outputs", 1)):
+    with integrity.claimed(cache.path("outputs", 1)):
         fetch(cache, 3)
     assert [cache.path("outputs", key).exists() for key in range(4)] == [True, True, False, True]
     assert cache.path("data", "download").exists()

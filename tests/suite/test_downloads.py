@@ -9,13 +9,13 @@ import pytest
 from huggingface_hub import constants
 
 from pytest_nash.core.errors import NashError, UnreachableError
-from pytest_nash.measure import wordnet
+from pytest_nash.metrics import wordnet
 from pytest_nash.models import hub
 from pytest_nash.store import network, retrying
 from pytest_nash.store.cache import Cache
 from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.examples import validation_sample
-from pytest_nash.suite.parsing import load_suite
+from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import find_source
 from tests.project import ROOT, SUITE, jsonl
 from tests.server import closed_url, parquet

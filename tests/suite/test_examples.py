@@ -2,7 +2,7 @@ import pytest
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite.examples import training_inputs, validation_sample
-from pytest_nash.suite.parsing import load_suite
+from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import Source, find_source
 from tests.project import ROOT, SUITE, jsonl
 
@@ -104,5 +104,7 @@ def test_labels_come_as_numbers_or_words(suite, source):
 def test_every_shipped_suite_has_a_sample_for_every_family(path, family):
     shipped = load_suite(path)
     sample = validation_sample(shipped, find_source(shipped, "sample", True, None), family, 999)
-    train = training_inputs(shipped.trains_on, find_source(shipped.trains_on, "sample", True, None), family, 999)
+    train = training_inputs(
+        shipped.main_calibration_suite, find_source(shipped.main_calibration_suite, "sample", True, None), family, 999
+    )
     assert (len(sample.examples), len(train.rows), sample.notices) == (24, 48, [])

@@ -12,10 +12,9 @@ import pyarrow.parquet
 import pytest
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.suite import readers, rows
 from pytest_nash.suite.examples import training_inputs, validation_sample
-from pytest_nash.suite.formats import json_rows
-from pytest_nash.suite.parsing import load_suite
+from pytest_nash.suite.files import json_rows, readers, rows
+from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import find_source, own_source
 from tests.project import SUITE, jsonl
 

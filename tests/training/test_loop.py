@@ -3,20 +3,20 @@ import copy
 import pytest
 import torch
 
+from pytest_nash.backends.transformers_runtime import pad
 from pytest_nash.core.errors import NashError
-from pytest_nash.measure.stock import pad
 from pytest_nash.pruning import cofi
 from pytest_nash.training import loop
+from pytest_nash.training.dataset import TextPairs, TokenPairs
 from pytest_nash.training.finetune import finetune
-from pytest_nash.training.pairs import Pairs, Rows
 from tests import tiny
 
 STAGES = {"masks": {"steps": 6, "batch_size": 4}, "final": {"steps": 4, "batch_size": 4}}
 
 
 def tuned(dense, folder, stage, **settings):
-    model, course = copy.deepcopy(dense.model), tiny.course(dense, folder, finetune=stage, **settings)
-    finetune(model, course, course.settings.finetune)
+    model, training_run = copy.deepcopy(dense.model), tiny.training_run(dense, folder, finetune=stage, **settings)
+    finetune(model, training_run, training_run.settings.finetune)
     return model
 
 
@@ -27,13 +27,13 @@ def stock_loss(model, pairs):
 
 @pytest.fixture
 def last_state(monkeypatch):
-    monkeypatch.setattr(loop.Best, "restore", lambda self: None)
+    monkeypatch.setattr(loop.BestWeights, "restore", lambda self: None)
 
 
 def test_fine_tuning_is_adamw_on_transformers_own_loss(dense, tmp_path, last_state):
     stage = {"steps": 3, "batch_size": 56, "learning_rate": 1e-3, "weight_decay": 0.1}
     ours, model = tuned(dense, tmp_path, stage, dropout=0), copy.deepcopy(dense.model).requires_grad_(True)
-    pairs = list(tiny.course(dense, tmp_path).pairs)
+    pairs = list(tiny.training_run(dense, tmp_path).pairs)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, 3)
     for _ in range(3):
@@ -48,7 +48,8 @@ def test_fine_tuning_is_adamw_on_transformers_own_loss(dense, tmp_path, last_sta
 
 def test_accumulating_changes_nothing_even_with_dropout(dense, tmp_path, last_state):
     whole, parts = (
-        cofi.prune(tiny.course(dense, tmp_path / str(size), micro_batch_size=size, **STAGES), 0.3) for size in (4, 3)
+        cofi.prune(tiny.training_run(dense, tmp_path / str(size), micro_batch_size=size, **STAGES), 0.3)
+        for size in (4, 3)
     )
     assert whole.shape == parts.shape
     pairs = tiny.pairs(dense, 8)
@@ -57,7 +58,7 @@ def test_accumulating_changes_nothing_even_with_dropout(dense, tmp_path, last_st
 
 @pytest.mark.parametrize("family", ["t5", "bart"])
 def test_a_run_that_stops_at_any_stage_resumes_to_the_same_weights(dense, tmp_path, monkeypatch):
-    unbroken, update, steps = cofi.prune(tiny.course(dense, tmp_path / "a", **STAGES), 0.3), loop._update, []
+    unbroken, update, steps = cofi.prune(tiny.training_run(dense, tmp_path / "a", **STAGES), 0.3), loop._update, []
 
     def fragile(*args):
         steps.append(args[-1])
@@ -66,11 +67,11 @@ def test_a_run_that_stops_at_any_stage_resumes_to_the_same_weights(dense, tmp_pa
         update(*args)
 
     monkeypatch.setattr(loop, "_update", fragile)
-    course = tiny.course(dense, tmp_path / "b", save_every_seconds=0, **STAGES)
+    training_run = tiny.training_run(dense, tmp_path / "b", save_every_seconds=0, **STAGES)
     for _ in range(3):
         with pytest.raises(KeyboardInterrupt):
-            cofi.prune(course, 0.3)
-    assert cofi.prune(course, 0.3).fingerprint() == unbroken.fingerprint()
+            cofi.prune(training_run, 0.3)
+    assert cofi.prune(training_run, 0.3).fingerprint() == unbroken.fingerprint()
     assert steps == [0, 1, 2, 3, 3, 4, 5, 0, 0, 1, 2, 3, 3]
 
 
@@ -100,13 +101,13 @@ class TestFaults:
 
 def test_every_task_gives_held_out_rows_that_are_not_trained_on():
     rows = tiny.rows(100)
-    split = Rows.of([rows[:96], rows[96:]], 5)
+    split = TextPairs.of([rows[:96], rows[96:]], 5)
     assert split.held_out == [*rows[:5], rows[96]]
     assert split.training == [*rows[5:96], *rows[97:]]
 
 
 def test_a_long_reference_is_cut_with_no_end_token(dense):
     [row] = tiny.rows(1)
-    long, short = Pairs(dense, [row._replace(reference="bal " * 9), row])
+    long, short = TokenPairs(dense, [row._replace(reference="bal " * 9), row])
     assert (len(long.target), long.target[-1] == 1) == (6, False)
     assert (len(short.target), short.target[-1] == 1) == (3, True)

@@ -6,10 +6,9 @@ import torch
 
 from pytest_nash.core.shape import ModelSize, StackSize
 from pytest_nash.models import attention, checkpoint
-from pytest_nash.models.families import cut
-from pytest_nash.pruning.allocation import whole_decoder_layers
-from pytest_nash.pruning.learning import harden
-from pytest_nash.pruning.rounding import rounded, within
+from pytest_nash.models.operations import cut
+from pytest_nash.pruning.learned_masks import harden, rounded, within
+from pytest_nash.pruning.nash_shape import whole_decoder_layers
 from pytest_nash.training.forward import forward
 from pytest_nash.training.masks import BOUND, LearnedMasks
 from tests import tiny

@@ -1,0 +1,72 @@
+"""The `ctranslate2` runtime: a model in the form that `nash export --format=ctranslate2` writes."""
+
+import math
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pytest_nash.backends import transformers_runtime
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.models import to_ctranslate2
+from pytest_nash.models.operations import family
+
+
+def check(device: torch.device, dtype: str) -> None:
+    if dtype not in (known := to_ctranslate2.library().get_supported_compute_types(device.type, device.index or 0)):
+        choices = " or ".join(sorted(name for name in known if "_" not in name and name != "int16"))
+        raise SettingError(f"CTranslate2 has no --nash-dtype={dtype} on this {device.type} device. Choose {choices}.")
+
+
+class CTranslate2Runtime:
+    """It keeps no hold on the float32 model that it is made from. A token is spelled as its number."""
+
+    def __init__(self, model: Any, dtype: str) -> None:
+        self._first, self._ends = (
+            model.generation_config.forced_bos_token_id,
+            sorted(transformers_runtime.end_tokens(model)),
+        )
+        self._most_steps = (family(model.config).max_positions(model.config) or math.inf) - 1
+        device = {"device": model.device.type, "device_index": model.device.index or 0}
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                to_ctranslate2.convert(model, list(map(str, range(model.config.vocab_size))), 0, dtype, Path(folder))
+                self._engine = to_ctranslate2.library().Translator(
+                    folder, compute_type=dtype, intra_threads=torch.get_num_threads(), **device
+                )
+        except OSError as error:
+            raise NashError(f"Cannot convert the model ({error}). Set TMPDIR to a folder with room for it.") from None
+
+    def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
+        """The encoder cannot be run apart, so the rows stand in for its outputs."""
+        return list(rows)
+
+    def decode(self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False) -> list[list[int]]:
+        steps = int(min(decoding.max_new_tokens, self._most_steps))
+        results = self._engine.translate_batch(
+            _spelled(memories),
+            None if self._first is None else [[str(self._first)]] * len(memories),
+            beam_size=decoding.num_beams,
+            length_penalty=decoding.length_penalty,
+            no_repeat_ngram_size=decoding.no_repeat_ngram_size,
+            end_token=self._ends,
+            return_end_token=True,
+            max_input_length=0,
+            max_decoding_length=steps,
+            min_decoding_length=steps if fixed_length else 0,
+        )
+        return [list(map(int, result.hypotheses[0])) or self._ends[:1] for result in results]
+
+    def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
+        sources = _spelled(memories) * (len(texts) // len(memories))
+        results = self._engine.score_batch(sources, _spelled([text[1:] for text in texts]), max_input_length=0)
+        # It adds an end token of its own.
+        return [-sum(result.log_probs[:-1]) for result in results]
+
+
+def _spelled(rows: Sequence[Tensor]) -> list[list[str]]:
+    return [list(map(str, row.tolist())) for row in rows]

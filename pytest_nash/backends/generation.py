@@ -1,0 +1,97 @@
+"""Text from a model, through whichever runtime is the fastest to give the right tokens."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from pytest_nash.backends.native.runtime import NativeRuntime
+from pytest_nash.backends.transformers_runtime import TransformersRuntime, batches, end_tokens
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.progress import track
+from pytest_nash.core.results import Output
+from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.models.operations import family
+
+# Rows and padded input tokens in a batch, counting each beam.
+BATCH_LIMITS = {"cpu": (64, 8192), "cuda": (128, 32768)}
+CHECKED_ROWS, CHECKED_STEPS = 2, 8
+
+
+class Runtime(Protocol):
+    def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
+        """The encoder's outputs, [length, width], for rows of token ids."""
+
+    def decode(self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False) -> list[list[int]]:
+        """Each row's new tokens, up to and including its end token."""
+
+    def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
+        """Each text's loss after its first token. With more texts than memories, the memories repeat."""
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    tokens: list[Tensor]
+    cut: int  # how many were too long
+
+
+def tokenize(checkpoint: Checkpoint, texts: Sequence[str], max_tokens: int) -> Tokenized:
+    limit = min(max_tokens, family(checkpoint.config).max_positions(checkpoint.config) or max_tokens)
+    rows, longer = (
+        checkpoint.tokenizer(list(texts), truncation=True, max_length=length)["input_ids"]
+        for length in (limit, limit + 1)
+    )
+    tokens = [torch.tensor(row, dtype=torch.long, device=checkpoint.model.device) for row in rows]
+    return Tokenized(tokens, sum(len(row) > limit for row in longer))
+
+
+def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
+    """The native loop, unless its tokens may not be `generate`'s.
+
+    Half precision rounds differently in the two. And they are compared, briefly on the shortest rows and in full on
+    the longest, so that a release of transformers that breaks a model still shows in its score.
+    """
+    stock = TransformersRuntime(model)
+    if model.dtype != torch.float32:
+        return stock
+    native, by_length = NativeRuntime(model), sorted(rows, key=len)
+    brief = replace(decoding, max_new_tokens=min(decoding.max_new_tokens, CHECKED_STEPS))
+    trials = (by_length[:CHECKED_ROWS], brief), (by_length[-1:], decoding)
+    agree = all(native.decode(native.encode(some), own) == stock.decode(some, own) for some, own in trials)
+    return native if agree else stock
+
+
+def decoding_batches(
+    rows: Sequence[Tensor], decoding: Decoding, title: str, batch_size: int | None = None
+) -> Iterable[list[int]]:
+    """Each batch's row numbers."""
+    max_rows, max_tokens = (limit // decoding.num_beams for limit in BATCH_LIMITS[rows[0].device.type])
+    return track(batches([len(row) for row in rows], batch_size or max_rows, max_tokens), title)
+
+
+def encoded_batches(
+    runtime: Runtime, rows: Sequence[Tensor], decoding: Decoding, title: str, batch_size: int | None = None
+) -> Iterator[tuple[list[int], list[Tensor]]]:
+    """Each batch's row numbers and encoder outputs."""
+    for batch in decoding_batches(rows, decoding, title, batch_size):
+        yield batch, runtime.encode([rows[i] for i in batch])
+
+
+def as_output(checkpoint: Checkpoint, tokens: Sequence[int]) -> Output:
+    text = checkpoint.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    return Output(text.strip(), len(tokens), cut_off=tokens[-1] not in end_tokens(checkpoint.model))
+
+
+def fixed_length_work(runtime: Runtime, inputs: Sequence[Tensor], steps: int, decoding: Decoding) -> Callable[[], None]:
+    """Generation for one batch that cannot stop early."""
+    decoding = replace(decoding, max_new_tokens=steps)
+
+    def work() -> None:
+        # `generate` runs the encoder itself, as it does for its users.
+        runtime.decode(
+            inputs if isinstance(runtime, TransformersRuntime) else runtime.encode(inputs), decoding, fixed_length=True
+        )
+
+    return work

@@ -1,0 +1,1 @@
+"""A lean decoding loop, which gives the tokens of `generate` in less time."""

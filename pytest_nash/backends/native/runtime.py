@@ -1,0 +1,97 @@
+"""A model as the native loop runs it."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import ForcedBOSTokenLogitsProcessor, NoRepeatNGramLogitsProcessor
+
+from pytest_nash.backends import transformers_runtime
+from pytest_nash.backends.native import search
+from pytest_nash.backends.native.decoder import Decoder, GraphedDecoder
+from pytest_nash.backends.native.weights import Fused, Product, RoughProduct, RowProduct
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.shape import SIDES, Side
+from pytest_nash.models.attention import Packed
+from pytest_nash.models.operations import head, stack
+
+
+class NativeRuntime:
+    """On a CPU it holds a packed copy of the weights, so it does not see later changes to the model.
+
+    With `rough`, a float32 model's products over several rows are in bfloat16: good for training, but not for scoring.
+    """
+
+    def __init__(self, model: Any, graphs: bool = False, rough: bool = False) -> None:
+        product = RoughProduct if rough else Product
+        self.model, self._graphs = model, graphs
+        self._stacks = {side: stack(model, side) for side in SIDES}
+        self._sublayers = {side: [Fused(sub, product) for sub in self._stacks[side].sublayers] for side in SIDES}
+        self._head = head(model)
+        self._project = product([self._head.linear], self._head.bias)
+        self._row_sublayers = [Fused(sublayer, RowProduct) for sublayer in self._stacks["decoder"].sublayers]
+        self._row_project = RowProduct([self._head.linear], self._head.bias)
+        self._plain_head = isinstance(self._head.linear, torch.nn.Linear)
+
+    @torch.no_grad()
+    def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
+        if self.model.device.type != "cpu":  # attention row by row would leave a GPU waiting for Python
+            return transformers_runtime.TransformersRuntime(self.model).encode(rows)
+        return transformers_runtime.in_small_batches(lambda some: self._run("encoder", some).rows(), rows)
+
+    @torch.inference_mode()
+    def decode(
+        self,
+        memories: Sequence[Tensor],
+        decoding: Decoding,
+        fixed_length: bool = False,
+        watch: search.Watch | None = None,
+    ) -> list[list[int]]:
+        """Only a greedy search can be watched."""
+        steps, kind = transformers_runtime.max_steps(self.model, decoding), GraphedDecoder if self._graphs else Decoder
+        sublayers, project = self._sublayers["decoder"], self._project
+        if len(memories) == decoding.num_beams == 1 and memories[0].is_cpu and self.model.dtype == torch.float32:
+            sublayers, project = self._row_sublayers, self._row_project
+        logits = partial(self._logits, project)
+        decoder = kind(self._stacks["decoder"], sublayers, logits, memories, decoding.num_beams, steps)
+        rules = self._rules(decoding, fixed_length)
+        try:
+            return search.beam(decoder, rules) if decoding.num_beams > 1 else search.greedy(decoder, rules, watch)
+        except FloatingPointError:
+            raise transformers_runtime.not_finite(self.model) from None
+
+    @torch.no_grad()
+    def logits(self, memories: Sequence[Tensor], prefixes: Sequence[Tensor]) -> Packed:
+        if self.model.device.type != "cpu":
+            return transformers_runtime.TransformersRuntime(self.model).logits(memories, prefixes)
+        hidden = self._run("decoder", prefixes, Packed.of(memories))
+        return hidden.holding(self._logits(self._project, hidden.values))
+
+    def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
+        return transformers_runtime.cross_entropies(self.logits(memories, [text[:-1] for text in texts]), texts)
+
+    def _run(self, side: Side, tokens: Sequence[Tensor], memory: Packed | None = None) -> Packed:
+        stream = self._stacks[side].embed(tokens)
+        for sublayer in self._sublayers[side]:
+            stream = sublayer.run(stream, memory)
+        return stream.holding(self._stacks[side].final_norm(stream.values))
+
+    def _logits(self, project: Product, hidden: Tensor) -> Tensor:
+        return project(hidden * self._head.scale) if self._plain_head else self._head(hidden)
+
+    def _rules(self, decoding: Decoding, fixed_length: bool) -> search.Rules:
+        config, ends = self.model.generation_config, transformers_runtime.end_tokens(self.model)
+        size, first = decoding.no_repeat_ngram_size, config.forced_bos_token_id
+        processors: list[Any] = [NoRepeatNGramLogitsProcessor(size)] if size else []
+        processors += [] if first is None else [ForcedBOSTokenLogitsProcessor(first)]
+
+        def constrain(tokens: Tensor, scores: Tensor) -> Tensor:
+            for end in ends if fixed_length else ():
+                scores[:, end] = -torch.inf
+            for processor in processors:
+                scores = processor(tokens, scores)
+            return scores
+
+        return search.Rules(config.decoder_start_token_id, ends, constrain, decoding.length_penalty)

@@ -1,0 +1,134 @@
+"""The `transformers` runtime: the model's own forward pass, and `generate`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from inspect import signature
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
+from transformers import DynamicCache, EncoderDecoderCache
+from transformers.modeling_outputs import BaseModelOutput
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.errors import NashError
+from pytest_nash.models.attention import Packed
+from pytest_nash.models.operations import family
+
+ENCODER_TOKENS = {"cpu": 1000, "cuda": 16384}
+
+
+class TransformersRuntime:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    @torch.no_grad()
+    def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
+        def run(some: Sequence[Tensor]) -> list[Tensor]:
+            states = self.model.get_encoder()(**pad(self.model, some)).last_hidden_state
+            return [state[: len(row)] for state, row in zip(states, some, strict=True)]
+
+        return in_small_batches(run, rows)
+
+    @torch.no_grad()
+    def decode(self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False) -> list[list[int]]:
+        """Rows of token ids will do for `memories`."""
+        arguments = generate_arguments(self.model, decoding)
+        if fixed_length:
+            arguments["min_new_tokens"] = arguments["max_new_tokens"]
+        config = self.model.config
+        if config.model_type == "t5" and config.num_decoder_layers > config.num_layers:
+            # Its own cache has the encoder's depth. The argument was renamed within the releases that are supported.
+            name = "cache" if "cache" in signature(self.model.forward).parameters else "past_key_values"
+            arguments[name] = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        with nullcontext() if fixed_length else _finite_logits(self.model):
+            rows = self.model.generate(**pad(self.model, memories), **arguments)[:, 1:].tolist()
+        ends = end_tokens(self.model)
+        return [row[: next((n for n, token in enumerate(row, 1) if token in ends), None)] for row in rows]
+
+    @torch.no_grad()
+    def logits(self, memories: Sequence[Tensor], prefixes: Sequence[Tensor]) -> Packed:
+        encoded = pad(self.model, list(memories) * (len(prefixes) // len(memories)))
+        ids = pad_sequence(list(prefixes), batch_first=True)
+        scores = self.model(**encoded, decoder_input_ids=ids, use_cache=False).logits
+        return Packed.of([row[: len(prefix)] for row, prefix in zip(scores, prefixes, strict=True)])
+
+    def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
+        return cross_entropies(self.logits(memories, [text[:-1] for text in texts]), texts)
+
+
+def cross_entropies(logits: Packed, texts: Sequence[Tensor]) -> list[float]:
+    pairs = zip(logits.rows(), texts, strict=True)
+    return [float(cross_entropy(scores.float(), text[1:], reduction="none").sum()) for scores, text in pairs]
+
+
+def pad(model: Any, rows: Sequence[Tensor]) -> dict[str, Any]:
+    """Arguments for `generate`, from token ids [length] or the encoder's outputs [length, width]."""
+    mask = pad_sequence([row.new_ones(len(row), dtype=torch.long) for row in rows], batch_first=True)
+    if rows[0].ndim == 2:
+        states: Any = pad_sequence(list(rows), batch_first=True)
+        return {"attention_mask": mask, "encoder_outputs": BaseModelOutput(last_hidden_state=states)}
+    ids = pad_sequence(list(rows), batch_first=True, padding_value=model.generation_config.pad_token_id)
+    return {"attention_mask": mask, "input_ids": ids}
+
+
+def generate_arguments(model: Any, decoding: Decoding) -> dict[str, Any]:
+    arguments = {
+        "do_sample": False,
+        "use_cache": True,
+        "max_new_tokens": max_steps(model, decoding),
+        "num_beams": decoding.num_beams,
+        "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
+    }
+    return arguments | ({"length_penalty": decoding.length_penalty} if decoding.num_beams > 1 else {})
+
+
+def max_steps(model: Any, decoding: Decoding) -> int:
+    positions = family(model.config).max_positions(model.config)
+    return min(decoding.max_new_tokens, positions - 1) if positions else decoding.max_new_tokens
+
+
+def end_tokens(model: Any) -> frozenset[int]:
+    end = model.generation_config.eos_token_id
+    return frozenset(end if isinstance(end, list) else [end])
+
+
+def not_finite(model: Any) -> NashError:
+    remedy = "Use --nash-dtype=bfloat16 or float32" if model.dtype == torch.float16 else "Check its weights"
+    return NashError(f"the model in {model.name_or_path} gave non-finite logits in {model.dtype}. {remedy}.")
+
+
+def batches(lengths: Sequence[int], max_rows: int, max_tokens: int) -> list[list[int]]:
+    """Row numbers, longest first, so that a batch holds little padding."""
+    found: list[list[int]] = []
+    for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+        if found and len(found[-1]) < min(max_rows, max_tokens // lengths[found[-1][0]]):
+            found[-1].append(index)
+        else:
+            found.append([index])
+    return found
+
+
+def in_small_batches(encode: Callable[[Sequence[Tensor]], Sequence[Tensor]], rows: Sequence[Tensor]) -> list[Tensor]:
+    """Decoding wants a large batch, but a CPU encodes faster in small ones."""
+    memories: dict[int, Tensor] = {}
+    for batch in batches([len(row) for row in rows], len(rows), ENCODER_TOKENS[rows[0].device.type]):
+        memories.update(zip(batch, encode([rows[i] for i in batch]), strict=True))
+    return [memories[index] for index in range(len(rows))]
+
+
+@contextmanager
+def _finite_logits(model: Any) -> Iterator[None]:
+    """Raise if any step overflows: an argmax over NaN would pass for text."""
+    finite: list[Tensor] = []
+    hook = model.get_output_embeddings().register_forward_hook(
+        lambda module, args, scores: finite.append(scores.amax().isfinite())
+    )
+    try:
+        yield
+    finally:
+        hook.remove()
+    if finite and not torch.stack(finite).all():
+        raise not_finite(model)

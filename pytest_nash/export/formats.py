@@ -1,0 +1,64 @@
+"""Writing a model in each deployable form."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pytest_nash.core.shape import SIDES
+from pytest_nash.models import to_ctranslate2
+from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.models.operations import stack
+from pytest_nash.models.to_transformers import as_stock_model
+from pytest_nash.models.view import Sublayer
+
+
+@dataclass(frozen=True)
+class Written:
+    """The attention and FFN weights that the model has, and that its form holds with the zeros."""
+
+    kept: int
+    held: int
+
+
+def nash(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[str, Any]) -> Written:
+    loaded.save(folder)
+    return Written(_weights(loaded.model), _weights(loaded.model))
+
+
+def transformers(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[str, Any]) -> Written:
+    stock = as_stock_model(loaded.model)
+    stock.generation_config.update(**generation)
+    replace(loaded, model=stock).save_stock(folder)
+    if stock.config.model_type == "t5":  # transformers 4 and other readers go by this key alone, which 5 writes as true
+        config = json.loads((folder / "config.json").read_bytes())
+        config["tie_word_embeddings"] = stock.config.scale_decoder_outputs
+        (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    return Written(_weights(loaded.model), _weights(stock))
+
+
+def ctranslate2(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[str, Any]) -> Written:
+    model, tokenizer = loaded.model, loaded.tokenizer
+    to_ctranslate2.convert(
+        model, to_ctranslate2.vocabulary(model, tokenizer), tokenizer.unk_token_id or 0, dtype, folder
+    )
+    tokenizer.save_pretrained(folder / "tokenizer")  # apart, as transformers would misread the config.json
+    stacks = [stack(model, side) for side in SIDES]
+    held = (
+        _per_unit(sub) * n for own in stacks for sub, n in zip(own.sublayers, to_ctranslate2.widths(own), strict=True)
+    )
+    return Written(_weights(model), sum(held))
+
+
+WRITERS: dict[str, Callable[[Checkpoint, Path, str, dict[str, Any]], Written]] = {
+    form.__name__: form for form in (nash, transformers, ctranslate2)
+}
+
+
+def _per_unit(sublayer: Sublayer) -> int:
+    return (1 + len(sublayer.inputs)) * sublayer.unit_width * sublayer.output.out_features
+
+
+def _weights(model: Any) -> int:
+    return sum(_per_unit(sub) * sub.units for side in SIDES for sub in stack(model, side).sublayers)

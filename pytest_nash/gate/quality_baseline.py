@@ -1,0 +1,232 @@
+"""A quality item against its baseline: scores, losses, broken outputs and output length."""
+
+import math
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+from pytest_nash.core.results import Check, Estimate
+from pytest_nash.gate import intervals, slices
+from pytest_nash.gate.intervals import MIN_RESAMPLED_ROWS, Forecast, Values
+from pytest_nash.gate.quality_record import DEFECTS, Quality, Scores
+from pytest_nash.gate.rules import against_baseline, critical, needed_against_baseline, shifted
+from pytest_nash.gate.slices import Slices
+from pytest_nash.suite.schema.suite import Limits
+
+LOSSES = {"reference": "loss on the references", "divergence": "divergence from the dense model"}
+MIN_IDENTICAL_ROWS = 5  # that show a model to be unchanged
+
+# A run's quality items share this chance of a false alarm, and an item's looks share its part. A look spends half of
+# that on the pruned score. The slices, if there are any, get half of the rest.
+FALSE_ALARMS = 0.02
+OTHER_GATES = len(LOSSES) + len(DEFECTS) + 1
+PLAIN_CHANCE = (1 - intervals.LEVEL) / 2
+# Two prunings by one recipe may differ, on average over all rows, by this share of what they differ on one row.
+SCORE_SPREAD = 0.02
+OTHER_SPREAD = 0.10
+HARDWARE_SPREAD = 0.20
+# While more rows can be scored, the losses pass a gate only if its interval rules out this many times its limit.
+EARLY_PASS = 3
+
+
+@dataclass(frozen=True)
+class QualityContext:
+    limits: Limits
+    items: int = 1  # quality items in the run
+    pruned_here: bool = True
+    same_decoding: bool = True
+    slices: Slices = field(default_factory=dict)
+    looks: int = 1  # that the baseline has rows for
+    last_look: bool = True
+    decisive: bool = False  # what the last look leaves undecided fails, if it is likely to be a regression
+    other_hardware: bool = False  # which is allowed a wider spread between prunings
+    weak_dense: bool = False
+
+    @property
+    def convicts(self) -> bool:
+        return self.decisive and self.last_look
+
+    def errors(self, chance: float, rows: int, spread: float) -> float:
+        """The standard errors of harm that noise may explain. `spread` is 0 for a model that no pruning touched."""
+        if not self.pruned_here:
+            spread = 0
+        elif spread and self.other_hardware:
+            spread = HARDWARE_SPREAD
+        return critical(chance) * math.sqrt(1 + rows * spread**2)
+
+
+@dataclass(frozen=True)
+class _Change:
+    gate: str
+    message: str
+    forecast: Forecast  # of the harm
+    tolerance: float
+    noise: float
+    fewest_rows: int = 0  # that it can pass on
+
+    @property
+    def harm(self) -> Estimate:
+        return self.forecast(1)
+
+    def check(self, rows: int, convicts: bool = False) -> Check:
+        verdict = against_baseline(self.harm, self.tolerance, 0 if convicts else self.noise)
+        if verdict == "pass" and rows < self.fewest_rows:
+            message = f"{self.message}, but {rows} row(s) are too few to pass on"
+            return Check(self.gate, "inconclusive", message, needs=self.fewest_rows)
+        if verdict != "inconclusive":
+            return Check(self.gate, verdict, self.message)
+        needs = needed_against_baseline(self.forecast, self.tolerance, self.noise, rows)
+        return Check(self.gate, verdict, self.message, needs=needs)
+
+
+def compare(run: Quality, old: Quality, context: QualityContext) -> tuple[list[Check], list[str]]:
+    """The gates' verdicts, and any notices. Both runs have the same examples.
+
+    The dense model is gated too: it has no pruning noise, so it tells a changed checkpoint from a changed recipe.
+    """
+    rows, limits = len(run.keys), context.limits
+    drop, chance = limits.max_quality_drop, FALSE_ALARMS / context.items / context.looks / 2
+    rest = chance / 2 if context.slices else chance
+
+    # Pruning again leaves the dense model alone, so its gate adds no false alarm to that case.
+    errors = context.errors(rest / OTHER_GATES, rows, OTHER_SPREAD)
+    score = _score("max_quality_drop", run, run.pruned, old.pruned, drop, context.errors(chance, rows, SCORE_SPREAD))
+    dense = _score("dense_quality_drop", run, run.dense, old.dense, drop, critical(chance))
+    changes = [score]
+    if run.pruned != old.pruned:
+        changes += [_defect(name, run, old, limits.max_defect_increase, errors) for name in DEFECTS]
+        changes.append(_length(run, old, limits.max_length_increase, errors))
+    checks = [change.check(rows, context.convicts) for change in changes]
+    dense_check = dense.check(rows, context.convicts)
+    losses = [_loss(name, run, old, limits.max_loss_increase, errors).check(rows) for name in LOSSES]
+    risen = [check for check in losses if check.verdict == "fail"]
+    if (before := fmean(old.pruned.score)) <= drop:
+        checks[0] = _cannot_fail(run.title, before, drop)
+
+    # The losses are far less noisy than sampled text, so they settle what its gates leave open, and no more.
+    notices = []
+    if risen and score.harm.value > drop:
+        checks = [Check(score.gate, "fail", score.message), *risen, *checks[1:]]
+    elif risen and (checks[0].verdict != "pass" or context.weak_dense):
+        checks += [_unanswered(check, run.title, context) for check in risen]
+    elif risen:
+        notices += [f"{check.message}, though {run.title} did not fall past its limit" for check in risen]
+    elif context.same_decoding and all(check.verdict == "pass" for check in (*losses, dense_check)):
+        checks = [*(_vouched(*pair, context.last_look) for pair in zip(changes, checks, strict=True)), *losses]
+    checks = [checks[0], dense_check, *checks[1:], *(_slices(run, old, context, rest) if context.slices else ())]
+    improved = against_baseline(shifted(score.harm, 0, -1), drop, score.noise) == "fail"
+    if improved and all(check.verdict != "fail" for check in checks):
+        better = f"from {before:.3f} to {fmean(run.pruned.score):.3f}"
+        notices.append(f"the baseline is stale: {run.title} rose {better}. Use --nash-update=all")
+    return checks, notices
+
+
+def _cannot_fail(title: str, before: float, drop: float) -> Check:
+    message = f"the baseline's {title} is {before:.3f} and may fall by {drop:.3f}, so this gate cannot fail"
+    remedy = "store a baseline that scores more, with --nash-update=all, or lower max_quality_drop"
+    return Check("max_quality_drop", "inconclusive", message, remedy=remedy)
+
+
+def _unanswered(risen: Check, title: str, context: QualityContext) -> Check:
+    """A loss that clearly rose, beside a score that cannot show the rise to be harmless."""
+    message = f"{risen.message}, and {title} cannot show that this does no harm"
+    if context.convicts:
+        return replace(risen, message=message)
+    return Check(risen.gate, "inconclusive", message, remedy="read the outputs, with --nash-report=DIR")
+
+
+def _slices(run: Quality, old: Quality, context: QualityContext, chance: float) -> list[Check]:
+    """A slice in which no score changed can raise no alarm, so only the others share the chance of one."""
+    found = []
+    for dense, now, before in ((False, run.pruned, old.pruned), (True, run.dense, old.dense)):
+        parts = {
+            name: (slices.part(now.score, own), slices.part(before.score, own)) for name, own in context.slices.items()
+        }
+        changed = {name: scores for name, scores in parts.items() if scores[0] != scores[1]}
+        for name, (new, stored) in changed.items():
+            shared = (PLAIN_CHANCE if context.convicts else chance) / len(changed)
+            errors = context.errors(shared, len(new), 0 if dense else SCORE_SPREAD)
+            title = f"slice {name}: {'dense ' * dense}{run.title}"
+            change = _fall("max_slice_drop", title, new, stored, context.limits.max_slice_drop, errors)
+            check = change.check(len(new))
+            found.append((change.harm.value, replace(check, needs=check.needs and check.needs * len(parts))))
+    return slices.gathered([check for _, check in sorted(found, key=lambda own: -own[0])], len(context.slices))
+
+
+def _vouched(change: _Change, check: Check, last_look: bool) -> Check:
+    harm = change.harm
+    if check.verdict != "inconclusive" or check.remedy or harm.value > change.tolerance:
+        return check
+    if not last_look and harm.high > EARLY_PASS * change.tolerance:
+        return check
+    return Check(check.gate, "pass", f"{change.message}, and the losses held")
+
+
+def _score(gate: str, run: Quality, new: Scores, old: Scores, tolerance: float, errors: float) -> _Change:
+    title = f"dense {run.title}" if gate.startswith("dense") else run.title
+    if new.equals(old):
+        message = f"{title} is {fmean(new.score):.3f}, with the baseline's very outputs"
+        return _Change(gate, message, _no_harm, tolerance, 0, MIN_IDENTICAL_ROWS)
+    return _fall(gate, title, new.score, old.score, tolerance, errors)
+
+
+def _no_harm(times: float) -> Estimate:
+    return Estimate(0, 0, 0)
+
+
+def _fall(gate: str, title: str, new: Values, old: Values, tolerance: float, errors: float) -> _Change:
+    before, after, harm = fmean(old), fmean(new), intervals.difference(old, new)
+    span = f"{'fell' if after < before else 'went'} from {before:.3f} to {after:.3f}"
+    message = f"{title} {span} {_bracket(shifted(harm(1), 0, -1), tolerance)}"
+    fewest = 0 if intervals.is_binary(new, old) else MIN_RESAMPLED_ROWS
+    return _Change(gate, message, harm, tolerance, errors * intervals.paired_error(new, old), fewest)
+
+
+def _loss(name: str, run: Quality, old: Quality, share: float, errors: float) -> _Change:
+    """Both tolerances are a share of the loss on the references, as the divergence can be near zero."""
+    new, stored = getattr(run.losses, name), getattr(old.losses, name)
+    harm, tolerance = intervals.mean_difference(new, stored), share * fmean(old.losses.reference)
+    span = f"{'rose' if harm.value > 0 else 'went'} from {fmean(stored):.3f} to {fmean(new):.3f} nats a word"
+    message = f"{LOSSES[name]} {span} {_bracket(harm, tolerance)}"
+    gate, noise = name if name == "divergence" else "reference_loss", errors * intervals.paired_error(new, stored)
+    return _Change(gate, message, intervals.narrowing(harm), tolerance, noise, MIN_RESAMPLED_ROWS)
+
+
+def _bracket(change: Estimate, tolerance: float) -> str:
+    return f"({change.value:+.3f}, 95% interval {change.low:+.3f} to {change.high:+.3f}; {tolerance:.3f} allowed)"
+
+
+def _defect(name: str, run: Quality, old: Quality, tolerance: float, errors: float) -> _Change:
+    new, stored = run.pruned.defects[name], old.pruned.defects[name]
+    harm = _no_harm if new == stored else intervals.difference(new, stored)
+    low, high = harm(1).interval
+    span = "the same rows" if new == stored else f"95% interval {100 * low:+.0f} to {100 * high:+.0f} points"
+    message = (
+        f"{DEFECTS[name]} outputs went from {fmean(stored):.0%} to {fmean(new):.0%} "
+        f"({span}; max_defect_increase allows {100 * tolerance:+g} points)"
+    )
+    return _Change(name, message, harm, tolerance, errors * intervals.paired_error(new, stored))
+
+
+def _length(run: Quality, old: Quality, tolerance: float, errors: float) -> _Change:
+    """Timing fixes the lengths, so a model that rambles shows only here."""
+    factor = intervals.change_of_ratio(run.pruned.tokens, run.dense.tokens, old.pruned.tokens, old.dense.tokens)
+    harm = shifted(factor, -1)
+    message = (
+        f"output length in tokens went from {old.length_ratio:.2f}x to {run.length_ratio:.2f}x the dense model's "
+        f"({harm.value:+.0%}, 95% interval {harm.low:+.0%} to {harm.high:+.0%}; "
+        f"max_length_increase allows {tolerance:+.0%})"
+    )
+    return _Change("length", message, intervals.narrowing(harm), tolerance, errors * intervals.standard_error(harm))
+
+
+def worst_rows(run: Quality, old: Quality | None) -> list[tuple[int, float, float]]:
+    """The rows whose score fell, worst first, each with its score before and after.
+
+    That is the pruned model's fall from the baseline, or else the dense model's. With no baseline, it is the fall from
+    dense to pruned.
+    """
+    pairs = [(old.pruned, run.pruned), (old.dense, run.dense)] if old else [(run.dense, run.pruned)]
+    for before, after in pairs:
+        if fallen := [(i, a, b) for i, (a, b) in enumerate(zip(before.score, after.score, strict=True)) if b < a]:
+            return sorted(fallen, key=lambda row: row[2] - row[1])
+    return []

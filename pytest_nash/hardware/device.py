@@ -1,0 +1,97 @@
+"""Choosing the device, describing it, and making its arithmetic repeat."""
+
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pytest_nash.core import workers
+from pytest_nash.core.errors import SettingError
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def choose(name: str, strict: bool) -> torch.device:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise SettingError(f"--nash-device={name}: choose auto, cpu, cuda or cuda:N.")
+    if name == "cpu":
+        return torch.device("cpu")
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "auto" and not gpus:
+        if strict:
+            raise SettingError(
+                "--nash-device=auto found no GPU, and strict mode does not fall back. "
+                "Pass --nash-device=cpu to gate on the CPU."
+            )
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or 0)
+    if index >= gpus:
+        raise SettingError(f"--nash-device={name}: torch sees {gpus} GPU(s). Choose one of them, or --nash-device=cpu.")
+    return torch.device("cuda", index)
+
+
+def take_share() -> None:
+    """Of the CPU's threads, as one of several workers. A number that the caller has set is each worker's."""
+    own = workers.current()
+    if own.workers > 1 and own.threads is None and not any(map(os.environ.get, THREAD_VARIABLES)):
+        own.threads = torch.get_num_threads()
+        torch.set_num_threads(max(1, own.threads // own.workers))
+
+
+@contextmanager
+def whole_machine() -> Iterator[None]:
+    """For timing: no other worker runs, and the threads are those of a serial run, so that its baselines apply."""
+    own, share = workers.current(), torch.get_num_threads()
+    with own.alone():
+        if own.threads:
+            torch.set_num_threads(own.threads)
+        try:
+            yield
+        finally:
+            if own.threads:
+                torch.set_num_threads(share)
+
+
+def timed_hardware(device: torch.device) -> dict[str, Any]:
+    return hardware(device) | {"threads": workers.current().threads or torch.get_num_threads()}
+
+
+def hardware(device: torch.device) -> dict[str, Any]:
+    found = {"cpu": _cpu_name(), "threads": torch.get_num_threads()}
+    return found | ({"gpu": torch.cuda.get_device_name(device)} if device.type == "cuda" else {})
+
+
+def _cpu_name() -> str:
+    """Virtual machines give many generations of processor one name, so the model number goes with it."""
+    with suppress(OSError, KeyError):
+        fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+        return f"{fields['model name']} (model {fields['model']})"
+    return platform.processor() or platform.machine()
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+@contextmanager
+def repeatable() -> Iterator[None]:
+    """Deterministic kernels and no TF32, put back afterwards for the project's other tests."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    matmul, options = torch.backends.cuda.matmul, torch.utils.deterministic
+    enabled = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    precision, fill = matmul.fp32_precision, options.fill_uninitialized_memory  # type: ignore[attr-defined]
+    torch.use_deterministic_algorithms(True)
+    # Filling every new tensor with NaN would be timed too.
+    matmul.fp32_precision, options.fill_uninitialized_memory = "ieee", False  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
+        matmul.fp32_precision, options.fill_uninitialized_memory = precision, fill  # type: ignore[attr-defined]

@@ -1,0 +1,81 @@
+"""Timing whole generations, dense and pruned in turn."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import cycle
+
+import torch
+
+from pytest_nash.core import workers
+from pytest_nash.core.results import Round
+from pytest_nash.hardware import contention
+from pytest_nash.hardware.device import synchronize
+
+Work = Callable[[], None]
+# Calls its argument, which returns the seconds that it took, and keeps a record of the round.
+Driver = Callable[[Callable[[], float]], None]
+QUIET_S = 2.0
+
+
+def _call(work: Work) -> None:
+    work()
+
+
+# CPython keeps its frames in chunks of 16 KB, and maps and unmaps one whenever a call crosses a chunk's edge. Where
+# the edge falls in a model's code depends on the caller's depth, and moves its time by up to 17%. A frame this large
+# gets a chunk of its own, with 512 KB to spare for the calls below it.
+_call.__code__ = _call.__code__.replace(co_stacksize=2**16)
+
+
+def seconds(work: Work, device: torch.device) -> float:
+    synchronize(device)
+    start = time.perf_counter()
+    _call(work)
+    synchronize(device)
+    return time.perf_counter() - start
+
+
+def paired_round(dense: Work, pruned: Work, device: torch.device, driver: Driver, dense_first: bool = True) -> Round:
+    """Time both models, the pruned one under the driver."""
+    start, times = contention.read(), {}
+
+    def time_pruned() -> float:
+        times["pruned"] = seconds(pruned, device)
+        return times["pruned"]
+
+    if not dense_first:
+        driver(time_pruned)
+    times["dense"] = seconds(dense, device)
+    if dense_first:
+        driver(time_pruned)
+    try:
+        return Round(times["dense"], times["pruned"], disturbance(start, device))
+    except contention.NotCheckedError as error:
+        return Round(times["dense"], times["pruned"], None, not_checked=str(error))
+
+
+def paired_rounds(dense: Work, pruned: Work, device: torch.device, driver: Driver) -> Iterator[Round]:
+    """Without end. The models take turns to go first, as the second finds the caches as the first left them."""
+    return (paired_round(dense, pruned, device, driver, dense_first) for dense_first in cycle((True, False)))
+
+
+def disturbance(since: contention.CpuTimes, device: torch.device) -> str | None:
+    if device.type != "cuda":
+        return contention.cpu_contention(since, contention.read(), torch.get_num_threads())
+    uuid = str(torch.cuda.get_device_properties(device).uuid)
+    on_cpu = contention.cpu_contention(since, contention.read(), threads=1)
+    return on_cpu or contention.gpu_contention(uuid, workers.current().gpu_users)
+
+
+def wait_until_quiet(device: torch.device, most_seconds: float) -> bool:
+    """Whether the machine was left alone for a while, within that time."""
+    deadline = time.monotonic() + most_seconds
+    while time.monotonic() + QUIET_S <= deadline:
+        start = contention.read()
+        time.sleep(QUIET_S)
+        try:
+            if disturbance(start, device) is None:
+                return True
+        except contention.NotCheckedError:
+            return True
+    return False

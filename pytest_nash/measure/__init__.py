@@ -1,1 +1,0 @@
-"""Generation, metrics and latency."""

@@ -1,1 +1,0 @@
-"""The `native` runtime: a small decoding loop over the model's own weights."""

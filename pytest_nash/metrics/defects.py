@@ -1,0 +1,29 @@
+"""Kinds of broken output that an overlap score can miss."""
+
+from collections.abc import Sequence
+
+from pytest_nash.core.results import Output
+from pytest_nash.metrics.registry import words
+
+NGRAM = 3
+MIN_REPEATS = 3
+MIN_REPEATED_SHARE = 0.25
+STUTTER = 6  # one short string this often in a row, as in "lalala..." or "- - - -"
+
+
+def is_looping(text: str) -> bool:
+    """Whether a quarter of the word trigrams repeat earlier ones, or the text ends in a stutter."""
+    tokens = words(text)
+    grams = [tuple(tokens[i : i + NGRAM]) for i in range(len(tokens) - NGRAM + 1)]
+    repeats = len(grams) - len(set(grams))
+    if repeats >= max(MIN_REPEATS, MIN_REPEATED_SHARE * len(grams)):
+        return True
+    return any(text[-size:].strip("0") and text.endswith(text[-size:] * STUTTER) for size in range(2, 12))
+
+
+def defects(outputs: Sequence[Output]) -> dict[str, list[int]]:
+    return {
+        "empty": [int(not output.text) for output in outputs],
+        "looping": [int(is_looping(output.text)) for output in outputs],
+        "cut_off": [int(output.cut_off) for output in outputs],
+    }

@@ -1,0 +1,91 @@
+"""BART: post-norm, with biases and learned positions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from pytest_nash.core.shape import Layer, ModelSize, Side, StackSize
+from pytest_nash.models.surgery import Headless, narrow
+from pytest_nash.models.view import Head, Stack, Sublayer
+
+ATTENTIONS = {"encoder": ("self_attn",), "decoder": ("self_attn", "encoder_attn")}
+
+
+def size(config: Any) -> ModelSize:
+    def of(side: Side) -> StackSize:
+        layers, heads, neurons = (getattr(config, f"{side}_{key}") for key in ("layers", "attention_heads", "ffn_dim"))
+        return StackSize(
+            layers, heads, neurons, 4 * config.d_model**2 // heads, 2 * config.d_model, len(ATTENTIONS[side])
+        )
+
+    return ModelSize(of("encoder"), of("decoder"), config.d_model)
+
+
+def prompt_family(config: Any) -> str:
+    return "bart"
+
+
+def max_positions(config: Any) -> int | None:
+    return int(config.max_position_embeddings)
+
+
+def stays_float32(name: str) -> bool:
+    return False
+
+
+def head(model: Any) -> Head:
+    return Head(model.lm_head, bias=model.final_logits_bias[0])
+
+
+def embeddings(model: Any) -> list[nn.Module]:
+    stacks = model.model.encoder, model.model.decoder
+    return [model.model.shared, *(table for stack in stacks for table in (stack.embed_tokens, stack.embed_positions))]
+
+
+def stack(model: Any, side: Side) -> Stack:
+    module = getattr(model.model, side)
+
+    def tables(tokens: Tensor, positions: Tensor) -> Tensor:
+        table = module.embed_positions.weight[module.embed_positions.offset :]
+        embedded: Tensor = module.embed_tokens(tokens) + table.index_select(0, positions)
+        return embedded
+
+    layers = [_sublayers(model.config, side, layer) for layer in module.layers]
+    return Stack(tables, module.layernorm_embedding, layers, nn.Identity())
+
+
+def _sublayers(config: Any, side: Side, layer: Any) -> tuple[Sublayer, ...]:
+    width = config.d_model // getattr(config, f"{side}_attention_heads")
+    sublayers = []
+    for name in ATTENTIONS[side]:
+        attention = getattr(layer, name)
+        sublayers.append(
+            Sublayer(
+                "cross" if name == "encoder_attn" else "causal" if side == "decoder" else "self",
+                (attention.q_proj, attention.k_proj, attention.v_proj),
+                attention.out_proj,
+                getattr(layer, f"{name}_layer_norm"),
+                pre_norm=False,
+                unit_width=width,
+                scale=width**-0.5,
+            )
+        )
+    ffn = Sublayer("ffn", (layer.fc1,), layer.fc2, layer.final_layer_norm, False, activation=layer.activation_fn)
+    return (*sublayers, ffn)
+
+
+def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
+    module = getattr(model.model, side)
+    views = stack(model, side).layers
+    module.layers = nn.ModuleList(module.layers[layer.source] for layer in layers)
+    for index, (block, layer) in enumerate(zip(module.layers, layers, strict=True)):
+        for sublayer, kept in zip(views[layer.source], layer.kept, strict=True):
+            narrow(sublayer, kept)
+        for name, sublayer in zip(ATTENTIONS[side], views[layer.source], strict=False):
+            attention = getattr(block, name)
+            attention.layer_idx = index
+            attention.num_heads = sublayer.units
+            if not sublayer.units:
+                setattr(block, name, Headless(attention, sublayer, results=2))
+    setattr(model.config, f"{side}_layers", len(layers))

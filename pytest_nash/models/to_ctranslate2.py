@@ -1,0 +1,124 @@
+"""A model, pruned or not, as CTranslate2 stores it. Its own converter reads stock checkpoints only.
+
+There, an FFN may have any width, but a stack has one number of heads.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.core.shape import SIDES, Side
+from pytest_nash.models.operations import head, stack
+from pytest_nash.models.padding import Matrix, padded
+from pytest_nash.models.view import Stack, Sublayer
+
+ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_new": "GELUTanh", "gelu_pytorch_tanh": "GELUTanh", "silu": "SWISH"}
+FEWEST_NEURONS = 8  # for an FFN that kept none
+
+
+def library() -> Any:
+    try:
+        import ctranslate2
+    except ImportError:
+        raise SettingError("CTranslate2 is not installed. Run: pip install 'ctranslate2>=4.9'") from None
+    return ctranslate2
+
+
+def widths(own: Stack) -> list[int]:
+    """The units that each sublayer gets."""
+    heads = max(1, *(sub.units for sub in own.sublayers if sub.kind != "ffn"))
+    return [(sub.units or FEWEST_NEURONS) if sub.kind == "ffn" else heads for sub in own.sublayers]
+
+
+def vocabulary(model: Any, tokenizer: Any) -> list[str]:
+    """A distinct string for every row of the embedding, which can have more than the tokenizer."""
+    known = {index: token for token, index in tokenizer.get_vocab().items()}
+    return [known.get(index, f"<no token {index}>") for index in range(model.config.vocab_size)]
+
+
+def convert(model: Any, tokens: Sequence[str], unknown: int, dtype: str, folder: Path) -> None:
+    specs, special, projection = library().specs, model.generation_config, head(model)
+    spec = specs.TransformerSpec(*(_stack_spec(model, side) for side in SIDES))
+    _set(spec.decoder.projection, Matrix(projection.linear.weight, projection.bias))
+    spec.decoder.scale_outputs = projection.scale
+    spec.register_source_vocabulary(list(tokens))
+    spec.register_target_vocabulary(list(tokens))
+    end, config = special.eos_token_id, spec.config
+    config.bos_token = config.decoder_start_token = tokens[special.decoder_start_token_id]
+    config.eos_token, config.unk_token = tokens[end[0] if isinstance(end, list) else end], tokens[unknown]
+    norm: Any = stack(model, "encoder").sublayers[0].norm
+    config.layer_norm_epsilon = norm.eps if isinstance(norm, nn.LayerNorm) else norm.variance_epsilon
+    spec.validate()
+    spec.optimize(dtype)
+    folder.mkdir(parents=True, exist_ok=True)
+    spec.save(str(folder))
+
+
+def _stack_spec(model: Any, side: Side) -> Any:
+    specs, config, own = library().specs, model.config, stack(model, side)
+    t5, first, units = config.model_type == "t5", own.sublayers[0], widths(own)
+    if (activation := config.dense_act_fn if t5 else config.activation_function) not in ACTIVATIONS:
+        raise NashError(f"CTranslate2 lacks this model's activation, {activation}. Use another runtime or format.")
+    spec = (specs.TransformerEncoderSpec if side == "encoder" else specs.TransformerDecoderSpec)(
+        len(own.layers),
+        units[0],
+        pre_norm=first.pre_norm,
+        activation=specs.Activation[ACTIVATIONS[activation]],
+        layernorm_embedding=not t5,
+        relative_attention_bias=t5,
+        ffn_glu=len(own.sublayers[-1].inputs) > 1,
+        rms_norm=t5,
+        head_dim=first.unit_width,
+    )
+    module = getattr(model if t5 else model.model, side)
+    (spec.embeddings[0] if side == "encoder" else spec.embeddings).weight = _array(module.embed_tokens.weight)
+    spec.scale_embeddings = float(scale) if (scale := getattr(module.embed_tokens, "embed_scale", 1)) != 1 else False
+    if t5:
+        _set_norm(spec.layer_norm, own.final_norm)
+    else:
+        _set_norm(spec.layernorm_embedding, own.first_norm)
+        spec.position_encodings.encodings = _array(module.embed_positions.weight[module.embed_positions.offset :])
+    names = ("self_attention", "ffn") if side == "encoder" else ("self_attention", "attention", "ffn")
+    targets = [getattr(layer, name) for layer in spec.layer for name in names]
+    for target, sublayer, count in zip(targets, own.sublayers, units, strict=True):
+        _set_sublayer(target, sublayer, count, config)
+    return spec
+
+
+def _set_sublayer(spec: Any, sublayer: Sublayer, units: int, config: Any) -> None:
+    inputs, output, table = padded(sublayer, units)
+    _set_norm(spec.layer_norm, sublayer.norm)
+    if sublayer.kind == "ffn":
+        for name, matrix in zip(("linear_0", "linear_0_noact"), inputs, strict=False):
+            _set(getattr(spec, name), matrix)
+        _set(spec.linear_1, output)
+        return
+    groups = [inputs[:1], inputs[1:], [output]] if sublayer.kind == "cross" else [inputs, [output]]
+    for linear, group in zip(spec.linear, groups, strict=True):
+        _set(linear, *group)
+    spec.queries_scale = sublayer.scale
+    if table is not None:
+        spec.relative_attention_bias = _array(table)
+        spec.relative_attention_max_distance = _array(torch.tensor(config.relative_attention_max_distance).int())
+
+
+def _set(spec: Any, *matrices: Matrix) -> None:
+    """Several are fused."""
+    spec.weight = _array(torch.cat([matrix.weight for matrix in matrices]))
+    if biases := [matrix.bias for matrix in matrices if matrix.bias is not None]:
+        spec.bias = _array(torch.cat(biases))
+
+
+def _set_norm(spec: Any, norm: Any) -> None:
+    spec.gamma = _array(norm.weight)
+    if isinstance(norm, nn.LayerNorm):
+        spec.beta = _array(norm.bias)
+
+
+def _array(tensor: Tensor) -> Any:
+    """A copy, as quantising scales it in place."""
+    return tensor.detach().cpu().numpy().copy()

@@ -1,0 +1,94 @@
+"""Measuring a latency table, by timing whole generations of models that keep one kind of sublayer only."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+from torch import Tensor
+
+from pytest_nash.backends import generation
+from pytest_nash.backends.generation import Runtime, like_generate
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.latency_table import LatencyTable, StackLatency
+from pytest_nash.core.progress import track
+from pytest_nash.core.shape import Layer, ModelSize, Shape, Side, StackSize
+from pytest_nash.hardware import latency
+from pytest_nash.models.operations import cut
+
+TITLE = "measuring the latency table"
+ROUNDS = 5
+SAMPLED_ROWS = 9
+LEAST_SHARE = 0.02  # of a whole sublayer's seconds: noise must not make a part look free
+LEAST_S = 1e-9
+DIGITS = 4
+
+
+def typical_batch(model: Any, rows: Sequence[Tensor], count: int, decoding: Decoding) -> tuple[list[Tensor], int]:
+    """A batch of median-length rows, and the steps that the longest output of such a batch is expected to take."""
+    by_length, sampled = sorted(rows, key=len), max(count, SAMPLED_ROWS)
+    start = max(0, (len(rows) - sampled) // 2)
+    middle = [by_length[(start + i) % len(rows)] for i in range(sampled)]
+    runtime = like_generate(model, middle, decoding)
+    lengths = sorted(map(len, runtime.decode(runtime.encode(middle), replace(decoding, num_beams=1))))
+    return middle[(sampled - count) // 2 :][:count], lengths[sampled * count // (count + 1)]
+
+
+def measure(
+    model: Any,
+    size: ModelSize,
+    runtime: Callable[[Any], Runtime],
+    inputs: Sequence[Tensor],
+    steps: int,
+    decoding: Decoding,
+) -> LatencyTable:
+    bare = Shape(_probe(size.encoder)[:1], _probe(size.decoder)[:1])
+
+    def stack_latency(side: Side, stack: StackSize, steps: int) -> tuple[float, StackLatency]:
+        # Short of all units, as layers that keep different heads each compute their own position bias.
+        widths = [(1, max(2, len(units) - 1)) for units in stack.whole_layer(0).kept]
+        probes = [bare.layers(side), _probe(stack)]
+        probes += [_probe(stack, slot, count) for slot, counts in enumerate(widths) for count in counts]
+        shapes = [Shape(own, bare.decoder) if side == "encoder" else Shape(bare.encoder, own) for own in probes]
+        models = [cut(model, shape, share=True) for shape in shapes]
+        works = [generation.fixed_length_work(runtime(probe), inputs, steps, decoding) for probe in models]
+        rounds = [[latency.seconds(work, model.device) for work in works] for _ in track(range(1 + ROUNDS), TITLE)]
+        return _fit(rounds[1:], widths, stack.layers)
+
+    _, encoder = stack_latency("encoder", size.encoder, 1)  # more steps would add only noise
+    shallow, decoder = stack_latency("decoder", size.decoder, steps)
+    return LatencyTable(_stored(shallow - encoder.layer - decoder.layer), encoder, decoder)
+
+
+def _probe(stack: StackSize, slot: int | None = None, count: int = 0) -> tuple[Layer, ...]:
+    """Every layer, empty but for `count` units in one slot."""
+
+    def kept(source: int, units: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted({(source + i) % len(units) for i in range(count)}))
+
+    whole = stack.whole_layer(0).kept
+    return tuple(
+        Layer(source, tuple(kept(source, units) if i == slot else () for i, units in enumerate(whole)))
+        for source in range(stack.layers)
+    )
+
+
+def _fit(rounds: list[list[float]], widths: list[tuple[int, int]], layers: int) -> tuple[float, StackLatency]:
+    """The seconds with one empty layer, and the stack's costs. Differences are taken within a round, against drift."""
+
+    def extra(probe: int, over: int) -> float:
+        return median(seconds[probe] - seconds[over] for seconds in rounds)
+
+    fixed, unit = [], []
+    for slot, (few, many) in enumerate(widths):
+        thin, wide = 2 + 2 * slot, 3 + 2 * slot
+        whole = max(LEAST_S, extra(wide, 1) / layers)
+        overhead = min(max(extra(thin, 1) / layers, LEAST_SHARE * whole), (1 - LEAST_SHARE) * whole)
+        unit.append(_stored((whole - overhead) / (many - few)))
+        fixed.append(_stored(max(overhead - few * unit[-1], LEAST_SHARE * whole)))
+    layer = _stored(extra(1, 0) / max(1, layers - 1))
+    return median(seconds[0] for seconds in rounds), StackLatency(layer, tuple(fixed), tuple(unit))
+
+
+def _stored(seconds: float) -> float:
+    return float(f"{max(LEAST_S, seconds):.{DIGITS}g}")

@@ -1,0 +1,122 @@
+"""CSV and TSV, as spreadsheets and scripts save them."""
+
+import csv
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Literal, TextIO
+
+from pytest_nash.core.errors import NashError
+from pytest_nash.suite.columns import matches
+from pytest_nash.suite.files.encodings import open_text
+from pytest_nash.suite.files.rows import MAX_ROW, Rows, too_long
+
+DELIMITERS = ",;\t|"
+HEAD_LINES = 50  # among which the header is
+BADLY_QUOTED = re.compile(r'(?:^|\t) *"(?!(?:[^"\t]|"")*+"(?:\t|$))')
+
+
+def read(path: Path, wanted: Collection[str]) -> Rows:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW + 1))
+    with open_text(path) as file:
+
+        def lines(start: int = 0) -> Iterator[str]:
+            file.seek(0)
+            return islice(_lines(file, path), start, None)
+
+        delimiter, start = _header(list(islice(lines(), HEAD_LINES)), path.suffix.lower() == ".tsv", wanted)
+        quoted = delimiter != "\t" or not _never_quoted(lines(start))
+        records = _records(lines(start), delimiter, quoted, path, start)
+        if (first := next(records, None)) is None:
+            return
+        place, header = first[0], [name.strip() for name in first[1]]
+        while not header[-1]:
+            header.pop()
+        if repeated := [name for name in header if name and header.count(name) > 1]:
+            raise NashError(f"{place}: two columns are named '{repeated[0]}'. Rename one.")
+        for place, cells in records:
+            if len(cells) < len(header) or any(map(str.strip, cells[len(first[1]) :])):
+                raise NashError(
+                    f"{place}: {len(cells)} cells under a header of {len(header)}. Quote a cell that holds "
+                    f"{delimiter!r} or a line break, and remove any line that is no row."
+                )
+            if cells != first[1]:  # as in files that were joined end to end
+                yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+
+
+def _lines(file: TextIO, path: Path) -> Iterator[str]:
+    for number, line in enumerate(iter(partial(file.readline, MAX_ROW + 1), ""), 1):
+        if len(line) > MAX_ROW:
+            raise too_long(f"{path}:{number}")
+        yield line
+
+
+def _header(head: list[str], tabs: bool, wanted: Collection[str]) -> tuple[str, int]:
+    """The delimiter and the line with most of the wanted columns. Failing that, the first of the table's width."""
+    options, delimiters = [], dict.fromkeys("\t" * tabs + DELIMITERS)
+    for delimiter in delimiters:
+        records = [_cells(line, delimiter) for line in head]
+        options += [(matches(cells, wanted), delimiter, start) for start, cells in enumerate(records)]
+    found, delimiter, start = max(options, key=lambda option: option[0], default=(0, ",", 0))
+    if found:
+        return delimiter, start
+    return max((_table(head, each) for each in delimiters), key=lambda t: t[0])[1:]
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _table(head: list[str], delimiter: str) -> tuple[int, str, int]:
+    """How many records share the commonest width above one, and the line of the first that is well filled."""
+    reader, start = csv.reader(head, delimiter=delimiter, skipinitialspace=True), 0
+    by_width: dict[int, list[tuple[int, int]]] = {}
+    with suppress(csv.Error):
+        for cells in reader:
+            if (filled := sum(bool(cell.strip()) for cell in cells)) > 1:
+                by_width.setdefault(len(cells), []).append((start, filled))
+            start = reader.line_num
+    records = max(by_width.values(), key=len, default=[])
+    most = max((filled for _, filled in records), default=0)
+    return len(records), delimiter, next((start for start, filled in records if filled >= most - 1), 0)
+
+
+def _never_quoted(lines: Iterable[str]) -> bool:
+    """Whether a TSV file's quotation marks are text: each line is a whole row, and some quote does not pair up."""
+    widths, stray = set(), False
+    for line in lines:
+        if line.strip():
+            widths.add(line.count("\t"))
+            stray = stray or ('"' in line and bool(BADLY_QUOTED.search(line.rstrip("\r\n"))))
+        if len(widths) > 1:
+            return False
+    return stray and widths != {0}
+
+
+def _records(
+    lines: Iterable[str], delimiter: str, quoted: bool, path: Path, start: int
+) -> Iterator[tuple[str, list[str]]]:
+    """Those that are not empty, each with the line that it starts on."""
+    line, size = start + 1, 0
+
+    def counted() -> Iterator[str]:
+        nonlocal size
+        for text in lines:
+            if (size := size + len(text)) > MAX_ROW:
+                raise too_long(f"{path}:{line}", "Shorten it, or close the quote that opens in it")
+            yield text
+
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(counted(), delimiter=delimiter, strict=True, skipinitialspace=True, quoting=quoting)
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield f"{path}:{line}", cells
+            line, size = start + reader.line_num + 1, 0
+    except csv.Error as error:
+        raise NashError(
+            f"{path}:{line}: {error}. Close each quote, and double a quote that is inside quotes."
+        ) from None

@@ -1,0 +1,175 @@
+"""What `nash init` writes: the shipped suites, or one guessed from a data file. Nothing is ever overwritten."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from pytest_nash.core.errors import NashError, suggest
+from pytest_nash.core.settings import slug
+from pytest_nash.store.atomic import replacing, write_text
+from pytest_nash.suite import cells
+from pytest_nash.suite.columns import folded
+from pytest_nash.suite.examples import validation_sample
+from pytest_nash.suite.files import arrow
+from pytest_nash.suite.files.readers import read_rows, reader
+from pytest_nash.suite.loader import load_suite
+from pytest_nash.suite.sources import Source, folder_splits
+
+ROWS = 2000
+SUMMARIES = ("summary", "summaries", "highlights", "abstract", "tldr", "headline")
+REFERENCES = (
+    *("reference", "references", "target", *SUMMARIES, "answer", "answers", "output", "response", "completion"),
+    *("label", "labels", "class", "category", "sentiment"),
+)
+INPUTS = (
+    *("instruction", "prompt", "question", "query", "input", "source", "premise", "hypothesis", "sentence"),
+    *("sentence1", "sentence2", "context", "passage", "text", "dialogue", "article", "document", "body", "review"),
+)
+IDENTIFIER = re.compile(r"(?i:(?:.*[\W_])?(?:id|idx|qid|uuid|index|url))|.*[a-z]I[dD]|Unnamed: \d+|__index.*")
+MAX_CLASSES, CLASS_WORDS = 30, 4
+TOKENS_PER_WORD = 1.6
+PACKAGE = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class Guess:
+    inputs: list[str]
+    reference: str
+    prompt: str
+    metric: str
+    max_new_tokens: int
+    labels: list[str]
+    unused: list[str]
+
+
+def guess(path: Path, inputs: Sequence[str] = (), reference: str | None = None) -> Guess:
+    """Whichever of `inputs` and `reference` is given is taken as it is."""
+    named = (*inputs, *filter(None, [reference]))
+    columns: dict[str, list[str]] = {}
+    for _, row in islice(read_rows(path, named), ROWS):
+        for name, text in _leaves(row):
+            columns.setdefault(name, []).append(text)
+    if missing := [name for name in named if name not in columns]:
+        raise NashError(f"{path} has no column '{missing[0]}' with anything in it. {suggest(missing[0], columns)}")
+    length = {name: fmean(len(text.split()) for text in texts) for name, texts in columns.items()}
+    free = [name for name in columns if name not in named and not IDENTIFIER.fullmatch(name) and "{" not in name]
+    if len(free) < (not inputs) + (reference is None):
+        found = ", ".join(columns) or "none"
+        raise NashError(f"{path} needs a header, and columns for an input and a reference. Found: {found}.")
+
+    if reference is None:
+        # Failing a known name, the last column, unless that is far the longest, and so the document.
+        others = [name for name in free if length[name] < 0.7 * sum(length[own] for own in free)] or free
+        reference = next(iter(_known(free, REFERENCES)), others[-1])
+    free = [name for name in free if name != reference]
+    chosen = list(inputs) or _known(free, INPUTS) or [max(free, key=length.__getitem__)]
+    answers = columns[reference]
+    longest = sorted(len(text.split()) for text in answers)[int(0.95 * len(answers))]
+    is_class = len(set(answers)) <= min(MAX_CLASSES, len(answers) / 3) and longest <= CLASS_WORDS
+    return Guess(
+        chosen,
+        reference,
+        _prompt(chosen, reference),
+        "accuracy" if is_class else "rougeL",
+        8 * math.ceil((TOKENS_PER_WORD * longest + 2) / 8),
+        arrow.class_names(path, reference) if reader(path) is arrow.read else [],
+        [name for name in columns if name != reference and name not in chosen],
+    )
+
+
+def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """Each text in a row, under the name that a suite would give it."""
+    if isinstance(value, dict):
+        for key, entry in value.items():
+            yield from _leaves(entry, f"{path}.{key}" if path else key)
+    elif isinstance(value, list):
+        for entry in value:
+            yield from _leaves(entry, path)
+    elif text := cells.text(value).strip():
+        yield path, text
+
+
+def _known(columns: Sequence[str], names: Sequence[str]) -> list[str]:
+    """In the order of the names. `answers.text` goes by its first part, unless that is unknown."""
+
+    def name(column: str) -> str | None:
+        return next((part for part in map(folded, column.split(".")) if part in (*REFERENCES, *INPUTS)), None)
+
+    found = [(names.index(own), "text" not in column, column) for column in columns if (own := name(column)) in names]
+    return [column for *_, column in sorted(found)]
+
+
+def _prompt(inputs: Sequence[str], reference: str) -> str:
+    body = " ".join(f"{name.split('.')[-1].lower()}: {{{name}}}" for name in inputs)
+    body = body if len(inputs) > 1 else f"{{{inputs[0]}}}"
+    return f"summarize: {body}" if folded(reference) in SUMMARIES else body
+
+
+def shipped(folder: Path) -> Iterator[str]:
+    source = next(own for own in (PACKAGE / "suites", PACKAGE.parent / "suites") if own.is_dir())
+    for file in sorted(file for file in source.rglob("*") if file.is_file()):
+        if not (kept := (target := folder / file.relative_to(source)).exists()):
+            with replacing(target) as draft:
+                draft.write_bytes(file.read_bytes())
+        if file.parent == source:
+            yield f"{'kept ' if kept else 'wrote'}  {target}"
+
+
+def for_data(
+    data: Path, validation: Path | None, folder: Path, name: str | None, inputs: Sequence[str], reference: str | None
+) -> list[str]:
+    """Returns the lines that say what was guessed."""
+    stem = data.resolve().name if data.is_dir() else data.stem
+    if (target := folder / f"{slug(name or stem)}.yaml").exists():
+        raise NashError(f"{target} exists, and nothing is overwritten. Edit it, or choose another --name.")
+    files = folder_splits(data) if data.is_dir() and not validation else {"train": data}
+    files |= {"validation": validation} if validation else {}
+    guessed = guess(files.get("train") or files["validation"], inputs, reference)
+
+    def relative(path: Path) -> str:
+        return _quoted(Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix())
+
+    where = f"{{train: {relative(data)}, validation: {relative(validation)}}}" if validation else relative(data)
+    write_text(target, _text(where, guessed))
+    try:  # so that a bad row is met now, and not after a model has loaded
+        suite, source = load_suite(target), Source("files", str(data), files)
+        sample = validation_sample(suite, source, "t5", 1)
+    except NashError:
+        target.unlink()
+        raise
+    lines = {
+        "input": ", ".join(guessed.inputs) + ("" if inputs else "   (a guess; --input sets it)"),
+        "reference": guessed.reference + ("" if reference else "   (a guess; --reference sets it)"),
+        "unused": ", ".join(guessed.unused),
+        "prompt": f"{_quoted(guessed.prompt)}   (a guess; edit it to the one that your model was trained on)",
+        "metric": f"{guessed.metric}, on up to {guessed.max_new_tokens} new tokens   (from the references)",
+        "labels": ", ".join(guessed.labels),
+    }
+    notes = [f"note: {notice}" for notice in sample.notices]
+    return [f"wrote {target}", *(f"  {key:<10} {text}" for key, text in lines.items() if text), *notes]
+
+
+def _text(files: str, guessed: Guess) -> str:
+    labels = f"labels: {_quoted(guessed.labels)}\n" if guessed.labels else ""
+    return f"""\
+nash: 1
+data:
+  files: {files}
+prompt: {_quoted(guessed.prompt)}
+reference: {_quoted(guessed.reference)}
+{labels}metrics: [{guessed.metric}]
+generation: {{max_new_tokens: {guessed.max_new_tokens}}}
+# Floors, which hold besides the baselines:
+# gates: {{min_retention: 0.9, min_speedup: 1.5}}
+"""
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

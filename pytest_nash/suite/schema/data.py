@@ -1,0 +1,73 @@
+"""The keys of a suite file that say where its rows come from."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from pytest_nash.suite.schema.types import Count, Patterns, Section
+
+SLICE = "{slice}"  # in a file's name
+
+
+def _one_file(value: Any) -> Any:
+    return {"train": value} if isinstance(value, str) else value
+
+
+def _no_path(name: str) -> str:
+    """The Hub's clients make folders of these."""
+    if re.search(r"^[/~.]|^\w:|\\|/\.\.?(/|$)", name):
+        raise ValueError("give a name on the Hub; a path belongs under `files`")
+    return name
+
+
+HubName = Annotated[str, AfterValidator(_no_path)]
+
+
+class Files(Section):
+    train: str | None = None
+    validation: str | None = None
+
+
+class Join(Section):
+    file: str
+    on: str
+
+
+class Split(Section):
+    validation: Count | None = None
+    train: Count | None = None
+    seed: int = 0
+    per_slice: bool = False
+
+
+class Data(Section):
+    hub: HubName | None = None
+    config: HubName | None = None
+    revision: HubName | None = None
+    files: Annotated[Files | None, BeforeValidator(_one_file)] = None
+    join: Join | None = None
+    columns: dict[str, str] = {}
+    split: Split | None = None
+    slices: list[str] = []
+    public: bool = True
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if [self.hub is not None, self.files is not None, not self.public].count(True) != 1:
+            raise ValueError("give either `hub` or `files`, or else `public: false`")
+        if self.slices and not (self.files and all(SLICE in name for _, name in self.files if name)):
+            raise ValueError(f"`slices` needs `files` with {SLICE} in each name")
+        if self.files and (self.config or self.revision):
+            raise ValueError("`config` and `revision` go with `hub`, not with `files`")
+        if self.files and self.split and (self.files.validation or not self.files.train):
+            raise ValueError("`split` divides one file: give it as `files: NAME`")
+        if self.files and not (self.files.train or self.files.validation):
+            raise ValueError("give `files` a path, or a `train` and a `validation` path")
+        return self
+
+
+class Cleaning(Section):
+    html: bool = False
+    remove: Patterns = []
+    one_line: bool = False

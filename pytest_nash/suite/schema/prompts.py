@@ -1,0 +1,101 @@
+"""The keys of a suite file that say how a model is asked."""
+
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.hooks import NAME
+from pytest_nash.suite import templates
+from pytest_nash.suite.schema.types import Count, Names, Section
+
+T = TypeVar("T")
+Scoring = Literal["generation", "likelihood"]
+
+
+def _names_a_column(template: str) -> str:
+    if not templates.columns(template):
+        raise ValueError('a prompt must name a column in braces, and be quoted, as in "summarize: {text}"')
+    return template
+
+
+def _prompt_for_all(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"default": value}
+
+
+def _named(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"name": value}
+
+
+def _counted(value: Any) -> Any:
+    return value if value is None or isinstance(value, dict) else {"count": value}
+
+
+class ByFamily(Section, Generic[T]):
+    """A value for all models, or one for each family, as they were trained on different formats."""
+
+    default: T | None = None
+    t5: T | None = None
+    flan_t5: T | None = Field(default=None, alias="flan-t5")
+    bart: T | None = None
+
+    def of(self, family: str) -> T | None:
+        own: T | None = getattr(self, family.replace("-", "_"))
+        return own or self.default
+
+
+class Generation(Section):
+    max_input_tokens: Annotated[int, Field(gt=2)] = Decoding.max_input_tokens
+    max_new_tokens: Count = Decoding.max_new_tokens
+    num_beams: Count = Decoding.num_beams
+    length_penalty: float = Decoding.length_penalty
+    no_repeat_ngram_size: Annotated[int, Field(ge=0)] = Decoding.no_repeat_ngram_size
+
+
+Template = Annotated[str, AfterValidator(_names_a_column)]
+Prompts = Annotated[ByFamily[Template], BeforeValidator(_prompt_for_all)]
+
+
+class Shots(Section):
+    count: Count
+    file: str | None = None
+    base: str | None = None
+    after: str | None = None
+    start: str | None = None
+
+    @model_validator(mode="after")
+    def _has_file(self) -> Self:
+        if self.file is None and (self.base or self.after or self.start):
+            raise ValueError("`base`, `after` and `start` describe a `file`: name one")
+        return self
+
+
+class Prompting(Section):
+    """A strategy, as far as the suite spells it out."""
+
+    name: str
+    prompt: Prompts = ByFamily[Template]()
+    shots: Annotated[Shots | None, BeforeValidator(_counted)] = None
+    generation: Generation = Generation()
+    scoring: Scoring | None = None
+
+    @model_validator(mode="after")
+    def _usable_name(self) -> Self:
+        if not (self.needs_hook or NAME.fullmatch(self.name)):
+            raise ValueError("give a name of letters, digits, '-' and '_'")
+        return self
+
+    @property
+    def needs_hook(self) -> bool:
+        return self.model_fields_set == {"name"}
+
+
+class FollowUp(Section):
+    """A second question, for the rows that have a reference for it."""
+
+    prompt: Prompts
+    reference: Names
+    metrics: Names
+
+
+NamedPrompting = Annotated[Prompting, BeforeValidator(_named)]

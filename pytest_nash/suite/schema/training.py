@@ -1,0 +1,73 @@
+"""The keys under a suite file's `training`. The defaults are the paper's protocol."""
+
+import math
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from pytest_nash.suite.schema.types import Count, NotNegative, Positive, Section, Share
+
+LOGISTICS = {"micro_batch_size", "save_every_seconds"}  # these change a result by rounding at most
+
+
+class Stage(Section):
+    epochs: Positive | None = None
+    steps: Annotated[int, Field(ge=0)] | None = None
+    batch_size: Count = 8
+    learning_rate: Positive | None = None  # by the model's family
+    warm_up: Share = 0
+    weight_decay: NotNegative = 0
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.epochs is not None and self.steps is not None:
+            raise ValueError("give `epochs` or `steps`, not both")
+        return self
+
+
+class Masking(Stage):
+    steps: Count | None = None
+    batch_size: Count = 16
+    learning_rate: Positive | None = 3e-5
+    mask_rate: Positive | None = None  # by the number of steps
+    multiplier_rate: Positive | None = None
+    mask_temperature: Positive = 2 / 3
+    sparsity_warm_up: Share = 0.5
+    temperature: Positive = 2
+    hidden_weight: NotNegative = 0.1
+
+
+class Training(Section):
+    epochs: Positive = 20
+    rows: Annotated[int, Field(ge=2)] | None = None
+    held_out: Count = 256
+    checks: Count = 10
+    seed: int = 0
+    dropout: Share = 0.1
+    betas: tuple[Share, Share] = (0.9, 0.999)
+    max_gradient_norm: Positive = 1
+    mixed_precision: bool = True
+    micro_batch_size: Count | None = None
+    save_every_seconds: NotNegative = 300
+    finetune: Stage = Stage()
+    masks: Masking = Masking()
+    final: Stage = Stage()
+
+    def steps(self, stage: Stage, rows: int) -> int:
+        if stage.steps is not None:
+            return stage.steps
+        return math.ceil((stage.epochs or self.epochs) * rows / stage.batch_size)
+
+    def shortened(self, rows: int, steps: int, epochs: int) -> "Training":
+        """Within an effort's budget, wherever the suite file does not say otherwise."""
+        rows, asked = self.rows or rows, "epochs" in self.model_fields_set
+        stages = {
+            name: stage.model_copy(update={"steps": min(steps, math.ceil(epochs * rows / stage.batch_size))})
+            for name, stage in {"masks": self.masks, "final": self.final}.items()
+            if not asked and stage.epochs is None and stage.steps is None
+        }
+        return self.model_copy(update={"rows": rows, **stages})
+
+    def changed(self, *unused: str) -> dict[str, Any]:
+        """The settings that shape the result and are not at their default, leaving out the stages named."""
+        return self.model_dump(mode="json", exclude={*LOGISTICS, *unused}, exclude_defaults=True)

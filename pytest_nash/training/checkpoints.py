@@ -1,0 +1,53 @@
+"""A run's state on disk. The first process keeps it, and hands it to the others, so they need share no disk."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from pytest_nash.core.errors import first_line
+from pytest_nash.core.progress import say
+from pytest_nash.store.atomic import replacing
+from pytest_nash.training import distributed
+
+
+@dataclass
+class CheckpointFile:
+    file: Path
+    every_s: float
+    _saved_at: float = 0.0
+
+    @torch.no_grad()
+    def resume(self, state: Sequence[Tensor]) -> int:
+        """Fill `state` from the file, if there is one, and return how many steps were done."""
+        self._saved_at, done = time.monotonic(), 0
+        if distributed.is_first() and self.file.exists():
+            try:
+                stored = load_file(self.file)
+                steps, tensors = int(stored["done"]), [stored[str(i)].view_as(own) for i, own in enumerate(state)]
+            except (OSError, SafetensorError, KeyError, RuntimeError) as error:
+                say(f"  starting again, as the checkpoint {self.file} is damaged ({first_line(error)})")
+            else:
+                done = steps
+                for own, tensor in zip(state, tensors, strict=True):
+                    own.copy_(tensor)
+                say(f"  resuming after step {done}, from {self.file}")
+        if done := distributed.first_says(done):
+            distributed.copy_from_first(state)
+        return done
+
+    def save(self, state: Sequence[Tensor], done: int, now: bool) -> None:
+        if not distributed.is_first() or not (now or time.monotonic() - self._saved_at >= self.every_s):
+            return
+        tensors = {str(i): tensor.detach().cpu().contiguous() for i, tensor in enumerate(state)}
+        try:
+            with replacing(self.file) as draft:
+                save_file(tensors | {"done": torch.tensor(done)}, draft)
+        except (OSError, SafetensorError) as error:
+            say(f"  no checkpoint was saved ({first_line(error)}): give --nash-cache a folder with room")
+        self._saved_at = time.monotonic()

@@ -1,0 +1,58 @@
+"""Training both stacks of a pruned model: on the dense model's probabilities, and on its encoder's outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pytest_nash.models.operations import stack
+from pytest_nash.training import distillation
+from pytest_nash.training.distillation import (
+    BETAS,
+    WARM_UP,
+    DistillExample,
+    SoftTargets,
+    at_rate,
+    peak_rate,
+    stack_weights,
+)
+from pytest_nash.training.loop import BestWeights, Schedule, train
+from pytest_nash.training.precision import mixed_precision
+
+MEMORY_WEIGHT = 10  # on the share of the dense encoder's variance that is missed
+CHECKS = 2
+
+
+@dataclass(frozen=True)
+class JointExample:
+    tokens: Tensor  # [input length]
+    memory: Tensor  # [input length, width], from the dense encoder
+    texts: tuple[SoftTargets, ...]
+
+
+class JointDistiller:
+    """Each run ends in the state that has done best on the held-out rows, in this run or before it."""
+
+    def __init__(self, model: Any, held_out: Sequence[JointExample], batch: int) -> None:
+        self._model, self._batch = model, batch
+        self._weights = [*stack_weights(model, "encoder"), *stack_weights(model, "decoder")]
+        batches = [held_out[start : start + batch] for start in range(0, len(held_out), batch)]
+        self._best = BestWeights(
+            self._weights, lambda: distillation.mean_loss(model, (self._encoded(b)[1] for b in batches))
+        )
+
+    def train(self, title: str, rows: Sequence[JointExample], steps: int, seed: int) -> None:
+        schedule = Schedule(title, steps, self._batch, CHECKS, WARM_UP, BETAS, seed)
+        train(at_rate(self._weights, peak_rate(steps)), lambda part: self._loss(part.rows), rows, self._best, schedule)
+
+    def _encoded(self, rows: Sequence[JointExample]) -> tuple[Tensor, list[DistillExample]]:
+        with mixed_precision(self._model.device):
+            memory = stack(self._model, "encoder").run([row.tokens for row in rows])
+        return memory.values, [DistillExample(own, row.texts) for own, row in zip(memory.rows(), rows, strict=True)]
+
+    def _loss(self, rows: Sequence[JointExample]) -> Tensor:
+        memory, taught = self._encoded(rows)
+        error = distillation.missed_share(memory, torch.cat([row.memory for row in rows]).float())
+        return distillation.loss(self._model, taught, whole_vocabulary=False) + MEMORY_WEIGHT * error

@@ -1,0 +1,63 @@
+"""A model's stock and CTranslate2 forms, against the cut model itself."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from pytest_nash.backends.ctranslate2_runtime import CTranslate2Runtime
+from pytest_nash.backends.generation import tokenize
+from pytest_nash.backends.transformers_runtime import TransformersRuntime
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.errors import NashError
+from pytest_nash.models import checkpoint
+from pytest_nash.models.operations import cut
+from pytest_nash.models.to_transformers import as_stock_model
+from tests import tiny
+
+DECODING = Decoding(max_new_tokens=10)
+NARROW = tuple(range(4, 28))
+
+
+def assert_same(runtime, model, dense):
+    rows, stock = tokenize(dense, tiny.texts(6), 99).tokens, TransformersRuntime(model)
+    assert runtime.decode(runtime.encode(rows), DECODING) == stock.decode(rows, DECODING)
+    start = torch.tensor([model.generation_config.decoder_start_token_id])
+    texts = [torch.cat([start, row]) for row in rows * 2]
+    assert runtime.nats(runtime.encode(rows), texts) == pytest.approx(stock.nats(stock.encode(rows), texts), rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_shape_is_the_same_model_in_both_forms(dense, seed):
+    model = cut(dense.model, tiny.random_shape(dense.size, seed))
+    assert_same(TransformersRuntime(as_stock_model(model)), model, dense)
+    assert_same(CTranslate2Runtime(model, "float32"), model, dense)
+
+
+def test_so_is_one_with_fewer_hidden_dimensions(dense, family):
+    model = cut(dense.model, replace(tiny.random_shape(dense.size, 5), hidden=NARROW))
+    assert_same(CTranslate2Runtime(model, "float32"), model, dense)
+    if family == "bart":
+        with pytest.raises(NashError, match="Choose another --format"):
+            as_stock_model(model)
+    else:
+        assert_same(TransformersRuntime(as_stock_model(model)), model, dense)
+
+
+def test_bart_keeps_its_first_token_and_its_embedding_scale(folders):
+    model = tiny.model("bart", scale_embedding=True)
+    model.generation_config.forced_bos_token_id = 5
+    model.final_logits_bias.normal_()
+    dense = checkpoint.load(folders["bart"])
+    assert_same(CTranslate2Runtime(model, "float32"), model, dense)
+    assert_same(TransformersRuntime(as_stock_model(model)), model, dense)
+
+
+def test_a_timed_batch_cannot_stop_early_and_converting_changes_no_weight(dense):
+    before, rows = dense.fingerprint(), tokenize(dense, tiny.texts(6), 99).tokens
+    for beams in (1, 3):
+        outputs = CTranslate2Runtime(dense.model, "int8").decode(
+            rows, replace(DECODING, num_beams=beams), fixed_length=True
+        )
+        assert set(map(len, outputs)) == {10}
+    assert dense.fingerprint() == before

@@ -1,0 +1,59 @@
+import ast
+from dataclasses import replace
+
+import pytest
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.runner import cache_keys
+from pytest_nash.runner.cache_keys import PACKAGE, PRUNING_CODE, READING_CODE, behaviour, source_hash
+from pytest_nash.suite.schema.suite import Suite
+
+# What cached work imports, but whose code cannot change it: messages, plumbing, and settings that are in the key.
+INERT = {
+    *(f"core/{name}.py" for name in ("decoding", "errors", "hooks", "progress", "results", "settings")),
+    *(
+        "core/digest.py",
+        "hardware/latency.py",
+        "hardware/memory.py",
+        "metrics/wordnet.py",
+        "models/hub.py",
+        "models/safety.py",
+    ),
+    *("store/atomic.py", "suite/schema/types.py"),
+}
+
+
+def imported_files(file):
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("pytest_nash."):
+            path = PACKAGE.joinpath(*node.module.split(".")[1:])
+            yield from [path / f"{name.name}.py" for name in node.names] if path.is_dir() else [path.with_suffix(".py")]
+
+
+@pytest.mark.parametrize("patterns", [READING_CODE, PRUNING_CODE])
+def test_a_key_covers_all_the_code_that_its_work_imports(patterns):
+    assert source_hash(*patterns)
+    hashed = {file for pattern in patterns for file in PACKAGE.glob(pattern)}
+    others = {own.relative_to(PACKAGE).as_posix() for file in hashed for own in set(imported_files(file)) - hashed}
+    assert others - INERT == set()
+
+
+def test_a_pattern_that_matches_nothing_is_an_error():
+    with pytest.raises(FileNotFoundError, match=r"moved\.py"):
+        cache_keys.source_hash("backends/moved.py")
+
+
+def test_a_key_follows_behaviour_and_not_comments():
+    plain = behaviour(b"def f(x):\n    return x + 1\n")
+    assert behaviour(b'"""About."""\n\ndef f(x: int) -> int:\n    """Adds."""\n    return (x+1)  # one\n') == plain
+    assert behaviour(b"def f(x):\n    return x + 2\n") != plain
+
+
+def test_a_changed_decoding_default_is_not_served_from_the_cache(project, monkeypatch):
+    before = project.quality("--sparsity=0").results[0]["metrics"]
+    changed = project.path / "cache/outputs"
+    entries, unchanged = len(list(changed.iterdir())), {"max_new_tokens": 6}
+    monkeypatch.setattr(Suite, "decoding", replace(Decoding(**unchanged), no_repeat_ngram_size=1))
+    monkeypatch.setattr(Suite, "changed_decoding", unchanged)
+    assert project.quality("--sparsity=0").results[0]["metrics"] != before
+    assert len(list(changed.iterdir())) == 2 * entries
