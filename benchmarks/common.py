@@ -2,18 +2,27 @@
 
 import argparse
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
 
+from pytest_nash.backends.generation import tokenize
+from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.core.model import Execution, ModelSpec
 from pytest_nash.core.settings import Settings
 from pytest_nash.gate import intervals
 from pytest_nash.hardware import latency
+from pytest_nash.runner import quality
+from pytest_nash.runner.generate import Predictor, Task, predict
 from pytest_nash.runner.session import Session
+from pytest_nash.runner.speed import SpeedMeter, timed_examples
+from pytest_nash.store.cache import Cache
 from pytest_nash.suite.loader import load_suite
 
 SUITES = Path(__file__).parents[1] / "suites"
+ROUNDS = 10
 SETTLE_S = 0.05  # idle OpenMP threads spin for a while, and each library has its own
 
 
@@ -26,11 +35,55 @@ def arguments(description, model, rows):
     return parser
 
 
-def open_suite(args, folder, **settings):
+def open_suite(args, folder, runtime="transformers", **settings):
     """A session on the CPU that keeps its files in `folder`, and the suite."""
+    model = ModelSpec.parse(args.model, Execution(runtime=runtime))
     settings = {"device": "cpu", "data": args.data, "limit": args.rows} | settings
-    session = Session(Settings(folder, folder / "baselines", folder / "cache", args.model, **settings), args.model)
+    session = Session(Settings(folder, folder / "baselines", folder / "cache", model, **settings))
     return session, load_suite(SUITES / f"{args.suite}.yaml")
+
+
+def examples_of(session, suite):
+    return session.data.sample(suite, session.models.dense).examples
+
+
+def token_rows(session, suite):
+    texts = [example.input for example in examples_of(session, suite)]
+    return tokenize(session.models.dense.checkpoint, texts, suite.decoding.max_input_tokens)
+
+
+def scored(session, suite, checkpoint=None, dense=None):
+    """The dense model on the gated metric or, given its result, a pruned checkpoint."""
+    model = Seq2SeqModel(checkpoint, Execution()) if checkpoint else session.models.dense
+    predictor = Predictor(Cache(session.settings.cache), session.environment.hardware)
+    return quality.score(model, suite, examples_of(session, suite), session.data.metrics(suite)[:1], predictor, dense)
+
+
+def speed_meter(session, suite, pruned, steps=None):
+    """A speed item's, for a torch model against the dense one. By default they decode the dense model's length."""
+    dense, size = session.models.dense, suite.timed_batch(session.environment.effort)
+    batch = timed_examples(examples_of(session, suite), size)
+    steps = steps or max(row.length for row in predict(dense, Task.of(dense, suite, batch), "finding the length"))
+    models = dense, Seq2SeqModel(replace(dense.checkpoint, model=pruned), session.settings.dense.execution)
+    return SpeedMeter(models, [batch] * 2, [steps] * 2, suite.decoding, "cpu", lambda timed: timed())
+
+
+def speedup(session, suite, pruned, references_length=False):
+    batch = timed_examples(examples_of(session, suite), suite.timed_batch(session.environment.effort))
+    steps = references_length and max(session.models.dense.count_tokens(row.references[0]) for row in batch)
+    rounds = speed_meter(session, suite, pruned, steps).more(ROUNDS)
+    return intervals.median([entry.dense / entry.pruned for entry in rounds], intervals.LEVEL)
+
+
+def even_importance(size):
+    """Scores under which the encoder's layers are narrowed alike."""
+    return {
+        "encoder": [
+            torch.linspace(2, 1, len(units)) * weights
+            for layer in size.whole().encoder
+            for units, weights in zip(layer.kept, size.encoder.unit_weights, strict=True)
+        ]
+    }
 
 
 def in_turn(contenders, pieces):
@@ -48,8 +101,11 @@ def in_turn(contenders, pieces):
 
 
 def ratio(top, bottom):
-    found = intervals.mean_ratio(top, bottom)
-    return f"{found.value:.2f}x ({found.low:.2f}-{found.high:.2f})"
+    return shown(intervals.mean_ratio(top, bottom))
+
+
+def shown(factor):
+    return f"{factor.value:.2f}x ({factor.low:.2f}-{factor.high:.2f})"
 
 
 def table(header, rows):

@@ -11,7 +11,7 @@ from pathlib import Path
 import ctranslate2
 import torch
 
-from benchmarks.common import arguments, in_turn, open_suite, ratio, table
+from benchmarks.common import arguments, in_turn, open_suite, ratio, table, token_rows
 from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.models.shortlist import with_shortlist
@@ -37,10 +37,8 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         session, suite = open_suite(args, Path(folder))
-        dense, decoding = session.dense.checkpoint, replace(suite.decoding, num_beams=args.beams)
-        rows = sorted(
-            session.tokenize(session.dense, suite, session.sample(suite, session.dense).examples).tokens, key=len
-        )
+        dense, decoding = session.models.dense.checkpoint, replace(suite.decoding, num_beams=args.beams)
+        rows = sorted(token_rows(session, suite), key=len)
         native, short = NativeRuntime(dense.model), NativeRuntime(with_shortlist(dense.model))
         contenders = {
             "`generate`": lambda batch: TransformersRuntime(dense.model).decode(batch, decoding),

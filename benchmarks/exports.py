@@ -8,11 +8,11 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from benchmarks.common import arguments, in_turn, open_suite, ratio, table
+from benchmarks.common import arguments, in_turn, open_suite, ratio, table, token_rows
 from pytest_nash.backends.ctranslate2_runtime import CTranslate2Runtime
 from pytest_nash.backends.generation import fixed_length_work
 from pytest_nash.backends.transformers_runtime import TransformersRuntime
-from pytest_nash.core.settings import Goal
+from pytest_nash.core.recipe import Goal, Recipe
 from pytest_nash.models.to_transformers import as_stock_model
 
 STEPS = 24  # about a summary
@@ -48,14 +48,15 @@ def main():
     parser.add_argument("--method", default="nash")
     parser.add_argument("--sparsity", type=float, default=0.6)
     parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--heads", nargs="+", choices=["any", "even"], default=["any", "even"])
     args = parser.parse_args()
     lines = []
-    for heads in ("any", "even"):
+    for heads in args.heads:
         with tempfile.TemporaryDirectory() as folder:
-            session, suite = open_suite(args, Path(folder), method=args.method, even_heads=heads == "even")
-            pruned = session.pruned(suite, Goal(args.sparsity)).checkpoint.model
-        rows = session.tokenize(session.dense, suite, session.sample(suite, session.dense).examples).tokens
-        models = session.dense.checkpoint.model, pruned
+            session, suite = open_suite(args, Path(folder))
+            recipe = Recipe(args.method, Goal(args.sparsity), even_heads=heads == "even")
+            models = session.models.pruner.dense.model, session.models.pruner.prune(suite, recipe).model
+        rows = token_rows(session, suite)
         lines += [[heads, *line] for line in compare(*models, sorted(rows, key=len), suite.decoding, args.batch)]
     table(["Heads", "Format", "Rows/s", "Speedup", "The gated float32 text"], lines)
 

@@ -16,10 +16,10 @@ from pytest_nash.backends import generation
 from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.settings import Goal
+from pytest_nash.core.recipe import Goal
 from pytest_nash.core.shape import SIDES
 from pytest_nash.hardware import device, latency
-from pytest_nash.models.operations import cut, family
+from pytest_nash.models.operations import architecture, cut
 from pytest_nash.pruning import greedy_shape, latency_probe, nash
 
 RUNTIMES = {
@@ -44,7 +44,7 @@ def random_scores(size, side):
 
 
 def measure(dense, inputs, decoding, rounds):
-    size, steps = family(dense.config).size(dense.config), decoding.max_new_tokens
+    size, steps = architecture(dense.config).size(dense.config), decoding.max_new_tokens
     scores = {side: random_scores(size, side) for side in SIDES}
     latencies = latency_probe.measure(dense, size, TransformersRuntime, inputs, steps, decoding)
     shapes = {

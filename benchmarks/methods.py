@@ -17,35 +17,32 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from benchmarks import rivals
-from benchmarks.common import arguments, in_turn, open_suite, table
-from pytest_nash.backends import generation
-from pytest_nash.backends.transformers_runtime import TransformersRuntime
-from pytest_nash.core.settings import Goal
-from pytest_nash.gate import intervals
+from benchmarks.common import arguments, open_suite, scored, shown, speedup, table
+from pytest_nash.core.recipe import Goal, Recipe
 from pytest_nash.gate.quality_floor import retention
 from pytest_nash.metrics.defects import defects
 from pytest_nash.pruning import adaptive, calibration, cofi, nash
 from pytest_nash.report.charts import STYLE
-from pytest_nash.runner import quality
-from pytest_nash.runner.session import Contender
-from pytest_nash.runner.speed_item import timed_rows
 from pytest_nash.suite.schema.training import Training
 
-ROUNDS = 10
+COFI_STEPS = 64
 
 
-def learned(session, suite, sparsity, steps):
-    stage = {"steps": steps, "batch_size": session.effort.batch}
-    settings = Training(rows=session.effort.calibration_rows, held_out=16, checks=4, masks=stage, final=stage)
-    training_data, start = replace(session.pruner.training_data(suite), settings=settings), time.perf_counter()
+def learned(session, suite, sparsity, steps, final_steps=None):
+    effort = session.environment.effort
+    masks, final = (
+        {"steps": count, "batch_size": effort.batch} for count in (steps, steps if final_steps is None else final_steps)
+    )
+    settings = Training(rows=effort.calibration_rows, held_out=16, checks=4, masks=masks, final=final)
+    training_data, start = replace(session.models.pruner.training_data(suite), settings=settings), time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         return cofi.prune(training_data.training_run(Path(folder)), sparsity), time.perf_counter() - start
 
 
 def prunings(session, suite, sparsities, cofi_steps):
     """Each method's name, model and seconds."""
-    dense, texts, decoding = session.dense.checkpoint, session.pruner.calibration(suite), suite.decoding
-    effort, start = session.effort.scaled(dense.size.weights), time.perf_counter()
+    dense, texts, decoding = session.models.pruner.dense, session.models.pruner.calibration(suite), suite.decoding
+    effort, start = session.environment.effort.scaled(dense.size.weights), time.perf_counter()
     rows = calibration.calibrate(dense.model, calibration.select_inputs(dense, texts, decoding, effort), decoding)
     shared = time.perf_counter() - start
     adaptive.calibrate = nash.calibrate = lambda *_: rows
@@ -55,25 +52,15 @@ def prunings(session, suite, sparsities, cofi_steps):
         return prune(*args), shared + time.perf_counter() - start
 
     for sparsity in sparsities:
-        latencies = session.pruner.latency_table(suite, Goal(sparsity)).table
-        model, seconds = timed(adaptive.prune, dense, texts, decoding, Goal(sparsity), latencies, session.effort)
+        latencies = session.models.pruner.latency_table(suite, Recipe("adaptive", Goal(sparsity))).table
+        model, seconds = timed(
+            adaptive.prune, dense, texts, decoding, Goal(sparsity), latencies, session.environment.effort
+        )
         yield "adaptive", model, seconds
-        yield "nash", *timed(nash.prune, dense, texts, decoding, sparsity, session.effort)
+        yield "nash", *timed(nash.prune, dense, texts, decoding, sparsity, session.environment.effort)
         yield "cofi", *learned(session, suite, sparsity, cofi_steps)
         for name, choose in {"magnitude": rivals.magnitude, "shrink and fine-tune": rivals.shrunk}.items():
             yield name, *timed(rivals.trained, dense, choose(dense, sparsity), rows, effort.batch, seconds - shared)
-
-
-def speedup(session, suite, outputs, model):
-    rows, examples = timed_rows(session, suite), session.sample(suite, session.dense).examples
-    inputs = session.tokenize(session.dense, suite, [examples[row] for row in rows]).tokens
-    steps, both = max(outputs[row].tokens for row in rows), {"dense": session.dense.checkpoint.model, "pruned": model}
-    works = {
-        name: generation.fixed_length_work(TransformersRuntime(each), inputs, steps, suite.decoding)
-        for name, each in both.items()
-    }
-    seconds, _ = in_turn({name: lambda _, work=work: work() for name, work in works.items()}, range(1 + ROUNDS))
-    return intervals.median([a / b for a, b in zip(*seconds.values(), strict=True)][1:], intervals.LEVEL)
 
 
 def plot(points, title, file):
@@ -93,33 +80,33 @@ def plot(points, title, file):
 def main():
     parser = arguments(__doc__, "google/flan-t5-small", rows=818)
     parser.add_argument("--sparsities", type=float, nargs="+", default=[0.6])
-    parser.add_argument("--cofi-steps", type=int, default=64, help="in each of its two stages")
+    parser.add_argument("--cofi-steps", type=int, default=COFI_STEPS, help="in each of its two stages")
     parser.add_argument("--plot", type=Path, help="an SVG file to write")
     args = parser.parse_args()
     lines, points = [], {}
     with tempfile.TemporaryDirectory() as folder:
-        session, suite = open_suite(args, Path(folder), method="adaptive")
-        [metric, *_] = session.inputs.metrics(suite)
-        dense = quality.score(session, session.dense, suite, [metric], None)
+        session, suite = open_suite(args, Path(folder))
+        [metric, *_] = session.data.metrics(suite)
+        dense = scored(session, suite)
 
-        def figures(scored):
-            return [f"{fmean(scored.scores[metric.name]):.3f}", f"{fmean(defects(scored.outputs)['looping']):.1%}"]
+        def figures(result):
+            return [f"{fmean(result.gated_scores(metric)):.3f}", f"{fmean(defects(result.outputs)['looping']):.1%}"]
 
         for name, model, seconds in prunings(session, suite, args.sparsities, args.cofi_steps):
-            pruned = quality.score(session, Contender("pruned", model, model.fingerprint()), suite, [metric], dense)
-            kept = retention(dense.scores[metric.name], pruned.scores[metric.name])
-            faster = speedup(session, suite, dense.outputs, model.model)
+            pruned = scored(session, suite, model, dense)
+            kept = retention(dense.gated_scores(metric), pruned.gated_scores(metric))
+            faster = speedup(session, suite, model.model)
             if kept is None:
                 parser.error(f"{args.model} scores 0 on {args.suite}, so nothing can be retained. Choose another.")
             points.setdefault(name, []).append((faster, kept))
             spent = [name, f"{model.size.sparsity(model.shape):.2f}", f"{seconds:.0f}", *figures(pruned)]
             ratios = f"{kept.value:.1%} ({kept.low:.1%}-{kept.high:.1%})"
-            lines.append([*spent, ratios, f"{faster.value:.2f}x ({faster.low:.2f}-{faster.high:.2f})"])
+            lines.append([*spent, ratios, shown(faster)])
             print(*lines[-1], flush=True)
     header = ["Method", "Sparsity", "Seconds", metric.name, "Looping", "Retention", "Speedup"]
     table(header, [["dense", 0, "", *figures(dense), "", ""], *lines])
     if args.plot:
-        plot(points, f"{args.model} on {args.suite}, batch {suite.timed_batch(session.effort)}", args.plot)
+        plot(points, f"{args.model} on {args.suite}, batch {suite.timed_batch(session.environment.effort)}", args.plot)
 
 
 if __name__ == "__main__":

@@ -16,8 +16,7 @@ import lm_eval
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.models.huggingface import HFLM
 
-from benchmarks.common import arguments, in_turn, open_suite, ratio, table
-from pytest_nash.runner import quality
+from benchmarks.common import arguments, examples_of, in_turn, open_suite, ratio, scored, table
 
 
 def harness(dense, suite, examples, metric, batch_size, _):
@@ -50,14 +49,14 @@ def main():
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
         session, suite = open_suite(args, Path(folder))
-        [metric, *_], examples = session.inputs.metrics(suite), session.sample(suite, session.dense).examples
+        [metric, *_], examples = session.data.metrics(suite), examples_of(session, suite)
 
         def ours(_):
             """With the two losses, which the harness does not compute."""
             shutil.rmtree(session.settings.cache, ignore_errors=True)
-            return fmean(quality.score(session, session.dense, suite, [metric], None).scores[metric.name])
+            return fmean(scored(session, suite).gated_scores(metric))
 
-        theirs = partial(harness, session.dense.checkpoint, suite, examples, metric)
+        theirs = partial(harness, session.models.dense.checkpoint, suite, examples, metric)
         contenders = {"pytest-nash": ours} | {f"harness, batch {size}": partial(theirs, size) for size in args.batches}
         seconds, scores = in_turn(contenders, range(args.rounds))
     rows = [

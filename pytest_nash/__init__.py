@@ -1,23 +1,38 @@
 """Model evaluations as regression tests. This module loads in every pytest run, so it stays light."""
 
-from pytest_nash.api import Evaluator, Options, evaluate, load, prune
+from pytest_nash.api import Evaluator, evaluate, load, prune
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.evaluation import Evaluation, Score
 from pytest_nash.core.hooks import Prompt, Request
+from pytest_nash.core.metric import Metric
+from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, ModelSpec, Output, Workload
+from pytest_nash.core.options import Options
 from pytest_nash.core.results import Estimate
 from pytest_nash.core.shape import Layer, Shape
 
 __all__ = [
+    "Decoding",
+    "Environment",
     "Estimate",
     "Evaluation",
     "Evaluator",
+    "Input",
     "Layer",
+    "Likelihood",
+    "Metric",
+    "Model",
+    "ModelInfo",
+    "ModelSpec",
     "NashError",
     "Options",
+    "Output",
     "Prompt",
     "Request",
     "Score",
     "Shape",
+    "Workload",
     "evaluate",
     "load",
     "prune",

@@ -4,75 +4,49 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pytest_nash.core.errors import NashError, SettingError, suggest
 from pytest_nash.core.evaluation import Evaluation
-from pytest_nash.core.options import RawOptions, resolve
-from pytest_nash.core.settings import Goal
+from pytest_nash.core.options import Options, StrPath, resolve
+from pytest_nash.core.raw_options import RawOptions
+from pytest_nash.core.recipe import Recipe
+from pytest_nash.core.settings import Variant
 
 if TYPE_CHECKING:
     from pytest_nash.runner.session import Session
     from pytest_nash.suite.schema.suite import Suite
 
-StrPath = str | PathLike[str]
-
-
-class Options(TypedDict, total=False):
-    """As the `--nash-` options of these names."""
-
-    candidate: StrPath
-    name: str
-    sparsity: float
-    target_speedup: float
-    encoder_sparsity: float
-    method: str
-    decoder_layers: int
-    layer_choice: str
-    heads: str
-    calibrate_on: str
-    effort: str
-    device: str
-    dtype: str
-    runtime: str
-    cuda_graphs: str
-    projection: str
-    data: StrPath
-    limit: int
-    baselines: StrPath
-    cache: StrPath
-    cache_size: str
-    strict: bool
-
 
 class Evaluator:
     """One model under one recipe. The `nash` fixture is one, with the options of its run."""
 
-    def __init__(self, session: Callable[[], "Session"], goal: Goal | None, folder: Path) -> None:
-        self._session, self._goal, self._folder = session, goal, folder
+    def __init__(self, session: Callable[[], "Session"], variant: Variant, folder: Path) -> None:
+        self._session, self._variant, self._folder = session, variant, folder
 
     def evaluate(self, suite: StrPath, *, speed: bool = False, strategy: str | None = None) -> Evaluation:
         """Score the pruned model beside the dense one and, with `speed`, time both."""
-        from pytest_nash.runner import builtin, run
+        from pytest_nash.runner import builtin
         from pytest_nash.runner.job import Job
+        from pytest_nash.runner.run import run_quality, run_speed
         from pytest_nash.suite.loader import by_strategy
 
         session, first = self._session(), self._load(suite)
-        named = {own.prompting.name: own for own in by_strategy(first, builtin.registry(session.settings))}
+        named = {each.prompting.name: each for each in by_strategy(first, builtin.registry(session.settings))}
         if strategy is not None and strategy not in named:
             raise NashError(f"{first.path} has no strategy '{strategy}'. {suggest(strategy, named)}")
-        job = Job(named[strategy] if strategy else first, "quality", self._goal, decides=False)
-        quality = run.run(session, job, None)
-        return Evaluation.of(quality, run.run(session, replace(job, kind="speed"), _call) if speed else None)
+        job = Job(named[strategy] if strategy else first, "quality", self._variant, decides=False)
+        quality = run_quality(session, job)
+        return Evaluation.of(quality, run_speed(session, replace(job, kind="speed"), _call) if speed else None)
 
     def prune(self, suites: StrPath | Sequence[StrPath], out: StrPath | None = None) -> Path:
         """The folder of one model for all the suites, which `load` reads: `out`, or else one in the cache."""
         from pytest_nash.runner import commands
 
         loaded = list(map(self._load, [suites] if isinstance(suites, str | PathLike) else suites))
-        if self._goal is None or not loaded:
+        if not isinstance(self._variant, Recipe) or not loaded:
             raise SettingError("There is nothing to prune. Give a suite, and no candidate.")
-        return commands.one_model(self._session(), loaded, self._goal, None if out is None else Path(out))
+        return commands.one_model(self._session(), loaded, self._variant, None if out is None else Path(out))
 
     def _load(self, suite: StrPath) -> "Suite":
         from pytest_nash.runner import builtin
@@ -123,12 +97,12 @@ def _evaluator(model: StrPath, plugins: Sequence[object], options: Options) -> E
         raise SettingError(f"There is no option '{unknown[0]}'. {suggest(unknown[0], Options.__annotations__)}")
     here = Path.cwd()
     settings = resolve(RawOptions({"model": fspath(model), **options}, here, here), builtin.with_plugins(*plugins))
-    builtin.method(settings)
+    builtin.check_names(settings)
     if len(settings.variants) > 1:
         raise SettingError("A call measures one model, not a sweep. Call it once for each value.")
     from pytest_nash.runner.session import Session
 
-    session = Session(settings, str(settings.model))
+    session = Session(settings)
     return Evaluator(lambda: session, settings.variants[0], here)
 
 

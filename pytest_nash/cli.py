@@ -16,7 +16,7 @@ from pytest_nash.core.text import sanitize, shown_size
 from pytest_nash.export.gated_model import choose
 from pytest_nash.gate import baselines as stored
 from pytest_nash.report import github, merge
-from pytest_nash.report.files import damaged, read_run, write_pages
+from pytest_nash.report.files import read_run, write_pages
 from pytest_nash.report.table import closing
 from pytest_nash.runner.job import Job
 from pytest_nash.store import eviction
@@ -27,7 +27,7 @@ from pytest_nash.suite import scaffold, shots
 from pytest_nash.suite.discovery import is_suite
 from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.loader import load_suite
-from pytest_nash.suite.sources import own_source
+from pytest_nash.suite.sources import declared_source
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -243,17 +243,13 @@ def _explained() -> Iterator[None]:
 
 @contextmanager
 def _reading(results: Path) -> Iterator[Path]:
-    """Yield the results' file, and turn whatever is wrong with it into a message."""
-    from jinja2 import UndefinedError
-
+    """Yield the results' file, and turn a failure to read it or to write into a message."""
     file = results / "results.json" if results.is_dir() else results
     with _explained():
         try:
             yield file
         except OSError as error:
             raise NashError(f"Cannot write: {error}. Choose a folder that can be written.") from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, UndefinedError) as error:
-            raise damaged(file, error) from None
 
 
 def _fetch_model(name: str, network: Network) -> None:
@@ -270,6 +266,6 @@ def _fetch_suite(file: Path, downloads: Downloads) -> None:
         wordnet.ensure()
     for needed in (suite, *suite.calibration):
         if needed.spec.data.public:
-            source = own_source(needed, downloads)
+            source = declared_source(needed, downloads)
             next(source.rows("validation" if "validation" in source.files else "train", needed.columns), None)
             shots.fetch(needed, source)

@@ -13,10 +13,11 @@ from pytest_nash.gate import rounds
 from pytest_nash.hardware import latency
 from pytest_nash.models import checkpoint
 from pytest_nash.report import html
-from pytest_nash.runner import speed_item
-from pytest_nash.store import retrying
+from pytest_nash.runner import speed
+from pytest_nash.store import http
+from tests import scripted as backend
 from tests import tiny
-from tests.project import Project
+from tests.project import Project, ScriptedProject
 from tests.server import Server
 
 CHARTS = ("trade_off", "latencies", "history")
@@ -61,7 +62,7 @@ def empty_project(pytester, monkeypatch, request):
     monkeypatch.setattr(SysModulesSnapshot, "restore", lambda self: None)  # torch cannot be imported twice
     monkeypatch.setattr(latency, "disturbance", lambda since, device: None)
     monkeypatch.setattr(latency, "QUIET_S", 0.001)
-    monkeypatch.setattr(speed_item, "MAX_WAIT_S", 0.05)
+    monkeypatch.setattr(speed, "MAX_WAIT_S", 0.05)
     monkeypatch.setattr(rounds, "LOOKS", rounds.LOOKS[:3])
     return Project(pytester)
 
@@ -70,6 +71,13 @@ def empty_project(pytester, monkeypatch, request):
 def project(empty_project, folders):
     empty_project.add_toy(folders["flan-t5"])
     return empty_project
+
+
+@pytest.fixture
+def scripted(empty_project, monkeypatch):
+    """A project that gates `script:candidate` against `script:dense`. At first both copy their input, and score 1."""
+    monkeypatch.setattr(backend, "SCRIPTS", {"dense": str, "candidate": str})
+    return ScriptedProject(empty_project.pytester, backend.SCRIPTS)
 
 
 @pytest.fixture
@@ -90,6 +98,6 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(retrying, "PAUSES_S", (0, 0))
+    monkeypatch.setattr(http, "BACKOFF_S", 0)
     with Server() as running:
         yield running

@@ -125,3 +125,21 @@ class Project:
         edit(content)
         file.write_text(json.dumps(content))
         return file
+
+
+class ScriptedProject(Project):
+    """Each row's input is its number and a few words, and is its reference too."""
+
+    def __init__(self, pytester, models):
+        super().__init__(pytester)
+        self.models, texts = models, [f"{row} {text}" for row, text in enumerate(tiny.texts(40))]
+        self.rows = [{"text": text, "target": text, "half": row // 20} for row, text in enumerate(texts)]
+        self.options = ["-p", "tests.scripted", "--nash-model=script:dense", "--nash-candidate=script:candidate"]
+        self.write("suites/validation.jsonl", jsonl(self.rows))
+        self.suite()
+
+    def suite(self, extra="", **replacements):
+        super().suite(extra, **{"files": "{validation: validation.jsonl}"} | replacements)
+
+    def run(self, *args, **options):
+        return super().run(*self.options, *args, model=None, **options)

@@ -51,16 +51,21 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
-    def publish_data(self, name, files):
-        """The parts of the Hub's API that `datasets` reads."""
+    def publish(self, name, files, kind="models"):
+        """The parts of the Hub's API that its clients read."""
         entries = [{"type": "file", "path": path, "size": len(body), "oid": COMMIT} for path, body in files.items()]
         info = {"id": name, "sha": COMMIT, "siblings": [{"rfilename": path} for path in files]}
         answers = {"": info, "/revision/main": info, "/tree/main": entries, "/paths-info/main": entries}
-        self.files |= {f"/api/datasets/{name}{path}": json.dumps(answer).encode() for path, answer in answers.items()}
-        self.files |= {f"/datasets/{name}/resolve/main/{path}": body for path, body in files.items()}
+        self.files |= {f"/api/{kind}/{name}{path}": json.dumps(answer).encode() for path, answer in answers.items()}
+        self.files |= {
+            f"/{kind}/{name}/resolve/main/{path}".removeprefix("/models"): body for path, body in files.items()
+        }
+
+    def publish_data(self, name, files):
+        self.publish(name, files, "datasets")
 
     def publish_model(self, name, folder):
-        self.files |= {f"/{name}/resolve/main/{file.name}": file.read_bytes() for file in folder.iterdir()}
+        self.publish(name, {file.name: file.read_bytes() for file in folder.iterdir()})
 
     def as_hub(self, home):
         """The environment of a process that takes this server for the Hub."""

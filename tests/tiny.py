@@ -6,9 +6,9 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoModelForSeq2SeqLM, BartConfig, PreTrainedTokenizerFast, T5Config
 
-from pytest_nash.backends.generation import tokenize
-from pytest_nash.backends.seq2seq import read
+from pytest_nash.backends.seq2seq import Seq2SeqModel
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.model import Execution, Input
 from pytest_nash.core.shape import Layer, Shape
 from pytest_nash.suite.schema.training import Training
 from pytest_nash.training.dataset import TextPair, TextPairs, TokenPairs
@@ -64,9 +64,10 @@ def texts(count, seed=0, longest=14):
     return [" ".join(rng.choices(WORDS, k=rng.randint(3, longest))) for _ in range(count)]
 
 
-def outputs(loaded, inputs, decoding, batch_size=None):
-    tokens = tokenize(loaded, inputs, decoding.max_input_tokens)
-    return [reading.output for reading in read(loaded, tokens, decoding, inputs, None, "", batch_size)]
+def outputs(loaded, inputs, decoding, batch_size=99, dtype="float32"):
+    model, inputs = Seq2SeqModel(loaded, Execution(dtype)), list(map(Input, inputs))
+    batches = (inputs[start : start + batch_size] for start in range(0, len(inputs), batch_size))
+    return [output for some in batches for output in model.generate(some, decoding)]
 
 
 def batch(count=3):

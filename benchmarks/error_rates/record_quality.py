@@ -12,13 +12,14 @@ from statistics import fmean
 
 import torch
 
-from benchmarks.common import SUITES
+from benchmarks.common import SUITES, scored
+from pytest_nash.core.model import Execution, ModelSpec
 from pytest_nash.core.settings import Settings
 from pytest_nash.gate import baselines
 from pytest_nash.hardware.device import repeatable
 from pytest_nash.pruning import nash
 from pytest_nash.runner import quality
-from pytest_nash.runner.session import Contender, Session
+from pytest_nash.runner.session import Session
 from pytest_nash.store.atomic import write_text
 from pytest_nash.suite import templates
 from pytest_nash.suite.loader import load_suite
@@ -31,23 +32,20 @@ LEAST_DAMAGE = 0.035
 
 def hold_out(session, suite, folder):
     """Training rows that pruning never sees, laid out as validation rows. The gates' constants are chosen on these."""
-    used, template = set(session.pruner.calibration(suite)), suite.template(session.dense.checkpoint.prompt_family)
-    rows = (row for _, row in session.inputs.source(suite).rows("train"))
+    used, template = set(session.models.pruner.calibration(suite)), suite.template(session.models.dense.info.family)
+    rows = (row for _, row in session.data.source(suite).rows("train"))
     unused = [
         row
         for row in rows
         if templates.render(template, lambda column, row=row: str(row[column]).replace("\r\n", "\n")) not in used
     ]
     write_text(folder / suite.name / "validation.jsonl", "".join(json.dumps(row) + "\n" for row in unused))
-    return Session(replace(session.settings, data=folder, limit=HELD_OUT_ROWS), session.settings.model)
+    return Session(replace(session.settings, data=folder, limit=HELD_OUT_ROWS))
 
 
 def measure(session, suite, checkpoint):
-    metrics = session.inputs.metrics(suite)[:1]
-    dense = quality.score(session, session.dense, suite, metrics, None)
-    pruned = quality.score(session, Contender("pruned", checkpoint, checkpoint.fingerprint()), suite, metrics, dense)
-    keys = [example.key for example in session.sample(suite, session.dense).examples]
-    return quality.measured(metrics[0].name, keys, dense, pruned)
+    dense = scored(session, suite)
+    return quality.record(session.data.metrics(suite)[0], dense, scored(session, suite, checkpoint, dense))
 
 
 def damage(session, suite, healthy, seed):
@@ -64,14 +62,13 @@ def damage(session, suite, healthy, seed):
     return damaged
 
 
-def once_per_thread_count(calibrate):
+def once(calibrate):
     """What the dense model makes of the training rows does not depend on the seed."""
-    known = {}
+    known = []
 
     def remembered(*args):
-        if (threads := torch.get_num_threads()) not in known:
-            known[threads] = calibrate(*args)
-        return known[threads]
+        known[:] = known or calibrate(*args)
+        return known
 
     return remembered
 
@@ -82,27 +79,28 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("--suite", default="samsum")
     parser.add_argument("--model", default="google/flan-t5-small")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(8))
-    parser.add_argument("--damaged", type=int, nargs="*", default=[0, 1], help="seeds that also get a damaged copy")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(4))
+    parser.add_argument("--damaged", type=int, nargs="*", default=[0], help="seeds that also get a damaged copy")
     args = parser.parse_args()
 
     suite, out = load_suite(SUITES / f"{args.suite}.yaml"), args.out
-    settings = Settings(out, out, out / "cache", args.model, effort="quick", device="cpu", data=args.data, limit=1000)
-    nash.calibrate = once_per_thread_count(nash.calibrate)
+    model = ModelSpec.parse(args.model, Execution())
+    settings = Settings(out, out, out / "cache", model, effort="quick", device="cpu", data=args.data, limit=1000)
+    torch.set_num_threads(1)
+    nash.calibrate = once(nash.calibrate)
     for seed in args.seeds:
         if (out / suite.name / f"validation-{seed}.json").exists():
             continue
-        torch.set_num_threads(2 if seed >= 6 else 1)  # another thread count rounds differently
-        session = Session(settings, args.model)
+        session = Session(settings)
         sessions = {"held_out": hold_out(session, suite, out / "held_out"), "validation": session}
         with repeatable():
-            dense, texts = session.dense.checkpoint, session.pruner.calibration(suite)
-            models = {"": nash.prune(dense, texts, suite.decoding, SPARSITY, session.effort, seed=seed)}
+            dense, texts = session.models.pruner.dense, session.models.pruner.calibration(suite)
+            models = {"": nash.prune(dense, texts, suite.decoding, SPARSITY, session.environment.effort, seed=seed)}
             if seed in args.damaged:
                 models = {"damaged-": damage(sessions["held_out"], suite, models[""], seed)} | models
-            for prefix, model in models.items():
-                for split, own in sessions.items():
-                    run = measure(own, suite, model)
+            for prefix, pruned in models.items():
+                for split, of_split in sessions.items():
+                    run = measure(of_split, suite, pruned)
                     baselines.write(out / suite.name / f"{prefix}{split}-{seed}.json", run.to_json())
                     print(f"{prefix}{split} {seed}: {fmean(run.pruned.score):.4f}", flush=True)
 

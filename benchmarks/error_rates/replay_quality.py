@@ -8,7 +8,7 @@ import json
 import math
 import random
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import combinations, permutations
 from pathlib import Path
 from statistics import fmean, stdev, variance
@@ -68,7 +68,7 @@ def error_rates(prunings, damaged, replays, rng):
         "noisy weights": lambda seed, chosen: rows_of(with_damaged_rows(prunings[seed], damaged[seed], rng), chosen),
         "scores alone": lambda seed, chosen: with_lower_scores(rows_of(prunings[seed], chosen), means[seed]),
     }
-    if rows_of(prunings[0], keys).metric == "accuracy":
+    if rows_of(prunings[0], keys).metric.name == "accuracy":
         plants = {"unchanged": plants["unchanged"]}
     planned = sorted({min(size, len(keys)) for size in EFFORTS["quick"].scored_rows})
     for looks in (planned, planned[:1]):
@@ -113,9 +113,7 @@ def coverage(prunings, replays, rng):
 def spread(prunings):
     """How far two prunings differ: on one row, and on average over all, with the rows' own noise taken out."""
     runs = [rows_of(stored, list(prunings[0]["examples"])) for stored in prunings.values()]
-    columns = [
-        {"score": r.pruned.score, **asdict(r.losses), **r.pruned.defects, "tokens": r.pruned.tokens} for r in runs
-    ]
+    columns = [{"score": r.pruned.score, **r.losses.known, **r.pruned.defects, "tokens": r.pruned.tokens} for r in runs]
     rows = []
     for name in columns[0]:
         means = [fmean(column[name]) for column in columns]

@@ -13,7 +13,7 @@ from pytest_nash.backends import transformers_runtime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.models import to_ctranslate2
-from pytest_nash.models.operations import family
+from pytest_nash.models.operations import architecture
 
 
 def check(device: torch.device, dtype: str) -> None:
@@ -30,7 +30,7 @@ class CTranslate2Runtime:
             model.generation_config.forced_bos_token_id,
             sorted(transformers_runtime.end_tokens(model)),
         )
-        self._most_steps = (family(model.config).max_positions(model.config) or math.inf) - 1
+        self._most_steps = (architecture(model.config).max_positions(model.config) or math.inf) - 1
         device = {"device": model.device.type, "device_index": model.device.index or 0}
         try:
             with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,7 @@
-"""Text from a model, through whichever runtime is the fastest to give the right tokens."""
+"""What the runtimes of an encoder-decoder share. A runtime works on token ids, where a `Model` works on text."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import torch
@@ -10,10 +10,9 @@ from torch import Tensor
 from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers_runtime import TransformersRuntime, batches, end_tokens
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.progress import track
-from pytest_nash.core.results import Output
+from pytest_nash.core.model import Output
 from pytest_nash.models.checkpoint import Checkpoint
-from pytest_nash.models.operations import family
+from pytest_nash.models.operations import architecture
 
 # Rows and padded input tokens in a batch, counting each beam.
 BATCH_LIMITS = {"cpu": (64, 8192), "cuda": (128, 32768)}
@@ -31,20 +30,10 @@ class Runtime(Protocol):
         """Each text's loss after its first token. With more texts than memories, the memories repeat."""
 
 
-@dataclass(frozen=True)
-class Tokenized:
-    tokens: list[Tensor]
-    cut: int  # how many were too long
-
-
-def tokenize(checkpoint: Checkpoint, texts: Sequence[str], max_tokens: int) -> Tokenized:
-    limit = min(max_tokens, family(checkpoint.config).max_positions(checkpoint.config) or max_tokens)
-    rows, longer = (
-        checkpoint.tokenizer(list(texts), truncation=True, max_length=length)["input_ids"]
-        for length in (limit, limit + 1)
-    )
-    tokens = [torch.tensor(row, dtype=torch.long, device=checkpoint.model.device) for row in rows]
-    return Tokenized(tokens, sum(len(row) > limit for row in longer))
+def tokenize(checkpoint: Checkpoint, texts: Sequence[str], max_tokens: int) -> list[Tensor]:
+    limit = min(max_tokens, architecture(checkpoint.config).max_positions(checkpoint.config) or max_tokens)
+    rows = checkpoint.tokenizer(list(texts), truncation=True, max_length=limit)["input_ids"]
+    return [torch.tensor(row, dtype=torch.long, device=checkpoint.model.device) for row in rows]
 
 
 def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
@@ -59,24 +48,14 @@ def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Run
     native, by_length = NativeRuntime(model), sorted(rows, key=len)
     brief = replace(decoding, max_new_tokens=min(decoding.max_new_tokens, CHECKED_STEPS))
     trials = (by_length[:CHECKED_ROWS], brief), (by_length[-1:], decoding)
-    agree = all(native.decode(native.encode(some), own) == stock.decode(some, own) for some, own in trials)
+    agree = all(native.decode(native.encode(some), trial) == stock.decode(some, trial) for some, trial in trials)
     return native if agree else stock
 
 
-def decoding_batches(
-    rows: Sequence[Tensor], decoding: Decoding, title: str, batch_size: int | None = None
-) -> Iterable[list[int]]:
+def batch_rows(rows: Sequence[Tensor], decoding: Decoding) -> list[list[int]]:
     """Each batch's row numbers."""
     max_rows, max_tokens = (limit // decoding.num_beams for limit in BATCH_LIMITS[rows[0].device.type])
-    return track(batches([len(row) for row in rows], batch_size or max_rows, max_tokens), title)
-
-
-def encoded_batches(
-    runtime: Runtime, rows: Sequence[Tensor], decoding: Decoding, title: str, batch_size: int | None = None
-) -> Iterator[tuple[list[int], list[Tensor]]]:
-    """Each batch's row numbers and encoder outputs."""
-    for batch in decoding_batches(rows, decoding, title, batch_size):
-        yield batch, runtime.encode([rows[i] for i in batch])
+    return batches([len(row) for row in rows], max_rows, max_tokens)
 
 
 def as_output(checkpoint: Checkpoint, tokens: Sequence[int]) -> Output:

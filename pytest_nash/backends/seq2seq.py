@@ -1,87 +1,170 @@
-"""A model's outputs and losses, from one pass of its encoder."""
+"""The `checkpoint` backend: an encoder-decoder of a known family, pruned or not, under any of its runtimes."""
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from pytest_nash.backends import generation, transformers_runtime
+from pytest_nash.backends import ctranslate2_runtime, generation
+from pytest_nash.backends.ctranslate2_runtime import CTranslate2Runtime
 from pytest_nash.backends.generation import Runtime
+from pytest_nash.backends.native.runtime import NativeRuntime
+from pytest_nash.backends.transformers_runtime import TransformersRuntime, max_steps, not_finite
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.errors import NashError
-from pytest_nash.core.progress import say
-from pytest_nash.core.results import Output, Prediction
+from pytest_nash.core.environment import Environment
+from pytest_nash.core.errors import SettingError
+from pytest_nash.core.model import Execution, Input, Likelihood, Model, ModelInfo, ModelSpec, Output, Workload
 from pytest_nash.hardware import memory
-from pytest_nash.metrics.registry import words
+from pytest_nash.models import checkpoint, hub
 from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.models.operations import architecture, cast
+from pytest_nash.models.shortlist import with_shortlist
+from pytest_nash.store.network import Network
 
-LOSS_ROWS = {"cpu": 4, "cuda": 16}  # each holds two texts' logits, of [length, vocabulary]
-
-
-def read(
-    checkpoint: Checkpoint,
-    inputs: generation.Tokenized,
-    decoding: Decoding,
-    references: Sequence[str],
-    dense_texts: Sequence[str] | None,
-    title: str,
-    batch_size: int | None = None,
-    runtime: Runtime | None = None,
-    warn: Callable[[str], None] = say,
-    choices: Sequence[str] = (),
-) -> list[Prediction]:
-    """Without `dense_texts`, this is the dense model, and they are its own outputs.
-
-    With `choices`, nothing is generated: the output is the likeliest of them.
-    """
-    runtime = runtime or generation.like_generate(checkpoint.model, inputs.tokens, decoding)
-    longest, size = transformers_runtime.max_steps(checkpoint.model, decoding), LOSS_ROWS[checkpoint.model.device.type]
-
-    def read_batch(batch: list[int]) -> list[Prediction]:
-        memories, readings = runtime.encode([inputs.tokens[i] for i in batch]), list[Prediction]()
-        if choices:
-            outputs = [_likeliest(checkpoint, runtime, own, choices) for own in memories]
-        else:
-            outputs = [generation.as_output(checkpoint, row) for row in runtime.decode(memories, decoding)]
-        dense = [output.text for output in outputs] if dense_texts is None else [dense_texts[i] for i in batch]
-        for some in (slice(start, start + size) for start in range(0, len(batch), size)):
-            rows = batch[some]
-            losses = _losses(checkpoint, runtime, memories[some], [references[i] for i in rows] + dense[some], longest)
-            readings += map(Prediction, outputs[some], losses, losses[len(rows) :])
-        return readings
-
-    return memory.in_batches(read_batch, generation.decoding_batches(inputs.tokens, decoding, title, batch_size), warn)
+LIBRARIES = ("torch", "transformers", "tokenizers")
+SCORED_TEXTS = {"cpu": 8, "cuda": 32}  # at once; each holds logits of [length, vocabulary]
 
 
-def _likeliest(checkpoint: Checkpoint, runtime: Runtime, memory: Tensor, choices: Sequence[str]) -> Output:
-    """By the probability of the whole label, its end included."""
-    targets = checkpoint.tokenizer(text_target=list(choices))["input_ids"]
-    if len(set(map(tuple, targets))) < len(targets):
-        raise NashError(f"the tokenizer cannot tell the labels {', '.join(choices)} apart. Choose other words.")
-    nats = _nats(checkpoint, runtime, [memory], targets)
-    best = nats.index(min(nats))
-    return Output(choices[best], len(targets[best]), cut_off=False)
+def load(spec: ModelSpec, environment: Environment) -> Model:
+    check(spec.execution, torch.device(environment.device))
+    folder = hub.locate(spec.location, Network()).absolute()
+    return Seq2SeqModel(checkpoint.load(folder, environment.device), spec.execution, folder)
 
 
-def _nats(
-    checkpoint: Checkpoint, runtime: Runtime, memories: Sequence[Tensor], targets: Sequence[list[int]]
-) -> list[float]:
-    model = checkpoint.model
-    start = model.generation_config.decoder_start_token_id
-    nats = runtime.nats(memories, [torch.tensor([start, *ids], device=model.device) for ids in targets])
-    if not math.isfinite(sum(nats)):
-        raise transformers_runtime.not_finite(model)
-    return nats
+def check(execution: Execution, device: torch.device) -> None:
+    if execution.cuda_graphs and device.type != "cuda":
+        raise SettingError("--nash-cuda-graphs=on needs a GPU, and this run is on the CPU. Leave it out.")
+    if execution.projection == "shortlist" and (device.type, execution.dtype) != ("cpu", "float32"):
+        raise SettingError("--nash-projection=shortlist needs --nash-device=cpu and --nash-dtype=float32.")
+    if execution.runtime == "ctranslate2":
+        ctranslate2_runtime.check(device, execution.dtype)
 
 
-def _losses(
-    checkpoint: Checkpoint, runtime: Runtime, memories: Sequence[Tensor], texts: Sequence[str], longest: int
-) -> list[float]:
-    """Counted per word, the end being one, so that models with different tokenizers compare."""
-    tokenizer = checkpoint.tokenizer
-    targets = [ids[:longest] for ids in tokenizer(text_target=list(texts), verbose=False)["input_ids"]]
-    return [
-        nats / (1 + len(words(tokenizer.decode(ids, skip_special_tokens=True))))
-        for nats, ids in zip(_nats(checkpoint, runtime, memories, targets), targets, strict=True)
-    ]
+def in_precision(model: Any, execution: Execution) -> Any:
+    """CTranslate2 changes the precision itself."""
+    return model if execution.runtime == "ctranslate2" else cast(model, getattr(torch, execution.dtype))
+
+
+def torch_runtime(execution: Execution) -> Callable[[Any], Runtime]:
+    """For CTranslate2, the native loop stands in."""
+    if execution.runtime == "transformers":
+        return TransformersRuntime
+    return partial(NativeRuntime, graphs=execution.cuda_graphs)
+
+
+class Seq2SeqModel(Model):
+    def __init__(self, float32: Checkpoint, execution: Execution, folder: Path | None = None) -> None:
+        self._execution, self._converts = execution, execution.runtime == "ctranslate2"
+        self._full = in_precision(float32.model, execution)
+        model = with_shortlist(self._full) if execution.projection == "shortlist" else self._full
+        self.checkpoint = replace(float32, model=model)
+        self.info = ModelInfo(
+            family=float32.family.name,
+            fingerprint=float32.fingerprint(),
+            libraries=(*LIBRARIES, "ctranslate2") if self._converts else LIBRARIES,
+            max_input_tokens=architecture(float32.config).max_positions(float32.config),
+            folder=folder,
+            variation=execution.changed,
+        )
+        self._converted: dict[int, CTranslate2Runtime] = {}  # by threads
+        self._scoring: Runtime | None = None
+        self._encoded: tuple[object, list[Tensor]] | None = None  # the latest batch, which serves both methods
+
+    def float32(self) -> Checkpoint:
+        """What pruning starts from."""
+        if self._converts or self._execution.dtype == "float32":
+            return replace(self.checkpoint, model=self._full)
+        assert self.info.folder is not None
+        return checkpoint.load(self.info.folder, self._full.device)
+
+    def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
+        rows = self._tokenize(inputs, decoding)
+        self._scoring = self._scoring_runtime(rows, decoding)
+        return generation.batch_rows(rows, decoding)
+
+    def release(self) -> None:
+        """The native loop holds a packed copy of the weights."""
+        self._scoring = self._encoded = None
+
+    def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
+        runtime, memories = self._encode(inputs, decoding)
+        return [generation.as_output(self.checkpoint, tokens) for tokens in runtime.decode(memories, decoding)]
+
+    def loglikelihood(
+        self, inputs: Sequence[Input], texts: Sequence[Sequence[str]], decoding: Decoding
+    ) -> list[list[Likelihood]]:
+        """Every input has as many texts."""
+        (runtime, memories), found = self._encode(inputs, decoding), []
+        size = max(1, SCORED_TEXTS[self._full.device.type] // len(texts[0]))
+        for start in range(0, len(inputs), size):
+            some = memories[start : start + size]
+            by_place = [text for column in zip(*texts[start : start + size], strict=True) for text in column]
+            scored = self._likelihoods(runtime, some, by_place, decoding)
+            found += [scored[row :: len(some)] for row in range(len(some))]
+        return found
+
+    def count_tokens(self, text: str) -> int:
+        return len(self.checkpoint.tokenizer(text, verbose=False)["input_ids"])
+
+    def unknown_tokens(self, text: str) -> list[str]:
+        tokenizer = self.checkpoint.tokenizer
+        encoded = tokenizer(text, return_offsets_mapping=True, verbose=False)
+        spans = zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
+        return [text[start:end] for token, (start, end) in spans if token == tokenizer.unk_token_id]
+
+    def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:
+        warmed_up = partial(self._warmed_up, self._tokenize(inputs, decoding), decoding, steps)
+        if (model := self.checkpoint.model) is self._full:
+            return warmed_up(model)
+        return replace(warmed_up(model), with_full_projection=partial(warmed_up, self._full))
+
+    def _warmed_up(self, rows: Sequence[Tensor], decoding: Decoding, steps: int, model: Any) -> Workload:
+        """The peak memory includes what the runtime packs. CTranslate2's cannot be seen."""
+        with nullcontext(lambda: None) if self._converts else memory.watching(model) as peak:
+            run = generation.fixed_length_work(self._timed_runtime(model), rows, steps, decoding)
+            run()
+        return Workload(run, peak())
+
+    def _timed_runtime(self, model: Any) -> Runtime:
+        if not self._converts:
+            return torch_runtime(self._execution)(model)
+        if (threads := torch.get_num_threads()) not in self._converted:
+            self._converted[threads] = CTranslate2Runtime(model, self._execution.dtype)
+        return self._converted[threads]
+
+    def _scoring_runtime(self, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
+        if self._execution.runtime == "transformers":
+            return generation.like_generate(self.checkpoint.model, rows, decoding)
+        return self._timed_runtime(self.checkpoint.model)
+
+    def _tokenize(self, inputs: Sequence[Input], decoding: Decoding) -> list[Tensor]:
+        return generation.tokenize(self.checkpoint, [entry.text for entry in inputs], decoding.max_input_tokens)
+
+    def _encode(self, inputs: Sequence[Input], decoding: Decoding) -> tuple[Runtime, list[Tensor]]:
+        self._scoring = self._scoring or self._scoring_runtime(self._tokenize(inputs, decoding), decoding)
+        key = tuple(inputs), decoding.max_input_tokens
+        if self._encoded is None or self._encoded[0] != key:
+            self._encoded = None  # first, so that two batches are never held
+            self._encoded = key, self._scoring.encode(self._tokenize(inputs, decoding))
+        return self._scoring, self._encoded[1]
+
+    def _likelihoods(
+        self, runtime: Runtime, memories: Sequence[Tensor], texts: list[str], decoding: Decoding
+    ) -> list[Likelihood]:
+        """With more texts than memories, the memories repeat."""
+        model, tokenizer = self.checkpoint.model, self.checkpoint.tokenizer
+        start, longest = model.generation_config.decoder_start_token_id, max_steps(model, decoding)
+        targets = [ids[:longest] for ids in tokenizer(text_target=texts, verbose=False)["input_ids"]]
+        nats = runtime.nats(memories, [torch.tensor([start, *ids], device=model.device) for ids in targets])
+        if not math.isfinite(sum(nats)):
+            raise not_finite(model)
+        return [
+            Likelihood(-loss, tokenizer.decode(ids, skip_special_tokens=True), len(ids))
+            for loss, ids in zip(nats, targets, strict=True)
+        ]

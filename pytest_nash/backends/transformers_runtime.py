@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from inspect import signature
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
 from pytest_nash.models.attention import Packed
-from pytest_nash.models.operations import family
+from pytest_nash.models.operations import architecture
 
 ENCODER_TOKENS = {"cpu": 1000, "cuda": 16384}
 
@@ -38,11 +36,7 @@ class TransformersRuntime:
         arguments = generate_arguments(self.model, decoding)
         if fixed_length:
             arguments["min_new_tokens"] = arguments["max_new_tokens"]
-        config = self.model.config
-        if config.model_type == "t5" and config.num_decoder_layers > config.num_layers:
-            # Its own cache has the encoder's depth. The argument was renamed within the releases that are supported.
-            name = "cache" if "cache" in signature(self.model.forward).parameters else "past_key_values"
-            arguments[name] = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        arguments |= architecture(self.model.config).generate_arguments(self.model)
         with nullcontext() if fixed_length else _finite_logits(self.model):
             rows = self.model.generate(**pad(self.model, memories), **arguments)[:, 1:].tolist()
         ends = end_tokens(self.model)
@@ -86,7 +80,7 @@ def generate_arguments(model: Any, decoding: Decoding) -> dict[str, Any]:
 
 
 def max_steps(model: Any, decoding: Decoding) -> int:
-    positions = family(model.config).max_positions(model.config)
+    positions = architecture(model.config).max_positions(model.config)
     return min(decoding.max_new_tokens, positions - 1) if positions else decoding.max_new_tokens
 
 

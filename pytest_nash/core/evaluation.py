@@ -1,9 +1,8 @@
 """What `evaluate` returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from pytest_nash.core.results import Estimate, Result
+from pytest_nash.core.results import Estimate, ExampleJson, QualityRow, SpeedRow, retention
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Evaluation:
     speedup: Estimate | None  # if it was timed
     flags: list[str]  # such as looping, weak_dense or busy
     notices: list[str]
-    examples: list[dict[str, Any]] = field(repr=False)  # as the lines of a report's examples/*.jsonl
+    examples: list[ExampleJson] = field(repr=False)  # as the lines of a report's examples/*.jsonl
 
     @property
     def score(self) -> Score:
@@ -30,17 +29,16 @@ class Evaluation:
         return next(iter(self.metrics.values()))
 
     @classmethod
-    def of(cls, quality: Result, speed: Result | None) -> "Evaluation":
-        def score(own: dict[str, Any]) -> Score:
-            kept = None if own["retention"] is None else Estimate(own["retention"], *own["interval"])
-            return Score(own["dense"], own["pruned"], kept)
-
-        results, figures = [quality, *filter(None, [speed])], quality.figures
+    def of(cls, quality: QualityRow, speed: SpeedRow | None) -> "Evaluation":
+        rows: list[QualityRow | SpeedRow] = [quality, speed] if speed else [quality]
         return cls(
-            {name: score(own) for name, own in figures["metrics"].items()},
-            figures["sparsity"] and figures["sparsity"]["achieved"],
-            Estimate(speed.figures["speedup"]["value"], *speed.figures["speedup"]["interval"]) if speed else None,
-            [flag for result in results for flag in result.figures["flags"]],
-            list(dict.fromkeys(notice for result in results for notice in result.notices)),
-            quality.examples,
+            {
+                name: Score(score["dense"], score["pruned"], retention(score))
+                for name, score in quality["metrics"].items()
+            },
+            quality["sparsity"]["achieved"] if quality["sparsity"] else None,
+            Estimate.from_json(speed["speedup"]) if speed else None,
+            [flag for row in rows for flag in row["flags"]],
+            list(dict.fromkeys(notice for row in rows for notice in row["notices"])),
+            quality["examples"],
         )

@@ -1,4 +1,4 @@
-"""The hooks that add metrics, methods and prompting strategies, and what they have added."""
+"""The hooks that add backends, metrics, pruning methods and prompting strategies, and what they have added."""
 
 import re
 import traceback
@@ -9,12 +9,16 @@ from typing import Any, Literal
 
 import pluggy
 
+from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError, SettingError, suggest
+from pytest_nash.core.metric import Metric
+from pytest_nash.core.model import Model, ModelSpec
 from pytest_nash.core.shape import ModelSize, Shape, Side
 
 UnitScores = Mapping[Side, Sequence[Sequence[Sequence[float]]]]  # by layer, sublayer and unit
-Kind = Literal["metric", "method", "strategy"]
-HOOKS: dict[Kind, str] = {
+HookKind = Literal["backend", "metric", "method", "strategy"]
+HOOKS: dict[HookKind, str] = {
+    "backend": "pytest_nash_backends",
     "metric": "pytest_nash_metrics",
     "method": "pytest_nash_methods",
     "strategy": "pytest_nash_strategies",
@@ -30,7 +34,7 @@ class Prompt:
 
     text: str  # the suite's prompt, filled in
     row: Mapping[str, Any]
-    family: str  # t5, flan-t5 or bart
+    family: str  # the model's, such as t5, flan-t5 or bart
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +52,12 @@ class Request:
 
 class Hooks:
     @hookspec
-    def pytest_nash_metrics(self) -> Mapping[str, Callable[[str, Sequence[str]], float]] | None:
-        """Metrics by name. Each scores an output against its references, from 0 to 1."""
+    def pytest_nash_backends(self) -> Mapping[str, Callable[[ModelSpec, Environment], Model]] | None:
+        """Backends by name. Each loads the model that `NAME:LOCATION` stands for."""
+
+    @hookspec
+    def pytest_nash_metrics(self) -> Mapping[str, Metric | Callable[[str, Sequence[str]], float]] | None:
+        """Metrics by name. A plain function scores an output against its references, from 0 to 1."""
 
     @hookspec
     def pytest_nash_methods(self) -> Mapping[str, Callable[[Request], Shape]] | None:
@@ -75,10 +83,10 @@ class Registry:
             manager.register(plugin)
         return cls(manager.hook)
 
-    def entries(self, kind: Kind) -> dict[str, Any]:
+    def entries(self, kind: HookKind) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for added in reversed(getattr(self.relay, HOOKS[kind])()):
-            if not isinstance(added, Mapping) or not all(map(callable, added.values())):
+            if not isinstance(added, Mapping) or not all(_usable(kind, entry) for entry in added.values()):
                 raise SettingError(f"{HOOKS[kind]} must return a dict of names and functions, not {added!r}.")
             for name, entry in added.items():
                 if not (isinstance(name, str) and NAME.fullmatch(name)):
@@ -88,15 +96,20 @@ class Registry:
                 found[name] = entry
         return found
 
-    def get(self, kind: Kind, name: str) -> Any:
+    def get(self, kind: HookKind, name: str) -> Any:
         if name not in (known := self.entries(kind)):
             raise NashError(f"unknown {kind} '{name}'. {suggest(name, known)} The hook {HOOKS[kind]} adds one.")
         return known[name]
 
 
+def _usable(kind: HookKind, entry: object) -> bool:
+    return callable(entry) or (kind == "metric" and isinstance(entry, Metric))
+
+
 def _origin(entry: Any) -> object:
     """The same for a file that `nash -p` and pytest have both loaded."""
-    code = getattr(entry, "__code__", None)
+    function = entry.row_stats if isinstance(entry, Metric) else entry
+    code = getattr(getattr(function, "generate", function), "__code__", None)  # a backend may be its model's class
     return (Path(code.co_filename).resolve(), code.co_firstlineno) if code else entry
 
 
@@ -126,6 +139,6 @@ def call(title: str, function: Callable[..., Any], *args: Any) -> Any:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames[1:] if frame.filename == frames[1].filename]
-        where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        theirs = [frame for frame in frames[1:] if frame.filename == frames[1].filename]
+        where = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
         raise NashError(f"{title} raised {type(error).__name__}{where}: {error}. Mend that function.") from error

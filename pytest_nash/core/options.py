@@ -1,180 +1,198 @@
-"""From the command line, the ini file or keyword arguments to `Settings`."""
+"""Every option, and how the options become `Settings`, for pytest and for the public functions alike."""
 
 import os
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from os import PathLike
+from typing import TypedDict
 
 from pytest_nash.core.effort import EFFORTS
-from pytest_nash.core.errors import SettingError, suggest
+from pytest_nash.core.errors import SettingError
 from pytest_nash.core.hooks import Registry
-from pytest_nash.core.settings import (
-    CACHE_SIZE,
-    DTYPES,
-    LAYER_CHOICES,
-    PROJECTIONS,
-    RUNTIMES,
-    Settings,
-    default_cache,
+from pytest_nash.core.model import Execution, ModelSpec
+from pytest_nash.core.raw_options import (
+    RawOptions,
+    flag,
     parse_data,
     parse_shard,
     parse_sparsities,
     parse_speedups,
     parse_webhook,
 )
+from pytest_nash.core.recipe import Goal, Recipe
+from pytest_nash.core.settings import CACHE_SIZE, Settings, Variant, default_cache
 from pytest_nash.core.text import parse_size
 
+StrPath = str | PathLike[str]
+# Each is `--nash-KEY` and the ini key `nash_KEY`, with its value's name and its help.
+OPTIONS = {
+    "model": ("NAME_OR_DIR", "the dense model: a folder, a Hub name or BACKEND:LOCATION"),
+    "name": ("NAME", "a stable name for baselines (default: the model's, and the candidate's)"),
+    "sparsity": ("S[,S...]", "share of non-embedding weights to remove; a list is a sweep (default: 0.6)"),
+    "target_speedup": ("X[,X...]", "prune until the latency table predicts this speedup, in place of a sparsity"),
+    "encoder_sparsity": ("S[,S...]", "share of the encoder to remove; with decoder layers, in place of a sparsity"),
+    "method": (
+        "nash|adaptive|cofi",
+        "or a hook's method (default: nash, or adaptive for a target speedup)",
+    ),
+    "decoder_layers": ("N", "decoder layers to keep (default: derived from the sparsity)"),
+    "layer_choice": ("uniform|lowest|highest", "which decoder layers to keep (default: uniform)"),
+    "heads": ("any|even", "even: a stack's attentions keep one number of heads, for CTranslate2 (default: any)"),
+    "calibrate_on": ("SUITE[,SUITE...]", "prune one model on these suites together (default: as each suite says)"),
+    "effort": ("quick|standard|paper", "rows and steps to spend (default: quick on a CPU, standard on a GPU)"),
+    "candidate": ("NAME_OR_DIR", "gate this compressed model against --nash-model, and prune nothing"),
+    "device": ("DEVICE", "auto, cpu, cuda or cuda:N (default: auto)"),
+    "dtype": ("DTYPE", "float32, bfloat16, float16, or int8 under ctranslate2 (default: float32)"),
+    "runtime": ("transformers|native|ctranslate2", "what runs both models (default: transformers)"),
+    "cuda_graphs": ("on|off", "replay the native runtime's steps as a CUDA graph (default: off)"),
+    "projection": ("full|shortlist", "the compressed model's output projection (default: full)"),
+    "data": ("auto|hub|sample|DIR", "where rows come from (default: auto)"),
+    "limit": ("N", "score a seeded sample of N examples (default: set by the effort)"),
+    "baselines": ("DIR", "where baselines live (default: baselines/ in the rootdir)"),
+    "inconclusive": ("warn|fail", "what an undecided gate does (default: warn, but see --nash-strict)"),
+    "report": ("DIR", "write results.json, summary.md, report.html and examples/ there"),
+    "history": ("DIR", "where past results are kept, for the report and for drift (default: in the cache)"),
+    "webhook": ("URL", "post a red run there, as Slack's JSON (default: the variable NASH_WEBHOOK)"),
+    "cache": ("DIR", "where pruned models, outputs and downloads are kept (default: the user's cache folder)"),
+    "cache_size": ("SIZE", "the most that cached models and outputs may take (default: 50GB)"),
+    "shard": ("I/N", "run the Ith of N parts, for `nash merge` to join"),
+}
 # The ways to say how far to prune, each with the one method that takes it.
 GOALS = {"target_speedup": "adaptive", "encoder_sparsity": "nash", "sparsity": None}
 PRUNING = (*GOALS, "method", "decoder_layers", "layer_choice", "heads", "calibrate_on")
 BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+LAYER_CHOICES = ("uniform", "lowest", "highest")
+RUNTIMES = ("transformers", "native", "ctranslate2")
+PROJECTIONS = ("full", "shortlist")
+DTYPES = ("float32", "bfloat16", "float16", "int8")
 
 
-def flag(key: str) -> str:
-    return f"--nash-{key.replace('_', '-')}"
+class Options(TypedDict, total=False):
+    """The keyword arguments of `evaluate` and `prune`, as the `--nash-` options of these names."""
+
+    candidate: StrPath
+    name: str
+    sparsity: float
+    target_speedup: float
+    encoder_sparsity: float
+    method: str
+    decoder_layers: int
+    layer_choice: str
+    heads: str
+    calibrate_on: str
+    effort: str
+    device: str
+    dtype: str
+    runtime: str
+    cuda_graphs: str
+    projection: str
+    data: StrPath
+    limit: int
+    baselines: StrPath
+    cache: StrPath
+    cache_size: str
+    strict: bool
 
 
-@dataclass(frozen=True)
-class RawOptions:
-    """A function's keyword arguments count as a command line."""
-
-    arguments: Mapping[str, object]
-    working: Path  # the folder
-    root: Path
-    ini: Mapping[str, object] = field(default_factory=dict)
-    ini_file: Path | None = None
-
-    def on_command_line(self, key: str) -> bool:
-        return self.arguments.get(key) is not None
-
-    def text(self, key: str) -> str | None:
-        if self.on_command_line(key):
-            if not (value := str(self.arguments[key]).strip()):
-                raise SettingError(f"{flag(key)} is empty. Give it a value, or leave it out.")
-            return value
-        return str(self.ini.get(key, "")).strip() or None
-
-    def base(self, key: str) -> Path:
-        """What a relative path starts from."""
-        if self.on_command_line(key):
-            return self.working
-        return self.ini_file.parent if self.ini_file else self.root
-
-    def refuse(self, keys: Collection[str], reason: str) -> None:
-        if clash := next(filter(self.on_command_line, keys), None):
-            raise SettingError(f"{reason}, so {flag(clash)} has no meaning. Leave one of them out.")
-
-    def choice(self, key: str, choices: Collection[str]) -> str | None:
-        if (value := self.text(key)) is not None and value not in choices:
-            raise SettingError(f"{flag(key)}={value} is unknown. {suggest(value, choices)}")
-        return value
-
-    def count(self, key: str) -> int | None:
-        if (value := self.text(key)) is not None and not (value.isdecimal() and int(value) > 0):
-            raise SettingError(f"{flag(key)}={value}: give a whole number above 0.")
-        return int(value) if value else None
-
-    def folder(self, key: str) -> Path | None:
-        if (value := self.text(key)) is None:
-            return None
-        path = Path(os.path.normpath(self.base(key) / Path(value).expanduser()))
-        if not next(part for part in (path, *path.parents) if part.exists()).is_dir():
-            raise SettingError(f"{flag(key)}={value}: a file is in the way. Give a folder.")
-        return path
-
-    def model(self, key: str) -> str | None:
-        if (value := self.text(key)) is None:
-            return None
-        path = self.base(key) / Path(value).expanduser()
-        return os.path.normpath(path) if path.is_dir() else value
+def resolve(raw: RawOptions, registry: Registry) -> Settings:
+    """No method or backend is looked up yet, as the `conftest.py` that adds it may be still to load."""
+    execution, effort, model = _execution(raw), raw.choice("effort", EFFORTS), raw.model("model")
+    # An unset CI secret arrives as an empty string, and must not stop the gate.
+    webhook = str(raw.arguments.get("webhook") or os.getenv("NASH_WEBHOOK") or raw.ini.get("webhook", "")).strip()
+    return Settings(
+        root=raw.working_folder,
+        baselines=raw.folder("baselines") or raw.root / "baselines",
+        cache=raw.folder("cache") or default_cache(),
+        model=ModelSpec.parse(model, replace(execution, projection="full")) if model else None,
+        variants=_variants(raw, execution, effort),
+        name=raw.text("name"),
+        effort=effort,
+        device=raw.text("device") or "auto",
+        data=parse_data(raw.text("data") or "auto", raw.base("data")),
+        limit=raw.count("limit"),
+        update=raw.text("update"),
+        strict=_strict(raw),
+        inconclusive=raw.choice("inconclusive", ("warn", "fail")),
+        report=raw.folder("report"),
+        history_folder=raw.folder("history"),
+        cache_size=parse_size(size, flag("cache_size")) if (size := raw.text("cache_size")) else CACHE_SIZE,
+        shard=parse_shard(shard) if (shard := raw.text("shard")) else None,
+        webhook=parse_webhook(webhook) if webhook else None,
+        registry=registry,
+    )
 
 
-def _pruning(given: RawOptions) -> dict[str, Any]:
-    """The method and how far it prunes. What the command line asks for sets aside what clashes in the ini file."""
-    asked, in_ini = list(filter(given.on_command_line, GOALS)), list(filter(given.text, GOALS))
+def _strict(raw: RawOptions) -> bool:
+    if not (strict := (raw.text("strict") or "").lower()):
+        ci = os.environ.get("CI", "").lower()
+        return BOOLEANS.get(ci, bool(ci))
+    if strict not in BOOLEANS:
+        raise SettingError(f"nash_strict = {strict} in {raw.ini_file}: give true or false.")
+    return BOOLEANS[strict]
+
+
+def _execution(raw: RawOptions) -> Execution:
+    execution = Execution(
+        dtype=raw.choice("dtype", DTYPES) or "float32",
+        runtime=raw.choice("runtime", RUNTIMES) or "transformers",
+        cuda_graphs=raw.choice("cuda_graphs", ("on", "off")) == "on",
+        projection=raw.choice("projection", PROJECTIONS) or "full",
+    )
+    converted = execution.runtime == "ctranslate2"
+    if execution.cuda_graphs and execution.runtime != "native":
+        raise SettingError("--nash-cuda-graphs=on needs --nash-runtime=native. Add that, or leave it out.")
+    if execution.dtype == "int8" and not converted:
+        raise SettingError("--nash-dtype=int8 needs --nash-runtime=ctranslate2. Add that, or leave it out.")
+    if execution.projection != "full" and converted:
+        raise SettingError("CTranslate2 has no --nash-projection=shortlist. Leave it out, and try --nash-dtype=int8.")
+    return execution
+
+
+def _variants(raw: RawOptions, execution: Execution, effort: str | None) -> tuple[Variant, ...]:
+    if candidate := raw.model("candidate"):
+        raw.refuse(PRUNING, "--nash-candidate prunes nothing")
+        return (ModelSpec.parse(candidate, execution),)
+    goal_key, method = _goal_and_method(raw)
+    names = (name.strip() for name in (raw.text("calibrate_on") or "").split(","))
+    recipe = Recipe(
+        method,
+        even_heads=raw.choice("heads", ("any", "even")) == "even",
+        calibrate_on=tuple(dict.fromkeys(filter(None, names))),
+        execution=execution,
+    )
+    if method == "nash":
+        choice = raw.choice("layer_choice", LAYER_CHOICES)
+        choice = None if choice == "uniform" else choice
+        recipe = replace(recipe, decoder_layers=raw.count("decoder_layers"), layer_choice=choice)
+    else:
+        raw.refuse(["decoder_layers", "layer_choice"], f"The {method} method chooses the decoder's depth")
+    if goal_key == "encoder_sparsity" and not recipe.decoder_layers:
+        raise SettingError("--nash-encoder-sparsity says nothing of the decoder. Add --nash-decoder-layers=N.")
+    if recipe.even_heads and recipe.learns_masks(effort):
+        raise SettingError("Learned masks choose their own heads. Leave out --nash-heads=even; an export pads them.")
+    return tuple(replace(recipe, goal=goal) for goal in _goals(goal_key, raw.text(goal_key) or "0.6"))
+
+
+def _goal_and_method(raw: RawOptions) -> tuple[str, str]:
+    """The key that says how far to prune, and the method. The command line sets aside what clashes in the ini file."""
+    asked, in_ini = list(filter(raw.on_command_line, GOALS)), list(filter(raw.text, GOALS))
     if asked:
-        given.refuse(asked[1:], f"{flag(asked[0])} sets the sparsity")
+        raw.refuse(asked[1:], f"{flag(asked[0])} sets the sparsity")
     elif len(in_ini) > 1:
         raise SettingError(f"The ini file sets both nash_{in_ini[1]} and nash_{in_ini[0]}. Leave one of them out.")
-    goal = next(iter(asked or in_ini), "sparsity")
-    only, text, method = GOALS[goal], given.text(goal) or "0.6", given.text("method")
-    if only and asked and not given.on_command_line("method"):
+    key = next(iter(asked or in_ini), "sparsity")
+    only, method = GOALS[key], raw.text("method")
+    if only and asked and not raw.on_command_line("method"):
         method = None
     method = method or only or "nash"
     if only and method != only:
-        wanted = goal.replace("_", " ")
+        wanted = key.replace("_", " ")
         raise SettingError(f"The {method} method takes no {wanted}. Give --nash-method={only}, or a sparsity.")
-
-    found: dict[str, Any] = {"method": method, "even_heads": given.choice("heads", ("any", "even")) == "even"}
-    if method == "nash":
-        choice = given.choice("layer_choice", LAYER_CHOICES)
-        found |= {
-            "decoder_layers": given.count("decoder_layers"),
-            "layer_choice": None if choice == "uniform" else choice,
-        }
-    else:
-        given.refuse(["decoder_layers", "layer_choice"], f"The {method} method chooses the decoder's depth")
-    if goal == "target_speedup":
-        found["speedups"] = parse_speedups(text)
-    elif goal == "sparsity":
-        found["sparsities"] = parse_sparsities(text)
-    elif found["decoder_layers"]:
-        found["encoder_sparsities"] = parse_sparsities(text, flag(goal))
-    else:
-        raise SettingError("--nash-encoder-sparsity says nothing of the decoder. Add --nash-decoder-layers=N.")
-    names = (name.strip() for name in (given.text("calibrate_on") or "").split(","))
-    return found | {"calibrate_on": tuple(dict.fromkeys(filter(None, names)))}
+    return key, method
 
 
-def resolve(given: RawOptions, registry: Registry) -> Settings:
-    """The method's name is not looked up yet, as the `conftest.py` that adds it may be still to load."""
-    candidate = given.model("candidate")
-    if candidate:
-        given.refuse(PRUNING, "--nash-candidate prunes nothing")
-    strict = (given.text("strict") or "").lower()
-    if strict and strict not in BOOLEANS:
-        raise SettingError(f"nash_strict = {strict} in {given.ini_file}: give true or false.")
-    # An unset CI secret arrives as an empty string, and must not stop the gate.
-    webhook = str(given.arguments.get("webhook") or os.getenv("NASH_WEBHOOK") or given.ini.get("webhook", "")).strip()
-    ci = os.environ.get("CI", "").lower()
-    settings = Settings(
-        root=given.working,
-        baselines=given.folder("baselines") or given.root / "baselines",
-        cache=given.folder("cache") or default_cache(),
-        model=given.model("model"),
-        candidate=candidate,
-        name=given.text("name"),
-        effort=given.choice("effort", EFFORTS),
-        device=given.text("device") or "auto",
-        dtype=given.choice("dtype", DTYPES) or "float32",
-        data=parse_data(given.text("data") or "auto", given.base("data")),
-        runtime=given.choice("runtime", RUNTIMES) or "transformers",
-        cuda_graphs=given.choice("cuda_graphs", ("on", "off")) == "on",
-        projection=given.choice("projection", PROJECTIONS) or "full",
-        limit=given.count("limit"),
-        update=given.text("update"),
-        strict=BOOLEANS[strict] if strict else BOOLEANS.get(ci, bool(ci)),
-        inconclusive=given.choice("inconclusive", ("warn", "fail")),
-        report=given.folder("report"),
-        history_folder=given.folder("history"),
-        cache_size=parse_size(size, flag("cache_size")) if (size := given.text("cache_size")) else CACHE_SIZE,
-        shard=parse_shard(shard) if (shard := given.text("shard")) else None,
-        webhook=parse_webhook(webhook) if webhook else None,
-        registry=registry,
-        **({} if candidate else _pruning(given)),
-    )
-    _check_combination(settings)
-    return settings
-
-
-def _check_combination(settings: Settings) -> None:
-    converted = settings.runtime == "ctranslate2"
-    if settings.cuda_graphs and settings.runtime != "native":
-        raise SettingError("--nash-cuda-graphs=on needs --nash-runtime=native. Add that, or leave it out.")
-    if settings.dtype == "int8" and not converted:
-        raise SettingError("--nash-dtype=int8 needs --nash-runtime=ctranslate2. Add that, or leave it out.")
-    if settings.projection != "full" and converted:
-        raise SettingError("CTranslate2 has no --nash-projection=shortlist. Leave it out, and try --nash-dtype=int8.")
-    if settings.even_heads and settings.learns_masks:
-        raise SettingError("Learned masks choose their own heads. Leave out --nash-heads=even; an export pads them.")
+def _goals(key: str, text: str) -> list[Goal]:
+    if key == "target_speedup":
+        return [Goal(speedup=speedup) for speedup in parse_speedups(text)]
+    if key == "encoder_sparsity":
+        return [Goal(encoder=sparsity) for sparsity in parse_sparsities(text, flag(key))]
+    return list(map(Goal, parse_sparsities(text)))

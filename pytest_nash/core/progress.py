@@ -22,13 +22,13 @@ def track(steps: Collection[T], title: str) -> Iterator[T]:
     """Yield the steps, showing the time left once they prove slow. Between them, a worker lets another time."""
     from tqdm import tqdm
 
-    own = workers.current()
-    if sys.stderr.isatty() and not own.worker:
+    machine = workers.current()
+    if sys.stderr.isatty() and not machine.worker:
         yield from tqdm(steps, desc=f"  {title}", leave=False, delay=1, dynamic_ncols=True)
         return
     start = shown = time.monotonic()
     for done, step in enumerate(steps):
-        own.give_way()
+        machine.give_way()
         if (now := time.monotonic()) - shown > LOG_INTERVAL_S:
             shown = now
             say(tqdm.format_meter(done, len(steps), now - start, prefix=f"  {title}", ascii=True))

@@ -1,26 +1,18 @@
-"""What measuring yields, and what an item reports."""
+"""What an item reports. The typed dicts are the rows of `results.json`, key for key.
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+A key that earlier releases did not write is `NotRequired`, so that their files still pass `read_run`.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NotRequired, TypeGuard
+
+from typing_extensions import TypedDict  # the one that pydantic can validate before Python 3.12
 
 Verdict = Literal["pass", "fail", "inconclusive", "new", "error", "skipped"]
 Kind = Literal["quality", "speed"]
-
-
-@dataclass(frozen=True)
-class Output:
-    text: str
-    tokens: int
-    cut_off: bool
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """What a model makes of one example: its output, and its loss on two texts, in nats per word."""
-
-    output: Output
-    reference_loss: float
-    dense_text_loss: float
+Role = Literal["dense", "pruned"]  # the second is any model under test, pruned here or not
+ROLES: tuple[Role, Role] = ("dense", "pruned")
+Interval = list[float]  # low, high
 
 
 @dataclass(frozen=True)
@@ -43,8 +35,12 @@ class Estimate:
     def interval(self) -> list[float]:
         return [self.low, self.high]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> "EstimateJson":
         return {"value": self.value, "interval": self.interval}
+
+    @classmethod
+    def from_json(cls, stored: "EstimateJson") -> "Estimate":
+        return cls(stored["value"], *stored["interval"])
 
 
 @dataclass(frozen=True)
@@ -58,23 +54,231 @@ class Check:
     needs: int | None = None  # if it is undecided: the rows or rounds, in all, that should decide it
     remedy: str | None = None  # if it is undecided, and no number of them would help
 
+    def to_json(self) -> "CheckJson":
+        return CheckJson(
+            gate=self.gate,
+            verdict=self.verdict,
+            message=self.message,
+            floor=self.floor,
+            needs=self.needs,
+            remedy=self.remedy,
+        )
 
-@dataclass(frozen=True)
-class Result:
-    """An item's outcome. `figures` holds the fields of `results.json` that depend on its kind."""
 
-    suite: str
-    kind: Kind
+class EstimateJson(TypedDict):
+    value: float
+    interval: Interval
+
+
+class CheckJson(TypedDict):
+    gate: str
     verdict: Verdict
     message: str
-    figures: dict[str, Any] = field(default_factory=dict)
-    checks: list[Check] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    examples: list[dict[str, Any]] = field(default_factory=list)
-    baseline: dict[str, Any] | None = None  # this run, as a baseline
-    store: bool = False  # whether that baseline is to be written
+    floor: bool
+    needs: NotRequired[int | None]
+    remedy: NotRequired[str | None]
 
-    def to_json(self, item_id: str) -> dict[str, Any]:
-        fields = asdict(self)
-        figures = fields.pop("figures")
-        return {"id": item_id, **fields, **figures}
+
+class StoredFile(TypedDict):
+    file: str  # below the baselines folder
+    content: dict[str, Any]
+
+
+class BaselineJson(StoredFile):
+    latency_table: NotRequired[StoredFile]
+
+
+class DataJson(TypedDict):
+    source: str
+    examples: int
+
+
+class SparsityJson(TypedDict):
+    """An item that never had its model has only the goal."""
+
+    requested: float | None
+    target_speedup: NotRequired[float]
+    requested_encoder: NotRequired[float]
+    achieved: float | None
+    encoder: NotRequired[float]
+    decoder_layers: NotRequired[list[int]]
+    hidden: NotRequired[list[int]]  # kept, and of how many
+    layers: NotRequired[dict[str, list[dict[str, list[int]]]]]  # by stack, layer and kind of unit: likewise
+    model: NotRequired[str]
+
+
+class ModelJson(TypedDict):
+    folder: str | None
+    fingerprint: str | None
+    dense: str
+    prompt: str
+    generation: dict[str, Any]
+    choices: NotRequired[list[str]]
+    execution: dict[str, str]
+
+
+class Tracked(TypedDict):
+    """The one figure that an item's history follows."""
+
+    title: str
+    value: float
+    baseline: float | None
+    tolerance: float
+
+
+class HistoryPoint(TypedDict):
+    time: str
+    commit: str | None
+    verdict: str
+    value: float
+    baseline: float | None  # the value that the run was compared with
+
+
+class HeldTo(TypedDict):
+    baseline: float | None
+    floor: float | None
+    examples: NotRequired[int | None]
+
+
+class PublishedFigure(TypedDict):
+    model: str
+    score: float
+    speedup: float | None
+
+
+class PublishedJson(TypedDict):
+    source: str
+    metric: str
+    results: list[PublishedFigure]
+
+
+class ScoreSummary(TypedDict):
+    dense: float
+    pruned: float
+    dense_interval: Interval
+    pruned_interval: Interval
+
+
+class MetricSummary(ScoreSummary):
+    retention: float | None
+    interval: Interval | None  # of the retention
+    examples: NotRequired[int]  # of a follow-up
+    error_rate: NotRequired[bool]  # lower is better; the retention is that of 1 - rate
+
+
+class SliceSummary(ScoreSummary):
+    examples: int
+    baseline: float | None
+    chance: float | None
+
+
+class ExampleJson(TypedDict):
+    """A line of the report's `examples/`."""
+
+    id: str
+    key: str
+    input: str
+    references: list[str]
+    dense: str
+    pruned: str
+    scores: dict[str, dict[Role, float]]
+    slice: NotRequired[str]
+    answers: NotRequired[dict[Role, str]]
+    follow_up: NotRequired["ExampleJson"]
+
+
+class WorstExample(ExampleJson):
+    since: str
+    before: float
+    after: float
+
+
+class Figures(TypedDict):
+    tracked: Tracked
+    flags: list[str]
+    held_to: NotRequired[HeldTo]
+
+
+class QualityFigures(Figures):
+    metrics: dict[str, MetricSummary]
+    losses: dict[str, EstimateJson]
+    majority: float | None
+    agreement: float
+    defects: dict[str, dict[Role, float]]
+    length_ratio: float
+    inputs_cut: int | None
+    worst: list[WorstExample]
+    looks: NotRequired[list[int]]
+    chance: NotRequired[float | None]
+    slices: NotRequired[dict[str, SliceSummary]]
+    shots_dropped: NotRequired[int]
+    unknown_tokens: NotRequired[dict[str, int] | None]
+
+
+class RoundCounts(TypedDict):
+    run: int
+    quiet: int
+
+
+class SpeedFigures(Figures):
+    speedup: EstimateJson
+    latency_s: dict[Role, float]
+    latency_interval_s: dict[Role, Interval]
+    seconds: dict[Role, list[float]]
+    rounds: RoundCounts
+    peak_memory_bytes: NotRequired[dict[Role, int | None] | None]
+    projection_gain: NotRequired[EstimateJson]
+
+
+class ResultRow(TypedDict):
+    """What every item has, even one that did not run."""
+
+    id: str
+    suite: str
+    kind: Kind
+    variant: str
+    strategy: NotRequired[str | None]
+    file: str
+    verdict: Verdict
+    message: str
+    checks: list[CheckJson]
+    notices: list[str]
+    data: DataJson | None
+    sparsity: SparsityJson | None
+    baseline: BaselineJson | None  # this run, as a baseline
+    store: NotRequired[bool]  # whether that is to be written
+    model: NotRequired[ModelJson]
+    published: NotRequired[PublishedJson]
+    history: NotRequired[list[HistoryPoint]]
+    examples: NotRequired[list[ExampleJson]]  # until they are written to their file
+    examples_file: NotRequired[str]
+
+
+class QualityRow(ResultRow, QualityFigures):
+    pass
+
+
+class SpeedRow(ResultRow, SpeedFigures):
+    pass
+
+
+def is_scored(row: ResultRow) -> TypeGuard[QualityRow]:
+    return "metrics" in row
+
+
+def is_timed(row: ResultRow) -> TypeGuard[SpeedRow]:
+    return "speedup" in row
+
+
+def is_measured(row: ResultRow) -> TypeGuard[QualityRow | SpeedRow]:
+    return is_scored(row) or is_timed(row)
+
+
+def gated_metric(row: QualityRow) -> tuple[str, MetricSummary]:
+    return next(iter(row["metrics"].items()))
+
+
+def retention(summary: MetricSummary) -> Estimate | None:
+    """There is none if the dense model scored 0."""
+    value, interval = summary["retention"], summary["interval"]
+    return None if value is None or interval is None else Estimate(value, *interval)

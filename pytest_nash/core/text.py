@@ -30,3 +30,8 @@ def parse_size(text: str, flag: str) -> int:
 def shown_size(size: int) -> str:
     power = min(len(PREFIXES) - 1, (len(str(size)) - 1) // 3)
     return f"{round(size / 1000**power, 1):g}{PREFIXES[power]}B"
+
+
+def slug(name: str) -> str:
+    """A name that is safe as one component of a path."""
+    return re.sub(r"[^\w.+-]+", "-", name).strip(".-") or "unnamed"

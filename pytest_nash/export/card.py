@@ -50,7 +50,7 @@ def _translate_arguments(decoding: Decoding, first_token: str | None) -> dict[st
 
 def card(run: Run, gated: GatedModel, form: str, first_token: str | None, notes: Sequence[str]) -> str:
     """`first_token` is one that the model must write first, as BART must."""
-    origin = gated.described[0]["model"]["dense"] if gated.described else "its dense model"
+    origin = gated.described[0][1]["dense"] if gated.described else "its dense model"
     when = "".join(f" {word} {value}" for word, value in (("on", run.time), ("at commit", run.commit)) if value)
     lines = [
         *("---", f"library_name: {'pytest-nash' if form == 'nash' else form}", "tags: [pruned, pytest-nash]", "---"),
@@ -60,18 +60,18 @@ def card(run: Run, gated: GatedModel, form: str, first_token: str | None, notes:
         "\nRetention is its score over the dense model's, with a 95% interval.\n",
         *(f"- {markdown.escape(note)}" for note in notes),
     ]
-    for result in gated.described:
-        own, decoding = result["model"], Decoding(**result["model"]["generation"])
+    for result, model in gated.described:
+        decoding = Decoding(**model["generation"])
         given = _translate_arguments(decoding, first_token) if form == "ctranslate2" else generate_arguments(decoding)
         arguments = ", ".join(f"{key}={value!r}" for key, value in given.items())
         strategy = f", under the strategy {result['strategy']}" if result.get("strategy") else ""
         lines += [
             f"\n## Use, as in {markdown.escape(result['suite'] + strategy)}\n\n```python",
-            f"# `folder` is this one. `text` follows the prompt {json.dumps(own['prompt'], ensure_ascii=False)}.",
+            f"# `folder` is this one. `text` follows the prompt {json.dumps(model['prompt'], ensure_ascii=False)}.",
             USAGE[form].format(max_input_tokens=decoding.max_input_tokens, arguments=arguments),
             f"{LAST_LINE}\n```",
         ]
-        if choices := own.get("choices"):
+        if choices := model.get("choices"):
             lines.append(
                 f"\nThe gate generated nothing here: it took the likeliest of {markdown.escape(', '.join(choices))}."
             )

@@ -9,7 +9,7 @@ from typing import Any
 from pytest_nash.core.shape import SIDES
 from pytest_nash.models import to_ctranslate2
 from pytest_nash.models.checkpoint import Checkpoint
-from pytest_nash.models.operations import stack
+from pytest_nash.models.operations import architecture, stack
 from pytest_nash.models.to_transformers import as_stock_model
 from pytest_nash.models.view import Sublayer
 
@@ -31,9 +31,8 @@ def transformers(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[
     stock = as_stock_model(loaded.model)
     stock.generation_config.update(**generation)
     replace(loaded, model=stock).save_stock(folder)
-    if stock.config.model_type == "t5":  # transformers 4 and other readers go by this key alone, which 5 writes as true
-        config = json.loads((folder / "config.json").read_bytes())
-        config["tie_word_embeddings"] = stock.config.scale_decoder_outputs
+    if corrections := architecture(stock.config).saved_config(stock.config):
+        config = json.loads((folder / "config.json").read_bytes()) | corrections
         (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     return Written(_weights(loaded.model), _weights(stock))
 
@@ -46,7 +45,9 @@ def ctranslate2(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[s
     tokenizer.save_pretrained(folder / "tokenizer")  # apart, as transformers would misread the config.json
     stacks = [stack(model, side) for side in SIDES]
     held = (
-        _per_unit(sub) * n for own in stacks for sub, n in zip(own.sublayers, to_ctranslate2.widths(own), strict=True)
+        _per_unit(sub) * n
+        for view in stacks
+        for sub, n in zip(view.sublayers, to_ctranslate2.widths(view), strict=True)
     )
     return Written(_weights(model), sum(held))
 

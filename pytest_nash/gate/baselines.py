@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError, first_line
+from pytest_nash.core.results import BaselineJson, StoredFile
 from pytest_nash.store.atomic import write_text
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ def document(signature: dict[str, Any], provenance: dict[str, Any], measured: di
     return {"format": FORMAT, "signature": signature, "provenance": provenance} | measured
 
 
-def files(baseline: dict[str, Any]) -> list[dict[str, Any]]:
+def files(baseline: BaselineJson) -> list[StoredFile]:
     """The `file` and `content` of what storing a result's baseline writes: first any table that its shape needs."""
     return [baseline["latency_table"], baseline] if "latency_table" in baseline else [baseline]
 

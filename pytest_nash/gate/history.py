@@ -3,10 +3,12 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
+
+from pytest_nash.core.results import HistoryPoint
 
 FORMAT = 1
 WINDOW = 50
@@ -21,6 +23,11 @@ class Point:
     verdict: str
     value: float
     baseline: float | None  # the value that the run was compared with
+
+    def to_json(self) -> HistoryPoint:
+        return HistoryPoint(
+            time=self.time, commit=self.commit, verdict=self.verdict, value=self.value, baseline=self.baseline
+        )
 
 
 def read(path: Path) -> list[Point]:
@@ -41,7 +48,7 @@ def append(path: Path, point: Point) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.exists() and path.read_bytes()[-1:] not in (b"\n", b"")
     with path.open("ab") as file:
-        file.write(b"\n" * unfinished + json.dumps({"format": FORMAT} | asdict(point)).encode() + b"\n")
+        file.write(b"\n" * unfinished + json.dumps({"format": FORMAT, **point.to_json()}).encode() + b"\n")
 
 
 def drift(points: Sequence[Point], title: str, tolerance: float) -> str | None:

@@ -42,7 +42,7 @@ class QualityContext:
     weak_dense: bool = False
 
     @property
-    def convicts(self) -> bool:
+    def likely_harm_fails(self) -> bool:
         return self.decisive and self.last_look
 
     def errors(self, chance: float, rows: int, spread: float) -> float:
@@ -67,8 +67,8 @@ class _Change:
     def harm(self) -> Estimate:
         return self.forecast(1)
 
-    def check(self, rows: int, convicts: bool = False) -> Check:
-        verdict = against_baseline(self.harm, self.tolerance, 0 if convicts else self.noise)
+    def check(self, rows: int, likely_harm_fails: bool = False) -> Check:
+        verdict = against_baseline(self.harm, self.tolerance, 0 if likely_harm_fails else self.noise)
         if verdict == "pass" and rows < self.fewest_rows:
             message = f"{self.message}, but {rows} row(s) are too few to pass on"
             return Check(self.gate, "inconclusive", message, needs=self.fewest_rows)
@@ -92,12 +92,14 @@ def compare(run: Quality, old: Quality, context: QualityContext) -> tuple[list[C
     score = _score("max_quality_drop", run, run.pruned, old.pruned, drop, context.errors(chance, rows, SCORE_SPREAD))
     dense = _score("dense_quality_drop", run, run.dense, old.dense, drop, critical(chance))
     changes = [score]
-    if run.pruned != old.pruned:
-        changes += [_defect(name, run, old, limits.max_defect_increase, errors) for name in DEFECTS]
+    if run.pruned != replace(old.pruned, defects={name: old.pruned.defects[name] for name in run.pruned.defects}):
+        changes += [_defect(name, run, old, limits.max_defect_increase, errors) for name in run.pruned.defects]
         changes.append(_length(run, old, limits.max_length_increase, errors))
-    checks = [change.check(rows, context.convicts) for change in changes]
-    dense_check = dense.check(rows, context.convicts)
-    losses = [_loss(name, run, old, limits.max_loss_increase, errors).check(rows) for name in LOSSES]
+    checks = [change.check(rows, context.likely_harm_fails) for change in changes]
+    dense_check = dense.check(rows, context.likely_harm_fails)
+    known = [name for name in run.losses.known if name in old.losses.known]
+    losses = [_loss(name, run, old, limits.max_loss_increase, errors).check(rows) for name in known]
+    all_held = len(losses) == len(LOSSES) and all(check.verdict == "pass" for check in (*losses, dense_check))
     risen = [check for check in losses if check.verdict == "fail"]
     if (before := fmean(old.pruned.score)) <= drop:
         checks[0] = _cannot_fail(run.title, before, drop)
@@ -110,8 +112,11 @@ def compare(run: Quality, old: Quality, context: QualityContext) -> tuple[list[C
         checks += [_unanswered(check, run.title, context) for check in risen]
     elif risen:
         notices += [f"{check.message}, though {run.title} did not fall past its limit" for check in risen]
-    elif context.same_decoding and all(check.verdict == "pass" for check in (*losses, dense_check)):
-        checks = [*(_vouched(*pair, context.last_look) for pair in zip(changes, checks, strict=True)), *losses]
+    elif context.same_decoding and all_held:
+        checks = [
+            *(_settled_by_losses(*pair, context.last_look) for pair in zip(changes, checks, strict=True)),
+            *losses,
+        ]
     checks = [checks[0], dense_check, *checks[1:], *(_slices(run, old, context, rest) if context.slices else ())]
     improved = against_baseline(shifted(score.harm, 0, -1), drop, score.noise) == "fail"
     if improved and all(check.verdict != "fail" for check in checks):
@@ -129,42 +134,41 @@ def _cannot_fail(title: str, before: float, drop: float) -> Check:
 def _unanswered(risen: Check, title: str, context: QualityContext) -> Check:
     """A loss that clearly rose, beside a score that cannot show the rise to be harmless."""
     message = f"{risen.message}, and {title} cannot show that this does no harm"
-    if context.convicts:
+    if context.likely_harm_fails:
         return replace(risen, message=message)
     return Check(risen.gate, "inconclusive", message, remedy="read the outputs, with --nash-report=DIR")
 
 
 def _slices(run: Quality, old: Quality, context: QualityContext, chance: float) -> list[Check]:
     """A slice in which no score changed can raise no alarm, so only the others share the chance of one."""
-    found = []
-    for dense, now, before in ((False, run.pruned, old.pruned), (True, run.dense, old.dense)):
-        parts = {
-            name: (slices.part(now.score, own), slices.part(before.score, own)) for name, own in context.slices.items()
-        }
+    found, pairs = [], {name: (run.at(rows), old.at(rows)) for name, rows in context.slices.items()}
+    for dense in (False, True):
+        parts = {name: [(part.dense if dense else part.pruned).score for part in pair] for name, pair in pairs.items()}
         changed = {name: scores for name, scores in parts.items() if scores[0] != scores[1]}
         for name, (new, stored) in changed.items():
-            shared = (PLAIN_CHANCE if context.convicts else chance) / len(changed)
+            shared = (PLAIN_CHANCE if context.likely_harm_fails else chance) / len(changed)
             errors = context.errors(shared, len(new), 0 if dense else SCORE_SPREAD)
             title = f"slice {name}: {'dense ' * dense}{run.title}"
             change = _fall("max_slice_drop", title, new, stored, context.limits.max_slice_drop, errors)
             check = change.check(len(new))
             found.append((change.harm.value, replace(check, needs=check.needs and check.needs * len(parts))))
-    return slices.gathered([check for _, check in sorted(found, key=lambda own: -own[0])], len(context.slices))
+    return slices.gathered([check for _, check in sorted(found, key=lambda scored: -scored[0])], len(context.slices))
 
 
-def _vouched(change: _Change, check: Check, last_look: bool) -> Check:
+def _settled_by_losses(change: _Change, check: Check, last_look: bool) -> Check:
     harm = change.harm
     if check.verdict != "inconclusive" or check.remedy or harm.value > change.tolerance:
         return check
     if not last_look and harm.high > EARLY_PASS * change.tolerance:
         return check
-    return Check(check.gate, "pass", f"{change.message}, and the losses held")
+    reason = "too noisy to decide alone; passed because the losses, which are less noisy, are within their limits"
+    return Check(check.gate, "pass", f"{change.message}: {reason}")
 
 
 def _score(gate: str, run: Quality, new: Scores, old: Scores, tolerance: float, errors: float) -> _Change:
     title = f"dense {run.title}" if gate.startswith("dense") else run.title
     if new.equals(old):
-        message = f"{title} is {fmean(new.score):.3f}, with the baseline's very outputs"
+        message = f"{title} is {fmean(new.score):.3f}, and every output is the same as the baseline's"
         return _Change(gate, message, _no_harm, tolerance, 0, MIN_IDENTICAL_ROWS)
     return _fall(gate, title, new.score, old.score, tolerance, errors)
 
@@ -183,8 +187,8 @@ def _fall(gate: str, title: str, new: Values, old: Values, tolerance: float, err
 
 def _loss(name: str, run: Quality, old: Quality, share: float, errors: float) -> _Change:
     """Both tolerances are a share of the loss on the references, as the divergence can be near zero."""
-    new, stored = getattr(run.losses, name), getattr(old.losses, name)
-    harm, tolerance = intervals.mean_difference(new, stored), share * fmean(old.losses.reference)
+    new, stored = run.losses.known[name], old.losses.known[name]
+    harm, tolerance = intervals.mean_difference(new, stored), share * fmean(old.losses.known["reference"])
     span = f"{'rose' if harm.value > 0 else 'went'} from {fmean(stored):.3f} to {fmean(new):.3f} nats a word"
     message = f"{LOSSES[name]} {span} {_bracket(harm, tolerance)}"
     gate, noise = name if name == "divergence" else "reference_loss", errors * intervals.paired_error(new, stored)
@@ -227,6 +231,7 @@ def worst_rows(run: Quality, old: Quality | None) -> list[tuple[int, float, floa
     """
     pairs = [(old.pruned, run.pruned), (old.dense, run.dense)] if old else [(run.dense, run.pruned)]
     for before, after in pairs:
-        if fallen := [(i, a, b) for i, (a, b) in enumerate(zip(before.score, after.score, strict=True)) if b < a]:
-            return sorted(fallen, key=lambda row: row[2] - row[1])
+        changes = [new - stored for stored, new in zip(before.score, after.score, strict=True)]
+        if fallen := sorted((row for row, change in enumerate(changes) if change < 0), key=changes.__getitem__):
+            return [(row, before.shown(row, run.metric), after.shown(row, run.metric)) for row in fallen]
     return []

@@ -14,7 +14,7 @@ NEAR_ZERO = 0.05
 
 
 def retention(dense: list[float], pruned: list[float]) -> Estimate | None:
-    return intervals.ratio(pruned, dense)(1) if any(dense) else None
+    return intervals.ratio(pruned, dense)(1) if fmean(dense) > 0 else None
 
 
 def weak_reference(run: Quality, majority: float | None, chance: float | None = None) -> str | None:
@@ -40,8 +40,8 @@ def too_few(run: Quality) -> str | None:
 def flagged_defects(run: Quality) -> dict[str, str]:
     """The defects that the pruned model has far more of than the dense one."""
     flagged = {}
-    for name, word in DEFECTS.items():
-        dense, pruned = run.dense.defects[name], run.pruned.defects[name]
+    for name in filter(run.dense.defects.__contains__, run.pruned.defects):
+        word, dense, pruned = DEFECTS[name], run.dense.defects[name], run.pruned.defects[name]
         if against_baseline(intervals.share_difference(pruned, dense), MAX_DEFECT_EXCESS) == "fail":
             flagged[name] = (
                 f"{fmean(pruned):.0%} of pruned outputs are {word}, against {fmean(dense):.0%} of dense ones"

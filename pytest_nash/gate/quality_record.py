@@ -1,49 +1,61 @@
 """A quality item's per-example figures, as they are gated and stored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
-TITLES = {
-    "rougeL": "ROUGE-L",
-    "rougeLsum": "ROUGE-Lsum",
-    "rouge1": "ROUGE-1",
-    "rouge2": "ROUGE-2",
-    "meteor": "METEOR",
-}
+from pytest_nash.core.metric import MetricScale, Stats
+
+T = TypeVar("T")
 DEFECTS = {"empty": "empty", "looping": "looping", "cut_off": "cut-off"}
 MOSTLY = 0.9
+DIGITS = 6
+
+
+def pick(values: Sequence[T], rows: Sequence[int]) -> list[T]:
+    return [values[row] for row in rows]
 
 
 @dataclass(frozen=True)
 class Scores:
-    """One model's per-example figures on the gated metric, in the order of the examples' keys."""
+    """One model's figures on the gated metric, in the order of the examples' keys."""
 
-    score: list[float]
+    score: list[float]  # on the gates' scale, where higher is better
     tokens: list[int]
     defects: dict[str, list[int]]
     outputs: str  # a hash of the texts of the first look
+    stats: list[Stats] | None = None  # of a corpus metric, whose scores depend on the other rows
 
     def equals(self, other: "Scores") -> bool:
         return self.outputs == other.outputs and self.score == other.score
 
-    def at(self, rows: Sequence[int]) -> "Scores":
-        defects = {name: [flags[i] for i in rows] for name, flags in self.defects.items()}
-        return Scores([self.score[i] for i in rows], [self.tokens[i] for i in rows], defects, self.outputs)
+    def at(self, rows: Sequence[int], metric: MetricScale) -> "Scores":
+        stats = self.stats and pick(self.stats, rows)
+        score = metric.gated_scores(stats) if stats else pick(self.score, rows)
+        defects = {name: pick(flags, rows) for name, flags in self.defects.items()}
+        return Scores(score, pick(self.tokens, rows), defects, self.outputs, stats)
+
+    def shown(self, row: int, metric: MetricScale) -> float:
+        """One row's score, as people read it."""
+        return metric.row_score(self.stats[row]) if self.stats else metric.flipped(self.score[row])
 
 
 @dataclass(frozen=True)
 class Losses:
-    """The pruned model's, for each example, in nats per word."""
+    """The pruned model's, for each example, in nats per word. Each is None if a model gives no likelihoods."""
 
-    reference: list[float]
-    divergence: list[float]  # its loss on the dense model's text, less the dense model's own
+    reference: list[float] | None = None
+    divergence: list[float] | None = None  # its loss on the dense model's text, less the dense model's own
+
+    @property
+    def known(self) -> dict[str, list[float]]:
+        return {name: values for name, values in vars(self).items() if values is not None}
 
 
 @dataclass(frozen=True)
 class Quality:
-    metric: str
+    metric: MetricScale
     keys: list[str]
     dense: Scores
     pruned: Scores
@@ -51,7 +63,7 @@ class Quality:
 
     @property
     def title(self) -> str:
-        return TITLES.get(self.metric, self.metric)
+        return self.metric.gated_title
 
     @property
     def length_ratio(self) -> float:
@@ -66,39 +78,53 @@ class Quality:
     def only(self, keys: Sequence[str]) -> "Quality":
         """Those of the examples that it has, in that order."""
         places = {key: place for place, key in enumerate(self.keys)}
-        rows = [places[key] for key in keys if key in places]
-        losses = Losses([self.losses.reference[i] for i in rows], [self.losses.divergence[i] for i in rows])
-        return Quality(self.metric, [self.keys[i] for i in rows], self.dense.at(rows), self.pruned.at(rows), losses)
+        return self.at([places[key] for key in keys if key in places])
+
+    def at(self, rows: Sequence[int]) -> "Quality":
+        losses = Losses(**{name: pick(values, rows) for name, values in self.losses.known.items()})
+        dense, pruned = self.dense.at(rows, self.metric), self.pruned.at(rows, self.metric)
+        return Quality(self.metric, pick(self.keys, rows), dense, pruned, losses)
 
     def to_json(self) -> dict[str, Any]:
         """A line per example: for dense and then pruned, the score, tokens and defects; and then the losses."""
 
-        def cells(side: Scores, i: int) -> list[Any]:
-            return [side.score[i], side.tokens[i], " ".join(name for name in DEFECTS if side.defects[name][i])]
+        def cells(side: Scores, row: int) -> list[Any]:
+            defects = " ".join(name for name, flags in side.defects.items() if flags[row])
+            return [round(side.score[row], DIGITS) if side.stats else side.score[row], side.tokens[row], defects]
 
-        return {
-            "metric": self.metric,
+        def line(row: int) -> list[Any]:
+            losses = (values[row] if values else None for values in (self.losses.reference, self.losses.divergence))
+            return [*cells(self.dense, row), *cells(self.pruned, row), *losses]
+
+        stored: dict[str, Any] = {
+            "metric": self.metric.name,
             "outputs": {"dense": self.dense.outputs, "pruned": self.pruned.outputs},
-            "examples": {
-                key: [
-                    *cells(self.dense, i),
-                    *cells(self.pruned, i),
-                    self.losses.reference[i],
-                    self.losses.divergence[i],
-                ]
-                for i, key in enumerate(self.keys)
-            },
+            "examples": {key: line(row) for row, key in enumerate(self.keys)},
         }
+        if self.dense.stats and self.pruned.stats:
+            pairs = zip(self.dense.stats, self.pruned.stats, strict=True)
+            stored["stats"] = dict(zip(self.keys, map(list, pairs), strict=True))
+        return stored
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any], required: Sequence[str] = ()) -> "Quality":
+    def from_json(
+        cls, stored: dict[str, Any], metric: MetricScale | None = None, required: Sequence[str] = ()
+    ) -> "Quality":
         """Every example, the `required` ones first."""
+        metric = metric or MetricScale(stored["metric"])
         keys = list(dict.fromkeys([*required, *stored["examples"]]))
+        lines = [stored["examples"][key] for key in keys]
 
-        def side(name: str, start: int) -> Scores:
-            scores, tokens, flags = zip(*(stored["examples"][key][start : start + 3] for key in keys), strict=True)
+        def side(name: str, place: int) -> Scores:
+            scores, tokens, flags = zip(*(line[3 * place : 3 * place + 3] for line in lines), strict=True)
             defects = {defect: [int(defect in flag.split()) for flag in flags] for defect in DEFECTS}
-            return Scores(list(map(float, scores)), list(map(int, tokens)), defects, stored["outputs"][name])
+            read = Scores(list(map(float, scores)), list(map(int, tokens)), defects, stored["outputs"][name])
+            if metric.aggregate is None:
+                return read
+            return replace(read, stats=[list(map(float, stored["stats"][key][place])) for key in keys])
 
-        losses = Losses(*([float(stored["examples"][key][cell]) for key in keys] for cell in (6, 7)))
-        return cls(stored["metric"], keys, side("dense", 0), side("pruned", 3), losses)
+        def losses(cell: int) -> list[float] | None:
+            values = [line[cell] for line in lines]
+            return None if None in values else list(map(float, values))
+
+        return cls(metric, keys, side("dense", 0), side("pruned", 1), Losses(losses(6), losses(7)))

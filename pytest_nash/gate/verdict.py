@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -58,72 +58,89 @@ class Decision:
 
 
 def decide(identity: ItemIdentity, evidence: Evidence, settings: Settings) -> Decision:
-    suite, order = identity.signature["suite"], {gate: place for place, gate in enumerate(KEYS)}
-    failed = sorted((check for check in evidence.checks if check.verdict == "fail"), key=lambda own: order[own.gate])
-    undecided = [check for check in evidence.checks if check.verdict == "inconclusive"]
-    missing = evidence.old_provenance is None
-    near = baselines.nearest(identity.baseline_file, identity.signature) if missing else None
-    floors_failed = [check for check in failed if check.floor]
-    wanted = settings.update is not None and (missing or bool(failed) or settings.update == "all")
-    store = wanted and evidence.storable and not floors_failed and not evidence.breakdown
+    return _Decider(identity, evidence, settings).decision()
 
-    def decision(verdict: Verdict, lines: list[str], notice: str | None = None, **extra: str) -> Decision:
-        details = _context(identity, evidence, settings, near) | extra
-        rows = [f"{suite}: {line}" for line in lines]
-        rows += [f"  {label:<9} {text}" for label, text in details.items() if text]
-        return Decision(verdict, "\n".join(rows), store, notice)
 
-    def limit(checks: list[Check]) -> str:
-        keys = ", ".join(dict.fromkeys(KEYS[check.gate] for check in checks))
-        return f"{keys}, under `gates` in {settings.shown(identity.suite_file)}"
+class _Decider:
+    def __init__(self, identity: ItemIdentity, evidence: Evidence, settings: Settings) -> None:
+        self._identity, self._evidence, self._settings = identity, evidence, settings
+        self._suite, self._has_baseline = identity.signature["suite"], evidence.old_provenance is not None
+        self._nearest = None if self._has_baseline else baselines.nearest(identity.baseline_file, identity.signature)
+        failed = (check for check in evidence.checks if check.verdict == "fail")
+        self._failed = sorted(failed, key=lambda check: list(KEYS).index(check.gate))
+        self._undecided = [check for check in evidence.checks if check.verdict == "inconclusive"]
 
-    if floors_failed:
-        remedy = "improve the model, or lower the floor (--nash-update waives no floor)"
-        return decision("fail", _messages(failed), limit=limit(floors_failed), next=remedy)
-    if wanted and evidence.breakdown:
-        return decision("fail", [f"not stored, as {evidence.breakdown}"], **_accepting(suite, evidence, settings))
-    if store:
-        undecided = [check for check in undecided if check.floor]
-    elif failed:
-        return decision("fail", _messages(failed), limit=limit(failed), **_accepting(suite, evidence, settings))
-    if undecided and settings.inconclusive == "fail":
+    def decision(self) -> Decision:
+        evidence, update, failed = self._evidence, self._settings.update, self._failed
+        if floors := [check for check in failed if check.floor]:
+            remedy = "improve the model, or lower the floor (--nash-update waives no floor)"
+            return self._say("fail", _messages(failed), limit=self._limit(floors), next=remedy)
+        if update == "all" or (update and (failed or not self._has_baseline)):
+            if evidence.breakdown:
+                return self._say("fail", [f"not stored, as {evidence.breakdown}"], **self._accepting())
+            if evidence.storable:
+                return self._stored()
+        if failed:
+            return self._say("fail", _messages(failed), limit=self._limit(failed), **self._accepting())
+        return self._refused(self._undecided) or (self._checked() if self._has_baseline else self._without_baseline())
+
+    def _stored(self) -> Decision:
+        if refused := self._refused([check for check in self._undecided if check.floor]):
+            return replace(refused, store=True)
+        lines = [f"stored the baseline {self._settings.shown(self._identity.baseline_file)}", *_messages(self._failed)]
+        return Decision("new", "\n".join(f"{self._suite}: {line}" for line in lines), store=True)
+
+    def _refused(self, undecided: list[Check]) -> Decision | None:
+        if not undecided or self._settings.inconclusive != "fail":
+            return None
         mode = "undecided, and --nash-inconclusive=fail is set"
-        return decision("fail", _messages(undecided), mode=mode, next=_next_step(undecided, evidence))
-    if store:
-        stored = f"stored the baseline {settings.shown(identity.baseline_file)}"
-        return Decision("new", "\n".join(f"{suite}: {line}" for line in [stored, *_messages(failed)]), True)
+        return self._say("fail", _messages(undecided), mode=mode, next=_next_step(undecided, self._evidence))
 
-    notice = None
-    if missing:
-        absent, outdated = f"no {identity.kind} baseline yet", False
-        if near and baselines.same_item(near[0], identity.baseline_file) and "data" not in near[1]:  # the sample's
-            absent = f"the {identity.kind} baseline no longer applies ({', '.join(near[1].values())})"
-            outdated, notice = baselines.is_outdated(near[1]), f"{absent}, so only min_speedup was checked"
-        lines, accept = [absent, *_messages(undecided)], _accepting(suite, evidence, settings)
-        if not settings.strict:
-            return decision("new" if evidence.storable else "inconclusive", lines, **accept)
-        if identity.kind == "quality" or outdated or not any(check.floor for check in evidence.checks):
-            also = "" if identity.kind == "quality" or outdated else ", or else a min_speedup"
-            return decision("fail", lines, mode=f"strict, which needs one{also}", **accept)
-    if undecided:
-        return decision("inconclusive", _messages(undecided), notice, next=_next_step(undecided, evidence))
-    return decision("pass", _messages(evidence.checks), notice)
+    def _without_baseline(self) -> Decision:
+        kind, nearest = self._identity.kind, self._nearest
+        absent, outdated, notice = f"no {kind} baseline yet", False, None
+        if nearest and baselines.same_item(nearest[0], self._identity.baseline_file) and "data" not in nearest[1]:
+            absent = f"the {kind} baseline no longer applies ({', '.join(nearest[1].values())})"
+            outdated, notice = baselines.is_outdated(nearest[1]), f"{absent}, so only min_speedup was checked"
+        lines = [absent, *_messages(self._undecided)]
+        if not self._settings.strict:
+            return self._say("new" if self._evidence.storable else "inconclusive", lines, **self._accepting())
+        floor_would_do = kind == "speed" and not outdated
+        if floor_would_do and any(check.floor for check in self._evidence.checks):
+            return replace(self._checked(), notice=notice)
+        mode = "strict, which needs one" + ", or else a min_speedup" * floor_would_do
+        return self._say("fail", lines, mode=mode, **self._accepting())
+
+    def _checked(self) -> Decision:
+        if undecided := self._undecided:
+            return self._say("inconclusive", _messages(undecided), next=_next_step(undecided, self._evidence))
+        return self._say("pass", _messages(self._evidence.checks))
+
+    def _say(self, verdict: Verdict, lines: list[str], **extra: str) -> Decision:
+        details = _context(self._identity, self._evidence, self._settings, self._nearest) | extra
+        rows = [f"{self._suite}: {line}" for line in lines]
+        rows += [f"  {label:<9} {text}" for label, text in details.items() if text]
+        return Decision(verdict, "\n".join(rows))
+
+    def _limit(self, checks: list[Check]) -> str:
+        keys = ", ".join(dict.fromkeys(KEYS[check.gate] for check in checks))
+        return f"{keys}, under `gates` in {self._settings.shown(self._identity.suite_file)}"
+
+    def _accepting(self) -> dict[str, str]:
+        """The step that makes this result the baseline, or else the one that must come first."""
+        evidence, settings = self._evidence, self._settings
+        if not evidence.storable:
+            return {"next": _next_step(evidence.checks, evidence)}
+        if evidence.breakdown:
+            return {"next": "mend the model (`nash accept --force` would store it as it is)"}
+        if not settings.report:
+            return {"accept": "rerun with --nash-update, and commit the baseline"}
+        command = ["nash", "accept", settings.shown(settings.report / "results.json"), self._suite]
+        return {"accept": f"{shlex.join(command)}   (or rerun with --nash-update)"}
 
 
 def _messages(checks: list[Check]) -> list[str]:
     return [check.message for check in checks]
-
-
-def _accepting(suite: str, evidence: Evidence, settings: Settings) -> dict[str, str]:
-    """The step that makes this result the baseline, or else the one that must come first."""
-    if not evidence.storable:
-        return {"next": _next_step(evidence.checks, evidence)}
-    if evidence.breakdown:
-        return {"next": "mend the model (`nash accept --force` would store it as it is)"}
-    if not settings.report:
-        return {"accept": "rerun with --nash-update, and commit the baseline"}
-    command = ["nash", "accept", settings.shown(settings.report / "results.json"), suite]
-    return {"accept": f"{shlex.join(command)}   (or rerun with --nash-update)"}
 
 
 def _next_step(undecided: list[Check], evidence: Evidence) -> str:

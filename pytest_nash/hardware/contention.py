@@ -17,7 +17,7 @@ class NotCheckedError(Exception):
 @dataclass(frozen=True)
 class CpuTimes:
     wall: float
-    own: float
+    this_process: float
     busy: float
     stolen: float
     cores: int
@@ -36,7 +36,7 @@ def read() -> CpuTimes:
 def cpu_contention(before: CpuTimes, after: CpuTimes, threads: int) -> str | None:
     """What disturbed the time between two readings, if anything did."""
     wall = after.wall - before.wall
-    foreign = (after.busy - before.busy) - (after.own - before.own)
+    foreign = (after.busy - before.busy) - (after.this_process - before.this_process)
     # Half of the cores that we leave idle may be the other threads of the cores that we use.
     spare = max(0.0, after.cores / 2 - threads)
     if foreign > (spare + MAX_FOREIGN_CORES) * wall + CLOCK_SLACK_S:
@@ -46,8 +46,8 @@ def cpu_contention(before: CpuTimes, after: CpuTimes, threads: int) -> str | Non
     return None
 
 
-def gpu_contention(uuid: str, own: int = 1) -> str | None:
-    """`own` is the number of this run's. Processes are counted, as a container sees their ids in another namespace."""
+def gpu_contention(uuid: str, ours: int = 1) -> str | None:
+    """`ours` are this run's processes. They are counted, as a container sees their ids in another namespace."""
     import pynvml
 
     try:
@@ -58,4 +58,4 @@ def gpu_contention(uuid: str, own: int = 1) -> str | None:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
         raise NotCheckedError(f"other use of the GPU was not checked, as NVML failed ({error})") from None
-    return "another process was on the GPU" if len(processes) > own else None
+    return "another process was on the GPU" if len(processes) > ours else None

@@ -11,9 +11,19 @@ from typing import Any
 import torch
 
 from pytest_nash.core import workers
+from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import SettingError
+from pytest_nash.hardware import memory
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def find_environment(name: str, effort: str | None, strict: bool) -> Environment:
+    device = choose(name, strict)
+    take_share()
+    memory.bound_kernel_caches()
+    effort = effort or ("standard" if device.type == "cuda" else "quick")
+    return Environment(str(device), hardware(device), timed_hardware(device), effort)
 
 
 def choose(name: str, strict: bool) -> torch.device:
@@ -37,23 +47,23 @@ def choose(name: str, strict: bool) -> torch.device:
 
 def take_share() -> None:
     """Of the CPU's threads, as one of several workers. A number that the caller has set is each worker's."""
-    own = workers.current()
-    if own.workers > 1 and own.threads is None and not any(map(os.environ.get, THREAD_VARIABLES)):
-        own.threads = torch.get_num_threads()
-        torch.set_num_threads(max(1, own.threads // own.workers))
+    machine = workers.current()
+    if machine.workers > 1 and machine.threads is None and not any(map(os.environ.get, THREAD_VARIABLES)):
+        machine.threads = torch.get_num_threads()
+        torch.set_num_threads(max(1, machine.threads // machine.workers))
 
 
 @contextmanager
 def whole_machine() -> Iterator[None]:
     """For timing: no other worker runs, and the threads are those of a serial run, so that its baselines apply."""
-    own, share = workers.current(), torch.get_num_threads()
-    with own.alone():
-        if own.threads:
-            torch.set_num_threads(own.threads)
+    machine, share = workers.current(), torch.get_num_threads()
+    with machine.alone():
+        if machine.threads:
+            torch.set_num_threads(machine.threads)
         try:
             yield
         finally:
-            if own.threads:
+            if machine.threads:
                 torch.set_num_threads(share)
 
 

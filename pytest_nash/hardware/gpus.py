@@ -18,8 +18,8 @@ def share(names: Sequence[str], place: int, workers: int) -> tuple[str, int] | N
     """The GPU of the worker in this place, and how many workers it serves."""
     if not names:
         return None
-    own = place % len(names)
-    return names[own], len(range(own, workers, len(names)))
+    gpu = place % len(names)
+    return names[gpu], len(range(gpu, workers, len(names)))
 
 
 def _installed() -> int:

@@ -11,7 +11,7 @@ from pytest_nash.core.results import Round
 from pytest_nash.hardware import contention
 from pytest_nash.hardware.device import synchronize
 
-Work = Callable[[], None]
+Work = Callable[[], object]
 # Calls its argument, which returns the seconds that it took, and keeps a record of the round.
 Driver = Callable[[Callable[[], float]], None]
 QUIET_S = 2.0

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from pytest_nash.core.results import Output
-from pytest_nash.metrics.registry import words
+from pytest_nash.core.model import Output
+from pytest_nash.metrics.text import words
 
 NGRAM = 3
 MIN_REPEATS = 3
@@ -22,8 +22,10 @@ def is_looping(text: str) -> bool:
 
 
 def defects(outputs: Sequence[Output]) -> dict[str, list[int]]:
-    return {
+    """A flag for each output, by kind. `cut_off` is left out if the model does not say."""
+    flags = {
         "empty": [int(not output.text) for output in outputs],
         "looping": [int(is_looping(output.text)) for output in outputs],
-        "cut_off": [int(output.cut_off) for output in outputs],
     }
+    cut_off = [int(output.cut_off) for output in outputs if output.cut_off is not None]
+    return flags | ({"cut_off": cut_off} if len(cut_off) == len(outputs) else {})

@@ -14,9 +14,10 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, Gener
 from transformers.utils import logging
 
 from pytest_nash.core.errors import NashError, first_line
+from pytest_nash.core.families import Family, family_of
 from pytest_nash.core.shape import ModelSize, Shape
 from pytest_nash.models import hub, safety, saving
-from pytest_nash.models.operations import family
+from pytest_nash.models.operations import architecture
 
 SPECIAL_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "forced_bos_token_id")
 TOKENIZER_FILES = ("tokenizer.json", "spiece.model", "vocab.json")
@@ -33,11 +34,11 @@ class Checkpoint:
 
     @property
     def size(self) -> ModelSize:
-        return family(self.config).size(self.config)
+        return architecture(self.config).size(self.config)
 
     @property
-    def prompt_family(self) -> str:
-        return family(self.config).prompt_family(self.config)
+    def family(self) -> Family:
+        return family_of(self.config)
 
     def save(self, folder: Path) -> None:
         saving.save(folder, self.model, self.tokenizer, self.config, self.shape or self.size.whole())

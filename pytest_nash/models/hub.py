@@ -1,10 +1,11 @@
 """Finding a model's files: in a folder, on the Hub, or in the Hub's local cache."""
 
 from pathlib import Path
+from typing import Any
 
-from huggingface_hub import hf_hub_download, hf_hub_url, try_to_load_from_cache
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub import hf_hub_url, snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils import HFValidationError, validate_repo_id  # type: ignore[attr-defined]
+from tqdm.auto import tqdm
 
 from pytest_nash.core.errors import NashError, RefusedError, UnreachableError, first_line
 from pytest_nash.models import safety
@@ -22,6 +23,12 @@ SMALL_FILES = (
 )
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
+
+
+class _NoBar(tqdm):  # type: ignore[type-arg]
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options["disable"] = True
+        super().__init__(*args, **options)
 
 
 def locate(name: str, network: Network) -> Path:
@@ -49,31 +56,21 @@ def locate(name: str, network: Network) -> Path:
     except NashError:
         raise
     except Exception as error:  # the client's transport errors have no stable base
-        raise NashError(f"Downloading {name} failed ({first_line(error)}). Run again to retry.") from None
+        answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        cause = first_line(error) if answer is None else f"the Hub answered {answer.status_code}"
+        raise NashError(f"Downloading {name} failed ({cause}). Run again to retry.") from None
 
 
 def _download(name: str) -> Path:
-    def optional(file: str) -> Path | None:
-        try:
-            return Path(hf_hub_download(name, file))
-        except EntryNotFoundError as error:
-            # The client raises this for an outage too, and takes a mirror's plain 404 for one.
-            answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-            if answer is not None and answer.status_code == 404:
-                return None
-            cause = first_line(error.__cause__ or error) if answer is None else f"the Hub answered {answer.status_code}"
-            raise NashError(f"Downloading {file} of {name} failed ({cause}). Run again to retry.") from None
-
-    config = Path(hf_hub_download(name, "config.json"))
-    safety.check_config(name, config)
-    for file in SMALL_FILES:
-        optional(file)
-    if not optional(WEIGHTS) and (index := optional(INDEX)):
-        for shard in safety.shards(index):
-            hf_hub_download(name, shard)
-    if not _has_weights(config.parent):
+    """All from one revision, and the weights only once the config has been checked."""
+    folder = Path(snapshot_download(name, allow_patterns=["config.json", INDEX, *SMALL_FILES], tqdm_class=_NoBar))
+    safety.check_config(name, folder / "config.json")
+    if not _has_weights(folder):
+        weights = safety.shards(folder / INDEX) if (folder / INDEX).exists() else [WEIGHTS]
+        snapshot_download(name, revision=folder.name, allow_patterns=weights)
+    if not _has_weights(folder):
         raise NashError(f"{name} has no {WEIGHTS} on the Hub, and pickled weights are not read. {safety.RESAVE}")
-    return config.parent
+    return folder
 
 
 def _has_weights(folder: Path) -> bool:

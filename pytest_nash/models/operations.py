@@ -1,47 +1,48 @@
-"""The interface that a model family's module provides, and the operations built on it."""
+"""What can be done with a model of any family, and what its architecture's module must provide for that."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from pytest_nash.core.families import family_of
 from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape, Side
-from pytest_nash.models.architectures import bart, t5
 from pytest_nash.models.surgery import WidthParts, narrow_width
-from pytest_nash.models.view import Head, Stack
+from pytest_nash.models.view import Head, Stack, StackWidths
 
 
-class Family(Protocol):
+class Architecture(Protocol):
     def size(self, config: Any) -> ModelSize: ...
-    def prompt_family(self, config: Any) -> str: ...
     def max_positions(self, config: Any) -> int | None: ...
     def stays_float32(self, name: str) -> bool: ...
     def head(self, model: Any) -> Head: ...
     def embeddings(self, model: Any) -> list[nn.Module]: ...
     def stack(self, model: Any, side: Side) -> Stack: ...
     def cut(self, model: Any, side: Side, layers: Sequence[Layer]) -> None: ...
+    def generate_arguments(self, model: Any) -> dict[str, Any]: ...
+    def fit_config(self, config: Any, width: int, stacks: Mapping[Side, StackWidths]) -> None: ...
+    def saved_config(self, config: Any) -> dict[str, Any]: ...
 
 
-FAMILIES: dict[str, Family] = {"t5": t5, "bart": bart}
-
-
-def family(config: Any) -> Family:
-    return FAMILIES[config.model_type]
+def architecture(config: Any) -> Architecture:
+    module: Any = import_module(f"pytest_nash.models.architectures.{family_of(config).architecture}")
+    return module  # type: ignore[no-any-return]
 
 
 def stack(model: Any, side: Side) -> Stack:
-    return family(model.config).stack(model, side)
+    return architecture(model.config).stack(model, side)
 
 
 def head(model: Any) -> Head:
-    return family(model.config).head(model)
+    return architecture(model.config).head(model)
 
 
 def width_parts(model: Any) -> WidthParts:
     return WidthParts(
-        [stack(model, side) for side in SIDES], [*family(model.config).embeddings(model), head(model).linear]
+        [stack(model, side) for side in SIDES], [*architecture(model.config).embeddings(model), head(model).linear]
     )
 
 
@@ -58,7 +59,7 @@ def cut(dense: Any, shape: Shape, share: bool = False) -> Any:
     """A copy of the model with smaller matrices and fewer layers. It may share the weights that are not cut."""
     model = copy.deepcopy(dense, sharing_weights(dense) if share else None)
     for side in SIDES:
-        family(model.config).cut(model, side, shape.layers(side))
+        architecture(model.config).cut(model, side, shape.layers(side))
     if shape.hidden is not None:
         narrow_width(width_parts(model), shape.hidden)
     return model.eval()
@@ -70,6 +71,8 @@ def cast(model: Any, dtype: torch.dtype) -> Any:
         return model
     model = copy.deepcopy(model)
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-        if tensor.is_floating_point() and not (dtype == torch.float16 and family(model.config).stays_float32(name)):
+        if tensor.is_floating_point() and not (
+            dtype == torch.float16 and architecture(model.config).stays_float32(name)
+        ):
             tensor.data = tensor.data.to(dtype)
     return model

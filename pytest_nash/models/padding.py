@@ -25,13 +25,16 @@ def padded(sublayer: Sublayer, units: int, places: Sequence[int] | None = None) 
     slots = torch.tensor(range(sublayer.units) if places is None else places, dtype=torch.long)
 
     def spread(weight: Tensor, dim: int, width: int = sublayer.unit_width) -> Tensor:
-        own = weight.detach().cpu()
-        wide = own.new_zeros(*own.shape[:dim], units * width, *own.shape[dim + 1 :])
-        return wide.index_copy_(dim, (slots[:, None] * width + torch.arange(width)).flatten(), own)
+        narrow = weight.detach().cpu()
+        wide = narrow.new_zeros(*narrow.shape[:dim], units * width, *narrow.shape[dim + 1 :])
+        return wide.index_copy_(dim, (slots[:, None] * width + torch.arange(width)).flatten(), narrow)
 
     output, table = sublayer.output, sublayer.position_table
     return Padded(
-        [Matrix(spread(own.weight, 0), None if own.bias is None else spread(own.bias, 0)) for own in sublayer.inputs],
+        [
+            Matrix(spread(linear.weight, 0), None if linear.bias is None else spread(linear.bias, 0))
+            for linear in sublayer.inputs
+        ],
         Matrix(spread(output.weight, 1), None if output.bias is None else output.bias.detach().cpu()),
         None if table is None else spread(table, 1, 1),
     )

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.families import FAMILIES
 
-MODEL_TYPES = ("t5", "bart")
 RESAVE = "Load the model in transformers, and save it in full with `save_pretrained`."
 
 
@@ -15,8 +15,9 @@ def check_config(name: str, file: Path) -> None:
         model_type = config["model_type"]
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         raise NashError(f"{file} is missing or damaged. Give a folder that `save_pretrained` wrote.") from None
-    if model_type not in MODEL_TYPES:
-        raise NashError(f"{name} is a '{model_type}' model. Supported: T5, T5 v1.1, Flan-T5 and BART.")
+    if model_type not in [family.model_type for family in FAMILIES]:
+        *others, last = (family.title for family in FAMILIES)
+        raise NashError(f"{name} is a '{model_type}' model. Supported: {', '.join(others)} and {last}.")
     for key, value in config.items():
         # These make transformers fetch a kernel, open another weights' file, or hand the weights to another library.
         fetches = "implementation" in key and "/" in str(value)

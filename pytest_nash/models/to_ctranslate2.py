@@ -28,10 +28,10 @@ def library() -> Any:
     return ctranslate2
 
 
-def widths(own: Stack) -> list[int]:
+def widths(view: Stack) -> list[int]:
     """The units that each sublayer gets."""
-    heads = max(1, *(sub.units for sub in own.sublayers if sub.kind != "ffn"))
-    return [(sub.units or FEWEST_NEURONS) if sub.kind == "ffn" else heads for sub in own.sublayers]
+    heads = max(1, *(sub.units for sub in view.sublayers if sub.kind != "ffn"))
+    return [(sub.units or FEWEST_NEURONS) if sub.kind == "ffn" else heads for sub in view.sublayers]
 
 
 def vocabulary(model: Any, tokenizer: Any) -> list[str]:
@@ -59,33 +59,33 @@ def convert(model: Any, tokens: Sequence[str], unknown: int, dtype: str, folder:
 
 
 def _stack_spec(model: Any, side: Side) -> Any:
-    specs, config, own = library().specs, model.config, stack(model, side)
-    t5, first, units = config.model_type == "t5", own.sublayers[0], widths(own)
-    if (activation := config.dense_act_fn if t5 else config.activation_function) not in ACTIVATIONS:
+    specs, view = library().specs, stack(model, side)
+    first, units = view.sublayers[0], widths(view)
+    if (activation := view.activation_name) not in ACTIVATIONS:
         raise NashError(f"CTranslate2 lacks this model's activation, {activation}. Use another runtime or format.")
+    ends = {"layernorm_embedding": view.first_norm, "layer_norm": view.final_norm}
+    ends = {name: norm for name, norm in ends.items() if not isinstance(norm, nn.Identity)}
     spec = (specs.TransformerEncoderSpec if side == "encoder" else specs.TransformerDecoderSpec)(
-        len(own.layers),
+        len(view.layers),
         units[0],
         pre_norm=first.pre_norm,
         activation=specs.Activation[ACTIVATIONS[activation]],
-        layernorm_embedding=not t5,
-        relative_attention_bias=t5,
-        ffn_glu=len(own.sublayers[-1].inputs) > 1,
-        rms_norm=t5,
+        layernorm_embedding="layernorm_embedding" in ends,
+        relative_attention_bias=first.position_table is not None,
+        ffn_glu=len(view.sublayers[-1].inputs) > 1,
+        rms_norm=not isinstance(first.norm, nn.LayerNorm),
         head_dim=first.unit_width,
     )
-    module = getattr(model if t5 else model.model, side)
-    (spec.embeddings[0] if side == "encoder" else spec.embeddings).weight = _array(module.embed_tokens.weight)
-    spec.scale_embeddings = float(scale) if (scale := getattr(module.embed_tokens, "embed_scale", 1)) != 1 else False
-    if t5:
-        _set_norm(spec.layer_norm, own.final_norm)
-    else:
-        _set_norm(spec.layernorm_embedding, own.first_norm)
-        spec.position_encodings.encodings = _array(module.embed_positions.weight[module.embed_positions.offset :])
+    (spec.embeddings[0] if side == "encoder" else spec.embeddings).weight = _array(view.embedding.weight)
+    spec.scale_embeddings = float(scale) if (scale := getattr(view.embedding, "embed_scale", 1)) != 1 else False
+    for name, norm in ends.items():
+        _set_norm(getattr(spec, name), norm)
+    if view.position_rows is not None:
+        spec.position_encodings.encodings = _array(view.position_rows)
     names = ("self_attention", "ffn") if side == "encoder" else ("self_attention", "attention", "ffn")
     targets = [getattr(layer, name) for layer in spec.layer for name in names]
-    for target, sublayer, count in zip(targets, own.sublayers, units, strict=True):
-        _set_sublayer(target, sublayer, count, config)
+    for target, sublayer, count in zip(targets, view.sublayers, units, strict=True):
+        _set_sublayer(target, sublayer, count, model.config)
     return spec
 
 

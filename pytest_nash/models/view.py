@@ -6,7 +6,7 @@ packed end to end, [tokens, width], which needs neither padding nor attention ma
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -37,19 +37,19 @@ class Sublayer:
         """What the output projection reads: [tokens, units * unit_width]."""
         return self.features_of(stream.holding(self.norm(stream.values)) if self.pre_norm else stream, memory)
 
-    def features_of(self, own: Packed, memory: Packed | None) -> Tensor:
+    def features_of(self, normed: Packed, memory: Packed | None) -> Tensor:
         """The same, from an input that has had any norm."""
-        x = own.values
+        x = normed.values
         if not self.units:
             return x[:, :0]
         if self.kind == "ffn":
             first, *gate = self.inputs
             hidden = self.activation(first(x))
             return hidden * gate[0](x) if gate else hidden
-        source = memory if self.kind == "cross" and memory else own
+        source = memory if self.kind == "cross" and memory else normed
         projected = (
             rows.holding(linear(rows.values).unflatten(1, (self.units, self.unit_width)))
-            for linear, rows in zip(self.inputs, (own, source, source), strict=True)
+            for linear, rows in zip(self.inputs, (normed, source, source), strict=True)
         )
         return self.attend(*projected)
 
@@ -91,11 +91,33 @@ class Head:
 
 
 @dataclass(frozen=True)
+class StackWidths:
+    """The most that any sublayer of a stack needs."""
+
+    layers: int
+    heads: int
+    neurons: int
+
+
+@dataclass(frozen=True)
 class Stack:
-    tables: Callable[[Tensor, Tensor], Tensor]  # (tokens, their positions) -> [tokens, width]
+    embedding: Any
+    position_embedding: Any | None
     first_norm: nn.Module
     layers: list[tuple[Sublayer, ...]]
     final_norm: nn.Module
+    activation_name: str  # of the FFNs, as transformers spells it
+
+    @property
+    def position_rows(self) -> Tensor | None:
+        """[positions, width], if positions are added to the embeddings."""
+        table = self.position_embedding
+        return None if table is None else table.weight[getattr(table, "offset", 0) :]
+
+    def tables(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        """[tokens, width], before any norm."""
+        embedded: Tensor = self.embedding(tokens)
+        return embedded if (rows := self.position_rows) is None else embedded + rows.index_select(0, positions)
 
     @property
     def sublayers(self) -> list[Sublayer]:

@@ -39,11 +39,11 @@ class Controller:
         spec = node.gateway.spec
         neighbours = [other for other in node.nodemanager.specs if _host(other) == _host(spec)]
         place = next(index for index, other in enumerate(neighbours) if other is spec)
-        briefing = {"run": self._run, "place": place, "workers": len(neighbours)}
-        briefing["grouped"] = self._config.option.dist == "loadgroup"
+        instructions = {"run": self._run, "place": place, "workers": len(neighbours)}
+        instructions["grouped"] = self._config.option.dist == "loadgroup"
         if not spec.popen or spec.chdir or spec.via:
-            briefing |= {"baselines": self._baselines(), "folder": self._settings.shown(self._settings.baselines)}
-        node.workerinput[KEY] = briefing
+            instructions |= {"baselines": self._baselines(), "folder": self._settings.shown(self._settings.baselines)}
+        node.workerinput[KEY] = instructions
 
     def _baselines(self) -> dict[str, bytes]:
         """A worker with a checkout of its own would otherwise gate against whatever that holds."""

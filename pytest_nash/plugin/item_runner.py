@@ -11,7 +11,7 @@ import pytest
 
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.progress import say
-from pytest_nash.core.results import Result
+from pytest_nash.core.results import ResultRow
 from pytest_nash.core.text import sanitize
 from pytest_nash.plugin import junit, options
 from pytest_nash.plugin.recorder import ATTRIBUTE, ITEM_RUNNER, is_broken_suite
@@ -23,12 +23,7 @@ if TYPE_CHECKING:
     from pytest_nash.runner.session import Session
 
 JOB = pytest.StashKey[Job]()
-RESULT = pytest.StashKey[Result]()
-
-
-def item_id(item: pytest.Item) -> str:
-    """Without the group that some releases of xdist append to a node id."""
-    return item.nodeid.partition("::")[0] + f"::{item.name}"
+RESULT = pytest.StashKey[ResultRow]()
 
 
 class ItemRunner:
@@ -60,7 +55,7 @@ class ItemRunner:
             # Its warning that nothing is timed under xdist would be untrue.
             self._config._benchmarksession.xdist_benchmark_found = False  # type: ignore[attr-defined]
         try:
-            builtin.method(self.settings)
+            builtin.check_names(self.settings)
         except NashError as error:
             raise pytest.UsageError(str(error)) from None
 
@@ -69,11 +64,10 @@ class ItemRunner:
 
     @cached_property
     def session(self) -> "Session":
-        if self.settings.model is None:  # said before torch takes its seconds to import
-            raise SettingError("No model is named. Pass --nash-model=t5-base, or set nash_model in the ini file.")
+        _ = self.settings.dense  # a missing model is said before torch takes its seconds to import
         from pytest_nash.runner.session import Session
 
-        return Session(self.settings, self.settings.model)
+        return Session(self.settings)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
@@ -97,19 +91,20 @@ class ItemRunner:
             except SettingError as error:
                 raise pytest.UsageError(str(error)) from None
 
-    def run(self, job: Job, driver: Callable[[Callable[[], float]], None] | None = None) -> Result:
+    def run(self, job: Job, driver: Callable[[Callable[[], float]], None] | None = None) -> ResultRow:
+        # Counted before any item is deselected, so that `-k` changes no verdict.
+        job = replace(job, peers=sum(self._strategies.values()) * len(self.settings.variants))
         try:
             with self._uncaptured():
                 session = self.session
-                from pytest_nash.runner.run import run
+                from pytest_nash.runner.run import run_quality, run_speed
 
-                # Counted before any item is deselected, so that `-k` changes no verdict.
-                peers = sum(self._strategies.values()) * len(self.settings.variants)
-                result = run(session, replace(job, peers=peers), driver)
+                row: ResultRow = run_quality(session, job) if driver is None else run_speed(session, job, driver)
         except NashError as error:
-            result = Result(job.suite.name, job.kind, "error", f"{job.suite.name}: {error}")
-        message = self.worker.worded(result.message, self.settings) if self.worker else result.message
-        return replace(result, message=sanitize(message), notices=list(map(sanitize, result.notices)))
+            row = job.row("error", f"{job.suite.name}: {error}")
+        row["message"] = sanitize(self.worker.worded(row["message"], self.settings) if self.worker else row["message"])
+        row["notices"] = list(map(sanitize, row["notices"]))
+        return row
 
     def _uncaptured(self) -> AbstractContextManager[object]:
         """Progress must show while the item runs."""
@@ -122,22 +117,13 @@ class ItemRunner:
         if JOB not in item.stash or report.when == "teardown" or (report.when == "setup" and report.passed):
             return report
         job = item.stash[JOB]
-        if (result := item.stash.get(RESULT, None)) is None:
+        if (row := item.stash.get(RESULT, None)) is None:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-            result = Result(
-                job.suite.name, job.kind, "skipped" if report.skipped else "error", f"{job.suite.name}: {reason}"
-            )
-        elif result.verdict in ("new", "inconclusive", "skipped"):
+            row = job.row("skipped" if report.skipped else "error", f"{job.suite.name}: {reason}")
+        elif row["verdict"] in ("new", "inconclusive", "skipped"):
             # Skipped is the one outcome that JUnit and other plugins do not count as passed.
             report.outcome = "skipped"
-            report.longrepr = (str(item.path), 1, f"{result.verdict}: {result.message}")
-        sparsity = None if job.goal is None else job.goal.to_json() | {"achieved": None}
-        row = result.to_json(item_id(item)) | {
-            "variant": self.settings.label(job.goal, job.suite.strategy_name),
-            "strategy": job.suite.strategy_name,
-            "file": str(item.path.resolve()),
-        }
-        row |= {"data": row.get("data"), "sparsity": row.get("sparsity", sparsity)}
+            report.longrepr = (str(item.path), 1, f"{row['verdict']}: {row['message']}")
         if RESULT in item.stash:
             del item.stash[RESULT]  # its examples are large
         setattr(report, ATTRIBUTE, row)

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.results import Kind, Result
+from pytest_nash.core.results import Kind, ResultRow, is_timed
 from pytest_nash.plugin.item_runner import JOB, RESULT, ItemRunner
 from pytest_nash.runner import builtin
 from pytest_nash.runner.job import Job
@@ -28,12 +28,12 @@ class SuiteFile(pytest.File):
         except NashError as error:
             raise self.CollectError(str(error)) from None
         functions: dict[Kind, Callable[..., None]] = {"quality": _quality, "speed": _speed}
-        for goal, suite, kind in product(settings.variants, suites, functions):
-            name = f"{kind}[{settings.label(goal, suite.strategy_name)}]"
-            item = SuiteItem.from_parent(self, name=name, callobj=functions[kind])
-            item.stash[JOB] = job = Job(suite, kind, goal)
+        for variant, suite, kind in product(settings.variants, suites, functions):
+            label = settings.label(variant, suite.strategy_name)
+            item = SuiteItem.from_parent(self, name=f"{kind}[{label}]", callobj=functions[kind])
+            item.stash[JOB] = job = Job(suite, kind, variant, label, item.nodeid)  # xdist may add to the node id later
             if runner.worker:
-                item.add_marker(pytest.mark.xdist_group(job.group(settings.method)))
+                item.add_marker(pytest.mark.xdist_group(job.group))
             yield item
 
 
@@ -53,7 +53,7 @@ def _speed(request: pytest.FixtureRequest, benchmark: Any) -> None:
     job, option = item.stash[JOB], request.config.option
     if option.benchmark_disable and not option.benchmark_enable:
         message = f"{job.suite.name}: not timed, as --benchmark-disable is set"
-        _conclude(item, Result(job.suite.name, "speed", "skipped", message))
+        _conclude(item, job.row("skipped", message))
         return
 
     rounds = count()
@@ -68,11 +68,12 @@ def _speed(request: pytest.FixtureRequest, benchmark: Any) -> None:
 
     benchmark.name = f"{job.suite.name} {item.name}"
     result = runner.run(job, drive)
-    benchmark.extra_info.update({key: result.figures.get(key) for key in EXTRA_INFO})
+    if is_timed(result):
+        benchmark.extra_info.update({key: result.get(key) for key in EXTRA_INFO})
     _conclude(item, result)
 
 
-def _conclude(item: pytest.Item, result: Result) -> None:
+def _conclude(item: pytest.Item, result: ResultRow) -> None:
     item.stash[RESULT] = result
-    if result.verdict in ("fail", "error"):
-        pytest.fail(result.message, pytrace=False)
+    if result["verdict"] in ("fail", "error"):
+        pytest.fail(result["message"], pytrace=False)

@@ -4,17 +4,23 @@ from collections.abc import Sequence
 
 import pytest
 
-from pytest_nash.report.run import Row
+from pytest_nash.core.results import ResultRow, is_scored, is_timed
 
 
-def properties(result: Row) -> list[tuple[str, object]]:
-    values: Row = {"verdict": result["verdict"]} | {f"data.{k}": v for k, v in (result["data"] or {}).items()}
-    values["sparsity"] = (result["sparsity"] or {}).get("achieved")
-    for name, metric in result.get("metrics", {}).items():
-        values |= {f"{name}.{key}": metric[key] for key in ("dense", "pruned", "retention")}
-    if speedup := result.get("speedup"):
-        values |= {"speedup": speedup["value"]} | {f"latency_s.{k}": v for k, v in result["latency_s"].items()}
-    values |= {f"peak_memory_bytes.{k}": v for k, v in (result.get("peak_memory_bytes") or {}).items()}
+def properties(row: ResultRow) -> list[tuple[str, object]]:
+    values: dict[str, object] = {"verdict": row["verdict"]}
+    values |= {f"data.{key}": value for key, value in (row["data"] or {}).items()}
+    values["sparsity"] = row["sparsity"] and row["sparsity"]["achieved"]
+    for name, metric in row["metrics"].items() if is_scored(row) else ():
+        values |= {
+            f"{name}.dense": metric["dense"],
+            f"{name}.pruned": metric["pruned"],
+            f"{name}.retention": metric["retention"],
+        }
+    if is_timed(row):
+        values["speedup"] = row["speedup"]["value"]
+        values |= {f"latency_s.{role}": seconds for role, seconds in row["latency_s"].items()}
+        values |= {f"peak_memory_bytes.{role}": size for role, size in (row.get("peak_memory_bytes") or {}).items()}
     return [(f"nash.{key}", value) for key, value in values.items() if value is not None]
 
 

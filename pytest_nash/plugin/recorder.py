@@ -3,20 +3,21 @@
 import os
 from collections.abc import Generator
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
 import pytest
 
+from pytest_nash.core.results import BaselineJson, ResultRow, Tracked, is_measured
 from pytest_nash.core.settings import Settings
 from pytest_nash.core.text import sanitize
 from pytest_nash.gate import baselines, history
 from pytest_nash.plugin import junit, missing, options
 from pytest_nash.report import github
 from pytest_nash.report.files import retire, write_examples, write_report
-from pytest_nash.report.run import Row, Run, Shard, in_order
+from pytest_nash.report.run import Run, Shard, in_order
 from pytest_nash.report.table import closing
 from pytest_nash.suite.discovery import is_nearly_suite, is_suite
 
@@ -27,6 +28,11 @@ CONTROLLER, WORKER = "nash-controller", "nash-worker"  # under xdist
 PLANNED = pytest.StashKey[list[str]]()  # the items of a run that is split, in every part of it
 STOPPED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 LETTERS = {"new": "n", "inconclusive": "?"}
+
+
+def _result_of(report: pytest.TestReport) -> ResultRow | None:
+    result: ResultRow | None = getattr(report, ATTRIBUTE, None)
+    return result
 
 
 def is_broken_suite(report: pytest.CollectReport, config: pytest.Config) -> bool:
@@ -43,7 +49,7 @@ def runs_tests(config: pytest.Config) -> bool:
 
 def retire_report(config: pytest.Config) -> None:
     """First of all, as a run that is killed or cannot start writes no report of its own."""
-    if runs_tests(config) and (folder := options.given(config).folder("report")):
+    if runs_tests(config) and (folder := options.raw(config).folder("report")):
         with suppress(OSError):  # writing the report will say so
             retire(folder)
             if (xml := config.getoption("xmlpath", None)) and Path(xml).absolute().is_relative_to(folder):
@@ -53,7 +59,7 @@ def retire_report(config: pytest.Config) -> None:
 class Recorder:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._results: list[Row] = []
+        self._results: list[ResultRow] = []
         self.problems: list[str] = []
         self._broken: list[str] = []
         self._warnings: list[str] = []
@@ -71,8 +77,9 @@ class Recorder:
     def pytest_report_teststatus(
         self, report: pytest.TestReport
     ) -> tuple[str, str, tuple[str, dict[str, bool]]] | None:
-        verdict = getattr(report, ATTRIBUTE, {}).get("verdict")
-        return (verdict, LETTERS[verdict], (verdict.upper(), {"yellow": True})) if verdict in LETTERS else None
+        if (result := _result_of(report)) is None or (verdict := result["verdict"]) not in LETTERS:
+            return None
+        return verdict, LETTERS[verdict], (verdict.upper(), {"yellow": True})
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if is_broken_suite(report, self._config) and not hasattr(self._config, "workerinput"):
@@ -88,22 +95,22 @@ class Recorder:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
         self._fixture_used |= getattr(report, FIXTURE_USED, False)
-        if (result := getattr(report, ATTRIBUTE, None)) and not hasattr(self._config, "workerinput"):
+        if (result := _result_of(report)) and not hasattr(self._config, "workerinput"):
             # At once, so that an interrupted update keeps what it finished, and before anything says "stored".
-            if result["store"] and (failure := self._store(result)):
-                result.update(verdict="error", message=f"{result['suite']}: {failure}", store=False)
+            if result["store"] and result["baseline"] and (failure := self._store(result["baseline"])):
+                result.update({"verdict": "error", "message": f"{result['suite']}: {failure}", "store": False})
                 report.outcome, report.longrepr = "failed", result["message"]
                 self._not_stored.add(report.nodeid)
-            self._record(dict(result))
+            self._record(result.copy())
         if report.nodeid in self._not_stored:
             report.user_properties = [(k, "error" if k == "nash.verdict" else v) for k, v in report.user_properties]
         yield
         if result:  # only now, as a worker has sent them. pytest keeps every report to the end
             result["examples"] = []
 
-    def _store(self, result: Row) -> str | None:
+    def _store(self, baseline: BaselineJson) -> str | None:
         """What went wrong, if anything did."""
-        for stored in baselines.files(result["baseline"]):
+        for stored in baselines.files(baseline):
             path = self._settings.baselines / stored["file"]
             try:
                 baselines.write(path, stored["content"])
@@ -111,29 +118,28 @@ class Recorder:
                 return f"{path} was not stored ({error}). Check --nash-baselines and its disk, and update again."
         return None
 
-    def _record(self, result: Row) -> None:
-        own_file = self._config.rootpath / result["id"].partition("::")[0]
-        if self._config.pluginmanager.has_plugin(CONTROLLER) and own_file.is_file():
-            result["file"] = str(own_file.resolve())  # and not where the worker has it
-        self._results.append(result)
-        if result["baseline"]:
-            self._track(result)
+    def _record(self, result: ResultRow) -> None:
+        local_file = self._config.rootpath / result["id"].partition("::")[0]
+        if self._config.pluginmanager.has_plugin(CONTROLLER) and local_file.is_file():
+            result["file"] = str(local_file.resolve())  # and not where the worker has it
+        if result["baseline"] and is_measured(result):
+            self._track(result, result["baseline"], result["tracked"])
         try:
             if self._settings.report:
-                result |= write_examples(self._settings.report, result)
+                result = write_examples(self._settings.report, result)
         except OSError as error:
             self.problems.append(f"the examples were not written ({error.strerror}). Check --nash-report.")
-        result["examples"] = []
+        result.pop("examples", None)
+        self._results.append(result)
 
-    def _track(self, result: Row) -> None:
-        path = self._settings.history / Path(result["baseline"]["file"]).with_suffix(".jsonl")
-        tracked = result["tracked"]
+    def _track(self, result: ResultRow, baseline: BaselineJson, tracked: Tracked) -> None:
+        path = self._settings.history / Path(baseline["file"]).with_suffix(".jsonl")
         # A failure that this run stored is an accepted one.
         verdict = "fail" if any(check["verdict"] == "fail" for check in result["checks"]) else result["verdict"]
         point = history.Point(self._time, self._commit, verdict, tracked["value"], tracked["baseline"])
         try:
             points = [*history.read(path), point]
-            result["history"] = list(map(asdict, points))
+            result["history"] = [point.to_json() for point in points]
             if notice := history.drift(points, tracked["title"], tracked["tolerance"]):
                 result["notices"].append(notice)
             history.append(path, point)
@@ -209,8 +215,13 @@ class Recorder:
             terminalreporter.write_line(line)
 
 
-def _shared_options(settings: Settings) -> Row:
+def _shared_options(settings: Settings) -> dict[str, object]:
     """Those that the shards of one run must agree on, and that no item's id shows."""
     data = settings.data if isinstance(settings.data, str) else "a folder"
-    shared = {"effort": settings.effort, "limit": settings.limit, "data": data, "strict": settings.strict}
+    shared: dict[str, object] = {
+        "effort": settings.effort,
+        "limit": settings.limit,
+        "data": data,
+        "strict": settings.strict,
+    }
     return shared | {"inconclusive": settings.inconclusive}

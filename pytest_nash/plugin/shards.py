@@ -5,7 +5,7 @@ from collections.abc import Generator
 import pytest
 
 from pytest_nash.plugin import options
-from pytest_nash.plugin.item_runner import JOB, item_id
+from pytest_nash.plugin.item_runner import JOB
 from pytest_nash.plugin.recorder import PLANNED
 
 
@@ -13,17 +13,17 @@ from pytest_nash.plugin.recorder import PLANNED
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None, None, None]:
     yield  # for `-k`
     settings = options.settings(config)
-    config.stash[PLANNED] = [item_id(item) for item in items if JOB in item.stash]
+    config.stash[PLANNED] = [item.stash[JOB].item_id for item in items if JOB in item.stash]
     if settings.shard is None:
         return
 
     def group(item: pytest.Item) -> tuple[bool, str]:
-        """Models first, so that they are dealt evenly. The project's other tests go by file."""
+        """Models first, so that they are shared out evenly. The project's other tests go by file."""
         if JOB in item.stash:
-            return False, item.stash[JOB].group(settings.method)
+            return False, item.stash[JOB].group
         return True, item.nodeid.partition("::")[0]
 
     index, count = settings.shard
-    own = set(sorted(set(map(group, items)))[index - 1 :: count])
-    config.hook.pytest_deselected(items=[item for item in items if group(item) not in own])
-    items[:] = [item for item in items if group(item) in own]
+    in_shard = set(sorted(set(map(group, items)))[index - 1 :: count])
+    config.hook.pytest_deselected(items=[item for item in items if group(item) not in in_shard])
+    items[:] = [item for item in items if group(item) in in_shard]

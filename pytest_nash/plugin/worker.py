@@ -1,4 +1,4 @@
-"""A pytest-xdist worker: its GPU, its turns, and its copy of the controller's baselines."""
+"""A pytest-xdist worker: its GPU, its timing lock, and its copy of the controller's baselines."""
 
 import os
 import tempfile
@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from pytest_nash.core import workers
 from pytest_nash.core.settings import Settings
 from pytest_nash.hardware import gpus
 from pytest_nash.plugin.controller import KEY, meeting_place
@@ -18,16 +19,16 @@ from pytest_nash.store.timing_lock import TimingLock
 
 class Worker:
     def __init__(self, config: Any, settings: Settings) -> None:
-        self._config, self._briefing = config, config.workerinput[KEY]
-        config.option.loadgroup = self._briefing["grouped"]
-        workers = self._briefing["workers"]
-        self._lock = TimingLock(meeting_place(self._briefing["run"]), config.workerinput["workerid"], workers, workers)
+        self._config, self._instructions = config, config.workerinput[KEY]
+        config.option.loadgroup = self._instructions["grouped"]
+        count = self._instructions["workers"]
+        self._lock = TimingLock(meeting_place(self._instructions["run"]), config.workerinput["workerid"], count, count)
         workers.CURRENT.set(self._lock)
         self._wants_gpu = settings.device in ("auto", "cuda")
         if config.option.nash_model:  # one in the ini file may be there for another run, so that waits for a suite
             self._take_gpu()
         self._copy: Path | None = None
-        if "baselines" in self._briefing:
+        if "baselines" in self._instructions:
             folder = tempfile.TemporaryDirectory(prefix="pytest-nash-")
             config.add_cleanup(folder.cleanup)
             self._copy = Path(folder.name)
@@ -42,20 +43,20 @@ class Worker:
         self._take_gpu()
         if self._copy is None:
             return settings
-        for name, content in self._briefing["baselines"].items():
+        for name, content in self._instructions["baselines"].items():
             (self._copy / name).parent.mkdir(parents=True, exist_ok=True)
             (self._copy / name).write_bytes(content)
         return replace(settings, baselines=self._copy)
 
     def _take_gpu(self) -> None:
-        if self._wants_gpu and (share := gpus.share(gpus.visible(), self._briefing["place"], self._lock.workers)):
+        if self._wants_gpu and (share := gpus.share(gpus.visible(), self._instructions["place"], self._lock.workers)):
             os.environ[gpus.VISIBLE], self._lock.gpu_users = share
         self._wants_gpu = False
 
     def worded(self, message: str, settings: Settings) -> str:
         """With the baselines where the user has them."""
         for name in (str(self._copy), settings.shown(self._copy)) if self._copy else ():
-            message = message.replace(name, self._briefing["folder"])
+            message = message.replace(name, self._instructions["folder"])
         return message
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.latency_table import LatencyTable
-from pytest_nash.core.settings import Goal
+from pytest_nash.core.recipe import Goal
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.pruning.calibration import calibrate, leading, select_inputs
 from pytest_nash.pruning.greedy_shape import budget, choose_shape
@@ -16,9 +16,9 @@ from pytest_nash.pruning.request import PruneRequest
 
 def make(request: PruneRequest) -> Checkpoint:
     assert request.table is not None
-    even = request.settings.even_heads
+    even = request.recipe.even_heads
     return prune(
-        request.dense, request.texts(), request.decoding, request.goal, request.table, request.effort, even=even
+        request.dense, request.texts(), request.decoding, request.recipe.goal, request.table, request.effort, even=even
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pytest_nash.backends.generation import decoding_batches, encoded_batches, tokenize
+from pytest_nash.backends.generation import batch_rows, tokenize
 from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
@@ -54,7 +54,7 @@ def leading(rows: Sequence[CalibrationRow], budget: int) -> Sequence[Calibration
 
 def select_inputs(dense: Checkpoint, texts: Sequence[str], decoding: Decoding, effort: Effort) -> list[Tensor]:
     limit = min(decoding.max_input_tokens, effort.input_tokens)
-    inputs = tokenize(dense, texts[: effort.calibration_rows], limit).tokens
+    inputs = tokenize(dense, texts[: effort.calibration_rows], limit)
     return inputs[: rows_within(inputs, effort.calibration_tokens)]
 
 
@@ -80,7 +80,8 @@ def _runtime(model: Any, rough: bool) -> tuple[NativeRuntime, torch.dtype]:
 
 def _targets(dense: Any, inputs: Sequence[Tensor], decoding: Decoding, title: str, rough: bool) -> list[CalibrationRow]:
     (runtime, kept), greedy, rows = _runtime(dense, rough), replace(decoding, num_beams=1), {}
-    for batch, memories in encoded_batches(runtime, inputs, greedy, title):
+    for batch in track(batch_rows(inputs, greedy), title):
+        memories = runtime.encode([inputs[i] for i in batch])
         for i, memory, text in zip(batch, memories, _write(runtime, memories, greedy), strict=True):
             rows[i] = CalibrationRow(inputs[i], memory.to(kept), text)
     return [rows[index] for index in range(len(inputs))]
@@ -100,7 +101,7 @@ def corrections(
     """
     teacher, student = (_runtime(model, rough)[0] for model in (dense, pruned))
     greedy, texts = replace(decoding, num_beams=1), {}
-    for batch in decoding_batches(memories, greedy, "correcting the pruned model's outputs"):
+    for batch in track(batch_rows(memories, greedy), "correcting the pruned model's outputs"):
         outputs = student.decode([memories[i].float() for i in batch], greedy)
         loops = {i: loop_start(output) for i, output in zip(batch, outputs, strict=True)}
         kept = {i: output[: loops[i]] for i, output in zip(batch, outputs, strict=True)}

@@ -28,7 +28,7 @@ class CustomMethod:
         self._effort = request.effort.scaled(request.dense.size.weights)
 
     def shape(self, method: Callable[[Request], Any]) -> Shape:
-        request, dense, title = self._request, self._request.dense, f"the method '{self._request.settings.method}'"
+        request, dense, title = self._request, self._request.dense, f"the method '{self._request.recipe.method}'"
         assert request.sparsity is not None
         parts = request.texts(), lambda: self._cached(self._importance), self._spend
         before = dense.fingerprint()
@@ -44,7 +44,7 @@ class CustomMethod:
                 f"{title} chose a shape of sparsity {achieved:.3f}, not {request.sparsity:g}. "
                 f"Pass --sparsity={achieved:.3f}, or let `request.spend` meet the budget."
             )
-        if request.settings.even_heads and not shape.has_even_heads:
+        if request.recipe.even_heads and not shape.has_even_heads:
             raise NashError(f"{title} chose uneven heads. Use `request.spend`, or leave out --nash-heads=even.")
         return shape
 
@@ -65,13 +65,15 @@ class CustomMethod:
     def _spend(self, scores: UnitScores) -> Shape:
         size = self._request.dense.size
         flat = {s: [torch.as_tensor(units).double().cpu() for layer in scores[s] for units in layer] for s in SIDES}
-        for side, own in flat.items():
+        for side, of_side in flat.items():
             wanted = [(len(units),) for layer in size.whole().layers(side) for units in layer.kept]
-            if [units.shape for units in own] != wanted or not all(u.isfinite().all() and u.min() >= 0 for u in own):
+            if [units.shape for units in of_side] != wanted or not all(
+                u.isfinite().all() and u.min() >= 0 for u in of_side
+            ):
                 raise ValueError(f"give every head and neuron of the {side} a score of 0 or more")
         by_weights = _priced_by_weights(size)
-        allowed = greedy_shape.budget(size, by_weights, self._request.goal)
-        return greedy_shape.choose_shape(size, flat, by_weights, allowed, self._request.settings.even_heads)
+        allowed = greedy_shape.budget(size, by_weights, self._request.recipe.goal)
+        return greedy_shape.choose_shape(size, flat, by_weights, allowed, self._request.recipe.even_heads)
 
 
 def _priced_by_weights(size: ModelSize) -> LatencyTable:

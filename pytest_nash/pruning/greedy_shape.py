@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
-from pytest_nash.core.settings import Goal
+from pytest_nash.core.recipe import Goal
 from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape, Side
 from pytest_nash.pruning.importance import Importance
 from pytest_nash.pruning.nash_shape import neuron_multiple
@@ -126,14 +126,14 @@ def _grow(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: float, s
 
 def _grow_evenly(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: float, seconds: float) -> list[int]:
     """Try every number of heads for each stack. A layer then comes with its heads, and only its FFN can grow."""
-    layers = [list(own) for _, own in groupby(sublayers, lambda sub: (sub.side, sub.source))]
+    layers = [list(of_layer) for _, of_layer in groupby(sublayers, lambda sub: (sub.side, sub.source))]
 
     def bundle(layer: Sequence[_Sublayer], heads: int) -> _Sublayer:
         *attentions, ffn = layer
         worth = sum(sub.worth[heads - 1] for sub in attentions)
         return replace(
             ffn,
-            worth=[worth + own for own in ffn.worth],
+            worth=[worth + of_neurons for of_neurons in ffn.worth],
             fixed_s=ffn.fixed_s + sum(sub.fixed_s + sub.unit_s * heads for sub in attentions),
             fixed_weights=sum(sub.unit_weights * heads for sub in attentions),
         )

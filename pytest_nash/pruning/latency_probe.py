@@ -49,7 +49,9 @@ def measure(
         widths = [(1, max(2, len(units) - 1)) for units in stack.whole_layer(0).kept]
         probes = [bare.layers(side), _probe(stack)]
         probes += [_probe(stack, slot, count) for slot, counts in enumerate(widths) for count in counts]
-        shapes = [Shape(own, bare.decoder) if side == "encoder" else Shape(bare.encoder, own) for own in probes]
+        shapes = [
+            Shape(layers, bare.decoder) if side == "encoder" else Shape(bare.encoder, layers) for layers in probes
+        ]
         models = [cut(model, shape, share=True) for shape in shapes]
         works = [generation.fixed_length_work(runtime(probe), inputs, steps, decoding) for probe in models]
         rounds = [[latency.seconds(work, model.device) for work in works] for _ in track(range(1 + ROUNDS), TITLE)]

@@ -100,8 +100,8 @@ def harden(model: Any, masks: LearnedMasks, start: Shape, budget: float) -> tupl
     def renumbered(side: Side) -> tuple[Layer, ...]:
         return tuple(replace(layer, source=start.layers(side)[layer.source].source) for layer in used(side))
 
-    own = replace(shape, encoder=used("encoder"), decoder=used("decoder"))
-    return cut(model, own), replace(shape, encoder=renumbered("encoder"), decoder=renumbered("decoder"))
+    to_cut = replace(shape, encoder=used("encoder"), decoder=used("decoder"))
+    return cut(model, to_cut), replace(shape, encoder=renumbered("encoder"), decoder=renumbered("decoder"))
 
 
 def divergence(student: Pass, teacher: Pass, temperature: float) -> Tensor:
@@ -116,9 +116,9 @@ def distance(student: Pass, teacher: Pass, start: Shape, side: Side, hidden: Ten
     It is relative to the teacher's state: T5's have mean squares of up to a million, which would drown the other terms.
     """
     present, errors = 1 if hidden is None else hidden > 0, []
-    for own, layer in zip(student.layers[side], start.layers(side), strict=True):
+    for state, layer in zip(student.layers[side], start.layers(side), strict=True):
         wanted = teacher.layers[side][layer.source]
-        errors.append((((own - wanted) * present).square().sum(-1) / wanted.square().sum(-1)).sum())
+        errors.append((((state - wanted) * present).square().sum(-1) / wanted.square().sum(-1)).sum())
     return torch.stack(errors).sum()
 
 
@@ -137,9 +137,9 @@ def rounded(size: ModelSize, start: Shape, chances: Masks, budget: float) -> Sha
     kept: dict[Side, list[list[list[int]]]] = {
         side: [[[] for _ in layer.kept] for layer in start.layers(side)] for side in chances.stacks
     }
-    for side, own in chances.stacks.items():
+    for side, stack_masks in chances.stacks.items():
         stack = getattr(size, side)
-        for index, (units, whole) in enumerate(own):
+        for index, (units, whole) in enumerate(stack_masks):
             layer, slot = divmod(index, stack.attentions + 1)
             is_ffn = slot == stack.attentions
             block, weights = (neuron_multiple(size, stack), stack.neuron_weights) if is_ffn else (1, stack.head_weights)
@@ -169,13 +169,13 @@ def within(shape: Shape, masks: Masks) -> Masks:
     def only(values: Tensor, kept: tuple[int, ...]) -> Tensor:
         return torch.zeros_like(values).index_fill_(0, values.new_tensor(kept, dtype=torch.long), 1) * values
 
-    def closed(own: StackMasks, layers: tuple[Layer, ...]) -> StackMasks:
-        heads = [torch.stack(list(map(only, own.heads[layer.source], layer.kept))) for layer in layers]
-        neurons = [only(own.neurons[layer.source], layer.kept[-1]) for layer in layers]
-        return StackMasks(torch.stack(heads), torch.stack(neurons), own.sublayers)
+    def closed(stack_masks: StackMasks, layers: tuple[Layer, ...]) -> StackMasks:
+        heads = [torch.stack(list(map(only, stack_masks.heads[layer.source], layer.kept))) for layer in layers]
+        neurons = [only(stack_masks.neurons[layer.source], layer.kept[-1]) for layer in layers]
+        return StackMasks(torch.stack(heads), torch.stack(neurons), stack_masks.sublayers)
 
     hidden = masks.hidden if masks.hidden is None or shape.hidden is None else only(masks.hidden, shape.hidden)
-    return Masks({side: closed(own, shape.layers(side)) for side, own in masks.stacks.items()}, hidden)
+    return Masks({side: closed(stack_masks, shape.layers(side)) for side, stack_masks in masks.stacks.items()}, hidden)
 
 
 def _hidden(chances: Tensor, fewest: int) -> tuple[int, ...]:

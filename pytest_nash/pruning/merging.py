@@ -70,14 +70,14 @@ def merge(
     memories: Sequence[Tensor],
 ) -> None:
     """From the bottom up. `scores` are the importance of each dense sublayer's units. Every head must be kept."""
-    whole, own = stack(dense, "decoder"), stack(pruned, "decoder")
+    whole, merged = stack(dense, "decoder"), stack(pruned, "decoder")
     batches = [
         _MergeChunk(held_out, whole.embed([prefixes[i] for i in rows]), Packed.of([memories[i] for i in rows]))
         for held_out, part in zip((False, True), hold_out(range(len(prefixes))), strict=True)
         for rows in chunks(part)
     ]
     members = groups(shape, len(whole.layers))
-    for layer, group in track(list(zip(own.layers, members, strict=True)), "merging the decoder's layers"):
+    for layer, group in track(list(zip(merged.layers, members, strict=True)), "merging the decoder's layers"):
         with mixed_precision(dense.device):
             for batch in batches:
                 batch.run_dense([whole.layers[member] for member in group])
@@ -145,7 +145,9 @@ def _fit_output(sublayer: Sublayer, batches: Sequence[_MergeChunk], slot: int) -
     """An attention is to add what the group's did, and the FFN to leave the stream as the group did."""
     with mixed_precision(sublayer.output.weight.device):
         features = [sublayer.features(batch.stream, batch.memory).float() for batch in batches]
-    targets = [own.last_sum if sublayer.kind == "ffn" else own.stream.values + own.outputs[slot] for own in batches]
+    targets = [
+        chunk.last_sum if sublayer.kind == "ffn" else chunk.stream.values + chunk.outputs[slot] for chunk in batches
+    ]
     fit_output(sublayer, [(batch.held_out, batch.stream) for batch in batches], features, targets)
     for batch, feature in zip(batches, features, strict=True):
         batch.stream = batch.stream.holding(sublayer.settle(sublayer.add(batch.stream, feature)))

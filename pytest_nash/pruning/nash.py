@@ -21,15 +21,15 @@ from pytest_nash.training.finetune import TrainingRun
 
 
 def make(request: PruneRequest) -> Checkpoint:
-    dense, settings, sparsity = request.dense, request.settings, request.sparsity
+    dense, recipe, sparsity = request.dense, request.recipe, request.sparsity
     assert sparsity is not None
-    layers, choice = settings.decoder_layers, settings.layer_choice or "uniform"
-    if settings.learns_masks:
+    layers, choice = recipe.decoder_layers, recipe.layer_choice or "uniform"
+    if request.learns_masks:
         depth = decoder_depth(dense.size, sparsity, layers, paper=True)
         say(f"  keeping {depth} of {dense.size.decoder.layers} decoder layers")
         return learn(request.training_run(), sparsity, depth, choice)
     return prune(
-        dense, request.texts(), request.decoding, sparsity, request.effort, layers, 0, choice, settings.even_heads
+        dense, request.texts(), request.decoding, sparsity, request.effort, layers, 0, choice, recipe.even_heads
     )
 
 

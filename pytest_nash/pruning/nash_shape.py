@@ -37,7 +37,7 @@ def spread_decoder_layers(size: ModelSize, depth: int) -> tuple[Layer, ...]:
         return whole_decoder_layers(size, depth)
     neurons = (weights // count - attention) // stack.neuron_weights // multiple * multiple
     return tuple(
-        Layer(own.source, (*own.kept[:-1], own.kept[-1][:neurons])) for own in whole_decoder_layers(size, count)
+        Layer(layer.source, (*layer.kept[:-1], layer.kept[-1][:neurons])) for layer in whole_decoder_layers(size, count)
     )
 
 

@@ -54,8 +54,10 @@ def recover(
 def _with_corrections(
     dense: Checkpoint, model: Any, rows: Sequence[CalibrationRow], memories: Sequence[Tensor], decoding: Decoding
 ) -> list[DistillExample]:
-    own = corrections(dense.model, model, rows, memories, decoding)
-    return [DistillExample(memory, (row.text, text)) for row, memory, text in zip(rows, memories, own, strict=True)]
+    corrected = corrections(dense.model, model, rows, memories, decoding)
+    return [
+        DistillExample(memory, (row.text, text)) for row, memory, text in zip(rows, memories, corrected, strict=True)
+    ]
 
 
 def _with_states(
@@ -68,8 +70,8 @@ def _with_states(
         prefixes, dense_memories = [row.text.prefix for row in chunk], [row.memory.float() for row in chunk]
         found += state_distillation.dense_states(dense.model, prefixes, dense_memories, ends).rows()
     return [
-        StatesExample(DistillExample(memory, (row.text,)), own)
-        for row, memory, own in zip(rows, memories, found, strict=True)
+        StatesExample(DistillExample(memory, (row.text,)), states)
+        for row, memory, states in zip(rows, memories, found, strict=True)
     ]
 
 
@@ -115,7 +117,9 @@ def _train_both_stacks(
     joint = JointDistiller(model, judged, effort.batch)
     joint.train("distilling", examples, step_count(replace(effort, epochs=1), len(rows)), seed)
     memories = encode(model, [row.tokens for row in rows], ENCODING, rough=True)
-    own = corrections(dense, model, rows, memories, decoding, rough=True)
+    corrected = corrections(dense, model, rows, memories, decoding, rough=True)
     del memories
-    examples = [replace(example, texts=(*example.texts, text)) for example, text in zip(examples, own, strict=True)]
+    examples = [
+        replace(example, texts=(*example.texts, text)) for example, text in zip(examples, corrected, strict=True)
+    ]
     joint.train("distilling with corrections", examples, step_count(effort, len(rows)), seed + 1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.latency_table import LatencyTable
-from pytest_nash.core.settings import Goal, Settings
+from pytest_nash.core.recipe import Recipe
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.training.finetune import TrainingRun
 
@@ -14,9 +14,9 @@ from pytest_nash.training.finetune import TrainingRun
 @dataclass(frozen=True)
 class PruneRequest:
     dense: Checkpoint
-    settings: Settings
+    recipe: Recipe
     effort: Effort
-    goal: Goal
+    learns_masks: bool
     sparsity: float | None  # of the whole model, unless the goal is a speedup
     decoding: Decoding
     table: LatencyTable | None

@@ -8,10 +8,12 @@ from typing import Any
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.core.latency_table import LatencyTable
+from pytest_nash.core.results import ResultRow, StoredFile, is_measured, is_scored, is_timed
 from pytest_nash.gate import baselines
 from pytest_nash.gate.quality_record import Quality
 from pytest_nash.gate.speed import USUAL_ROUNDS, Speed
-from pytest_nash.report.run import Row, Run
+from pytest_nash.report.files import damaged
+from pytest_nash.report.run import Run
 
 
 @dataclass(frozen=True)
@@ -37,34 +39,35 @@ def plan(run: Run, suites: Sequence[str], folder: Path | None, everything: bool,
         failed = [check for check in result["checks"] if check["verdict"] == "fail"]
         if floors := [check["message"] for check in failed if check["floor"]]:
             refusals.append(f"{result['id']}: {floors[0]}. Accepting waives no floor: lower it in the suite file.")
-        elif result["baseline"] is None:
+        elif result["baseline"] is None or not is_measured(result):
             refusals.append(f"{result['id']} has nothing to store. {result['message']}")
         else:
             stored = {folder / _checked_file(entry): entry["content"] for entry in baselines.files(result["baseline"])}
             if not (everything or failed or result["verdict"] == "new" or _is_new(result, stored)):
                 if any(check["verdict"] == "inconclusive" for check in result["checks"]):
                     undecided.append(f"{result['id']}: accepting would not decide it.\n{result['message']}")
-            elif not force and (flaw := _flaw(result)):
+            elif not force and (flaw := _flaw(result, result["baseline"])):
                 refusals.append(f"{result['id']}: {flaw}, or add --force to store it as it is.")
             else:
                 files |= stored
     return Acceptance(files, refusals, undecided)
 
 
-def _is_new(result: Row, stored: Iterable[Path]) -> bool:
+def _is_new(result: ResultRow, stored: Iterable[Path]) -> bool:
     """Strict mode calls a result with no baseline a failure."""
-    had_none = result["verdict"] == "fail" and result["tracked"]["baseline"] is None
+    had_none = result["verdict"] == "fail" and is_measured(result) and result["tracked"]["baseline"] is None
     return had_none or not all(map(Path.exists, stored))
 
 
-def _flaw(result: Row) -> str | None:
+def _flaw(result: ResultRow, baseline: StoredFile) -> str | None:
     """Why it would make a poor baseline, and what to do."""
-    if result["kind"] == "speed":
+    if is_timed(result):
         measured, wanted, unit = result["rounds"]["run"], USUAL_ROUNDS, "rounds"
-    elif breakdown := Quality.from_json(result["baseline"]["content"]).breakdown:
+    elif breakdown := (stored := Quality.from_json(baseline["content"])).breakdown:
         return f"{breakdown}. Mend the model"
     else:
-        measured, wanted, unit = result["data"]["examples"], max(result.get("looks", [0])), "rows"
+        looks = result.get("looks", []) if is_scored(result) else []
+        measured, wanted, unit = len(stored.keys), max(looks, default=0), "rows"
     if measured < wanted:
         return f"it stopped at {measured:,} {unit}, and a baseline needs {wanted:,}. Rerun with --nash-update=all"
     return None
@@ -74,7 +77,14 @@ def _stays_inside(path: Path) -> bool:
     return not path.anchor and ".." not in path.parts
 
 
-def _checked_file(entry: dict[str, Any]) -> Path:
+def _checked_file(entry: StoredFile) -> Path:
+    try:
+        return _check_file(entry)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise damaged("The file", error) from None
+
+
+def _check_file(entry: StoredFile) -> Path:
     """Results come from another machine, and must not be able to write just anywhere, or just anything."""
     file, content = Path(entry["file"]), entry["content"]
     signature = content["signature"]

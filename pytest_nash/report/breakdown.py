@@ -1,54 +1,96 @@
-"""Tables that take a suite apart: its slices, and its prompting strategies side by side."""
+"""Tables that take a suite apart: its slices, its prompting strategies, and published figures beside its own."""
 
 from collections.abc import Sequence
 from statistics import fmean
 
-from pytest_nash.report.run import Row
+from pytest_nash.core.results import (
+    ROLES,
+    Interval,
+    PublishedJson,
+    QualityRow,
+    ResultRow,
+    ScoreSummary,
+    gated_metric,
+    is_scored,
+)
+from pytest_nash.report.groups import ItemGroup, groups
 
 Table = tuple[str, list[tuple[str, ...]]]  # a caption, and cells below a header
-SIDES = ("dense", "pruned")
 
 
-def slices(results: Sequence[Row]) -> list[Table]:
-    def table(result: Row) -> Table:
-        lines: list[tuple[str, ...]] = [("slice", "examples", "chance", *SIDES, "baseline")]
-        for name, own in result["slices"].items():
-            scores = ("{:.3f} ({:.2f}-{:.2f})".format(own[side], *own[f"{side}_interval"]) for side in SIDES)
-            lines.append((name, str(own["examples"]), _shown(own["chance"]), *scores, _shown(own["baseline"])))
-        return f"{result['suite']}, {result['variant']}: {next(iter(result['metrics']))} by slice", lines
+def tables(results: Sequence[ResultRow]) -> list[Table]:
+    scored = list(filter(is_scored, results))
+    return [*slices(scored), *strategies(scored), *published(results)]
+
+
+def slices(results: Sequence[QualityRow]) -> list[Table]:
+    def estimate(value: float, interval: Interval) -> str:
+        return "{:.3f} ({:.2f}-{:.2f})".format(value, *interval)
+
+    def table(result: QualityRow) -> Table:
+        lines: list[tuple[str, ...]] = [("slice", "examples", "chance", *ROLES, "baseline")]
+        for name, part in result["slices"].items():
+            scores = estimate(part["dense"], part["dense_interval"]), estimate(part["pruned"], part["pruned_interval"])
+            lines.append((name, str(part["examples"]), _shown(part["chance"]), *scores, _shown(part["baseline"])))
+        return f"{result['suite']}, {result['variant']}: {gated_metric(result)[0]} by slice", lines
 
     return [table(result) for result in results if result.get("slices")]
 
 
-def strategies(results: Sequence[Row]) -> list[Table]:
-    models: dict[tuple[str, str], list[Row]] = {}
+def strategies(results: Sequence[QualityRow]) -> list[Table]:
+    models: dict[tuple[str, str], list[QualityRow]] = {}
     for result in results:
-        if result.get("metrics"):
-            strategy = result.get("strategy")
-            variant = result["variant"].removesuffix(f"-{strategy}") if strategy else result["variant"]
-            models.setdefault((result["suite"], variant), []).append(result)
-    return [(f"{suite}, {variant}: strategies", _compared(own)) for (suite, variant), own in models.items() if own[1:]]
+        strategy = result.get("strategy")
+        variant = result["variant"].removesuffix(f"-{strategy}") if strategy else result["variant"]
+        models.setdefault((result["suite"], variant), []).append(result)
+    return [
+        (f"{suite}, {variant}: strategies", _compared(rows)) for (suite, variant), rows in models.items() if rows[1:]
+    ]
 
 
-def _compared(results: Sequence[Row]) -> list[tuple[str, ...]]:
+def _compared(results: Sequence[QualityRow]) -> list[tuple[str, ...]]:
     lines: list[tuple[str, ...]] = [("model", "strategy", "mean", "gain", "mean rank")]
-    wholes = [next(iter(result["metrics"].values())) for result in results]
-    parts = [
-        list(result["slices"].values()) if result.get("slices") else [whole]
+    wholes = [gated_metric(result)[1] for result in results]
+    parts: list[list[ScoreSummary]] = [
+        [*result["slices"].values()] if result.get("slices") else [whole]
         for result, whole in zip(results, wholes, strict=True)
     ]
-    for side in SIDES:
-        ranks = [_ranks([own[side] for own in rivals]) for rivals in zip(*parts, strict=False)]
+    better = -1 if wholes[0].get("error_rate") else 1
+    for role in ROLES:
+        ranks = [_ranks([better * part[role] for part in rivals]) for rivals in zip(*parts, strict=False)]
         for place, (result, whole) in enumerate(zip(results, wholes, strict=True)):
-            gain = f"{whole[side] - wholes[0][side]:+.3f}" if place else "-"
-            rank = f"{fmean(own[place] for own in ranks):.2f}"
-            lines.append((side, result.get("strategy") or "zero-shot", f"{whole[side]:.3f}", gain, rank))
+            gain = f"{better * (whole[role] - wholes[0][role]):+.3f}" if place else "-"
+            rank = f"{fmean(of_slice[place] for of_slice in ranks):.2f}"
+            lines.append((role, result.get("strategy") or "zero-shot", f"{whole[role]:.3f}", gain, rank))
     return lines
 
 
 def _ranks(scores: Sequence[float]) -> list[float]:
     """1 for the best. Equal scores share their places."""
     return [sum(other > score for other in scores) + (1 + scores.count(score)) / 2 for score in scores]
+
+
+def published(results: Sequence[ResultRow]) -> list[Table]:
+    suites: dict[str, list[ItemGroup]] = {}
+    for group in groups(results):
+        if "published" in group.leader:
+            suites.setdefault(group.leader["suite"], []).append(group)
+    return [_beside(suite, variants, variants[0].leader["published"]) for suite, variants in suites.items()]
+
+
+def _beside(suite: str, variants: Sequence[ItemGroup], paper: PublishedJson) -> Table:
+    found: dict[str, tuple[float | None, float | None]] = {}  # each model's score and speedup
+    for group in variants:
+        if scores := group.quality["metrics"].get(paper["metric"]) if group.quality else None:
+            found["dense"] = scores["dense"], None
+        speedup = group.speed["speedup"]["value"] if group.speed else None
+        found[group.leader["variant"]] = scores["pruned"] if scores else None, speedup
+    figures = [("this run", name, *pair) for name, pair in found.items()]
+    figures += [("published", row["model"], row["score"], row["speedup"]) for row in paper["results"]]
+    cells = [
+        (origin, name, _shown(score), f"{speedup:.2f}x" if speedup else "-") for origin, name, score, speedup in figures
+    ]
+    return f"{suite}, beside {paper['source']}", [("from", "model", paper["metric"], "speedup"), *cells]
 
 
 def _shown(score: float | None) -> str:

@@ -11,8 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pytest_nash.core.settings import Goal
-from pytest_nash.report.run import RED, Row
+from pytest_nash.core.recipe import Goal
+from pytest_nash.core.results import Estimate, QualityRow, Role, SparsityJson, SpeedRow, gated_metric, retention
+from pytest_nash.report.groups import ItemGroup
+from pytest_nash.report.run import RED
 
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -24,32 +26,32 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,
 }
 GREY, BLUE, CRIMSON = "#7d8590", "#1f6feb", "#cf222e"
+ROLE_COLOURS: dict[Role, str] = {"pruned": BLUE, "dense": GREY}
 MARKERS = "osD^v"
 
 
-def trade_off(groups: Sequence[dict[str, Row]]) -> str | None:
+def trade_off(groups: Sequence[ItemGroup]) -> str | None:
     """Retention against speedup, with a line through each suite's sweep."""
-    suites: dict[str, list[tuple[Row, Row, Row | None]]] = {}
+    suites: dict[str, list[tuple[Estimate, Estimate, SparsityJson | None]]] = {}
     for group in groups:
-        score: Row = next(iter(group.get("quality", {}).get("metrics", {}).values()), {})
-        if score.get("retention") is not None and (speedup := group.get("speed", {}).get("speedup")):
-            suites.setdefault(group["speed"]["suite"], []).append((speedup, score, group["speed"]["sparsity"]))
+        if group.quality and group.speed and (kept := retention(gated_metric(group.quality)[1])):
+            speedup = Estimate.from_json(group.speed["speedup"])
+            suites.setdefault(group.speed["suite"], []).append((speedup, kept, group.speed["sparsity"]))
     if not suites:
         return None
     with rc_context(STYLE):
         axes = _axes(9, 3.2)
         for number, (suite, points) in enumerate(suites.items()):
-            points.sort(key=lambda point: point[2]["achieved"] if point[2] else 0)
+            points.sort(key=lambda point: point[2]["achieved"] or 0 if point[2] else 0)
             colour = f"C{number % 10}"
-            xs, ys = [point[0]["value"] for point in points], [point[1]["retention"] for point in points]
+            xs, ys = [point[0].value for point in points], [point[1].value for point in points]
             axes.plot(xs, ys, marker=MARKERS[number % len(MARKERS)], color=colour, label=f" {suite}")
-            for x, y, (speedup, score, sparsity) in zip(xs, ys, points, strict=True):
-                axes.plot(speedup["interval"], [y, y], [x, x], score["interval"], color=colour, alpha=0.35)
+            for x, y, (speedup, kept, sparsity) in zip(xs, ys, points, strict=True):
+                axes.plot(speedup.interval, [y, y], [x, x], kept.interval, color=colour, alpha=0.35)
                 if sparsity and len(points) > 1:
-                    goal = Goal.from_json(sparsity)
-                    axes.annotate(str(goal), (x, y), (5, 5), textcoords="offset points")
+                    axes.annotate(str(Goal.from_json(sparsity)), (x, y), (5, 5), textcoords="offset points")
         axes.axhline(1, color=GREY, linestyle=":")
-        highest = max(point[1]["retention"] for points in suites.values() for point in points)
+        highest = max(point[1].value for points in suites.values() for point in points)
         axes.set_ylim(top=min(axes.get_ylim()[1], max(1.5, highest * 1.1)))
         axes.set(xlabel="speedup (x)", ylabel="retention")
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -57,14 +59,14 @@ def trade_off(groups: Sequence[dict[str, Row]]) -> str | None:
         return _image(axes)
 
 
-def latencies(result: Row) -> str:
+def latencies(result: SpeedRow) -> str:
     """Every counted round, over a box of the quartiles."""
     with rc_context(STYLE):
         axes = _axes(4.4, 1.6)
-        for place, (side, colour) in enumerate({"pruned": BLUE, "dense": GREY}.items()):
+        for place, (side, colour) in enumerate(ROLE_COLOURS.items()):
             rounds = [1000 * seconds for seconds in result["seconds"][side]]
             line = {"color": colour}
-            look: Row = {"boxprops": line, "whiskerprops": line, "medianprops": line, "showcaps": False}
+            look: dict[str, Any] = {"boxprops": line, "whiskerprops": line, "medianprops": line, "showcaps": False}
             axes.boxplot(rounds, positions=[place], orientation="horizontal", widths=0.6, showfliers=False, **look)
             axes.plot(rounds, [place + (i % 5 - 2) / 14 for i in range(len(rounds))], ".", color=colour, alpha=0.6)
         axes.set_yticks([0, 1], ["pruned", "dense"])
@@ -72,7 +74,7 @@ def latencies(result: Row) -> str:
         return _image(axes)
 
 
-def history(result: Row) -> str:
+def history(result: QualityRow | SpeedRow) -> str:
     points = result["history"]
     runs = range(1 - len(points), 1)
     with rc_context(STYLE):

@@ -3,11 +3,14 @@
 import json
 import re
 from dataclasses import asdict, fields, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pytest_nash.core.errors import NashError, first_line
+from pytest_nash.core.results import ExampleJson, QualityRow, ResultRow, SpeedRow, is_scored, is_timed
 from pytest_nash.report import markdown
-from pytest_nash.report.run import ORDER, Row, Run, Shard
+from pytest_nash.report.run import Run
 from pytest_nash.store.atomic import write_text
 
 FORMAT = 1
@@ -36,16 +39,16 @@ def retire(folder: Path) -> None:
         (folder / "results.json").unlink()
 
 
-def write_examples(folder: Path, result: Row) -> Row:
+def write_examples(folder: Path, result: ResultRow) -> ResultRow:
     """Returns the row with the name of its examples' file in their place."""
-    row = {key: value for key, value in result.items() if key != "examples"}
-    if examples := result.get("examples"):
+    row = result.copy()
+    if examples := row.pop("examples", None):
         row["examples_file"] = _examples_file(row)
         write_text(folder / row["examples_file"], "".join(json.dumps(e, ensure_ascii=False) + "\n" for e in examples))
     return row
 
 
-def read_examples(folder: Path, row: Row) -> list[Row]:
+def read_examples(folder: Path, row: ResultRow) -> list[ExampleJson]:
     """There are none if they were not kept with the results."""
     try:
         return list(map(json.loads, (folder / _examples_file(row)).read_bytes().splitlines()))
@@ -53,7 +56,7 @@ def read_examples(folder: Path, row: Row) -> list[Row]:
         return []
 
 
-def _examples_file(row: Row) -> str:
+def _examples_file(row: ResultRow) -> str:
     """A merged row comes from another machine, and must not name a place outside the folder."""
     return "examples/" + re.sub(r"[/\\]", "-", f"{row['suite']}-{row['variant']}.jsonl")
 
@@ -67,21 +70,40 @@ def write_pages(folder: Path, run: Run) -> None:
 
 
 def read_run(path: Path) -> Run:
+    """Keys that this release does not know are kept."""
     try:
         document = json.loads(path.read_bytes())
         if document["format"] != FORMAT:
             raise NashError(f"{path} has format {document['format']}, not {FORMAT}. Upgrade pytest-nash.")
-        run = Run(list(document["results"]), **{name: document["run"][name] for name in RUN_FIELDS})
-        if shard := document["run"].get("shard"):
-            own = Shard(int(shard["index"]), int(shard["count"]), list(shard["items"]), dict(shard["options"]))
-            run = replace(run, shard=own)
-        if unknown := {result["verdict"] for result in run.results} - set(ORDER):
-            raise ValueError(f"unknown verdict {unknown.pop()}")
-    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+        rows, about = document["results"], document["run"]
+        run: Run = _validated(
+            Run, {"results": [], "shard": about.get("shard"), **{key: about[key] for key in RUN_FIELDS}}
+        )
+        for row in rows:
+            _validated(QualityRow if is_scored(row) else SpeedRow if is_timed(row) else ResultRow, row)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise damaged(path, error) from None
-    return run
+    return replace(run, results=list(rows))
 
 
-def damaged(path: Path, error: Exception) -> NashError:
+def _validated(kind: Any, value: object) -> Any:
+    from pydantic import ValidationError
+
+    try:
+        return _adapter(kind).validate_python(value, strict=kind is not Run)
+    except ValidationError as error:
+        [problem, *_] = error.errors()
+        place = ".".join(map(str, problem["loc"]))
+        raise KeyError(place) if problem["type"] == "missing" else ValueError(f"{place}: {problem['msg']}") from None
+
+
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def damaged(path: Path | str, error: Exception) -> NashError:
     cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
     return NashError(f"{path} cannot be read as results ({cause}). Give the results.json that --nash-report wrote.")

@@ -3,7 +3,8 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pytest_nash.core.text import clipped, shown_size
-from pytest_nash.report import charts, table
+from pytest_nash.report import breakdown, charts, table
+from pytest_nash.report.groups import groups
 from pytest_nash.report.run import Run
 
 
@@ -16,12 +17,11 @@ def page(run: Run) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(clipped=clipped, size=shown_size)
-    groups = table.groups(run.worst_first)
     return environment.get_template("report.html.jinja").render(
         run=run,
         header=table.HEADER,
-        groups=groups,
+        groups=groups(run.worst_first),
         rows=table.rows(run.worst_first),
-        comparisons=table.comparisons(run.results),
+        comparisons=breakdown.tables(run.results),
         charts=charts,
     )

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from pytest_nash.core.results import ResultRow
 from pytest_nash.core.text import clipped, sanitize
-from pytest_nash.report.run import Row, Run
-from pytest_nash.report.table import HEADER, comparisons, notes, rows
+from pytest_nash.report import breakdown
+from pytest_nash.report.run import Run
+from pytest_nash.report.table import HEADER, notes, rows
 
 MAX_BLOCK = 20_000  # GitHub drops a summary that passes 1 MiB
 MAX_FAILURES = 40
@@ -15,8 +17,8 @@ def summary(run: Run) -> str:
     parts = [f"## pytest-nash: {run.headline}"]
     if run.results:
         parts.append(results_table(run.results))
-    for caption, own in comparisons(run.results):
-        parts += [escape(caption), _table(own)]
+    for caption, cells in breakdown.tables(run.results):
+        parts += [escape(caption), _table(cells)]
     if failures := run.failures:
         parts += ["### Failures", *map(_block, failures[:MAX_FAILURES])]
         if len(failures) > MAX_FAILURES:
@@ -26,7 +28,7 @@ def summary(run: Run) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def results_table(results: Sequence[Row]) -> str:
+def results_table(results: Sequence[ResultRow]) -> str:
     return _table([HEADER, *rows(results)])
 
 

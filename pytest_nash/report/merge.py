@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.report.files import damaged, read_examples, read_run, write_examples, write_report
-from pytest_nash.report.run import Row, Run, Shard, in_order
+from pytest_nash.core.results import ResultRow
+from pytest_nash.report.files import read_examples, read_run, write_examples, write_report
+from pytest_nash.report.run import Run, Shard, in_order
 
 NAMED_ITEMS = 3
 
@@ -34,28 +35,26 @@ def merge(files: Sequence[Path], out: Path) -> Run:
     if out.resolve() in {file.parent for file in shards}:
         raise NashError(f"--out={out} holds a shard's own results, which would be lost. Give another folder.")
 
-    rows: dict[str, Row] = {}
+    rows: dict[str, ResultRow] = {}
     for file, (run, _) in shards.items():
-        try:
-            rows |= {row["id"]: _moved(row, file.parent, out) for row in run.results}
-        except (LookupError, TypeError) as error:
-            raise damaged(file, error) from None
+        rows |= {row["id"]: _moved(row, file.parent, out) for row in run.results}
     runs = [run for run, _ in shards.values()]
     planned = next((shard.items for _, shard in shards.values() if shard.items), [])
     problems += _mismatches(shards) or _gaps([shard for _, shard in shards.values()], set(planned) - set(rows))
     merged = replace(runs[0] if runs else Run([], 0), results=in_order(list(rows.values()), planned), shard=None)
     if strict := [shard.options for _, shard in shards.values() if shard.options.get("strict")]:
-        problems += merged.left_undecided(by_kind=any(own.get("inconclusive") != "warn" for own in strict))
+        problems += merged.left_undecided(by_kind=any(options.get("inconclusive") != "warn" for options in strict))
     problems = list(dict.fromkeys([*problems, *(problem for run in runs for problem in run.problems)]))
     code = max([int(bool(problems or merged.red)), *(run.exit_code for run in runs)])
     write_report(out, merged := replace(merged, exit_code=code, problems=problems))
     return merged
 
 
-def _moved(row: Row, folder: Path, out: Path) -> Row:
-    examples = read_examples(folder, row) if "examples_file" in row else []
-    row = {key: value for key, value in row.items() if key != "examples_file"}
-    return write_examples(out, row | {"examples": examples})
+def _moved(row: ResultRow, folder: Path, out: Path) -> ResultRow:
+    moved = row.copy()
+    if moved.pop("examples_file", None):
+        moved["examples"] = read_examples(folder, row)
+    return write_examples(out, moved)
 
 
 def _mismatches(shards: dict[Path, tuple[Run, Shard]]) -> list[str]:

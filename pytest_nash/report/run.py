@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-Row = dict[str, Any]
+from pytest_nash.core.results import ResultRow
+
 ORDER = ("fail", "error", "inconclusive", "new", "skipped", "pass")
 RED = ("fail", "error")
 CAUSES = {1: "other tests failed", 2: "the run was interrupted", 3: "pytest crashed", 4: "the run could not start"}
 UNDECIDED = ("inconclusive", "new")
 
 
-def in_order(results: Sequence[Row], ids: Sequence[str]) -> list[Row]:
+def in_order(results: Sequence[ResultRow], ids: Sequence[str]) -> list[ResultRow]:
     """As they were collected, whichever worker or shard finished first."""
     places = {item: place for place, item in enumerate(ids)}
     return sorted(results, key=lambda result: places.get(result["id"], len(places)))
@@ -23,12 +24,12 @@ class Shard:
     index: int
     count: int
     items: list[str]  # of the whole run
-    options: Row
+    options: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Run:
-    results: list[Row]
+    results: list[ResultRow]
     exit_code: int
     problems: list[str] = field(default_factory=list)  # failures of the run that are no item's
     time: str | None = None
@@ -38,8 +39,8 @@ class Run:
 
     def left_undecided(self, by_kind: bool) -> list[str]:
         """What strict mode refuses: no verdict at all, or none of a kind that was asked for. Storing counts as one."""
-        decided = {own["kind"] for own in self.results if own["verdict"] in ("pass", *RED) or own.get("store")}
-        asked = {own["kind"] for own in self.results if own["verdict"] != "skipped"}
+        decided = {row["kind"] for row in self.results if row["verdict"] in ("pass", *RED) or row.get("store")}
+        asked = {row["kind"] for row in self.results if row["verdict"] != "skipped"}
         if self.results and not decided:
             lacking = ["gate"]
         else:
@@ -50,7 +51,7 @@ class Run:
         ]
 
     @property
-    def red(self) -> list[Row]:
+    def red(self) -> list[ResultRow]:
         return [result for result in self.results if result["verdict"] in RED]
 
     @property
@@ -58,7 +59,7 @@ class Run:
         return [*self.problems, *(f"{result['id']}\n{result['message']}" for result in self.red)]
 
     @property
-    def worst_first(self) -> list[Row]:
+    def worst_first(self) -> list[ResultRow]:
         return sorted(self.results, key=lambda result: ORDER.index(result["verdict"]))
 
     @property

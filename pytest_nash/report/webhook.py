@@ -1,27 +1,19 @@
 """Posting a red run to a Slack-compatible webhook. Its URL is a secret, so no message holds any part of it."""
 
-import json
+import logging
 import os
 from html import escape
-from http.client import HTTPException
 from typing import Any
-from urllib.error import HTTPError
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+from requests import RequestException
 
 from pytest_nash.core.text import clipped, sanitize
 from pytest_nash.report.run import Run
-from pytest_nash.store.retrying import retrying
+from pytest_nash.store import http
 
 TIMEOUT_S = 5.0
 MAX_TEXT = 3000
 GITHUB_RUN = ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID")
-
-
-class _NoRedirects(HTTPRedirectHandler):
-    """A redirect would turn the post into a GET, which succeeds and delivers nothing."""
-
-    def redirect_request(self, *args: Any, **options: Any) -> None:
-        return None
 
 
 def payload(run: Run) -> dict[str, Any]:
@@ -32,16 +24,17 @@ def payload(run: Run) -> dict[str, Any]:
 
 def post(url: str, run: Run) -> str | None:
     """Why the post failed, if it did."""
-    body = json.dumps(payload(run)).encode()
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # the client logs the URL of each attempt
     try:
-        request = Request(url, body, {"Content-Type": "application/json", "User-Agent": "pytest-nash"})
-        retrying(lambda: build_opener(_NoRedirects).open(request, timeout=TIMEOUT_S), (OSError, HTTPException)).close()
-    except HTTPError as error:
-        error.close()
-        return f"it answered {error.code}"
-    except (OSError, HTTPException, ValueError) as error:
-        return type(getattr(error, "reason", error)).__name__
-    return None
+        with http.client(retry_silence=True) as client:
+            # A redirect would turn the post into a GET, which succeeds and delivers nothing.
+            answer = client.post(url, json=payload(run), timeout=TIMEOUT_S, allow_redirects=False)
+    except (RequestException, ValueError) as error:
+        return type(http.root_cause(error)).__name__
+    finally:
+        logging.disable(disabled)
+    return None if 200 <= answer.status_code < 300 else f"it answered {answer.status_code}"
 
 
 def _job_url() -> str | None:

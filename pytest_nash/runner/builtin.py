@@ -1,23 +1,39 @@
-"""The metrics, methods and strategy that come with the package, registered through the hooks that projects use."""
+"""What comes with the package, registered through the hooks that projects use."""
 
 import sys
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import SettingError, suggest
 from pytest_nash.core.hooks import ZERO_SHOT, Prompt, Registry
+from pytest_nash.core.model import CHECKPOINT, Model, ModelSpec
+from pytest_nash.core.recipe import METHODS, Recipe
 from pytest_nash.core.settings import Settings
-from pytest_nash.metrics.registry import BUILT_IN, BuiltIn
+from pytest_nash.metrics.registry import BUILT_IN, BuiltInMetric
 
 if TYPE_CHECKING:
     from pytest_nash.models.checkpoint import Checkpoint
     from pytest_nash.pruning.request import PruneRequest
 
+BACKENDS = {CHECKPOINT: "seq2seq"}  # each one's module in `backends/`, which has `load(spec, environment)`
+
+
+@dataclass(frozen=True)
+class BuiltInBackend:
+    """Its module is imported when it loads a model."""
+
+    module: str
+
+    def __call__(self, spec: ModelSpec, environment: Environment) -> Model:
+        model: Model = import_module(f"pytest_nash.backends.{self.module}").load(spec, environment)
+        return model
+
 
 @dataclass(frozen=True)
 class BuiltInMethod:
-    """It sees a model through its training too. Its module, which needs torch, is imported when it runs."""
+    """Unlike a project's method, it trains the model too. Its module is imported when it runs."""
 
     name: str
 
@@ -26,12 +42,16 @@ class BuiltInMethod:
         return pruned
 
 
+def pytest_nash_backends() -> dict[str, Any]:
+    return {name: BuiltInBackend(module) for name, module in BACKENDS.items()}
+
+
 def pytest_nash_metrics() -> dict[str, Any]:
-    return {name: BuiltIn(name) for name in BUILT_IN}
+    return {name: BuiltInMetric(name) for name in BUILT_IN}
 
 
 def pytest_nash_methods() -> dict[str, Any]:
-    return {name: BuiltInMethod(name) for name in ("nash", "adaptive", "cofi")}
+    return {name: BuiltInMethod(name) for name in METHODS}
 
 
 def pytest_nash_strategies() -> dict[str, Any]:
@@ -50,7 +70,25 @@ def with_plugins(*plugins: object) -> Registry:
     return Registry.of([sys.modules[__name__], *plugins])
 
 
-def method(settings: Settings) -> Any:
-    if (name := settings.method) not in (known := registry(settings).entries("method")):
-        raise SettingError(f"--nash-method={name} is unknown. {suggest(name, known)}")
-    return known[name]
+def check_names(settings: Settings) -> None:
+    """Of the method and the backends, once every `conftest.py` has loaded."""
+    for variant in filter(None, (settings.model, *settings.variants)):
+        if isinstance(variant, Recipe):
+            method(registry(settings), variant)
+        else:
+            backend(registry(settings), variant)
+
+
+def method(hooks: Registry, recipe: Recipe) -> Any:
+    if recipe.method not in (known := hooks.entries("method")):
+        raise SettingError(f"--nash-method={recipe.method} is unknown. {suggest(recipe.method, known)}")
+    return known[recipe.method]
+
+
+def backend(hooks: Registry, spec: ModelSpec) -> Any:
+    if spec.backend not in (known := hooks.entries("backend")):
+        raise SettingError(
+            f"The model is no folder and no Hub name, and there is no backend '{spec.backend}'. "
+            f"{suggest(spec.backend, known)} The hook pytest_nash_backends adds one."
+        )
+    return known[spec.backend]

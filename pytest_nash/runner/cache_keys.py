@@ -1,4 +1,4 @@
-"""The code that a result came from."""
+"""The code and libraries that cached work came from, as parts of its key."""
 
 import ast
 import hashlib
@@ -8,17 +8,22 @@ from pathlib import Path
 
 from pytest_nash.core.version import VERSION
 
-LIBRARIES = ("torch", "transformers", "tokenizers")
 PACKAGE = Path(__file__).parents[1]
 GENERATION_CODE = (
     *(f"models/{name}.py" for name in ("attention", "checkpoint", "operations", "saving", "surgery", "view")),
-    *("core/shape.py", "models/architectures/*.py"),
+    *("core/families.py", "core/shape.py", "models/architectures/*.py"),
     *("backends/generation.py", "backends/transformers_runtime.py", "backends/native/*.py"),
 )
-READING_CODE = (
+PREDICTION_CODE = (
     *GENERATION_CODE,
     *("models/to_ctranslate2.py", "models/padding.py", "models/shortlist.py"),
-    *("backends/ctranslate2_runtime.py", "backends/seq2seq.py", "metrics/registry.py"),
+    *(
+        "backends/ctranslate2_runtime.py",
+        "backends/seq2seq.py",
+        "core/model.py",
+        "metrics/text.py",
+        "runner/generate.py",
+    ),
 )
 PRUNING_CODE = (
     *GENERATION_CODE,
@@ -28,9 +33,8 @@ PRUNING_CODE = (
 
 
 @cache
-def versions(runtime: str | None = None) -> dict[str, str]:
-    names = (*LIBRARIES, "ctranslate2") if runtime == "ctranslate2" else LIBRARIES
-    return {"pytest-nash": VERSION} | {name: metadata.version(name) for name in names}
+def versions(libraries: tuple[str, ...]) -> dict[str, str]:
+    return {"pytest-nash": VERSION} | {name: metadata.version(name) for name in libraries}
 
 
 @cache

@@ -9,12 +9,18 @@ from statistics import fmean
 import torch
 
 from pytest_nash.backends.generation import BATCH_LIMITS
+from pytest_nash.backends.seq2seq import Seq2SeqModel
 from pytest_nash.core.progress import say
-from pytest_nash.core.settings import Goal
+from pytest_nash.core.recipe import Recipe
 from pytest_nash.gate.speed import USUAL_ROUNDS
 from pytest_nash.hardware.latency import seconds
-from pytest_nash.runner.job import Job
+from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.runner.generate import Task
+from pytest_nash.runner.item import Item
+from pytest_nash.runner.models import Models
+from pytest_nash.runner.pruner import Pruner
 from pytest_nash.runner.session import Session
+from pytest_nash.runner.signature import stored_baselines
 from pytest_nash.runner.training_data import TrainingData
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.schema.training import Stage
@@ -27,6 +33,7 @@ LAYER_OVERHEAD_S = 0.0008  # Python's share of a decoder layer's step
 EFFICIENCY = 0.7  # of a bare matrix product's speed
 PASSES_PER_BACKWARD = 3
 SAMPLED_ROWS = 500
+CANDIDATE_SHARE = 0.5  # of the dense model's work
 
 
 @dataclass(frozen=True)
@@ -43,86 +50,86 @@ class Costs:
         return rows * length * self.input_token + steps * (batches * self.step + rows * self.output_token)
 
 
-def announce(session: Session, suites: Sequence[Suite], work: str, duration: float) -> None:
-    if samples := {suite.name: None for suite in suites if session.inputs.source(suite).notice}:
+def announce(session: Session, suites: Sequence[Suite], work: str, seconds: float | None) -> None:
+    if samples := {suite.name: None for suite in suites if session.data.source(suite).notice}:
         say(f"nash: real data cannot be had, so these run on bundled samples: {', '.join(samples)}")
-    minutes = round(duration / 60)
-    expected = f"about {minutes / 60:.0f} hours" if minutes > 150 else f"about {minutes} minutes"
-    expected = expected if minutes > 1 else "a minute or so"
-    device = session.hardware.get("gpu") or f"{session.hardware['threads']} CPU threads"
+    hardware = session.environment.hardware
+    device = hardware.get("gpu") or f"{hardware['threads']} CPU threads"
     device = device if distributed.count() == 1 else f"{distributed.count()} processes of {device}"
-    say(f"nash: {session.settings.model} on {device}, {work}; expected to take {expected}")
+    expected = "" if seconds is None else f"; expected to take {_duration(seconds)}"
+    say(f"nash: {session.settings.dense} on {device}, {work}{expected}")
 
 
-def forecast(session: Session, jobs: Sequence[Job]) -> float:
-    costs = measure_costs(session)
-    total, counted = pruning(session, costs, jobs), set[Path]()
-    for job in jobs:
-        suite, goal, share = job.suite, job.goal, _share(session, job.goal)
-        examples = session.sample(suite, session.dense).examples
+def _duration(seconds: float) -> str:
+    if (minutes := round(seconds / 60)) <= 1:
+        return "a minute or so"
+    return f"about {minutes / 60:.0f} hours" if minutes > 150 else f"about {minutes} minutes"
+
+
+def gating(items: Sequence[Item], models: Models) -> float | None:
+    """Seconds, unless the dense model is of a kind whose costs are unknown."""
+    if not isinstance(dense := models.dense, Seq2SeqModel):
+        return None
+    costs, counted = measure_costs(dense.checkpoint), set[Path | None]()
+    wanted = [(item.job.suite, item.job.recipe) for item in items if item.job.recipe]
+    total = pruning(models.pruner, costs, wanted) if wanted else 0
+    for item in items:
+        job, suite, settings, environment = item.job, item.job.suite, item.settings, item.environment
+        share = _share(models.pruner, job.variant) if isinstance(job.variant, Recipe) else CANDIDATE_SHARE
+        examples = item.data.sample(suite, dense).examples
         length = _tokens([example.input for example in examples], suite.decoding.max_input_tokens)
         steps = suite.decoding.max_new_tokens * suite.decoding.num_beams
-        dense = session.readings_entry(session.dense, suite, examples)
         if job.kind == "speed":
-            rounds = 1 + USUAL_ROUNDS * (2 if session.settings.update else 1)
-            one = costs.generation(suite.timed_batch(session.effort), length, TYPICAL_LENGTH * steps)
+            rounds = 1 + USUAL_ROUNDS * (2 if settings.update else 1)
+            one = costs.generation(suite.timed_batch(environment.effort), length, TYPICAL_LENGTH * steps)
             total += rounds * (1 + share) * one
-        else:
-            unpruned = goal is not None and goal.prunes and not session.pruner.is_cached(suite, goal)
-            passes = (not dense.exists() and dense not in counted) + share * (unpruned or not dense.exists())
-            total += passes * costs.generation(len(examples), length, steps)
-            if session.settings.may_store(not _has_baseline(session, job)):
-                total += passes * costs.generation(session.looks(suite)[-1] - len(examples), length, steps)
-            counted.add(dense)
-    return total
-
-
-def _has_baseline(session: Session, job: Job) -> bool:
-    """Under any signature."""
-    settings = session.settings
-    name = f"quality-{settings.recipe(job.goal, job.suite.strategy_name)}-{session.effort_name}-*.json"
-    return any((settings.baselines / settings.baseline_name / job.suite.name).glob(name))
-
-
-def pruning(session: Session, costs: Costs, jobs: Sequence[Job]) -> float:
-    total, pruner = 0.0, session.pruner
-    models = {(tuple(own.name for own in job.suite.calibration_suites), job.goal): job.suite for job in jobs}
-    for (_, goal), suite in models.items():
-        if goal is None or not goal.prunes or pruner.is_cached(suite, goal):
             continue
-        if session.settings.learns_masks:
-            training_data, share = pruner.training_data(suite), _share(session, goal)
-            total += stage(costs, training_data, training_data.settings.masks, 1 + PASSES_PER_BACKWARD)
-            total += stage(costs, training_data, training_data.settings.final, PASSES_PER_BACKWARD * share)
-        else:
-            total += _recovery(session, costs, suite, _share(session, goal))
+        outputs = item.predictor.entry(dense, Task.of(dense, suite, examples))
+        unscored = not (outputs and outputs.exists())
+        unpruned = job.recipe is not None and not models.pruner.is_cached(suite, job.recipe)
+        passes = (unscored and outputs not in counted) + share * (unpruned or unscored)
+        total += passes * costs.generation(len(examples), length, steps)
+        if settings.may_store(not stored_baselines(job, settings, environment.effort_name)):
+            total += passes * costs.generation(item.data.looks(suite, dense)[-1] - len(examples), length, steps)
+        counted.add(outputs)
     return total
 
 
-def stage(costs: Costs, training_data: TrainingData, own: Stage, passes: float = PASSES_PER_BACKWARD) -> float:
+def pruning(pruner: Pruner, costs: Costs, wanted: Sequence[tuple[Suite, Recipe]]) -> float:
+    total = 0.0
+    models = {(tuple(other.name for other in suite.calibration_suites), recipe): suite for suite, recipe in wanted}
+    for (_, recipe), suite in models.items():
+        if not recipe.prunes or pruner.is_cached(suite, recipe):
+            continue
+        share = _share(pruner, recipe)
+        if pruner.learns_masks(recipe):
+            data = pruner.training_data(suite)
+            total += training(costs, data, data.settings.masks, 1 + PASSES_PER_BACKWARD)
+            total += training(costs, data, data.settings.final, PASSES_PER_BACKWARD * share)
+        else:
+            total += _recovery(pruner, costs, suite, share)
+    return total
+
+
+def training(costs: Costs, data: TrainingData, stage: Stage, passes: float = PASSES_PER_BACKWARD) -> float:
     """`passes` are the dense model's forward passes that one row's work amounts to."""
-    rows, settings = training_data.rows, training_data.settings
+    rows, settings = data.rows, data.settings
     some = rows.training[:: 1 + len(rows.training) // SAMPLED_ROWS]
     read = fmean(_tokens([row.input], row.decoding.max_input_tokens) for row in some)
     written = fmean(_tokens([row.reference], row.decoding.max_new_tokens) for row in some)
-    steps = settings.steps(own, len(rows.training))
-    count = steps * own.batch_size * passes + min(steps, settings.checks) * len(rows.held_out)
+    steps = settings.steps(stage, len(rows.training))
+    count = steps * stage.batch_size * passes + min(steps, settings.checks) * len(rows.held_out)
     return count * (read * costs.input_token + written * costs.output_token) / distributed.count()
 
 
-def _share(session: Session, goal: Goal | None) -> float:
+def _share(pruner: Pruner, recipe: Recipe) -> float:
     """Of the dense model's work that is left."""
-    if goal is None:
-        return 0.5
-    return 1 / goal.speedup if goal.speedup else 1 - (session.pruner.sparsity(goal) or 0)
+    return 1 / recipe.goal.speedup if recipe.goal.speedup else 1 - (pruner.sparsity(recipe) or 0)
 
 
-def _recovery(session: Session, costs: Costs, suite: Suite, share: float) -> float:
-    effort, decoding = (
-        session.effort.scaled(session.dense.checkpoint.size.weights),
-        suite.main_calibration_suite.decoding,
-    )
-    texts = session.pruner.calibration(suite)
+def _recovery(pruner: Pruner, costs: Costs, suite: Suite, share: float) -> float:
+    effort = pruner.environment.effort.scaled(pruner.dense.size.weights)
+    texts, decoding = pruner.calibration(suite), suite.main_calibration_suite.decoding
     length = _tokens(texts, min(effort.input_tokens, decoding.max_input_tokens))
     rows = min(len(texts), int(effort.calibration_tokens / length))
     tokens, written = rows * length, TYPICAL_LENGTH * decoding.max_new_tokens
@@ -151,13 +158,13 @@ def _seconds_per_weight(device: torch.device, rows: int) -> float:
     return min(seconds(product, device) for _ in range(4)) / matrix.numel() / rows
 
 
-def measure_costs(session: Session) -> Costs:
-    dense = session.dense.checkpoint
+def measure_costs(dense: Checkpoint) -> Costs:
+    device = dense.model.device
     size, head = dense.size, dense.model.get_output_embeddings().weight.numel()
-    multiply, read = _seconds_per_weight(session.device, 256) / EFFICIENCY, _seconds_per_weight(session.device, 1)
+    multiply, read = _seconds_per_weight(device, 256) / EFFICIENCY, _seconds_per_weight(device, 1)
     return Costs(
         input_token=multiply * (size.encoder.weights + size.decoder.weights / 8),
         output_token=multiply * (size.decoder.weights + head),
         step=read * (size.decoder.weights + head) + LAYER_OVERHEAD_S * size.decoder.layers,
-        batch_tokens=BATCH_LIMITS[session.device.type][1],
+        batch_tokens=BATCH_LIMITS[device.type][1],
     )

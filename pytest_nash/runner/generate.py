@@ -1,50 +1,120 @@
-"""A sample as one model's tokenizer sees it: the shots that fit, and the text that it cannot spell."""
+"""A model's outputs and losses on some examples, batch by batch, and the cache in front of that."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
-from pytest_nash.models.checkpoint import Checkpoint
-from pytest_nash.models.operations import family
-from pytest_nash.suite.examples import Example, Sample
-
-NAMED_TEXTS = 5
-
-
-def with_shots(sample: Sample, loaded: Checkpoint, max_tokens: int) -> Sample:
-    limit = min(max_tokens, family(loaded.config).max_positions(loaded.config) or max_tokens)
-
-    def fits(text: str) -> bool:
-        return len(loaded.tokenizer(text, truncation=True, max_length=limit + 1)["input_ids"]) <= limit
-
-    def fitted(example: Example) -> Example:
-        text, dropped = sample.preambles[example.slice].before(example.input, fits)
-        return replace(example, input=text, shots_dropped=dropped)
-
-    examples = list(map(fitted, sample.examples))
-    notices = list(sample.notices)
-    if short := [example.shots_dropped for example in examples if example.shots_dropped]:
-        notices.append(
-            f"dropped {sum(short)} shot(s) from {len(short)} of {len(examples)} prompts, to fit {limit} tokens"
-        )
-    return replace(sample, examples=examples, notices=notices)
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.environment import Hardware
+from pytest_nash.core.errors import NashError
+from pytest_nash.core.model import Input, Likelihood, Model, Output
+from pytest_nash.core.progress import say, track
+from pytest_nash.hardware import memory
+from pytest_nash.metrics.text import words
+from pytest_nash.runner.cache_keys import PREDICTION_CODE, source_hash, versions
+from pytest_nash.store.cache import Cache
+from pytest_nash.suite.examples import Example
+from pytest_nash.suite.schema.suite import Suite
 
 
-def unknown_tokens(loaded: Checkpoint, examples: Sequence[Example]) -> tuple[dict[str, int], str | None]:
-    """How many there are in the inputs and in the references, and a warning if there are any."""
-    tokenizer, lost = loaded.tokenizer, Counter[str]()
+@dataclass(frozen=True)
+class Task:
+    """What a model is asked."""
 
-    def count(text: str) -> int:
-        found = tokenizer(text, return_offsets_mapping=True, verbose=False)
-        pairs = zip(found["input_ids"], found["offset_mapping"], strict=True)
-        lost.update(own := [text[a:b].strip()[:20] for token, (a, b) in pairs if token == tokenizer.unk_token_id])
-        return len(own)
+    inputs: Sequence[Input]
+    references: Sequence[str]  # one for each input
+    decoding: Decoding
+    labels: Sequence[str] = ()  # if there are any, nothing is generated: the output is the likeliest of them
+    dense_texts: Sequence[str] | None = None  # None for the dense model, as they are its outputs
 
-    inputs = [count(example.input) for example in examples]
-    references = [sum(map(count, example.references)) for example in examples]
-    commonest = " ".join(text for text, _ in lost.most_common(NAMED_TEXTS))
-    warning = (
-        f"the model cannot read or write {lost.total():,} unknown token(s), in {sum(map(bool, inputs))} input(s) "
-        f"and the references of {sum(map(bool, references))}, such as: {commonest}"
-    )
-    return {"inputs": sum(inputs), "references": sum(references)}, warning if lost else None
+    @classmethod
+    def of(
+        cls, model: Model, suite: Suite, examples: Sequence[Example], dense_texts: Sequence[str] | None = None
+    ) -> "Task":
+        inputs, references = [Input(row.input) for row in examples], [row.references[0] for row in examples]
+        return cls(inputs, references, suite.decoding, suite.choices(model.info.family), dense_texts)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A model's output for one example, and its loss on two texts, in nats per word."""
+
+    output: Output
+    reference_loss: float | None = None
+    dense_text_loss: float | None = None
+
+    @property
+    def length(self) -> int:
+        """In tokens or, if the model does not count them, in words. The end is one."""
+        return self.output.tokens or 1 + len(words(self.output.text))
+
+
+def predict(model: Model, task: Task, title: str, warn: Callable[[str], None] = say) -> list[Prediction]:
+    def predict_batch(rows: list[int]) -> list[Prediction]:
+        inputs = [task.inputs[row] for row in rows]
+        outputs = _likeliest_labels(model, inputs, task) if task.labels else _generate(model, inputs, task.decoding)
+        texts = [
+            (task.references[row], output.text if task.dense_texts is None else task.dense_texts[row])
+            for row, output in zip(rows, outputs, strict=True)
+        ]
+        likelihoods = model.loglikelihood(inputs, texts, task.decoding) or [[]] * len(rows)
+        return [Prediction(output, *map(_loss, pair)) for output, pair in zip(outputs, likelihoods, strict=True)]
+
+    try:
+        return memory.in_batches(predict_batch, track(model.batches(task.inputs, task.decoding), title), warn)
+    finally:
+        model.release()
+
+
+def _generate(model: Model, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
+    return [Output(output) if isinstance(output, str) else output for output in model.generate(inputs, decoding)]
+
+
+def _likeliest_labels(model: Model, inputs: Sequence[Input], task: Task) -> list[Output]:
+    """By the probability of the whole label, its end included."""
+    room = max(task.decoding.max_new_tokens, *(model.count_tokens(label) or 0 for label in task.labels))
+    rows = model.loglikelihood(inputs, [task.labels] * len(inputs), replace(task.decoding, max_new_tokens=room))
+    if rows is None:
+        raise NashError("`scoring: likelihood` needs a model that gives likelihoods. Use `scoring: generation`.")
+    if len({(label.text, label.tokens) for label in rows[0]}) < len(task.labels):
+        raise NashError(f"the tokenizer cannot tell the labels {', '.join(task.labels)} apart. Choose other words.")
+    best = (max(zip(task.labels, row, strict=True), key=lambda pair: pair[1].log_probability) for row in rows)
+    return [Output(label, likelihood.tokens, cut_off=False) for label, likelihood in best]
+
+
+def _loss(likelihood: Likelihood) -> float:
+    """Counted per word, the end being one, so that models with different tokenizers compare."""
+    return -likelihood.log_probability / (1 + len(words(likelihood.text)))
+
+
+class Predictor:
+    """`predict`, cached for any model that has a fingerprint. It keeps the notices of the work that it does."""
+
+    def __init__(self, cache: Cache, hardware: Hardware) -> None:
+        self._cache, self._hardware = cache, hardware
+        self.notices: list[str] = []
+
+    def entry(self, model: Model, task: Task) -> Path | None:
+        if (info := model.info).fingerprint is None:
+            return None
+        code = versions(info.libraries), source_hash(*PREDICTION_CODE)
+        key = [info.fingerprint, dict(info.variation), asdict(task), self._hardware, code]
+        return self._cache.path("outputs", key).with_suffix(".json")
+
+    def predict(self, model: Model, task: Task, role: str) -> list[Prediction]:
+        def make() -> list[Prediction]:
+            return predict(model, task, f"running the {role} model", self._warn)
+
+        def read(path: Path) -> list[Prediction]:
+            rows = zip(json.loads(path.read_bytes()), task.inputs, strict=True)
+            return [Prediction(**row | {"output": Output(**row["output"])}) for row, _ in rows]
+
+        def write(predictions: list[Prediction], path: Path) -> None:
+            path.write_text(json.dumps(list(map(asdict, predictions))), encoding="utf-8")
+
+        return self._cache.fetch(entry, make, read, write) if (entry := self.entry(model, task)) else make()
+
+    def _warn(self, text: str) -> None:
+        say(f"  {text}")
+        self.notices.append(text)

@@ -1,148 +1,221 @@
-"""Both models' outputs on a suite, and their scores."""
+"""Measuring quality: both models' outputs on a suite, and their scores. It reads no baseline."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 from pytest_nash.core.digest import digest
+from pytest_nash.core.metric import Metric, Stats
+from pytest_nash.core.model import Model, Output, input_limit
 from pytest_nash.core.progress import say
-from pytest_nash.core.results import Output, Prediction
-from pytest_nash.gate import intervals, quality_floor
-from pytest_nash.gate.quality_record import Losses, Quality, Scores
+from pytest_nash.core.results import ExampleJson, MetricSummary
+from pytest_nash.gate import summaries
+from pytest_nash.gate.looks import Measured
+from pytest_nash.gate.quality_record import DIGITS, Losses, Quality, Scores
 from pytest_nash.metrics.defects import defects
-from pytest_nash.metrics.registry import Metric
-from pytest_nash.runner.session import Contender, Session
+from pytest_nash.runner.data import RunData
+from pytest_nash.runner.generate import Prediction, Predictor, Task
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema.suite import Suite
 
-DIGITS = 6
 LOSS_DIGITS = 4
+NAMED_TEXTS = 5
 
 
 @dataclass(frozen=True)
 class Scored:
-    readings: list[Prediction]
-    scores: dict[str, list[float]]
-    inputs_cut: int
+    """One model's work on some examples."""
+
+    examples: list[Example]
+    predictions: list[Prediction]
+    stats: dict[str, list[Stats]]  # by metric
 
     @property
     def outputs(self) -> list[Output]:
-        return [reading.output for reading in self.readings]
+        return [prediction.output for prediction in self.predictions]
 
-    def gated(self, metric: str, hashed_rows: int | None) -> Scores:
-        texts = digest([output.text for output in self.outputs[:hashed_rows]])
-        return Scores(self.scores[metric], [output.tokens for output in self.outputs], defects(self.outputs), texts)
+    def gated_scores(self, metric: Metric) -> list[float]:
+        return metric.gated_scores(self.stats[metric.name])
 
     def __add__(self, more: "Scored") -> "Scored":
-        scores = {name: self.scores.get(name, []) + values for name, values in more.scores.items()}
-        return Scored(self.readings + more.readings, scores, self.inputs_cut + more.inputs_cut)
-
-
-class Scorer:
-    """Both models' scores on one suite, which grow look by look."""
-
-    def __init__(self, session: Session, suite: Suite, contender: Contender, metrics: Sequence[Metric]) -> None:
-        self._session, self._suite, self._contender, self._metrics = session, suite, contender, metrics
-        self._looks, self._done = session.looks(suite), 0
-        self.sample = session.sample(suite, session.dense)
-        self.examples: list[Example] = []
-        self.dense = self.pruned = Scored([], {}, 0)
-
-    def up_to(self, rows: int) -> Quality:
-        session, suite, metrics = self._session, self._suite, self._metrics
-        while len(self.examples) < rows:
-            if self._done:
-                say(f"  {suite.name}: going on from {len(self.examples):,} to {self._looks[self._done]:,} rows")
-            self.sample, scored = session.sample(suite, session.dense, self._done), {own.key for own in self.examples}
-            for_dense, for_pruned = (
-                [example for example in sample.examples if example.key not in scored]
-                for sample in (self.sample, session.sample(suite, self._contender, self._done))
-            )
-            dense = score(session, session.dense, suite, metrics, None, for_dense)
-            self.pruned += score(session, self._contender, suite, metrics, dense, for_pruned)
-            self.dense += dense
-            self.examples += for_dense
-            self._done += 1
-        keys = [example.key for example in self.examples]
-        return measured(metrics[0].name, keys, self.dense, self.pruned, self._looks[0])
+        stats = {name: self.stats.get(name, []) + rows for name, rows in more.stats.items()}
+        return Scored(self.examples + more.examples, self.predictions + more.predictions, stats)
 
 
 def score(
-    session: Session,
-    contender: Contender,
+    model: Model,
     suite: Suite,
+    examples: Sequence[Example],
     metrics: Sequence[Metric],
-    dense: Scored | None,
-    examples: Sequence[Example] = (),
+    predictor: Predictor,
+    dense: Scored | None = None,
 ) -> Scored:
-    """On the suite's sample, unless other examples are given."""
-    examples = examples or session.sample(suite, contender).examples
-    readings = session.readings(contender, suite, examples, [out.text for out in dense.outputs] if dense else None)
-    pairs = [
-        (suite.answer(reading.output.text), suite.answers(example.references))
-        for reading, example in zip(readings, examples, strict=True)
+    """Without `dense`, this is the dense model."""
+    task = Task.of(model, suite, examples, [output.text for output in dense.outputs] if dense else None)
+    predictions = predictor.predict(model, task, "pruned" if dense else "dense")
+    answers = [suite.answer(prediction.output.text) for prediction in predictions]
+    references = [suite.answers(example.references) for example in examples]
+    stats = {
+        metric.name: [_row_stats(metric, *pair) for pair in zip(answers, references, strict=True)] for metric in metrics
+    }
+    return Scored(list(examples), predictions, stats)
+
+
+def _row_stats(metric: Metric, answer: str, references: Sequence[str]) -> Stats:
+    """A row whose references were all narrowed to nothing gets the worst score."""
+    if not references and metric.aggregate is None:
+        return [metric.flipped(0.0)]
+    return [round(value, DIGITS) for value in metric.row_stats(answer, references or [""])]
+
+
+def record(metric: Metric, dense: Scored, pruned: Scored, first_look: int | None = None) -> Quality:
+    """What is gated and stored."""
+
+    def scores(scored: Scored) -> Scores:
+        return Scores(
+            scored.gated_scores(metric),
+            [prediction.length for prediction in scored.predictions],
+            defects(scored.outputs),
+            digest([output.text for output in scored.outputs[:first_look]]),
+            scored.stats[metric.name] if metric.aggregate else None,
+        )
+
+    def whole(losses: list[float]) -> list[float] | None:
+        return [round(loss, LOSS_DIGITS) for loss in losses] if len(losses) == len(dense.examples) else None
+
+    reference = [row.reference_loss for row in pruned.predictions if row.reference_loss is not None]
+    divergence = [
+        ours.dense_text_loss - theirs.dense_text_loss
+        for ours, theirs in zip(pruned.predictions, dense.predictions, strict=True)
+        if ours.dense_text_loss is not None and theirs.dense_text_loss is not None
     ]
-    scores = {
-        metric.name: [round(metric.score(answer, right), DIGITS) if right else 0.0 for answer, right in pairs]
+    keys = [example.key for example in dense.examples]
+    return Quality(metric, keys, scores(dense), scores(pruned), Losses(whole(reference), whole(divergence)))
+
+
+class QualityMeter:
+    """Both models' scores on one suite, which grow look by look."""
+
+    def __init__(self, dense: Model, candidate: Model, suite: Suite, data: RunData, predictor: Predictor) -> None:
+        self._models, self._suite, self._data, self._predictor = (dense, candidate), suite, data, predictor
+        self._looks, self._done = data.looks(suite, dense), 0
+        self.metrics, self.sample = data.metrics(suite), data.sample(suite, dense)
+        self.dense = self.pruned = Scored([], [], {})
+
+    def measure(self, rows: int) -> Measured:
+        """Score that many rows in all."""
+        while len(self.dense.examples) < rows:
+            self._score_next_look()
+        run = record(self.metrics[0], self.dense, self.pruned, self._looks[0])
+        slice_names = {example.key: example.slice for example in self.dense.examples}
+        if not run.metric.exact_match:
+            return Measured(run, slice_names)
+        # A slice's few rows would overstate its commonest answer, so there a guess is the measure.
+        return Measured(run, slice_names, self._majority, self.chance if any(slice_names.values()) else None)
+
+    @property
+    def chance(self) -> float:
+        """The accuracy of guessing."""
+        return fmean(self.sample.chances[example.slice] for example in self.dense.examples)
+
+    @property
+    def inputs_cut(self) -> int | None:
+        counts = []
+        for model, scored in zip(self._models, (self.dense, self.pruned), strict=True):
+            limit = input_limit(model, self._suite.decoding)
+            lengths = [model.count_tokens(example.input) for example in scored.examples]
+            counts += [] if None in lengths else [sum(length > limit for length in filter(None, lengths))]
+        return max(counts, default=None)
+
+    def report(self) -> tuple[dict[str, MetricSummary], list[ExampleJson]]:
+        """Each metric's summary and each example's line. The suite's follow-up question is asked now."""
+        totals, lines = _report(self._suite, self.metrics, self.dense, self.pruned)
+        places = [place for place, example in enumerate(self.dense.examples) if example.follow_up]
+        if self._suite.follow_up is None or not places:
+            return totals, lines
+        follow_up, metrics = self._suite.follow_up, self._data.metrics(self._suite.follow_up)
+        first_look = [self._data.sample(self._suite, model).examples for model in self._models]
+        asked = [[example.follow_up for example in examples if example.follow_up] for examples in first_look]
+        if not asked[0]:
+            return totals, lines
+        more_totals, more_lines = _report(follow_up, metrics, *self._score_both(follow_up, metrics, *asked))
+        for place, line in zip(places, more_lines, strict=False):
+            lines[place]["follow_up"] = line
+        for summary in more_totals.values():
+            summary["examples"] = len(more_lines)
+        return totals | more_totals, lines
+
+    @property
+    def _majority(self) -> float:
+        counts = Counter(reference for example in self.dense.examples for reference in set(example.references))
+        return max(counts.values()) / len(self.dense.examples)
+
+    def _score_next_look(self) -> None:
+        suite, done = self._suite, {example.key for example in self.dense.examples}
+        if done:
+            say(f"  {suite.name}: going on from {len(done):,} to {self._looks[self._done]:,} rows")
+        samples = [self._data.sample(suite, model, self._done) for model in self._models]
+        new = [[example for example in sample.examples if example.key not in done] for sample in samples]
+        dense, pruned = self._score_both(suite, self.metrics, *new)
+        self.sample, self.dense, self.pruned = samples[0], self.dense + dense, self.pruned + pruned
+        self._done += 1
+
+    def _score_both(
+        self, suite: Suite, metrics: Sequence[Metric], for_dense: Sequence[Example], for_pruned: Sequence[Example]
+    ) -> tuple[Scored, Scored]:
+        dense = score(self._models[0], suite, for_dense, metrics, self._predictor)
+        return dense, score(self._models[1], suite, for_pruned, metrics, self._predictor, dense)
+
+
+def _report(
+    suite: Suite, metrics: Sequence[Metric], dense: Scored, pruned: Scored
+) -> tuple[dict[str, MetricSummary], list[ExampleJson]]:
+    def line(row: int, example: Example) -> ExampleJson:
+        texts = dense.predictions[row].output.text, pruned.predictions[row].output.text
+        found: ExampleJson = {
+            "id": example.name,
+            "key": example.key,
+            "input": example.input,
+            "references": list(example.references),
+            "dense": texts[0],
+            "pruned": texts[1],
+            "scores": {
+                metric.name: {
+                    "dense": metric.row_score(dense.stats[metric.name][row]),
+                    "pruned": metric.row_score(pruned.stats[metric.name][row]),
+                }
+                for metric in metrics
+            },
+        }
+        if example.slice:
+            found["slice"] = example.slice
+        if suite.spec.answer:
+            found["answers"] = {"dense": suite.answer(texts[0]), "pruned": suite.answer(texts[1])}
+        return found
+
+    totals = {
+        metric.name: summaries.of_metric(metric, dense.gated_scores(metric), pruned.gated_scores(metric))
         for metric in metrics
     }
-    return Scored(readings, scores, session.tokenize(contender, suite, examples).cut)
+    return totals, [line(row, example) for row, example in enumerate(dense.examples)]
 
 
-def follow_up(session: Session, suite: Suite, pruned: Contender) -> tuple[dict[str, Any], dict[int, dict[str, Any]]]:
-    """The summary of each of its metrics, and the lines of the examples that have it, by their place in the sample."""
+def unknown_tokens(model: Model, examples: Sequence[Example]) -> tuple[dict[str, int] | None, str | None]:
+    """How many there are in the inputs and in the references, and a warning if there are any."""
+    if model.unknown_tokens(examples[0].input) is None:
+        return None, None
+    lost = Counter[str]()
 
-    def asked(contender: Contender) -> dict[int, Example]:
-        return {i: own.follow_up for i, own in enumerate(session.sample(suite, contender).examples) if own.follow_up}
+    def count(text: str) -> int:
+        lost.update(unknown := [part.strip()[:20] for part in model.unknown_tokens(text) or ()])
+        return len(unknown)
 
-    if suite.follow_up is None or not (examples := asked(session.dense)):
-        return {}, {}
-    metrics = session.inputs.metrics(suite.follow_up)
-    before = score(session, session.dense, suite.follow_up, metrics, None, list(examples.values()))
-    after = score(session, pruned, suite.follow_up, metrics, before, list(asked(pruned).values()))
-    lines = {place: line(suite.follow_up, own, i, before, after) for i, (place, own) in enumerate(examples.items())}
-    return {name: own | {"examples": len(lines)} for name, own in summaries(before, after).items()}, lines
-
-
-def measured(metric: str, keys: list[str], dense: Scored, pruned: Scored, first_look: int | None = None) -> Quality:
-    pairs = list(zip(dense.readings, pruned.readings, strict=True))
-    losses = Losses(
-        [round(ours.reference_loss, LOSS_DIGITS) for _, ours in pairs],
-        [round(ours.dense_text_loss - theirs.dense_text_loss, LOSS_DIGITS) for theirs, ours in pairs],
+    inputs = [count(example.input) for example in examples]
+    references = [sum(map(count, example.references)) for example in examples]
+    commonest = " ".join(text for text, _ in lost.most_common(NAMED_TEXTS))
+    warning = (
+        f"the model cannot read or write {lost.total():,} unknown token(s), in {sum(map(bool, inputs))} input(s) "
+        f"and the references of {sum(map(bool, references))}, such as: {commonest}"
     )
-    return Quality(metric, keys, dense.gated(metric, first_look), pruned.gated(metric, first_look), losses)
-
-
-def summaries(dense: Scored, pruned: Scored) -> dict[str, Any]:
-    return {name: _summary(dense.scores[name], pruned.scores[name]) for name in dense.scores}
-
-
-def _summary(dense: list[float], pruned: list[float]) -> dict[str, Any]:
-    kept = quality_floor.retention(dense, pruned)
-    return {
-        "dense": fmean(dense),
-        "pruned": fmean(pruned),
-        "retention": kept.value if kept else None,
-        "interval": kept.interval if kept else None,
-        "dense_interval": intervals.score(dense).interval,
-        "pruned_interval": intervals.score(pruned).interval,
-    }
-
-
-def line(suite: Suite, example: Example, index: int, dense: Scored, pruned: Scored) -> dict[str, Any]:
-    """Of the report's `examples/`."""
-    texts = {"dense": dense.readings[index].output.text, "pruned": pruned.readings[index].output.text}
-    extras: dict[str, Any] = {"slice": example.slice} if example.slice else {}
-    extras |= {"answers": {side: suite.answer(text) for side, text in texts.items()}} if suite.spec.answer else {}
-    return {
-        "id": example.name,
-        "key": example.key,
-        "input": example.input,
-        "references": list(example.references),
-        **texts,
-        **extras,
-        "scores": {
-            name: {"dense": dense.scores[name][index], "pruned": pruned.scores[name][index]} for name in dense.scores
-        },
-    }
+    return {"inputs": sum(inputs), "references": sum(references)}, warning if lost else None

@@ -1,144 +1,136 @@
-"""A `quality` item: generate with both models, score, and gate."""
+"""A `quality` item: read its baseline, have `quality` measure and `gate.looks` judge, and write up the result."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, replace
 from functools import partial
-from importlib import metadata
 from statistics import fmean
-from typing import Any
 
-from pytest_nash.core.results import Check, Result
-from pytest_nash.gate import baselines, intervals, looks, quality_baseline, quality_floor, slices
-from pytest_nash.gate.looks import Judgement, LookPlan, Measured
+from pytest_nash.core.metric import Metric
+from pytest_nash.core.results import Check, ExampleJson, QualityFigures, QualityRow, WorstExample
+from pytest_nash.gate import baselines, intervals, looks, quality_baseline, quality_floor, slices, summaries
+from pytest_nash.gate.looks import Judgement, LookPlan
 from pytest_nash.gate.quality_baseline import QualityContext
 from pytest_nash.gate.quality_record import Quality
-from pytest_nash.gate.verdict import Evidence
-from pytest_nash.runner.generate import unknown_tokens
-from pytest_nash.runner.job import Job
-from pytest_nash.runner.quality import Scorer, follow_up, line, summaries
-from pytest_nash.runner.result import DECODING, conclude, describe
-from pytest_nash.runner.session import Session
+from pytest_nash.gate.verdict import Evidence, ItemIdentity
+from pytest_nash.runner.cache_keys import versions
+from pytest_nash.runner.item import Item
+from pytest_nash.runner.quality import QualityMeter, unknown_tokens
+from pytest_nash.runner.result import conclude
+from pytest_nash.runner.signature import DECODING, identify
 from pytest_nash.suite.examples import Example
-from pytest_nash.suite.schema.suite import Suite
 
+# The provenance that changes what a model is or is asked, as against where it ran.
 INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "strategy_inputs", "metric_code", *DECODING}
 WORST_NAMED = 3
 WORST_SHOWN = 5
 
 
-def run(session: Session, job: Job) -> Result:
-    suite, metrics = job.suite, session.inputs.metrics(job.suite)
-    first = session.sample(suite, session.dense).examples
-    identity = describe(session, job, first, _definition(session, suite, metrics[0].name))
-    libraries = {name: metadata.version(name) for name in metrics[0].libraries}
-    code = {"metric_code": metrics[0].code} if metrics[0].code else {}
-    identity = replace(identity, provenance=identity.provenance | libraries | code)
-    first_keys = [example.key for example in first]
-    old = baselines.read(identity.baseline_file, identity.signature, partial(Quality.from_json, required=first_keys))
+def run(item: Item) -> QualityRow:
+    suite, [metric, *_] = item.job.suite, item.data.metrics(item.job.suite)
+    first_look = item.data.sample(suite, item.dense).examples
+    identity, first_keys = _identify(item, first_look, metric), [example.key for example in first_look]
+    parse = partial(Quality.from_json, metric=metric, required=first_keys)
+    old = baselines.read(identity.baseline_file, identity.signature, parse)
     changed = set(baselines.differences(old.provenance, identity.provenance)) if old else set()
-    plan = _plan(session, job, old.measured if old else None, changed)
+    plan = _plan(item, old.measured if old else None, changed)
 
-    contender = session.pruned(suite, job.goal)
-    scorer = Scorer(session, suite, contender, metrics)
-    judgement = looks.judge(partial(_measure, scorer), plan)
-    examples, now, weak = scorer.examples, judgement.measured.run, judgement.measured.weak
-    rows = [line(suite, example, i, scorer.dense, scorer.pruned) for i, example in enumerate(examples)]
-    followed, lines = follow_up(session, suite, contender)
-    for place, own in lines.items():
-        rows[place]["follow_up"] = own
-    worst = _worst(judgement, rows)
-    named = [f"{row['id']} ({row['before']:.2f} -> {row['after']:.2f})" for row in worst if row["since"] == "baseline"]
+    meter = QualityMeter(item.dense, item.source.model(), suite, item.data, item.predictor)
+    judgement = looks.judge(meter.measure, plan)
 
-    flagged = quality_floor.flagged_defects(now)
-    unknown, unspelled = unknown_tokens(session.dense.checkpoint, examples)
-    figures = _figures(scorer, judgement, plan) | {
-        "metrics": summaries(scorer.dense, scorer.pruned) | followed,
-        "unknown_tokens": unknown,
-        "worst": worst,
-        "tracked": {  # on the rows that every run scores
-            "title": now.title,
-            "value": fmean(now.only(first_keys).pruned.score),
-            "baseline": fmean(old.measured.only(first_keys).pruned.score) if old else None,
-            "tolerance": plan.context.limits.max_quality_drop,
-        },
-        "flags": [*flagged, *(["weak_dense"] if weak else [])],
-    }
-    notices = [*scorer.sample.notices, *(metric.notice for metric in metrics), weak, *flagged.values()]
-    notices += [*judgement.notices, quality_floor.too_few(now), unspelled]
+    now, examples = judgement.measured.run, meter.dense.examples
+    figures, lines = _figures(meter, judgement, plan, first_keys)
+    figures["unknown_tokens"], unspelled = unknown_tokens(item.dense, examples)
+    notices = [*meter.sample.notices, *(metric.notice for metric in meter.metrics), judgement.measured.weak]
+    notices += [*quality_floor.flagged_defects(now).values(), *judgement.notices, quality_floor.too_few(now), unspelled]
     if cut := figures["inputs_cut"]:
         notices.append(f"{cut} of {len(examples)} inputs were cut, at max_input_tokens or the model's limit")
+    fallen = [row for row in figures["worst"] if row["since"] == "baseline"][:WORST_NAMED]
     evidence = Evidence(
         judgement.checks,
         old.provenance if old else None,
-        partial(_advice, plan, len(examples), scorer.sample.available),
+        partial(_advice, plan, len(examples), meter.sample.available),
         breakdown=now.breakdown,
-        details={"worst": ", ".join(named[:WORST_NAMED])},
+        details={"worst": ", ".join(f"{row['id']} ({row['before']:.2f} -> {row['after']:.2f})" for row in fallen)},
     )
-    return conclude(
-        session, job, identity, evidence, measured=now.to_json(), figures=figures, notices=notices, examples=rows
-    )
+    return {**conclude(item, identity, evidence, now.to_json(), len(examples), notices), **figures, "examples": lines}
 
 
-def _plan(session: Session, job: Job, old: Quality | None, changed: set[str]) -> LookPlan:
-    settings = session.settings
+def _identify(item: Item, examples: Sequence[Example], metric: Metric) -> ItemIdentity:
+    """What a score means is a part of the signature."""
+    suite = item.job.suite
+    meaning = {
+        "metric": metric.name,
+        "corpus_metric": metric.aggregate is not None or None,
+        "error_rate": metric.error_rate or None,
+        "answer": suite.spec.answer or None,
+        "scoring": "likelihood" if suite.choices(item.dense.info.family) else None,
+    }
+    provenance = {**item.environment.hardware, **versions(metric.libraries), "metric_code": metric.code_hash}
+    return identify(item, examples, meaning, provenance)
+
+
+def _plan(item: Item, old: Quality | None, changed: set[str]) -> LookPlan:
+    settings, job = item.settings, item.job
     context = QualityContext(
-        session.limits(job.suite),
+        item.limits,
         job.peers,
-        job.prunes,
+        pruned_here=job.recipe is not None,
         same_decoding=not changed & DECODING,
         decisive=settings.decisive,
         other_hardware=not settings.strict and bool(changed & baselines.HARDWARE) and not changed & INPUTS,
     )
-    planned = session.looks(job.suite)[: None if job.decides else 1]
+    planned = item.data.looks(job.suite, item.dense)[: None if job.decides else 1]
     return LookPlan(planned, old, context, settings.strict, settings.may_store(old is None), settings.may_store(True))
 
 
-def _measure(scorer: Scorer, rows: int) -> Measured:
-    now, names = scorer.up_to(rows), {example.key: example.slice for example in scorer.examples}
-    if now.metric != "accuracy":
-        return Measured(now, names)
-    # A slice's few rows would overstate its commonest answer, so there a guess is the measure.
-    return Measured(now, names, _majority(scorer.examples), _chance(scorer) if any(names.values()) else None)
-
-
-def _chance(scorer: Scorer) -> float:
-    return fmean(scorer.sample.chances[example.slice] for example in scorer.examples)
-
-
-def _figures(scorer: Scorer, judgement: Judgement, plan: LookPlan) -> dict[str, Any]:
-    now, examples, dense, pruned = judgement.measured.run, scorer.examples, scorer.dense, scorer.pruned
-    old = judgement.compared[1] if judgement.compared else None
-    parts = slices.of([example.slice for example in examples])
-    return {
+def _figures(
+    meter: QualityMeter, judgement: Judgement, plan: LookPlan, first_keys: Sequence[str]
+) -> tuple[QualityFigures, list[ExampleJson]]:
+    now, examples, limits = judgement.measured.run, meter.dense.examples, plan.context.limits
+    old, (metrics, lines) = judgement.compared[1] if judgement.compared else None, meter.report()
+    texts = zip(meter.dense.outputs, meter.pruned.outputs, strict=True)
+    figures: QualityFigures = {
+        "metrics": metrics,
         "looks": list(plan.looks),
+        "tracked": {  # on the rows that every run scores
+            "title": now.title,
+            "value": fmean(now.only(first_keys).pruned.score),
+            "baseline": fmean(plan.old.only(first_keys).pruned.score) if plan.old else None,
+            "tolerance": limits.max_quality_drop,
+        },
         "held_to": {
-            "baseline": fmean(old.pruned.score) if old else None,
+            "baseline": now.metric.flipped(fmean(old.pruned.score)) if old else None,
             "examples": len(old.keys) if old else None,
-            "floor": plan.context.limits.min_retention,
+            "floor": limits.min_retention,
         },
         "majority": judgement.measured.majority,
-        "chance": _chance(scorer) if now.metric == "accuracy" else None,
-        "slices": slices.summary(now, old, parts, scorer.sample.chances),
-        "losses": {name: intervals.mean(rows).to_json() for name, rows in asdict(now.losses).items()},
-        "agreement": fmean(a.text == b.text for a, b in zip(dense.outputs, pruned.outputs, strict=True)),
+        "chance": meter.chance if now.metric.exact_match else None,
+        "slices": summaries.of_slices(now, old, slices.of([row.slice for row in examples]), meter.sample.chances),
+        "losses": {name: intervals.mean(values).to_json() for name, values in now.losses.known.items()},
+        "agreement": fmean(dense.text == pruned.text for dense, pruned in texts),
         "defects": {
             name: {"dense": fmean(flags), "pruned": fmean(now.pruned.defects[name])}
             for name, flags in now.dense.defects.items()
+            if name in now.pruned.defects
         },
         "length_ratio": now.length_ratio,
-        "inputs_cut": max(dense.inputs_cut, pruned.inputs_cut),
+        "inputs_cut": meter.inputs_cut,
         "shots_dropped": sum(example.shots_dropped for example in examples),
+        "worst": _worst(judgement, lines),
+        "flags": [*quality_floor.flagged_defects(now), *(["weak_dense"] if judgement.measured.weak else [])],
     }
+    return figures, lines
 
 
-def _worst(judgement: Judgement, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def _worst(judgement: Judgement, lines: Sequence[ExampleJson]) -> list[WorstExample]:
     """The examples that fell most since the baseline or, if none did, from dense to pruned."""
-    since, (run, old) = "baseline", judgement.compared or (judgement.measured.run, None)
-    if old is None or not (fallen := quality_baseline.worst_rows(run, old)):
-        since, fallen = "dense", quality_baseline.worst_rows(run, None)
-    by_key = {row["key"]: row for row in rows}
-    return [by_key[run.keys[i]] | {"since": since, "before": a, "after": b} for i, a, b in fallen[:WORST_SHOWN]]
+    since, (now, old) = "baseline", judgement.compared or (judgement.measured.run, None)
+    if old is None or not (fallen := quality_baseline.worst_rows(now, old)):
+        since, fallen = "dense", quality_baseline.worst_rows(now, None)
+    by_key = {line["key"]: line for line in lines}
+    return [
+        {**by_key[now.keys[row]], "since": since, "before": before, "after": after}
+        for row, before, after in fallen[:WORST_SHOWN]
+    ]
 
 
 def _advice(plan: LookPlan, scored: int, available: int, undecided: list[Check]) -> str:
@@ -148,14 +140,3 @@ def _advice(plan: LookPlan, scored: int, available: int, undecided: list[Check])
     if available < needs:
         return f"add about {needs - available:,} validation rows"
     return f"score about {max(needs, scored + 1):,} rows, with --nash-limit, and store a baseline for them"
-
-
-def _definition(session: Session, suite: Suite, metric: str) -> dict[str, Any]:
-    """What a score means, and so a part of the signature."""
-    likelihood = suite.choices(session.dense.checkpoint.prompt_family)
-    return {"metric": metric, "answer": suite.spec.answer or None, "scoring": "likelihood" if likelihood else None}
-
-
-def _majority(examples: Sequence[Example]) -> float:
-    counts = Counter(reference for example in examples for reference in set(example.references))
-    return max(counts.values()) / len(examples)

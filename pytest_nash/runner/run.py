@@ -1,15 +1,19 @@
-"""The two things that the plugin asks of a session: to get ready, and to run a job."""
+"""What the plugin and the public functions ask of a session: to get ready, and to run a job."""
 
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.progress import say
-from pytest_nash.core.results import Result
+from pytest_nash.core.recipe import Recipe
+from pytest_nash.core.results import QualityRow, SpeedRow
 from pytest_nash.hardware import memory
 from pytest_nash.hardware.device import repeatable
 from pytest_nash.hardware.latency import Driver
-from pytest_nash.runner import quality_item, speed_item
-from pytest_nash.runner.forecast import announce, forecast
+from pytest_nash.runner import forecast, quality_item, speed_item
+from pytest_nash.runner.data import RunData
+from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Session
 
@@ -17,24 +21,37 @@ from pytest_nash.runner.session import Session
 def prepare(session: Session, jobs: Sequence[Job]) -> None:
     """Find what is missing before any long work starts, and say how long that work should take."""
 
-    def find_inputs(job: Job) -> None:
-        if job.kind == "quality":
-            for asked in filter(None, (job.suite, job.suite.follow_up)):
-                session.inputs.metrics(asked)
-        session.inputs.source(job.suite)
-        for teacher in job.suite.calibration_suites if job.prunes else ():
-            session.inputs.source(teacher)
-
     def read_rows(job: Job) -> None:
-        for contender in filter(None, (session.dense, session.candidate)):
-            session.sample(job.suite, contender)
-            job.suite.choices(contender.checkpoint.prompt_family)
-        if job.goal:
-            session.pruner.check(job.suite, job.goal)
+        item = session.item(job)
+        for model in [item.dense] if isinstance(job.variant, Recipe) else [item.dense, item.source.model()]:
+            item.data.sample(job.suite, model)
+            job.suite.choices(model.info.family)
+        if isinstance(job.variant, Recipe):
+            session.models.pruner.check(job.suite, job.variant)
 
-    if not (jobs := _ready(_ready(jobs, find_inputs), read_rows)):
-        return
-    announce(session, [job.suite for job in jobs], f"{session.effort_name} effort", forecast(session, jobs))
+    if jobs := _ready(_ready(jobs, lambda job: _find_inputs(session.data, job)), read_rows):
+        seconds = forecast.gating(list(map(session.item, jobs)), session.models)
+        work = f"{session.environment.effort_name} effort"
+        forecast.announce(session, [job.suite for job in jobs], work, seconds)
+
+
+def run_quality(session: Session, job: Job) -> QualityRow:
+    with _running(session, job) as item:
+        return quality_item.run(item)
+
+
+def run_speed(session: Session, job: Job, driver: Driver) -> SpeedRow:
+    with _running(session, job) as item:
+        return speed_item.run(item, driver)
+
+
+def _find_inputs(data: RunData, job: Job) -> None:
+    """Before any model loads."""
+    if job.kind == "quality":
+        for suite in filter(None, (job.suite, job.suite.follow_up)):
+            data.metrics(suite)
+    for suite in (job.suite, *(job.suite.calibration_suites if job.recipe else ())):
+        data.source(suite)
 
 
 def _ready(jobs: Sequence[Job], step: Callable[[Job], None]) -> list[Job]:
@@ -53,14 +70,16 @@ def _ready(jobs: Sequence[Job], step: Callable[[Job], None]) -> list[Job]:
     return ready
 
 
-def run(session: Session, job: Job, driver: Driver | None) -> Result:
-    session.remarks.clear()
+@contextmanager
+def _running(session: Session, job: Job) -> Iterator[Item]:
     try:
-        session.inputs.source(job.suite)
+        _find_inputs(session.data, job)
         with repeatable():
-            return quality_item.run(session, job) if driver is None else speed_item.run(session, job, driver)
+            yield session.item(job)
     except (RuntimeError, MemoryError) as error:
         if not memory.is_exhausted(error):
             raise
-    memory.release()
-    raise NashError("out of memory. Try --nash-effort=quick, a lower generation.max_input_tokens, or fewer workers.")
+        traceback.clear_frames(error.__traceback__)  # they hold the tensors
+        memory.release()
+        remedy = "Try --nash-effort=quick, a lower generation.max_input_tokens, or fewer workers"
+        raise NashError(f"out of memory. {remedy}.") from None

@@ -19,12 +19,12 @@ PROGRESS = "training"  # the cache's folder for the checkpoints of unfinished ru
 @dataclass(frozen=True)
 class TrainingData:
     dense: Checkpoint
-    inputs: RunData
+    data: RunData
     suites: Sequence[Suite]
     settings: Training
 
     def drawn(self, suite: Suite) -> TrainingRows[tuple[str, str]]:
-        return self.inputs.pairs(suite, self.dense.prompt_family, self.settings.rows)
+        return self.data.pairs(suite, self.dense.family.name, self.settings.rows)
 
     @property
     def rows(self) -> TextPairs:
@@ -36,9 +36,9 @@ class TrainingData:
 
     @property
     def data_hash(self) -> str:
-        texts = [self.inputs.pairs_hash(suite, self.dense.prompt_family, self.settings.rows) for suite in self.suites]
+        texts = [self.data.pairs_hash(suite, self.dense.family.name, self.settings.rows) for suite in self.suites]
         return digest(
-            [texts, [(own.decoding.max_input_tokens, own.decoding.max_new_tokens) for own in self.suites]], 12
+            [texts, [(other.decoding.max_input_tokens, other.decoding.max_new_tokens) for other in self.suites]], 12
         )
 
     def training_run(self, folder: Path) -> TrainingRun:

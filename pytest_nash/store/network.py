@@ -1,18 +1,16 @@
 """Asking whether a download can be had, in seconds, and once per host that does not answer."""
 
-import shutil
-from http.client import HTTPException
 from pathlib import Path
-from typing import Any
-from urllib.error import HTTPError
 from urllib.parse import urlsplit
-from urllib.request import Request, urlopen
+
+from requests import RequestException, Response
 
 from pytest_nash.core.errors import RefusedError, UnreachableError
-from pytest_nash.store.retrying import is_temporary, retrying
+from pytest_nash.store import http
 
 PROBE_TIMEOUT_S = 5.0
 READ_TIMEOUT_S = 60.0
+BLOCK = 2**20
 
 
 class Network:
@@ -26,40 +24,33 @@ class Network:
 
         if constants.HF_HUB_OFFLINE:
             raise UnreachableError("HF_HUB_OFFLINE is set")
-        request = Request(url)
-        if token := get_token():
-            request.add_unredirected_header("Authorization", f"Bearer {token}")
-        try:
-            self._open(request, PROBE_TIMEOUT_S).close()
-        except UnreachableError as error:
-            if not isinstance(answer := error.__cause__, HTTPError):
-                raise
-            if token and answer.url != url:  # a redirect is an answer, even if its target wants the token
+        token = get_token()
+        with self._get(url, PROBE_TIMEOUT_S, {"Authorization": f"Bearer {token}"} if token else {}) as answer:
+            if token and answer.history:  # a redirect is an answer, even if its target wants the token
                 return
-            if answer.code in (401, 403):
-                wanted = "another token" if token else "a token"
-                raise RefusedError(f"{error}: if it is private or gated, set HF_TOKEN to {wanted}") from None
-            raise
+            wanted = f": if it is private or gated, set HF_TOKEN to {'another' if token else 'a'} token"
+            _check(answer, url, wanted if answer.status_code in (401, 403) else "")
 
     def download(self, url: str, target: Path) -> None:
-        self._open(Request(url), PROBE_TIMEOUT_S).close()
-        with self._open(Request(url), READ_TIMEOUT_S) as response, target.open("wb") as file:
+        with self._get(url, PROBE_TIMEOUT_S, {}) as answer:
+            _check(answer, url)
+        with self._get(url, READ_TIMEOUT_S, {}) as answer, target.open("wb") as file:
+            _check(answer, url)
             try:
-                shutil.copyfileobj(response, file)
-            except (TimeoutError, ConnectionError, HTTPException) as error:
-                raise UnreachableError(f"the download broke off: {error}") from None
-            if response.length:
-                raise UnreachableError(f"the download broke off {response.length} bytes early")
+                file.writelines(answer.iter_content(BLOCK))
+            except RequestException as error:
+                raise UnreachableError(f"the download broke off: {http.root_cause(error)}") from None
 
-    def _open(self, request: Request, timeout: float) -> Any:
-        host = urlsplit(request.full_url).netloc
-        if host not in self._silent:
+    def _get(self, url: str, timeout: float, headers: dict[str, str]) -> Response:
+        if (host := urlsplit(url).netloc) not in self._silent:
             try:
-                return retrying(lambda: urlopen(request, timeout=timeout))
-            except HTTPError as error:
-                error.close()
-                kind = UnreachableError if is_temporary(error.code) else RefusedError
-                raise kind(f"{host} answered {error.code}") from error
-            except (OSError, HTTPException) as error:
-                self._silent[host] = f"no answer from {host}: {getattr(error, 'reason', error)}"
+                return http.client().get(url, headers=headers, timeout=timeout, stream=True)
+            except RequestException as error:
+                self._silent[host] = f"no answer from {host}: {http.root_cause(error)}"
         raise UnreachableError(self._silent[host])
+
+
+def _check(answer: Response, url: str, remedy: str = "") -> None:
+    if not answer.ok:
+        kind = UnreachableError if answer.status_code in http.TEMPORARY else RefusedError
+        raise kind(f"{urlsplit(url).netloc} answered {answer.status_code}{remedy}")

@@ -1,4 +1,4 @@
-"""The workers of one machine taking turns at timing. The system frees a killed worker's locks."""
+"""A readers-writer lock between the workers of one machine, so that one can time a model while the others wait."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,43 +10,44 @@ from pytest_nash.core.workers import MachineShare
 
 
 class TimingLock(MachineShare):
-    """A worker holds its seat while it works, and needs the door to sit down.
+    """Made of file locks, which the system frees when a worker is killed.
 
-    So one that keeps the door has the machine to itself once it has seen every seat empty.
+    A worker holds its read lock while it works, and can take it only while nobody holds the write lock. So the holder
+    of the write lock has the machine to itself once it has found each read lock free.
     """
 
     def __init__(self, folder: Path, worker: str, workers: int, gpu_users: int = 1) -> None:
         super().__init__(worker, workers, gpu_users)
         self._folder = folder
-        self._door, self._seat = FileLock(folder / "door"), FileLock(folder / f"{worker}.seat")
+        self._write, self._read = FileLock(folder / "write"), FileLock(folder / f"{worker}.read")
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        self._sit()
+        self._acquire_read()
         try:
             yield
         finally:
-            self._seat.release()
+            self._read.release()
 
     def give_way(self) -> None:
-        if self._seat.is_locked:
-            self._seat.release()
-            self._sit()
+        if self._read.is_locked:
+            self._read.release()
+            self._acquire_read()
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        seated = self._seat.is_locked
-        self._seat.release()
-        with self._door:
-            for seat in self._folder.glob("*.seat"):
-                with FileLock(seat):
+        was_working = self._read.is_locked
+        self._read.release()
+        with self._write:
+            for other in self._folder.glob("*.read"):
+                with FileLock(other):
                     pass
             try:
                 yield
             finally:
-                if seated:
-                    self._seat.acquire()
+                if was_working:
+                    self._read.acquire()
 
-    def _sit(self) -> None:
-        with self._door:
-            self._seat.acquire()
+    def _acquire_read(self) -> None:
+        with self._write:
+            self._read.acquire()

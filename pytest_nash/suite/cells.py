@@ -17,7 +17,7 @@ HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")  # a cut emoji, which JSON can h
 
 
 def key(row: Row) -> str:
-    return digest({column: own for column, value in row.items() if (own := text(value))}, KEY_LENGTH)
+    return digest({column: cell for column, value in row.items() if (cell := text(value))}, KEY_LENGTH)
 
 
 def text(value: Any) -> str:
@@ -38,8 +38,8 @@ def texts(row: Row, column: str, place: str) -> list[str]:
             raise NashError(f"{place}: column '{column}' is nested. Name the text inside it, as in {column}.{inner}.")
         if isinstance(value, bytes):
             value = value.decode(errors="replace")
-        own = "" if isinstance(value, float) and blank(value) else text(value)
-        found.append(own if own.isascii() else HALF_CHARACTER.sub("\ufffd", own))
+        written = "" if isinstance(value, float) and blank(value) else text(value)
+        found.append(written if written.isascii() else HALF_CHARACTER.sub("\ufffd", written))
     return found
 
 
@@ -60,8 +60,8 @@ def prompt(suite: Suite, family: str, row: Row, place: str) -> str:
 
 
 def references(suite: Suite, family: str, row: Row, place: str) -> tuple[str, ...]:
-    found = (own.strip() for column in suite.spec.reference for own in texts(row, column, place))
-    return tuple(_label(suite, family, own, place) for own in found if own)
+    found = (part.strip() for column in suite.spec.reference for part in texts(row, column, place))
+    return tuple(_label(suite, family, cell, place) for cell in found if cell)
 
 
 def _label(suite: Suite, family: str, cell: str, place: str) -> str:

@@ -50,8 +50,8 @@ def _spelling(header: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[str, ..
         return None
 
     def plain(column: str) -> str:
-        own = SEPARATORS.sub("_", column.strip().lower())
-        return column if column in exact or own in header or own in renamed.values() else own
+        simple = SEPARATORS.sub("_", column.strip().lower())
+        return column if column in exact or simple in header or simple in renamed.values() else simple
 
     return tuple(renamed.get(column) or plain(column) for column in header)
 
@@ -76,11 +76,11 @@ def dig(row: Row, path: str, place: str) -> Any:
 
 def _picked(values: Any, positions: Any, path: str, place: str) -> Any:
     """`sentences[ids]`: the entries of one column at the positions, from 0, that another gives."""
-    wanted = [str(own).strip() for own in (positions if isinstance(positions, list) else [positions])]
+    wanted = [str(position).strip() for position in (positions if isinstance(positions, list) else [positions])]
     count = len(values) if isinstance(values, list) else 0
-    if not wanted or not all(own.isdecimal() and int(own) < count for own in wanted):
+    if not wanted or not all(position.isdecimal() and int(position) < count for position in wanted):
         raise NashError(f"{place}: no '{path}', as {positions!r} is not within a list of {count}. Mend that row.")
-    return [values[int(own)] for own in wanted]
+    return [values[int(position)] for position in wanted]
 
 
 def _step(value: Any, part: str) -> Any:

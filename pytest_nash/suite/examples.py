@@ -103,10 +103,10 @@ def _example(suite: Suite, family: str, entry: preprocess.Entry) -> Example | No
     place, row, record, suffix = entry
     if not (references := cells.references(suite, family, row, place)):
         return None
-    key, own_id = entry.key, next(filter(None, (cells.text(row.get(column)) for column in ID_COLUMNS)), None)
+    key, row_id = entry.key, next(filter(None, (cells.text(row.get(column)) for column in ID_COLUMNS)), None)
     return Example(
         key,
-        own_id + suffix if own_id else key,
+        row_id + suffix if row_id else key,
         cells.prompt(suite, family, row, place),
         references,
         sum(len(cells.text(value)) for value in record.values()),
@@ -152,7 +152,7 @@ def _draw(
     import numpy as np
 
     inputs = (
-        cells.prompt(suite, family, own.row, own.place) for own in preprocess.entries(suite, source, "validation")
+        cells.prompt(suite, family, found.row, found.place) for found in preprocess.entries(suite, source, "validation")
     )
     scored, shared = np.sort(array("q", map(hash, inputs))), 0  # 8 bytes a row
 
@@ -162,8 +162,8 @@ def _draw(
             text = cells.prompt(suite, family, found.row, found.place)
             if (at := scored.searchsorted(hash(text))) < len(scored) and scored[at] == hash(text):
                 shared += 1
-            elif (own := entry(key := found.key, text, found.place, found.row)) is not None:
-                yield key, own
+            elif (drawn := entry(key := found.key, text, found.place, found.row)) is not None:
+                yield key, drawn
 
     if len(rows := _lowest(entries(), limit)) < 2:
         raise NashError(
@@ -179,10 +179,10 @@ def _lowest(entries: Iterable[tuple[str, T]], limit: int | None) -> list[T]:
     kept: dict[T, str] = {}
 
     def best() -> list[T]:
-        return sorted(kept, key=lambda own: (kept[own], own))[:limit]
+        return sorted(kept, key=lambda entry: (kept[entry], entry))[:limit]
 
-    for key, own in entries:
-        kept[own] = min(key, kept.get(own, key))
+    for key, entry in entries:
+        kept[entry] = min(key, kept.get(entry, key))
         if limit is not None and len(kept) > 2 * limit:
-            kept = {own: kept[own] for own in best()}
+            kept = {entry: kept[entry] for entry in best()}
     return best()

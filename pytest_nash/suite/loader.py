@@ -12,7 +12,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from pytest_nash.core.errors import NashError, first_line, suggest
-from pytest_nash.core.hooks import Kind, Registry, Strategy
+from pytest_nash.core.hooks import HookKind, Registry, Strategy
 from pytest_nash.suite.discovery import SUFFIXES
 from pytest_nash.suite.files.encodings import open_text
 from pytest_nash.suite.schema.prompts import Prompting
@@ -33,8 +33,11 @@ def load_suite(path: Path, calibrate_on: Sequence[str] = (), registry: Registry 
 
 def by_strategy(suite: Suite, registry: Registry) -> list[Suite]:
     """The suite under each of its strategies. All gate the model that was pruned under the first."""
-    others = list({own.name: own for own in suite.spec.strategies}.values())[1:]
-    return [suite, *(_under(replace(suite, calibration=suite.calibration_suites), own, registry) for own in others)]
+    others = list({prompting.name: prompting for prompting in suite.spec.strategies}.values())[1:]
+    return [
+        suite,
+        *(_under(replace(suite, calibration=suite.calibration_suites), prompting, registry) for prompting in others),
+    ]
 
 
 def _under(suite: Suite, prompting: Prompting, registry: Registry) -> Suite:
@@ -63,13 +66,13 @@ def _parse(path: Path, registry: Registry | None) -> tuple[Suite, Any]:
         raise NashError("\n".join(problems)) from None
     if registry is None:
         return Suite(path, spec, prompting=spec.strategies[0]), document
-    named: dict[tuple[str, ...], tuple[Kind, list[str]]] = {
+    named: dict[tuple[str, ...], tuple[HookKind, list[str]]] = {
         ("metrics",): ("metric", spec.metrics),
         ("published", "metric"): (
             "metric",
             [spec.published.metric] if spec.published and spec.published.metric else [],
         ),
-        ("strategies",): ("strategy", [own.name for own in spec.strategies if own.needs_hook]),
+        ("strategies",): ("strategy", [prompting.name for prompting in spec.strategies if prompting.needs_hook]),
         ("follow_up", "metrics"): ("metric", spec.follow_up.metrics if spec.follow_up else []),
     }
     for location, (kind, names) in named.items():

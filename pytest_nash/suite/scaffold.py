@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import Any
 
 from pytest_nash.core.errors import NashError, suggest
-from pytest_nash.core.settings import slug
+from pytest_nash.core.text import slug
 from pytest_nash.store.atomic import replacing, write_text
 from pytest_nash.suite import cells
 from pytest_nash.suite.columns import folded
@@ -66,7 +66,7 @@ def guess(path: Path, inputs: Sequence[str] = (), reference: str | None = None) 
 
     if reference is None:
         # Failing a known name, the last column, unless that is far the longest, and so the document.
-        others = [name for name in free if length[name] < 0.7 * sum(length[own] for own in free)] or free
+        others = [name for name in free if length[name] < 0.7 * sum(length[column] for column in free)] or free
         reference = next(iter(_known(free, REFERENCES)), others[-1])
     free = [name for name in free if name != reference]
     chosen = list(inputs) or _known(free, INPUTS) or [max(free, key=length.__getitem__)]
@@ -102,7 +102,9 @@ def _known(columns: Sequence[str], names: Sequence[str]) -> list[str]:
     def name(column: str) -> str | None:
         return next((part for part in map(folded, column.split(".")) if part in (*REFERENCES, *INPUTS)), None)
 
-    found = [(names.index(own), "text" not in column, column) for column in columns if (own := name(column)) in names]
+    found = [
+        (names.index(known), "text" not in column, column) for column in columns if (known := name(column)) in names
+    ]
     return [column for *_, column in sorted(found)]
 
 
@@ -113,7 +115,7 @@ def _prompt(inputs: Sequence[str], reference: str) -> str:
 
 
 def shipped(folder: Path) -> Iterator[str]:
-    source = next(own for own in (PACKAGE / "suites", PACKAGE.parent / "suites") if own.is_dir())
+    source = next(candidate for candidate in (PACKAGE / "suites", PACKAGE.parent / "suites") if candidate.is_dir())
     for file in sorted(file for file in source.rglob("*") if file.is_file()):
         if not (kept := (target := folder / file.relative_to(source)).exists()):
             with replacing(target) as draft:

@@ -49,9 +49,9 @@ def from_file(suite: Suite, source: Source, shots: Shots, name: str) -> Preamble
 
 def fetch(suite: Suite, source: Source) -> None:
     """Every file that a strategy may read."""
-    if files := [own.shots for own in suite.spec.strategies if own.shots and own.shots.file]:
+    if files := [strategy.shots for strategy in suite.spec.strategies if strategy.shots and strategy.shots.file]:
         entries = preprocess.entries(suite, source, "validation")
-        for shots, name in product(files, {cells.slice_name(suite, own.row, own.place) for own in entries}):
+        for shots, name in product(files, {cells.slice_name(suite, entry.row, entry.place) for entry in entries}):
             from_file(suite, source, shots, name)
 
 
@@ -65,11 +65,11 @@ def from_rows(
         name, references = cells.slice_name(suite, row, place), cells.references(suite, family, row, place)
         if name in kept and references and (prompt := cells.prompt(suite, family, row, place)) not in scored:
             kept[name] = sorted({*kept[name], (entry.key, f"{prompt} {references[0]}")})[:count]
-    for name, own in kept.items():
-        if len(own) < count:
+    for name, lowest in kept.items():
+        if len(lowest) < count:
             where = f" in the slice '{name}'" if name else ""
             raise NashError(
-                f"{source.origin} has {len(own)} training row(s){where}, too few for {count} shots. "
+                f"{source.origin} has {len(lowest)} training row(s){where}, too few for {count} shots. "
                 f"Add some, or lower `shots.count` in {suite.path}."
             )
-    return {name: Preamble(tuple(text for _, text in own)) for name, own in kept.items()}
+    return {name: Preamble(tuple(text for _, text in lowest)) for name, lowest in kept.items()}

@@ -72,7 +72,7 @@ def find_source(suite: Suite, mode: str | Path, strict: bool, downloads: Downloa
     if mode == "sample":
         return _folder("sample", sample, suite)
     try:
-        return own_source(suite, downloads)
+        return declared_source(suite, downloads)
     except UnreachableError as error:
         problem = f"{suite.spec.data.hub or 'its data'} cannot be had ({error})"
     if mode == "auto" and not strict and sample.is_dir():
@@ -82,7 +82,7 @@ def find_source(suite: Suite, mode: str | Path, strict: bool, downloads: Downloa
     raise NashError(f"{problem}. {fetch} --nash-data=DIR{remedy}.")
 
 
-def own_source(suite: Suite, downloads: Downloads) -> Source:
+def declared_source(suite: Suite, downloads: Downloads) -> Source:
     data = suite.spec.data
     if not data.public:
         raise UnreachableError("it has no public source")
@@ -98,10 +98,10 @@ def own_source(suite: Suite, downloads: Downloads) -> Source:
         if data.files and data.slices:
             parts = [
                 (
-                    {str(suite.spec.slice_by): own},
-                    {k: local(name.replace(SLICE, own)) for k, name in data.files if name},
+                    {str(suite.spec.slice_by): slice_name},
+                    {k: local(name.replace(SLICE, slice_name)) for k, name in data.files if name},
                 )
-                for own in dict.fromkeys(data.slices)
+                for slice_name in dict.fromkeys(data.slices)
             ]
             source = Source("files", f"`data.files` in {suite.path}", parts[0][1], parts=parts)
         elif data.files:

@@ -29,13 +29,13 @@ class CheckpointFile:
         if distributed.is_first() and self.file.exists():
             try:
                 stored = load_file(self.file)
-                steps, tensors = int(stored["done"]), [stored[str(i)].view_as(own) for i, own in enumerate(state)]
+                steps, tensors = int(stored["done"]), [stored[str(i)].view_as(target) for i, target in enumerate(state)]
             except (OSError, SafetensorError, KeyError, RuntimeError) as error:
                 say(f"  starting again, as the checkpoint {self.file} is damaged ({first_line(error)})")
             else:
                 done = steps
-                for own, tensor in zip(state, tensors, strict=True):
-                    own.copy_(tensor)
+                for target, tensor in zip(state, tensors, strict=True):
+                    target.copy_(tensor)
                 say(f"  resuming after step {done}, from {self.file}")
         if done := distributed.first_says(done):
             distributed.copy_from_first(state)

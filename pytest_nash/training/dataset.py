@@ -42,7 +42,7 @@ class TokenPairs(Sequence[TokenPair]):
         if isinstance(index, slice):
             return TokenPairs(self.checkpoint, self.rows[index])
         row, model = self.rows[index], self.checkpoint.model
-        [tokens] = tokenize(self.checkpoint, [row.input], row.decoding.max_input_tokens).tokens
+        [tokens] = tokenize(self.checkpoint, [row.input], row.decoding.max_input_tokens)
         ids = self.checkpoint.tokenizer(text_target=row.reference, verbose=False)["input_ids"]
         ids = [model.generation_config.decoder_start_token_id, *ids[: max_steps(model, row.decoding)]]
         text = torch.tensor(ids, device=model.device)

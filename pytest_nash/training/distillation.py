@@ -82,9 +82,9 @@ def best_decoder(model: Any, held_out: Sequence[DistillExample], size: int) -> B
 
 def stack_weights(model: Any, side: Side) -> list[nn.Parameter]:
     """What recovery may change. Embeddings, position tables and the output projection stay."""
-    own = stack(model, side)
-    modules = [module for sub in own.sublayers for module in (*sub.inputs, sub.output, sub.norm)]
-    return [weight for module in (*modules, own.final_norm) for weight in module.parameters() if weight.numel()]
+    view = stack(model, side)
+    modules = [module for sub in view.sublayers for module in (*sub.inputs, sub.output, sub.norm)]
+    return [weight for module in (*modules, view.final_norm) for weight in module.parameters() if weight.numel()]
 
 
 def step_count(effort: Effort, rows: int) -> int:

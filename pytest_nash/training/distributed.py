@@ -19,7 +19,7 @@ def launched() -> bool:
     return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ
 
 
-def own_device(name: str) -> str:
+def local_device(name: str) -> str:
     """Each process takes the GPU of its number."""
     several = launched() and name in ("auto", "cuda") and torch.cuda.is_available()
     return f"cuda:{os.environ['LOCAL_RANK']}" if several else name
@@ -49,7 +49,7 @@ def is_first() -> bool:
     return count() == 1 or distributed.get_rank() == 0
 
 
-def own_part(rows: Sequence[T]) -> Sequence[T]:
+def local_part(rows: Sequence[T]) -> Sequence[T]:
     return rows[distributed.get_rank() :: count()] if count() > 1 else rows
 
 
@@ -72,8 +72,8 @@ def summed(numbers: Sequence[float]) -> list[float]:
 
 
 def check_same(work: object) -> None:
-    own = int(digest(work, 15), 16)
-    if summed([first_says(own) != own])[0]:
+    hashed = int(digest(work, 15), 16)
+    if summed([first_says(hashed) != hashed])[0]:
         raise NashError(
             "The processes were given different work. Give every machine the same model, data, suite files, "
             "options and library versions."

@@ -19,8 +19,6 @@ from pytest_nash.training.forward import Dropout, forward, seed_of
 from pytest_nash.training.loop import BestWeights, Group, Part, Schedule, train
 from pytest_nash.training.precision import mixed_precision
 
-RATES = {"t5": 3e-4, "bart": 3e-5}
-
 
 @dataclass(frozen=True)
 class TrainingRun:
@@ -37,13 +35,13 @@ class TrainingRun:
         return self.settings.steps(stage, len(self.rows.training))
 
     def schedule(self, stage: Stage, title: str) -> Schedule:
-        own = self.settings
-        progress = CheckpointFile(self.folder / f"{title.replace(' ', '-')}.safetensors", own.save_every_seconds)
-        schedule = self.steps(stage), stage.batch_size, own.checks, stage.warm_up
-        return Schedule(title, *schedule, own.betas, seed_of(own.seed, title), own.micro_batch_size, progress)
+        keys = self.settings
+        progress = CheckpointFile(self.folder / f"{title.replace(' ', '-')}.safetensors", keys.save_every_seconds)
+        schedule = self.steps(stage), stage.batch_size, keys.checks, stage.warm_up
+        return Schedule(title, *schedule, keys.betas, seed_of(keys.seed, title), keys.micro_batch_size, progress)
 
     def group(self, stage: Stage, weights: Sequence[nn.Parameter]) -> Group:
-        rate = stage.learning_rate or RATES[self.dense.config.model_type]
+        rate = stage.learning_rate or self.dense.family.learning_rate
         return Group(weights, rate, stage.weight_decay, self.settings.max_gradient_norm)
 
     def dropout(self, schedule: Schedule, part: Part[TokenPair]) -> Dropout:
@@ -54,10 +52,10 @@ class TrainingRun:
 
     def held_out_loss(self, stage: Stage, total: Callable[[Sequence[TokenPair]], Tensor]) -> float:
         """Per target token, from a function that sums over them."""
-        pairs = list(distributed.own_part(TokenPairs(self.dense, self.rows.held_out)))
+        pairs = list(distributed.local_part(TokenPairs(self.dense, self.rows.held_out)))
         size = self.settings.micro_batch_size or stage.batch_size
-        own = sum(float(total(pairs[start : start + size])) for start in range(0, len(pairs), size))
-        loss, tokens = distributed.summed([own, target_tokens(pairs)])
+        local_loss = sum(float(total(pairs[start : start + size])) for start in range(0, len(pairs), size))
+        loss, tokens = distributed.summed([local_loss, target_tokens(pairs)])
         return loss / tokens
 
 

@@ -58,9 +58,9 @@ def forward(model: Any, pairs: Sequence[TokenPair], masks: Masks = NO_MASKS, dro
 def _run(
     model: Any, side: Side, tokens: Sequence[Tensor], memory: Packed | None, masks: Masks, dropout: Dropout | None
 ) -> tuple[Packed, list[Tensor]]:
-    own, hidden = stack(model, side), masks.hidden
-    stream = own.embed(tokens, normalised=False)
-    drop = dropout.sites(len(own.sublayers) + 2, stream, side) if dropout and dropout.rate else nn.Identity()
+    view, hidden = stack(model, side), masks.hidden
+    stream = view.embed(tokens, normalised=False)
+    drop = dropout.sites(len(view.sublayers) + 2, stream, side) if dropout and dropout.rate else nn.Identity()
     sublayer_masks = iter(masks.stacks[side]) if side in masks.stacks else repeat(None)
 
     def written(x: Tensor) -> Tensor:
@@ -71,8 +71,8 @@ def _run(
             return torch.as_tensor(norm(x))
         return written(normalise_over(norm, x, hidden > 0))
 
-    x, layers = drop(normed(own.first_norm, written(stream.values))), []
-    for layer in own.layers:
+    x, layers = drop(normed(view.first_norm, written(stream.values))), []
+    for layer in view.layers:
         for sub in layer:
             features = sub.features_of(stream.holding(normed(sub.norm, x) if sub.pre_norm else x), memory)
             if mask := next(sublayer_masks):
@@ -83,4 +83,4 @@ def _run(
             x = x + drop(written(output))
             x = x if sub.pre_norm else normed(sub.norm, x)
         layers.append(x)
-    return stream.holding(drop(normed(own.final_norm, x))), layers
+    return stream.holding(drop(normed(view.final_norm, x))), layers

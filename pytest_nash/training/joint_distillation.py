@@ -50,9 +50,11 @@ class JointDistiller:
     def _encoded(self, rows: Sequence[JointExample]) -> tuple[Tensor, list[DistillExample]]:
         with mixed_precision(self._model.device):
             memory = stack(self._model, "encoder").run([row.tokens for row in rows])
-        return memory.values, [DistillExample(own, row.texts) for own, row in zip(memory.rows(), rows, strict=True)]
+        return memory.values, [
+            DistillExample(encoded, row.texts) for encoded, row in zip(memory.rows(), rows, strict=True)
+        ]
 
     def _loss(self, rows: Sequence[JointExample]) -> Tensor:
-        memory, taught = self._encoded(rows)
+        memory, encoded = self._encoded(rows)
         error = distillation.missed_share(memory, torch.cat([row.memory for row in rows]).float())
-        return distillation.loss(self._model, taught, whole_vocabulary=False) + MEMORY_WEIGHT * error
+        return distillation.loss(self._model, encoded, whole_vocabulary=False) + MEMORY_WEIGHT * error

@@ -137,11 +137,11 @@ def _optimizer(groups: Sequence[Group], schedule: Schedule) -> torch.optim.AdamW
 
 @torch.enable_grad()
 def _add_gradients(objective: Any, step: int, batch: Sequence[T], micro_batch: int | None) -> None:
-    own = distributed.own_part(range(len(batch)))
-    size = micro_batch or len(own)
-    for start in range(0, len(own), size):
-        part = Part(step, batch, own[start : start + size])
-        with objective.no_sync() if distributed.count() > 1 and start + size < len(own) else nullcontext():
+    places = distributed.local_part(range(len(batch)))
+    size = micro_batch or len(places)
+    for start in range(0, len(places), size):
+        part = Part(step, batch, places[start : start + size])
+        with objective.no_sync() if distributed.count() > 1 and start + size < len(places) else nullcontext():
             (objective(lambda part=part: part) * distributed.count()).backward()  # DDP takes the mean
 
 

@@ -47,9 +47,9 @@ class LearnedMasks:
         self.sides = SIDES if everything else SIDES[:1]
         self._shapes: list[tuple[int, ...]] = [(size.width,)] if everything else []
         for side in self.sides:
-            layers, own = len(start.layers(side)), getattr(size, side)
-            self._shapes += [(layers, own.attentions, own.heads), (layers, own.neurons)]
-            self._shapes += [(layers, own.attentions + 1)] if everything else []
+            layers, sizes = len(start.layers(side)), getattr(size, side)
+            self._shapes += [(layers, sizes.attentions, sizes.heads), (layers, sizes.neurons)]
+            self._shapes += [(layers, sizes.attentions + 1)] if everything else []
         count = sum(map(math.prod, self._shapes))
         self.logits = nn.Parameter(torch.full((count,), BOUND, device=device), requires_grad=False)
         self.weights = sum(len(start.layers(side)) * getattr(size, side).layer_weights for side in self.sides)
@@ -69,7 +69,9 @@ class LearnedMasks:
     def sparsity(self) -> Tensor:
         """Expected, over the weights that are masked."""
         chances = self.chances()
-        kept = torch.stack([own.weights(getattr(self.size, side)) for side, own in chances.stacks.items()]).sum()
+        kept = torch.stack(
+            [of_stack.weights(getattr(self.size, side)) for side, of_stack in chances.stacks.items()]
+        ).sum()
         share: Tensor = kept / self.weights * (1 if chances.hidden is None else chances.hidden.mean())
         return 1 - share
 
@@ -90,8 +92,8 @@ class LearnedMasks:
 @torch.no_grad()
 def fold(model: Any, masks: Masks) -> None:
     """Multiply the masks into the weights."""
-    for side, own in masks.stacks.items():
-        for sublayer, (units, whole) in zip(stack(model, side).sublayers, own, strict=True):
+    for side, of_stack in masks.stacks.items():
+        for sublayer, (units, whole) in zip(stack(model, side).sublayers, of_stack, strict=True):
             sublayer.output.weight.mul_(units.repeat_interleave(sublayer.unit_width))
             for weight in sublayer.output.parameters():
                 weight.mul_(whole)

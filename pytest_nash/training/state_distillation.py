@@ -53,7 +53,7 @@ def distil(
         texts, wanted = [row.example.texts[0] for row in rows], torch.cat([row.states for row in rows])
         with mixed_precision(model.device):
             streams = decoder.streams([text.prefix for text in texts], Packed.of([row.example.memory for row in rows]))
-        missed = [missed_share(dense_norm(own.values), wanted[:, layer]) for layer, own in enumerate(streams)]
+        missed = [missed_share(dense_norm(stream.values), wanted[:, layer]) for layer, stream in enumerate(streams)]
         outputs = divergence(model, decoder.final_norm(streams[-1].values), texts, whole_vocabulary=False)
         return outputs + STATES_WEIGHT * torch.stack(missed).mean()
 

@@ -28,10 +28,10 @@ def test_batch_size_changes_neither_text_nor_order(dense, beams):
         assert [output.text for output in outputs(dense, texts, decoding, batch_size)] == wanted
 
 
-def test_a_long_input_is_cut_to_barts_positions_and_counted(folders):
+def test_a_long_input_is_cut_to_barts_positions(folders):
     bart = checkpoint.load(folders["bart"])
     inputs = tokenize(bart, ["bal " * 5000, "bal " * 1023, "bal"], max_tokens=100_000)
-    assert ([len(row) for row in inputs.tokens], inputs.cut) == ([1024, 1024, 2], 1)
+    assert [len(row) for row in inputs] == [1024, 1024, 2]
     assert len(outputs(bart, ["bal " * 5000, "bal"], Decoding(max_input_tokens=100_000, max_new_tokens=2))) == 2
 
 
@@ -58,7 +58,10 @@ def test_t5_keeps_wo_in_float32_under_float16(folders):
         half = cast(model, torch.float16)
         dtypes = {(name.endswith("wo.weight"), weight.dtype) for name, weight in half.named_parameters()}
         assert dtypes == {(True, torch.float32), (False, torch.float16)}
-        assert outputs(replace(dense, model=half), ["bal del"], Decoding(max_new_tokens=3))[0].tokens <= 3
+        assert (
+            outputs(replace(dense, model=model), ["bal del"], Decoding(max_new_tokens=3), dtype="float16")[0].tokens
+            <= 3
+        )
         assert model.dtype == torch.float32
 
 
@@ -66,7 +69,7 @@ def test_non_finite_logits_are_an_error(folders):
     dense = checkpoint.load(folders["flan-t5"])
     dense.model.lm_head.weight.mul_(1e5)
     with pytest.raises(NashError, match=r"non-finite logits in torch\.float16\. Use --nash-dtype=bfloat16"):
-        outputs(replace(dense, model=cast(dense.model, torch.float16)), ["bal"], Decoding(max_new_tokens=3))
+        outputs(dense, ["bal"], Decoding(max_new_tokens=3), dtype="float16")
 
 
 def test_a_fault_of_generate_late_in_a_long_row_is_not_hidden_by_the_native_loop(folders, monkeypatch):

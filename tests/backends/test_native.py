@@ -23,7 +23,7 @@ SEARCHES = [
 
 @pytest.fixture
 def rows(dense):
-    return tokenize(dense, tiny.texts(9), 64).tokens
+    return tokenize(dense, tiny.texts(9), 64)
 
 
 def generated(model, rows, **arguments):
@@ -92,7 +92,7 @@ def test_a_forced_first_token_and_a_fixed_length_hold(dense, rows, beams):
 
 
 def test_its_logits_on_given_texts_are_the_models(dense, rows):
-    prefixes = tokenize(dense, tiny.texts(18, seed=1), 64).tokens
+    prefixes = tokenize(dense, tiny.texts(18, seed=1), 64)
     ours, theirs = (
         run.logits(run.encode(rows), prefixes) for run in (NativeRuntime(dense.model), TransformersRuntime(dense.model))
     )

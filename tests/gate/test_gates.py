@@ -1,5 +1,6 @@
 import pytest
 
+from pytest_nash.core.metric import MetricScale
 from pytest_nash.core.results import Estimate
 from pytest_nash.gate.quality_baseline import QualityContext, compare
 from pytest_nash.gate.quality_floor import floor_checks
@@ -17,7 +18,13 @@ def scores(values=(0.3, 0.5), tokens=20, outputs="text", **defects):
 
 def run(pruned, dense=None, metric="rougeL", loss=2.0):
     losses = Losses([loss] * ROWS, [loss / 2] * ROWS)
-    return Quality(metric, [str(i) for i in range(ROWS)], dense or scores(outputs="dense"), pruned, losses)
+    return Quality(
+        MetricScale(metric, title="ROUGE-L" if metric == "rougeL" else ""),
+        [str(i) for i in range(ROWS)],
+        dense or scores(outputs="dense"),
+        pruned,
+        losses,
+    )
 
 
 def baseline_checks(new, old, limits, **context):

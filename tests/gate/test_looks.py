@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from pytest_nash.core.metric import MetricScale
 from pytest_nash.gate.looks import LookPlan, Measured, judge
 from pytest_nash.gate.quality_baseline import QualityContext
 from pytest_nash.gate.quality_record import DEFECTS, Losses, Quality, Scores
@@ -17,7 +18,7 @@ def run(scores, outputs="new", dense=None):
         return Scores(values, [20] * rows, {name: [0] * rows for name in DEFECTS}, outputs)
 
     keys, losses = list(map(str, range(rows))), Losses([2.0] * rows, [1.0] * rows)
-    return Quality("rougeL", keys, side(dense or [0.5] * rows, "dense"), side(scores, outputs), losses)
+    return Quality(MetricScale("rougeL"), keys, side(dense or [0.5] * rows, "dense"), side(scores, outputs), losses)
 
 
 OLD = run([0.4] * 1024, "old")

@@ -10,12 +10,12 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from pytest_nash.metrics import wordnet
 from pytest_nash.metrics.defects import is_looping
-from pytest_nash.metrics.registry import resolve
+from pytest_nash.metrics.registry import built_in
 from tests.project import ROOT
 
 
 def score(metric, output, *references):
-    return resolve(metric, strict=True).score(output, references)
+    return built_in(metric, strict=True).score(output, references)
 
 
 def pairs(suite, first, second):
@@ -75,9 +75,9 @@ def test_accuracy_is_exact_but_for_case_and_spacing():
 
 def test_hash_seeds_change_no_score_or_interval():
     script = (
-        "from pytest_nash.metrics.registry import resolve; from pytest_nash.gate.intervals import mean_ratio\n"
+        "from pytest_nash.metrics.registry import built_in; from pytest_nash.gate.intervals import mean_ratio\n"
         "texts = ['A big car stops. It is red.', 'It is red. The large auto halts.', 'cars stop', 'a red machine']\n"
-        "scores = [[resolve(m, True).score(a, [b]) for a in texts for b in texts] for m in ('rougeLsum', 'meteor')]\n"
+        "scores = [[built_in(m, True).score(a, [b]) for a in texts for b in texts] for m in ('rougeLsum', 'meteor')]\n"
         "print(scores, mean_ratio(*scores))"
     )
     first, second = (

@@ -20,7 +20,7 @@ NARROW = tuple(range(4, 28))
 
 
 def assert_same(runtime, model, dense):
-    rows, stock = tokenize(dense, tiny.texts(6), 99).tokens, TransformersRuntime(model)
+    rows, stock = tokenize(dense, tiny.texts(6), 99), TransformersRuntime(model)
     assert runtime.decode(runtime.encode(rows), DECODING) == stock.decode(rows, DECODING)
     start = torch.tensor([model.generation_config.decoder_start_token_id])
     texts = [torch.cat([start, row]) for row in rows * 2]
@@ -54,7 +54,7 @@ def test_bart_keeps_its_first_token_and_its_embedding_scale(folders):
 
 
 def test_a_timed_batch_cannot_stop_early_and_converting_changes_no_weight(dense):
-    before, rows = dense.fingerprint(), tokenize(dense, tiny.texts(6), 99).tokens
+    before, rows = dense.fingerprint(), tokenize(dense, tiny.texts(6), 99)
     for beams in (1, 3):
         outputs = CTranslate2Runtime(dense.model, "int8").decode(
             rows, replace(DECODING, num_beams=beams), fixed_length=True

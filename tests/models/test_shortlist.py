@@ -12,7 +12,7 @@ from tests import tiny
 @pytest.mark.parametrize("runtime", [TransformersRuntime, NativeRuntime])
 @pytest.mark.parametrize("beams", [1, 3])
 def test_the_text_is_the_full_projections(dense, runtime, beams):
-    rows, decoding = tokenize(dense, tiny.texts(6), 32).tokens, Decoding(max_new_tokens=8, num_beams=beams)
+    rows, decoding = tokenize(dense, tiny.texts(6), 32), Decoding(max_new_tokens=8, num_beams=beams)
     short = runtime(with_shortlist(dense.model))
     assert short.decode(short.encode(rows), decoding) == TransformersRuntime(dense.model).decode(rows, decoding)
     assert type(dense.model.lm_head) is torch.nn.Linear

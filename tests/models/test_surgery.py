@@ -11,7 +11,7 @@ from tests import tiny
 
 
 def size_of(model):
-    return operations.family(model.config).size(model.config)
+    return operations.architecture(model.config).size(model.config)
 
 
 def masked(dense, shape):

@@ -5,7 +5,7 @@ from tests.project import jsonl
 
 def test_a_second_run_neither_prunes_nor_generates(project, monkeypatch):
     first = project.quality()
-    monkeypatch.delattr(generation, "decoding_batches")
+    monkeypatch.delattr(generation, "batch_rows")
     second = project.quality()
     assert ("pruning on toy" in first.text, "pruning on toy" in second.text) == (True, False)
     assert second.results[0] | {"history": None} == first.results[0] | {"history": None}

@@ -99,7 +99,7 @@ def test_gateways_with_folders_of_their_own_get_the_controllers_baselines(projec
     serial = project.quality(SWEEP)
     with ExitStack() as stack:
         gateways = [gateway(stack, folder) for folder in folders]
-        run = project.quality(SWEEP, "--dist=load", *gateways, "--nash-update", suites=())
+        run = project.quality(SWEEP, "--dist=load", "--max-worker-restart=0", *gateways, "--nash-update", suites=())
     assert (run.code, run.substance) == (0, serial.substance)
     assert run.verdicts == ["pass", "new"] * 2
     assert "  baseline  baselines/tiny/other/quality-nash-0.3" in run.results[0]["message"]

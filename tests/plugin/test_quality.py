@@ -29,7 +29,7 @@ def test_a_first_run_is_new_then_stored_then_passes(project, clock):
     again.outcome.stdout.re_match_lines(
         [
             r"suite +data +sparsity +metric +dense +pruned +retention +speedup +verdict +held to",
-            r"toy +files \d+ +0\.(59|60)\d .* pass +baseline 0\.\d{3}, \d\.\d\dx$",
+            r"toy +\d+ rows +0\.(59|60)\d .* pass +baseline 0\.\d{3}, \d\.\d\dx$",
         ]
     )
 

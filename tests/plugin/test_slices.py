@@ -6,12 +6,11 @@ from functools import partial
 import pytest
 import torch
 
-from pytest_nash.core.results import Output, Prediction
+from pytest_nash.core.metric import MetricScale
 from pytest_nash.gate import quality_baseline, slices
 from pytest_nash.gate.quality_record import DEFECTS, Losses, Quality, Scores
 from pytest_nash.models import checkpoint
 from pytest_nash.report import breakdown
-from pytest_nash.runner.session import Session
 from pytest_nash.suite.schema.suite import Limits
 from tests import tiny
 from tests.project import jsonl
@@ -21,20 +20,17 @@ def lines(project, result):
     return list(map(json.loads, (project.path / "report" / result["examples_file"]).read_text().splitlines()))
 
 
-def test_a_drop_in_one_slice_of_ten_is_red_and_named(project, monkeypatch):
-    rows = [{"id": i, "text": "bal", "target": "yes", "topic": f"topic{i % 10}"} for i in range(2000)]
-    project.write("suites/validation.jsonl", jsonl(rows))
+def test_a_drop_in_one_slice_of_ten_is_red_and_named(scripted):
+    project, wrong = scripted, set(range(1400, 2000))
+    project.write(
+        "suites/validation.jsonl", jsonl({"text": i, "target": "yes", "topic": f"topic{i % 10}"} for i in range(2000))
+    )
     project.suite("slice_by: topic", metrics="[accuracy]")
-    wrong = {str(i) for i in range(1400, 2000)}
-
-    def readings(self, contender, suite, examples, dense_texts=None):
-        failed = [own.name in wrong and (dense_texts is not None or int(own.name) >= 1400) for own in examples]
-        return [Prediction(Output("no" if own else "yes", 2, False), 1.0, 1.0) for own in failed]
-
-    monkeypatch.setattr(Session, "readings", readings)
+    project.models["dense"] = lambda text: "no" if int(text) >= 1400 else "yes"
+    project.models["candidate"] = lambda text: "no" if int(text) in wrong else "yes"
     project.quality("--nash-limit=2000", "--nash-update")
     assert "all 10 slices held" in project.quality("--nash-limit=2000").results[0]["message"]
-    wrong |= {str(i) for i in range(3, 160, 10)}
+    wrong |= set(range(3, 160, 10))
     run = project.quality("--nash-limit=2000")
     assert run.code == 1
     assert [check["gate"] for check in run.results[0]["checks"] if check["verdict"] == "fail"] == ["max_slice_drop"]
@@ -56,7 +52,7 @@ def test_many_noisy_slices_share_one_chance_of_a_false_alarm():
 
     def run():
         pruned = replace(dense, score=[float(rng.random() < 0.4) for _ in range(count)])
-        return Quality("accuracy", [""] * count, dense, pruned, Losses([], []))
+        return Quality(MetricScale("accuracy"), [""] * count, dense, pruned, Losses())
 
     def red(own):
         return quality_baseline._slices(run(), run(), own, 0.005)[0].verdict == "fail"

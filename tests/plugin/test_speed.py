@@ -7,33 +7,29 @@ from torch.utils.flop_counter import FlopCounterMode
 from pytest_nash.backends import generation
 from pytest_nash.gate import rounds, speed
 from pytest_nash.hardware import device, latency
-from pytest_nash.runner.session import Session
 from tests import tiny
 
 
 @pytest.fixture
-def stored(project, clock):
-    assert project.speed("--nash-update").results[0]["rounds"] == {"run": 20, "quiet": 20}
-    return project
+def stored(scripted, clock):
+    assert scripted.speed("--nash-update").results[0]["rounds"] == {"run": 20, "quiet": 20}
+    return scripted
 
 
-def test_a_really_slowed_model_is_red(project, monkeypatch):
-    project.speed("--nash-update")
-    original = Session.pruned
+def test_a_really_slowed_model_is_red(scripted):
+    def taking(seconds):
+        return lambda text: time.sleep(seconds) or text
 
-    def slowed(self, suite, sparsity):
-        pruned = original(self, suite, sparsity)
-        pruned.checkpoint.model.encoder.register_forward_hook(lambda *_: time.sleep(0.3))
-        return pruned
-
-    monkeypatch.setattr(Session, "pruned", slowed)
-    run = project.speed()
+    scripted.models.update(dense=taking(0.01), candidate=taking(0.005))
+    scripted.speed("--nash-update")
+    scripted.models["candidate"] = taking(0.1)
+    run = scripted.speed()
     assert (run.code, run.verdicts) == (1, ["fail"])
     run.outcome.stdout.re_match_lines(
         [
             r"toy: speedup fell from \S+x to \S+x \(-\d+%, 95% interval -\d+% to -\d+%; 10% allowed\)",
             r"toy: latency rose from \S+ s to \S+ s \(\+\d+%.*; 50% allowed\)",
-            r"  baseline  baselines/tiny/toy/speed-",
+            r"  baseline  baselines/script-dense-vs-script-candidate/toy/speed-",
             r"  accept    nash accept report/results.json toy   \(or rerun with --nash-update\)",
         ]
     )
@@ -68,7 +64,7 @@ def test_a_faster_dense_model_is_a_notice(stored, clock):
 def test_a_slightly_faster_dense_model_needs_a_cause(stored, clock):
     clock.update(dense=0.82, pruned=0.495)
     assert stored.speed().verdicts == ["fail"]
-    stored.edit_baseline(lambda baseline: baseline["provenance"].update(torch="2.0"))
+    stored.edit_baseline(lambda baseline: baseline["provenance"].update({"pytest-nash": "0.0"}))
     assert stored.speed().verdicts == ["pass"]
 
 
@@ -119,11 +115,12 @@ def test_disturbed_rounds_are_dropped(stored, clock, monkeypatch):
     assert (result["verdict"], result["rounds"]) == ("pass", {"run": 12, "quiet": 6})
 
 
-def test_both_models_decode_the_baselines_lengths(stored, monkeypatch):
-    stored.edit_baseline(lambda baseline: baseline.update(lengths={"dense": [3], "pruned": [3]}))
+def test_both_models_decode_the_baselines_lengths(project, clock, monkeypatch):
+    project.speed("--nash-update")
+    project.edit_baseline(lambda baseline: baseline.update(lengths={"dense": [3], "pruned": [3]}))
     steps, original = [], generation.fixed_length_work
     monkeypatch.setattr(generation, "fixed_length_work", lambda *args: steps.append(args[2]) or original(*args))
-    stored.speed()
+    project.speed()
     assert steps == [3, 3]
 
 

@@ -6,7 +6,7 @@ import torch
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
-from pytest_nash.core.settings import Goal
+from pytest_nash.core.recipe import Goal
 from pytest_nash.core.shape import SIDES, ModelSize, StackSize
 from pytest_nash.pruning.greedy_shape import budget, choose_shape
 

@@ -11,7 +11,7 @@ from tests import tiny
 
 
 def scores(dense, **options):
-    rows = calibrate(dense.model, tokenize(dense, tiny.texts(24), 32).tokens, Decoding(max_new_tokens=8))
+    rows = calibrate(dense.model, tokenize(dense, tiny.texts(24), 32), Decoding(max_new_tokens=8))
     return importance(dense.model, rows, seed=0, **options)
 
 

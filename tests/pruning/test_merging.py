@@ -41,7 +41,7 @@ def test_a_dropped_layer_that_did_the_work_is_moved_into_the_kept_one(dense, neu
     whole = dense.size.whole()
     kept = (*whole.decoder[0].kept[:2], tuple(range(neurons)))
     shape = replace(whole, decoder=(Layer(0, kept), Layer(3, kept)))
-    inputs, prefixes = (tokenize(dense, tiny.texts(200, seed), 32).tokens for seed in range(2))
+    inputs, prefixes = (tokenize(dense, tiny.texts(200, seed), 32) for seed in range(2))
     model = cut(dense.model, shape)
 
     def error():
@@ -55,7 +55,7 @@ def test_a_dropped_layer_that_did_the_work_is_moved_into_the_kept_one(dense, neu
 
 
 def test_the_states_to_learn_are_the_dense_decoders(dense):
-    [tokens], [prefix] = (tokenize(dense, tiny.texts(1, seed), 32).tokens for seed in range(2))
+    [tokens], [prefix] = (tokenize(dense, tiny.texts(1, seed), 32) for seed in range(2))
     found = dense_states(dense.model, [prefix], encode(dense.model, [tokens], ""), [1, 3]).values
     wanted = dense.model(input_ids=tokens[None], decoder_input_ids=prefix[None], output_hidden_states=True)
     second = stack(dense.model, "decoder").final_norm(wanted.decoder_hidden_states[2][0])

@@ -18,7 +18,7 @@ DECODING = Decoding(max_new_tokens=8)
 
 @pytest.fixture
 def rows(dense):
-    return calibrate(dense.model, tokenize(dense, tiny.texts(24), 32).tokens, DECODING)
+    return calibrate(dense.model, tokenize(dense, tiny.texts(24), 32), DECODING)
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_a_refit_hands_the_work_of_lost_neurons_to_their_twins(dense, on_dense_s
     whole = dense.size.whole()
     narrowed = Layer(1, (*whole.decoder[1].kept[:2], tuple(range(96))))
     shape = replace(whole, decoder=(whole.decoder[0], narrowed, *whole.decoder[2:]))
-    inputs, prefixes = (tokenize(dense, tiny.texts(96, seed), 32).tokens for seed in range(2))
+    inputs, prefixes = (tokenize(dense, tiny.texts(96, seed), 32) for seed in range(2))
     model, memories = cut(dense.model, shape), encode(dense.model, inputs, "")
 
     def error():

@@ -3,13 +3,13 @@
 import json
 import re
 import socket
+import time
 from xml.etree import ElementTree
 
 import pytest
 
 from pytest_nash.report import webhook
 from pytest_nash.report.run import Run
-from pytest_nash.store import retrying
 from tests.server import closed_url
 
 SECRET = "/hooks/s3cr3t"
@@ -100,7 +100,9 @@ def test_a_run_that_cannot_start_writes_a_red_report(project):
 def test_retries_are_bounded_and_a_lost_post_is_a_warning(project, server, hook, monkeypatch, statuses, posts, cause):
     monkeypatch.setenv("NASH_WEBHOOK", hook)
     server.statuses = list(statuses)
-    run = project.quality("--nash-strict", "--sparsity=0", "-vv", "--showlocals", "--junitxml=report/junit.xml")
+    run = project.quality(
+        "--nash-strict", "--sparsity=0", "-vv", "--showlocals", "--log-cli-level=DEBUG", "--junitxml=report/junit.xml"
+    )
     assert (run.code, run.verdicts, len(server.bodies)) == (1, ["fail"], posts)
     assert re.findall(r"warning: the webhook was not delivered \(it answered (\d+)\)", run.text) == [cause] * bool(
         cause
@@ -131,6 +133,6 @@ def test_an_empty_webhook_is_none(project):
 
 def test_the_webhook_waits_as_long_as_it_is_asked_to(server, hook, monkeypatch):
     slept = []
-    monkeypatch.setattr(retrying.time, "sleep", slept.append)
+    monkeypatch.setattr(time, "sleep", slept.append)
     server.statuses, server.extra_headers["Retry-After"] = [429], "10"
     assert (webhook.post(hook, Run([], 1)), slept, len(server.bodies)) == (None, [10], 2)

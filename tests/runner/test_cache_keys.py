@@ -5,21 +5,18 @@ import pytest
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.runner import cache_keys
-from pytest_nash.runner.cache_keys import PACKAGE, PRUNING_CODE, READING_CODE, behaviour, source_hash
+from pytest_nash.runner.cache_keys import PACKAGE, PREDICTION_CODE, PRUNING_CODE, behaviour, source_hash
 from pytest_nash.suite.schema.suite import Suite
 
 # What cached work imports, but whose code cannot change it: messages, plumbing, and settings that are in the key.
 INERT = {
-    *(f"core/{name}.py" for name in ("decoding", "errors", "hooks", "progress", "results", "settings")),
     *(
-        "core/digest.py",
-        "hardware/latency.py",
-        "hardware/memory.py",
-        "metrics/wordnet.py",
-        "models/hub.py",
-        "models/safety.py",
+        f"core/{name}.py"
+        for name in ("decoding", "digest", "environment", "errors", "hooks", "model", "progress", "recipe", "results")
     ),
-    *("store/atomic.py", "suite/schema/types.py"),
+    *("hardware/latency.py", "hardware/memory.py", "models/hub.py", "models/safety.py", "runner/cache_keys.py"),
+    *("store/atomic.py", "store/cache.py", "store/network.py"),
+    *("suite/examples.py", "suite/schema/suite.py", "suite/schema/types.py"),
 }
 
 
@@ -30,7 +27,7 @@ def imported_files(file):
             yield from [path / f"{name.name}.py" for name in node.names] if path.is_dir() else [path.with_suffix(".py")]
 
 
-@pytest.mark.parametrize("patterns", [READING_CODE, PRUNING_CODE])
+@pytest.mark.parametrize("patterns", [PREDICTION_CODE, PRUNING_CODE])
 def test_a_key_covers_all_the_code_that_its_work_imports(patterns):
     assert source_hash(*patterns)
     hashed = {file for pattern in patterns for file in PACKAGE.glob(pattern)}

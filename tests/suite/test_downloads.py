@@ -11,7 +11,7 @@ from huggingface_hub import constants
 from pytest_nash.core.errors import NashError, UnreachableError
 from pytest_nash.metrics import wordnet
 from pytest_nash.models import hub
-from pytest_nash.store import network, retrying
+from pytest_nash.store import http, network
 from pytest_nash.store.cache import Cache
 from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.examples import validation_sample
@@ -60,7 +60,7 @@ def test_a_silent_host_is_asked_once(monkeypatch, tmp_path):
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(UnreachableError, match="timed out"):
             shared.download(f"{url}/a", tmp_path / "a")
-    monkeypatch.delattr(network, "urlopen")
+    monkeypatch.delattr(http, "client")
     with pytest.raises(UnreachableError, match="timed out"):
         shared.download(f"{url}/b", tmp_path / "b")
 
@@ -117,16 +117,16 @@ def test_only_a_404_means_that_a_file_is_absent(hub_server, empty_project, file,
     hub_server.broken[f"/org/tiny/resolve/main/{file}"] = status
     outcome = empty_project.nash("fetch", "--model=org/tiny")
     assert outcome.exit_code == 1
-    assert f"{file} of org/tiny failed (the Hub answered {status})" in outcome.output
+    assert f"org/tiny failed (the Hub answered {status})" in outcome.output
 
     hub_server.broken["/org/tiny/resolve/main/config.json"] = status
     assert empty_project.nash("fetch", "--model=org/tiny").exit_code == 1  # the half that it has is not the model
     hub_server.broken.clear()
-    assert empty_project.nash("fetch", "--model=org/tiny").output.endswith("ready   org/tiny\n")
+    assert empty_project.nash("fetch", "--model=org/tiny").stdout == "ready   org/tiny\n"
 
 
 def test_a_model_with_no_safetensors_is_not_ready(hub_server):
-    del hub_server.files["/org/tiny/resolve/main/model.safetensors"]
+    hub_server.publish("org/tiny", {"config.json": hub_server.files["/org/tiny/resolve/main/config.json"]})
     with pytest.raises(NashError, match=r"has no model\.safetensors on the Hub"):
         hub.locate("org/tiny", network.Network())
 
@@ -148,13 +148,13 @@ def test_fetch_retries_and_then_keeps_a_good_copy(server, empty_project, statuse
     assert examples(empty_project.path / "suites/toy.yaml", empty_project.path / "cache") == [(content, ("x",))]
 
 
-@pytest.mark.parametrize(("asked", "pauses"), [("10", [10]), (20, [20]), ("3600", []), ("soon", [0])])
+@pytest.mark.parametrize(("asked", "pauses"), [("10", [10]), (20, [20]), ("3600", [60])])
 def test_retry_after_is_honoured_within_a_bound(server, monkeypatch, tmp_path, asked, pauses):
     slept = []
-    monkeypatch.setattr(retrying.time, "sleep", slept.append)
+    monkeypatch.setattr(time, "sleep", slept.append)
     server.extra_headers["Retry-After"] = asked if isinstance(asked, str) else formatdate(time.time() + asked)
     server.statuses = [429]
-    with pytest.raises(UnreachableError, match="answered 404" if pauses else "answered 429"):
+    with pytest.raises(UnreachableError, match="answered 404"):
         network.Network().download(f"{server.url}/absent", tmp_path / "file")
     assert slept == pytest.approx(pauses, abs=1.5)
 

@@ -15,7 +15,7 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.suite.examples import training_inputs, validation_sample
 from pytest_nash.suite.files import json_rows, readers, rows
 from pytest_nash.suite.loader import load_suite
-from pytest_nash.suite.sources import find_source, own_source
+from pytest_nash.suite.sources import declared_source, find_source
 from tests.project import SUITE, jsonl
 
 TARGETS = ["NA", "007", "null", "None", "1.50", "café “crème”"]
@@ -36,7 +36,7 @@ def read(tmp_path):
         files = f"{{validation: {name}}}"
         (tmp_path / "toy.yaml").write_text(suite.replace("{train: train.jsonl, validation: validation.jsonl}", files))
         loaded = load_suite(tmp_path / "toy.yaml")
-        return validation_sample(loaded, own_source(loaded, None), "t5", 99)
+        return validation_sample(loaded, declared_source(loaded, None), "t5", 99)
 
     return sample
 

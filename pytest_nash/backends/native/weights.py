@@ -80,8 +80,8 @@ class Fused:
 
     def __init__(self, sublayer: Sublayer, product: type[Product] = Product) -> None:
         self.sublayer, self.kind, self.units = sublayer, sublayer.kind, sublayer.units
-        own = sublayer.inputs[:1] if self.kind == "cross" else sublayer.inputs
-        self._first, self._output = product(own), product([sublayer.output])
+        per_step = sublayer.inputs[:1] if self.kind == "cross" else sublayer.inputs
+        self._first, self._output = product(per_step), product([sublayer.output])
         self._keys_and_values = (Product if product is RowProduct else product)(sublayer.inputs[-2:])
         self._norm = _in_one_call(sublayer.norm) if product is RowProduct else sublayer.norm.forward
 

@@ -1,13 +1,14 @@
 """BART: post-norm, with biases and learned positions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
+from pytest_nash.core.errors import NashError
 from pytest_nash.core.shape import Layer, ModelSize, Side, StackSize
 from pytest_nash.models.surgery import Headless, narrow
-from pytest_nash.models.view import Head, Stack, Sublayer
+from pytest_nash.models.view import Head, Stack, StackWidths, Sublayer
 
 ATTENTIONS = {"encoder": ("self_attn",), "decoder": ("self_attn", "encoder_attn")}
 
@@ -20,10 +21,6 @@ def size(config: Any) -> ModelSize:
         )
 
     return ModelSize(of("encoder"), of("decoder"), config.d_model)
-
-
-def prompt_family(config: Any) -> str:
-    return "bart"
 
 
 def max_positions(config: Any) -> int | None:
@@ -45,14 +42,9 @@ def embeddings(model: Any) -> list[nn.Module]:
 
 def stack(model: Any, side: Side) -> Stack:
     module = getattr(model.model, side)
-
-    def tables(tokens: Tensor, positions: Tensor) -> Tensor:
-        table = module.embed_positions.weight[module.embed_positions.offset :]
-        embedded: Tensor = module.embed_tokens(tokens) + table.index_select(0, positions)
-        return embedded
-
     layers = [_sublayers(model.config, side, layer) for layer in module.layers]
-    return Stack(tables, module.layernorm_embedding, layers, nn.Identity())
+    tables = module.embed_tokens, module.embed_positions
+    return Stack(*tables, module.layernorm_embedding, layers, nn.Identity(), model.config.activation_function)
 
 
 def _sublayers(config: Any, side: Side, layer: Any) -> tuple[Sublayer, ...]:
@@ -89,3 +81,19 @@ def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
             if not sublayer.units:
                 setattr(block, name, Headless(attention, sublayer, results=2))
     setattr(model.config, f"{side}_layers", len(layers))
+
+
+def generate_arguments(model: Any) -> dict[str, Any]:
+    return {}
+
+
+def fit_config(config: Any, width: int, stacks: Mapping[Side, StackWidths]) -> None:
+    """Its heads divide the width among them, so their number stays."""
+    if width != config.d_model:
+        raise NashError("A stock BART cannot have fewer hidden dimensions than head features. Choose another --format.")
+    for side, widths in stacks.items():
+        setattr(config, f"{side}_ffn_dim", widths.neurons)
+
+
+def saved_config(config: Any) -> dict[str, Any]:
+    return {}

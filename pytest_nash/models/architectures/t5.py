@@ -1,16 +1,18 @@
 """T5, T5 v1.1 and Flan-T5."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
+from inspect import signature
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import DynamicCache, EncoderDecoderCache
 from transformers.models.t5.modeling_t5 import T5Attention
 
 from pytest_nash.core.shape import Layer, ModelSize, Side, StackSize
 from pytest_nash.models.surgery import Headless, narrow, select
-from pytest_nash.models.view import Head, Stack, Sublayer
+from pytest_nash.models.view import Head, Stack, StackWidths, Sublayer
 
 ATTENTIONS = ("SelfAttention", "EncDecAttention")
 
@@ -23,11 +25,6 @@ def size(config: Any) -> ModelSize:
         StackSize(config.num_decoder_layers, config.num_heads, config.d_ff, head, neuron, attentions=2),
         config.d_model,
     )
-
-
-def prompt_family(config: Any) -> str:
-    """Flan-T5 is told from T5 by its gated FFN, as a fine-tuned checkpoint's name says nothing."""
-    return "flan-t5" if config.is_gated_act else "t5"
 
 
 def max_positions(config: Any) -> int | None:
@@ -50,7 +47,7 @@ def embeddings(model: Any) -> list[nn.Module]:
 def stack(model: Any, side: Side) -> Stack:
     module = getattr(model, side)
     layers = [_sublayers(module, block) for block in module.block]
-    return Stack(lambda tokens, positions: module.embed_tokens(tokens), nn.Identity(), layers, module.final_layer_norm)
+    return Stack(module.embed_tokens, None, nn.Identity(), layers, module.final_layer_norm, module.config.dense_act_fn)
 
 
 def _sublayers(module: Any, block: Any) -> tuple[Sublayer, ...]:
@@ -108,6 +105,28 @@ def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
     if side == "decoder":  # `generate` sizes the decoder's cache by the model's `num_layers`, so that never falls
         model.config.num_decoder_layers = module.config.num_decoder_layers = len(layers)
         model.config.num_layers = max(model.config.num_layers, len(layers))
+
+
+def generate_arguments(model: Any) -> dict[str, Any]:
+    """The cache that `generate` makes has the encoder's depth, which is too little for a deeper decoder."""
+    if model.config.num_decoder_layers <= model.config.num_layers:
+        return {}
+    name = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"  # by the release
+    return {name: EncoderDecoderCache(DynamicCache(), DynamicCache())}
+
+
+def fit_config(config: Any, width: int, stacks: Mapping[Side, StackWidths]) -> None:
+    """Make a stock config just large enough to hold a pruned model."""
+    config.d_model = width
+    config.num_heads = max(widths.heads for widths in stacks.values())
+    config.d_ff = max(widths.neurons for widths in stacks.values())
+    config.num_decoder_layers = stacks["decoder"].layers
+    config.num_layers = max(widths.layers for widths in stacks.values())  # it sizes the decoder's cache too
+
+
+def saved_config(config: Any) -> dict[str, Any]:
+    """What to correct in config.json. transformers 4 and other readers go by this key alone, which 5 writes as true."""
+    return {"tie_word_embeddings": config.scale_decoder_outputs}
 
 
 def _skip_ffn(hidden_states: Tensor) -> Tensor:

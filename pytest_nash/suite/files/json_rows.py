@@ -141,12 +141,12 @@ def _wrapped(cursor: _Cursor, path: Path, wanted: Collection[str]) -> Rows:
         if cursor.peek() != "[":
             _row(cursor)
             continue
-        for number, (own, row) in enumerate(_listed(cursor)):
+        for number, (row_place, row) in enumerate(_listed(cursor)):
             lists += [key] if number == 0 and _holds_rows([row], wanted) else []
             if len(lists) > 1:
                 raise _two_lists(path, lists)
             if key in lists:
-                yield own, row
+                yield row_place, row
     if not lists or cursor.peek():
         raise too_long(place, "Shorten it or, if this is a whole table, save it as JSON Lines")
 

@@ -1,10 +1,11 @@
 """The keys of a suite file that say how a model is asked."""
 
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.families import FAMILIES
 from pytest_nash.core.hooks import NAME
 from pytest_nash.suite import templates
 from pytest_nash.suite.schema.types import Count, Names, Section
@@ -31,17 +32,21 @@ def _counted(value: Any) -> Any:
     return value if value is None or isinstance(value, dict) else {"count": value}
 
 
-class ByFamily(Section, Generic[T]):
+class _ForAllFamilies(Section, Generic[T]):
     """A value for all models, or one for each family, as they were trained on different formats."""
 
     default: T | None = None
-    t5: T | None = None
-    flan_t5: T | None = Field(default=None, alias="flan-t5")
-    bart: T | None = None
 
     def of(self, family: str) -> T | None:
-        own: T | None = getattr(self, family.replace("-", "_"))
-        return own or self.default
+        particular: T | None = vars(self).get(family)
+        return particular or self.default
+
+
+if TYPE_CHECKING:
+    ByFamily = _ForAllFamilies
+else:  # with a key for each family
+    _keys = {family.name: (T | None, None) for family in FAMILIES}
+    ByFamily = create_model("ByFamily", __base__=(_ForAllFamilies[T], Generic[T]), **_keys)
 
 
 class Generation(Section):

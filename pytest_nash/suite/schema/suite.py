@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS, Effort
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.families import FAMILIES
 from pytest_nash.core.hooks import ZERO_SHOT, Strategy
 from pytest_nash.core.results import Kind
 from pytest_nash.suite import columns, patterns, templates
@@ -128,7 +129,9 @@ class Spec(Section):
             raise ValueError("`data.slices` and `data.split.per_slice` need `slice_by`: add it")
         if self.follow_up and set(self.follow_up.metrics) & set(self.metrics):
             raise ValueError("`follow_up` is reported by its metrics' names: give it others than the suite's")
-        if len({own.name for own in self.strategies}) < len({own.model_dump_json() for own in self.strategies}):
+        if len({strategy.name for strategy in self.strategies}) < len(
+            {strategy.model_dump_json() for strategy in self.strategies}
+        ):
             raise ValueError("two `strategies` have one name: rename one")
         return self
 
@@ -155,11 +158,13 @@ class Suite:
         """Those of its files that it names, for any family and strategy."""
         spec = self.spec
         askers = [spec, *spec.strategies, *filter(None, [spec.follow_up])]
-        prompts = [own for asker in askers for own in asker.prompt.model_dump().values() if own]  # type: ignore[attr-defined]
-        named = [*(name for own in prompts for name in templates.columns(own)), *spec.reference, *spec.clean]
+        prompts = [template for asker in askers for template in asker.prompt.model_dump().values() if template]  # type: ignore[attr-defined]
+        named = [*(name for template in prompts for name in templates.columns(template)), *spec.reference, *spec.clean]
         named += [*(spec.follow_up.reference if spec.follow_up else ()), *filter(None, [spec.slice_by])]
         named = [name for name in named if not any(name in example for example in spec.examples)]
-        named += [name for example in spec.examples for own in example.values() for name in templates.columns(own)]
+        named += [
+            name for example in spec.examples for template in example.values() for name in templates.columns(template)
+        ]
         return tuple(dict.fromkeys(part for name in named for part in columns.read_by(name)))
 
     @cached_property
@@ -167,8 +172,8 @@ class Suite:
         """Its second question, as a suite over the same rows."""
         if self.spec.follow_up is None:
             return None
-        own, spec = dict(self.spec.follow_up), self.spec
-        return Suite(self.path, Spec.model_construct(nash=1, data=spec.data, generation=spec.generation, **own))
+        keys, spec = dict(self.spec.follow_up), self.spec
+        return Suite(self.path, Spec.model_construct(nash=1, data=spec.data, generation=spec.generation, **keys))
 
     @property
     def calibration_suites(self) -> tuple["Suite", ...]:
@@ -203,7 +208,9 @@ class Suite:
 
     def template(self, family: str) -> str:
         if not (template := self.prompting.prompt.of(family) or self.spec.prompt.of(family)):
-            raise NashError(f"{self.path}: no prompt for a {family} model. Add `{family}:` or `default:` to `prompt`.")
+            known = family in (row.name for row in FAMILIES)
+            model, keys = (f"a {family} model", f"`{family}:` or `default:`") if known else ("this model", "`default:`")
+            raise NashError(f"{self.path}: no prompt for {model}. Add {keys} to `prompt`.")
         return template
 
     def labels(self, family: str) -> list[str]:

@@ -1,0 +1,19 @@
+"""Where a run takes place, found once at its start."""
+
+from dataclasses import dataclass
+
+from pytest_nash.core.effort import EFFORTS, Effort
+
+Hardware = dict[str, str | int]  # cpu, threads, and gpu if one is used
+
+
+@dataclass(frozen=True)
+class Environment:
+    device: str  # cpu or cuda:N
+    hardware: Hardware
+    timed_hardware: Hardware  # a worker has a share of the threads, but times with all of them
+    effort_name: str
+
+    @property
+    def effort(self) -> Effort:
+        return EFFORTS[self.effort_name]

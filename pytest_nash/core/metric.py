@@ -1,0 +1,72 @@
+"""A metric: statistics of each row, and how a score follows from their means."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from pytest_nash.core.errors import NashError
+
+Stats = Sequence[float]
+
+
+@dataclass(frozen=True)
+class MetricScale:
+    """What the gates need of a metric."""
+
+    name: str
+    _: KW_ONLY
+    title: str = ""  # for messages, if not the name
+    # Arrays of mean statistics [..., k] to scores [...]. Without it, the score is the mean of the one statistic.
+    aggregate: Callable[[Any], Any] | None = None
+    error_rate: bool = False  # lower is better
+    exact_match: bool = False  # it counts right answers, so it is compared with guessing
+
+    @property
+    def gated_title(self) -> str:
+        return "1 - " * self.error_rate + (self.title or self.name)
+
+    def flipped(self, score: float) -> float:
+        """Gates see an error rate as `1 - rate`, so that higher is always better. This converts either way."""
+        return 1 - score if self.error_rate else score
+
+    def row_score(self, stats: Stats) -> float:
+        """Of one row by itself, as it is shown."""
+        import numpy as np
+
+        return float(np.nan_to_num(self._aggregated(stats), posinf=1)) if self.aggregate else stats[0]
+
+    def gated_scores(self, rows: Sequence[Stats]) -> list[float]:
+        """A number for each row, whose mean is the score that gates see.
+
+        For a corpus metric these are jackknife pseudo-values. Their mean varies as the metric does when rows are
+        resampled, so every interval on a mean holds for it too.
+        """
+        import numpy as np
+
+        if self.aggregate is None:
+            return [self.flipped(stats[0]) for stats in rows]
+        table, others = np.array(rows, dtype=float), len(rows) - 1
+        if not np.isfinite(whole := self._aggregated(table.mean(0))):
+            raise NashError(f"the metric '{self.name}' is {whole} on these {len(rows)} rows. Mend its `aggregate`.")
+        without_each = self._aggregated((table.sum(0) - table) / max(1, others))
+        without_each = np.where(np.isfinite(without_each), without_each, whole)
+        return [self.flipped(float(value)) for value in whole + others * (without_each.mean() - without_each)]
+
+    def _aggregated(self, means: Any) -> Any:
+        import numpy as np
+
+        assert self.aggregate is not None
+        with np.errstate(all="ignore"):
+            return self.aggregate(np.asarray(means, dtype=float))
+
+
+@dataclass(frozen=True)
+class Metric(MetricScale):
+    row_stats: Callable[[str, Sequence[str]], Stats]  # of an output and its references
+    _: KW_ONLY
+    libraries: tuple[str, ...] = ()  # installed distributions, whose versions a baseline records
+    notice: str | None = None  # for every item that uses it
+    code_hash: str | None = None  # of a project's function
+
+    def score(self, output: str, references: Sequence[str]) -> float:
+        return self.row_score(self.row_stats(output, references))

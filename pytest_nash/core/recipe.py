@@ -1,0 +1,84 @@
+"""How a model is to be pruned, as plain data."""
+
+from dataclasses import dataclass, field
+
+from pytest_nash.core.effort import EFFORTS
+from pytest_nash.core.model import Execution
+from pytest_nash.core.results import SparsityJson
+from pytest_nash.core.text import slug
+
+
+@dataclass(frozen=True)
+class Method:
+    """What must be known of a pruning method before torch is imported."""
+
+    needs_latency_table: bool = False
+    learns_masks_at: tuple[str, ...] = ()  # the efforts at which it trains on the references
+
+
+# Each is the module of its name in `pruning/`, with a function `make(request)`.
+METHODS = {
+    "nash": Method(learns_masks_at=("paper",)),
+    "adaptive": Method(needs_latency_table=True),
+    "cofi": Method(learns_masks_at=tuple(EFFORTS)),
+}
+
+
+@dataclass(frozen=True)
+class Goal:
+    """How far to prune: to a sparsity, to a speedup, or to a sparsity of the encoder alone."""
+
+    sparsity: float | None = None
+    speedup: float | None = None
+    encoder: float | None = None
+
+    def __str__(self) -> str:
+        if self.encoder is not None:
+            return f"encoder{self.encoder:g}"
+        return f"{self.speedup:g}x" if self.speedup else f"{self.sparsity:g}"
+
+    def to_json(self, achieved: float | None) -> SparsityJson:
+        stored = SparsityJson(requested=self.sparsity, achieved=achieved)
+        if self.speedup is not None:
+            stored["target_speedup"] = self.speedup
+        if self.encoder is not None:
+            stored["requested_encoder"] = self.encoder
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: SparsityJson) -> "Goal":
+        return cls(stored["requested"], stored.get("target_speedup"), stored.get("requested_encoder"))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: str = "nash"
+    goal: Goal = field(default_factory=lambda: Goal(0.6))
+    decoder_layers: int | None = None
+    layer_choice: str | None = None  # unless it is uniform
+    even_heads: bool = False
+    calibrate_on: tuple[str, ...] = ()
+    execution: Execution = field(default_factory=Execution)  # of the pruned model
+
+    @property
+    def prunes(self) -> bool:
+        return self.goal.sparsity != 0
+
+    @property
+    def needs_latency_table(self) -> bool:
+        return self.prunes and METHODS.get(self.method, Method()).needs_latency_table
+
+    def learns_masks(self, effort: str | None) -> bool:
+        return (effort or "quick") in METHODS.get(self.method, Method()).learns_masks_at
+
+    def __str__(self) -> str:
+        """Defaults are left out, so that a setting added later renames nothing."""
+        parts = [
+            slug(self.method),
+            str(self.goal),
+            self.decoder_layers and f"{self.decoder_layers}layers",
+            self.layer_choice,
+            self.even_heads and "even",
+            self.calibrate_on and slug(f"on-{'+'.join(self.calibrate_on)}"),
+        ]
+        return "-".join(str(part) for part in parts if part)

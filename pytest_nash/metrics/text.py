@@ -1,0 +1,16 @@
+"""Splitting text into words and sentences, in any script."""
+
+import regex
+
+# Scripts written without spaces count a character as a word.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
+WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{N}}][\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]+", regex.VERSION1)
+SENTENCE_END = regex.compile(r"""(?<=[.!?]["')\]]?)\s+|(?<=[。！？])|\n""")
+
+
+def words(text: str) -> list[str]:
+    return list(WORD.findall(text.lower()))
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence for sentence in SENTENCE_END.split(text) if sentence.strip()]

@@ -1,0 +1,74 @@
+"""A run's models: each role's `Model`, from its backend or from the pruner."""
+
+from functools import cached_property
+from pathlib import Path
+
+from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.core.environment import Environment
+from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.core.hooks import call
+from pytest_nash.core.model import Model, ModelSpec
+from pytest_nash.core.recipe import Recipe
+from pytest_nash.core.settings import Settings, Variant
+from pytest_nash.hardware import memory
+from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.runner import builtin
+from pytest_nash.runner.data import RunData
+from pytest_nash.runner.hook_model import HookModel
+from pytest_nash.runner.item import GivenModel, ModelSource
+from pytest_nash.runner.pruned_model import PrunedModel
+from pytest_nash.runner.pruner import Pruner
+from pytest_nash.store.cache import Cache
+from pytest_nash.suite.schema.suite import Suite
+
+
+class Models:
+    """Each is loaded when it is first asked for."""
+
+    def __init__(self, settings: Settings, environment: Environment, data: RunData, cache: Cache) -> None:
+        self._settings, self._environment, self._data, self._cache = settings, environment, data, cache
+        self._candidates: dict[ModelSpec, Model] = {}
+        self._latest: tuple[Path, Model] | None = None  # one pruned model at a time, to bound memory
+
+    @cached_property
+    def dense(self) -> Model:
+        return self._load(self._settings.dense)
+
+    @cached_property
+    def pruner(self) -> Pruner:
+        fingerprint = str(self.dense.info.fingerprint)
+        return Pruner(self._prunable(), fingerprint, self._settings, self._environment, self._data, self._cache)
+
+    def source(self, suite: Suite, variant: Variant) -> ModelSource:
+        """Of the model that is gated against the dense one."""
+        if isinstance(variant, Recipe):
+            return PrunedModel(self.pruner, suite, variant, self._pruned)
+        if variant not in self._candidates:
+            self._candidates[variant] = self._load(variant)
+        return GivenModel(self._candidates[variant])
+
+    def _load(self, spec: ModelSpec) -> Model:
+        backend = builtin.backend(builtin.registry(self._settings), spec)
+        try:
+            if isinstance(backend, builtin.BuiltInBackend):
+                return backend(spec, self._environment)
+            return HookModel(spec, call(f"the backend '{spec.backend}'", backend, spec, self._environment))
+        except NashError as error:
+            raise SettingError(str(error)) from None
+
+    def _prunable(self) -> Checkpoint:
+        spec = self._settings.dense
+        if not isinstance(self.dense, Seq2SeqModel):
+            raise SettingError(f"{spec} cannot be pruned. Name the model to gate against it, with --nash-candidate.")
+        if self.dense.checkpoint.shape is not None:
+            raise SettingError(f"{spec} is already pruned. Gate it with --nash-candidate.")
+        return self.dense.float32()
+
+    def _pruned(self, suite: Suite, recipe: Recipe) -> Model:
+        entry = self.pruner.entry(suite, recipe)
+        if self._latest and self._latest[0] != entry:
+            self._latest = None
+            memory.release()
+        if self._latest is None:
+            self._latest = entry, Seq2SeqModel(self.pruner.fetch(suite, recipe), recipe.execution, entry)
+        return self._latest[1]

@@ -1,0 +1,101 @@
+"""An item's identity: the signature that finds its baseline, and the provenance that the baseline is checked for."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.digest import digest
+from pytest_nash.core.model import CHECKPOINT, Model, ModelSpec
+from pytest_nash.core.recipe import Recipe
+from pytest_nash.core.settings import Settings, Variant, variant_name
+from pytest_nash.gate import baselines
+from pytest_nash.gate.verdict import ItemIdentity
+from pytest_nash.runner.cache_keys import versions
+from pytest_nash.runner.item import Item
+from pytest_nash.runner.job import Job
+from pytest_nash.suite.examples import Example
+
+DECODING = {field.name for field in fields(Decoding)}
+
+
+def identify(
+    item: Item, examples: Sequence[Example], signature: dict[str, Any], provenance: dict[str, Any]
+) -> ItemIdentity:
+    """`signature` and `provenance` are the parts that are particular to the item's kind. None leaves a key out."""
+    signature = _known(_signature(item, examples) | signature)
+    provenance = _known(_provenance(item, examples) | provenance)
+    file = baselines.file_name(_readable_name(item.job, item.environment.effort_name), signature)
+    return ItemIdentity(item.job.kind, item.job.suite.path, signature, provenance, item.settings.baselines / file)
+
+
+def stored_baselines(job: Job, settings: Settings, effort: str) -> list[Path]:
+    """Of that item, under any signature."""
+    folder = settings.baselines / settings.baseline_name / job.suite.name
+    return list(folder.glob(f"{_readable_name(job, effort)}-*.json"))
+
+
+def _readable_name(job: Job, effort: str) -> str:
+    return f"{job.kind}-{variant_name(job.variant, job.suite.strategy_name)}-{effort}"
+
+
+def _known(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _signature(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
+    job, suite, is_sample = item.job, item.job.suite, item.data.is_bundled_sample
+    return {
+        "kind": job.kind,
+        "name": item.settings.baseline_name,
+        "suite": suite.name,
+        "strategy": suite.strategy_name,
+        **_variant_signature(job.variant),
+        "backend": _backend(item.settings.model),
+        "effort": item.environment.effort_name,
+        **job.variant.execution.changed,
+        "data": "sample" if is_sample(suite) else None,
+        "calibration": "sample" if job.recipe and any(map(is_sample, suite.calibration)) else None,
+        "examples": len(examples),
+        "rows": digest([(example.key, example.references) for example in examples], 12),
+    }
+
+
+def _variant_signature(variant: Variant) -> dict[str, Any]:
+    if not isinstance(variant, Recipe):
+        return {"method": "candidate", "candidate_backend": _backend(variant)}
+    return {
+        "method": variant.method,
+        "sparsity": variant.goal.sparsity,
+        "target_speedup": variant.goal.speedup,
+        "encoder_sparsity": variant.goal.encoder,
+        "decoder_layers": variant.decoder_layers,
+        "layer_choice": variant.layer_choice,
+        "heads": "even" if variant.even_heads else None,
+        "calibrate_on": list(variant.calibrate_on) or None,
+    }
+
+
+def _backend(spec: ModelSpec | None) -> str | None:
+    """Backends count tokens and are timed in different ways, so their results do not compare."""
+    return spec.backend if spec and spec.backend != CHECKPOINT else None
+
+
+def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
+    suite, variant, libraries = item.job.suite, item.job.variant, item.dense.info.libraries
+
+    def of_model(model: Model, spec: ModelSpec | None, prefix: str) -> dict[str, Any]:
+        return {
+            f"{prefix}weights": model.info.fingerprint,
+            f"{prefix}path": spec and item.settings.shown_model(spec),
+            f"{prefix}prompt": suite.template(model.info.family),
+        }
+
+    provenance = of_model(item.dense, item.settings.model, "")
+    if isinstance(variant, ModelSpec):
+        provenance |= of_model(item.source.model(), variant, "candidate_")
+        libraries += item.source.model().info.libraries
+    if suite.strategy_name or suite.prompting.shots or suite.spec.examples or suite.spec.clean:
+        provenance["strategy_inputs"] = digest([example.input for example in examples], 12)
+    return provenance | item.source.provenance() | suite.changed_decoding | versions(libraries)
