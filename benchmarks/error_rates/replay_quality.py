@@ -25,7 +25,6 @@ from pytest_nash.suite.schema.suite import Limits
 SUITES = 10
 DROP = 0.03
 SIZES = (128, 500)
-SETTING = QualityContext(Limits(), items=SUITES, decisive=True)
 
 
 def rows_of(stored, keys):
@@ -50,13 +49,14 @@ def with_lower_scores(run, mean):
     return replace(run, pruned=replace(run.pruned, score=[score * (1 - DROP / mean) for score in run.pruned.score]))
 
 
-def gate(new, old, looks):
+def gate(new, old, looks, decisive):
     """The verdict, and the rows that it took."""
 
     def measure(rows):
         return Measured(new.only(new.keys[:rows]), dict.fromkeys(new.keys, ""))
 
-    judgement = judge(measure, LookPlan(looks, old, SETTING, strict=True))
+    context = QualityContext(Limits(), items=SUITES, decisive=decisive)
+    judgement = judge(measure, LookPlan(looks, old, context, strict=True))
     return verdict(judgement.checks), len(judgement.measured.run.keys)
 
 
@@ -70,20 +70,22 @@ def error_rates(prunings, damaged, replays, rng):
     }
     if rows_of(prunings[0], keys).metric.name == "accuracy":
         plants = {"unchanged": plants["unchanged"]}
-    planned = sorted({min(size, len(keys)) for size in EFFORTS["quick"].scored_rows})
-    for looks in (planned, planned[:1]):
-        for name, plant in plants.items():
-            usable = [pair for pair in pairs if name != "noisy weights" or pair[0] in damaged]
-            counts, taken = Counter(), []
-            for _ in range(replays):
-                # Without replacement: drawing twice from one finite set would count its own noise twice.
-                (seed, other), chosen = rng.choice(usable), rng.sample(keys, looks[-1])
-                found, scored = gate(plant(seed, chosen), rows_of(prunings[other], chosen), looks)
-                counts[found] += 1
-                taken.append(scored)
-            whole_run = f"{1 - (1 - counts['fail'] / replays) ** SUITES:.1%}" if name == "unchanged" else ""
-            rows.append([looks[-1], name, f"{fmean(taken):.0f}", *shares(counts), whole_run])
-    table(["Baseline's rows", "Change", "Mean rows scored", "Pass", "Inconclusive", "Red", "Ten suites red"], rows)
+    looks = sorted({min(size, len(keys)) for size in EFFORTS["quick"].scored_rows})
+    for name, plant in plants.items():
+        usable = [pair for pair in pairs if name != "noisy weights" or pair[0] in damaged]
+        strict, warned, taken = Counter(), Counter(), []
+        for _ in range(replays):
+            # Without replacement: drawing twice from one finite set would count its own noise twice.
+            (seed, other), chosen = rng.choice(usable), rng.sample(keys, looks[-1])
+            runs = plant(seed, chosen), rows_of(prunings[other], chosen)
+            found, scored = gate(*runs, looks, decisive=True)
+            strict[found] += 1
+            warned[gate(*runs, looks, decisive=False)[0] if found == "fail" else found] += 1
+            taken.append(scored)
+        whole_run = f"{1 - (1 - strict['fail'] / replays) ** SUITES:.1%}" if name == "unchanged" else ""
+        rows.append([name, f"{fmean(taken):.0f}", *shares(strict), whole_run, shares(warned)[-1]])
+    header = ["Change", "Mean rows scored", "Pass", "Inconclusive", "Red", "Ten suites red", "Red under `warn`"]
+    table(header, rows)
 
 
 def coverage(prunings, replays, rng):
@@ -130,7 +132,7 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("--suite", default="samsum")
     parser.add_argument("--rows", choices=["validation", "held_out"], default="validation", help="tune on held_out")
-    parser.add_argument("--replays", type=int, default=1000)
+    parser.add_argument("--replays", type=int, default=500)
     args = parser.parse_args()
 
     def read(prefix):

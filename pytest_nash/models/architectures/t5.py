@@ -1,4 +1,4 @@
-"""T5, T5 v1.1 and Flan-T5."""
+"""T5's layout: pre-norm, with no biases, and relative positions."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -37,7 +37,7 @@ def stays_float32(name: str) -> bool:
 
 
 def head(model: Any) -> Head:
-    return Head(model.lm_head, model.config.d_model**-0.5 if model.config.scale_decoder_outputs else 1.0)
+    return Head(model.lm_head, model.config.d_model**-0.5 if _scales_outputs(model.config) else 1.0)
 
 
 def embeddings(model: Any) -> list[nn.Module]:
@@ -126,7 +126,12 @@ def fit_config(config: Any, width: int, stacks: Mapping[Side, StackWidths]) -> N
 
 def saved_config(config: Any) -> dict[str, Any]:
     """What to correct in config.json. transformers 4 and other readers go by this key alone, which 5 writes as true."""
-    return {"tie_word_embeddings": config.scale_decoder_outputs}
+    return {"tie_word_embeddings": _scales_outputs(config)}
+
+
+def _scales_outputs(config: Any) -> bool:
+    """Other families of this layout have no such key, and never do."""
+    return bool(getattr(config, "scale_decoder_outputs", False))
 
 
 def _skip_ffn(hidden_states: Tensor) -> Tensor:
