@@ -35,9 +35,9 @@ def arguments(description, model, rows):
     return parser
 
 
-def open_suite(args, folder, runtime="transformers", **settings):
+def open_suite(args, folder, runtime="transformers", dtype="auto", role="dense", **settings):
     """A session on the CPU that keeps its files in `folder`, and the suite."""
-    model = ModelSpec.parse(args.model, Execution(runtime=runtime))
+    model = replace(ModelSpec.parse(args.model, Execution(dtype, runtime)), role=role)
     settings = {"device": "cpu", "data": args.data, "limit": args.rows} | settings
     session = Session(Settings(folder, folder / "baselines", folder / "cache", model, **settings))
     return session, load_suite(SUITES / f"{args.suite}.yaml")

@@ -1,6 +1,7 @@
 """The public functions. Each imports torch only when it is called."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
@@ -25,7 +26,7 @@ class Evaluator:
         self._session, self._variant, self._folder = session, variant, folder
 
     def evaluate(self, suite: StrPath, *, speed: bool = False, strategy: str | None = None) -> Evaluation:
-        """Score the pruned model beside the dense one and, with `speed`, time both."""
+        """Score the run's models and, with `speed`, time them."""
         from pytest_nash.runner import builtin
         from pytest_nash.runner.job import Job
         from pytest_nash.runner.run import run_quality, run_speed
@@ -45,7 +46,7 @@ class Evaluator:
 
         loaded = list(map(self._load, [suites] if isinstance(suites, str | PathLike) else suites))
         if not isinstance(self._variant, Recipe) or not loaded:
-            raise SettingError("There is nothing to prune. Give a suite, and no candidate.")
+            raise SettingError("There is nothing to prune. Give a suite and a pruning method, and no candidate.")
         return commands.one_model(self._session(), loaded, self._variant, None if out is None else Path(out))
 
     def _load(self, suite: StrPath) -> "Suite":
@@ -74,7 +75,8 @@ def prune(
     **options: Unpack[Options],
 ) -> Path:
     """The folder of one pruned model for all the suites. `plugins` are modules or objects that have hooks."""
-    return _evaluator(model, plugins, options).prune(suites, out)
+    with _evaluator(model, plugins, options) as evaluator:
+        return evaluator.prune(suites, out)
 
 
 def evaluate(
@@ -86,11 +88,13 @@ def evaluate(
     plugins: Sequence[object] = (),
     **options: Unpack[Options],
 ) -> Evaluation:
-    """Prune a model, or take a `candidate`, and measure it beside the dense one."""
-    return _evaluator(model, plugins, options).evaluate(suite, speed=speed, strategy=strategy)
+    """Measure a model beside its pruned form, beside a `candidate`, or with `method="none"` alone."""
+    with _evaluator(model, plugins, options) as evaluator:
+        return evaluator.evaluate(suite, speed=speed, strategy=strategy)
 
 
-def _evaluator(model: StrPath, plugins: Sequence[object], options: Options) -> Evaluator:
+@contextmanager
+def _evaluator(model: StrPath, plugins: Sequence[object], options: Options) -> Iterator[Evaluator]:
     from pytest_nash.runner import builtin
 
     if unknown := [key for key in options if key not in Options.__annotations__]:
@@ -103,7 +107,8 @@ def _evaluator(model: StrPath, plugins: Sequence[object], options: Options) -> E
     from pytest_nash.runner.session import Session
 
     session = Session(settings)
-    return Evaluator(lambda: session, settings.variants[0], here)
+    with closing(session.models):
+        yield Evaluator(lambda: session, settings.variants[0], here)
 
 
 def _call(timed: Callable[[], float]) -> None:

@@ -56,22 +56,29 @@ def main(
 @app.command()
 def init(
     data: Annotated[Path | None, typer.Argument(exists=True, help="A data file, or a saved data set.")] = None,
-    validation: Annotated[Path | None, typer.Option(exists=True, help="Default: a seeded split of DATA.")] = None,
+    validation: Annotated[
+        Path | None, typer.Option(exists=True, help="The rows to score. Default: a seeded fifth of DATA.")
+    ] = None,
     inputs: Annotated[list[str] | None, typer.Option("--input", help="A column for the prompt; repeatable.")] = None,
     reference: Annotated[str | None, typer.Option(help="The column of right outputs.")] = None,
+    no_reference: Annotated[bool, typer.Option("--no-reference", help="There is no such column.")] = False,
     name: Annotated[str | None, typer.Option(help="The suite's name. Default: the file's.")] = None,
     out: Annotated[Path, typer.Option(help="The folder for suites.")] = Path("suites"),
 ) -> None:
     """Write a suite for a data file, guessing its columns. With no file, write the shipped suites."""
-    if data is None and (validation or inputs or reference or name):
+    if not (data or validation) and (inputs or reference or no_reference or name):
         raise typer.BadParameter("these options describe a data file. Name one, as in: nash init data.csv")
+    if reference and no_reference:
+        raise typer.BadParameter("give --reference or --no-reference, not both")
+    columns = scaffold.Columns(inputs or [], reference, not no_reference)
     with _explained():
-        lines = (
-            scaffold.for_data(data, validation, out, name, inputs or [], reference) if data else scaffold.shipped(out)
-        )
-        for line in lines:
+        given = {split: file for split, file in (("train", data), ("validation", validation)) if file}
+        for line in scaffold.for_data(given, out, name, columns) if given else scaffold.shipped(out):
             typer.echo(sanitize(line))
-    typer.echo(f"next: pytest {shlex.quote(str(out))} --nash-model=NAME_OR_DIR --sparsity=0.6 --nash-update")
+    command = f"pytest {shlex.quote(str(out))} --nash-model=MODEL"
+    typer.echo(f"next: {command} --nash-method=none --nash-update    # hold one model to today's results")
+    typer.echo(f"  or: {command} --nash-candidate=NEW --nash-update  # or a second model to the first")
+    typer.echo("A model is a folder, a Hub name, openai:MODEL@URL or command:PROGRAM.")
 
 
 @app.command()
@@ -136,6 +143,21 @@ def report(
     with _reading(results) as file:
         write_pages(out or file.parent, read_run(file))
     typer.echo((out or file.parent) / "report.html")
+
+
+@app.command("compare")
+def compare_command(
+    old: Results,
+    new: Results,
+    suite: Annotated[str | None, typer.Option(help="Only this one.")] = None,
+    rows: Annotated[int, typer.Option(min=0, help="How many of each suite's most changed rows to show.")] = 5,
+) -> None:
+    """Show two runs' scores with paired intervals, and the outputs that changed most."""
+    from pytest_nash.report import compare
+
+    with _reading(old) as old_file, _reading(new) as new_file:
+        lines = compare.compare(compare.Report.read(old_file), compare.Report.read(new_file), suite, rows)
+    typer.echo(sanitize("\n".join(lines)))
 
 
 @app.command("merge")

@@ -1,8 +1,12 @@
 """The `ctranslate2` runtime: a model in the form that `nash export --format=ctranslate2` writes."""
 
 import math
+import shutil
 import tempfile
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +16,7 @@ from torch import Tensor
 from pytest_nash.backends import transformers_runtime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.hardware import memory
 from pytest_nash.models import to_ctranslate2
 from pytest_nash.models.operations import architecture
 
@@ -20,6 +25,26 @@ def check(device: torch.device, dtype: str) -> None:
     if dtype not in (known := to_ctranslate2.library().get_supported_compute_types(device.type, device.index or 0)):
         choices = " or ".join(sorted(name for name in known if "_" not in name and name != "int16"))
         raise SettingError(f"CTranslate2 has no --nash-dtype={dtype} on this {device.type} device. Choose {choices}.")
+
+
+class Engine:
+    """A CTranslate2 `Translator` or `Generator`, with as many threads as torch has now."""
+
+    def __init__(self, kind: str, folder: Path, dtype: str, device: torch.device) -> None:
+        place = {"device": device.type, "device_index": device.index or 0, "intra_threads": torch.get_num_threads()}
+        self._load = partial(getattr(to_ctranslate2.library(), kind), str(folder), compute_type=dtype, **place)
+        self.loaded, self._on_cpu = self._load(), device.type == "cpu"
+
+    @contextmanager
+    def loaded_anew(self) -> Iterator[Callable[[], int | None]]:
+        """Yield a reading of the memory that it holds in the block. It keeps no count, so the process is watched."""
+        if not self._on_cpu:
+            yield lambda: None
+            return
+        self.loaded = None
+        with memory.watching_process() as peak:
+            self.loaded = self._load()
+            yield peak
 
 
 class CTranslate2Runtime:
@@ -31,15 +56,14 @@ class CTranslate2Runtime:
             sorted(transformers_runtime.end_tokens(model)),
         )
         self._most_steps = (architecture(model.config).max_positions(model.config) or math.inf) - 1
-        device = {"device": model.device.type, "device_index": model.device.index or 0}
+        folder = Path(tempfile.mkdtemp(prefix="pytest-nash-"))  # kept, as measuring memory loads it again
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         try:
-            with tempfile.TemporaryDirectory() as folder:
-                to_ctranslate2.convert(model, list(map(str, range(model.config.vocab_size))), 0, dtype, Path(folder))
-                self._engine = to_ctranslate2.library().Translator(
-                    folder, compute_type=dtype, intra_threads=torch.get_num_threads(), **device
-                )
+            tokens = list(map(str, range(model.config.vocab_size)))
+            to_ctranslate2.convert(model, tokens, 0, dtype, folder)
         except OSError as error:
             raise NashError(f"Cannot convert the model ({error}). Set TMPDIR to a folder with room for it.") from None
+        self.engine = Engine("Translator", folder, dtype, model.device)
 
     def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
         """The encoder cannot be run apart, so the rows stand in for its outputs."""
@@ -47,7 +71,7 @@ class CTranslate2Runtime:
 
     def decode(self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False) -> list[list[int]]:
         steps = int(min(decoding.max_new_tokens, self._most_steps))
-        results = self._engine.translate_batch(
+        results = self.engine.loaded.translate_batch(
             _spelled(memories),
             None if self._first is None else [[str(self._first)]] * len(memories),
             beam_size=decoding.num_beams,
@@ -63,7 +87,7 @@ class CTranslate2Runtime:
 
     def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
         sources = _spelled(memories) * (len(texts) // len(memories))
-        results = self._engine.score_batch(sources, _spelled([text[1:] for text in texts]), max_input_length=0)
+        results = self.engine.loaded.score_batch(sources, _spelled([text[1:] for text in texts]), max_input_length=0)
         # It adds an end token of its own.
         return [-sum(result.log_probs[:-1]) for result in results]
 

@@ -1,8 +1,7 @@
-"""The `checkpoint` backend: an encoder-decoder of a known family, pruned or not, under any of its runtimes."""
+"""An encoder-decoder of a family that can be pruned, pruned or not, under any of its runtimes."""
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,40 +14,33 @@ from pytest_nash.backends import ctranslate2_runtime, generation
 from pytest_nash.backends.ctranslate2_runtime import CTranslate2Runtime
 from pytest_nash.backends.generation import Runtime
 from pytest_nash.backends.native.runtime import NativeRuntime
-from pytest_nash.backends.transformers_runtime import TransformersRuntime, max_steps, not_finite
+from pytest_nash.backends.tokenizing import ModelTokenizer
+from pytest_nash.backends.transformers_runtime import TransformersRuntime, end_tokens, max_steps, not_finite
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import SettingError
-from pytest_nash.core.model import Execution, Input, Likelihood, Model, ModelInfo, ModelSpec, Output, Workload
+from pytest_nash.core.model import Execution, Input, Likelihood, Model, ModelInfo, Output, Workload
 from pytest_nash.hardware import memory
-from pytest_nash.models import checkpoint, hub
+from pytest_nash.models import checkpoint
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import architecture, cast
 from pytest_nash.models.shortlist import with_shortlist
-from pytest_nash.store.network import Network
 
 LIBRARIES = ("torch", "transformers", "tokenizers")
 SCORED_TEXTS = {"cpu": 8, "cuda": 32}  # at once; each holds logits of [length, vocabulary]
 
 
-def load(spec: ModelSpec, environment: Environment) -> Model:
-    check(spec.execution, torch.device(environment.device))
-    folder = hub.locate(spec.location, Network()).absolute()
-    return Seq2SeqModel(checkpoint.load(folder, environment.device), spec.execution, folder)
-
-
 def check(execution: Execution, device: torch.device) -> None:
     if execution.cuda_graphs and device.type != "cuda":
         raise SettingError("--nash-cuda-graphs=on needs a GPU, and this run is on the CPU. Leave it out.")
-    if execution.projection == "shortlist" and (device.type, execution.dtype) != ("cpu", "float32"):
+    if execution.projection == "shortlist" and (device.type, execution.precision) != ("cpu", "float32"):
         raise SettingError("--nash-projection=shortlist needs --nash-device=cpu and --nash-dtype=float32.")
     if execution.runtime == "ctranslate2":
-        ctranslate2_runtime.check(device, execution.dtype)
+        ctranslate2_runtime.check(device, execution.precision)
 
 
 def in_precision(model: Any, execution: Execution) -> Any:
     """CTranslate2 changes the precision itself."""
-    return model if execution.runtime == "ctranslate2" else cast(model, getattr(torch, execution.dtype))
+    return model if execution.runtime == "ctranslate2" else cast(model, getattr(torch, execution.precision))
 
 
 def torch_runtime(execution: Execution) -> Callable[[Any], Runtime]:
@@ -71,14 +63,17 @@ class Seq2SeqModel(Model):
             max_input_tokens=architecture(float32.config).max_positions(float32.config),
             folder=folder,
             variation=execution.changed,
+            precision=execution.precision,
+            runtime=execution.runner,
         )
+        self._tokenizer = ModelTokenizer(float32.tokenizer, end_tokens(model), decoder_only=False)
         self._converted: dict[int, CTranslate2Runtime] = {}  # by threads
         self._scoring: Runtime | None = None
         self._encoded: tuple[object, list[Tensor]] | None = None  # the latest batch, which serves both methods
 
     def float32(self) -> Checkpoint:
         """What pruning starts from."""
-        if self._converts or self._execution.dtype == "float32":
+        if self._converts or self._execution.precision == "float32":
             return replace(self.checkpoint, model=self._full)
         assert self.info.folder is not None
         return checkpoint.load(self.info.folder, self._full.device)
@@ -110,13 +105,22 @@ class Seq2SeqModel(Model):
         return found
 
     def count_tokens(self, text: str) -> int:
-        return len(self.checkpoint.tokenizer(text, verbose=False)["input_ids"])
+        return self._tokenizer.count(text)
 
-    def unknown_tokens(self, text: str) -> list[str]:
-        tokenizer = self.checkpoint.tokenizer
-        encoded = tokenizer(text, return_offsets_mapping=True, verbose=False)
-        spans = zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
-        return [text[start:end] for token, (start, end) in spans if token == tokenizer.unk_token_id]
+    def unknown_tokens(self, text: str) -> list[str] | None:
+        return self._tokenizer.unknown(text)
+
+    def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
+        runtime = self._timed_runtime(self.checkpoint.model)
+
+        def write(inputs: Sequence[Input]) -> list[Output]:
+            rows = self._tokenize(inputs, decoding)
+            tokens = runtime.decode(
+                rows if isinstance(runtime, TransformersRuntime) else runtime.encode(rows), decoding
+            )
+            return [generation.as_output(self.checkpoint, row) for row in tokens]
+
+        return write
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:
         warmed_up = partial(self._warmed_up, self._tokenize(inputs, decoding), decoding, steps)
@@ -125,17 +129,22 @@ class Seq2SeqModel(Model):
         return replace(warmed_up(model), with_full_projection=partial(warmed_up, self._full))
 
     def _warmed_up(self, rows: Sequence[Tensor], decoding: Decoding, steps: int, model: Any) -> Workload:
-        """The peak memory includes what the runtime packs. CTranslate2's cannot be seen."""
-        with nullcontext(lambda: None) if self._converts else memory.watching(model) as peak:
-            run = generation.fixed_length_work(self._timed_runtime(model), rows, steps, decoding)
-            run()
+        """The peak memory includes what the runtime packs."""
+        if self._converts:
+            runtime = self._timed_runtime(model)
+            assert isinstance(runtime, CTranslate2Runtime)
+            with runtime.engine.loaded_anew() as peak:
+                (run := generation.fixed_length_work(runtime, rows, steps, decoding))()
+        else:
+            with memory.watching(model) as peak:
+                (run := generation.fixed_length_work(self._timed_runtime(model), rows, steps, decoding))()
         return Workload(run, peak())
 
     def _timed_runtime(self, model: Any) -> Runtime:
         if not self._converts:
             return torch_runtime(self._execution)(model)
         if (threads := torch.get_num_threads()) not in self._converted:
-            self._converted[threads] = CTranslate2Runtime(model, self._execution.dtype)
+            self._converted[threads] = CTranslate2Runtime(model, self._execution.precision)
         return self._converted[threads]
 
     def _scoring_runtime(self, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:

@@ -1,6 +1,7 @@
 """Decoding settings. All are explicit, as checkpoints carry defaults of their own."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -10,3 +11,17 @@ class Decoding:
     num_beams: int = 1
     length_penalty: float = 1.0
     no_repeat_ngram_size: int = 0
+    stop: tuple[str, ...] = ()  # an output ends before the first of these texts
+    chat: bool = True  # whether a chat template is applied, if the model has one
+
+    def to_json(self) -> dict[str, Any]:
+        """Without the last two at their defaults, as stored files lack them."""
+        values = asdict(self) | {"stop": list(self.stop)}
+        return {key: value for key, value in values.items() if (key, value) not in (("stop", []), ("chat", True))}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Decoding":
+        return replace(cls(**stored), stop=tuple(stored.get("stop", ())))
+
+    def before_stop(self, text: str) -> str:
+        return text[: min((text.index(stop) for stop in self.stop if stop in text), default=None)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pytest_nash.core.effort import EFFORTS, Effort
 
 Hardware = dict[str, str | int]  # cpu, threads, and gpu if one is used
+TIMEOUT_S, CONCURRENCY = 120.0, 8
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,8 @@ class Environment:
     hardware: Hardware
     timed_hardware: Hardware  # a worker has a share of the threads, but times with all of them
     effort_name: str
+    timeout: float = TIMEOUT_S  # for one answer of a server or a program
+    concurrency: int = CONCURRENCY  # requests that a server gets at once
 
     @property
     def effort(self) -> Effort:

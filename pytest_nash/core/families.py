@@ -1,4 +1,4 @@
-"""The model families that can be loaded and pruned: a row each."""
+"""The model families that can be pruned: a row each."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,6 +21,10 @@ FAMILIES = (
     Family("flan-t5", "T5 v1.1, Flan-T5", "t5", "t5", 3e-4, {"is_gated_act": True}),
     Family("bart", "BART", "bart", "bart", 3e-5),
 )
+
+
+def is_prunable(model_type: object) -> bool:
+    return any(family.model_type == model_type for family in FAMILIES)
 
 
 def family_of(config: Any) -> Family:

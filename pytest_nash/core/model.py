@@ -5,10 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from pytest_nash.core.decoding import Decoding
 
 CHECKPOINT = "checkpoint"  # the backend of a folder or a Hub name
+SERVER, COMMAND = "openai", "command"
 PREFIXED = re.compile(r"(\w[\w.+-]+):(.*)", re.DOTALL)  # one letter would be a Windows drive
 BATCH_ROWS = 32
 
@@ -17,17 +19,25 @@ BATCH_ROWS = 32
 class Execution:
     """How one model is run."""
 
-    dtype: str = "float32"
+    dtype: str = "auto"  # what its folder holds
     runtime: str = "transformers"
     cuda_graphs: bool = False
     projection: str = "full"
 
     @property
+    def precision(self) -> str:
+        """Of a model that is held in float32."""
+        return "float32" if self.dtype == "auto" else self.dtype
+
+    @property
+    def runner(self) -> str:
+        return f"{self.runtime}-graphs" if self.cuda_graphs else self.runtime
+
+    @property
     def changed(self) -> dict[str, str]:
-        """What is not at its default. Ids and signatures hold this."""
-        runtime = f"{self.runtime}-graphs" if self.cuda_graphs else self.runtime
-        chosen = {"dtype": self.dtype, "runtime": runtime, "projection": self.projection}
-        return {key: value for key, value in chosen.items() if value != getattr(Execution, key)}
+        """What is not at its default, which for this purpose is float32. Ids and signatures hold this."""
+        chosen = {"dtype": self.precision, "runtime": self.runner, "projection": self.projection}
+        return {key: value for key, value in chosen.items() if value not in ("float32", "transformers", "full")}
 
 
 @dataclass(frozen=True)
@@ -37,11 +47,19 @@ class ModelSpec:
     backend: str
     location: str
     execution: Execution = field(default_factory=Execution)
+    role: Literal["dense", "reference", "candidate", "alone"] = "dense"  # the first is to be pruned
+    asked: frozenset[str] = frozenset()  # of dtype and runtime: those set for this model, and not inherited
+    base: Path = Path()  # where a relative path in `location` starts from
+    other: "ModelSpec | None" = None  # the run's other model, which may lend its tokenizer
 
     @classmethod
     def parse(cls, text: str, execution: Execution) -> "ModelSpec":
         match = PREFIXED.fullmatch(text)
         return cls(match[1], match[2], execution) if match else cls(CHECKPOINT, text, execution)
+
+    def option(self, key: str) -> str:
+        """The one that sets this model's `dtype` or `runtime`."""
+        return f"--nash-{'candidate-' * (self.role == 'candidate')}{key}"
 
     def __str__(self) -> str:
         return self.location if self.backend == CHECKPOINT else f"{self.backend}:{self.location}"
@@ -53,9 +71,13 @@ class ModelInfo:
     fingerprint: str | None = None  # a hash of all that decides its outputs; without one, they are never cached
     libraries: tuple[str, ...] = ()  # installed distributions, whose versions a baseline records
     max_input_tokens: int | None = None
-    in_process: bool = True  # if not, the model's work cannot be told from other load on the machine
+    in_process: bool = True  # if not, `Model.processes` says where it runs
     folder: Path | None = None  # what `nash export` reads
     variation: Mapping[str, str] = field(default_factory=dict)  # tells apart models that share a fingerprint
+    max_total_tokens: int | None = None  # of an input and its output together
+    precision: str | None = None  # that it runs in
+    runtime: str | None = None
+    notices: tuple[str, ...] = ()  # for every item that uses it
 
 
 @dataclass(frozen=True)
@@ -112,6 +134,14 @@ class Model(ABC):
         """Generation of exactly `steps` tokens, warmed up. Without it, `generate` is timed as it is."""
         return None
 
+    def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
+        """What is timed on real inputs. It must keep nothing from one call to the next."""
+        return lambda inputs: self.generate(inputs, decoding)
+
+    def processes(self) -> Sequence[int]:
+        """The ids of the processes on this machine that run it, if it is not `in_process`. Their children count too."""
+        return ()
+
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         """The row numbers of each batch. A pass starts with this, and gives each batch to both methods above."""
         rows = list(range(len(inputs)))
@@ -120,7 +150,11 @@ class Model(ABC):
     def release(self) -> None:  # noqa: B027
         """Drop what was kept for the pass that has just ended."""
 
+    def close(self) -> None:  # noqa: B027
+        """The run is over: stop what was started for it."""
+
 
 def input_limit(model: Model, decoding: Decoding) -> int:
     """In tokens."""
-    return min(decoding.max_input_tokens, model.info.max_input_tokens or decoding.max_input_tokens)
+    limit, total = min(decoding.max_input_tokens, model.info.max_input_tokens or 2**62), model.info.max_total_tokens
+    return limit if total is None else min(limit, total - decoding.max_new_tokens)

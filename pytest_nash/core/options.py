@@ -6,43 +6,49 @@ from os import PathLike
 from typing import TypedDict
 
 from pytest_nash.core.effort import EFFORTS
+from pytest_nash.core.environment import CONCURRENCY, TIMEOUT_S
 from pytest_nash.core.errors import SettingError
 from pytest_nash.core.hooks import Registry
-from pytest_nash.core.model import Execution, ModelSpec
+from pytest_nash.core.model import SERVER, Execution, ModelSpec
 from pytest_nash.core.raw_options import (
     RawOptions,
     flag,
     parse_data,
+    parse_server,
     parse_shard,
     parse_sparsities,
     parse_speedups,
     parse_webhook,
 )
 from pytest_nash.core.recipe import Goal, Recipe
-from pytest_nash.core.settings import CACHE_SIZE, Settings, Variant, default_cache
+from pytest_nash.core.settings import CACHE_SIZE, Alone, Settings, Variant, default_cache
 from pytest_nash.core.text import parse_size
 
 StrPath = str | PathLike[str]
 # Each is `--nash-KEY` and the ini key `nash_KEY`, with its value's name and its help.
 OPTIONS = {
-    "model": ("NAME_OR_DIR", "the dense model: a folder, a Hub name or BACKEND:LOCATION"),
+    "model": ("NAME_OR_DIR", "a folder, a Hub name, openai:MODEL@URL, command:PROGRAM or BACKEND:LOCATION"),
     "name": ("NAME", "a stable name for baselines (default: the model's, and the candidate's)"),
     "sparsity": ("S[,S...]", "share of non-embedding weights to remove; a list is a sweep (default: 0.6)"),
     "target_speedup": ("X[,X...]", "prune until the latency table predicts this speedup, in place of a sparsity"),
     "encoder_sparsity": ("S[,S...]", "share of the encoder to remove; with decoder layers, in place of a sparsity"),
     "method": (
-        "nash|adaptive|cofi",
-        "or a hook's method (default: nash, or adaptive for a target speedup)",
+        "none|nash|adaptive|cofi",
+        "or a hook's method; none prunes nothing (default: nash, or adaptive for a target speedup)",
     ),
     "decoder_layers": ("N", "decoder layers to keep (default: derived from the sparsity)"),
     "layer_choice": ("uniform|lowest|highest", "which decoder layers to keep (default: uniform)"),
     "heads": ("any|even", "even: a stack's attentions keep one number of heads, for CTranslate2 (default: any)"),
     "calibrate_on": ("SUITE[,SUITE...]", "prune one model on these suites together (default: as each suite says)"),
     "effort": ("quick|standard|paper", "rows and steps to spend (default: quick on a CPU, standard on a GPU)"),
-    "candidate": ("NAME_OR_DIR", "gate this compressed model against --nash-model, and prune nothing"),
+    "candidate": ("NAME_OR_DIR", "gate this model against --nash-model, and prune nothing"),
+    "candidate_dtype": ("DTYPE", "the second model's precision (default: the first's, or what its folder holds)"),
+    "candidate_runtime": ("RUNTIME", "the second model's runtime (default: the first's, or what its folder holds)"),
+    "timeout": ("SECONDS", "the longest wait for one answer of a server or a program (default: 120)"),
+    "concurrency": ("N", "the most requests that a server gets at once (default: 8)"),
     "device": ("DEVICE", "auto, cpu, cuda or cuda:N (default: auto)"),
-    "dtype": ("DTYPE", "float32, bfloat16, float16, or int8 under ctranslate2 (default: float32)"),
-    "runtime": ("transformers|native|ctranslate2", "what runs both models (default: transformers)"),
+    "dtype": ("DTYPE", "auto, float32, bfloat16, float16, or int8 under ctranslate2 (default: auto)"),
+    "runtime": ("transformers|native|ctranslate2", "what runs the models (default: transformers)"),
     "cuda_graphs": ("on|off", "replay the native runtime's steps as a CUDA graph (default: off)"),
     "projection": ("full|shortlist", "the compressed model's output projection (default: full)"),
     "data": ("auto|hub|sample|DIR", "where rows come from (default: auto)"),
@@ -63,13 +69,17 @@ BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "n
 LAYER_CHOICES = ("uniform", "lowest", "highest")
 RUNTIMES = ("transformers", "native", "ctranslate2")
 PROJECTIONS = ("full", "shortlist")
-DTYPES = ("float32", "bfloat16", "float16", "int8")
+DTYPES = ("auto", "float32", "bfloat16", "float16", "int8")
 
 
 class Options(TypedDict, total=False):
     """The keyword arguments of `evaluate` and `prune`, as the `--nash-` options of these names."""
 
     candidate: StrPath
+    candidate_dtype: str
+    candidate_runtime: str
+    timeout: float
+    concurrency: int
     name: str
     sparsity: float
     target_speedup: float
@@ -95,15 +105,16 @@ class Options(TypedDict, total=False):
 
 def resolve(raw: RawOptions, registry: Registry) -> Settings:
     """No method or backend is looked up yet, as the `conftest.py` that adds it may be still to load."""
-    execution, effort, model = _execution(raw), raw.choice("effort", EFFORTS), raw.model("model")
+    effort = raw.choice("effort", EFFORTS)
+    model, variants = _models(raw, effort)
     # An unset CI secret arrives as an empty string, and must not stop the gate.
     webhook = str(raw.arguments.get("webhook") or os.getenv("NASH_WEBHOOK") or raw.ini.get("webhook", "")).strip()
     return Settings(
         root=raw.working_folder,
         baselines=raw.folder("baselines") or raw.root / "baselines",
         cache=raw.folder("cache") or default_cache(),
-        model=ModelSpec.parse(model, replace(execution, projection="full")) if model else None,
-        variants=_variants(raw, execution, effort),
+        model=model,
+        variants=variants,
         name=raw.text("name"),
         effort=effort,
         device=raw.text("device") or "auto",
@@ -115,6 +126,8 @@ def resolve(raw: RawOptions, registry: Registry) -> Settings:
         report=raw.folder("report"),
         history_folder=raw.folder("history"),
         cache_size=parse_size(size, flag("cache_size")) if (size := raw.text("cache_size")) else CACHE_SIZE,
+        timeout=raw.seconds("timeout") or TIMEOUT_S,
+        concurrency=raw.count("concurrency") or CONCURRENCY,
         shard=parse_shard(shard) if (shard := raw.text("shard")) else None,
         webhook=parse_webhook(webhook) if webhook else None,
         registry=registry,
@@ -130,27 +143,52 @@ def _strict(raw: RawOptions) -> bool:
     return BOOLEANS[strict]
 
 
-def _execution(raw: RawOptions) -> Execution:
-    execution = Execution(
-        dtype=raw.choice("dtype", DTYPES) or "float32",
-        runtime=raw.choice("runtime", RUNTIMES) or "transformers",
-        cuda_graphs=raw.choice("cuda_graphs", ("on", "off")) == "on",
-        projection=raw.choice("projection", PROJECTIONS) or "full",
-    )
-    converted = execution.runtime == "ctranslate2"
-    if execution.cuda_graphs and execution.runtime != "native":
+def _models(raw: RawOptions, effort: str | None) -> tuple[ModelSpec | None, tuple[Variant, ...]]:
+    """The first model, and what is gated. The command line sets aside what clashes in the ini file."""
+    first, second = _executions(raw)
+    model, candidate = _spec(raw, "model", replace(first, projection="full")), _spec(raw, "candidate", second)
+    alone = raw.text("method") == "none" and (raw.on_command_line("method") or not any(map(raw.on_command_line, GOALS)))
+    if candidate and not (alone and raw.on_command_line("method") and not raw.on_command_line("candidate")):
+        raw.refuse([key for key in PRUNING if not (alone and key == "method")], "--nash-candidate prunes nothing")
+        model, candidate = model and replace(model, role="reference"), replace(candidate, role="candidate")
+        return model and replace(model, other=candidate), (replace(candidate, other=model),)
+    if alone:
+        raw.refuse([key for key in PRUNING if key != "method"], "--nash-method=none prunes nothing")
+        raw.refuse(["candidate_dtype", "candidate_runtime"], "Without --nash-candidate there is no second model")
+        return model and replace(model, role="alone", execution=first), (Alone(first),)
+    for execution, prefix in ((first, "--nash-"), (second, "--nash-candidate-")):
+        if execution.dtype == "int8" and execution.runtime != "ctranslate2":
+            raise SettingError(f"{prefix}dtype=int8 needs {prefix}runtime=ctranslate2. Add that, or leave it out.")
+    return model, _recipes(raw, second, effort)
+
+
+def _spec(raw: RawOptions, key: str, execution: Execution) -> ModelSpec | None:
+    if (text := raw.model(key)) is None:
+        return None
+    spec, prefix = ModelSpec.parse(text, execution), "candidate_" * (key == "candidate")
+    if spec.backend == SERVER:
+        parse_server(spec.location)  # before anything can print a password in it
+    asked = frozenset(name for name in ("dtype", "runtime") if raw.text(prefix + name) not in (None, "auto"))
+    return replace(spec, asked=asked, base=raw.base(key))
+
+
+def _executions(raw: RawOptions) -> tuple[Execution, Execution]:
+    dtype, runtime = raw.choice("dtype", DTYPES) or "auto", raw.choice("runtime", RUNTIMES) or "transformers"
+    runtimes = runtime, raw.choice("candidate_runtime", RUNTIMES) or runtime
+    dtypes = dtype, raw.choice("candidate_dtype", DTYPES) or dtype
+    graphs, projection = raw.choice("cuda_graphs", ("on", "off")) == "on", raw.choice("projection", PROJECTIONS)
+    if graphs and "native" not in runtimes:
         raise SettingError("--nash-cuda-graphs=on needs --nash-runtime=native. Add that, or leave it out.")
-    if execution.dtype == "int8" and not converted:
-        raise SettingError("--nash-dtype=int8 needs --nash-runtime=ctranslate2. Add that, or leave it out.")
-    if execution.projection != "full" and converted:
+    if projection == "shortlist" and runtimes[1] == "ctranslate2":
         raise SettingError("CTranslate2 has no --nash-projection=shortlist. Leave it out, and try --nash-dtype=int8.")
-    return execution
+    first, second = (
+        Execution(dtype, runtime, graphs and runtime == "native", projection or "full")
+        for dtype, runtime in zip(dtypes, runtimes, strict=True)
+    )
+    return first, second
 
 
-def _variants(raw: RawOptions, execution: Execution, effort: str | None) -> tuple[Variant, ...]:
-    if candidate := raw.model("candidate"):
-        raw.refuse(PRUNING, "--nash-candidate prunes nothing")
-        return (ModelSpec.parse(candidate, execution),)
+def _recipes(raw: RawOptions, execution: Execution, effort: str | None) -> tuple[Recipe, ...]:
     goal_key, method = _goal_and_method(raw)
     names = (name.strip() for name in (raw.text("calibrate_on") or "").split(","))
     recipe = Recipe(
@@ -181,7 +219,7 @@ def _goal_and_method(raw: RawOptions) -> tuple[str, str]:
         raise SettingError(f"The ini file sets both nash_{in_ini[1]} and nash_{in_ini[0]}. Leave one of them out.")
     key = next(iter(asked or in_ini), "sparsity")
     only, method = GOALS[key], raw.text("method")
-    if only and asked and not raw.on_command_line("method"):
+    if (only or method == "none") and asked and not raw.on_command_line("method"):
         method = None
     method = method or only or "nash"
     if only and method != only:

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from pytest_nash.core.errors import SettingError, suggest
 
 DATA_MODES = ("auto", "hub", "sample")
+URL = re.compile(r"[!-~]+")
 
 
 def flag(key: str) -> str:
@@ -56,6 +57,13 @@ class RawOptions:
         if (value := self.text(key)) is not None and not (value.isdecimal() and int(value) > 0):
             raise SettingError(f"{flag(key)}={value}: give a whole number above 0.")
         return int(value) if value else None
+
+    def seconds(self, key: str) -> float | None:
+        if (value := self.text(key)) is None:
+            return None
+        if not (re.fullmatch(r"\d{1,6}(\.\d+)?s?", value) and (seconds := float(value.removesuffix("s")))):
+            raise SettingError(f"{flag(key)}={value}: give a number of seconds above 0.")
+        return seconds
 
     def folder(self, key: str) -> Path | None:
         if (value := self.text(key)) is None:
@@ -111,14 +119,28 @@ def parse_data(text: str, base: Path) -> str | Path:
     return folder.resolve()
 
 
+def parse_server(location: str) -> tuple[str, str]:
+    """The model and the base URL of `MODEL@URL`. No message quotes it, as it may hold a secret."""
+    match = re.fullmatch(r"(.+?)@(https?://.+)", location)
+    if not match or not _is_url(match[2]):
+        raise SettingError("Name a server as openai:MODEL@URL, such as openai:my-model@http://localhost:8000/v1.")
+    if "@" in (parts := urlsplit(match[2])).netloc or parts.query or parts.fragment:
+        raise SettingError("A server's URL is stored, so it may hold no password and no query. Set OPENAI_API_KEY.")
+    path = re.sub("(/chat)?/completions$", "", parts.path.rstrip("/")) or "/v1"
+    return match[1], parts._replace(path=path).geturl()
+
+
 def parse_webhook(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or not re.fullmatch(r"[!-~]+", url):
+    if not _is_url(url):
         raise SettingError(
             "--nash-webhook or NASH_WEBHOOK is no http(s) URL (not shown, as it is a secret). Correct it."
         )
     return url
+
+
+def _is_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return bool(parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and URL.fullmatch(url))
+    except ValueError:
+        return False

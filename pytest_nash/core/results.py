@@ -8,6 +8,8 @@ from typing import Any, Literal, NotRequired, TypeGuard
 
 from typing_extensions import TypedDict  # the one that pydantic can validate before Python 3.12
 
+from pytest_nash.core.roles import NAMES, Mode
+
 Verdict = Literal["pass", "fail", "inconclusive", "new", "error", "skipped"]
 Kind = Literal["quality", "speed"]
 Role = Literal["dense", "pruned"]  # the second is any model under test, pruned here or not
@@ -134,6 +136,17 @@ class HistoryPoint(TypedDict):
     baseline: float | None  # the value that the run was compared with
 
 
+class LimitJson(TypedDict):
+    """An absolute limit, and what was measured against it."""
+
+    limit: float
+    value: float | None  # unless it cannot be measured
+    low: float | None
+    high: float | None  # unless there is too little data for an upper end
+    count: int  # of the rows or runs that it rests on
+    verdict: Verdict
+
+
 class HeldTo(TypedDict):
     baseline: float | None
     floor: float | None
@@ -163,6 +176,7 @@ class MetricSummary(ScoreSummary):
     retention: float | None
     interval: Interval | None  # of the retention
     examples: NotRequired[int]  # of a follow-up
+    corpus: NotRequired[bool]  # it is no mean of the rows' scores
     error_rate: NotRequired[bool]  # lower is better; the retention is that of 1 - rate
 
 
@@ -197,15 +211,17 @@ class Figures(TypedDict):
     tracked: Tracked
     flags: list[str]
     held_to: NotRequired[HeldTo]
+    limits: NotRequired[dict[str, LimitJson]]  # by the key in the suite
+    change: NotRequired[EstimateJson | None]  # since the baseline: the score's difference, or the latency's ratio
 
 
 class QualityFigures(Figures):
     metrics: dict[str, MetricSummary]
     losses: dict[str, EstimateJson]
     majority: float | None
-    agreement: float
+    agreement: float | None
     defects: dict[str, dict[Role, float]]
-    length_ratio: float
+    length_ratio: float | None
     inputs_cut: int | None
     worst: list[WorstExample]
     looks: NotRequired[list[int]]
@@ -221,7 +237,7 @@ class RoundCounts(TypedDict):
 
 
 class SpeedFigures(Figures):
-    speedup: EstimateJson
+    speedup: EstimateJson | None  # one model alone has none
     latency_s: dict[Role, float]
     latency_interval_s: dict[Role, Interval]
     seconds: dict[Role, list[float]]
@@ -238,6 +254,7 @@ class ResultRow(TypedDict):
     kind: Kind
     variant: str
     strategy: NotRequired[str | None]
+    mode: NotRequired[Mode]
     file: str
     verdict: Verdict
     message: str
@@ -248,6 +265,7 @@ class ResultRow(TypedDict):
     baseline: BaselineJson | None  # this run, as a baseline
     store: NotRequired[bool]  # whether that is to be written
     model: NotRequired[ModelJson]
+    changed: NotRequired[dict[str, list[Any]]]  # the provenance that differs: the baseline's value, and this run's
     published: NotRequired[PublishedJson]
     history: NotRequired[list[HistoryPoint]]
     examples: NotRequired[list[ExampleJson]]  # until they are written to their file
@@ -260,6 +278,16 @@ class QualityRow(ResultRow, QualityFigures):
 
 class SpeedRow(ResultRow, SpeedFigures):
     pass
+
+
+def mode(row: ResultRow) -> Mode:
+    return row.get("mode", "pruned" if row["sparsity"] else "candidate")
+
+
+def roles(row: ResultRow) -> dict[Role, str]:
+    """The stored keys of the models that ran, each with the name that people read."""
+    names = NAMES[mode(row)]
+    return {"pruned": names.pruned} if mode(row) == "alone" else {"dense": names.dense, "pruned": names.pruned}
 
 
 def is_scored(row: ResultRow) -> TypeGuard[QualityRow]:

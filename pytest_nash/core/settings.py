@@ -1,17 +1,34 @@
 """What the command line and the ini file ask for."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_nash.core.digest import digest
+from pytest_nash.core.environment import CONCURRENCY, TIMEOUT_S
 from pytest_nash.core.errors import SettingError
 from pytest_nash.core.hooks import Registry
-from pytest_nash.core.model import CHECKPOINT, ModelSpec
+from pytest_nash.core.model import CHECKPOINT, COMMAND, SERVER, Execution, ModelSpec
 from pytest_nash.core.recipe import Recipe
+from pytest_nash.core.roles import Mode
 from pytest_nash.core.text import slug
 
 CACHE_SIZE = 50 * 10**9
-Variant = Recipe | ModelSpec  # the model that is gated against the dense one: pruned here, or given
+NAME_LENGTH = 60
+
+
+@dataclass(frozen=True)
+class Alone:
+    """No second model: `--nash-method=none`."""
+
+    execution: Execution = field(default_factory=Execution)
+
+
+Variant = Recipe | ModelSpec | Alone  # the model that is gated: pruned here, given, or the first one itself
+
+
+def mode_of(variant: Variant) -> Mode:
+    return "pruned" if isinstance(variant, Recipe) else "alone" if isinstance(variant, Alone) else "candidate"
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,8 @@ class Settings:
     report: Path | None = None
     history_folder: Path | None = None
     cache_size: int = CACHE_SIZE
+    timeout: float = TIMEOUT_S
+    concurrency: int = CONCURRENCY
     shard: tuple[int, int] | None = None  # which, from 1, and of how many
     webhook: str | None = field(default=None, repr=False)
     registry: Registry | None = field(default=None, repr=False)  # without one, the built-in entries alone
@@ -57,6 +76,11 @@ class Settings:
         return self.model
 
     @property
+    def specs(self) -> list[ModelSpec]:
+        """The models that are named."""
+        return [spec for spec in (self.model, *self.variants) if isinstance(spec, ModelSpec)]
+
+    @property
     def recipes(self) -> list[Recipe]:
         return [variant for variant in self.variants if isinstance(variant, Recipe)]
 
@@ -68,12 +92,23 @@ class Settings:
     def baseline_name(self) -> str:
         if self.name:
             return slug(self.name)
-        specs = [spec for spec in (self.model, *self.variants) if isinstance(spec, ModelSpec)]
-        return "-vs-".join(map(_model_name, specs)) or "no-model"
+        return "-vs-".join(map(_model_name, self.specs)) or "no-model"
 
     def label(self, variant: Variant, strategy: str | None = None) -> str:
         """What an item's id has in brackets."""
-        return f"{self.baseline_name}-{variant_name(variant, strategy)}"
+        return f"{self.baseline_name}-{self.variant_name(variant, strategy)}"
+
+    def variant_name(self, variant: Variant, strategy: str | None) -> str:
+        source = str(variant) if isinstance(variant, Recipe) else "none" if isinstance(variant, Alone) else "candidate"
+        shared, apart = self.executions(variant)
+        return "-".join([source, *shared.values(), *["as"] * bool(apart), *apart.values(), *filter(None, [strategy])])
+
+    def executions(self, variant: Variant) -> tuple[dict[str, str], dict[str, str]]:
+        """For ids and signatures: what both models were asked to run in, and what the second alone was."""
+        first, second = self.model.execution if self.model else variant.execution, variant.execution
+        pairs = {"candidate_dtype": (first.dtype, second.dtype), "candidate_runtime": (first.runner, second.runner)}
+        apart = {key: theirs for key, (ours, theirs) in pairs.items() if theirs != ours}
+        return replace(first, projection=second.projection).changed, apart
 
     def shown(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else str(path)
@@ -82,16 +117,13 @@ class Settings:
         return self.shown(Path(spec.location)) if spec.backend == CHECKPOINT else str(spec)
 
 
-def variant_name(variant: Variant, strategy: str | None) -> str:
-    source = str(variant) if isinstance(variant, Recipe) else "candidate"
-    return "-".join([source, *variant.execution.changed.values(), *filter(None, [strategy])])
-
-
 def _model_name(spec: ModelSpec) -> str:
     """With only the last part of a Hub name or a path, so that a moved checkout keeps its baselines."""
     if spec.backend == CHECKPOINT:
         return slug(Path(spec.location).absolute().name)
-    return slug(f"{spec.backend}-{Path(spec.location).name}")
+    location = re.split("@https?://", spec.location)[0] if spec.backend == SERVER else spec.location
+    parts = location.split() if spec.backend == COMMAND else [location]
+    return slug(slug("-".join([spec.backend, *(Path(part).name for part in parts)]))[:NAME_LENGTH])
 
 
 def default_cache() -> Path:

@@ -61,7 +61,7 @@ def card(run: Run, gated: GatedModel, form: str, first_token: str | None, notes:
         *(f"- {markdown.escape(note)}" for note in notes),
     ]
     for result, model in gated.described:
-        decoding = Decoding(**model["generation"])
+        decoding = Decoding.from_json(model["generation"])
         given = _translate_arguments(decoding, first_token) if form == "ctranslate2" else generate_arguments(decoding)
         arguments = ", ".join(f"{key}={value!r}" for key, value in given.items())
         strategy = f", under the strategy {result['strategy']}" if result.get("strategy") else ""
@@ -71,6 +71,8 @@ def card(run: Run, gated: GatedModel, form: str, first_token: str | None, notes:
             USAGE[form].format(max_input_tokens=decoding.max_input_tokens, arguments=arguments),
             f"{LAST_LINE}\n```",
         ]
+        if decoding.stop:
+            lines.append(f"\nThe gate cut each output before {markdown.escape(json.dumps(decoding.stop))}.")
         if choices := model.get("choices"):
             lines.append(
                 f"\nThe gate generated nothing here: it took the likeliest of {markdown.escape(', '.join(choices))}."

@@ -20,7 +20,7 @@ def export(run: Run, gated: GatedModel, form: str, out: Path, moved_to: Path | N
     execution = gated.described[0][1]["execution"] if gated.described else {}
     as_gated = form == "ctranslate2" and execution.get("runtime") == form
     dtype = execution.get("dtype", "float32") if as_gated else "float32"
-    decodings = {Decoding(**model["generation"]) for _, model in gated.described}
+    decodings = {Decoding.from_json(model["generation"]) for _, model in gated.described}
     generation = card.generate_arguments(decodings.pop()) if len(decodings) == 1 else {}
     first = loaded.model.generation_config.forced_bos_token_id
     with new_folder(out) as draft:

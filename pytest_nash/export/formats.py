@@ -43,6 +43,7 @@ def ctranslate2(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[s
         model, to_ctranslate2.vocabulary(model, tokenizer), tokenizer.unk_token_id or 0, dtype, folder
     )
     tokenizer.save_pretrained(folder / "tokenizer")  # apart, as transformers would misread the config.json
+    model.generation_config.save_pretrained(folder / "tokenizer")  # for the token that BART must write first
     stacks = [stack(model, side) for side in SIDES]
     held = (
         _per_unit(sub) * n

@@ -29,7 +29,7 @@ def choose(run: Run, suite: str | None, variant: str | None) -> GatedModel:
     results = _only(run.results, "suite", suite)
     models = {folder: result for result in _only(results, "variant", variant) if (folder := _folder(result))}
     if not models and any("model" in result for result in results):
-        raise NashError("The model of these results is no checkpoint, so there is nothing to export.")
+        raise NashError("The model of these results is no checkpoint of a kind that is converted. Ship it as it is.")
     if not models:
         raise NashError("No item of these results got as far as a model. Mend what they report, and run again.")
     if len(models) > 1:

@@ -73,14 +73,15 @@ def read(path: Path, signature: dict[str, Any], parse: Callable[[dict[str, Any]]
         ) from None
 
 
-def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
-    def shown(value: Any) -> str:
-        if value is None:
-            return "unset"
-        return value if isinstance(value, str) and len(value.split()) == 1 else json.dumps(value, ensure_ascii=False)
+def shown_value(value: Any) -> str:
+    if value is None:
+        return "unset"
+    return value if isinstance(value, str) and len(value.split()) == 1 else json.dumps(value, ensure_ascii=False)
 
+
+def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
     keys = [key for key in {**new, **old} if old.get(key) != new.get(key)]
-    return {key: f"{key} {shown(old.get(key))} -> {shown(new.get(key))}" for key in keys}
+    return {key: f"{key} {shown_value(old.get(key))} -> {shown_value(new.get(key))}" for key in keys}
 
 
 def nearest(path: Path, signature: dict[str, Any]) -> tuple[Path, dict[str, str]] | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_nash.core.results import Check
-from pytest_nash.gate import quality_baseline, quality_floor, slices
+from pytest_nash.gate import absolute, quality_baseline, quality_floor, slices
 from pytest_nash.gate.quality_baseline import QualityContext
 from pytest_nash.gate.quality_record import Quality
 
@@ -39,6 +39,7 @@ class Judgement:
     checks: list[Check]
     notices: list[str]
     compared: tuple[Quality, Quality] | None  # this run and the baseline, on the rows that both have
+    min_score: absolute.Limit | None = None
 
 
 def judge(measure: Callable[[int], Measured], plan: LookPlan) -> Judgement:
@@ -53,8 +54,12 @@ def judge(measure: Callable[[int], Measured], plan: LookPlan) -> Judgement:
 def _look(measured: Measured, plan: LookPlan, last: bool) -> Judgement:
     run, limits = measured.run, plan.context.limits
     floors = quality_floor.floor_checks(run, limits, measured.majority, plan.strict and last, measured.chance)
+    # A lone model that is scored against its own outputs has 1, whatever it writes.
+    scored = plan.context.has_references or run.mode != "alone" or plan.old is not None
+    score = absolute.score(run, limits.min_score, plan.strict and last) if limits.min_score and scored else None
+    floors += [score.check] if score else []
     if plan.old is None:
-        return Judgement(measured, floors, [], None)
+        return Judgement(measured, floors, [], None, score)
     old = plan.old.only(run.keys)
     now = run.only(old.keys)
     context = replace(
@@ -65,7 +70,7 @@ def _look(measured: Measured, plan: LookPlan, last: bool) -> Judgement:
         weak_dense=measured.weak is not None,
     )
     checks, notices = quality_baseline.compare(now, old, context)
-    return Judgement(measured, [*floors, *checks], notices, (now, old))
+    return Judgement(measured, [*floors, *checks], notices, (now, old), score)
 
 
 def _settled(judgement: Judgement, plan: LookPlan) -> bool:

@@ -12,7 +12,7 @@ from pytest_nash.gate.rules import against_baseline, critical, needed_against_ba
 from pytest_nash.gate.slices import Slices
 from pytest_nash.suite.schema.suite import Limits
 
-LOSSES = {"reference": "loss on the references", "divergence": "divergence from the dense model"}
+LOSSES = {"reference": "loss on the references", "divergence": "divergence from the {dense} model"}
 MIN_IDENTICAL_ROWS = 5  # that show a model to be unchanged
 
 # A run's quality items share this chance of a false alarm, and an item's looks share its part. A look spends half of
@@ -40,6 +40,7 @@ class QualityContext:
     decisive: bool = False  # what the last look leaves undecided fails, if it is likely to be a regression
     other_hardware: bool = False  # which is allowed a wider spread between prunings
     weak_dense: bool = False
+    has_references: bool = True  # if not, the dense model's outputs stand in
 
     @property
     def likely_harm_fails(self) -> bool:
@@ -97,6 +98,8 @@ def compare(run: Quality, old: Quality, context: QualityContext) -> tuple[list[C
         changes.append(_length(run, old, limits.max_length_increase, errors))
     checks = [change.check(rows, context.likely_harm_fails) for change in changes]
     dense_check = dense.check(rows, context.likely_harm_fails)
+    if not context.has_references and run.mode != "alone" and run.dense.outputs != old.dense.outputs:
+        dense_check = dense_check if dense_check.verdict == "fail" else _references_changed(run)
     known = [name for name in run.losses.known if name in old.losses.known]
     losses = [_loss(name, run, old, limits.max_loss_increase, errors).check(rows) for name in known]
     all_held = len(losses) == len(LOSSES) and all(check.verdict == "pass" for check in (*losses, dense_check))
@@ -117,7 +120,8 @@ def compare(run: Quality, old: Quality, context: QualityContext) -> tuple[list[C
             *(_settled_by_losses(*pair, context.last_look) for pair in zip(changes, checks, strict=True)),
             *losses,
         ]
-    checks = [checks[0], dense_check, *checks[1:], *(_slices(run, old, context, rest) if context.slices else ())]
+    checks[1:1] = [dense_check] * (run.mode != "alone")
+    checks += _slices(run, old, context, rest) if context.slices else ()
     improved = against_baseline(shifted(score.harm, 0, -1), drop, score.noise) == "fail"
     if improved and all(check.verdict != "fail" for check in checks):
         better = f"from {before:.3f} to {fmean(run.pruned.score):.3f}"
@@ -131,6 +135,13 @@ def _cannot_fail(title: str, before: float, drop: float) -> Check:
     return Check("max_quality_drop", "inconclusive", message, remedy=remedy)
 
 
+def _references_changed(run: Quality) -> Check:
+    """Two models that break alike would still agree."""
+    message = f"the {run.names.dense} model's outputs, which serve as the references, are not the baseline's"
+    remedy = "read them, with --nash-report=DIR, and store the baseline again, with --nash-update=all"
+    return Check("dense_quality_drop", "inconclusive", message, remedy=remedy)
+
+
 def _unanswered(risen: Check, title: str, context: QualityContext) -> Check:
     """A loss that clearly rose, beside a score that cannot show the rise to be harmless."""
     message = f"{risen.message}, and {title} cannot show that this does no harm"
@@ -142,13 +153,13 @@ def _unanswered(risen: Check, title: str, context: QualityContext) -> Check:
 def _slices(run: Quality, old: Quality, context: QualityContext, chance: float) -> list[Check]:
     """A slice in which no score changed can raise no alarm, so only the others share the chance of one."""
     found, pairs = [], {name: (run.at(rows), old.at(rows)) for name, rows in context.slices.items()}
-    for dense in (False, True):
+    for dense in (False,) if run.mode == "alone" else (False, True):
         parts = {name: [(part.dense if dense else part.pruned).score for part in pair] for name, pair in pairs.items()}
         changed = {name: scores for name, scores in parts.items() if scores[0] != scores[1]}
         for name, (new, stored) in changed.items():
             shared = (PLAIN_CHANCE if context.likely_harm_fails else chance) / len(changed)
             errors = context.errors(shared, len(new), 0 if dense else SCORE_SPREAD)
-            title = f"slice {name}: {'dense ' * dense}{run.title}"
+            title = f"slice {name}: " + f"{run.names.dense} " * dense + run.title
             change = _fall("max_slice_drop", title, new, stored, context.limits.max_slice_drop, errors)
             check = change.check(len(new))
             found.append((change.harm.value, replace(check, needs=check.needs and check.needs * len(parts))))
@@ -166,7 +177,7 @@ def _settled_by_losses(change: _Change, check: Check, last_look: bool) -> Check:
 
 
 def _score(gate: str, run: Quality, new: Scores, old: Scores, tolerance: float, errors: float) -> _Change:
-    title = f"dense {run.title}" if gate.startswith("dense") else run.title
+    title = f"{run.names.dense} {run.title}" if gate.startswith("dense") else run.title
     if new.equals(old):
         message = f"{title} is {fmean(new.score):.3f}, and every output is the same as the baseline's"
         return _Change(gate, message, _no_harm, tolerance, 0, MIN_IDENTICAL_ROWS)
@@ -190,7 +201,7 @@ def _loss(name: str, run: Quality, old: Quality, share: float, errors: float) ->
     new, stored = run.losses.known[name], old.losses.known[name]
     harm, tolerance = intervals.mean_difference(new, stored), share * fmean(old.losses.known["reference"])
     span = f"{'rose' if harm.value > 0 else 'went'} from {fmean(stored):.3f} to {fmean(new):.3f} nats a word"
-    message = f"{LOSSES[name]} {span} {_bracket(harm, tolerance)}"
+    message = f"{LOSSES[name].format(dense=run.names.dense)} {span} {_bracket(harm, tolerance)}"
     gate, noise = name if name == "divergence" else "reference_loss", errors * intervals.paired_error(new, stored)
     return _Change(gate, message, intervals.narrowing(harm), tolerance, noise, MIN_RESAMPLED_ROWS)
 
@@ -213,10 +224,15 @@ def _defect(name: str, run: Quality, old: Quality, tolerance: float, errors: flo
 
 def _length(run: Quality, old: Quality, tolerance: float, errors: float) -> _Change:
     """Timing fixes the lengths, so a model that rambles shows only here."""
-    factor = intervals.change_of_ratio(run.pruned.tokens, run.dense.tokens, old.pruned.tokens, old.dense.tokens)
+    if run.mode == "alone":
+        factor = intervals.mean_ratio(run.pruned.tokens, old.pruned.tokens)
+        span = f"from {fmean(old.pruned.tokens):.1f} to {fmean(run.pruned.tokens):.1f}"
+    else:
+        factor = intervals.change_of_ratio(run.pruned.tokens, run.dense.tokens, old.pruned.tokens, old.dense.tokens)
+        span = f"from {old.length_ratio:.2f}x to {run.length_ratio:.2f}x the {run.names.dense} model's"
     harm = shifted(factor, -1)
     message = (
-        f"output length in tokens went from {old.length_ratio:.2f}x to {run.length_ratio:.2f}x the dense model's "
+        f"output length in tokens went {span} "
         f"({harm.value:+.0%}, 95% interval {harm.low:+.0%} to {harm.high:+.0%}; "
         f"max_length_increase allows {tolerance:+.0%})"
     )

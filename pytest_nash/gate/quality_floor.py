@@ -19,13 +19,14 @@ def retention(dense: list[float], pruned: list[float]) -> Estimate | None:
 
 def weak_reference(run: Quality, majority: float | None, chance: float | None = None) -> str | None:
     """Why retention proves nothing, if it does not."""
-    dense = fmean(run.dense.score)
+    dense, alone = fmean(run.dense.score), run.mode == "alone"
+    whose, result = ("", "a fall may not show") if alone else (f"{run.names.dense} ", "retention proves nothing")
     if dense < NEAR_ZERO:
-        return f"dense {run.title} is only {dense:.3f}, so retention proves nothing"
+        return f"{whose}{run.title} is only {dense:.3f}, so {result}"
     if majority is not None and dense <= majority:
-        return f"dense accuracy {dense:.3f} does not beat the majority class, {majority:.3f}: retention proves nothing"
+        return f"{whose}accuracy {dense:.3f} does not beat the majority class, {majority:.3f}: {result}"
     if chance is not None and intervals.share(run.dense.score).low <= chance + NEAR_ZERO:
-        return f"dense accuracy {dense:.3f} is not clearly above chance, {chance:.3f}: retention proves nothing"
+        return f"{whose}accuracy {dense:.3f} is not clearly above chance, {chance:.3f}: {result}"
     return None
 
 
@@ -44,7 +45,8 @@ def flagged_defects(run: Quality) -> dict[str, str]:
         word, dense, pruned = DEFECTS[name], run.dense.defects[name], run.pruned.defects[name]
         if against_baseline(intervals.share_difference(pruned, dense), MAX_DEFECT_EXCESS) == "fail":
             flagged[name] = (
-                f"{fmean(pruned):.0%} of pruned outputs are {word}, against {fmean(dense):.0%} of dense ones"
+                f"{fmean(pruned):.0%} of {run.names.pruned} outputs are {word}, "
+                f"against {fmean(dense):.0%} of {run.names.dense} ones"
             )
     return flagged
 

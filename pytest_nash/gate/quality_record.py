@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from pytest_nash.core.metric import MetricScale, Stats
+from pytest_nash.core.roles import NAMES, Mode, Names
 
 T = TypeVar("T")
 DEFECTS = {"empty": "empty", "looping": "looping", "cut_off": "cut-off"}
@@ -60,6 +61,12 @@ class Quality:
     dense: Scores
     pruned: Scores
     losses: Losses
+    mode: Mode = "pruned"
+    texts: dict[str, str] | None = None  # a lone model's outputs by key, if they are to be the next run's references
+
+    @property
+    def names(self) -> Names:
+        return NAMES[self.mode]
 
     @property
     def title(self) -> str:
@@ -83,7 +90,7 @@ class Quality:
     def at(self, rows: Sequence[int]) -> "Quality":
         losses = Losses(**{name: pick(values, rows) for name, values in self.losses.known.items()})
         dense, pruned = self.dense.at(rows, self.metric), self.pruned.at(rows, self.metric)
-        return Quality(self.metric, pick(self.keys, rows), dense, pruned, losses)
+        return replace(self, keys=pick(self.keys, rows), dense=dense, pruned=pruned, losses=losses)
 
     def to_json(self) -> dict[str, Any]:
         """A line per example: for dense and then pruned, the score, tokens and defects; and then the losses."""
@@ -104,7 +111,7 @@ class Quality:
         if self.dense.stats and self.pruned.stats:
             pairs = zip(self.dense.stats, self.pruned.stats, strict=True)
             stored["stats"] = dict(zip(self.keys, map(list, pairs), strict=True))
-        return stored
+        return stored | ({} if self.texts is None else {"texts": self.texts})
 
     @classmethod
     def from_json(
@@ -127,4 +134,5 @@ class Quality:
             values = [line[cell] for line in lines]
             return None if None in values else list(map(float, values))
 
-        return cls(metric, keys, side("dense", 0), side("pruned", 1), Losses(losses(6), losses(7)))
+        texts = {key: str(stored["texts"][key]) for key in keys} if "texts" in stored else None
+        return cls(metric, keys, side("dense", 0), side("pruned", 1), Losses(losses(6), losses(7)), texts=texts)

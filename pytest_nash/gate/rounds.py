@@ -79,7 +79,10 @@ def _settled(timing: Timing, plan: RoundPlan) -> bool:
     """A baseline's noise limits later comparisons, and a failure may be accepted as one, so both need precision."""
     verdicts = {check.verdict for check in timing.checks}
     if "fail" in verdicts or plan.for_baseline:
-        precise = timing.speed.uncertainty <= PRECISION * plan.context.limits.max_slowdown
+        limits, run = plan.context.limits, timing.speed
+        precise = run.uncertainty <= PRECISION * limits.max_slowdown
+        if plan.context.mode == "alone":
+            precise = run.latency_uncertainty <= PRECISION * limits.max_latency_increase
         return len(timing.rounds) >= USUAL_ROUNDS and precise and timing.storable
     return "inconclusive" not in verdicts
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
+from pytest_nash.core import units
 from pytest_nash.core.results import Check, Estimate
+from pytest_nash.core.roles import NAMES, Mode
 from pytest_nash.gate import intervals
 from pytest_nash.gate.rules import (
     against_baseline,
@@ -37,6 +39,11 @@ class SpeedContext:
     dense_changed: bool = False  # and differs in the libraries, the prompt or the decoding settings
     decisive: bool = False  # what the last look leaves undecided fails, if it is likely to be a regression
     last_look: bool = False
+    mode: Mode = "pruned"
+
+    @property
+    def dense(self) -> str:
+        return f"the {NAMES[self.mode].dense} model"
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,11 @@ class Speed:
         speedup = self.speedup
         return (speedup.high - speedup.low) / 2 / speedup.value
 
+    @property
+    def latency_uncertainty(self) -> float:
+        latency = intervals.median(self.pruned, LEVEL)
+        return (latency.high - latency.low) / 2 / latency.value
+
     def to_json(self) -> dict[str, Any]:
         return {"clock": self.clock, "lengths": self.lengths, "seconds": {"dense": self.dense, "pruned": self.pruned}}
 
@@ -84,12 +96,16 @@ def checks(run: Speed, old: Speed | None, context: SpeedContext) -> tuple[list[C
     gain = intervals.median_ratio(run.ratios, old.ratios, LEVEL)
     latency = intervals.median_ratio(run.pruned, old.pruned, LEVEL)
     speedups = f"from {median(old.ratios):.2f}x to {median(run.ratios):.2f}x"
-    latencies = f"from {median(old.pruned):.3f} s to {median(run.pruned):.3f} s"
+    latencies = f"from {units.seconds(median(old.pruned))} to {units.seconds(median(run.pruned))}"
+    slower = _latency_check(run, old, latency, latencies, context)
+    stale = latency.high < 1 / (1 + limits.max_latency_increase)
+    if context.mode == "alone":
+        return [slower], [f"the baseline is stale: latency went {latencies}. Use --nash-update=all"] * stale
     allowed = _allowed_slowdown(old, limits)
     slowdown = _baseline_check("max_slowdown", speedups, run.ratios, old.ratios, allowed, context)
     notices = []
     if gain.value < 1 - allowed and _dense_got_faster(run, old, latency, context):
-        notices.append(f"speedup fell {speedups} only because the dense model got faster")
+        notices.append(f"speedup fell {speedups} only because {context.dense} got faster")
         slowdown = Check("max_slowdown", "pass", notices[-1])
     if slowdown.verdict == "inconclusive" and old.uncertainty > max(run.uncertainty, limits.max_slowdown / 2):
         message = f"{slowdown.message}; the baseline's {len(old.dense)} rounds give its speedup only within "
@@ -100,14 +116,19 @@ def checks(run: Speed, old: Speed | None, context: SpeedContext) -> tuple[list[C
             f"the speed baseline is from an earlier, biased clock, so the speedup may fall by {allowed:.0%} in place "
             f"of {limits.max_slowdown:.0%}. Store it again with --nash-update=all"
         )
-    elif gain.low > 1 + limits.max_slowdown or latency.high < 1 / (1 + limits.max_latency_increase):
+    elif gain.low > 1 + limits.max_slowdown or stale:
         notices.append(f"the baseline is stale: speedup went {speedups}, latency {latencies}. Use --nash-update=all")
-    tolerance = limits.max_latency_increase
-    slower = _baseline_check("max_latency_increase", latencies, run.pruned, old.pruned, tolerance, context)
-    if slower.verdict == "fail" and _machine_got_slower(run, old, latency, context):
-        excuse = "the dense model slowed too, and nothing recorded has changed, so it may be the machine"
-        slower = Check(slower.gate, "inconclusive", f"{slower.message}; {excuse}", remedy="rerun later")
     return [*found, slowdown, slower], notices
+
+
+def _latency_check(run: Speed, old: Speed, latency: Estimate, span: str, context: SpeedContext) -> Check:
+    tolerance = context.limits.max_latency_increase
+    slower = _baseline_check("max_latency_increase", span, run.pruned, old.pruned, tolerance, context)
+    if slower.verdict != "fail" or not _machine_got_slower(run, old, latency, context):
+        return slower
+    both = f"{context.dense} slowed too, and " * (context.mode != "alone")
+    excuse = f"{both}nothing recorded has changed, so it may be the machine"
+    return Check(slower.gate, "inconclusive", f"{slower.message}; {excuse}", remedy="rerun later")
 
 
 def despite_load(run: Speed, old: Speed | None, limits: Limits) -> list[Check]:

@@ -11,8 +11,8 @@ from pytest_nash.gate.quality_record import Quality
 from pytest_nash.gate.slices import Slices
 
 
-def of_metric(metric: MetricScale, dense: list[float], pruned: list[float]) -> MetricSummary:
-    kept, scores = retention(dense, pruned), _of_scores(metric, dense, pruned)
+def of_metric(metric: MetricScale, dense: list[float], pruned: list[float], alone: bool = False) -> MetricSummary:
+    kept, scores = None if alone else retention(dense, pruned), _of_scores(metric, dense, pruned)
     summary: MetricSummary = {
         "dense": scores["dense"],
         "pruned": scores["pruned"],
@@ -23,6 +23,8 @@ def of_metric(metric: MetricScale, dense: list[float], pruned: list[float]) -> M
     }
     if metric.error_rate:
         summary["error_rate"] = True
+    if metric.aggregate:
+        summary["corpus"] = True
     return summary
 
 
@@ -36,7 +38,7 @@ def of_slices(
             "examples": len(rows),
             **_of_scores(run.metric, part.dense.score, part.pruned.score),
             "baseline": run.metric.flipped(fmean(stored)) if stored else None,
-            "chance": chances[name] if run.metric.exact_match else None,
+            "chance": chances.get(name) if run.metric.exact_match else None,
         }
 
     return {name: summary(name, rows) for name, rows in slices.items()}

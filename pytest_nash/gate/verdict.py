@@ -15,6 +15,7 @@ KEYS = {
     "dense_quality_drop": "max_quality_drop",
     "empty": "max_defect_increase",
     "min_retention": "min_retention",
+    "min_score": "min_score",
     "max_quality_drop": "max_quality_drop",
     "looping": "max_defect_increase",
     "max_slice_drop": "max_slice_drop",
@@ -23,6 +24,9 @@ KEYS = {
     "reference_loss": "max_loss_increase",
     "divergence": "max_loss_increase",
     "min_speedup": "min_speedup",
+    "max_p95_latency": "max_p95_latency",
+    "min_throughput": "min_throughput",
+    "max_memory": "max_memory",
     "max_slowdown": "max_slowdown",
     "max_latency_increase": "max_latency_increase",
 }
@@ -73,7 +77,8 @@ class _Decider:
     def decision(self) -> Decision:
         evidence, update, failed = self._evidence, self._settings.update, self._failed
         if floors := [check for check in failed if check.floor]:
-            remedy = "improve the model, or lower the floor (--nash-update waives no floor)"
+            change = "lower the floor" if floors[0].gate.startswith("min") else "raise the ceiling"
+            remedy = f"improve the model, or {change} (--nash-update waives no {change.split()[-1]})"
             return self._say("fail", _messages(failed), limit=self._limit(floors), next=remedy)
         if update == "all" or (update and (failed or not self._has_baseline)):
             if evidence.breakdown:
@@ -101,15 +106,20 @@ class _Decider:
         absent, outdated, notice = f"no {kind} baseline yet", False, None
         if nearest and baselines.same_item(nearest[0], self._identity.baseline_file) and "data" not in nearest[1]:
             absent = f"the {kind} baseline no longer applies ({', '.join(nearest[1].values())})"
-            outdated, notice = baselines.is_outdated(nearest[1]), f"{absent}, so only min_speedup was checked"
+            limits = " and ".join(check.gate for check in self._evidence.checks if check.floor)
+            outdated, notice = baselines.is_outdated(nearest[1]), f"{absent}, so only {limits} was checked"
         lines = [absent, *_messages(self._undecided)]
         if not self._settings.strict:
             return self._say("new" if self._evidence.storable else "inconclusive", lines, **self._accepting())
         floor_would_do = kind == "speed" and not outdated
         if floor_would_do and any(check.floor for check in self._evidence.checks):
             return replace(self._checked(), notice=notice)
-        mode = "strict, which needs one" + ", or else a min_speedup" * floor_would_do
+        mode = "strict, which needs one" + f", or else a {self._usual_floor}" * floor_would_do
         return self._say("fail", lines, mode=mode, **self._accepting())
+
+    @property
+    def _usual_floor(self) -> str:
+        return "max_p95_latency" if self._identity.signature["method"] == "none" else "min_speedup"
 
     def _checked(self) -> Decision:
         if undecided := self._undecided:

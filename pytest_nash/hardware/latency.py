@@ -48,15 +48,34 @@ def paired_round(dense: Work, pruned: Work, device: torch.device, driver: Driver
     times["dense"] = seconds(dense, device)
     if dense_first:
         driver(time_pruned)
-    try:
-        return Round(times["dense"], times["pruned"], disturbance(start, device))
-    except contention.NotCheckedError as error:
-        return Round(times["dense"], times["pruned"], None, not_checked=str(error))
+    return Round(times["dense"], times["pruned"], *checked(start, device))
 
 
 def paired_rounds(dense: Work, pruned: Work, device: torch.device, driver: Driver) -> Iterator[Round]:
     """Without end. The models take turns to go first, as the second finds the caches as the first left them."""
     return (paired_round(dense, pruned, device, driver, dense_first) for dense_first in cycle((True, False)))
+
+
+def single_rounds(work: Work, device: torch.device, driver: Driver) -> Iterator[Round]:
+    """Without end, of one model alone. Its time stands for both."""
+    times: list[float] = []
+
+    def timed() -> float:
+        times.append(seconds(work, device))
+        return times[-1]
+
+    while True:
+        start = contention.read()
+        driver(timed)
+        yield Round(times[-1], times[-1], *checked(start, device))
+
+
+def checked(since: contention.CpuTimes, device: torch.device) -> tuple[str | None, str | None]:
+    """What disturbed the time since then, and why that could not be checked."""
+    try:
+        return disturbance(since, device), None
+    except contention.NotCheckedError as error:
+        return None, str(error)
 
 
 def disturbance(since: contention.CpuTimes, device: torch.device) -> str | None:
@@ -73,9 +92,6 @@ def wait_until_quiet(device: torch.device, most_seconds: float) -> bool:
     while time.monotonic() + QUIET_S <= deadline:
         start = contention.read()
         time.sleep(QUIET_S)
-        try:
-            if disturbance(start, device) is None:
-                return True
-        except contention.NotCheckedError:
+        if checked(start, device)[0] is None:
             return True
     return False

@@ -3,16 +3,19 @@
 import ctypes
 import gc
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+import psutil
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 T = TypeVar("T")
+SAMPLE_S = 0.002
 # oneDNN's cache, which must hold a decoding step's products, and torch's in front of it. Each keeps 1,024 by default.
 KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": 192, "LRU_CACHE_CAPACITY": 16}
 
@@ -62,8 +65,9 @@ def release() -> None:
 def watching(model: Any) -> Iterator[Callable[[], int]]:
     """Yield a reading of the model's weights plus the most that tensors made in the block have held at once."""
     tally, device = _Tally(), model.device
-    for weight in (*model.parameters(), *model.buffers()):
-        tally.count(weight)
+    for weight in (*model.parameters(), *model.buffers(), *model.state_dict().values()):  # the last has any scales
+        if isinstance(weight, Tensor):
+            tally.count(weight)
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         others = torch.cuda.memory_allocated(device) - tally.peak
@@ -71,6 +75,26 @@ def watching(model: Any) -> Iterator[Callable[[], int]]:
     else:
         with tally:
             yield lambda: tally.peak
+
+
+@contextmanager
+def watching_process() -> Iterator[Callable[[], int]]:
+    """Yield a reading of the most by which this process's resident memory has grown in the block."""
+    release()
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss] * 2  # at the start, and the largest
+
+    def sample() -> None:
+        while not done.wait(SAMPLE_S):
+            sizes[1] = max(sizes[1], process.memory_info().rss)
+
+    (sampler := threading.Thread(target=sample, daemon=True)).start()
+    try:
+        yield lambda: sizes[1] - sizes[0]
+    finally:
+        done.set()
+        sampler.join()
+        sizes[1] = max(sizes[1], process.memory_info().rss)
 
 
 class _Tally(TorchDispatchMode):

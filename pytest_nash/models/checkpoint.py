@@ -2,25 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
-from transformers.utils import logging
+from transformers import GenerationConfig
 
-from pytest_nash.core.errors import NashError, first_line
+from pytest_nash.core.errors import NashError
 from pytest_nash.core.families import Family, family_of
 from pytest_nash.core.shape import ModelSize, Shape
-from pytest_nash.models import hub, safety, saving
+from pytest_nash.models import folders, pretrained, saving
 from pytest_nash.models.operations import architecture
 
 SPECIAL_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "forced_bos_token_id")
-TOKENIZER_FILES = ("tokenizer.json", "spiece.model", "vocab.json")
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Checkpoint:
     def save_stock(self, folder: Path) -> None:
         """A dense model, as transformers stores it."""
         try:
-            with _quiet():
+            with pretrained.quiet():
                 self.model.save_pretrained(folder)
         except SafetensorError as error:  # how it reports a full disk
             raise OSError(str(error)) from error
@@ -68,19 +64,13 @@ class Checkpoint:
         return content.hexdigest()[:16]
 
 
-def load(folder: Path, device: torch.device | str = "cpu") -> Checkpoint:
+def load(folder: Path, device: torch.device | str = "cpu", tokenizer_folder: Path | None = None) -> Checkpoint:
     """Load in float32, for inference."""
-    if not any((folder / file).exists() for file in TOKENIZER_FILES):
-        raise NashError(f"{folder} has no tokenizer. Save it there with `tokenizer.save_pretrained`.")
-    try:
-        with _quiet():
-            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            model, shape = (
-                saving.load(folder, config) if (folder / saving.MANIFEST).exists() else (_stock(folder), None)
-            )
-    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
-        raise NashError(f"Cannot load the model in {folder} ({first_line(error)}). Save or fetch it again.") from None
+    if folders.kind(folder) != "prunable":
+        raise NashError(f"{folder} is {folders.description(folder)}. Supported: {folders.prunable_families()}.")
+    tokenizer, config = pretrained.load_tokenizer(tokenizer_folder or folder), pretrained.load_config(folder)
+    with pretrained.loading(folder):
+        model, shape = saving.load(folder, config) if (folder / saving.MANIFEST).exists() else (_stock(folder), None)
     # Only the special tokens are the checkpoint's to choose; a suite sets the rest.
     tokens = {name: getattr(model.generation_config, name) for name in SPECIAL_TOKENS}
     model.generation_config = GenerationConfig(**tokens)
@@ -88,34 +78,7 @@ def load(folder: Path, device: torch.device | str = "cpu") -> Checkpoint:
 
 
 def _stock(folder: Path) -> Any:
-    if not any((folder / file).exists() for file in (hub.WEIGHTS, hub.INDEX)):
-        raise NashError(
-            f"{folder} has no {hub.WEIGHTS}. Pickled weights are not read: "
-            "load the model in transformers and call `save_pretrained`, which writes safetensors."
-        )
-    if (folder / hub.INDEX).exists():
-        safety.shards(folder / hub.INDEX)
-    model, found = AutoModelForSeq2SeqLM.from_pretrained(
-        folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-    )
-    if missing := sorted(found["missing_keys"]):
-        raise NashError(
-            f"{folder} lacks {len(missing)} of its config's weights, such as {missing[0]}, which would be random. "
-            "Save the whole model again."
-        )
+    model = pretrained.load_model(folder, torch.float32)
     for weight in model.parameters():  # out of the memory map, as a pruned model is
         weight.data = weight.data.clone()
     return model
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()

@@ -69,6 +69,13 @@ class ItemRunner:
 
         return Session(self.settings)
 
+    def pytest_unconfigure(self) -> None:
+        if "session" in vars(self):
+            try:
+                self.session.models.close()
+            except NashError as error:
+                say(f"nash: {error}")
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
         option = self._config.option

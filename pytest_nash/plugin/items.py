@@ -14,7 +14,7 @@ from pytest_nash.runner import builtin
 from pytest_nash.runner.job import Job
 from pytest_nash.suite.loader import by_strategy, load_suite
 
-EXTRA_INFO = ("speedup", "latency_s", "peak_memory_bytes", "rounds")
+EXTRA_INFO = ("speedup", "latency_s", "peak_memory_bytes", "rounds", "limits")
 
 
 class SuiteFile(pytest.File):

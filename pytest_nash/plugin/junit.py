@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from pytest_nash.core.results import ResultRow, is_scored, is_timed
+from pytest_nash.core.results import ResultRow, is_measured, is_scored, is_timed
 
 
 def properties(row: ResultRow) -> list[tuple[str, object]]:
@@ -18,9 +18,11 @@ def properties(row: ResultRow) -> list[tuple[str, object]]:
             f"{name}.retention": metric["retention"],
         }
     if is_timed(row):
-        values["speedup"] = row["speedup"]["value"]
+        values["speedup"] = row["speedup"] and row["speedup"]["value"]
         values |= {f"latency_s.{role}": seconds for role, seconds in row["latency_s"].items()}
         values |= {f"peak_memory_bytes.{role}": size for role, size in (row.get("peak_memory_bytes") or {}).items()}
+    for key, limit in row.get("limits", {}).items() if is_measured(row) else ():
+        values |= {f"{key}.{name}": value for name, value in limit.items()}
     return [(f"nash.{key}", value) for key, value in values.items() if value is not None]
 
 

@@ -38,7 +38,9 @@ def plan(run: Run, suites: Sequence[str], folder: Path | None, everything: bool,
             continue
         failed = [check for check in result["checks"] if check["verdict"] == "fail"]
         if floors := [check["message"] for check in failed if check["floor"]]:
-            refusals.append(f"{result['id']}: {floors[0]}. Accepting waives no floor: lower it in the suite file.")
+            refusals.append(
+                f"{result['id']}: {floors[0]}. Accepting waives no floor or ceiling: change it in the suite file."
+            )
         elif result["baseline"] is None or not is_measured(result):
             refusals.append(f"{result['id']} has nothing to store. {result['message']}")
         else:

@@ -1,18 +1,21 @@
-"""Tables that take a suite apart: its slices, its prompting strategies, and published figures beside its own."""
+"""Tables that take a run apart: its limits, what changed, its slices and strategies, and published figures."""
 
 from collections.abc import Sequence
 from statistics import fmean
 
+from pytest_nash.core import units
 from pytest_nash.core.results import (
-    ROLES,
     Interval,
     PublishedJson,
     QualityRow,
     ResultRow,
     ScoreSummary,
     gated_metric,
+    is_measured,
     is_scored,
+    roles,
 )
+from pytest_nash.gate.baselines import shown_value
 from pytest_nash.report.groups import ItemGroup, groups
 
 Table = tuple[str, list[tuple[str, ...]]]  # a caption, and cells below a header
@@ -20,7 +23,28 @@ Table = tuple[str, list[tuple[str, ...]]]  # a caption, and cells below a header
 
 def tables(results: Sequence[ResultRow]) -> list[Table]:
     scored = list(filter(is_scored, results))
-    return [*slices(scored), *strategies(scored), *published(results)]
+    return [*limits(results), *slices(scored), *strategies(scored), *published(results)]
+
+
+def limits(results: Sequence[ResultRow]) -> list[Table]:
+    lines: list[tuple[str, ...]] = [("suite", "gate", "limit", "measured", "interval", "verdict")]
+    several = len({result["variant"] for result in results}) > 1
+    for result in filter(is_measured, results):
+        for key, found in result.get("limits", {}).items():
+            limit, value, low, high = (units.shown(key, found[name]) for name in ("limit", "value", "low", "high"))
+            name = f"{result['suite']} {result['variant']}" if several else result["suite"]
+            lines.append((name, key, limit, value, "-" if low == high else f"{low} to {high}", found["verdict"]))
+    return [("absolute limits", lines)] if lines[1:] else []
+
+
+def changes(results: Sequence[ResultRow]) -> list[tuple[str, ...]]:
+    """What differs between those items and their baselines, below a header, if anything does."""
+    suites: dict[tuple[str, str, str], dict[str, None]] = {}
+    for result in results:
+        for key, (old, new) in result.get("changed", {}).items():
+            suites.setdefault((key, shown_value(old), shown_value(new)), {})[result["suite"]] = None
+    lines = [(*change, ", ".join(names)) for change, names in suites.items()]
+    return [("what", "baseline", "now", "in"), *lines] if lines else []
 
 
 def slices(results: Sequence[QualityRow]) -> list[Table]:
@@ -28,9 +52,10 @@ def slices(results: Sequence[QualityRow]) -> list[Table]:
         return "{:.3f} ({:.2f}-{:.2f})".format(value, *interval)
 
     def table(result: QualityRow) -> Table:
-        lines: list[tuple[str, ...]] = [("slice", "examples", "chance", *ROLES, "baseline")]
+        lines: list[tuple[str, ...]] = [("slice", "examples", "chance", *roles(result).values(), "baseline")]
         for name, part in result["slices"].items():
-            scores = estimate(part["dense"], part["dense_interval"]), estimate(part["pruned"], part["pruned_interval"])
+            spans = {"dense": part["dense_interval"], "pruned": part["pruned_interval"]}
+            scores = [estimate(part[role], spans[role]) for role in roles(result)]
             lines.append((name, str(part["examples"]), _shown(part["chance"]), *scores, _shown(part["baseline"])))
         return f"{result['suite']}, {result['variant']}: {gated_metric(result)[0]} by slice", lines
 
@@ -56,12 +81,12 @@ def _compared(results: Sequence[QualityRow]) -> list[tuple[str, ...]]:
         for result, whole in zip(results, wholes, strict=True)
     ]
     better = -1 if wholes[0].get("error_rate") else 1
-    for role in ROLES:
+    for role, name in roles(results[0]).items():
         ranks = [_ranks([better * part[role] for part in rivals]) for rivals in zip(*parts, strict=False)]
         for place, (result, whole) in enumerate(zip(results, wholes, strict=True)):
             gain = f"{better * (whole[role] - wholes[0][role]):+.3f}" if place else "-"
             rank = f"{fmean(of_slice[place] for of_slice in ranks):.2f}"
-            lines.append((role, result.get("strategy") or "zero-shot", f"{whole[role]:.3f}", gain, rank))
+            lines.append((name, result.get("strategy") or "zero-shot", f"{whole[role]:.3f}", gain, rank))
     return lines
 
 
@@ -83,7 +108,7 @@ def _beside(suite: str, variants: Sequence[ItemGroup], paper: PublishedJson) -> 
     for group in variants:
         if scores := group.quality["metrics"].get(paper["metric"]) if group.quality else None:
             found["dense"] = scores["dense"], None
-        speedup = group.speed["speedup"]["value"] if group.speed else None
+        speedup = group.speed["speedup"]["value"] if group.speed and group.speed["speedup"] else None
         found[group.leader["variant"]] = scores["pruned"] if scores else None, speedup
     figures = [("this run", name, *pair) for name, pair in found.items()]
     figures += [("published", row["model"], row["score"], row["speedup"]) for row in paper["results"]]

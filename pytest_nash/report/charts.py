@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pytest_nash.core.recipe import Goal
-from pytest_nash.core.results import Estimate, QualityRow, Role, SparsityJson, SpeedRow, gated_metric, retention
+from pytest_nash.core.results import Estimate, QualityRow, Role, SparsityJson, SpeedRow, gated_metric, retention, roles
 from pytest_nash.report.groups import ItemGroup
 from pytest_nash.report.run import RED
 
@@ -34,7 +34,8 @@ def trade_off(groups: Sequence[ItemGroup]) -> str | None:
     """Retention against speedup, with a line through each suite's sweep."""
     suites: dict[str, list[tuple[Estimate, Estimate, SparsityJson | None]]] = {}
     for group in groups:
-        if group.quality and group.speed and (kept := retention(gated_metric(group.quality)[1])):
+        kept = retention(gated_metric(group.quality)[1]) if group.quality else None
+        if kept and group.speed and group.speed["speedup"]:
             speedup = Estimate.from_json(group.speed["speedup"])
             suites.setdefault(group.speed["suite"], []).append((speedup, kept, group.speed["sparsity"]))
     if not suites:
@@ -63,13 +64,14 @@ def latencies(result: SpeedRow) -> str:
     """Every counted round, over a box of the quartiles."""
     with rc_context(STYLE):
         axes = _axes(4.4, 1.6)
-        for place, (side, colour) in enumerate(ROLE_COLOURS.items()):
-            rounds = [1000 * seconds for seconds in result["seconds"][side]]
+        names = dict(reversed(roles(result).items()))
+        for place, side in enumerate(names):
+            rounds, colour = [1000 * seconds for seconds in result["seconds"][side]], ROLE_COLOURS[side]
             line = {"color": colour}
             look: dict[str, Any] = {"boxprops": line, "whiskerprops": line, "medianprops": line, "showcaps": False}
             axes.boxplot(rounds, positions=[place], orientation="horizontal", widths=0.6, showfliers=False, **look)
             axes.plot(rounds, [place + (i % 5 - 2) / 14 for i in range(len(rounds))], ".", color=colour, alpha=0.6)
-        axes.set_yticks([0, 1], ["pruned", "dense"])
+        axes.set_yticks(range(len(names)), list(names.values()))
         axes.set(xlabel="milliseconds per round", xlim=(0, None))
         return _image(axes)
 

@@ -2,6 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from pytest_nash.core.results import roles
 from pytest_nash.core.text import clipped, shown_size
 from pytest_nash.report import breakdown, charts, table
 from pytest_nash.report.groups import groups
@@ -19,7 +20,9 @@ def page(run: Run) -> str:
     environment.filters.update(clipped=clipped, size=shown_size)
     return environment.get_template("report.html.jinja").render(
         run=run,
-        header=table.HEADER,
+        header=table.header(run.results),
+        changes=breakdown.changes(run.red),
+        roles=roles,
         groups=groups(run.worst_first),
         rows=table.rows(run.worst_first),
         comparisons=breakdown.tables(run.results),

@@ -7,7 +7,7 @@ from pytest_nash.core.results import ResultRow
 from pytest_nash.core.text import clipped, sanitize
 from pytest_nash.report import breakdown
 from pytest_nash.report.run import Run
-from pytest_nash.report.table import HEADER, notes, rows
+from pytest_nash.report.table import header, notes, rows
 
 MAX_BLOCK = 20_000  # GitHub drops a summary that passes 1 MiB
 MAX_FAILURES = 40
@@ -15,26 +15,28 @@ MAX_FAILURES = 40
 
 def summary(run: Run) -> str:
     parts = [f"## pytest-nash: {run.headline}"]
-    if run.results:
-        parts.append(results_table(run.results))
-    for caption, cells in breakdown.tables(run.results):
-        parts += [escape(caption), _table(cells)]
+    if changes := breakdown.changes(run.red):
+        parts += ["### What changed", _table(changes)]
     if failures := run.failures:
         parts += ["### Failures", *map(_block, failures[:MAX_FAILURES])]
         if len(failures) > MAX_FAILURES:
             parts.append(f"{len(failures) - MAX_FAILURES} more are in `results.json`.")
+    if run.results:
+        parts += [*["### Results"] * bool(failures), results_table(run.results)]
+    for caption, cells in breakdown.tables(run.results):
+        parts += [escape(caption), _table(cells)]
     if remarks := notes(run.results):
         parts += ["### Notes", _block("\n".join(remarks))]
     return "\n\n".join(parts) + "\n"
 
 
 def results_table(results: Sequence[ResultRow]) -> str:
-    return _table([HEADER, *rows(results)])
+    return _table([header(results), *rows(results)])
 
 
 def _table(cells: Sequence[Sequence[str]]) -> str:
-    header, *body = ([*map(escape, row)] for row in cells)
-    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *body))
+    titles, *body = ([*map(escape, row)] for row in cells)
+    return "\n".join(f"| {' | '.join(line)} |" for line in (titles, ["---"] * len(titles), *body))
 
 
 def escape(text: str) -> str:

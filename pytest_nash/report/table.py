@@ -2,27 +2,50 @@
 
 from collections.abc import Sequence
 
-from pytest_nash.core.results import Figures, QualityRow, ResultRow, gated_metric, is_scored, retention
+from pytest_nash.core import units
+from pytest_nash.core.results import (
+    Estimate,
+    MetricSummary,
+    QualityRow,
+    ResultRow,
+    SpeedRow,
+    gated_metric,
+    is_scored,
+    mode,
+    retention,
+    roles,
+)
+from pytest_nash.core.roles import NAMES, Mode
 from pytest_nash.report import breakdown
 from pytest_nash.report.groups import ItemGroup, groups
 from pytest_nash.report.run import Run
 
-HEADER = ("suite", "data", "sparsity", "metric", "dense", "pruned", "retention", "speedup", "verdict", "held to")
-FLAGS = {"weak_dense": "weak dense", "cut_off": "cut off", "not_checked": "not checked"}
+HEADERS: dict[Mode, tuple[str, ...]] = {
+    "pruned": ("suite", "data", "sparsity", "metric", "dense", "pruned", "retention", "speedup", "verdict", "held to"),
+    "candidate": ("suite", "data", "metric", "reference", "candidate", "retention", "speedup", "verdict", "held to"),
+    "alone": ("suite", "data", "metric", "baseline", "now", "change", "latency", "verdict", "held to"),
+}
+FLAGS = {"cut_off": "cut off", "not_checked": "not checked"}
+WEAK: dict[Mode, str] = {"pruned": "weak dense", "candidate": "weak reference", "alone": "weak"}
 
 
 def closing(run: Run) -> list[str]:
     """What a terminal shows."""
     if not run.results:
         return [run.headline]
-    lines = aligned([HEADER, *rows(run.results)])
+    lines = aligned([header(run.results), *rows(run.results)])
     for caption, cells in breakdown.tables(run.results):
         lines += ["", caption, *aligned(cells)]
     return [*lines, "", *notes(run.results), run.headline]
 
 
+def header(results: Sequence[ResultRow]) -> tuple[str, ...]:
+    """A run has one mode."""
+    return HEADERS[mode(results[0]) if results else "pruned"]
+
+
 def rows(results: Sequence[ResultRow]) -> list[tuple[str, ...]]:
-    return list(map(_cells, groups(results)))
+    return [tuple(cells.get(title, "-") for title in header(results)) for cells in map(_cells, groups(results))]
 
 
 def aligned(lines: Sequence[tuple[str, ...]]) -> list[str]:
@@ -30,19 +53,19 @@ def aligned(lines: Sequence[tuple[str, ...]]) -> list[str]:
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in lines]
 
 
-def _cells(group: ItemGroup) -> tuple[str, ...]:
-    quality, speed, sparsity = group.quality, group.speed, group.leader["sparsity"]
-    verdicts = {item["kind"]: item["verdict"] for item in group.items}
+def _cells(group: ItemGroup) -> dict[str, str]:
+    """By their columns' titles, for every mode."""
+    sparsity, verdicts = group.leader["sparsity"], {item["kind"]: item["verdict"] for item in group.items}
     agreed = len(verdicts) == 2 and len(set(verdicts.values())) == 1
-    return (
-        _name(group.leader),
-        _data(group),
-        f"{sparsity['achieved']:.3f}" if sparsity and sparsity["achieved"] is not None else "-",
-        *(_scores(quality) if quality else ["-"] * 4),
-        f"{speed['speedup']['value']:.2f}x{_flags(speed)}" if speed else "-",
-        verdicts["quality"] if agreed else ", ".join(f"{kind} {verdict}" for kind, verdict in verdicts.items()),
-        _held_to(group),
-    )
+    return {
+        "suite": _name(group.leader),
+        "data": _data(group),
+        "sparsity": f"{sparsity['achieved']:.3f}" if sparsity and sparsity["achieved"] is not None else "-",
+        **(_scores(group.quality) if group.quality else {}),
+        **(_speeds(group.speed) if group.speed else {}),
+        "verdict": verdicts["quality"] if agreed else ", ".join(map(" ".join, verdicts.items())),
+        "held to": _held_to(group),
+    }
 
 
 def _data(group: ItemGroup) -> str:
@@ -54,19 +77,34 @@ def _data(group: ItemGroup) -> str:
     return f"{data['examples']:,} {kind}row{'s' * (data['examples'] != 1)}"
 
 
-def _scores(row: QualityRow) -> list[str]:
-    name, summary = gated_metric(row)
+def _scores(row: QualityRow) -> dict[str, str]:
+    (name, summary), names, change = gated_metric(row), NAMES[mode(row)], row.get("change")
     name += f" (chance {row['chance']:.2f})" if row.get("slices") and row.get("chance") else ""
-    kept = retention(summary)
-    share = f"{kept.value:.0%} ({kept.low:.0%}-{kept.high:.0%})" if kept else "-"
-    return [name, f"{summary['dense']:.3f}", f"{summary['pruned']:.3f}", share + _flags(row)]
+    kept, first = retention(summary), row["held_to"]["baseline"] if mode(row) == "alone" else summary["dense"]
+    return {
+        "metric": name,
+        names.dense: "-" if first is None else f"{first:.3f}",
+        names.pruned: f"{summary['pruned']:.3f}",
+        "retention": (f"{kept.value:.0%} ({kept.low:.0%}-{kept.high:.0%})" if kept else "-") + _flags(row),
+        "change": (shown_change(Estimate.from_json(change)) if change else "-") + _flags(row),
+    }
+
+
+def shown_change(change: Estimate) -> str:
+    return f"{change.value:+.3f} ({change.low:+.3f} to {change.high:+.3f})"
+
+
+def _speeds(row: SpeedRow) -> dict[str, str]:
+    if row["speedup"]:
+        return {"speedup": f"{row['speedup']['value']:.2f}x{_flags(row)}"}
+    return {"latency": units.seconds(row["latency_s"]["pruned"]) + _flags(row)}
 
 
 def _held_to(group: ItemGroup) -> str:
-    """What the verdicts rest on: the baselines' score and speedup, and the floors under retention and speedup."""
+    """What the verdicts rest on: the baselines' figures, the floors under retention and speedup, and other limits."""
     quality = group.quality.get("held_to") if group.quality else None
     speed = group.speed.get("held_to") if group.speed else None
-    baselines, floors = [], []
+    baselines, floors, alone = [], [], mode(group.leader) == "alone"
     if quality and quality["baseline"] is not None:
         compared, data = quality.get("examples"), group.leader["data"]
         fewer = f" ({compared} rows)" if compared and data and compared < data["examples"] else ""
@@ -74,10 +112,12 @@ def _held_to(group: ItemGroup) -> str:
     if quality and quality["floor"] is not None:
         floors.append(f"{quality['floor']:.0%}")
     if speed and speed["baseline"] is not None:
-        baselines.append(f"{speed['baseline']:.2f}x")
+        baselines.append(units.seconds(speed["baseline"]) if alone else f"{speed['baseline']:.2f}x")
     if speed and speed["floor"] is not None:
         floors.append(f"{speed['floor']:.2f}x")
     parts = [f"{name} {', '.join(values)}" for name, values in (("baseline", baselines), ("floor", floors)) if values]
+    if count := sum(len(row.get("limits", ())) for row in (group.quality, group.speed) if row):
+        parts.append(f"{count} limit{'s' * (count > 1)}")
     return "; ".join(parts) or ("nothing" if quality or speed else "-")
 
 
@@ -85,13 +125,17 @@ def _name(result: ResultRow) -> str:
     return " ".join(filter(None, [result["suite"], result.get("strategy")]))
 
 
-def _flags(result: Figures) -> str:
-    return f" [{', '.join(FLAGS.get(flag, flag) for flag in result['flags'])}]" if result["flags"] else ""
+def _flags(row: QualityRow | SpeedRow) -> str:
+    words = FLAGS | {"weak_dense": WEAK[mode(row)]}
+    return f" [{', '.join(words.get(flag, flag) for flag in row['flags'])}]" if row["flags"] else ""
 
 
 def _follow_ups(result: ResultRow) -> list[str]:
+    def scores(summary: MetricSummary) -> str:
+        return ", ".join(f"{summary[role]:.3f} {name}" for role, name in roles(result).items())
+
     return [
-        f"{name} of {summary['examples']} follow-up(s) is {summary['dense']:.3f} dense, {summary['pruned']:.3f} pruned"
+        f"{name} of {summary['examples']} follow-up(s) is {scores(summary)}"
         for name, summary in (result["metrics"].items() if is_scored(result) else ())
         if "examples" in summary
     ]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import SettingError, suggest
 from pytest_nash.core.hooks import ZERO_SHOT, Prompt, Registry
-from pytest_nash.core.model import CHECKPOINT, Model, ModelSpec
+from pytest_nash.core.model import CHECKPOINT, COMMAND, SERVER, Model, ModelSpec
 from pytest_nash.core.recipe import METHODS, Recipe
 from pytest_nash.core.settings import Settings
 from pytest_nash.metrics.registry import BUILT_IN, BuiltInMetric
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from pytest_nash.models.checkpoint import Checkpoint
     from pytest_nash.pruning.request import PruneRequest
 
-BACKENDS = {CHECKPOINT: "seq2seq"}  # each one's module in `backends/`, which has `load(spec, environment)`
+# Each one's module in `backends/`, which has `load(spec, environment)`.
+BACKENDS = {CHECKPOINT: "folder", SERVER: "openai", COMMAND: "command"}
 
 
 @dataclass(frozen=True)
@@ -72,16 +73,15 @@ def with_plugins(*plugins: object) -> Registry:
 
 def check_names(settings: Settings) -> None:
     """Of the method and the backends, once every `conftest.py` has loaded."""
-    for variant in filter(None, (settings.model, *settings.variants)):
-        if isinstance(variant, Recipe):
-            method(registry(settings), variant)
-        else:
-            backend(registry(settings), variant)
+    for spec in settings.specs:
+        backend(registry(settings), spec)
+    for recipe in settings.recipes:
+        method(registry(settings), recipe)
 
 
 def method(hooks: Registry, recipe: Recipe) -> Any:
     if recipe.method not in (known := hooks.entries("method")):
-        raise SettingError(f"--nash-method={recipe.method} is unknown. {suggest(recipe.method, known)}")
+        raise SettingError(f"--nash-method={recipe.method} is unknown. {suggest(recipe.method, [*known, 'none'])}")
     return known[recipe.method]
 
 

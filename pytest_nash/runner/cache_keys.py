@@ -11,19 +11,14 @@ from pytest_nash.core.version import VERSION
 PACKAGE = Path(__file__).parents[1]
 GENERATION_CODE = (
     *(f"models/{name}.py" for name in ("attention", "checkpoint", "operations", "saving", "surgery", "view")),
+    "models/pretrained.py",
     *("core/families.py", "core/shape.py", "models/architectures/*.py"),
     *("backends/generation.py", "backends/transformers_runtime.py", "backends/native/*.py"),
 )
 PREDICTION_CODE = (
     *GENERATION_CODE,
-    *("models/to_ctranslate2.py", "models/padding.py", "models/shortlist.py"),
-    *(
-        "backends/ctranslate2_runtime.py",
-        "backends/seq2seq.py",
-        "core/model.py",
-        "metrics/text.py",
-        "runner/generate.py",
-    ),
+    *("models/to_ctranslate2.py", "models/padding.py", "models/shortlist.py", "models/adapters.py"),
+    *("backends/*.py", "core/decoding.py", "core/model.py", "metrics/text.py", "runner/generate.py"),
 )
 PRUNING_CODE = (
     *GENERATION_CODE,

@@ -115,7 +115,7 @@ def finetune(settings: Settings, jobs: Sequence[Job], out: Path) -> bool:
 @contextmanager
 def _working(settings: Settings) -> Iterator[Session]:
     if not settings.recipes:
-        raise NashError("--nash-candidate is a finished model, so there is nothing to train. Leave it out.")
+        raise NashError("--nash-candidate and --nash-method=none leave nothing to train. Leave that option out.")
     session = Session(replace(settings, device=distributed.local_device(settings.device)))
     try:
         with distributed.joined(torch.device(session.environment.device)), repeatable():

@@ -57,7 +57,8 @@ def announce(session: Session, suites: Sequence[Suite], work: str, seconds: floa
     device = hardware.get("gpu") or f"{hardware['threads']} CPU threads"
     device = device if distributed.count() == 1 else f"{distributed.count()} processes of {device}"
     expected = "" if seconds is None else f"; expected to take {_duration(seconds)}"
-    say(f"nash: {session.settings.dense} on {device}, {work}{expected}")
+    where = f" on {device}" * session.models.dense.info.in_process
+    say(f"nash: {session.settings.dense}{where}, {work}{expected}")
 
 
 def _duration(seconds: float) -> str:
@@ -76,6 +77,7 @@ def gating(items: Sequence[Item], models: Models) -> float | None:
     for item in items:
         job, suite, settings, environment = item.job, item.job.suite, item.settings, item.environment
         share = _share(models.pruner, job.variant) if isinstance(job.variant, Recipe) else CANDIDATE_SHARE
+        share *= job.mode != "alone"
         examples = item.data.sample(suite, dense).examples
         length = _tokens([example.input for example in examples], suite.decoding.max_input_tokens)
         steps = suite.decoding.max_new_tokens * suite.decoding.num_beams
@@ -84,7 +86,7 @@ def gating(items: Sequence[Item], models: Models) -> float | None:
             one = costs.generation(suite.timed_batch(environment.effort), length, TYPICAL_LENGTH * steps)
             total += rounds * (1 + share) * one
             continue
-        outputs = item.predictor.entry(dense, Task.of(dense, suite, examples))
+        outputs = item.predictor.entry(dense, Task.of(dense, suite, examples, alone=job.mode == "alone"))
         unscored = not (outputs and outputs.exists())
         unpruned = job.recipe is not None and not models.pruner.is_cached(suite, job.recipe)
         passes = (unscored and outputs not in counted) + share * (unpruned or unscored)

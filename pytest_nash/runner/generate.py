@@ -23,17 +23,24 @@ class Task:
     """What a model is asked."""
 
     inputs: Sequence[Input]
-    references: Sequence[str]  # one for each input
+    references: Sequence[str] | None  # one for each input
     decoding: Decoding
     labels: Sequence[str] = ()  # if there are any, nothing is generated: the output is the likeliest of them
     dense_texts: Sequence[str] | None = None  # None for the dense model, as they are its outputs
+    alone: bool = False  # there is no other model, and so no dense text
 
     @classmethod
     def of(
-        cls, model: Model, suite: Suite, examples: Sequence[Example], dense_texts: Sequence[str] | None = None
+        cls,
+        model: Model,
+        suite: Suite,
+        examples: Sequence[Example],
+        dense_texts: Sequence[str] | None = None,
+        alone: bool = False,
     ) -> "Task":
-        inputs, references = [Input(row.input) for row in examples], [row.references[0] for row in examples]
-        return cls(inputs, references, suite.decoding, suite.choices(model.info.family), dense_texts)
+        references = [row.references[0] for row in examples] if suite.spec.reference else dense_texts
+        inputs, labels = [Input(row.input) for row in examples], suite.choices(model.info.family)
+        return cls(inputs, references, suite.decoding, labels, dense_texts, alone)
 
 
 @dataclass(frozen=True)
@@ -46,20 +53,28 @@ class Prediction:
 
     @property
     def length(self) -> int:
-        """In tokens or, if the model does not count them, in words. The end is one."""
-        return self.output.tokens or 1 + len(words(self.output.text))
+        """In tokens or, if the model does not count them, in words."""
+        return self.output.tokens or self.words
+
+    @property
+    def words(self) -> int:
+        """The end is one."""
+        return 1 + len(words(self.output.text))
 
 
 def predict(model: Model, task: Task, title: str, warn: Callable[[str], None] = say) -> list[Prediction]:
     def predict_batch(rows: list[int]) -> list[Prediction]:
         inputs = [task.inputs[row] for row in rows]
         outputs = _likeliest_labels(model, inputs, task) if task.labels else _generate(model, inputs, task.decoding)
-        texts = [
-            (task.references[row], output.text if task.dense_texts is None else task.dense_texts[row])
-            for row, output in zip(rows, outputs, strict=True)
-        ]
-        likelihoods = model.loglikelihood(inputs, texts, task.decoding) or [[]] * len(rows)
-        return [Prediction(output, *map(_loss, pair)) for output, pair in zip(outputs, likelihoods, strict=True)]
+        texts: dict[str, list[str]] = {}  # by the loss that is taken on them
+        if task.references:
+            texts["reference_loss"] = [task.references[row] for row in rows]
+        if not task.alone:
+            own = [output.text for output in outputs]
+            texts["dense_text_loss"] = own if task.dense_texts is None else [task.dense_texts[row] for row in rows]
+        found = model.loglikelihood(inputs, list(zip(*texts.values(), strict=True)), task.decoding) if texts else None
+        losses = [dict(zip(texts, map(_loss, row), strict=True)) for row in found] if found else [{}] * len(rows)
+        return [Prediction(output, **row) for output, row in zip(outputs, losses, strict=True)]
 
     try:
         return memory.in_batches(predict_batch, track(model.batches(task.inputs, task.decoding), title), warn)
@@ -68,7 +83,13 @@ def predict(model: Model, task: Task, title: str, warn: Callable[[str], None] = 
 
 
 def _generate(model: Model, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
-    return [Output(output) if isinstance(output, str) else output for output in model.generate(inputs, decoding)]
+    def stopped(output: Output) -> Output:
+        """For a model that does not stop by itself."""
+        text = decoding.before_stop(output.text).strip()
+        return output if text == output.text.strip() else replace(output, text=text, cut_off=False)
+
+    outputs = model.generate(inputs, decoding)
+    return [stopped(Output(output) if isinstance(output, str) else output) for output in outputs]
 
 
 def _likeliest_labels(model: Model, inputs: Sequence[Input], task: Task) -> list[Output]:
@@ -102,9 +123,9 @@ class Predictor:
         key = [info.fingerprint, dict(info.variation), asdict(task), self._hardware, code]
         return self._cache.path("outputs", key).with_suffix(".json")
 
-    def predict(self, model: Model, task: Task, role: str) -> list[Prediction]:
+    def predict(self, model: Model, task: Task, name: str = "") -> list[Prediction]:
         def make() -> list[Prediction]:
-            return predict(model, task, f"running the {role} model", self._warn)
+            return predict(model, task, " ".join(f"running the {name} model".split()), self._warn)
 
         def read(path: Path) -> list[Prediction]:
             rows = zip(json.loads(path.read_bytes()), task.inputs, strict=True)

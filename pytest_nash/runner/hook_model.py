@@ -1,7 +1,7 @@
 """A model from a project's backend, checked at every call, so that its fault is an error and never a score."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import metadata
@@ -68,6 +68,18 @@ class HookModel(Model):
         if not isinstance(workload, Workload):
             raise self._wrong(workload, "a pytest_nash.Workload")
         return replace(workload, run=partial(call, self._title, workload.run))
+
+    def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
+        if type(self._model).deployed is Model.deployed:
+            return super().deployed(decoding)  # whose answers are checked
+        return partial(call, self._title, call(self._title, self._model.deployed, decoding))
+
+    def processes(self) -> list[int]:
+        pids: list[int] = call(self._title, lambda: list(map(int, self._model.processes())))
+        return pids
+
+    def close(self) -> None:
+        call(self._title, self._model.close)
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         batches = call(self._title, lambda: list(map(list, self._model.batches(inputs, decoding))))

@@ -12,7 +12,7 @@ from pytest_nash.core.settings import Settings
 from pytest_nash.runner.data import RunData
 from pytest_nash.runner.generate import Predictor
 from pytest_nash.runner.job import Job
-from pytest_nash.suite.schema.suite import Limits
+from pytest_nash.suite.schema.suite import FLOORS, Limits
 
 
 class ModelSource(ABC):
@@ -58,4 +58,10 @@ class Item:
     @property
     def limits(self) -> Limits:
         suite = self.job.suite
-        return suite.spec.gates.at(self.environment.effort_name, self.data.is_bundled_sample(suite))
+        limits = suite.spec.gates.at(self.environment.effort_name, self.data.is_bundled_sample(suite))
+        return limits.model_copy(update=dict.fromkeys(FLOORS.values())) if self.job.mode == "alone" else limits
+
+    @property
+    def models(self) -> list[Model]:
+        """The dense one, and then any other."""
+        return [self.dense] if self.job.mode == "alone" else [self.dense, self.source.model()]

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.core.results import Kind, ResultRow, Verdict
-from pytest_nash.core.settings import Variant
+from pytest_nash.core.roles import Mode
+from pytest_nash.core.settings import Variant, mode_of
 from pytest_nash.core.text import slug
 from pytest_nash.suite.schema.suite import Suite
 
@@ -25,6 +26,10 @@ class Job:
         return self.variant if isinstance(self.variant, Recipe) and self.variant.prunes else None
 
     @property
+    def mode(self) -> Mode:
+        return mode_of(self.variant)
+
+    @property
     def group(self) -> str:
         """The same for items that must run in one place: those of one model, or of one latency table."""
         if (recipe := self.recipe) is None:
@@ -41,6 +46,7 @@ class Job:
             "kind": self.kind,
             "variant": self.label,
             "strategy": self.suite.strategy_name,
+            "mode": self.mode,
             "file": str(self.suite.path.resolve()),
             "verdict": verdict,
             "message": message,

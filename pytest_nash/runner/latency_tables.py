@@ -1,7 +1,7 @@
 """A suite's latency table: the one stored with the baselines, or else one measured here."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ class LatencyTables:
             else:
                 found = self._cache.fetch(
                     self._entry(signature, decoding),
-                    lambda: Baseline(self._provenance | {"decoding": asdict(decoding)}, measure()),
+                    lambda: Baseline(self._provenance | {"decoding": decoding.to_json()}, measure()),
                     read,
                     lambda made, path: baselines.write(path, content(made)),
                 )
@@ -54,7 +54,7 @@ class LatencyTables:
         return self._found[file]
 
     def _entry(self, signature: dict[str, Any], decoding: Decoding) -> Path:
-        return self._cache.path("latencies", [signature, self._provenance, asdict(decoding)]).with_suffix(".json")
+        return self._cache.path("latencies", [signature, self._provenance, decoding.to_json()]).with_suffix(".json")
 
 
 def _file(signature: dict[str, Any]) -> str:

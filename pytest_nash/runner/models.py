@@ -1,13 +1,16 @@
 """A run's models: each role's `Model`, from its backend or from the pruner."""
 
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from pytest_nash.backends.folder import not_prunable
 from pytest_nash.backends.seq2seq import Seq2SeqModel
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.hooks import call
-from pytest_nash.core.model import Model, ModelSpec
+from pytest_nash.core.model import CHECKPOINT, COMMAND, Model, ModelSpec
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.core.settings import Settings, Variant
 from pytest_nash.hardware import memory
@@ -27,12 +30,12 @@ class Models:
 
     def __init__(self, settings: Settings, environment: Environment, data: RunData, cache: Cache) -> None:
         self._settings, self._environment, self._data, self._cache = settings, environment, data, cache
-        self._candidates: dict[ModelSpec, Model] = {}
+        self._loaded: dict[ModelSpec, Model] = {}
         self._latest: tuple[Path, Model] | None = None  # one pruned model at a time, to bound memory
 
-    @cached_property
+    @property
     def dense(self) -> Model:
-        return self._load(self._settings.dense)
+        return self._given(self._settings.dense)
 
     @cached_property
     def pruner(self) -> Pruner:
@@ -43,9 +46,22 @@ class Models:
         """Of the model that is gated against the dense one."""
         if isinstance(variant, Recipe):
             return PrunedModel(self.pruner, suite, variant, self._pruned)
-        if variant not in self._candidates:
-            self._candidates[variant] = self._load(variant)
-        return GivenModel(self._candidates[variant])
+        return GivenModel(self._given(variant) if isinstance(variant, ModelSpec) else self.dense)
+
+    def close(self) -> None:
+        with ExitStack() as stack:  # so that one's fault stops no other's closing
+            for model in self._loaded.values():
+                stack.callback(model.close)
+
+    def _given(self, spec: ModelSpec) -> Model:
+        if spec not in self._loaded:
+            model, other = self._load(spec), spec.other
+            if spec.backend == COMMAND and other and other.backend == CHECKPOINT:
+                # A program is taken for an export of the other model, and so gets the same prompts.
+                [lender] = (named for named in self._settings.specs if named.role == other.role)
+                model.info = replace(model.info, family=self._given(lender).info.family)
+            self._loaded[spec] = model
+        return self._loaded[spec]
 
     def _load(self, spec: ModelSpec) -> Model:
         backend = builtin.backend(builtin.registry(self._settings), spec)
@@ -59,9 +75,9 @@ class Models:
     def _prunable(self) -> Checkpoint:
         spec = self._settings.dense
         if not isinstance(self.dense, Seq2SeqModel):
-            raise SettingError(f"{spec} cannot be pruned. Name the model to gate against it, with --nash-candidate.")
+            raise not_prunable(spec)
         if self.dense.checkpoint.shape is not None:
-            raise SettingError(f"{spec} is already pruned. Gate it with --nash-candidate.")
+            raise SettingError(f"{spec} is already pruned. Gate it with --nash-candidate, or --nash-method=none.")
         return self.dense.float32()
 
     def _pruned(self, suite: Suite, recipe: Recipe) -> Model:

@@ -1,7 +1,6 @@
 """Pruning as a source of models: what an item records and says of a model that is pruned here."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from pytest_nash.backends import seq2seq
@@ -70,8 +69,11 @@ class PrunedModel(ModelSource):
             yield "its shape follows a stored latency table from other hardware; delete that to fit this one"
         then = measured.get("decoding")
         if then is None and old is not None:  # a table that records none was stored with the baseline
-            then, decoding = asdict(Decoding()) | {key: old[key] for key in DECODING & old.keys()}, self._suite.decoding
-        if then and (changes := baselines.differences(then, asdict(decoding))):
+            then, decoding = (
+                Decoding().to_json() | {key: old[key] for key in DECODING & old.keys()},
+                self._suite.decoding,
+            )
+        if then and (changes := baselines.differences(then, decoding.to_json())):
             yield (
                 f"its shape follows a latency table from other decoding settings ({', '.join(changes.values())}); "
                 f"delete {settings.shown(settings.baselines / table.file)} to measure it again"

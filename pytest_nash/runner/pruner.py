@@ -132,7 +132,7 @@ class Pruner:
             training = self.training_data(suite)
             return self.path(how, training.data_hash, training.settings.changed("finetune"))
         table = self.latency_table(suite, recipe)
-        data = self.calibration(suite), asdict(_calibration_decoding(suite))
+        data = self.calibration(suite), _calibration_decoding(suite).to_json()
         shape = None if isinstance(self._method(recipe), BuiltInMethod) else self._custom_shape(suite, recipe).to_json()
         return self.path(how, data, table and table.table.to_json(), shape, self.environment.hardware)
 
@@ -191,7 +191,7 @@ class Pruner:
         return self._shapes[key]
 
     def _custom_method(self, suite: Suite, recipe: Recipe) -> CustomMethod:
-        data = self.calibration(suite), asdict(_calibration_decoding(suite))
+        data = self.calibration(suite), _calibration_decoding(suite).to_json()
         importance = self.path("importance", asdict(self._effort), data, self.environment.hardware).with_suffix(".json")
         return CustomMethod(self._request(suite, recipe), partial(self.cache.fetch_json, importance))
 

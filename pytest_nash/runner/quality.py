@@ -1,8 +1,8 @@
 """Measuring quality: both models' outputs on a suite, and their scores. It reads no baseline."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from pytest_nash.core.digest import digest
@@ -10,6 +10,7 @@ from pytest_nash.core.metric import Metric, Stats
 from pytest_nash.core.model import Model, Output, input_limit
 from pytest_nash.core.progress import say
 from pytest_nash.core.results import ExampleJson, MetricSummary
+from pytest_nash.core.roles import NAMES, Mode
 from pytest_nash.gate import summaries
 from pytest_nash.gate.looks import Measured
 from pytest_nash.gate.quality_record import DIGITS, Losses, Quality, Scores
@@ -50,10 +51,24 @@ def score(
     metrics: Sequence[Metric],
     predictor: Predictor,
     dense: Scored | None = None,
+    mode: Mode = "pruned",
 ) -> Scored:
-    """Without `dense`, this is the dense model."""
-    task = Task.of(model, suite, examples, [output.text for output in dense.outputs] if dense else None)
-    predictions = predictor.predict(model, task, "pruned" if dense else "dense")
+    """Without `dense`, this is the dense model. If the suite has no references, that one's outputs serve."""
+    dense_texts, names = [output.text for output in dense.outputs] if dense else None, NAMES[mode]
+    name = "" if mode == "alone" else names.pruned if dense else names.dense
+    predictions = predictor.predict(model, Task.of(model, suite, examples, dense_texts, mode == "alone"), name)
+    if not suite.spec.reference:
+        examples = _referring_to(dense_texts or [prediction.output.text for prediction in predictions], examples)
+    return _scored(suite, examples, predictions, metrics)
+
+
+def _referring_to(texts: Sequence[str], examples: Sequence[Example]) -> list[Example]:
+    return [replace(example, references=(text,)) for example, text in zip(examples, texts, strict=True)]
+
+
+def _scored(
+    suite: Suite, examples: Sequence[Example], predictions: list[Prediction], metrics: Sequence[Metric]
+) -> Scored:
     answers = [suite.answer(prediction.output.text) for prediction in predictions]
     references = [suite.answers(example.references) for example in examples]
     stats = {
@@ -69,13 +84,16 @@ def _row_stats(metric: Metric, answer: str, references: Sequence[str]) -> Stats:
     return [round(value, DIGITS) for value in metric.row_stats(answer, references or [""])]
 
 
-def record(metric: Metric, dense: Scored, pruned: Scored, first_look: int | None = None) -> Quality:
-    """What is gated and stored."""
+def record(
+    metric: Metric, dense: Scored, pruned: Scored, first_look: int | None = None, mode: Mode = "pruned"
+) -> Quality:
+    """What is gated and stored. Lengths are in words, unless both models count tokens."""
+    counted = all(output.tokens for output in (*dense.outputs, *pruned.outputs))
 
     def scores(scored: Scored) -> Scores:
         return Scores(
             scored.gated_scores(metric),
-            [prediction.length for prediction in scored.predictions],
+            [prediction.length if counted else prediction.words for prediction in scored.predictions],
             defects(scored.outputs),
             digest([output.text for output in scored.outputs[:first_look]]),
             scored.stats[metric.name] if metric.aggregate else None,
@@ -91,38 +109,56 @@ def record(metric: Metric, dense: Scored, pruned: Scored, first_look: int | None
         if ours.dense_text_loss is not None and theirs.dense_text_loss is not None
     ]
     keys = [example.key for example in dense.examples]
-    return Quality(metric, keys, scores(dense), scores(pruned), Losses(whole(reference), whole(divergence)))
+    return Quality(metric, keys, scores(dense), scores(pruned), Losses(whole(reference), whole(divergence)), mode)
 
 
 class QualityMeter:
-    """Both models' scores on one suite, which grow look by look."""
+    """The models' scores on one suite, which grow look by look. One model alone is both dense and pruned."""
 
-    def __init__(self, dense: Model, candidate: Model, suite: Suite, data: RunData, predictor: Predictor) -> None:
-        self._models, self._suite, self._data, self._predictor = (dense, candidate), suite, data, predictor
-        self._looks, self._done = data.looks(suite, dense), 0
-        self.metrics, self.sample = data.metrics(suite), data.sample(suite, dense)
+    def __init__(
+        self,
+        models: Sequence[Model],
+        mode: Mode,
+        suite: Suite,
+        data: RunData,
+        predictor: Predictor,
+        references: Mapping[str, str] | None = None,
+    ) -> None:
+        """`references`, by key, are for one model alone on a suite that has none."""
+        self._models, self._suite, self._data, self._predictor = models, suite, data, predictor
+        self._mode, self._references = mode, references
+        self._looks, self._done = data.looks(suite, models[0]), 0
+        self.metrics, self.sample = data.metrics(suite), data.sample(suite, models[0])
         self.dense = self.pruned = Scored([], [], {})
 
     def measure(self, rows: int) -> Measured:
         """Score that many rows in all."""
         while len(self.dense.examples) < rows:
             self._score_next_look()
-        run = record(self.metrics[0], self.dense, self.pruned, self._looks[0])
+        run = record(self.metrics[0], self.dense, self.pruned, self._looks[0], self._mode)
         slice_names = {example.key: example.slice for example in self.dense.examples}
         if not run.metric.exact_match:
             return Measured(run, slice_names)
         # A slice's few rows would overstate its commonest answer, so there a guess is the measure.
         return Measured(run, slice_names, self._majority, self.chance if any(slice_names.values()) else None)
 
+    def as_references(self) -> Quality:
+        """A lone model's outputs with their texts, scored against themselves, as the next run is to be."""
+        texts = {row.key: output.text for row, output in zip(self.dense.examples, self.dense.outputs, strict=True)}
+        examples = _referring_to(list(texts.values()), self.dense.examples)
+        scored = _scored(self._suite, examples, self.dense.predictions, self.metrics[:1])
+        return replace(record(self.metrics[0], scored, scored, mode=self._mode), texts=texts)
+
     @property
-    def chance(self) -> float:
+    def chance(self) -> float | None:
         """The accuracy of guessing."""
-        return fmean(self.sample.chances[example.slice] for example in self.dense.examples)
+        chances = self.sample.chances
+        return fmean(chances[example.slice] for example in self.dense.examples) if chances else None
 
     @property
     def inputs_cut(self) -> int | None:
         counts = []
-        for model, scored in zip(self._models, (self.dense, self.pruned), strict=True):
+        for model, scored in zip(self._models, (self.dense, self.pruned), strict=False):
             limit = input_limit(model, self._suite.decoding)
             lengths = [model.count_tokens(example.input) for example in scored.examples]
             counts += [] if None in lengths else [sum(length > limit for length in filter(None, lengths))]
@@ -139,7 +175,7 @@ class QualityMeter:
         asked = [[example.follow_up for example in examples if example.follow_up] for examples in first_look]
         if not asked[0]:
             return totals, lines
-        more_totals, more_lines = _report(follow_up, metrics, *self._score_both(follow_up, metrics, *asked))
+        more_totals, more_lines = _report(follow_up, metrics, *self._score_both(follow_up, metrics, asked))
         for place, line in zip(places, more_lines, strict=False):
             lines[place]["follow_up"] = line
         for summary in more_totals.values():
@@ -157,15 +193,22 @@ class QualityMeter:
             say(f"  {suite.name}: going on from {len(done):,} to {self._looks[self._done]:,} rows")
         samples = [self._data.sample(suite, model, self._done) for model in self._models]
         new = [[example for example in sample.examples if example.key not in done] for sample in samples]
-        dense, pruned = self._score_both(suite, self.metrics, *new)
+        dense, pruned = self._score_both(suite, self.metrics, new)
         self.sample, self.dense, self.pruned = samples[0], self.dense + dense, self.pruned + pruned
+        self.pruned = self.dense if self._mode == "alone" else self.pruned
         self._done += 1
 
     def _score_both(
-        self, suite: Suite, metrics: Sequence[Metric], for_dense: Sequence[Example], for_pruned: Sequence[Example]
+        self, suite: Suite, metrics: Sequence[Metric], examples: Sequence[Sequence[Example]]
     ) -> tuple[Scored, Scored]:
-        dense = score(self._models[0], suite, for_dense, metrics, self._predictor)
-        return dense, score(self._models[1], suite, for_pruned, metrics, self._predictor, dense)
+        """`examples` are each model's."""
+        dense = score(self._models[0], suite, examples[0], metrics, self._predictor, mode=self._mode)
+        if self._mode != "alone":
+            return dense, score(self._models[1], suite, examples[1], metrics, self._predictor, dense, self._mode)
+        if self._references:
+            texts = [self._references[example.key] for example in dense.examples]
+            dense = _scored(suite, _referring_to(texts, dense.examples), dense.predictions, metrics)
+        return dense, dense
 
 
 def _report(
@@ -194,8 +237,9 @@ def _report(
             found["answers"] = {"dense": suite.answer(texts[0]), "pruned": suite.answer(texts[1])}
         return found
 
+    alone = dense is pruned
     totals = {
-        metric.name: summaries.of_metric(metric, dense.gated_scores(metric), pruned.gated_scores(metric))
+        metric.name: summaries.of_metric(metric, dense.gated_scores(metric), pruned.gated_scores(metric), alone)
         for metric in metrics
     }
     return totals, [line(row, example) for row, example in enumerate(dense.examples)]

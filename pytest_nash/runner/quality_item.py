@@ -20,6 +20,7 @@ from pytest_nash.suite.examples import Example
 
 # The provenance that changes what a model is or is asked, as against where it ran.
 INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "strategy_inputs", "metric_code", *DECODING}
+OUTPUTS_OF = {"pruned": "dense model's", "candidate": "reference model's", "alone": "baseline's"}
 WORST_NAMED = 3
 WORST_SHOWN = 5
 
@@ -33,7 +34,8 @@ def run(item: Item) -> QualityRow:
     changed = set(baselines.differences(old.provenance, identity.provenance)) if old else set()
     plan = _plan(item, old.measured if old else None, changed)
 
-    meter = QualityMeter(item.dense, item.source.model(), suite, item.data, item.predictor)
+    references = old.measured.texts if old else None
+    meter = QualityMeter(item.models, item.job.mode, suite, item.data, item.predictor, references)
     judgement = looks.judge(meter.measure, plan)
 
     now, examples = judgement.measured.run, meter.dense.examples
@@ -43,6 +45,8 @@ def run(item: Item) -> QualityRow:
     notices += [*quality_floor.flagged_defects(now).values(), *judgement.notices, quality_floor.too_few(now), unspelled]
     if cut := figures["inputs_cut"]:
         notices.append(f"{cut} of {len(examples)} inputs were cut, at max_input_tokens or the model's limit")
+    if not suite.spec.reference:
+        notices.append(f"the suite has no `reference`, so the {OUTPUTS_OF[item.job.mode]} outputs serve")
     fallen = [row for row in figures["worst"] if row["since"] == "baseline"][:WORST_NAMED]
     evidence = Evidence(
         judgement.checks,
@@ -51,7 +55,13 @@ def run(item: Item) -> QualityRow:
         breakdown=now.breakdown,
         details={"worst": ", ".join(f"{row['id']} ({row['before']:.2f} -> {row['after']:.2f})" for row in fallen)},
     )
-    return {**conclude(item, identity, evidence, now.to_json(), len(examples), notices), **figures, "examples": lines}
+    stored = (meter.as_references() if _refers_to_baseline(item) else now).to_json()
+    return {**conclude(item, identity, evidence, stored, len(examples), notices), **figures, "examples": lines}
+
+
+def _refers_to_baseline(item: Item) -> bool:
+    """Whether the baseline's outputs are the references. It then holds the texts of one look."""
+    return item.job.mode == "alone" and not item.job.suite.spec.reference
 
 
 def _identify(item: Item, examples: Sequence[Example], metric: Metric) -> ItemIdentity:
@@ -77,8 +87,9 @@ def _plan(item: Item, old: Quality | None, changed: set[str]) -> LookPlan:
         same_decoding=not changed & DECODING,
         decisive=settings.decisive,
         other_hardware=not settings.strict and bool(changed & baselines.HARDWARE) and not changed & INPUTS,
+        has_references=bool(job.suite.spec.reference),
     )
-    planned = item.data.looks(job.suite, item.dense)[: None if job.decides else 1]
+    planned = item.data.looks(job.suite, item.dense)[: None if job.decides and not _refers_to_baseline(item) else 1]
     return LookPlan(planned, old, context, settings.strict, settings.may_store(old is None), settings.may_store(True))
 
 
@@ -88,6 +99,10 @@ def _figures(
     now, examples, limits = judgement.measured.run, meter.dense.examples, plan.context.limits
     old, (metrics, lines) = judgement.compared[1] if judgement.compared else None, meter.report()
     texts = zip(meter.dense.outputs, meter.pruned.outputs, strict=True)
+    alone, change = now.mode == "alone", None
+    if judgement.compared:
+        scores = [list(map(now.metric.flipped, run.pruned.score)) for run in judgement.compared]
+        change = intervals.difference(*scores)(1).to_json()
     figures: QualityFigures = {
         "metrics": metrics,
         "looks": list(plan.looks),
@@ -102,17 +117,19 @@ def _figures(
             "examples": len(old.keys) if old else None,
             "floor": limits.min_retention,
         },
+        "change": change,
+        "limits": {"min_score": judgement.min_score.to_json()} if judgement.min_score else {},
         "majority": judgement.measured.majority,
         "chance": meter.chance if now.metric.exact_match else None,
         "slices": summaries.of_slices(now, old, slices.of([row.slice for row in examples]), meter.sample.chances),
         "losses": {name: intervals.mean(values).to_json() for name, values in now.losses.known.items()},
-        "agreement": fmean(dense.text == pruned.text for dense, pruned in texts),
+        "agreement": None if alone else fmean(dense.text == pruned.text for dense, pruned in texts),
         "defects": {
             name: {"dense": fmean(flags), "pruned": fmean(now.pruned.defects[name])}
             for name, flags in now.dense.defects.items()
             if name in now.pruned.defects
         },
-        "length_ratio": now.length_ratio,
+        "length_ratio": None if alone else now.length_ratio,
         "inputs_cut": meter.inputs_cut,
         "shots_dropped": sum(example.shots_dropped for example in examples),
         "worst": _worst(judgement, lines),

@@ -1,14 +1,14 @@
 """The part of a result row that quality and speed share: the verdict, the notices, and the run as a baseline."""
 
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pytest_nash.core.results import BaselineJson, ModelJson, PublishedJson, ResultRow
+from pytest_nash.core.roles import NAMES
 from pytest_nash.gate import baselines
 from pytest_nash.gate.verdict import Evidence, ItemIdentity, decide
 from pytest_nash.runner.item import Item
-from pytest_nash.suite.schema.suite import Published
+from pytest_nash.suite.schema.suite import FLOORS, Published
 
 
 def conclude(
@@ -23,7 +23,7 @@ def conclude(
     suite, effort = item.job.suite, item.environment.effort_name
     decision, source = decide(identity, evidence, item.settings), item.data.source(suite)
     doubts = suite.spec.gates.doubts(item.job.kind, effort, item.data.is_bundled_sample(suite))
-    notices = [source.notice, decision.notice, *doubts, *notices]
+    notices = [source.notice, decision.notice, *doubts, *_about_models(item), *notices]
     notices += [*item.source.notices(evidence.old_provenance), *item.predictor.notices]
     row: ResultRow = {
         **item.job.row(decision.verdict, decision.message),
@@ -35,9 +35,27 @@ def conclude(
         "store": decision.store,
         "model": _model(item),
     }
+    if (old := evidence.old_provenance) is not None:
+        new = identity.provenance
+        row["changed"] = {key: [old.get(key), new.get(key)] for key in baselines.differences(old, new)}
     if effort == "paper" and suite.spec.published:
         row["published"] = _published(suite.spec.published, suite.spec.metrics[0])
     return row
+
+
+def _about_models(item: Item) -> Iterator[str]:
+    job, infos, names = item.job, [model.info for model in item.models], NAMES[item.job.mode]
+    yield from (notice for info in infos for notice in info.notices)
+    ways = [
+        " ".join(f"{word} {way}" for word, way in (("in", i.precision), ("under", i.runtime)) if way) for i in infos
+    ]
+    if all(ways) and len(set(ways)) > 1:
+        yield f"the {names.dense} model runs {ways[0]}, and the {names.pruned} {ways[1]}"
+    if len({job.suite.template(info.family) for info in infos}) > 1:
+        yield "the two models get different prompts, as `prompt` has one for each family"
+    stated = job.suite.spec.gates.at(item.environment.effort_name, item.data.is_bundled_sample(job.suite))
+    if job.mode == "alone" and getattr(stated, FLOORS[job.kind]) is not None:
+        yield f"{FLOORS[job.kind]} compares two models, so it is not checked on one alone"
 
 
 def _baseline(item: Item, identity: ItemIdentity, measured: dict[str, Any]) -> BaselineJson:
@@ -58,7 +76,7 @@ def _model(item: Item) -> ModelJson:
         "fingerprint": info.fingerprint,
         "dense": settings.shown_model(settings.dense),
         "prompt": suite.template(info.family),
-        "generation": asdict(suite.decoding),
+        "generation": suite.decoding.to_json(),
         "choices": suite.choices(info.family),
         "execution": item.job.variant.execution.changed,
     }

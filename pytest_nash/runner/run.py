@@ -23,7 +23,7 @@ def prepare(session: Session, jobs: Sequence[Job]) -> None:
 
     def read_rows(job: Job) -> None:
         item = session.item(job)
-        for model in [item.dense] if isinstance(job.variant, Recipe) else [item.dense, item.source.model()]:
+        for model in [item.dense] if isinstance(job.variant, Recipe) else item.models:
             item.data.sample(job.suite, model)
             job.suite.choices(model.info.family)
         if isinstance(job.variant, Recipe):

@@ -1,5 +1,8 @@
 """The parts that last for a whole run."""
 
+from dataclasses import replace
+
+from pytest_nash.core.model import COMMAND, SERVER
 from pytest_nash.core.settings import Settings
 from pytest_nash.hardware import device
 from pytest_nash.runner import builtin
@@ -14,7 +17,10 @@ from pytest_nash.store.cache import Cache
 class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.environment = device.find_environment(settings.device, settings.effort, settings.strict)
+        external = not settings.recipes and all(spec.backend in (SERVER, COMMAND) for spec in settings.specs)
+        name = "cpu" if external and settings.device == "auto" else settings.device
+        found = device.find_environment(name, settings.effort, settings.strict)
+        self.environment = replace(found, timeout=settings.timeout, concurrency=settings.concurrency)
         self.data = RunData(settings, self.environment.effort, builtin.registry(settings))
         self._cache = Cache(settings.cache, settings.cache_size)
         self.models = Models(settings, self.environment, self.data, self._cache)

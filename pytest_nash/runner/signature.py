@@ -9,7 +9,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.model import CHECKPOINT, Model, ModelSpec
 from pytest_nash.core.recipe import Recipe
-from pytest_nash.core.settings import Settings, Variant, variant_name
+from pytest_nash.core.settings import Alone, Settings, Variant
 from pytest_nash.gate import baselines
 from pytest_nash.gate.verdict import ItemIdentity
 from pytest_nash.runner.cache_keys import versions
@@ -26,18 +26,18 @@ def identify(
     """`signature` and `provenance` are the parts that are particular to the item's kind. None leaves a key out."""
     signature = _known(_signature(item, examples) | signature)
     provenance = _known(_provenance(item, examples) | provenance)
-    file = baselines.file_name(_readable_name(item.job, item.environment.effort_name), signature)
+    file = baselines.file_name(_readable_name(item.job, item.settings, item.environment.effort_name), signature)
     return ItemIdentity(item.job.kind, item.job.suite.path, signature, provenance, item.settings.baselines / file)
 
 
 def stored_baselines(job: Job, settings: Settings, effort: str) -> list[Path]:
     """Of that item, under any signature."""
     folder = settings.baselines / settings.baseline_name / job.suite.name
-    return list(folder.glob(f"{_readable_name(job, effort)}-*.json"))
+    return list(folder.glob(f"{_readable_name(job, settings, effort)}-*.json"))
 
 
-def _readable_name(job: Job, effort: str) -> str:
-    return f"{job.kind}-{variant_name(job.variant, job.suite.strategy_name)}-{effort}"
+def _readable_name(job: Job, settings: Settings, effort: str) -> str:
+    return f"{job.kind}-{settings.variant_name(job.variant, job.suite.strategy_name)}-{effort}"
 
 
 def _known(values: dict[str, Any]) -> dict[str, Any]:
@@ -46,6 +46,7 @@ def _known(values: dict[str, Any]) -> dict[str, Any]:
 
 def _signature(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
     job, suite, is_sample = item.job, item.job.suite, item.data.is_bundled_sample
+    shared, apart = item.settings.executions(job.variant)
     return {
         "kind": job.kind,
         "name": item.settings.baseline_name,
@@ -54,7 +55,8 @@ def _signature(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
         **_variant_signature(job.variant),
         "backend": _backend(item.settings.model),
         "effort": item.environment.effort_name,
-        **job.variant.execution.changed,
+        **shared,
+        **apart,
         "data": "sample" if is_sample(suite) else None,
         "calibration": "sample" if job.recipe and any(map(is_sample, suite.calibration)) else None,
         "examples": len(examples),
@@ -63,6 +65,8 @@ def _signature(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
 
 
 def _variant_signature(variant: Variant) -> dict[str, Any]:
+    if isinstance(variant, Alone):
+        return {"method": "none"}
     if not isinstance(variant, Recipe):
         return {"method": "candidate", "candidate_backend": _backend(variant)}
     return {
@@ -86,7 +90,9 @@ def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
     suite, variant, libraries = item.job.suite, item.job.variant, item.dense.info.libraries
 
     def of_model(model: Model, spec: ModelSpec | None, prefix: str) -> dict[str, Any]:
+        as_asked = spec and model.info.precision == spec.execution.precision
         return {
+            f"{prefix}precision": None if as_asked else model.info.precision,
             f"{prefix}weights": model.info.fingerprint,
             f"{prefix}path": spec and item.settings.shown_model(spec),
             f"{prefix}prompt": suite.template(model.info.family),
@@ -96,6 +102,8 @@ def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
     if isinstance(variant, ModelSpec):
         provenance |= of_model(item.source.model(), variant, "candidate_")
         libraries += item.source.model().info.libraries
+    elif variant.execution.runtime == "ctranslate2":
+        libraries += ("ctranslate2",)
     if suite.strategy_name or suite.prompting.shots or suite.spec.examples or suite.spec.clean:
         provenance["strategy_inputs"] = digest([example.input for example in examples], 12)
     return provenance | item.source.provenance() | suite.changed_decoding | versions(libraries)

@@ -1,4 +1,4 @@
-"""Measuring speed: both models in turn, on one batch. It reads no baseline."""
+"""Measuring speed: the models in turn, on one batch. It reads no baseline."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,13 +16,14 @@ from pytest_nash.gate import intervals
 from pytest_nash.hardware import latency, memory
 from pytest_nash.hardware.device import whole_machine
 from pytest_nash.hardware.latency import Driver
+from pytest_nash.runner import placement
 from pytest_nash.runner.generate import Prediction
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema.suite import Suite
 
 GAIN_ROUNDS = 10
 MAX_WAIT_S = 30.0  # for a busy machine, at each attempt
-ELSEWHERE = "other use of the machine was not checked, as a model runs in another process"
+ELSEWHERE = "other use of the machine was not checked, as a model's work is not seen in any process here"
 FREE_LENGTH = "a model cannot decode a fixed number of tokens, so shorter outputs make it look faster"
 
 
@@ -46,7 +47,7 @@ def output_lengths(dense: Model, candidate: Model, predictions: Sequence[Predict
 
 
 class SpeedMeter:
-    """Times rounds as they are asked for. Making one warms both models up, so do that in `timing_alone`."""
+    """Times rounds as they are asked for. Making one warms the models up, so do that in `timing_alone`."""
 
     def __init__(
         self,
@@ -57,17 +58,23 @@ class SpeedMeter:
         device: str,
         driver: Driver,
     ) -> None:
-        """Each sequence has the dense model's entry, and then the candidate's."""
-        self._device, self._in_process = torch.device(device), all(model.info.in_process for model in models)
+        """Each sequence has the dense model's entry, and then the candidate's, if there is one."""
+        self._device = torch.device(device)
         self.notices: list[str] = []
-        self.dense, self.pruned = map(partial(self._workload, decoding), models, batches, steps)
-        self._rounds = latency.paired_rounds(self.dense.run, self.pruned.run, self._device, driver)
+        workloads = list(map(partial(self._workload, decoding), models, batches, steps))
+        self.dense, self.pruned = workloads[0], workloads[-1]
+        self.places = [placement.find(model, work.run) for model, work in zip(models, workloads, strict=True)]
+        if len(models) == 1:
+            self._rounds = latency.single_rounds(self.pruned.run, self._device, driver)
+        else:
+            self._rounds = latency.paired_rounds(self.dense.run, self.pruned.run, self._device, driver)
 
     def more(self, count: int) -> list[Round]:
-        rounds = [next(self._rounds) for _ in track(range(count), "timing")]
-        return (
-            rounds if self._in_process else [replace(each, disturbance=None, not_checked=ELSEWHERE) for each in rounds]
-        )
+        with placement.as_ours(self.places):
+            rounds = [next(self._rounds) for _ in track(range(count), "timing")]
+        if all(place.seen for place in self.places):
+            return rounds
+        return [replace(each, disturbance=None, not_checked=ELSEWHERE) for each in rounds]
 
     def wait(self, most_seconds: float) -> bool:
         """Whether a busy machine calmed down."""
@@ -88,8 +95,8 @@ class SpeedMeter:
         if workload := model.workload(inputs, decoding, steps):
             return workload
         self.notices.append(FREE_LENGTH)
-        model.generate(inputs, decoding)
-        return Workload(partial(model.generate, inputs, decoding))
+        (run := partial(model.deployed(decoding), inputs))()
+        return Workload(run)
 
 
 @contextmanager

@@ -3,15 +3,18 @@
 from functools import partial
 from statistics import fmean, median
 
-from pytest_nash.core.results import Check, SpeedFigures, SpeedRow
-from pytest_nash.gate import baselines, intervals, rounds, speed
+from pytest_nash.core.digest import digest
+from pytest_nash.core.results import Check, SpeedFigures, SpeedRow, Tracked
+from pytest_nash.gate import absolute, baselines, intervals, rounds, speed
 from pytest_nash.gate.rounds import RoundPlan, Timing
 from pytest_nash.gate.speed import Speed, SpeedContext
 from pytest_nash.gate.verdict import Evidence
 from pytest_nash.hardware.latency import Driver
 from pytest_nash.runner.generate import Task
 from pytest_nash.runner.item import Item
+from pytest_nash.runner.placement import Place
 from pytest_nash.runner.result import conclude
+from pytest_nash.runner.serving import ServingMeter
 from pytest_nash.runner.signature import DECODING, identify
 from pytest_nash.runner.speed import SpeedMeter, output_lengths, timed_examples, timing_alone
 
@@ -27,31 +30,52 @@ def run(item: Item, driver: Driver) -> SpeedRow:
     old = baselines.read(identity.baseline_file, identity.signature, Speed.from_json)
     changed = set(baselines.differences(old.provenance, identity.provenance)) if old else set()
 
-    candidate = item.source.model()
-    for_candidate = timed_examples(item.data.sample(suite, candidate).examples, size)
-    predictions = item.predictor.predict(item.dense, Task.of(item.dense, suite, for_dense), "dense")
-    # This stops at non-finite logits, as timing looks at none.
-    item.predictor.predict(candidate, Task.of(candidate, suite, for_candidate), "pruned")
-    lengths = old.measured.lengths if old else output_lengths(item.dense, candidate, predictions)
+    models = item.models
+    batches = [timed_examples(item.data.sample(suite, model).examples, size) for model in models]
+    # This also stops at non-finite logits, as timing looks at none.
+    [predictions, *_] = [
+        item.predictor.predict(model, Task.of(model, suite, batch))
+        for model, batch in zip(models, batches, strict=True)
+    ]
+    lengths = old.measured.lengths if old else output_lengths(item.dense, models[-1], predictions)
     plan = _plan(item, lengths, old.measured if old else None, changed)
     with timing_alone(suite, size):
         steps = max(lengths["dense"]), max(lengths["pruned"])
-        work = (item.dense, candidate), (for_dense, for_candidate), steps, suite.decoding
-        meter = SpeedMeter(*work, item.environment.device, driver)
+        meter = SpeedMeter(models, batches, steps, suite.decoding, item.environment.device, driver)
         timing = rounds.time_rounds(meter.more, plan, partial(meter.wait, plan.max_seconds))
         gain = meter.projection_gain()
+        limits = _absolute_limits(item, size, meter.places[-1])
 
     figures = _figures(meter, timing, plan)
+    figures["limits"] = {limit.check.gate: limit.to_json() for limit in limits}
     notices = [*timing.notices, *(entry.not_checked for entry in timing.rounds), *meter.notices]
-    if gain:
+    if gain and item.job.mode != "alone":
         figures["projection_gain"] = gain.to_json()
         share, rest = (
             f"{gain.value:.2f}x ({gain.low:.2f}x to {gain.high:.2f}x)",
             timing.speed.speedup.value / gain.value,
         )
         notices.append(f"of the speedup, {share} is the shortlist's and {rest:.2f}x is not")
-    evidence = Evidence(timing.checks, old.provenance if old else None, partial(_advice, timing), timing.storable)
+    checks = [*(limit.check for limit in limits), *timing.checks]
+    evidence = Evidence(checks, old.provenance if old else None, partial(_advice, timing), timing.storable)
     return {**conclude(item, identity, evidence, timing.speed.to_json(), size, notices), **figures}
+
+
+def _absolute_limits(item: Item, size: int, place: Place) -> list[absolute.Limit]:
+    limits, suite, model, strict = item.limits, item.job.suite, item.models[-1], item.settings.strict
+    if not (limits.max_p95_latency or limits.min_throughput or limits.max_memory):
+        return []
+    examples = item.data.sample(suite, model, look=-1).examples
+    texts = [example.input for example in sorted(examples, key=lambda example: digest(example.key))]
+    meter, found = ServingMeter(model, texts, suite.decoding, item.environment.device, place), []
+    timed = ("max_p95_latency", limits.max_p95_latency, 1), ("min_throughput", limits.min_throughput, size)
+    for key, limit, rows in timed:
+        if limit:
+            plan = absolute.CallPlan(key, limit, rows, len(set(texts)), strict, suite.spec.timing.max_seconds)
+            found.append(absolute.time_calls(partial(meter.calls, rows), plan))
+    if limits.max_memory:
+        found.append(absolute.memory(*meter.memory(size), limits.max_memory, strict))
+    return found
 
 
 def _plan(item: Item, lengths: dict[str, list[int]], old: Speed | None, changed: set[str]) -> RoundPlan:
@@ -64,16 +88,18 @@ def _plan(item: Item, lengths: dict[str, list[int]], old: Speed | None, changed:
         changed=bool(changed) or may_have_changed,
         dense_changed=bool(changed & {*DENSE_SPEED, *dense.libraries}),
         decisive=settings.decisive,
+        mode=item.job.mode,
     )
     return RoundPlan(lengths, old, context, settings.may_store(old is None), item.job.suite.spec.timing.max_seconds)
 
 
 def _figures(meter: SpeedMeter, timing: Timing, plan: RoundPlan) -> SpeedFigures:
-    now, limits, before = timing.speed, plan.context.limits, plan.old.speedup.value if plan.old else None
+    now, alone, tracked = timing.speed, plan.context.mode == "alone", _tracked(timing.speed, plan)
     unchecked = sum(entry.not_checked is not None for entry in timing.rounds)
     peaks = meter.dense.peak_memory, meter.pruned.peak_memory
     return {
-        "speedup": now.speedup.to_json(),
+        "speedup": None if alone else now.speedup.to_json(),
+        "change": intervals.median_ratio(now.pruned, plan.old.pruned, speed.LEVEL).to_json() if plan.old else None,
         "latency_s": {"dense": median(now.dense), "pruned": median(now.pruned)},
         "latency_interval_s": {
             "dense": intervals.median(now.dense, speed.LEVEL).interval,
@@ -81,16 +107,28 @@ def _figures(meter: SpeedMeter, timing: Timing, plan: RoundPlan) -> SpeedFigures
         },
         "seconds": {"dense": now.dense, "pruned": now.pruned},
         "peak_memory_bytes": {"dense": peaks[0], "pruned": peaks[1]} if any(peaks) else None,
-        "tracked": {
-            "title": "speedup",
-            "value": now.speedup.value,
-            "baseline": before,
-            "tolerance": limits.max_slowdown * now.speedup.value,
+        "tracked": tracked,
+        "held_to": {
+            "baseline": median(plan.old.pruned) if plan.old and alone else tracked["baseline"],
+            "floor": plan.context.limits.min_speedup,
         },
-        "held_to": {"baseline": before, "floor": limits.min_speedup},
         "rounds": {"run": len(timing.rounds), "quiet": timing.quiet - unchecked},
         "flags": [*([] if timing.storable else ["busy"]), *(["not_checked"] if unchecked else [])],
     }
+
+
+def _tracked(now: Speed, plan: RoundPlan) -> Tracked:
+    """Higher is better."""
+    limits, alone = plan.context.limits, plan.context.mode == "alone"
+
+    def figure(run: Speed) -> float:
+        return 1 / median(run.pruned) if alone else run.speedup.value
+
+    value, before = figure(now), figure(plan.old) if plan.old else None
+    share = 1 - 1 / (1 + limits.max_latency_increase) if alone else limits.max_slowdown
+    return Tracked(
+        title="rounds a second" if alone else "speedup", value=value, baseline=before, tolerance=share * value
+    )
 
 
 def _advice(timing: Timing, undecided: list[Check]) -> str:

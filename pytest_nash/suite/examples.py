@@ -58,7 +58,7 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
         nonlocal available, unusable
         for entry in preprocess.entries(suite, source, "validation"):
             if example := _example(suite, family, entry):
-                answers.note(example.slice, example.references[0])
+                answers.note(example.slice, next(iter(example.references), ""))
                 available += 1
                 yield example
             elif (unusable := unusable + 1) <= NAMED_ROWS:
@@ -71,7 +71,8 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
             replace(example, key=f"{example.key}-{seen[example.key]}") if seen[example.key] > 1 else example
         )
     if not examples:
-        raise NashError(f"{source.origin} has no validation row with a reference in {suite.spec.reference}. Add some.")
+        wanted = f" with a reference in {suite.spec.reference}" if suite.spec.reference else ""
+        raise NashError(f"{source.origin} has no validation row{wanted}. Add some.")
     notices = [
         splitting.notice(suite, source),
         encoding_notice(source.files.get("validation") or source.files["train"]),
@@ -79,13 +80,14 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
     if unusable:
         named = "; ".join(places) + ("; ..." if unusable > NAMED_ROWS else "")
         notices.append(f"left out {unusable} row(s) with no reference: {named}")
-    if all(WRITTEN_LIST.fullmatch(example.references[0]) for example in examples):
+    if suite.spec.reference and all(WRITTEN_LIST.fullmatch(example.references[0]) for example in examples):
         notices.append("the references look like lists, but are scored as text; JSON Lines or Parquet keeps a list")
     if (missed := len(answers.seen) - limit) > 0:
         notices.append(f"{missed} of {len(answers.seen)} slices have no row among the {limit}; raise --nash-limit")
-    notices.append(_unanswerable(suite, examples))
+    notices.append(_unanswerable(suite, examples) if suite.spec.reference else None)
     preambles = _preambles(suite, source, family, examples)
-    return Sample(examples, list(filter(None, notices)), answers.chances, preambles, available)
+    chances = answers.chances if suite.spec.reference else {}
+    return Sample(examples, list(filter(None, notices)), chances, preambles, available)
 
 
 def _unanswerable(suite: Suite, examples: list[Example]) -> str | None:
@@ -101,7 +103,7 @@ def _unanswerable(suite: Suite, examples: list[Example]) -> str | None:
 
 def _example(suite: Suite, family: str, entry: preprocess.Entry) -> Example | None:
     place, row, record, suffix = entry
-    if not (references := cells.references(suite, family, row, place)):
+    if not (references := cells.references(suite, family, row, place)) and suite.spec.reference:
         return None
     key, row_id = entry.key, next(filter(None, (cells.text(row.get(column)) for column in ID_COLUMNS)), None)
     return Example(
@@ -131,6 +133,8 @@ def training_inputs(suite: Suite, source: Source, family: str, limit: int) -> Tr
 
 def training_pairs(suite: Suite, source: Source, family: str, limit: int | None) -> TrainingRows[tuple[str, str]]:
     """Inputs with their first references."""
+    if not suite.spec.reference:
+        raise NashError(f"{suite.path} has no `reference`, and this training learns from references. Add it.")
 
     def entry(key: str, text: str, place: str, row: Row) -> tuple[str, str, str] | None:
         references = cells.references(suite, family, row, place)

@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.core.text import slug
 from pytest_nash.store.atomic import replacing, write_text
@@ -39,9 +40,18 @@ PACKAGE = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
+class Columns:
+    """What the user has said of a file."""
+
+    inputs: Sequence[str] = ()
+    reference: str | None = None
+    has_reference: bool = True
+
+
+@dataclass(frozen=True)
 class Guess:
     inputs: list[str]
-    reference: str
+    reference: str | None
     prompt: str
     metric: str
     max_new_tokens: int
@@ -49,7 +59,7 @@ class Guess:
     unused: list[str]
 
 
-def guess(path: Path, inputs: Sequence[str] = (), reference: str | None = None) -> Guess:
+def guess(path: Path, inputs: Sequence[str] = (), reference: str | None = None, has_reference: bool = True) -> Guess:
     """Whichever of `inputs` and `reference` is given is taken as it is."""
     named = (*inputs, *filter(None, [reference]))
     columns: dict[str, list[str]] = {}
@@ -60,9 +70,17 @@ def guess(path: Path, inputs: Sequence[str] = (), reference: str | None = None) 
         raise NashError(f"{path} has no column '{missing[0]}' with anything in it. {suggest(missing[0], columns)}")
     length = {name: fmean(len(text.split()) for text in texts) for name, texts in columns.items()}
     free = [name for name in columns if name not in named and not IDENTIFIER.fullmatch(name) and "{" not in name]
-    if len(free) < (not inputs) + (reference is None):
-        found = ", ".join(columns) or "none"
-        raise NashError(f"{path} needs a header, and columns for an input and a reference. Found: {found}.")
+    if reference is None and not inputs and len(free) == 1 and not _known(free, INPUTS) and has_reference:
+        raise NashError(
+            f"{path} needs a header, and columns for an input and a reference. Found: {', '.join(columns)}. "
+            "If it has only inputs, add --no-reference."
+        )
+    if not inputs and not free:
+        raise NashError(f"{path} needs a header, and a column of inputs. Found: {', '.join(columns) or 'none'}.")
+    if reference is None and (not has_reference or len(free) == (not inputs)):
+        chosen = list(inputs) or _known(free, INPUTS) or [max(free, key=length.__getitem__)]
+        unused = [name for name in columns if name not in chosen]
+        return Guess(chosen, None, _prompt(chosen, ""), "rougeL", Decoding.max_new_tokens, [], unused)
 
     if reference is None:
         # Failing a known name, the last column, unless that is far the longest, and so the document.
@@ -124,22 +142,21 @@ def shipped(folder: Path) -> Iterator[str]:
             yield f"{'kept ' if kept else 'wrote'}  {target}"
 
 
-def for_data(
-    data: Path, validation: Path | None, folder: Path, name: str | None, inputs: Sequence[str], reference: str | None
-) -> list[str]:
-    """Returns the lines that say what was guessed."""
+def for_data(given: dict[str, Path], folder: Path, name: str | None, columns: Columns) -> list[str]:
+    """`given` are the files by split; a lone `train` is to be divided. Returns the lines that say what was guessed."""
+    data, validation = next(iter(given.values())), given.get("validation")
     stem = data.resolve().name if data.is_dir() else data.stem
     if (target := folder / f"{slug(name or stem)}.yaml").exists():
         raise NashError(f"{target} exists, and nothing is overwritten. Edit it, or choose another --name.")
-    files = folder_splits(data) if data.is_dir() and not validation else {"train": data}
-    files |= {"validation": validation} if validation else {}
-    guessed = guess(files.get("train") or files["validation"], inputs, reference)
+    files = folder_splits(data) if data.is_dir() and not validation else given
+    inputs, reference = columns.inputs, columns.reference
+    guessed = guess(files.get("train") or files["validation"], inputs, reference, columns.has_reference)
 
     def relative(path: Path) -> str:
         return _quoted(Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix())
 
-    where = f"{{train: {relative(data)}, validation: {relative(validation)}}}" if validation else relative(data)
-    write_text(target, _text(where, guessed))
+    by_split = ", ".join(f"{split}: {relative(file)}" for split, file in given.items())
+    write_text(target, _text(f"{{{by_split}}}" if validation else relative(data), guessed))
     try:  # so that a bad row is met now, and not after a model has loaded
         suite, source = load_suite(target), Source("files", str(data), files)
         sample = validation_sample(suite, source, "t5", 1)
@@ -148,28 +165,33 @@ def for_data(
         raise
     lines = {
         "input": ", ".join(guessed.inputs) + ("" if inputs else "   (a guess; --input sets it)"),
-        "reference": guessed.reference + ("" if reference else "   (a guess; --reference sets it)"),
+        "reference": (guessed.reference or "none, so the first model's outputs serve")
+        + ("" if reference or not columns.has_reference else "   (a guess; --reference sets it)"),
         "unused": ", ".join(guessed.unused),
         "prompt": f"{_quoted(guessed.prompt)}   (a guess; edit it to the one that your model was trained on)",
-        "metric": f"{guessed.metric}, on up to {guessed.max_new_tokens} new tokens   (from the references)",
+        "metric": f"{guessed.metric}, on up to {guessed.max_new_tokens} new tokens"
+        + "   (from the references)" * bool(guessed.reference),
         "labels": ", ".join(guessed.labels),
     }
     notes = [f"note: {notice}" for notice in sample.notices]
+    if "validation" not in files:
+        notes.append(f"note: to score every row, write `files: {{validation: {relative(data)}}}` in the suite")
     return [f"wrote {target}", *(f"  {key:<10} {text}" for key, text in lines.items() if text), *notes]
 
 
 def _text(files: str, guessed: Guess) -> str:
     labels = f"labels: {_quoted(guessed.labels)}\n" if guessed.labels else ""
+    reference = f"reference: {_quoted(guessed.reference)}\n" if guessed.reference else ""
     return f"""\
 nash: 1
 data:
   files: {files}
 prompt: {_quoted(guessed.prompt)}
-reference: {_quoted(guessed.reference)}
-{labels}metrics: [{guessed.metric}]
+{reference}{labels}metrics: [{guessed.metric}]
 generation: {{max_new_tokens: {guessed.max_new_tokens}}}
-# Floors, which hold besides the baselines:
-# gates: {{min_retention: 0.9, min_speedup: 1.5}}
+# Limits, which hold besides the baselines:
+# gates: {{min_score: 0.3, max_p95_latency: 500ms, min_throughput: 10, max_memory: 2GB}}
+# And for a second model, against the first: min_retention: 0.95, min_speedup: 1.5
 """
 
 

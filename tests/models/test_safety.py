@@ -29,7 +29,7 @@ def edit(file, **changes):
     "changes",
     [
         {"transformers_weights": "adapter_model.bin"},
-        {"quantization_config": {"quant_method": "gptq"}},
+        {"text_config": {"_attn_implementation": "someone/kernel"}},
         {"attn_implementation": "someone/kernel"},
         {"_attn_implementation": "someone/kernel"},
     ],
@@ -37,7 +37,7 @@ def edit(file, **changes):
 )
 def test_a_config_that_reaches_for_more_is_refused(folder, changes):
     edit(folder / "config.json", **changes)
-    with pytest.raises(NashError, match=f"sets `{next(iter(changes))}`"):
+    with pytest.raises(NashError, match=r"sets `(transformers_weights|_?attn_implementation)`"):
         pytest_nash.load(folder)
 
 

@@ -135,7 +135,7 @@ def test_a_model_that_goes_silent_while_it_is_timed_is_an_error(scripted):
     [
         (["--nash-model=scrip:dense"], "there is no backend 'scrip'. Did you mean 'script'?"),
         (["--nash-model=script:absent"], "the backend 'script' raised KeyError"),
-        (["--nash-model=script:dense"], "script:dense cannot be pruned. Name the model to gate against it"),
+        (["--nash-model=script:dense"], "script:dense cannot be pruned. Gate it as it is with --nash-method=none"),
     ],
 )
 def test_a_model_that_cannot_be_had_is_a_usage_error(scripted, options, message):

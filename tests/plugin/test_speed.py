@@ -28,7 +28,7 @@ def test_a_really_slowed_model_is_red(scripted):
     run.outcome.stdout.re_match_lines(
         [
             r"toy: speedup fell from \S+x to \S+x \(-\d+%, 95% interval -\d+% to -\d+%; 10% allowed\)",
-            r"toy: latency rose from \S+ s to \S+ s \(\+\d+%.*; 50% allowed\)",
+            r"toy: latency rose from \S+ ms to \S+ s \(\+\d+%.*; 50% allowed\)",
             r"  baseline  baselines/script-dense-vs-script-candidate/toy/speed-",
             r"  accept    nash accept report/results.json toy   \(or rerun with --nash-update\)",
         ]
@@ -58,7 +58,7 @@ def test_a_faster_dense_model_is_a_notice(stored, clock):
     clock.update(dense=0.7, pruned=0.495)
     run = stored.speed()
     assert run.verdicts == ["pass"]
-    assert "only because the dense model got faster" in run.text
+    assert "only because the reference model got faster" in run.text
 
 
 def test_a_slightly_faster_dense_model_needs_a_cause(stored, clock):

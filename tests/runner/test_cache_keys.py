@@ -15,6 +15,7 @@ INERT = {
         for name in ("decoding", "digest", "environment", "errors", "hooks", "model", "progress", "recipe", "results")
     ),
     *("hardware/latency.py", "hardware/memory.py", "models/hub.py", "models/safety.py", "runner/cache_keys.py"),
+    *("core/raw_options.py", "core/text.py", "hardware/processes.py", "models/folders.py", "store/http.py"),
     *("store/atomic.py", "store/cache.py", "store/network.py"),
     *("suite/examples.py", "suite/schema/suite.py", "suite/schema/types.py"),
 }

@@ -68,7 +68,7 @@ def test_a_silent_host_is_asked_once(monkeypatch, tmp_path):
 def test_a_model_that_cannot_be_had_is_a_clear_error(server, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     for endpoint, reason in ((server.url, "answered 404"), (closed_url(), "no answer")):
-        monkeypatch.setattr(hub, "hf_hub_url", lambda name, file, endpoint=endpoint: f"{endpoint}/{name}/{file}")
+        monkeypatch.setattr(hub, "hf_hub_url", lambda name, file, revision, at=endpoint: f"{at}/{name}/{file}")
         with pytest.raises(NashError, match=f"{reason}.*nash fetch --model=org/absent"):
             hub.locate("org/absent", network.Network())
 

@@ -51,7 +51,7 @@ def test_init_takes_the_class_names_of_a_saved_data_set(empty_project):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("text\na\n", "columns for an input and a reference"), ("text,target\n" + "a,b\n" * 2500 + "c", "a.csv:2502")],
+    [("words\na\n", "columns for an input and a reference"), ("text,target\n" + "a,b\n" * 2500 + "c", "a.csv:2502")],
     ids=["one column", "a late bad row"],
 )
 def test_a_file_that_gives_no_suite_leaves_none(empty_project, content, message):

@@ -8,7 +8,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.families import FAMILIES
 from pytest_nash.core.hooks import NAME
 from pytest_nash.suite import templates
-from pytest_nash.suite.schema.types import Count, Names, Section
+from pytest_nash.suite.schema.types import Count, Names, Section, listed
 
 T = TypeVar("T")
 Scoring = Literal["generation", "likelihood"]
@@ -55,6 +55,7 @@ class Generation(Section):
     num_beams: Count = Decoding.num_beams
     length_penalty: float = Decoding.length_penalty
     no_repeat_ngram_size: Annotated[int, Field(ge=0)] = Decoding.no_repeat_ngram_size
+    stop: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(listed)] = ()
 
 
 Template = Annotated[str, AfterValidator(_names_a_column)]

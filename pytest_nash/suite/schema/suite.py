@@ -1,7 +1,7 @@
 """The keys of a suite file."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -18,12 +18,25 @@ from pytest_nash.suite import columns, patterns, templates
 from pytest_nash.suite.schema.data import Cleaning, Data
 from pytest_nash.suite.schema.prompts import ByFamily, FollowUp, Generation, NamedPrompting, Prompting, Prompts, Scoring
 from pytest_nash.suite.schema.training import Training
-from pytest_nash.suite.schema.types import Count, Names, NotNegative, Number, Patterns, Positive, Section, Share, listed
+from pytest_nash.suite.schema.types import (
+    Count,
+    Names,
+    NotNegative,
+    Number,
+    Patterns,
+    Positive,
+    Seconds,
+    Section,
+    Share,
+    Size,
+    listed,
+)
 
 MAX_TIMING_S = 120.0
 PAPER_BEAMS = 4
 AS_WRITTEN = Prompting(name=ZERO_SHOT)
 FLOORS = {"quality": "min_retention", "speed": "min_speedup"}
+ABSOLUTE = {"quality": ("min_score",), "speed": ("max_p95_latency", "min_throughput", "max_memory")}
 INCREASES = {"quality": ("max_loss_increase", "max_length_increase"), "speed": ("max_latency_increase",)}
 LIKELY_PERCENT = 2  # a share this large was probably meant as a percentage
 
@@ -61,6 +74,10 @@ class Limits(Section):
     max_latency_increase: NotNegative = 0.50
     min_retention: Annotated[Number, Field(gt=0, le=2)] | None = None
     min_speedup: Positive | None = None
+    min_score: Annotated[Number, Field(gt=0, le=1)] | None = None
+    max_p95_latency: Seconds | None = None
+    min_throughput: Positive | None = None
+    max_memory: Size | None = None
 
 
 class Gates(Limits):
@@ -74,12 +91,14 @@ class Gates(Limits):
         limits = self.model_dump(include=set(Limits.model_fields)) | getattr(self, effort).model_dump(
             exclude_unset=True
         )
-        return Limits(**limits | (self.sample.model_dump(exclude_unset=True) if on_sample else {}))
+        return Limits.model_construct(**limits | (self.sample.model_dump(exclude_unset=True) if on_sample else {}))
 
     def doubts(self, kind: Kind, effort: str, on_sample: bool = False) -> list[str]:
         """About the limits of this kind of item that do less than they seem to."""
-        limits, floor, found = self.at(effort, on_sample), FLOORS[kind], []
-        if getattr(limits, floor) is None and not (on_sample and floor in self.sample.model_fields_set):
+        limits, found = self.at(effort, on_sample), []
+        for floor in (FLOORS[kind], *ABSOLUTE[kind]):
+            if getattr(limits, floor) is not None or (on_sample and floor in self.sample.model_fields_set):
+                continue
             if floor in self.model_fields_set | getattr(self, effort).model_fields_set:
                 found.append(f"{floor} is empty or null, so there is no such floor")
             elif others := [name for name in EFFORTS if getattr(getattr(self, name), floor) is not None]:
@@ -106,8 +125,9 @@ class Spec(Section):
     nash: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
     data: Data
     prompt: Prompts
-    reference: Names
+    reference: Names = []  # without any, the first model's outputs are the references
     metrics: Names
+    chat: bool = True
     examples: list[dict[str, Annotated[str, BeforeValidator(_word)]]] = []
     clean: dict[str, Cleaning] = {}
     slice_by: str | None = None
@@ -127,6 +147,8 @@ class Spec(Section):
     def _consistent(self) -> Self:
         if not self.slice_by and (self.data.slices or (self.data.split and self.data.split.per_slice)):
             raise ValueError("`data.slices` and `data.split.per_slice` need `slice_by`: add it")
+        if not self.reference and (self.follow_up or any(row.shots and not row.shots.file for row in self.strategies)):
+            raise ValueError("`follow_up`, and `shots` from the rows, need `reference`: add it")
         if self.follow_up and set(self.follow_up.metrics) & set(self.metrics):
             raise ValueError("`follow_up` is reported by its metrics' names: give it others than the suite's")
         if len({strategy.name for strategy in self.strategies}) < len(
@@ -173,7 +195,9 @@ class Suite:
         if self.spec.follow_up is None:
             return None
         keys, spec = dict(self.spec.follow_up), self.spec
-        return Suite(self.path, Spec.model_construct(nash=1, data=spec.data, generation=spec.generation, **keys))
+        return Suite(
+            self.path, Spec.model_construct(nash=1, data=spec.data, generation=spec.generation, chat=spec.chat, **keys)
+        )
 
     @property
     def calibration_suites(self) -> tuple["Suite", ...]:
@@ -195,13 +219,14 @@ class Suite:
 
     @property
     def decoding(self) -> Decoding:
-        return Decoding(**self.spec.generation.model_dump() | self.prompting.generation.model_dump(exclude_unset=True))
+        keys = self.spec.generation.model_dump() | self.prompting.generation.model_dump(exclude_unset=True)
+        return Decoding(**keys, chat=self.spec.chat)
 
     @property
     def changed_decoding(self) -> dict[str, Any]:
         """The decoding settings that are not at their default."""
-        defaults = asdict(Decoding())
-        return {key: value for key, value in asdict(self.decoding).items() if value != defaults[key]}
+        defaults = Decoding().to_json()
+        return {key: value for key, value in self.decoding.to_json().items() if value != defaults.get(key)}
 
     def timed_batch(self, effort: Effort) -> int:
         return self.spec.timing.batch_size or effort.timed_batch

@@ -6,6 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from pytest_nash.core.errors import SettingError
+from pytest_nash.core.text import parse_size
+
 
 def _number(value: Any) -> Any:
     """`60%` and `2.5x` are numbers too."""
@@ -13,6 +16,21 @@ def _number(value: Any) -> Any:
         with suppress(ValueError):
             return round(float(text[:-1]) / (100 if text.endswith("%") else 1), 12)
     return value
+
+
+def _seconds(value: Any) -> Any:
+    """`250ms` and `1.5s` too."""
+    if isinstance(value, str) and (match := re.fullmatch(r"([\d.]+)\s*(m?)s", value.strip())):
+        return float(match[1]) / (1000 if match[2] else 1)
+    return value
+
+
+def _bytes(value: Any) -> Any:
+    """A bare number is refused, as its unit would be a guess."""
+    try:
+        return parse_size(str(value), "")
+    except SettingError:
+        raise ValueError("give a size with its unit, such as 2GB or 500MB") from None
 
 
 def listed(value: Any) -> Any:
@@ -33,6 +51,8 @@ Number = Annotated[float, BeforeValidator(_number)]
 Count = Annotated[int, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, lt=1)]
 Positive = Annotated[Number, Field(gt=0)]
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+Size = Annotated[int, BeforeValidator(_bytes), Field(gt=0)]
 NotNegative = Annotated[Number, Field(ge=0)]
 
 

@@ -1,0 +1,139 @@
+"""Scoring a decoder-only model: its time beside lm-evaluation-harness's, and its memory beside plain transformers'.
+
+python -m benchmarks.decoder_scoring DIR    (Linux; needs `pip install lm_eval accelerate`)
+"""
+
+import json
+import logging
+import multiprocessing
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.common import arguments, examples_of, in_turn, open_suite, ratio, table
+from pytest_nash.runner import quality
+from pytest_nash.runner.generate import Predictor
+from pytest_nash.store.cache import Cache
+
+PLAIN = """
+import json, sys
+from transformers import AutoModelForCausalLM, AutoTokenizer
+name, dtype, texts, steps, size = json.load(sys.stdin)
+model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
+tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
+for start in range(0, len(texts), size):
+    chats = [[{"role": "user", "content": text}] for text in texts[start : start + size]]
+    inputs = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
+    model.generate(**inputs, max_new_tokens=steps, do_sample=False)
+print(open("/proc/self/status").read())
+"""
+
+
+def ours(session, suite, examples, _=None):
+    """As `--nash-method=none` does it: with the loss on the references, which the others do not compute."""
+    shutil.rmtree(session.settings.cache, ignore_errors=True)
+    predictor, metrics = Predictor(Cache(session.settings.cache), {}), session.data.metrics(suite)[:1]
+    found = quality.score(session.models.dense, suite, examples, metrics, predictor, mode="alone")
+    return fmean(found.gated_scores(metrics[0])), [output.text for output in found.outputs]
+
+
+def harness(session, suite, examples, batch_size, _):
+    import datasets
+    import lm_eval
+    from lm_eval.api.task import ConfigurableTask
+    from lm_eval.models.huggingface import HFLM
+
+    [metric, *_], dense, texts = session.data.metrics(suite), session.models.dense, {}
+    rows = datasets.Dataset.from_list([{"input": e.input, "references": list(e.references)} for e in examples])
+
+    def score(row, outputs):
+        texts[row["input"]] = outputs[0].strip()
+        return {"score": metric.score(texts[row["input"]], row["references"])}
+
+    task = {
+        "task": suite.name,
+        "custom_dataset": lambda **_: datasets.DatasetDict(test=rows),
+        "test_split": "test",
+        "output_type": "generate_until",
+        "doc_to_text": "input",
+        "doc_to_target": lambda row: row["references"][0],
+        "generation_kwargs": {"until": [], "do_sample": False, "max_gen_toks": suite.decoding.max_new_tokens},
+        "process_results": score,
+        "metric_list": [{"metric": "score", "aggregation": "mean", "higher_is_better": True}],
+    }
+    model = HFLM(
+        dense.model, tokenizer=dense.tokenizer.tokenizer, backend="causal", device="cpu", batch_size=batch_size
+    )
+    options = {"bootstrap_iters": 0, "log_samples": False, "apply_chat_template": True}
+    found = lm_eval.evaluate(model, {suite.name: ConfigurableTask(config=task)}, **options)
+    return found["results"][suite.name]["score,none"], [texts[example.input] for example in examples]
+
+
+def uncut_examples(session, suite):
+    """The harness cuts a long input in another place."""
+    count, limit = session.models.dense.count_tokens, suite.decoding.max_input_tokens
+    return [example for example in examples_of(session, suite) if count(example.input) <= limit]
+
+
+def megabytes(status):
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 / 1e6
+
+
+def plain_peak(model, dtype, texts, steps, size):
+    """In a process that imports nothing of this project."""
+    request = json.dumps([model, dtype, sorted(texts, key=len, reverse=True), steps, size])
+    done = subprocess.run([sys.executable, "-c", PLAIN], input=request, capture_output=True, text=True, check=True)
+    return megabytes(done.stdout)
+
+
+def our_peak(args):
+    with tempfile.TemporaryDirectory() as folder:
+        session, suite = open_suite(args, Path(folder), dtype=args.dtype, role="alone")
+        ours(session, suite, uncut_examples(session, suite))
+    return megabytes(Path("/proc/self/status").read_text())
+
+
+def main():
+    parser = arguments(__doc__, "HuggingFaceTB/SmolLM2-135M-Instruct", rows=128)
+    parser.add_argument("--dtype", default="bfloat16")
+    parser.add_argument("--batches", type=int, nargs="+", default=[8, 16, 32], help="for the others")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as folder:
+        session, suite = open_suite(args, Path(folder), dtype=args.dtype, role="alone")
+        work = session, suite, uncut_examples(session, suite)
+        contenders = {"pytest-nash": partial(ours, *work)}
+        contenders |= {f"harness, batch {size}": partial(harness, *work, size) for size in args.batches}
+        seconds, results = in_turn(contenders, range(args.rounds))
+    rows = []
+    for name, taken in seconds.items():
+        score, texts = results[name][0]
+        same = sum(a == b for a, b in zip(texts, results["pytest-nash"][0][1], strict=True))
+        rows.append(
+            [
+                name,
+                f"{score:.4f}",
+                f"{same} of {len(texts)}",
+                f"{fmean(taken):.1f}",
+                ratio(seconds["pytest-nash"], taken),
+            ]
+        )
+    table(["Scorer", "Score", "Our text", "Seconds", "Our share of that"], rows)
+
+    texts, steps = [example.input for example in work[2]], suite.decoding.max_new_tokens
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as processes:
+        peak = processes.submit(our_peak, args).result()
+    plain = {size: plain_peak(args.model, args.dtype, texts, steps, size) for size in args.batches}
+    rows = [[f"transformers, batch {size}", f"{theirs:.0f}", f"{peak / theirs:.2f}x"] for size, theirs in plain.items()]
+    table(["Process", "Peak MB", "Ours against it"], [["pytest-nash", f"{peak:.0f}", ""], *rows])
+
+
+if __name__ == "__main__":
+    main()

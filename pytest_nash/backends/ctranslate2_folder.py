@@ -1,0 +1,156 @@
+"""A CTranslate2 folder, from `nash export` or from that library's converter: an encoder-decoder or a decoder."""
+
+import json
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+
+from pytest_nash.backends.ctranslate2_runtime import Engine, check
+from pytest_nash.backends.token_model import TokenModel, Tokens
+from pytest_nash.backends.tokenizing import ModelTokenizer, end_tokens
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.errors import NashError, SettingError, first_line
+from pytest_nash.core.model import Input, Model, ModelInfo, ModelSpec, Workload
+from pytest_nash.models import folders, pretrained, safety
+
+ENGINES = {"TransformerSpec": "Translator", "TransformerDecoderSpec": "Generator"}
+AGAIN = "Convert the model again."
+
+
+def load(spec: ModelSpec, folder: Path, tokenizer_folder: Path, device: str) -> Model:
+    """It runs in the precision that it holds, unless another is asked for this very model."""
+    if ("runtime" in spec.asked and spec.execution.runtime != "ctranslate2") or spec.execution.projection != "full":
+        raise SettingError(f"{spec} is a CTranslate2 folder, so leave out {spec.option('runtime')} and any shortlist.")
+    if (dtype := spec.execution.dtype if "dtype" in spec.asked else "default") != "default":
+        check(torch.device(device), dtype)
+    try:
+        return ConvertedModel(folder, tokenizer_folder, dtype, torch.device(device))
+    except (OSError, ValueError, RuntimeError, struct.error) as error:
+        raise NashError(f"Cannot load the CTranslate2 model in {folder} ({first_line(error)}). {AGAIN}") from None
+
+
+class ConvertedModel(TokenModel):
+    def __init__(self, folder: Path, tokenizer_folder: Path, dtype: str, device: torch.device) -> None:
+        kind, shapes = _read_header(folder / folders.CONVERTED_WEIGHTS)
+        if kind not in ENGINES:
+            raise NashError(f"{folder} holds a {kind}, which writes no text from text. {pretrained.OTHER_WAYS}.")
+        self._continues = ENGINES[kind] == "Generator"
+        self._new_engine, self._engines = partial(Engine, ENGINES[kind], folder, dtype, device), dict[int, Engine]()
+        tokenizer, generation = pretrained.load_tokenizer(tokenizer_folder), tokenizer_folder / "generation_config.json"
+        special = safety.read_config(generation) if generation.exists() else {}
+        self._first, self._vocabulary = special.get("forced_bos_token_id"), _vocabulary(folder, tokenizer)
+        text = ModelTokenizer(tokenizer, end_tokens(special.get("eos_token_id"), tokenizer), self._continues)
+        self._positions = shapes.get("decoder/position_encodings/encodings", [None])[0]
+        precision = self._engine.loaded.compute_type.removesuffix("_float32")
+        info = ModelInfo(
+            family=_family(shapes),
+            fingerprint=folders.fingerprint(folder, tokenizer_folder),
+            libraries=("ctranslate2", "transformers", "tokenizers"),
+            max_input_tokens=self._positions,
+            max_total_tokens=self._positions - text.template_tokens if self._positions and self._continues else None,
+            variation={"precision": precision},
+            precision=precision,
+            runtime="ctranslate2",
+        )
+        super().__init__(text, info, device.type)
+
+    @property
+    def _engine(self) -> Engine:
+        """A worker scores with its share of the threads, and times with all."""
+        if (threads := torch.get_num_threads()) not in self._engines:
+            self._engines[threads] = self._new_engine()
+        return self._engines[threads]
+
+    def write(self, prompts: Sequence[Tokens], decoding: Decoding, fixed_length: bool = False) -> list[Tokens]:
+        steps = min(decoding.max_new_tokens, (self._positions or 2**31) - 1)
+        least, rows = steps * fixed_length, list(map(self._spelled, prompts))
+        settings = {
+            "beam_size": decoding.num_beams,
+            "length_penalty": decoding.length_penalty,
+            "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
+            "end_token": self.tokenizer.ends,
+            "return_end_token": True,
+        }
+        if self._continues:
+            settings |= {"max_length": steps, "min_length": least, "include_prompt_in_result": False}
+            # In a batch, it would count the rest of a longer prompt among the new tokens.
+            return [self._engine.loaded.generate_batch([row], **settings)[0].sequences_ids[0] for row in rows]
+        prefix = None if self._first is None else [self._spelled([self._first])] * len(rows)
+        settings |= {"max_input_length": 0, "max_decoding_length": steps, "min_decoding_length": least}
+        results = self._engine.loaded.translate_batch(rows, prefix, **settings)
+        return [[self._vocabulary[token] for token in result.hypotheses[0]] for result in results]
+
+    def log_probabilities(self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]]) -> list[list[float]]:
+        def of_prompt(prompt: Tokens, texts: Sequence[Tokens]) -> list[float]:
+            score = partial(self._engine.loaded.score_batch, max_input_length=0)
+            if self._continues:
+                results = score([self._spelled(prompt + text) for text in texts])
+                return [sum(result.log_probs[-len(text) :]) for result, text in zip(results, texts, strict=True)]
+            results = score([self._spelled(prompt)] * len(texts), list(map(self._spelled, texts)))
+            return [sum(result.log_probs[:-1]) for result in results]  # it adds an end token of its own
+
+        found = list(map(of_prompt, prompts, targets))
+        if not math.isfinite(sum(map(sum, found))):
+            raise NashError(f"the CTranslate2 model gave non-finite logits in {self.info.precision}. {AGAIN}")
+        return found
+
+    def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:
+        fixed = replace(decoding, max_new_tokens=min(steps, decoding.max_new_tokens))
+        with self._engine.loaded_anew() as peak:
+            (run := partial(self.write, self.prompts(inputs, decoding), fixed, fixed_length=True))()
+        return Workload(run, peak())
+
+    def _spelled(self, tokens: Tokens) -> list[str]:
+        return list(self.tokenizer.tokenizer.convert_ids_to_tokens(tokens))
+
+
+def _read_header(file: Path) -> tuple[str, dict[str, list[int]]]:
+    """The kind of model, and each variable's shape. The library tells neither."""
+
+    def number(content: BinaryIO, code: str) -> int:
+        return int(struct.unpack(code, content.read(struct.calcsize(code)))[0])
+
+    def name(content: BinaryIO) -> str:
+        return content.read(number(content, "<H"))[:-1].decode()
+
+    with file.open("rb") as content:
+        _, kind, _, shapes = number(content, "<I"), name(content), number(content, "<I"), {}
+        for _ in range(number(content, "<I")):
+            variable = name(content)
+            shapes[variable] = [number(content, "<I") for _ in range(number(content, "<B"))]
+            content.seek(1, 1)  # its type
+            content.seek(number(content, "<I"), 1)
+        for _ in range(number(content, "<I")):
+            alias = name(content)
+            shapes[alias] = shapes.get(name(content), [])
+    return kind, shapes
+
+
+def _family(shapes: dict[str, list[int]]) -> str:
+    """So that it gets the prompts of the checkpoint that it was made from."""
+    if "encoder/layer_0/self_attention/relative_attention_bias" in shapes:
+        return "flan-t5" if "encoder/layer_0/ffn/linear_0_noact/weight" in shapes else "t5"
+    normed_first = "encoder/layernorm_embedding/gamma" in shapes
+    return "bart" if normed_first and "encoder/layer_norm/gamma" not in shapes else "default"
+
+
+def _vocabulary(folder: Path, tokenizer: Any) -> dict[str, int]:
+    """The id of each token that the model writes. It reads what it does not know as unknown, and says nothing."""
+    files = (file for name in ("target_", "shared_", "") for file in sorted(folder.glob(f"{name}vocabulary.*")))
+    text = (file := next(files)).read_text(encoding="utf-8")
+    tokens = json.loads(text) if file.suffix == ".json" else text.removesuffix("\n").split("\n")
+    ids = {token: place for place, token in enumerate(tokens)}
+    if odd := [
+        token for token, place in tokenizer.get_vocab().items() if place < len(tokens) and tokens[place] != token
+    ]:
+        raise NashError(
+            f"The tokenizer in {tokenizer.name_or_path} does not fit the model in {folder}: "
+            f"{len(odd):,} tokens differ. Save the model's tokenizer in that folder."
+        )
+    return ids

@@ -1,0 +1,117 @@
+"""Any decoder-only model of transformers.
+
+Scoring is faster than a padded `generate`, which still chooses every token: each prompt is read once and without
+padding, its keys and values serve the output and the likelihoods, and finished rows leave the batch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pytest_nash.backends import prompt_cache
+from pytest_nash.backends.prompt_cache import ARGUMENT, States
+from pytest_nash.backends.stock_model import StockModel
+from pytest_nash.backends.token_model import Tokens
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.model import Input, ModelInfo
+
+STAGE = 16  # steps, after which the finished rows leave
+TRIAL = "One two three, four five six. Seven eight nine ten eleven twelve, and so on."
+# The most by which rounding moves a logit, as a share of the logits' spread.
+ROUNDING = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.25}
+
+
+class DecoderOnlyModel(StockModel):
+    def __init__(self, model: Any, tokenizer: Any, info: ModelInfo) -> None:
+        super().__init__(model, tokenizer, info)
+        self.info = replace(info, max_total_tokens=self._positions and self._positions - self.tokenizer.template_tokens)
+        self._read: dict[tuple[int, ...], States] = {}  # the latest batch's prompts, each without its last token
+
+    def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
+        return super().batches(inputs, decoding) if self._pads else [[row] for row in range(len(inputs))]
+
+    def release(self) -> None:
+        self._read = {}
+
+    def write(self, prompts: Sequence[Tokens], decoding: Decoding) -> list[Tokens]:
+        if decoding.no_repeat_ngram_size or not (self._pads or len(prompts) == 1):  # padding would count as text
+            return [self._generate([prompt], decoding)[0] for prompt in prompts]
+        if decoding.num_beams > 1 or not self._shares_states(prompts):
+            return self._generate(prompts, decoding)
+        cache, width = prompt_cache.joined(self._states(prompts), decoding.max_new_tokens), max(map(len, prompts))
+        written: list[Tokens] = [[] for _ in prompts]
+        active = list(range(len(prompts)))
+        for done in range(0, decoding.max_new_tokens, STAGE):
+            inputs = self._padded([prompts[row] + written[row] for row in active], "left", width + done)
+            stage = replace(decoding, max_new_tokens=min(STAGE, decoding.max_new_tokens - done))
+            for row, tokens in zip(active, self._continue(inputs, width, stage, **{ARGUMENT: cache}), strict=True):
+                written[row] = tokens
+            going = [place for place, row in enumerate(active) if self.tokenizer.length(written[row], decoding) is None]
+            if not going:
+                break
+            if len(going) < len(active):
+                cache.batch_select_indices(torch.tensor(going, device=self.model.device))
+                active = [active[place] for place in going]
+        return written
+
+    def log_probabilities(self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]]) -> list[list[float]]:
+        if self._shares_states(prompts):
+            return list(map(self._after_states, self._states(prompts), prompts, targets))
+        return [
+            [self._log_probability(self._logits([prompt + row[:-1]])[0, -len(row) :], row) for row in rows]
+            for prompt, rows in zip(prompts, targets, strict=True)
+        ]
+
+    def _after_states(self, states: States, prompt: Tokens, targets: Sequence[Tokens]) -> list[float]:
+        ids = self._padded([prompt[-1:] + target[:-1] for target in targets], "right")["input_ids"]
+        with self._running():
+            logits = self.model(input_ids=ids, **{ARGUMENT: prompt_cache.repeated(states, len(targets))}).logits
+        return list(map(self._log_probability, logits, targets))
+
+    def _states(self, prompts: Sequence[Tokens]) -> list[States]:
+        keys = [tuple(prompt[:-1]) for prompt in prompts]
+        self._read = {key: self._read[key] for key in keys if key in self._read}
+        with self._running():
+            self._read |= prompt_cache.read(self.model, [key for key in keys if key not in self._read], self._ids)
+        return [self._read[key] for key in keys]
+
+    def _ids(self, tokens: Sequence[int]) -> Tensor:
+        return self._padded([list(tokens)], "right")["input_ids"]
+
+    def _logits(self, rows: Sequence[Tokens]) -> Any:
+        with self._running():
+            return self.model(**self._padded(rows, "right"), use_cache=False).logits
+
+    def _shares_states(self, prompts: Sequence[Tokens]) -> bool:
+        return min(map(len, prompts)) > 1 and self._has_plain_states
+
+    @cached_property
+    def _trial(self) -> list[Tokens]:
+        long = self.tokenizer.prompt(TRIAL, Decoding(chat=False), 64) * 2
+        return [long[len(long) // 2 :][:4], long]
+
+    @cached_property
+    def _pads(self) -> bool:
+        """Whether padding on the left leaves a row's logits as they are. Some models count it as positions."""
+        return self._agrees(self._first_step())
+
+    @cached_property
+    def _has_plain_states(self) -> bool:
+        """Whether every layer keeps keys and values and no more, and their copies give the same logits."""
+        if not (self._pads and prompt_cache.is_plain(self._first_step().get(ARGUMENT), len(self._trial[1]))):
+            return False
+        return self._agrees(self._first_step(**{ARGUMENT: prompt_cache.joined(self._states(self._trial), 1)}))
+
+    def _first_step(self, **arguments: Any) -> Any:
+        """Of the short trial row, padded beside the long one."""
+        settings = {"max_new_tokens": 1, "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+        with self._running():
+            return self.model.generate(**self._padded(self._trial, "left"), **settings, **arguments, use_cache=True)
+
+    def _agrees(self, step: Any) -> bool:
+        alone = self._logits(self._trial[:1])[0, -1].float()
+        return bool((step.logits[0][0] - alone).abs().max() <= ROUNDING.get(self.model.dtype, 0.25) * alone.std())

@@ -1,0 +1,115 @@
+"""A child process that is spoken to in lines, and that does not outlive this one."""
+
+import os
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from pytest_nash.core.text import clipped
+from pytest_nash.hardware import processes
+
+MAX_LINE = 2**26
+GRACE_S = 1.0  # for it to end by itself once its input is closed
+LAST_LINES, LAST_BYTES = 6, 4000
+# It leads the program's process group, and kills that when its input closes: so also when this process is killed.
+WATCHDOG = "import os, sys; sys.stdin.read(); os.killpg(0, 9)"
+
+
+class ProgramError(Exception):
+    """Its text follows the program's name."""
+
+
+class Program:
+    def __init__(self, arguments: Sequence[str], folder: Path) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (`stop` closes it)
+        started: list[subprocess.Popen[bytes]] = []
+        self.stop = weakref.finalize(self, _stop, started, self._log)
+        try:
+            if os.name == "posix":
+                watchdog = [sys.executable, "-I", "-S", "-c", WATCHDOG]
+                started.append(subprocess.Popen(watchdog, stdin=subprocess.PIPE, process_group=0))
+            self._process = subprocess.Popen(
+                [os.path.expanduser(arguments[0]), *arguments[1:]],  # noqa: PTH111 (a path would lose its "./")
+                cwd=folder,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                process_group=started[0].pid if started else None,
+            )
+        except (OSError, ValueError) as error:
+            self.stop()
+            raise ProgramError(f"cannot be started ({error}). Check its path; no shell is involved.") from None
+        started.append(self._process)
+        self.pid, self._lines = self._process.pid, queue.Queue[bytes](maxsize=2)
+        threading.Thread(target=_read, args=(self._process.stdout, self._lines), daemon=True).start()
+
+    def ask(self, line: bytes, timeout: float) -> bytes:
+        if not self._lines.empty() and (unasked := self._next(0)):
+            text = clipped(unasked.decode(errors="replace").strip(), 200)
+            raise ProgramError(f"wrote {text!r} unasked. Print all but the answers to standard error.")
+        # In a thread, as a program that does not read would block a long line for ever.
+        threading.Thread(target=_write, args=(self._process.stdin, line), daemon=True).start()
+        return self._next(timeout)
+
+    def last_words(self) -> str:
+        """The end of its standard error, to follow a message."""
+        self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - LAST_BYTES))
+        lines = self._log.read().decode(errors="replace").strip().splitlines()[-LAST_LINES:]
+        return "".join(f"\n  stderr    {clipped(line, 300)}" for line in lines)
+
+    def _next(self, timeout: float) -> bytes:
+        with suppress(queue.Empty):
+            if line := self._lines.get(timeout=timeout):
+                return line
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(GRACE_S)
+            if self._process.returncode is None:
+                raise ProgramError("closed its standard output. It must stay up, and answer each line.")
+        if (code := self._process.poll()) is None:
+            raise ProgramError(
+                f"gave no answer in {timeout:g} s. Flush each line that it writes, or raise --nash-timeout."
+            )
+        ended = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
+        raise ProgramError(f"{ended}. It must stay up, and answer each line.")
+
+
+def _read(output: IO[bytes], lines: queue.Queue[bytes]) -> None:
+    """An empty line marks the end. A program that floods its output is left to block."""
+    with suppress(OSError, ValueError, queue.Full), open(output.fileno(), "rb", closefd=False) as buffered, output:
+        while line := buffered.readline(MAX_LINE):
+            lines.put(line, timeout=GRACE_S)
+        lines.put(b"", timeout=GRACE_S)
+
+
+def _write(pipe: IO[bytes], line: bytes) -> None:
+    """If it fails, the program has ended, which the reader reports."""
+    rest = memoryview(line + b"\n")
+    with suppress(OSError, ValueError):
+        while rest:
+            rest = rest[pipe.write(rest) :]
+
+
+def _stop(started: list["subprocess.Popen[bytes]"], log: IO[bytes]) -> None:
+    """The program first, and then its watchdog."""
+    family = processes.with_children([process.pid for process in started if process.poll() is None])
+    for process in reversed(started):
+        with suppress(OSError, subprocess.TimeoutExpired):
+            assert process.stdin is not None
+            process.stdin.close()
+            process.wait(GRACE_S)
+    for member in family:  # any that left the group
+        with suppress(psutil.Error):
+            member.kill()
+    for process in started:
+        process.wait()
+    log.close()

@@ -1,0 +1,118 @@
+"""A model that only transformers' own `generate` and forward pass can run: of any architecture and precision."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
+
+from pytest_nash.backends.token_model import TokenModel, Tokens
+from pytest_nash.backends.tokenizing import ModelTokenizer, end_tokens
+from pytest_nash.backends.transformers_runtime import not_finite
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.errors import NashError
+from pytest_nash.core.model import Input, ModelInfo, Workload
+from pytest_nash.hardware import memory
+from pytest_nash.models import pretrained, safety
+from pytest_nash.models.checkpoint import SPECIAL_TOKENS
+
+# Besides its special tokens, a checkpoint chooses only those that it must never write. A suite sets the rest.
+BANNED_TOKENS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens")
+
+
+class StockModel(TokenModel):
+    def __init__(self, model: Any, tokenizer: Any, info: ModelInfo) -> None:
+        self.model, self._decoder_only = model, not model.config.is_encoder_decoder
+        kept = {name: getattr(model.generation_config, name) for name in (*SPECIAL_TOKENS, *BANNED_TOKENS)}
+        ends = end_tokens(kept["eos_token_id"], tokenizer)
+        self._pad = next(token for token in (kept["pad_token_id"], *ends, 0) if token is not None and token >= 0)
+        settings = GenerationConfig(**kept | {"eos_token_id": ends or None, "pad_token_id": self._pad})
+        for part in model.modules():  # an adapter and its base model each hold one
+            if "generation_config" in vars(part):
+                part.generation_config = settings
+        super().__init__(ModelTokenizer(tokenizer, ends, self._decoder_only), info, model.device.type)
+        self._positions = getattr(model.config.get_text_config(decoder=True), "max_position_embeddings", None)
+
+    def write(self, prompts: Sequence[Tokens], decoding: Decoding) -> list[Tokens]:
+        return self._generate(prompts, decoding)
+
+    def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
+        def write(inputs: Sequence[Input]) -> object:
+            rows = self._generate(self.prompts(inputs, decoding), decoding)
+            return [self.tokenizer.output(row, decoding) for row in rows]
+
+        return write
+
+    def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:
+        fixed = replace(decoding, max_new_tokens=min(steps, decoding.max_new_tokens), stop=())
+        run = partial(self._generate, self.prompts(inputs, decoding), fixed, min_new_tokens=fixed.max_new_tokens)
+        with memory.watching(self.model) as peak:
+            run()
+        return Workload(run, peak())
+
+    def _generate(self, prompts: Sequence[Tokens], decoding: Decoding, **arguments: Any) -> list[Tokens]:
+        inputs = self._padded(prompts, "left" if self._decoder_only else "right")
+        start = inputs["input_ids"].shape[1] if self._decoder_only else 1
+        return self._continue(inputs, start, decoding, **arguments)
+
+    def _continue(self, inputs: dict[str, Any], start: int, decoding: Decoding, **arguments: Any) -> list[Tokens]:
+        """Each row's tokens from `start`, where its output begins."""
+        peaks: list[Tensor] = []
+
+        def note_peak(tokens: Tensor, scores: Tensor) -> Tensor:
+            peaks.append(scores.amax())
+            return scores
+
+        def stopped(tokens: Tensor, scores: Tensor, **_: Any) -> Tensor:
+            rows = tokens[:, start:].tolist()
+            return torch.tensor([self.tokenizer.stops(row, decoding) for row in rows], device=tokens.device)
+
+        settings = {
+            "do_sample": False,
+            "use_cache": True,
+            "max_new_tokens": min(decoding.max_new_tokens, (self._positions or math.inf) - 1),
+            "num_beams": decoding.num_beams,
+            "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
+            "logits_processor": LogitsProcessorList([note_peak]),
+            "stopping_criteria": StoppingCriteriaList([stopped] * bool(decoding.stop)),
+        } | ({"length_penalty": decoding.length_penalty} if decoding.num_beams > 1 else {})
+        with self._running():
+            rows: list[Tokens] = self.model.generate(**inputs, **settings | arguments)[:, start:].tolist()
+        if not torch.stack(peaks).isfinite().all():  # an argmax over NaN would pass for text
+            raise not_finite(self.model)
+        return rows
+
+    def _padded(self, rows: Sequence[Tokens], side: str, width: int = 0) -> dict[str, Tensor]:
+        if max(map(max, rows)) >= (known := self.model.get_input_embeddings().weight.shape[0]):
+            raise NashError(
+                f"the tokenizer has tokens past the {known:,} of {self.model.name_or_path}. Give it its own."
+            )
+        width = max(width, *map(len, rows))
+
+        def filled(row: Tokens, filler: int) -> Tokens:
+            gap = [filler] * (width - len(row))
+            return gap + row if side == "left" else row + gap
+
+        ids, mask = [filled(row, self._pad) for row in rows], [filled([1] * len(row), 0) for row in rows]
+        device = self.model.device
+        return {"input_ids": torch.tensor(ids, device=device), "attention_mask": torch.tensor(mask, device=device)}
+
+    def _log_probability(self, logits: Tensor, target: Tokens) -> float:
+        """`logits` are [length or more, vocabulary]. Any end token will do for the target's end."""
+        scores = logits[: len(target)].float().log_softmax(-1)
+        chosen = scores[range(len(target)), target]
+        if target[-1] in self.tokenizer.ends:
+            chosen[-1] = scores[-1, self.tokenizer.ends].logsumexp(0)
+        if not math.isfinite(total := float(chosen.sum())):
+            raise not_finite(self.model)
+        return min(0.0, total)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with torch.no_grad(), pretrained.quiet(), safety.no_hub_kernels():
+            yield

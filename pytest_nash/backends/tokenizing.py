@@ -1,0 +1,101 @@
+"""Text to tokens and back, for any model that has a transformers tokenizer."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.errors import NashError, first_line
+from pytest_nash.core.model import Output
+
+CONTEXT = 32  # characters of a prompt that may change how the text after it is split
+MIN_INPUT_TOKENS = 3
+
+
+class ModelTokenizer:
+    def __init__(self, tokenizer: Any, ends: Collection[int], decoder_only: bool) -> None:
+        self.tokenizer, self.ends, self._decoder_only = tokenizer, sorted(ends), decoder_only
+
+    def chats(self, decoding: Decoding) -> bool:
+        return decoding.chat and bool(self.tokenizer.chat_template)
+
+    @property
+    def template_tokens(self) -> int:
+        """The most that are put around a prompt."""
+        return max(len(self.prompt("a", Decoding(chat=chat), 2**20)) for chat in (True, False))
+
+    def count(self, text: str) -> int:
+        """With its end."""
+        if self._decoder_only:
+            return 1 + len(self._plain(text))
+        return len(self.tokenizer(text, verbose=False)["input_ids"])
+
+    def unknown(self, text: str) -> list[str] | None:
+        if not self.tokenizer.is_fast:
+            return None
+        encoded = self.tokenizer(text, return_offsets_mapping=True, verbose=False)
+        spans = zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
+        return [text[start:end] for token, (start, end) in spans if token == self.tokenizer.unk_token_id]
+
+    def prompt(self, text: str, decoding: Decoding, limit: int) -> list[int]:
+        """A long text is cut at its end or, if the model continues it, in the middle: a cue often comes last."""
+        if limit < MIN_INPUT_TOKENS:
+            raise NashError("generation.max_new_tokens leaves no room for an input in this model. Lower it.")
+        if not (self._decoder_only or self.chats(decoding)):
+            return list(self.tokenizer(text, truncation=True, max_length=limit)["input_ids"])
+        if len(tokens := self._plain(text)) >= limit:
+            head = (limit - 1) // 2
+            text = self._text([*tokens[:head], *tokens[head + 1 - limit :]], keep_special=True)
+        if not self.chats(decoding):
+            return self.tokenizer(text, verbose=False)["input_ids"] or self.ends[:1]
+        try:
+            message = [{"role": "user", "content": text}]
+            return self._plain(self.tokenizer.apply_chat_template(message, add_generation_prompt=True, tokenize=False))
+        except Exception as error:  # a template may raise anything
+            raise NashError(
+                f"the chat template failed ({first_line(error)}). Set `chat: false` in the suite."
+            ) from None
+
+    def target(self, prompt: str, text: str, decoding: Decoding) -> list[int]:
+        """The tokens with which the model would write `text`. Plain continuations have no end, as they seldom stop."""
+        if not self._decoder_only:
+            tokens = self.tokenizer(text_target=text, verbose=False)["input_ids"]
+        elif self.chats(decoding):
+            tokens = [*self._plain(text), *self.ends[:1]]
+        else:
+            context, text = prompt[-CONTEXT:], text if prompt[-1:].isspace() else f" {text}"
+            before, whole = self._plain(context), self._plain(context + text)
+            tokens = (whole[len(before) :] if whole[: len(before)] == before else self._plain(text)) or self.ends[:1]
+        return list(tokens[: decoding.max_new_tokens])
+
+    def stops(self, tokens: Sequence[int], decoding: Decoding) -> bool:
+        """Whether they hold a stop text."""
+        return bool(decoding.stop) and decoding.before_stop(text := self._text(tokens)) != text
+
+    def length(self, tokens: Sequence[int], decoding: Decoding) -> int | None:
+        """Of an output that has finished: up to its end token, or to its first stop text."""
+        ended = next((count for count, token in enumerate(tokens, 1) if token in self.ends), None)
+        if self.stops(tokens[:ended], decoding):
+            return bisect_left(range(len(tokens)), True, key=lambda count: self.stops(tokens[:count], decoding))
+        return ended
+
+    def output(self, tokens: Sequence[int], decoding: Decoding) -> Output:
+        length = self.length(tokens, decoding)
+        text = decoding.before_stop(self._text([token for token in tokens[:length] if token not in self.ends]))
+        return Output(text.strip(), length or max(1, len(tokens)), cut_off=length is None)
+
+    def spelled(self, tokens: Sequence[int]) -> str:
+        return self._text(tokens).strip()
+
+    def _plain(self, text: str) -> list[int]:
+        return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def _text(self, tokens: Sequence[int], keep_special: bool = False) -> str:
+        options = {"skip_special_tokens": not keep_special, "clean_up_tokenization_spaces": False}
+        return str(self.tokenizer.decode(list(tokens), **options))
+
+
+def end_tokens(configured: int | Sequence[int] | None, tokenizer: Any) -> list[int]:
+    """Those of a generation config, or else the tokenizer's."""
+    ends = [configured] if isinstance(configured, int) else list(configured or ())
+    return ends or [token for token in [tokenizer.eos_token_id] if token is not None]

@@ -1,0 +1,81 @@
+"""What a model's folder holds, told by its content."""
+
+import hashlib
+from pathlib import Path
+from typing import Literal
+
+from pytest_nash.core.digest import digest
+from pytest_nash.core.errors import NashError
+from pytest_nash.core.families import FAMILIES, is_prunable
+from pytest_nash.models import safety
+
+CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+CONVERTED_WEIGHTS = "model.bin"  # CTranslate2's own format, which is no pickle
+CONVERTED_VOCABULARIES = ("shared_vocabulary", "vocabulary", "source_vocabulary", "target_vocabulary")
+TOKENIZER_FILES = ("tokenizer.json", "spiece.model", "vocab.json", "tokenizer.model", "sentencepiece.bpe.model")
+SMALL_FILES = (
+    *(CONFIG, INDEX, ADAPTER_CONFIG, "generation_config.json", *TOKENIZER_FILES, "source.spm", "target.spm"),
+    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt", "chat_template.jinja"),
+    *(f"{name}.{suffix}" for name in CONVERTED_VOCABULARIES for suffix in ("json", "txt")),
+)
+# `prunable` is a T5 or BART in floating point, and `transformers` any other model of that library.
+Kind = Literal["prunable", "transformers", "adapter", "ctranslate2"]
+
+
+def kind(folder: Path) -> Kind:
+    """It raises for a folder that is not safe to load."""
+    if (folder / ADAPTER_CONFIG).exists():
+        if (folder / CONFIG).exists() and weights_exist(folder, "transformers"):
+            raise NashError(f"{folder} holds a model and an adapter. Merge it, or move the adapter to its own folder.")
+        safety.read_config(folder / ADAPTER_CONFIG)
+        return "adapter"
+    config = safety.read_config(folder / CONFIG)
+    if any(any(folder.glob(f"{name}.*")) for name in CONVERTED_VOCABULARIES) and not weights_exist(folder, "prunable"):
+        return "ctranslate2"
+    if not isinstance(config.get("model_type"), str):
+        raise NashError(f"{folder / CONFIG} is missing or damaged. Give a folder that `save_pretrained` wrote.")
+    plain = config.get("is_encoder_decoder", True) and not config.get("quantization_config")
+    return "prunable" if plain and is_prunable(config["model_type"]) else "transformers"
+
+
+def description(folder: Path) -> str:
+    """Of one that cannot be pruned."""
+    if (held := kind(folder)) in ("adapter", "ctranslate2"):
+        return "an adapter" if held == "adapter" else "a CTranslate2 folder"
+    config = safety.read_config(folder / CONFIG)
+    return "a quantised checkpoint" if config.get("quantization_config") else f"a '{config['model_type']}' model"
+
+
+def prunable_families() -> str:
+    *others, last = (family.title for family in FAMILIES)
+    return f"{', '.join(others)} and {last}"
+
+
+def weight_files(folder: Path, held: Kind) -> list[str]:
+    if held in ("adapter", "ctranslate2"):
+        return [ADAPTER_WEIGHTS if held == "adapter" else CONVERTED_WEIGHTS]
+    shards = safety.shards(folder / INDEX) if (folder / INDEX).exists() else []
+    return shards if shards and not (folder / WEIGHTS).exists() else [WEIGHTS]
+
+
+def weights_exist(folder: Path, held: Kind) -> bool:
+    """A download that broke off leaves the small files without them."""
+    return all((folder / file).exists() for file in weight_files(folder, held))
+
+
+def tokenizer_in(folder: Path) -> Path | None:
+    """`nash export` keeps a CTranslate2 model's in a folder of its own."""
+    places = folder, folder / "tokenizer"
+    return next((place for place in places if any((place / file).exists() for file in TOKENIZER_FILES)), None)
+
+
+def fingerprint(*folders: Path) -> str:
+    """A hash of the files that are loaded from them."""
+    hashes = []
+    for folder in dict.fromkeys(folders):
+        for file in sorted(folder.iterdir()):
+            if file.name in (*SMALL_FILES, CONVERTED_WEIGHTS) or file.suffix == ".safetensors":
+                with file.open("rb") as content:
+                    hashes.append((file.name, hashlib.file_digest(content, "sha256").hexdigest()))
+    return digest(hashes, 16)
