@@ -100,10 +100,10 @@ def our_peak(args):
 
 
 def main():
-    parser = arguments(__doc__, "HuggingFaceTB/SmolLM2-135M-Instruct", rows=128)
+    parser = arguments(__doc__, "HuggingFaceTB/SmolLM2-135M-Instruct", rows=64)
     parser.add_argument("--dtype", default="bfloat16")
     parser.add_argument("--batches", type=int, nargs="+", default=[8, 16, 32], help="for the others")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
@@ -111,6 +111,7 @@ def main():
         work = session, suite, uncut_examples(session, suite)
         contenders = {"pytest-nash": partial(ours, *work)}
         contenders |= {f"harness, batch {size}": partial(harness, *work, size) for size in args.batches}
+        ours(session, suite, work[2][:2])
         seconds, results = in_turn(contenders, range(args.rounds))
     rows = []
     for name, taken in seconds.items():

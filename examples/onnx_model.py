@@ -16,7 +16,10 @@ def main(folder):
     from transformers import AutoConfig, AutoTokenizer
 
     continues = not AutoConfig.from_pretrained(folder).is_encoder_decoder
-    model = (ORTModelForCausalLM if continues else ORTModelForSeq2SeqLM).from_pretrained(folder)
+    if continues:
+        model = ORTModelForCausalLM.from_pretrained(folder)
+    else:  # optimum gives a merged decoder caches of the wrong width for some models, such as flan-t5-small
+        model = ORTModelForSeq2SeqLM.from_pretrained(folder, use_merged=False)
     tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left" if continues else "right")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
 

@@ -7,6 +7,7 @@ prompt:
   t5: "summarize: {article}"
   flan-t5: "Write highlights for this article:\n\n{article}"
   bart: "{article}"
+  default: "{article}\n\nSummarize that article in three sentences."
 reference: highlights
 metrics: [rougeL, rougeLsum, rouge1, rouge2]
 generation: {max_input_tokens: 512, max_new_tokens: 80}

@@ -6,6 +6,7 @@ prompt:
   t5: "summarize: {dialogue}"
   flan-t5: "{dialogue}\n\nBriefly summarize that dialogue."
   bart: "{dialogue}"
+  default: "{dialogue}\n\nSummarize that dialogue in one or two sentences."
 reference: summary
 metrics: [rougeL, rouge1, rouge2]
 generation: {max_input_tokens: 512, max_new_tokens: 64}

@@ -6,6 +6,7 @@ prompt:
   t5: "summarize: {document}"
   flan-t5: "Summarize this article in one sentence:\n\n{document}"
   bart: "{document}"
+  default: "{document}\n\nSummarize that article in one sentence."
 reference: summary
 metrics: [rougeL, rouge1, rouge2]
 generation: {max_input_tokens: 512, max_new_tokens: 64}

@@ -28,8 +28,8 @@ def read(model: Any, prompts: Sequence[Prompt], as_ids: Callable[[Prompt], Tenso
     def after(states: States, tokens: Prompt) -> States:
         if not tokens:
             return states
-        cache = repeated(states, 1)
-        model(input_ids=as_ids(tokens), **{ARGUMENT: cache}, use_cache=True, logits_to_keep=1)
+        cache, ids = repeated(states, 1), as_ids(tokens)
+        model(input_ids=ids, **{ARGUMENT: cache}, use_cache=True, logits_to_keep=ids[0, :0])  # which is none
         return [(layer.keys, layer.values) for layer in cache.layers]
 
     start = tuple(tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, zip(*prompts, strict=False)))

@@ -66,3 +66,10 @@ def test_init_writes_the_shipped_suites_and_keeps_edits(empty_project):
     assert "kept   suites/rte.yaml" in empty_project.nash("init").output
     files = [{file.relative_to(root) for file in root.glob("suites/**/*")} for root in (ROOT, empty_project.path)]
     assert (files[0], (empty_project.path / "suites/rte.yaml").read_text()) == (files[1], "mine")
+
+
+@pytest.mark.parametrize("turns", [12, 80])
+def test_init_reads_cells_of_many_lines_that_hold_another_delimiter(empty_project, turns):
+    dialogue = "A: hi ;-)\n" * turns
+    empty_project.write("a.csv", "id,dialogue,summary\n" + "".join(f'{n},"{dialogue}",hi\n' for n in range(9)))
+    assert "input      dialogue" in empty_project.nash("init", "a.csv").output

@@ -71,17 +71,21 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _table(head: list[str], delimiter: str) -> tuple[int, str, int]:
-    """How many records share the commonest width above one, and the line of the first that is well filled."""
-    reader, start = csv.reader(head, delimiter=delimiter, skipinitialspace=True), 0
-    by_width: dict[int, list[tuple[int, int]]] = {}
+    """How many lines the records of the commonest width above one take, and where the first well filled one starts."""
+    reader, start, width = csv.reader(head, delimiter=delimiter, skipinitialspace=True), 0, 0
+    by_width: dict[int, list[tuple[int, int, int]]] = {}
     with suppress(csv.Error):
         for cells in reader:
-            if (filled := sum(bool(cell.strip()) for cell in cells)) > 1:
-                by_width.setdefault(len(cells), []).append((start, filled))
+            lines, filled = reader.line_num - start, sum(bool(cell.strip()) for cell in cells)
+            is_cut = reader.line_num == HEAD_LINES and lines > 1  # a cell goes on past the head
+            if filled > 1 or (is_cut and width):
+                width = width if is_cut and width else len(cells)
+                by_width.setdefault(width, []).append((start, filled, lines))
             start = reader.line_num
-    records = max(by_width.values(), key=len, default=[])
-    most = max((filled for _, filled in records), default=0)
-    return len(records), delimiter, next((start for start, filled in records if filled >= most - 1), 0)
+    records = max(by_width.values(), key=lambda found: sum(lines for *_, lines in found), default=[])
+    most = max((filled for _, filled, _ in records), default=0)
+    first = next((start for start, filled, _ in records if filled >= most - 1), 0)
+    return sum(lines for *_, lines in records), delimiter, first
 
 
 def _never_quoted(lines: Iterable[str]) -> bool:
