@@ -1,4 +1,4 @@
-"""The walk-through in the docs, from a wheel, in a folder that has only a data file and a checkpoint."""
+"""The walk-throughs in the docs, from a wheel, in a folder that has only a data file and a checkpoint."""
 
 import csv
 import os
@@ -19,7 +19,7 @@ IDLE = "from pytest_nash.hardware import latency\nlatency.disturbance = lambda s
 def test_the_walk_through(tmp_path, folders, monkeypatch):
     monkeypatch.chdir(ROOT)
     wheel, site, home = tmp_path / build_wheel(str(tmp_path)), tmp_path / "site", tmp_path / "home"
-    shutil.copytree(folders["flan-t5"], home / "checkpoint")
+    shutil.copytree(folders["flan-t5"], home / "my-model")
     with (home / "data.csv").open("w", newline="") as file:
         rows = toy_rows(folders["flan-t5"])
         csv.writer(file).writerows([rows[0], *map(dict.values, rows)])
@@ -32,14 +32,27 @@ def test_the_walk_through(tmp_path, folders, monkeypatch):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/start.md").read_text(), re.DOTALL)
-    [pip, init, store], [gate], [export] = ([*map(shlex.split, block.splitlines())] for block in blocks)
+    def commands(page):
+        blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+        return [[shlex.split(line, comments=True) for line in block.splitlines()] for block in blocks]
+
+    def nash(command):
+        return run(site / "bin" / command[0], *command[1:])
+
+    [pip, init, store], [gate], [pair], [compare] = commands("start.md")
     run(sys.executable, "-m", *pip[:2], wheel, "--no-deps", "--no-index", "--no-compile", f"--target={site}")
-    assert "reference  target" in run(site / "bin" / init[0], *init[1:])
-    run(sys.executable, "-m", *store)
-    assert sorted(file.name.split("-")[0] for file in home.glob("baselines/checkpoint/data/*")) == ["quality", "speed"]
+    assert "reference  target" in nash(init)
+    run(sys.executable, "-m", *store, "--nash-report=last-week")
+    assert sorted(file.name.split("-")[0] for file in home.glob("baselines/my-model/data/*")) == ["quality", "speed"]
     assert "1 passed" in run(sys.executable, "-m", *gate, "-k", "quality")
-    run(site / "bin" / export[0], *export[1:])
+    assert "0 of 56 outputs differ" in nash(compare)
+    assert "quality[my-model-vs-my-model-int8-candidate]" in run(sys.executable, "-m", *pair, "--collect-only")
+
+    [init, prune, export] = commands("methods.md")[0]
+    shutil.rmtree(home / "suites")
+    nash(init)
+    run(sys.executable, "-m", *prune, "-k", "quality")
+    nash(export)
     assert (home / "shipped/model.safetensors").exists()
     run(site / "bin/nash", "init", "--out=more")
     assert (home / "more/samples/samsum/train.jsonl").exists() and (site / "pytest_nash/suites").is_dir()

@@ -22,7 +22,7 @@ QUANTISERS = ("bitsandbytes", "torchao", "compressed-tensors")
 
 
 def load(spec: ModelSpec, environment: Environment) -> Model:
-    folder = hub.locate(spec.location, Network()).absolute()
+    folder = hub.locate(spec.location, Network(), only="prunable" if spec.role == "dense" else None).absolute()
     kind = folders.kind(folder)
     if spec.role == "dense" and kind != "prunable":
         raise not_prunable(spec, f": it is {folders.description(folder)}, and only {folders.prunable_families()} can")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
@@ -68,19 +69,26 @@ class Program:
         return "".join(f"\n  stderr    {clipped(line, 300)}" for line in lines)
 
     def _next(self, timeout: float) -> bytes:
-        with suppress(queue.Empty):
-            if line := self._lines.get(timeout=timeout):
-                return line
-            with suppress(subprocess.TimeoutExpired):
+        deadline, line = time.monotonic() + timeout, None
+        while line is None:
+            ended = self._process.poll() is not None  # a child of it may still hold its output open
+            with suppress(queue.Empty):
+                line = self._lines.get(timeout=min(GRACE_S, timeout))
+            if ended or time.monotonic() >= deadline:
+                break
+        if line:
+            return line
+        if line is not None:
+            try:
                 self._process.wait(GRACE_S)
-            if self._process.returncode is None:
-                raise ProgramError("closed its standard output. It must stay up, and answer each line.")
+            except subprocess.TimeoutExpired:
+                raise ProgramError("closed its standard output. It must stay up, and answer each line.") from None
         if (code := self._process.poll()) is None:
             raise ProgramError(
                 f"gave no answer in {timeout:g} s. Flush each line that it writes, or raise --nash-timeout."
             )
-        ended = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
-        raise ProgramError(f"{ended}. It must stay up, and answer each line.")
+        how = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
+        raise ProgramError(f"{how}. It must stay up, and answer each line.")
 
 
 def _read(output: IO[bytes], lines: queue.Queue[bytes]) -> None:

@@ -18,8 +18,8 @@ class _NoBar(tqdm):  # type: ignore[type-arg]
         super().__init__(*args, **options)
 
 
-def locate(name: str, network: Network, revision: str | None = None) -> Path:
-    """The folder that holds the model, downloading what is missing."""
+def locate(name: str, network: Network, revision: str | None = None, only: folders.Kind | None = None) -> Path:
+    """The folder that holds the model, downloading what is missing. With `only`, another kind gets no weights."""
     if (folder := Path(name).expanduser()).is_dir():
         folders.kind(folder)
         return folder
@@ -40,7 +40,7 @@ def locate(name: str, network: Network, revision: str | None = None) -> Path:
             f"Model {name} is not a folder, is not downloaded yet, and cannot be had from the Hub ({error}). {remedy}."
         ) from None
     try:
-        return _download(name, revision)
+        return _download(name, revision, only)
     except NashError:
         raise
     except Exception as error:  # the client's transport errors have no stable base
@@ -59,11 +59,13 @@ def _probe(name: str, network: Network, revision: str | None) -> None:
             raise refusal from None
 
 
-def _download(name: str, revision: str | None) -> Path:
+def _download(name: str, revision: str | None, only: folders.Kind | None) -> Path:
     """All from one revision, and the weights only once the config has been checked."""
     small = [*folders.SMALL_FILES, *(f"tokenizer/{file}" for file in folders.SMALL_FILES)]
     folder = Path(snapshot_download(name, revision=revision, allow_patterns=small, tqdm_class=_NoBar))
     weights = folders.weight_files(folder, held := folders.kind(folder))
+    if only not in (None, held):
+        return folder
     if not folders.weights_exist(folder, held):
         snapshot_download(name, revision=folder.name, allow_patterns=weights)
     if not folders.weights_exist(folder, held):

@@ -11,7 +11,7 @@ import pytest_nash
 
 PROGRAM = """\
 import json, os, subprocess, sys, time
-child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"], stdout=subprocess.DEVNULL)
+child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
 print(os.getpid(), child.pid, file=open("pids", "a"), flush=True)
 for number, line in enumerate(sys.stdin):
     request = json.loads(line)
@@ -62,7 +62,7 @@ def test_one_process_serves_the_run_and_ends_with_it(scripted, program):
         ),
         ("os.kill(os.getpid(), 9)", "was killed by signal 9"),
         ("time.sleep(600)", "gave no answer in 3 s"),
-        ("os.close(1); time.sleep(600)", "closed its standard output"),
+        ("child.kill(); os.close(1); time.sleep(600)", "closed its standard output"),
         ("answer['outputs'].pop()", "gave 7 output(s) for 8 input(s)"),
         ("answer['outputs'][0] = None", "It must answer with one line"),
         ("answer = {'error': 'out of luck'}", "out of luck"),
