@@ -23,22 +23,26 @@ FORMS = {
 }
 
 
+def timings(dense, pruned, batches, decoding):
+    def timed(runtime):
+        return lambda some: fixed_length_work(runtime, some, STEPS, decoding)()
+
+    contenders = {"dense": timed(dense), "pruned": timed(pruned)}
+    in_turn(contenders, batches[:1])
+    return in_turn(contenders, batches)[0]
+
+
 def compare(dense, pruned, rows, decoding, batch):
     batches = [rows[start : start + batch] for start in range(0, len(rows), batch)]
 
     def texts(runtime):
         return list(chain(*(runtime.decode(runtime.encode(some), decoding) for some in batches)))
 
-    def timed(runtime):
-        return lambda some: fixed_length_work(runtime, some, STEPS, decoding)()
-
     gated = texts(TransformersRuntime(pruned))
     for form, (of_dense, of_pruned) in FORMS.items():
         exported = of_pruned(pruned)
         same = sum(a == b for a, b in zip(texts(exported), gated, strict=True))
-        contenders = {"dense": timed(of_dense(dense)), "pruned": timed(exported)}
-        in_turn(contenders, batches[:1])
-        seconds, _ = in_turn(contenders, batches)
+        seconds = timings(of_dense(dense), exported, batches, decoding)
         speed = f"{len(rows) / sum(seconds['pruned']):.1f}"
         yield form, speed, ratio(seconds["dense"], seconds["pruned"]), f"{same} of {len(rows)}"
 

@@ -1,18 +1,20 @@
 """The speedups of the docs' pruned models, from their shapes alone: time does not depend on the weights.
 
-python -m benchmarks.shapes DIR [--tables methods target paper]
+python -m benchmarks.shapes DIR [--tables methods target exports paper]
 
 It takes minutes where the benchmarks that also train and score the models take hours.
 """
 
 import tempfile
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
-from benchmarks import methods, paper, rivals
-from benchmarks.common import arguments, even_importance, open_suite, shown, speedup, table
+from benchmarks import exports, methods, paper, rivals
+from benchmarks.common import arguments, even_importance, open_suite, shown, speedup, table, token_rows
 from pytest_nash.core.recipe import Goal, Recipe
+from pytest_nash.gate import intervals
 from pytest_nash.hardware.device import repeatable
 from pytest_nash.models.operations import cut
 from pytest_nash.pruning import calibration, greedy_shape, nash
@@ -21,10 +23,12 @@ from pytest_nash.pruning.nash_shape import overall_sparsity
 from pytest_nash.suite.schema.suite import PAPER_BEAMS
 
 SPARSITY = 0.6
+EXPORT_ROWS = 24
 TARGET, TARGET_BATCH = 2.65, 8
 PAPER_CELLS = [(4, 0.3), (3, 0.3), (2, 0.3), (3, 0), (3, 0.6)]  # decoder layers, and the encoder's sparsity
 
 
+@cache
 def measured_importance(session, suite):
     dense = session.models.pruner.dense
     effort = session.environment.effort.scaled(dense.size.weights)
@@ -67,6 +71,16 @@ def of_target(open_with):
     yield f"adaptive, {TARGET}x", dense.size.sparsity(shape), speedup(session, suite, cut(dense.model, shape))
 
 
+def of_exports(open_with):
+    """Each over the dense model in the same runtime and precision."""
+    session, suite = open_with("google/flan-t5-small", "samsum")
+    dense, rows = session.models.pruner.dense, sorted(token_rows(session, suite)[:EXPORT_ROWS], key=len)
+    model = cut(dense.model, nash.choose_shape(dense.size, measured_importance(session, suite), SPARSITY))
+    for form, runtimes in exports.FORMS.items():
+        seconds = exports.timings(runtimes[0](dense.model), runtimes[1](model), [[row] for row in rows], suite.decoding)
+        yield form, SPARSITY, intervals.mean_ratio(seconds["dense"], seconds["pruned"])
+
+
 def of_paper(open_with):
     """The encoder is narrowed evenly, and the outputs are as long as the references, as a fine-tuned model's are."""
     for name in paper.SMALL_TASKS:
@@ -80,12 +94,13 @@ def of_paper(open_with):
 
 
 def main():
-    tables = {"methods": of_methods, "target": of_target, "paper": of_paper}
+    tables = {"methods": of_methods, "target": of_target, "exports": of_exports, "paper": of_paper}
     parser = arguments(__doc__, None, rows=128)
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, repeatable():
 
+        @cache
         def open_with(model, suite):
             return open_suite(SimpleNamespace(**vars(args) | {"model": model, "suite": suite}), Path(folder))
 

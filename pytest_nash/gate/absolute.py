@@ -23,6 +23,8 @@ LOOKS = (1, 2, 4, 8)  # as multiples of the first
 # Each look's share of the chance of a wrong pass, and of a false alarm, which the two timed limits divide.
 FALSE_PASS = (1 - intervals.LEVEL) / 2 / len(LOOKS)
 FALSE_ALARM = 0.01 / 2 / len(LOOKS)
+# A shared machine can be this much slower for a whole run, which its calls cannot show. It widens the side that fails.
+PACE = 1.1
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,9 @@ def p95_latency(seconds: Sequence[float], inputs: int) -> Estimate:
     ordered, distinct = [0.0, *sorted(seconds)], min(len(seconds), inputs)
     upper = (rank(1 - FALSE_PASS, distinct) + 1) / distinct
     high = ordered[math.ceil(upper * len(seconds) - 1e-9)] if distinct >= FIRST_LOOK else math.inf
-    return Estimate(ordered[math.ceil(TAIL * len(seconds) - 1e-9)], ordered[rank(FALSE_ALARM, len(seconds))], high)
+    return Estimate(
+        ordered[math.ceil(TAIL * len(seconds) - 1e-9)], ordered[rank(FALSE_ALARM, len(seconds))] / PACE, high
+    )
 
 
 def throughput(seconds: Sequence[float], inputs: int, size: int) -> Estimate:
@@ -114,7 +118,7 @@ def throughput(seconds: Sequence[float], inputs: int, size: int) -> Estimate:
     slowest = mean + critical(FALSE_PASS, len(seconds)) * spread / math.sqrt(distinct)
     fastest = mean - critical(FALSE_ALARM, len(seconds)) * spread / math.sqrt(len(seconds))
     return Estimate(
-        size / mean, size / slowest if inputs >= MIN_RESAMPLED_ROWS else 0, size / max(fastest, min(seconds))
+        size / mean, size / slowest if inputs >= MIN_RESAMPLED_ROWS else 0, PACE * size / max(fastest, min(seconds))
     )
 
 

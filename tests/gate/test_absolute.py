@@ -24,7 +24,7 @@ def test_the_tails_interval_is_scipys(count):
     seconds = lognormal(0, count)
     low = stats.quantile_test(seconds, p=0.95, alternative="greater").confidence_interval(1 - absolute.FALSE_ALARM).low
     high = stats.quantile_test(seconds, p=0.95, alternative="less").confidence_interval(1 - absolute.FALSE_PASS).high
-    assert absolute.p95_latency(seconds, count).interval == [low, high]
+    assert absolute.p95_latency(seconds, count).interval == [low / absolute.PACE, high]
 
 
 @pytest.mark.parametrize("inputs", [40, 1000])

@@ -59,7 +59,9 @@ def test_one_slow_input_in_ten_fails_the_tail_and_updating_does_not_waive_it(scr
         "pass",
         {},
     )
-    assert re.match(r"toy: p95 latency over \d+ calls is 1.000 s \(max_p95_latency is 0.250 s\)", result["message"])
+    assert re.match(
+        r"toy: p95 latency over \d+ calls is 1.000 s \(95% .*; max_p95_latency is 0.250 s\)", result["message"]
+    )
 
 
 def test_a_limit_needs_no_baseline_in_strict_mode(scripted, timed):
