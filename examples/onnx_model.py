@@ -31,7 +31,9 @@ def main(folder):
             texts = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
         cut = {} if continues else {"truncation": True, "max_length": request["max_input_tokens"]}
         inputs = tokenizer(texts, padding=True, add_special_tokens=not chats, return_tensors="pt", **cut)
-        settings = {key: request[key] for key in ("max_new_tokens", "num_beams", "no_repeat_ngram_size")}
+        settings = {
+            key: request[key] for key in ("max_new_tokens", "min_new_tokens", "num_beams", "no_repeat_ngram_size")
+        }
         tokens = model.generate(**inputs, **settings, length_penalty=request["length_penalty"], do_sample=False)
         written = tokens[:, inputs["input_ids"].shape[1] :] if continues else tokens
         outputs = tokenizer.batch_decode(written, skip_special_tokens=True, clean_up_tokenization_spaces=False)

@@ -55,13 +55,14 @@ def main(
 
 @app.command()
 def init(
-    data: Annotated[Path | None, typer.Argument(exists=True, help="A data file, or a saved data set.")] = None,
+    data: Annotated[Path | None, typer.Argument(exists=True, help="A data file, or a folder of them.")] = None,
     validation: Annotated[
         Path | None, typer.Option(exists=True, help="The rows to score. Default: a seeded fifth of DATA.")
     ] = None,
     inputs: Annotated[list[str] | None, typer.Option("--input", help="A column for the prompt; repeatable.")] = None,
     reference: Annotated[str | None, typer.Option(help="The column of right outputs.")] = None,
     no_reference: Annotated[bool, typer.Option("--no-reference", help="There is no such column.")] = False,
+    encoding: Annotated[str | None, typer.Option(help="The file's, if it is guessed wrongly.")] = None,
     name: Annotated[str | None, typer.Option(help="The suite's name. Default: the file's.")] = None,
     out: Annotated[Path, typer.Option(help="The folder for suites.")] = Path("suites"),
 ) -> None:
@@ -70,7 +71,11 @@ def init(
         raise typer.BadParameter("these options describe a data file. Name one, as in: nash init data.csv")
     if reference and no_reference:
         raise typer.BadParameter("give --reference or --no-reference, not both")
-    columns = scaffold.Columns(inputs or [], reference, not no_reference)
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise typer.BadParameter("give an --encoding that Python knows, such as cp1252 or shift_jis") from None
+    columns = scaffold.Columns(inputs or [], reference, not no_reference, encoding)
     with _explained():
         given = {split: file for split, file in (("train", data), ("validation", validation)) if file}
         for line in scaffold.for_data(given, out, name, columns) if given else scaffold.shipped(out):

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from pytest_nash.backends.external import refuse_execution, well_formed
 from pytest_nash.backends.program import Program, ProgramError
@@ -39,7 +40,7 @@ class CommandModel(Model):
         return [rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS)]
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
-        request = {"inputs": [entry.text for entry in inputs], "stop": [], "chat": True} | decoding.to_json()
+        request = {"inputs": [entry.text for entry in inputs], **asdict(decoding)}
         try:
             self._program = self._program or Program(self._arguments, self._spec.base)
             texts = _outputs(self._program.ask(json.dumps(request).encode(), self._timeout), len(inputs))

@@ -69,7 +69,7 @@ class ConvertedModel(TokenModel):
 
     def write(self, prompts: Sequence[Tokens], decoding: Decoding, fixed_length: bool = False) -> list[Tokens]:
         steps = min(decoding.max_new_tokens, (self._positions or 2**31) - 1)
-        least, rows = steps * fixed_length, list(map(self._spelled, prompts))
+        least, rows = steps if fixed_length else min(steps, decoding.min_new_tokens), list(map(self._spelled, prompts))
         settings = {
             "beam_size": decoding.num_beams,
             "length_penalty": decoding.length_penalty,

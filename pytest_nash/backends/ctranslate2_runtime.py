@@ -81,7 +81,7 @@ class CTranslate2Runtime:
             return_end_token=True,
             max_input_length=0,
             max_decoding_length=steps,
-            min_decoding_length=steps if fixed_length else 0,
+            min_decoding_length=steps if fixed_length else min(steps, decoding.min_new_tokens),
         )
         return [list(map(int, result.hypotheses[0])) or self._ends[:1] for result in results]
 

@@ -28,7 +28,9 @@ ROUNDING = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.25}
 class DecoderOnlyModel(StockModel):
     def __init__(self, model: Any, tokenizer: Any, info: ModelInfo) -> None:
         super().__init__(model, tokenizer, info)
-        self.info = replace(info, max_total_tokens=self._positions and self._positions - self.tokenizer.template_tokens)
+        self.info = replace(
+            self.info, max_total_tokens=self._positions and self._positions - self.tokenizer.template_tokens
+        )
         self._read: dict[tuple[int, ...], States] = {}  # the latest batch's prompts, each without its last token
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
@@ -47,7 +49,10 @@ class DecoderOnlyModel(StockModel):
         active = list(range(len(prompts)))
         for done in range(0, decoding.max_new_tokens, STAGE):
             inputs = self._padded([prompts[row] + written[row] for row in active], "left", width + done)
-            stage = replace(decoding, max_new_tokens=min(STAGE, decoding.max_new_tokens - done))
+            steps = min(STAGE, decoding.max_new_tokens - done)
+            stage = replace(
+                decoding, max_new_tokens=steps, min_new_tokens=min(steps, max(0, decoding.min_new_tokens - done))
+            )
             for row, tokens in zip(active, self._continue(inputs, width, stage, **{ARGUMENT: cache}), strict=True):
                 written[row] = tokens
             going = [place for place, row in enumerate(active) if self.tokenizer.length(written[row], decoding) is None]

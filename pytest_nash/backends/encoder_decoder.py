@@ -13,7 +13,7 @@ class EncoderDecoderModel(StockModel):
     def __init__(self, model: Any, tokenizer: Any, info: ModelInfo) -> None:
         super().__init__(model, tokenizer, info)
         around = self.tokenizer.template_tokens if tokenizer.chat_template else 0
-        self.info = replace(info, max_input_tokens=self._positions and self._positions - around)
+        self.info = replace(self.info, max_input_tokens=self._positions and self._positions - around)
 
     def log_probabilities(self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]]) -> list[list[float]]:
         return list(map(self._of_prompt, prompts, targets))

@@ -71,7 +71,7 @@ def _prunable(spec: ModelSpec, folder: Path, tokenizer: Path, device: str) -> Mo
         notice = (
             f"{Path(spec.location).name} is stored in {stored}, but runs in float32; {spec.option('dtype')} sets that"
         )
-        model.info = replace(model.info, notices=(notice,))
+        model.info = replace(model.info, notices=(notice, *model.info.notices))
     return model
 
 
@@ -90,7 +90,7 @@ def _any(spec: ModelSpec, folder: Path, tokenizer: Path, device: str) -> Model:
     quantised = getattr(config := pretrained.load_config(base), "quantization_config", None)
     dtype = "auto" if unfit["dtype"] else execution.dtype
     # Quantised weights cannot be moved once they are loaded.
-    model = pretrained.load_model(base, dtype, device_map=device) if quantised else pretrained.load_model(base, dtype)
+    model, notices = pretrained.load_model(base, dtype, **{"device_map": device} if quantised else {})
     model = model if quantised else model.to(device)
     method, bits = _quantisation(quantised) if quantised else ("", "")
     precision = f"{method}{bits}, over {_name(model.dtype)}" if quantised else _name(model.dtype)
@@ -101,6 +101,7 @@ def _any(spec: ModelSpec, folder: Path, tokenizer: Path, device: str) -> Model:
         variation={"precision": precision},
         precision=precision,
         runtime="transformers",
+        notices=notices,
     )
     model = (adapters.attach(model, folder) if is_adapter else model).eval().requires_grad_(False)
     kind = EncoderDecoderModel if config.is_encoder_decoder else DecoderOnlyModel

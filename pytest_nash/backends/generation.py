@@ -11,6 +11,7 @@ from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers_runtime import TransformersRuntime, batches, end_tokens
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Output
+from pytest_nash.models import pretrained
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import architecture
 
@@ -33,6 +34,7 @@ class Runtime(Protocol):
 def tokenize(checkpoint: Checkpoint, texts: Sequence[str], max_tokens: int) -> list[Tensor]:
     limit = min(max_tokens, architecture(checkpoint.config).max_positions(checkpoint.config) or max_tokens)
     rows = checkpoint.tokenizer(list(texts), truncation=True, max_length=limit)["input_ids"]
+    pretrained.check_tokens(checkpoint.model, checkpoint.tokenizer, rows)
     return [torch.tensor(row, dtype=torch.long, device=checkpoint.model.device) for row in rows]
 
 
@@ -46,7 +48,8 @@ def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Run
     if model.dtype != torch.float32:
         return stock
     native, by_length = NativeRuntime(model), sorted(rows, key=len)
-    brief = replace(decoding, max_new_tokens=min(decoding.max_new_tokens, CHECKED_STEPS))
+    steps = min(decoding.max_new_tokens, CHECKED_STEPS)
+    brief = replace(decoding, max_new_tokens=steps, min_new_tokens=min(steps, decoding.min_new_tokens))
     trials = (by_length[:CHECKED_ROWS], brief), (by_length[-1:], decoding)
     agree = all(native.decode(native.encode(some), trial) == stock.decode(some, trial) for some, trial in trials)
     return native if agree else stock

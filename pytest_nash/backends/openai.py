@@ -48,8 +48,9 @@ class ServerModel(Model):
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
-        if decoding.num_beams > 1 or decoding.no_repeat_ngram_size:
-            raise NashError("a server decodes greedily. Leave num_beams and no_repeat_ngram_size out of `generation`.")
+        if decoding.num_beams > 1 or decoding.no_repeat_ngram_size or decoding.min_new_tokens:
+            keys = "num_beams, no_repeat_ngram_size and min_new_tokens"
+            raise NashError(f"a server decodes greedily. Leave {keys} out of `generation`.")
         self._pool = self._pool or ThreadPool(self._concurrency)
         answers = self._pool.imap(lambda entry: self._ask(entry.text, decoding), inputs)
         try:

@@ -20,7 +20,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import SettingError
 from pytest_nash.core.model import Execution, Input, Likelihood, Model, ModelInfo, Output, Workload
 from pytest_nash.hardware import memory
-from pytest_nash.models import checkpoint
+from pytest_nash.models import checkpoint, pretrained
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import architecture, cast
 from pytest_nash.models.shortlist import with_shortlist
@@ -65,6 +65,8 @@ class Seq2SeqModel(Model):
             variation=execution.changed,
             precision=execution.precision,
             runtime=execution.runner,
+            own_decoding=float32.own_decoding,
+            notices=float32.notices,
         )
         self._tokenizer = ModelTokenizer(float32.tokenizer, end_tokens(model), decoder_only=False)
         self._converted: dict[int, CTranslate2Runtime] = {}  # by threads
@@ -170,6 +172,7 @@ class Seq2SeqModel(Model):
         model, tokenizer = self.checkpoint.model, self.checkpoint.tokenizer
         start, longest = model.generation_config.decoder_start_token_id, max_steps(model, decoding)
         targets = [ids[:longest] for ids in tokenizer(text_target=texts, verbose=False)["input_ids"]]
+        pretrained.check_tokens(model, tokenizer, targets)
         nats = runtime.nats(memories, [torch.tensor([start, *ids], device=model.device) for ids in targets])
         if not math.isfinite(sum(nats)):
             raise not_finite(model)

@@ -15,7 +15,6 @@ from pytest_nash.backends.token_model import TokenModel, Tokens
 from pytest_nash.backends.tokenizing import ModelTokenizer, end_tokens
 from pytest_nash.backends.transformers_runtime import not_finite
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Input, ModelInfo, Workload
 from pytest_nash.hardware import memory
 from pytest_nash.models import pretrained, safety
@@ -28,6 +27,7 @@ BANNED_TOKENS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens")
 class StockModel(TokenModel):
     def __init__(self, model: Any, tokenizer: Any, info: ModelInfo) -> None:
         self.model, self._decoder_only = model, not model.config.is_encoder_decoder
+        info = replace(info, own_decoding=pretrained.own_decoding(model))
         kept = {name: getattr(model.generation_config, name) for name in (*SPECIAL_TOKENS, *BANNED_TOKENS)}
         ends = end_tokens(kept["eos_token_id"], tokenizer)
         self._pad = next(token for token in (kept["pad_token_id"], *ends, 0) if token is not None and token >= 0)
@@ -76,6 +76,7 @@ class StockModel(TokenModel):
             "do_sample": False,
             "use_cache": True,
             "max_new_tokens": min(decoding.max_new_tokens, (self._positions or math.inf) - 1),
+            "min_new_tokens": decoding.min_new_tokens or None,
             "num_beams": decoding.num_beams,
             "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
             "logits_processor": LogitsProcessorList([note_peak]),
@@ -88,10 +89,7 @@ class StockModel(TokenModel):
         return rows
 
     def _padded(self, rows: Sequence[Tokens], side: str, width: int = 0) -> dict[str, Tensor]:
-        if max(map(max, rows)) >= (known := self.model.get_input_embeddings().weight.shape[0]):
-            raise NashError(
-                f"the tokenizer has tokens past the {known:,} of {self.model.name_or_path}. Give it its own."
-            )
+        pretrained.check_tokens(self.model, self.tokenizer.tokenizer, rows)
         width = max(width, *map(len, rows))
 
         def filled(row: Tokens, filler: int) -> Tokens:

@@ -76,6 +76,7 @@ def generate_arguments(model: Any, decoding: Decoding) -> dict[str, Any]:
         "num_beams": decoding.num_beams,
         "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
     }
+    arguments |= {"min_new_tokens": decoding.min_new_tokens} if decoding.min_new_tokens else {}
     return arguments | ({"length_penalty": decoding.length_penalty} if decoding.num_beams > 1 else {})
 
 

@@ -13,11 +13,15 @@ class Decoding:
     no_repeat_ngram_size: int = 0
     stop: tuple[str, ...] = ()  # an output ends before the first of these texts
     chat: bool = True  # whether a chat template is applied, if the model has one
+    min_new_tokens: int = 0  # before the end token
 
     def to_json(self) -> dict[str, Any]:
-        """Without the last two at their defaults, as stored files lack them."""
-        values = asdict(self) | {"stop": list(self.stop)}
-        return {key: value for key, value in values.items() if (key, value) not in (("stop", []), ("chat", True))}
+        """Without the last three at their defaults, as stored files lack them."""
+        values, unstated = (
+            asdict(self) | {"stop": list(self.stop)},
+            [("stop", []), ("chat", True), ("min_new_tokens", 0)],
+        )
+        return {key: value for key, value in values.items() if (key, value) not in unstated}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Decoding":

@@ -61,12 +61,21 @@ class MetricScale:
 
 
 @dataclass(frozen=True)
+class Correction:
+    """How a metric scored before it was corrected, to tell whether a baseline from then still applies."""
+
+    earlier: Callable[[str, Sequence[str]], Stats]
+    reason: str
+
+
+@dataclass(frozen=True)
 class Metric(MetricScale):
     row_stats: Callable[[str, Sequence[str]], Stats]  # of an output and its references
     _: KW_ONLY
     libraries: tuple[str, ...] = ()  # installed distributions, whose versions a baseline records
     notice: str | None = None  # for every item that uses it
     code_hash: str | None = None  # of a project's function
+    correction: Correction | None = None
 
     def score(self, output: str, references: Sequence[str]) -> float:
         return self.row_score(self.row_stats(output, references))

@@ -77,6 +77,7 @@ class ModelInfo:
     max_total_tokens: int | None = None  # of an input and its output together
     precision: str | None = None  # that it runs in
     runtime: str | None = None
+    own_decoding: Mapping[str, object] = field(default_factory=dict)  # a checkpoint's settings, which are set aside
     notices: tuple[str, ...] = ()  # for every item that uses it
 
 

@@ -15,13 +15,13 @@ import pytest_nash
 
 model, tokenizer = pytest_nash.load(folder)
 inputs = tokenizer(text, truncation=True, max_length={max_input_tokens}, return_tensors="pt")
-tokens = model.generate(**inputs, {arguments})[0]""",
+tokens = model.generate(inputs.input_ids, attention_mask=inputs.attention_mask, {arguments})[0]""",
     "transformers": """\
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
 inputs = tokenizer(text, truncation=True, max_length={max_input_tokens}, return_tensors="pt")
-tokens = model.generate(**inputs, {arguments})[0]""",
+tokens = model.generate(inputs.input_ids, attention_mask=inputs.attention_mask, {arguments})[0]""",
     "ctranslate2": """\
 from ctranslate2 import Translator
 from transformers import AutoTokenizer
@@ -36,13 +36,14 @@ LAST_LINE = "output = tokenizer.decode(tokens, skip_special_tokens=True, clean_u
 
 def generate_arguments(decoding: Decoding) -> dict[str, Any]:
     arguments: dict[str, Any] = {"max_new_tokens": decoding.max_new_tokens}
+    arguments |= {"min_new_tokens": decoding.min_new_tokens} if decoding.min_new_tokens else {}
     if decoding.num_beams > 1:
         arguments |= {"num_beams": decoding.num_beams, "length_penalty": decoding.length_penalty}
     return arguments | ({"no_repeat_ngram_size": size} if (size := decoding.no_repeat_ngram_size) else {})
 
 
 def _translate_arguments(decoding: Decoding, first_token: str | None) -> dict[str, Any]:
-    names = {"max_new_tokens": "max_decoding_length", "num_beams": "beam_size"}
+    names = {"max_new_tokens": "max_decoding_length", "min_new_tokens": "min_decoding_length", "num_beams": "beam_size"}
     arguments: dict[str, Any] = {"beam_size": 1, "min_decoding_length": 0, "max_input_length": 0}
     arguments |= {names.get(key, key): value for key, value in generate_arguments(decoding).items()}
     return arguments | ({"target_prefix": [[first_token]]} if first_token else {})

@@ -51,6 +51,8 @@ class Evidence:
     storable: bool = True
     breakdown: str | None = None  # why it is stored only by force
     details: dict[str, str] = field(default_factory=dict)
+    outdated: str | None = None  # why the baseline that is there was set aside
+    corrections: list[str] = field(default_factory=list)  # where this release reads the rows as earlier ones did not
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ class _Decider:
     def __init__(self, identity: ItemIdentity, evidence: Evidence, settings: Settings) -> None:
         self._identity, self._evidence, self._settings = identity, evidence, settings
         self._suite, self._has_baseline = identity.signature["suite"], evidence.old_provenance is not None
-        self._nearest = None if self._has_baseline else baselines.nearest(identity.baseline_file, identity.signature)
+        is_there = self._has_baseline or evidence.outdated
+        self._nearest = None if is_there else baselines.nearest(identity.baseline_file, identity.signature)
         failed = (check for check in evidence.checks if check.verdict == "fail")
         self._failed = sorted(failed, key=lambda check: list(KEYS).index(check.gate))
         self._undecided = [check for check in evidence.checks if check.verdict == "inconclusive"]
@@ -108,6 +111,10 @@ class _Decider:
             absent = f"the {kind} baseline no longer applies ({', '.join(nearest[1].values())})"
             limits = " and ".join(check.gate for check in self._evidence.checks if check.floor)
             outdated, notice = baselines.is_outdated(nearest[1]), f"{absent}, so only {limits} was checked"
+            if "rows" in nearest[1] and (corrections := self._evidence.corrections):
+                absent += f". Store it again: unlike earlier ones, this release {', and '.join(corrections)}"
+        if self._evidence.outdated:
+            absent = f"the {kind} baseline must be stored again, as {self._evidence.outdated}"
         lines = [absent, *_messages(self._undecided)]
         if not self._settings.strict:
             return self._say("new" if self._evidence.storable else "inconclusive", lines, **self._accepting())

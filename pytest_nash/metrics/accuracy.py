@@ -1,13 +1,24 @@
 """Exact match with any reference, apart from letter case and spacing."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from pytest_nash.core.metric import Metric, Stats
+from pytest_nash.core.metric import Correction, Metric, Stats
+from pytest_nash.metrics.text import spaced
+
+WHOLE_NUMBER = re.compile(r"\A(\s*-?\d+)\.0\s*\Z")  # which most formats cannot tell from 3
+REASON = "accuracy now ignores spaces in Chinese, Japanese and Thai, and takes 3.0 for 3"
 
 
 def make(name: str, strict: bool) -> Metric:
-    return Metric(name, _matches, exact_match=True)
+    correction = Correction(partial(_matches, str.split), REASON)
+    return Metric(name, partial(_matches, _words), exact_match=True, correction=correction)
 
 
-def _matches(output: str, references: Sequence[str]) -> Stats:
-    return [float(any(output.casefold().split() == text.casefold().split() for text in references))]
+def _words(text: str) -> list[str]:
+    return spaced(WHOLE_NUMBER.sub(r"\1", text)).split()
+
+
+def _matches(split: Callable[[str], list[str]], output: str, references: Sequence[str]) -> Stats:
+    return [float(any(split(output.casefold()) == split(text.casefold()) for text in references))]

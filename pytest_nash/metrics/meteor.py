@@ -1,6 +1,8 @@
 """METEOR by nltk, against the best reference."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,18 +10,38 @@ from nltk.tokenize import word_tokenize
 from nltk.translate.meteor_score import meteor_score
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.metric import Metric, Stats
+from pytest_nash.core.metric import Correction, Metric, Stats
 from pytest_nash.metrics import wordnet
-from pytest_nash.metrics.text import sentences
+from pytest_nash.metrics.text import sentences, spaced
+
+TITLES = "Mr|Mrs|Ms|Dr|Prof|St|Sr|Jr|Gen|Gov|Sen|Rep|Lt|Col|Sgt|Inc|Corp|Co|Ltd|vs|Jan|Feb|Aug|Sept|Oct|Nov|Dec"
+ABBREVIATION = re.compile(rf"(?<![\w.'’])((?i:{TITLES})|([A-Za-z]\.)+[A-Za-z]|[A-HJ-Z])\.\Z")
+REASON = "METEOR now counts a Chinese, Japanese or Thai character as a word, and ends no sentence at Mr. or U.S."
 
 
 def make(name: str, strict: bool) -> Metric:
     if (synonyms := wordnet.find()) is not None:
-        return Metric(name, partial(_meteor, synonyms), title="METEOR", libraries=("nltk",))
+        return replace(_metric(name, synonyms), title="METEOR")
     if strict:
         raise NashError(f"METEOR needs WordNet, and none was found. {wordnet.REMEDY}.")
     notice = f"no WordNet was found, so METEOR ran without synonyms, as meteor-nosyn. {wordnet.REMEDY}"
-    return Metric("meteor-nosyn", partial(_meteor, NoSynonyms()), libraries=("nltk",), notice=notice)
+    return replace(_metric("meteor-nosyn", NoSynonyms()), notice=notice)
+
+
+def _metric(name: str, synonyms: Any) -> Metric:
+    correction = Correction(partial(_meteor, synonyms, sentences), REASON)
+    return Metric(name, partial(_meteor, synonyms, _sentences), libraries=("nltk",), correction=correction)
+
+
+def _sentences(text: str) -> list[str]:
+    """Only the full stop that ends one becomes a token. nltk's own splitter would need a download."""
+    found: list[str] = []
+    for piece in sentences(text):
+        if found and ABBREVIATION.search(found[-1][-20:]):
+            found[-1] += f" {piece}"
+        else:
+            found.append(piece)
+    return list(map(spaced, found))
 
 
 class NoSynonyms:
@@ -27,8 +49,8 @@ class NoSynonyms:
         return []
 
 
-def _meteor(synonyms: Any, output: str, references: Sequence[str]) -> Stats:
+def _meteor(synonyms: Any, split: Callable[[str], list[str]], output: str, references: Sequence[str]) -> Stats:
     def tokens(text: str) -> list[str]:
-        return [token for sentence in sentences(text) for token in word_tokenize(sentence, preserve_line=True)]
+        return [token for sentence in split(text) for token in word_tokenize(sentence, preserve_line=True)]
 
     return [float(meteor_score([tokens(text) for text in references], tokens(output), wordnet=synonyms))]

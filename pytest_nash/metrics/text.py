@@ -5,7 +5,13 @@ import regex
 # Scripts written without spaces count a character as a word.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{N}}][\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]+", regex.VERSION1)
+UNSPACED_CHARACTER = regex.compile(f"[{UNSPACED}]")
 SENTENCE_END = regex.compile(r"""(?<=[.!?]["')\]]?)\s+|(?<=[。！？])|\n""")
+
+
+def spaced(text: str) -> str:
+    """With spaces around each character that counts as a word."""
+    return str(UNSPACED_CHARACTER.sub(r" \g<0> ", text))
 
 
 def words(text: str) -> list[str]:

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ class Checkpoint:
     tokenizer: Any
     config: Any
     shape: Shape | None = None
+    own_decoding: Mapping[str, object] = field(default_factory=dict)  # the settings that it came with
+    notices: tuple[str, ...] = ()
 
     @property
     def size(self) -> ModelSize:
@@ -46,7 +49,8 @@ class Checkpoint:
                 self.model.save_pretrained(folder)
         except SafetensorError as error:  # how it reports a full disk
             raise OSError(str(error)) from error
-        self.tokenizer.backend_tokenizer.no_truncation()  # it remembers the last call's
+        if self.tokenizer.is_fast:
+            self.tokenizer.backend_tokenizer.no_truncation()  # it remembers the last call's
         self.tokenizer.save_pretrained(folder)
 
     def fingerprint(self) -> str:
@@ -57,8 +61,10 @@ class Checkpoint:
             content.update(tensor.detach().cpu().contiguous().numpy())
         config = {k: v for k, v in self.config.to_diff_dict().items() if k != "transformers_version" and k[0] != "_"}
         tokens = {name: getattr(self.model.generation_config, name) for name in SPECIAL_TOKENS}
-        # The backend remembers the last call's truncation and padding.
-        tokenizer = json.loads(self.tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+        if self.tokenizer.is_fast:  # whose backend remembers the last call's truncation and padding
+            tokenizer = json.loads(self.tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+        else:
+            tokenizer = [type(self.tokenizer).__name__, self.tokenizer.get_vocab()]
         shape = self.shape.to_json() if self.shape else None
         content.update(json.dumps([config, tokens, tokenizer, shape], sort_keys=True).encode())
         return content.hexdigest()[:16]
@@ -69,16 +75,28 @@ def load(folder: Path, device: torch.device | str = "cpu", tokenizer_folder: Pat
     if folders.kind(folder) != "prunable":
         raise NashError(f"{folder} is {folders.description(folder)}. Supported: {folders.prunable_families()}.")
     tokenizer, config = pretrained.load_tokenizer(tokenizer_folder or folder), pretrained.load_config(folder)
-    with pretrained.loading(folder):
-        model, shape = saving.load(folder, config) if (folder / saving.MANIFEST).exists() else (_stock(folder), None)
-    # Only the special tokens are the checkpoint's to choose; a suite sets the rest.
+    if (folder / saving.MANIFEST).exists():
+        with pretrained.loading(folder):
+            (model, shape), notices = saving.load(folder, config), tuple[str, ...]()
+    else:
+        (model, notices), shape = pretrained.load_model(folder, torch.float32), None
+        for weight in model.parameters():  # out of the memory map, as a pruned model is
+            weight.data = weight.data.clone()
+    own_decoding, model.generation_config = pretrained.own_decoding(model), _special_tokens(model, folder)
+    return Checkpoint(model.to(device).eval().requires_grad_(False), tokenizer, config, shape, own_decoding, notices)
+
+
+def _special_tokens(model: Any, folder: Path) -> Any:
+    """Only these are the checkpoint's to choose. Those that it lacks are filled as `generate` does."""
     tokens = {name: getattr(model.generation_config, name) for name in SPECIAL_TOKENS}
-    model.generation_config = GenerationConfig(**tokens)
-    return Checkpoint(model.to(device).eval().requires_grad_(False), tokenizer, config, shape)
-
-
-def _stock(folder: Path) -> Any:
-    model = pretrained.load_model(folder, torch.float32)
-    for weight in model.parameters():  # out of the memory map, as a pruned model is
-        weight.data = weight.data.clone()
-    return model
+    end = tokens["eos_token_id"][0] if isinstance(tokens["eos_token_id"], list) else tokens["eos_token_id"]
+    for name, other in (
+        ("decoder_start_token_id", tokens["bos_token_id"]),
+        ("pad_token_id", end),
+        ("eos_token_id", None),
+    ):
+        candidates = tokens[name], getattr(model.config, name, None), other
+        if (found := next((token for token in candidates if token is not None), None)) is None:
+            raise NashError(f"{folder} sets no `{name}`. Add it to generation_config.json or config.json.")
+        tokens[name] = found
+    return GenerationConfig(**tokens)

@@ -13,7 +13,14 @@ CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 CONVERTED_WEIGHTS = "model.bin"  # CTranslate2's own format, which is no pickle
 CONVERTED_VOCABULARIES = ("shared_vocabulary", "vocabulary", "source_vocabulary", "target_vocabulary")
-TOKENIZER_FILES = ("tokenizer.json", "spiece.model", "vocab.json", "tokenizer.model", "sentencepiece.bpe.model")
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "spiece.model",
+    "vocab.json",
+    "tokenizer.model",
+    "sentencepiece.bpe.model",
+    "vocab.txt",
+)
 SMALL_FILES = (
     *(CONFIG, INDEX, ADAPTER_CONFIG, "generation_config.json", *TOKENIZER_FILES, "source.spm", "target.spm"),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt", "chat_template.jinja"),
@@ -30,6 +37,8 @@ def kind(folder: Path) -> Kind:
             raise NashError(f"{folder} holds a model and an adapter. Merge it, or move the adapter to its own folder.")
         safety.read_config(folder / ADAPTER_CONFIG)
         return "adapter"
+    if not (folder / CONFIG).exists():
+        _explain_no_config(folder)
     config = safety.read_config(folder / CONFIG)
     if any(any(folder.glob(f"{name}.*")) for name in CONVERTED_VOCABULARIES) and not weights_exist(folder, "prunable"):
         return "ctranslate2"
@@ -37,6 +46,24 @@ def kind(folder: Path) -> Kind:
         raise NashError(f"{folder / CONFIG} is missing or damaged. Give a folder that `save_pretrained` wrote.")
     plain = config.get("is_encoder_decoder", True) and not config.get("quantization_config")
     return "prunable" if plain and is_prunable(config["model_type"]) else "transformers"
+
+
+def _explain_no_config(folder: Path) -> None:
+    """If the model is nearby, or in another form."""
+    inner = [file.parent for name in (CONFIG, ADAPTER_CONFIG) for file in folder.glob(f"*/{name}")]
+    if inner := sorted(inner, key=lambda path: (len(path.name), path.name)):
+        raise NashError(f"{folder} holds no model, but {len(inner)} folder(s) in it do. Name one, such as {inner[-1]}.")
+    if cause := other_format(folder):
+        raise NashError(cause)
+
+
+def other_format(folder: Path) -> str | None:
+    """Why it has no weights that are read, if it has others."""
+    if any(folder.glob("*.onnx")) or any(folder.glob("onnx/*.onnx")):
+        return f"{folder} holds an ONNX export. Run it by command:PROGRAM, as examples/onnx_model.py shows."
+    if any(folder.glob("*.gguf")):
+        return f"{folder} holds a GGUF file. Serve it with llama.cpp, and name it as openai:MODEL@URL."
+    return None
 
 
 def description(folder: Path) -> str:
@@ -67,7 +94,8 @@ def weights_exist(folder: Path, held: Kind) -> bool:
 def tokenizer_in(folder: Path) -> Path | None:
     """`nash export` keeps a CTranslate2 model's in a folder of its own."""
     places = folder, folder / "tokenizer"
-    return next((place for place in places if any((place / file).exists() for file in TOKENIZER_FILES)), None)
+    files = (*TOKENIZER_FILES, "tokenizer_config.json")  # which is all that a tokenizer of bytes has
+    return next((place for place in places if any((place / file).exists() for file in files)), None)
 
 
 def fingerprint(*folders: Path) -> str:

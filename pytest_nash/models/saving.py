@@ -1,5 +1,6 @@
 """A pruned model on disk: the dense config, the shape, and the weights as safetensors."""
 
+import copy
 import json
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,7 @@ def load(folder: Path, dense_config: Any) -> tuple[Any, Shape]:
         raise NashError(f"{folder / MANIFEST} has format {manifest['format']}, not {FORMAT}: upgrade pytest-nash.")
     shape = Shape.from_json(manifest["shape"])
     with torch.device("meta"):
-        model = cut(AutoModelForSeq2SeqLM.from_config(dense_config), shape)
+        model = cut(AutoModelForSeq2SeqLM.from_config(copy.deepcopy(dense_config), dtype=torch.float32), shape)
     # Copied out of the memory map, so that speed does not depend on the page cache or the file's alignment.
     tensors = {name: tensor.clone() for name, tensor in load_file(folder / WEIGHTS).items()}
     parameters = {name for name, _ in model.named_parameters(remove_duplicate=False)}

@@ -20,7 +20,11 @@ Places = dict[Sublayer, list[int]]
 def as_stock_model(model: Any) -> Any:
     stacks = {side: stack(model, side) for side in SIDES}
     places = {sub: slots for view in stacks.values() for sub, slots in _head_places(view).items()}
-    stock = AutoModelForSeq2SeqLM.from_config(_config(model, stacks, places)).eval().requires_grad_(False)
+    stock = (
+        AutoModelForSeq2SeqLM.from_config(_config(model, stacks, places), dtype=torch.float32)
+        .eval()
+        .requires_grad_(False)
+    )
     for weight in stock.parameters():
         weight.zero_()
     for side, source in stacks.items():

@@ -111,7 +111,7 @@ def corrections(
             for i, row in zip(chunk, logits.rows(), strict=True):
                 if loops[i]:
                     row[-1, kept[i][-1]] = -torch.inf
-                scores, tokens = row.topk(TOP_TOKENS)
+                scores, tokens = row.topk(min(TOP_TOKENS, row.shape[-1]))
                 texts[i] = SoftTargets(prefixes[i], tokens, scores.softmax(-1))
     return [texts[index] for index in range(len(rows))]
 
@@ -130,7 +130,7 @@ def _write(runtime: NativeRuntime, memories: Sequence[Tensor], greedy: Decoding)
     steps: list[list[tuple[Tensor, Tensor]]] = [[] for _ in memories]
 
     def watch(rows: list[int], logits: Tensor) -> None:
-        for row, scores, tokens in zip(rows, *logits.topk(TOP_TOKENS), strict=True):
+        for row, scores, tokens in zip(rows, *logits.topk(min(TOP_TOKENS, logits.shape[-1])), strict=True):
             steps[row].append((scores, tokens))
 
     texts = []

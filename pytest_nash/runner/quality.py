@@ -109,7 +109,15 @@ def record(
         if ours.dense_text_loss is not None and theirs.dense_text_loss is not None
     ]
     keys = [example.key for example in dense.examples]
-    return Quality(metric, keys, scores(dense), scores(pruned), Losses(whole(reference), whole(divergence)), mode)
+    return Quality(
+        metric,
+        keys,
+        scores(dense),
+        scores(pruned),
+        Losses(whole(reference), whole(divergence)),
+        mode,
+        corrected=metric.correction is not None,
+    )
 
 
 class QualityMeter:
@@ -141,6 +149,16 @@ class QualityMeter:
             return Measured(run, slice_names)
         # A slice's few rows would overstate its commonest answer, so there a guess is the measure.
         return Measured(run, slice_names, self._majority, self.chance if any(slice_names.values()) else None)
+
+    def scored_otherwise_before(self) -> bool:
+        """Whether the gated metric gave any of these outputs another score before it was corrected."""
+        if (correction := (metric := self.metrics[0]).correction) is None:
+            return False
+        earlier = [replace(metric, row_stats=correction.earlier)]
+        return any(
+            _scored(self._suite, now.examples, now.predictions, earlier).stats[metric.name] != now.stats[metric.name]
+            for now in (self.dense, self.pruned)
+        )
 
     def as_references(self) -> Quality:
         """A lone model's outputs with their texts, scored against themselves, as the next run is to be."""

@@ -36,7 +36,10 @@ def run(item: Item) -> QualityRow:
 
     references = old.measured.texts if old else None
     meter = QualityMeter(item.models, item.job.mode, suite, item.data, item.predictor, references)
-    judgement = looks.judge(meter.measure, plan)
+    judgement, outdated = looks.judge(meter.measure, plan), None
+    if old and metric.correction and not old.measured.corrected and meter.scored_otherwise_before():
+        old, outdated, plan = None, metric.correction.reason, _plan(item, None, set())
+        judgement = looks.judge(meter.measure, plan)
 
     now, examples = judgement.measured.run, meter.dense.examples
     figures, lines = _figures(meter, judgement, plan, first_keys)
@@ -53,6 +56,7 @@ def run(item: Item) -> QualityRow:
         old.provenance if old else None,
         partial(_advice, plan, len(examples), meter.sample.available),
         breakdown=now.breakdown,
+        outdated=outdated,
         details={"worst": ", ".join(f"{row['id']} ({row['before']:.2f} -> {row['after']:.2f})" for row in fallen)},
     )
     stored = (meter.as_references() if _refers_to_baseline(item) else now).to_json()

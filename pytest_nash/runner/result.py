@@ -1,6 +1,7 @@
 """The part of a result row that quality and speed share: the verdict, the notices, and the run as a baseline."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
 from typing import Any
 
 from pytest_nash.core.results import BaselineJson, ModelJson, PublishedJson, ResultRow
@@ -21,7 +22,8 @@ def conclude(
 ) -> ResultRow:
     """`measured` is what a baseline would hold of this run."""
     suite, effort = item.job.suite, item.environment.effort_name
-    decision, source = decide(identity, evidence, item.settings), item.data.source(suite)
+    source = item.data.source(suite)
+    decision = decide(identity, replace(evidence, corrections=list(source.reading.corrections)), item.settings)
     doubts = suite.spec.gates.doubts(item.job.kind, effort, item.data.is_bundled_sample(suite))
     notices = [source.notice, decision.notice, *doubts, *_about_models(item), *notices]
     notices += [*item.source.notices(evidence.old_provenance), *item.predictor.notices]
@@ -46,8 +48,22 @@ def conclude(
 def _about_models(item: Item) -> Iterator[str]:
     job, infos, names = item.job, [model.info for model in item.models], NAMES[item.job.mode]
     yield from (notice for info in infos for notice in info.notices)
+    used = asdict(job.suite.decoding)
+    stated_keys = job.suite.spec.generation.model_fields_set | job.suite.prompting.generation.model_fields_set
+    for info in infos if not job.suite.choices(item.dense.info.family) else ():
+        own = {
+            key: value for key, value in info.own_decoding.items() if key not in stated_keys and used.get(key) != value
+        }
+        if own:
+            listed = ", ".join(f"{key}: {value}" for key, value in own.items())
+            yield f"the checkpoint's own decoding settings are set aside ({listed}); the suite's `generation` applies"
     ways = [
-        " ".join(f"{word} {way}" for word, way in (("in", i.precision), ("under", i.runtime)) if way) for i in infos
+        " ".join(
+            f"{word} {way}"
+            for word, way in (("in", i.precision), ("under" if i.in_process else "as", i.runtime))
+            if way
+        )
+        for i in infos
     ]
     if all(ways) and len(set(ways)) > 1:
         yield f"the {names.dense} model runs {ways[0]}, and the {names.pruned} {ways[1]}"

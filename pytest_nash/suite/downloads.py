@@ -11,6 +11,8 @@ from pytest_nash.core.progress import say
 from pytest_nash.store import integrity
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
+from pytest_nash.suite import layout
+from pytest_nash.suite.files import compression
 from pytest_nash.suite.files.readers import READERS
 from pytest_nash.suite.schema.data import Data
 
@@ -23,14 +25,16 @@ class Downloads:
         self._fetched: set[Path] = set()
 
     def url(self, url: str, any_kind: bool = False) -> Path:
-        suffix = PurePosixPath(urlsplit(url).path).suffix.lower()
-        if suffix not in READERS and not any_kind:
+        name = PurePosixPath(urlsplit(url).path.lower())
+        inner = compression.bare(name).suffix
+        suffix = name.suffix if inner == name.suffix else inner + name.suffix
+        if inner not in READERS and name.suffix != ".zip" and not any_kind:
             raise NashError(f"{url}: unknown kind of file. The URL's path must end in one of {', '.join(READERS)}.")
         target = self._cache.path("data", url).with_suffix(suffix)
         return self._copy(target, partial(self._network.download, url))
 
     def hub(self, data: Data) -> Path:
-        """A folder with a Parquet file for each of `train` and `validation` that the data set has."""
+        """A folder with a Parquet file for the training split and one for the validation split, if it has them."""
 
         def download(draft: Path) -> None:
             from huggingface_hub import constants
@@ -76,5 +80,9 @@ def _copy_from_hub(data: Data, folder: Path) -> None:
                     "Name a Parquet copy of it, or give Parquet or JSONL files under `data.files`."
                 ) from None
             raise NashError(f"Cannot load {data.hub}: {first_line(error)} Check the suite's `data`.") from None
-        for split in {"train", "validation"} & set(splits):
-            splits[split].to_parquet(folder / f"{split}.parquet")
+        kept = {next(filter(splits.__contains__, names), None) for names in layout.NAMES.values()}
+        for split in splits:
+            if split in kept or len(splits) == 1:
+                splits[split].to_parquet(folder / f"{split}.parquet")
+            else:
+                (folder / f"{split}{layout.UNREAD}").touch()

@@ -9,8 +9,7 @@ from typing import Generic, TypeVar
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.text import clipped
-from pytest_nash.suite import cells, preprocess, shots, slices, splitting
-from pytest_nash.suite.files.readers import encoding_notice
+from pytest_nash.suite import cells, preprocess, shots, slices, splitting, templates
 from pytest_nash.suite.files.rows import Row
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
@@ -18,7 +17,7 @@ from pytest_nash.suite.sources import Source
 T = TypeVar("T", str, tuple[str, str], tuple[str, str, str])
 ID_COLUMNS = ("id", "idx", "qid", "question_id")
 NAMED_ROWS = 3
-WRITTEN_LIST = re.compile(r"""\[["'].*["']\]""", re.DOTALL)
+WRITTEN_LIST = re.compile(r"""\[(["'].*["']|[\d\s,.-]+)\]""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -73,15 +72,18 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
     if not examples:
         wanted = f" with a reference in {suite.spec.reference}" if suite.spec.reference else ""
         raise NashError(f"{source.origin} has no validation row{wanted}. Add some.")
-    notices = [
-        splitting.notice(suite, source),
-        encoding_notice(source.files.get("validation") or source.files["train"]),
-    ]
+    notices = [splitting.notice(suite, source), *source.reading.notices]
     if unusable:
         named = "; ".join(places) + ("; ..." if unusable > NAMED_ROWS else "")
-        notices.append(f"left out {unusable} row(s) with no reference: {named}")
-    if suite.spec.reference and all(WRITTEN_LIST.fullmatch(example.references[0]) for example in examples):
-        notices.append("the references look like lists, but are scored as text; JSON Lines or Parquet keeps a list")
+        notices.append(
+            f"left out {unusable} row(s) with no {'reference' if suite.spec.reference else 'input'}: {named}"
+        )
+    undeclared = [column for column in suite.spec.reference if column not in suite.spec.data.literals]
+    if undeclared and any(WRITTEN_LIST.fullmatch(example.references[0]) for example in examples):
+        key = f"`data.literals: {{{undeclared[0]}: true}}`"
+        notices.append(
+            f"some references look like lists, but are scored as text; {key} parses them, and false ends this notice"
+        )
     if (missed := len(answers.seen) - limit) > 0:
         notices.append(f"{missed} of {len(answers.seen)} slices have no row among the {limit}; raise --nash-limit")
     notices.append(_unanswerable(suite, examples) if suite.spec.reference else None)
@@ -104,6 +106,10 @@ def _unanswerable(suite: Suite, examples: list[Example]) -> str | None:
 def _example(suite: Suite, family: str, entry: preprocess.Entry) -> Example | None:
     place, row, record, suffix = entry
     if not (references := cells.references(suite, family, row, place)) and suite.spec.reference:
+        return None
+    if not references and not any(
+        any(cells.texts(row, name, place)) for name in templates.columns(suite.template(family))
+    ):
         return None
     key, row_id = entry.key, next(filter(None, (cells.text(row.get(column)) for column in ID_COLUMNS)), None)
     return Example(
@@ -175,7 +181,7 @@ def _draw(
             "Pruning needs at least 2, and does far better with hundreds: add more."
         )
     left_out = f"left {shared:,} row(s) out of training, as they are in validation too" if shared else None
-    return TrainingRows(rows, list(filter(None, [left_out, encoding_notice(source.files[source.whole])])))
+    return TrainingRows(rows, list(filter(None, [left_out, *source.reading.notices])))
 
 
 def _lowest(entries: Iterable[tuple[str, T]], limit: int | None) -> list[T]:

@@ -15,13 +15,17 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.core.text import slug
 from pytest_nash.store.atomic import replacing, write_text
+from pytest_nash.store.cache import Cache
+from pytest_nash.store.network import Network
 from pytest_nash.suite import cells
 from pytest_nash.suite.columns import folded
+from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.examples import validation_sample
-from pytest_nash.suite.files import arrow
+from pytest_nash.suite.files import arrow, compression
 from pytest_nash.suite.files.readers import read_rows, reader
+from pytest_nash.suite.files.rows import Part, Reading
 from pytest_nash.suite.loader import load_suite
-from pytest_nash.suite.sources import Source, folder_splits
+from pytest_nash.suite.sources import declared_source, files_by_split
 
 ROWS = 2000
 SUMMARIES = ("summary", "summaries", "highlights", "abstract", "tldr", "headline")
@@ -46,6 +50,7 @@ class Columns:
     inputs: Sequence[str] = ()
     reference: str | None = None
     has_reference: bool = True
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,11 +64,18 @@ class Guess:
     unused: list[str]
 
 
-def guess(path: Path, inputs: Sequence[str] = (), reference: str | None = None, has_reference: bool = True) -> Guess:
+def guess(
+    path: Part | Path,
+    inputs: Sequence[str] = (),
+    reference: str | None = None,
+    has_reference: bool = True,
+    reading: Reading | None = None,
+) -> Guess:
     """Whichever of `inputs` and `reference` is given is taken as it is."""
+    file = path.path if isinstance(path, Part) else path
     named = (*inputs, *filter(None, [reference]))
     columns: dict[str, list[str]] = {}
-    for _, row in islice(read_rows(path, named), ROWS):
+    for _, row in islice(read_rows(path, named, reading), ROWS):
         for name, text in _leaves(row):
             columns.setdefault(name, []).append(text)
     if missing := [name for name in named if name not in columns]:
@@ -97,7 +109,7 @@ def guess(path: Path, inputs: Sequence[str] = (), reference: str | None = None, 
         _prompt(chosen, reference),
         "accuracy" if is_class else "rougeL",
         8 * math.ceil((TOKENS_PER_WORD * longest + 2) / 8),
-        arrow.class_names(path, reference) if reader(path) is arrow.read else [],
+        arrow.class_names(file, reference) if reader(file) is arrow.read else [],
         [name for name in columns if name != reference and name not in chosen],
     )
 
@@ -145,21 +157,21 @@ def shipped(folder: Path) -> Iterator[str]:
 def for_data(given: dict[str, Path], folder: Path, name: str | None, columns: Columns) -> list[str]:
     """`given` are the files by split; a lone `train` is to be divided. Returns the lines that say what was guessed."""
     data, validation = next(iter(given.values())), given.get("validation")
-    stem = data.resolve().name if data.is_dir() else data.stem
+    stem = data.resolve().name if data.is_dir() else compression.bare(data).stem.replace("*", "")
     if (target := folder / f"{slug(name or stem)}.yaml").exists():
         raise NashError(f"{target} exists, and nothing is overwritten. Edit it, or choose another --name.")
-    files = folder_splits(data) if data.is_dir() and not validation else given
+    files = files_by_split(given, reading := Reading(columns.encoding))
     inputs, reference = columns.inputs, columns.reference
-    guessed = guess(files.get("train") or files["validation"], inputs, reference, columns.has_reference)
+    guessed = guess((files.get("train") or files["validation"])[0], inputs, reference, columns.has_reference, reading)
 
     def relative(path: Path) -> str:
         return _quoted(Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix())
 
     by_split = ", ".join(f"{split}: {relative(file)}" for split, file in given.items())
-    write_text(target, _text(f"{{{by_split}}}" if validation else relative(data), guessed))
+    write_text(target, _text(f"{{{by_split}}}" if validation else relative(data), columns.encoding, guessed))
     try:  # so that a bad row is met now, and not after a model has loaded
-        suite, source = load_suite(target), Source("files", str(data), files)
-        sample = validation_sample(suite, source, "t5", 1)
+        suite = load_suite(target)
+        sample = validation_sample(suite, declared_source(suite, Downloads(Cache(folder), Network())), "t5", 1)
     except NashError:
         target.unlink()
         raise
@@ -179,14 +191,15 @@ def for_data(given: dict[str, Path], folder: Path, name: str | None, columns: Co
     return [f"wrote {target}", *(f"  {key:<10} {text}" for key, text in lines.items() if text), *notes]
 
 
-def _text(files: str, guessed: Guess) -> str:
+def _text(files: str, encoding: str | None, guessed: Guess) -> str:
     labels = f"labels: {_quoted(guessed.labels)}\n" if guessed.labels else ""
+    encoded = f"  encoding: {_quoted(encoding)}\n" if encoding else ""
     reference = f"reference: {_quoted(guessed.reference)}\n" if guessed.reference else ""
     return f"""\
 nash: 1
 data:
   files: {files}
-prompt: {_quoted(guessed.prompt)}
+{encoded}prompt: {_quoted(guessed.prompt)}
 {reference}{labels}metrics: [{guessed.metric}]
 generation: {{max_new_tokens: {guessed.max_new_tokens}}}
 # Limits, which hold besides the baselines:

@@ -32,7 +32,7 @@ def from_file(suite: Suite, source: Source, shots: Shots, name: str) -> Preamble
     if SLICE in str(shots.file) and (re.search(r"[/\\]", name) or not name.strip(".")):
         raise NashError(f"the slice '{name}' cannot be part of a file's name. Rename it, or drop `shots.file`.")
     try:
-        with open_text(path := source.beside(file, shots.base)) as opened:
+        with open_text(path := source.beside(file, shots.base), source.reading) as opened:
             lines = opened.read().splitlines()
     except (OSError, UnreachableError) as error:
         raise NashError(

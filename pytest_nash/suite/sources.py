@@ -5,33 +5,40 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_nash.core.errors import NashError, UnreachableError
+from pytest_nash.suite import layout
 from pytest_nash.suite.columns import dig
 from pytest_nash.suite.downloads import Downloads
-from pytest_nash.suite.files.readers import READERS, is_saved_split, read_rows
-from pytest_nash.suite.files.rows import Row, Rows
+from pytest_nash.suite.files.readers import READERS, read_rows
+from pytest_nash.suite.files.rows import Reading, Row, Rows
+from pytest_nash.suite.layout import Parts
 from pytest_nash.suite.schema.data import SLICE
 from pytest_nash.suite.schema.suite import Suite
 
 SPLITS = ("train", "validation")
-OTHER_VALIDATION = ("valid", "val", "dev", "test")
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
     kind: str  # hub, files, dir or sample
     origin: str
-    files: dict[str, Path]
+    files: dict[str, Parts]
+    reading: Reading = field(default_factory=Reading)
     join: tuple[Path, str] | None = None
     columns: dict[str, str] = field(default_factory=dict)
     notice: str | None = None
     # Finds a file that goes with the rows, by its name and any base that the suite gives it.
     beside: Callable[[str, str | None], Path] = lambda name, base: Path(name)
-    parts: Sequence[tuple[Row, dict[str, Path]]] = ()  # with files for each slice: what they add to a row, and which
+    by_slice: Sequence[
+        tuple[Row, dict[str, Parts]]
+    ] = ()  # with files for each slice: what they add to a row, and which
 
     @property
     def whole(self) -> str:
         """The split whose file holds the training rows, or every row."""
         return "train" if "train" in self.files else "validation"
+
+    def name(self, split: str) -> str:
+        return self.files[split][0].path.name + f" and {len(self.files[split]) - 1} more" * (len(self.files[split]) > 1)
 
     def rows(self, split: str, columns: tuple[str, ...] = ()) -> Rows:
         """`columns` are those that the suite names."""
@@ -51,15 +58,16 @@ class Source:
             yield place, row | {name: dig(row, path, place) for name, path in self.columns.items()}
 
     def _read(self, split: str, wanted: tuple[str, ...]) -> Rows:
-        for added, files in self.parts or [({}, self.files)]:
-            for place, row in read_rows(files[split], tuple(name for name in wanted if name not in added)):
-                yield place, row | added
+        for added, files in self.by_slice or [({}, self.files)]:
+            for part in files[split]:
+                for place, row in read_rows(part, tuple(name for name in wanted if name not in added), self.reading):
+                    yield place, row | added
 
     def _partners(self) -> dict[str, Row]:
         partners: dict[str, Row] = {}
         if self.join:
             file, column = self.join
-            for place, row in read_rows(file, (column,)):
+            for place, row in read_rows(file, (column,), self.reading):
                 if partners.setdefault(key := str(dig(row, column, place)), row) is not row:
                     raise NashError(f"{place}: {column} = {key} occurs twice. Join on a column that is unique.")
         return partners
@@ -94,23 +102,20 @@ def declared_source(suite: Suite, downloads: Downloads) -> Source:
     def beside(name: str, base: str | None) -> Path:
         return local(f"{base.rstrip('/')}/{name}" if base else name, any_kind=True)
 
+    def named(slice_name: str = SLICE) -> dict[str, Parts]:
+        paths = {split: local(name.replace(SLICE, slice_name)) for split, name in data.files or () if name}
+        return files_by_split(paths, reading, local(data.join.file) if data.join else None)
+
+    reading, origin = _reading(suite), f"`data.files` in {suite.path}"
     try:
-        if data.files and data.slices:
-            parts = [
-                (
-                    {str(suite.spec.slice_by): slice_name},
-                    {k: local(name.replace(SLICE, slice_name)) for k, name in data.files if name},
-                )
-                for slice_name in dict.fromkeys(data.slices)
-            ]
-            source = Source("files", f"`data.files` in {suite.path}", parts[0][1], parts=parts)
+        if data.slices:
+            by_slice = [({str(suite.spec.slice_by): name}, named(name)) for name in dict.fromkeys(data.slices)]
+            source = Source("files", origin, by_slice[0][1], reading, by_slice=by_slice)
         elif data.files:
-            files = {split: local(name) for split, name in data.files if name}
-            if list(files) == ["train"] and files["train"].is_dir():
-                files = folder_splits(files["train"])
-            source = Source("files", f"`data.files` in {suite.path}", files)
+            source = Source("files", origin, named(), reading)
         else:
-            source = Source("hub", str(data.hub), _split_files(downloads.hub(data)))
+            found = layout.tables(downloads.hub(data))
+            source = Source("hub", str(data.hub), layout.splits(found, str(data.hub), reading), reading)
         join = (local(data.join.file), data.join.on) if data.join else None
         return replace(source, join=join, columns=data.columns, beside=beside)
     except OSError as error:
@@ -119,42 +124,31 @@ def declared_source(suite: Suite, downloads: Downloads) -> Source:
         ) from None
 
 
+def files_by_split(paths: dict[str, Path], reading: Reading, joined: Path | None = None) -> dict[str, Parts]:
+    """What is named as `train` alone may hold both splits."""
+    files: dict[str, Parts] = {}
+    for split, path in paths.items():
+        found = [table for table in layout.tables(path) if table.parts[0].path != joined or path == joined]
+        files |= layout.splits(found, path, reading, SPLITS if list(paths) == ["train"] else [split])
+    return files
+
+
+def _reading(suite: Suite) -> Reading:
+    spec = suite.spec
+    return Reading(spec.data.encoding, spec.data.literals, spec.reference if any(vars(spec.labels).values()) else ())
+
+
 def _folder(kind: str, folder: Path, suite: Suite) -> Source:
-    if not (files := _split_files(folder) or _lone_file(folder, suite)):
+    reading, others = _reading(suite), suite.spec.calibrate_on
+    if not (found := layout.tables(folder) if folder.is_dir() else []):
         raise NashError(
             f"{folder} has no validation file. Put validation.jsonl and train.jsonl there "
             f"(or {', '.join(list(READERS)[1:])}), or choose another --nash-data."
         )
-    return Source(kind, str(folder), files, beside=lambda name, base: folder / name)
-
-
-def _lone_file(folder: Path, suite: Suite) -> dict[str, Path]:
-    """Under any name. It is split, unless the suite's model is pruned on other suites."""
-    found, others = [file for file in folder.glob("*") if file.suffix.lower() in READERS], suite.spec.calibrate_on
-    return {"validation" if others and suite.name not in others else "train": found[0]} if len(found) == 1 else {}
-
-
-def _split_files(folder: Path) -> dict[str, Path]:
-    files = {}
-    for split in SPLITS:
-        if found := _split_file(folder, split):
-            files[split] = found
-    return files or ({"train": folder} if is_saved_split(folder) else {})
-
-
-def folder_splits(folder: Path) -> dict[str, Path]:
-    """Of a folder that a suite names, whose validation split may go by another name."""
-    files = _split_files(folder)
-    for name in OTHER_VALIDATION:
-        if "validation" not in files and (found := _split_file(folder, name)):
-            files["validation"] = found
-    if not files:
-        raise NashError(f"{folder} has no train or validation split. Name the files in it, or a saved data set.")
-    return files
-
-
-def _split_file(folder: Path, split: str) -> Path | None:
-    found = sorted(file for file in folder.glob(f"{split}.*") if file.suffix.lower() in READERS)
-    if len(found) > 1:
-        raise NashError(f"{folder} has both {found[0].name} and {found[1].name}. Keep one.")
-    return found[0] if found else folder / split if is_saved_split(folder / split) else None
+    names = {table.split for table in found}
+    if len(found) == 1 and not names & set(SPLITS):  # it is split, unless the suite's model is pruned on other suites
+        wanted: Sequence[str] = ["validation" if others and suite.name not in others else "train"]
+    else:  # a suite that says how to divide its training rows takes no other file for its validation rows
+        wanted = ["train"] if suite.spec.data.split and "train" in names and "validation" not in names else SPLITS
+    files = layout.splits(found, folder, reading, wanted)
+    return Source(kind, str(folder), files, reading, beside=lambda name, base: folder / name)

@@ -34,7 +34,7 @@ def notice(suite: Suite, source: Source) -> str | None:
         return None
     train, validation = (int((_assigned(suite, source) == index).sum()) for index in range(len(SPLITS)))
     return (
-        f"{source.files[source.whole].name} is the only file, so it was split by seed {plan.seed}: "
+        f"there is no validation file, so {source.name(source.whole)} was split by seed {plan.seed}: "
         f"{validation:,} rows for validation and {train:,} for training"
     )
 
@@ -67,7 +67,7 @@ def _assigned(suite: Suite, source: Source) -> "NDArray[uint8]":
         count = plan.validation or min(MOST_VALIDATION, math.ceil(VALIDATION_SHARE * len(order)))
         if len(order) <= count:
             remedy = f"Lower `data.split.validation` in {suite.path}" if plan.validation else "Add more"
-            where = f"The slice '{name}' of {source.origin}" if name else source.files[source.whole]
+            where = f"The slice '{name}' of {source.origin}" if name else source.files[source.whole][0]
             raise NashError(f"{where} has only {len(order)} row(s), too few to split. {remedy}.")
         assigned[order[:count]] = SPLITS.index("validation")
         assigned[order[count:][: plan.train]] = SPLITS.index("train")

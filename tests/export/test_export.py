@@ -7,6 +7,8 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from sentencepiece import SentencePieceTrainer
+from transformers import ByT5Tokenizer
 
 from tests import tiny
 from tests.project import jsonl
@@ -37,18 +39,52 @@ def card_code(folder):
     return re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
 
 
-def test_each_form_gives_the_gated_text_in_a_new_process(empty_project, folders):
+def sentencepiece_alone(folder):
+    options = {"vocab_size": 40, "hard_vocab_limit": False, "pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
+    SentencePieceTrainer.train(
+        sentence_iterator=iter(tiny.texts(200)), model_prefix=folder / "spiece", minloglevel=2, **options
+    )
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "T5Tokenizer", "extra_ids": 0}')
+
+
+def word_pieces(folder):
+    (folder / "vocab.txt").write_text("\n".join(["[PAD]", "[SEP]", "[CLS]", "[UNK]", "[MASK]", *tiny.WORDS[2:]]))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer"}')
+
+
+def byte_pairs(folder):
+    tokens = ["<pad>", "</s>", "<s>", "<unk>", "<mask>", "Ġ", *sorted(set("".join(tiny.WORDS))), "Ġb", "al"]
+    (folder / "vocab.json").write_text(json.dumps({token: place for place, token in enumerate(tokens)}))
+    (folder / "merges.txt").write_text("#version: 0.2\nĠ b\na l\n", encoding="utf-8")
+
+
+# Each family with the tokenizers that it comes with, and the size of their vocabularies. Two are saved in bfloat16.
+CHECKPOINTS = [
+    ("t5", sentencepiece_alone, 40, torch.float32),
+    ("flan-t5", lambda folder: tiny.tokenizer().save_pretrained(folder), 59, torch.bfloat16),
+    ("flan-t5", lambda folder: ByT5Tokenizer(extra_ids=0).save_pretrained(folder), 259, torch.float32),
+    ("bart", word_pieces, 59, torch.bfloat16),
+    ("bart", byte_pairs, 40, torch.float32),
+]
+
+
+def test_each_form_family_and_tokenizer_gives_the_gated_text_in_a_new_process(empty_project):
     project, jobs = empty_project, []
-    rows = [{"text": text, "target": text} for text in tiny.texts(24)]
+    rows = [{"text": text, "target": text} for text in tiny.texts(20)]
     project.write("suites/train.jsonl", jsonl(rows[:16]))
     project.write("suites/validation.jsonl", jsonl(rows[16:]))
-    project.suite()
-    for family in ("flan-t5", "bart"):
-        examples = gated_examples(project, project.quality(model=folders[family]))
-        assert len({example["pruned"] for example in examples}) > 1
+    project.suite(generation="{max_new_tokens: 6, min_new_tokens: 3}")
+    for number, (family, save_tokenizer, size, dtype) in enumerate(CHECKPOINTS):
+        model = tiny.model(family, vocab_size=size).to(dtype)
+        model.lm_head.weight[0] = model.lm_head.weight[131:] = 0  # so that it writes no padding, and only ASCII bytes
+        model.save_pretrained(folder := project.path / str(number))
+        save_tokenizer(folder)
+        examples = gated_examples(project, project.quality(model=folder))
+        assert any(example["pruned"] for example in examples), number
         for form in FORMS:
-            out = project.path / f"{form}-{family}"
+            out = project.path / f"{form}-{number}"
             assert project.nash("export", "report", f"--out={out}", f"--format={form}").exit_code == 0
+            assert all(w.dtype == torch.float32 for file in out.glob("*.safetensors") for w in load_file(file).values())
             jobs.append(
                 (form, [str(out), card_code(out), [e["input"] for e in examples]], [e["pruned"] for e in examples])
             )

@@ -101,3 +101,19 @@ def test_hash_seeds_change_no_score_or_interval():
 )
 def test_looping_text_is_recognised(text, looping):
     assert is_looping(text) == looping
+
+
+def test_meteor_and_accuracy_take_an_unspaced_character_for_a_word():
+    output, reference = "今天天气很好", "今天天气很坏"
+    assert score("meteor", output, reference) == meteor_score([list(reference)], list(output), wordnet=wordnet.find())
+    assert [score("accuracy", text, "天气 good") for text in ("天 气 good", "天气good", "天气 go od")] == [1, 1, 0]
+
+
+def test_meteor_ends_no_sentence_at_an_abbreviation():
+    tokens = ["Dr.", "Ito", "met", "J.", "Roe", "in", "the", "U.K.", "today", ".", "Both", "left", "."]
+    wanted = meteor_score([tokens], ["Dr.", "Ito", "left", "."], wordnet=wordnet.find())
+    assert score("meteor", "Dr. Ito left.", "Dr. Ito met J. Roe in the U.K. today. Both left.") == wanted
+
+
+def test_accuracy_takes_a_whole_number_with_or_without_its_point():
+    assert [score("accuracy", text, "3") for text in ("3.0", "3.00", "03", "30")] == [1, 0, 0, 0]

@@ -83,7 +83,7 @@ def drop_a_weight(folder):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (drop_a_weight, "which would be random"),
+        (drop_a_weight, "which would be made up"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"cut off"), "Save or fetch it again"),
         (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "Pickled weights"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "has no tokenizer"),

@@ -2,6 +2,7 @@ import pytest
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite.examples import training_inputs, validation_sample
+from pytest_nash.suite.files.rows import Part
 from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import Source, find_source
 from tests.project import ROOT, SUITE, jsonl
@@ -23,7 +24,7 @@ def source(tmp_path):
     def make(kind="files", **splits):
         for split, rows in splits.items():
             (tmp_path / f"{split}.jsonl").write_text(jsonl(rows))
-        return Source(kind, "the test", {split: tmp_path / f"{split}.jsonl" for split in splits})
+        return Source(kind, "the test", {split: (Part(tmp_path / f"{split}.jsonl"),) for split in splits})
 
     return make
 
@@ -87,7 +88,7 @@ def test_a_lone_file_is_split_by_seed_and_says_so(suite, source):
     sample, train = validation_sample(toy, rows, "t5", 99), training_inputs(toy, rows, "t5", 99).rows
     assert sorted(train + [example.input for example in sample.examples]) == sorted(row["text"] for row in ROWS)
     assert sample.notices == [
-        "train.jsonl is the only file, so it was split by seed 0: 10 rows for validation and 40 for training"
+        "there is no validation file, so train.jsonl was split by seed 0: 10 rows for validation and 40 for training"
     ]
     assert validation_sample(toy, source(train=ROWS[::-1]), "t5", 99) == sample
 

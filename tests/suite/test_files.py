@@ -1,6 +1,7 @@
 """Files as people save them. Each must give what a clean one does, or an error that names the place."""
 
 import csv
+import gzip
 import io
 import json
 import random
@@ -12,6 +13,7 @@ import pyarrow.parquet
 import pytest
 
 from pytest_nash.core.errors import NashError
+from pytest_nash.suite import cells
 from pytest_nash.suite.examples import training_inputs, validation_sample
 from pytest_nash.suite.files import json_rows, readers, rows
 from pytest_nash.suite.loader import load_suite
@@ -87,7 +89,8 @@ def test_a_text_file_gives_the_examples_of_a_clean_one(read, name):
     sample = read(name, FORMS[name])
     assert sample.examples == read("clean.jsonl", jsonl(ROWS)).examples
     assert {(e.input, *e.references) for e in sample.examples} == {(row["text"], row["target"]) for row in ROWS}
-    assert sample.notices == [f"{name} is not UTF-8, and was read as Windows-1252"] * name.startswith("windows")
+    guessed = f"{name} is not UTF-8, and was read as Windows-1252; if that is wrong, set `data.encoding`"
+    assert sample.notices == [guessed] * name.startswith("windows")
 
 
 def test_parquet_and_a_saved_data_set_do_too(read, tmp_path):
@@ -145,9 +148,13 @@ def test_odd_text_stays_text(read, name, content, text):
         ("a.csv", "text,text\na,b", "a.csv:1: two columns are named 'text'"),
         ("a.csv", "Text,TEXT,target\na,b,c", "both 'Text' and 'TEXT' could be the column 'text'"),
         ("a.csv", "txt,target\na,b", "a.csv:2: no column 'text', which the suite names. Did you mean 'txt'"),
-        ("a.csv", "text,target\né,ü\nö,".encode() + b"\xf6", "a.csv:3: this line is not in the encoding of the rest"),
+        ("a.csv", "text,target\né,ü\nö,".encode() + b"\xf6", "a.csv:3: this line is not UTF-8"),
         ("a.parquet", "text", "not valid Parquet"),
-        ("a.xlsx", "", "unknown kind of file"),
+        ("a.xlsx", "", "no workbook that can be read"),
+        ("a.tar", "", "unknown kind of file"),
+        ("a.csv.gz", gzip.compress(table().encode())[:-20], "cannot be decompressed"),
+        ("a.csv", "text,target\na,\"['x' 'y' ... 'z']\"", "saved with '...' in place of its middle"),
+        ("a.json", '{"columns": ["text", "target"], "data": [["a"]]}', "as long as its 'columns'"),
         ("absent.csv", None, "Cannot read"),
     ],
     ids=lambda text: ascii(text)[:30],
@@ -165,9 +172,10 @@ def test_a_row_past_the_limit_is_refused(read, start):
 
 
 def test_a_file_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(readers, "MAX_FILE", 10)
-    with pytest.raises(NashError, match="the limit is"):
-        read("a.csv", table())
+    monkeypatch.setattr(rows, "MAX_FILE", 1000)
+    for name, content in (("a.csv", table() * 9), ("a.csv.gz", gzip.compress(table().encode() * 9))):
+        with pytest.raises(NashError, match="the limit is 1kB, once decompressed"):
+            read(name, content)
 
 
 def test_any_text_comes_back_wherever_a_block_ends(tmp_path, monkeypatch):
@@ -182,13 +190,67 @@ def test_any_text_comes_back_wherever_a_block_ends(tmp_path, monkeypatch):
             assert [row for _, row in readers.read_rows(path, ("text", "target"))] == wanted
 
 
-@pytest.mark.parametrize("form", [table, jsonl, json.dumps], ids=["csv", "jsonl", "json"])
-def test_a_file_is_never_held_whole(read, tmp_path, form):
-    name = "a.csv" if form is table else "a.json"
-    (tmp_path / name).write_text(form([{"text": f"{i} " * 1000, "target": "b"} for i in range(3000)]))
+@pytest.mark.parametrize(
+    ("name", "form"), [("a.csv", table), ("a.json", jsonl), ("a.json", json.dumps), ("a.csv.gz", table)]
+)
+def test_a_file_is_never_held_whole(read, tmp_path, name, form):
+    content = form([{"text": f"{i} " * 1000, "target": "b"} for i in range(3000)]).encode()
+    (tmp_path / name).write_bytes(gzip.compress(content, 1) if name.endswith(".gz") else content)
     tracemalloc.start()
     try:
         read(name)
-        assert tracemalloc.get_traced_memory()[1] < (tmp_path / name).stat().st_size / 4
+        assert tracemalloc.get_traced_memory()[1] < len(content) / 4
     finally:
         tracemalloc.stop()
+
+
+def with_data(keys):
+    return SUITE.replace("data:\n", f"data:\n  {keys}\n")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "Вчера вечером шёл сильный дождь, и мы остались дома"),
+        ("shift_jis", "昨日の夜は雨が強かったので、家で本を読みました"),
+        ("shift_jis", "Please write the name of this city as it is written there, for the customer: 東京"),
+        ("mac_roman", "“Déjà vu”, dit-elle au café, très étonnée"),
+    ],
+)
+def test_another_encoding_is_refused_until_it_is_named(read, encoding, text):
+    content = table([{"text": f"{text} {row}", "target": "a"} for row in range(9)]).encode(encoding)
+    with pytest.raises(NashError, match=r"a\.csv:2: this line is not UTF-8. Mend it, or set `data.encoding`"):
+        read("a.csv", content)
+    stated = read("a.csv", content, with_data(f"encoding: {encoding}"))
+    assert ({example.input[:-2] for example in stated.examples}, stated.notices) == ({text}, [])
+
+
+@pytest.mark.parametrize(
+    ("cell", "keys", "references"),
+    [
+        ("['a b', \"it's\"]", "", ("a b", "it's")),
+        ("['a b' 'c'\n 'd']", "", ("a b", "c", "d")),
+        ("[np.str_('a'), None]", "", ("a",)),
+        ("['a', 'b']", "literals: {target: false}", ("['a', 'b']",)),
+        ('["a", "b"]', "", ('["a", "b"]',)),
+        ('["a", "b"]', "literals: {target: true}", ("a", "b")),
+        ("[1, 2]", "", ("[1, 2]",)),
+        ("{'a': 'b'}", "", ("{'a': 'b'}",)),
+        ("['a'] + ['b']", "", ("['a'] + ['b']",)),
+        ("[open('made', 'w')]", "", ("[open('made', 'w')]",)),
+        ("2.0", "", ("2",)),
+        ("2.0", "literals: {target: false}", ("2.0",)),
+    ],
+)
+def test_a_cell_is_parsed_only_if_python_wrote_a_value_there(read, cell, keys, references):
+    assert read("a.csv", table([{"text": "q", "target": cell}]), with_data(keys)).examples[0].references == references
+
+
+def test_a_column_that_the_suite_does_not_name_keeps_the_key_of_earlier_releases(read):
+    row = {"text": "a", "target": "b", "tags": "['x']", "weight": "1.0"}
+    assert read("a.csv", table([row])).examples[0].key == cells.key(row)
+
+
+def test_without_references_a_row_with_no_input_is_left_out(read):
+    sample = read("a.csv", "id,text\n1,a\nTotal,\n", SUITE.replace("reference: target\n", ""))
+    assert (len(sample.examples), sample.notices[0].startswith("left out 1 row(s) with no input")) == (1, True)

@@ -88,7 +88,7 @@ class NativeRuntime:
         processors += [] if first is None else [ForcedBOSTokenLogitsProcessor(first)]
 
         def constrain(tokens: Tensor, scores: Tensor) -> Tensor:
-            for end in ends if fixed_length else ():
+            for end in ends if fixed_length or tokens.shape[1] <= decoding.min_new_tokens else ():
                 scores[:, end] = -torch.inf
             for processor in processors:
                 scores = processor(tokens, scores)

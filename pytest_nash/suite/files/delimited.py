@@ -7,47 +7,53 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import Any, TextIO
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite.columns import matches
+from pytest_nash.suite.files import compression, headed
 from pytest_nash.suite.files.encodings import open_text
-from pytest_nash.suite.files.rows import MAX_ROW, Rows, too_long
+from pytest_nash.suite.files.headed import HEAD_LINES, Records
+from pytest_nash.suite.files.rows import MAX_ROW, Part, Reading, Rows, too_long
 
 DELIMITERS = ",;\t|"
-HEAD_LINES = 50  # among which the header is
+ONE_SPACE = re.compile(r" \S")
 BADLY_QUOTED = re.compile(r'(?:^|\t) *"(?!(?:[^"\t]|"")*+"(?:\t|$))')
 
 
-def read(path: Path, wanted: Collection[str]) -> Rows:
+def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW + 1))
-    with open_text(path) as file:
+    with open_text(path := part.path, reading) as file:
 
         def lines(start: int = 0) -> Iterator[str]:
             file.seek(0)
-            return islice(_lines(file, path), start, None)
+            return islice(lines_of(file, path), start, None)
 
-        delimiter, start = _header(list(islice(lines(), HEAD_LINES)), path.suffix.lower() == ".tsv", wanted)
+        head = list(islice(lines(), HEAD_LINES))
+        delimiter, start = _header(head, compression.suffix(path) != ".csv", wanted)
         quoted = delimiter != "\t" or not _never_quoted(lines(start))
-        records = _records(lines(start), delimiter, quoted, path, start)
-        if (first := next(records, None)) is None:
-            return
-        place, header = first[0], [name.strip() for name in first[1]]
-        while not header[-1]:
-            header.pop()
-        if repeated := [name for name in header if name and header.count(name) > 1]:
-            raise NashError(f"{place}: two columns are named '{repeated[0]}'. Rename one.")
-        for place, cells in records:
-            if len(cells) < len(header) or any(map(str.strip, cells[len(first[1]) :])):
-                raise NashError(
-                    f"{place}: {len(cells)} cells under a header of {len(header)}. Quote a cell that holds "
-                    f"{delimiter!r} or a line break, and remove any line that is no row."
-                )
-            if cells != first[1]:  # as in files that were joined end to end
-                yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        dialect: dict[str, Any] = {"delimiter": delimiter, "quoting": csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE}
+        dialect["skipinitialspace"] = padded = _is_padded(head[start:], dialect)
+        remedy = f"Quote a cell that holds {delimiter!r} or a line break, and remove any line that is no row"
+        for place, row in headed.rows(_records(lines(start), dialect, path, start), remedy):
+            if not padded and any(cell.startswith(" ") for cell in row.values()):
+                reading.corrections["keeps the spaces that a cell starts with"] = None
+            yield place, row
 
 
-def _lines(file: TextIO, path: Path) -> Iterator[str]:
+def _is_padded(head: list[str], dialect: dict[str, Any]) -> bool:
+    """Whether a space after a delimiter is there for the eye, as people type it, and is no part of the cell."""
+    try:
+        tight, loose = ([*filter(any, csv.reader(head, **dialect, skipinitialspace=skip))] for skip in (False, True))
+    except csv.Error:  # which reading the file will explain
+        return False
+    if list(map(len, tight)) != list(map(len, loose)) or any(cell.startswith(" ") for row in tight[:1] for cell in row):
+        return True
+    cells = [cell for row in tight[1:] for cell in row[1:] if cell]
+    return 2 * sum(bool(ONE_SPACE.match(cell)) for cell in cells) > len(cells)
+
+
+def lines_of(file: TextIO, path: Path) -> Iterator[str]:
     for number, line in enumerate(iter(partial(file.readline, MAX_ROW + 1), ""), 1):
         if len(line) > MAX_ROW:
             raise too_long(f"{path}:{number}")
@@ -100,9 +106,7 @@ def _never_quoted(lines: Iterable[str]) -> bool:
     return stray and widths != {0}
 
 
-def _records(
-    lines: Iterable[str], delimiter: str, quoted: bool, path: Path, start: int
-) -> Iterator[tuple[str, list[str]]]:
+def _records(lines: Iterable[str], dialect: dict[str, Any], path: Path, start: int) -> Records:
     """Those that are not empty, each with the line that it starts on."""
     line, size = start + 1, 0
 
@@ -113,8 +117,7 @@ def _records(
                 raise too_long(f"{path}:{line}", "Shorten it, or close the quote that opens in it")
             yield text
 
-    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(counted(), delimiter=delimiter, strict=True, skipinitialspace=True, quoting=quoting)
+    reader = csv.reader(counted(), strict=True, **dialect)
     try:
         for cells in reader:
             if any(map(str.strip, cells)):

@@ -1,59 +1,64 @@
 """Opening a text file in the encoding that it was saved in."""
 
 import codecs
+import io
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TextIO
 
+import chardet
+
 from pytest_nash.core.errors import NashError
+from pytest_nash.suite.files.compression import open_bytes
+from pytest_nash.suite.files.rows import Reading
 
 BLOCK = 2**16
-UTF8, WINDOWS = "utf-8-sig", "cp1252"
-WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+KEY = "`data.encoding`"
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+WINDOWS, OTHER_CODE_PAGES = "cp1252", ("mac-roman", "cp1251", "cp932", "gb18030", "cp949", "big5")
+NOT_WESTERN = re.compile(rb"[\x80-\xff]{3,}|[\xc2\xc3][\x80-\xbf]")  # a word in another script, or a letter in UTF-8
 
 
-def encoding(path: Path) -> str:
-    """Judged where the file first leaves ASCII. Valid UTF-8 is never taken for anything else."""
-    with path.open("rb") as file:
-        sample = file.read(BLOCK)
-        wide = b"\0" in sample[:4] or sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        if not wide:
-            while sample and sample.isascii():
-                sample = file.read(BLOCK)
-            sample += file.read(BLOCK)
-            text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample, final=len(sample) < BLOCK)
-            bad = text.count("\ufffd") - sample.count("\ufffd".encode())
-            if 2 * bad <= sum(not character.isascii() for character in text):  # a stray byte is damage
-                return UTF8
-    from charset_normalizer import from_bytes
-
-    if wide:  # whatever character the block cuts in two is left out
-        sample = sample[:-2] if len(sample) == BLOCK and 0xD8 <= max(sample[-2:]) <= 0xDB else sample
-    if found := from_bytes(sample, cp_isolation=WIDE if wide else [WINDOWS], threshold=1 if wide else 0.5).best():
-        return found.encoding
-    raise NashError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+def _detected(path: Path, reading: Reading) -> str:
+    """From where the file first leaves ASCII. Code pages look alike, so only the commonest is taken unasked."""
+    with open_bytes(path) as file:
+        blocks = iter(lambda: file.read(BLOCK) + file.readline(BLOCK), b"")
+        sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    guess = chardet.detect(sample, include_encodings=(*UNICODE, WINDOWS, *OTHER_CODE_PAGES))["encoding"]
+    if (name := guess and codecs.lookup(guess).name) in UNICODE:
+        return str(name)
+    if name == WINDOWS and 2 * len(b"".join(NOT_WESTERN.findall(sample))) <= sum(byte > 127 for byte in sample):
+        reading.notices[f"{path.name} is not UTF-8, and was read as Windows-1252; if that is wrong, set {KEY}"] = None
+        return WINDOWS
+    likely = f"which may be {name}" if name in OTHER_CODE_PAGES else "such as shift_jis"
+    raise NashError(
+        f"{path}:{_first_bad_line(path, 'utf-8')}: this line is not UTF-8. Mend it, or set {KEY} (for `nash init`, "
+        f"--encoding) to the file's encoding, {likely}."
+    )
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path, reading: Reading | None = None, newline: str = "") -> Iterator[TextIO]:
     """With its line ends as they are."""
-    name = encoding(path)
+    reading = reading or Reading()
+    name = codecs.lookup(reading.encoding or _detected(path, reading)).name.replace("utf-8-sig", "utf-8")
     try:
-        with path.open(encoding=name, newline="") as file:
+        with io.TextIOWrapper(open_bytes(path), "utf-8-sig" if name == "utf-8" else name, newline=newline) as file:
             yield file
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise NashError(
-            f"{path}:{_first_bad_line(path, name)}: this line is not in the encoding of the rest "
-            f"({name.removesuffix('-sig')}). Mend it, and save the file as UTF-8."
+            f"{path}:{_first_bad_line(path, name)}: this line is not in the encoding of the rest ({name}). "
+            f"Mend it and save the file as UTF-8, or name its encoding under {KEY}."
         ) from None
 
 
 def _first_bad_line(path: Path, name: str) -> int:
     line, mark = 1, "\udc00"
     codecs.register_error("nash-mark", lambda error: (mark, error.end))
-    with path.open(encoding=name, errors="nash-mark") as file:
+    with io.TextIOWrapper(open_bytes(path), name, errors="nash-mark") as file, suppress(UnicodeError):
         for block in iter(partial(file.read, BLOCK), ""):
             before, found, _ = block.partition(mark)
             line += before.count("\n")

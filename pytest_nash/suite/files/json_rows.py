@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite.columns import matches
 from pytest_nash.suite.files.encodings import open_text
-from pytest_nash.suite.files.rows import MAX_ROW, Row, Rows, too_long
+from pytest_nash.suite.files.rows import MAX_ROW, Part, Reading, Row, Rows, too_long
 
 BLOCK = 2**18
 LONGEST_TOKEN = 10  # of those that are not text or numbers: -Infinity
@@ -78,8 +78,8 @@ class _Cursor:
         return bool(more)
 
 
-def read(path: Path, wanted: Collection[str]) -> Rows:
-    with open_text(path) as file:
+def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
+    with open_text(path := part.path, reading) as file:
         cursor = _Cursor(file, path)
         if cursor.peek() == "{":
             try:
@@ -111,7 +111,12 @@ def _lone(content: Row, path: Path, wanted: Collection[str]) -> Rows:
     """A file that is one object: a table by columns, rows by id, a wrapper around a list of rows, or a single row."""
     values, rows = list(content.values()), [content]
     lists = [key for key, value in content.items() if _holds_rows(value, wanted)]
-    if all(isinstance(value, list) for value in values) and not lists and len(set(map(len, values))) == 1:
+    if {"columns", "data"} <= content.keys() <= {"columns", "data", "index"} and not matches(content, wanted):
+        try:
+            rows = [dict(zip(map(str, content["columns"]), cells, strict=True)) for cells in content["data"]]
+        except (TypeError, ValueError):
+            raise NashError(f"{path}: not every row of its 'data' is as long as its 'columns'. Mend it.") from None
+    elif all(isinstance(value, list) for value in values) and not lists and len(set(map(len, values))) == 1:
         rows = [dict(zip(content, cells, strict=True)) for cells in zip(*values, strict=True)]
     elif values and all(isinstance(value, dict) for value in values):
         if all(value.keys() == values[0].keys() for value in values) and all(map(str.isdecimal, values[0])):

@@ -5,47 +5,47 @@ from pathlib import Path
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite.columns import respelled
-from pytest_nash.suite.files import arrow, delimited, encodings, json_rows
-from pytest_nash.suite.files.rows import MAX_DEPTH, MAX_FILE, Rows, blank, too_deep
+from pytest_nash.suite.files import arrow, column_types, compression, delimited, json_rows, parallel, rows, workbooks
+from pytest_nash.suite.files.rows import MAX_DEPTH, Part, Reading, Rows, blank, too_deep
 
-Reader = Callable[[Path, Collection[str]], Rows]
+Reader = Callable[[Part, Collection[str], Reading], Rows]
 READERS: dict[str, Reader] = {
-    ".jsonl": json_rows.read,
-    ".json": json_rows.read,
-    ".csv": delimited.read,
-    ".tsv": delimited.read,
-    ".parquet": arrow.read,
+    **dict.fromkeys((".jsonl", ".json", ".ndjson"), json_rows.read),
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), delimited.read),
+    **dict.fromkeys((".parquet", ".arrow", ".feather"), arrow.read),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), workbooks.read),
 }
+AS_TEXT: dict[Reader, tuple[type, ...]] = {delimited.read: (list, float), workbooks.read: (list,)}
 
 
-def is_saved_split(path: Path) -> bool:
-    return (path / arrow.STATE).is_file()
+def reader(path: Path) -> Reader | None:
+    if arrow.is_saved_split(path):
+        return arrow.read
+    return READERS.get(compression.suffix(path)) or (parallel.read if parallel.files(path) else None)
 
 
-def reader(path: Path) -> Reader:
-    if (found := arrow.read if is_saved_split(path) else READERS.get(path.suffix.lower())) is None:
-        raise NashError(f"{path}: unknown kind of file. Use one of {', '.join(READERS)}, or a saved `datasets` folder.")
-    return found
-
-
-def read_rows(path: Path, wanted: tuple[str, ...] = ()) -> Rows:
+def read_rows(part: Part | Path, wanted: tuple[str, ...] = (), reading: Reading | None = None) -> Rows:
     """Those that are not empty. The `wanted` columns tell the header from a title, and are found in any spelling."""
+    part, reading = Part(part) if isinstance(part, Path) else part, reading or Reading()
     try:
-        if (size := path.stat().st_size) > MAX_FILE:
-            raise NashError(f"{path} has {size / 1e9:.0f} GB; the limit is {MAX_FILE / 1e9:.0f}. Give a part of it.")
-        for place, row in reader(path)(path, wanted):
-            if row is not None and not isinstance(row, dict):
-                raise NashError(f"{place}: a row must be an object with a key per column, not {type(row).__name__}.")
-            if row and too_deep(row):
-                raise NashError(f"{place}: a value is nested deeper than the limit of {MAX_DEPTH}. Flatten that row.")
-            if row and not all(map(blank, row.values())):
-                yield place, respelled(row, wanted, place)
+        if part.path.stat().st_size > rows.MAX_FILE:
+            raise rows.too_large(part.path, rows.MAX_FILE)
+        if (read := reader(part.path)) is None:
+            raise NashError(
+                f"{part.path}: unknown kind of file. Use one of {', '.join(READERS)}, parallel text such as "
+                "val.source and val.target, or a folder. Unpack a tar archive first."
+            )
+        checked = _checked(read(part, wanted, reading), wanted, dict(part.added))
+        yield from column_types.typed(checked, wanted, reading, part.path, AS_TEXT.get(read, ()))
     except OSError as error:
-        raise NashError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
+        raise NashError(f"Cannot read {part.path}: {error.strerror or error}. Check the path.") from None
 
 
-def encoding_notice(path: Path) -> str | None:
-    """No file says that it is in Windows-1252, so that is a guess."""
-    if reader(path) is not arrow.read and encodings.encoding(path) == encodings.WINDOWS:
-        return f"{path.name} is not UTF-8, and was read as Windows-1252"
-    return None
+def _checked(found: Rows, wanted: tuple[str, ...], added: dict[str, str]) -> Rows:
+    for place, row in found:
+        if row is not None and not isinstance(row, dict):
+            raise NashError(f"{place}: a row must be an object with a key per column, not {type(row).__name__}.")
+        if row and too_deep(row):
+            raise NashError(f"{place}: a value is nested deeper than the limit of {MAX_DEPTH}. Flatten that row.")
+        if row and not all(map(blank, row.values())):
+            yield place, respelled(added | row if added else row, wanted, place)

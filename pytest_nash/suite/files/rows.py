@@ -1,15 +1,46 @@
 """What a data file is read as, and how large it may be."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.text import shown_size
 
 Row = dict[str, Any]
 Rows = Iterator[tuple[str, Row]]  # each with its place, for messages
 MAX_ROW = 16_000_000  # characters
 MAX_DEPTH = 100  # of lists and objects in a row
-MAX_FILE = 50 * 10**9  # bytes
+MAX_FILE = 50 * 10**9  # bytes, once decompressed
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file, a saved data set, or one sheet of a workbook. A split may have several."""
+
+    path: Path
+    sheet: str | None = None
+    added: tuple[tuple[str, str], ...] = ()  # columns that its folders' names give, as in lang=en/
+
+    def __str__(self) -> str:
+        return f"{self.path}#{self.sheet}" if self.sheet else str(self.path)
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What a suite says about reading its files, and what reading them has had to say."""
+
+    encoding: str | None = None
+    literals: Mapping[str, bool] = field(default_factory=dict)  # by column: whether its cells are parsed
+    labelled: Collection[str] = ()  # columns whose `labels` take 1.0 for 1 already
+    notices: dict[str, None] = field(default_factory=dict)
+    # Where the rows are not those of earlier releases. Each completes "this release ...".
+    corrections: dict[str, None] = field(default_factory=dict)
+
+
+def too_large(path: Path, limit: int) -> NashError:
+    return NashError(f"{path} is too large: the limit is {shown_size(limit)}, once decompressed. Give a part of it.")
 
 
 def too_long(place: str, remedy: str = "Shorten it") -> NashError:

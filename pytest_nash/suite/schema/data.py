@@ -21,6 +21,14 @@ def _no_path(name: str) -> str:
     return name
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("give a name that Python knows, such as cp1252 or shift_jis") from None
+    return name
+
+
 HubName = Annotated[str, AfterValidator(_no_path)]
 
 
@@ -51,6 +59,8 @@ class Data(Section):
     split: Split | None = None
     slices: list[str] = []
     public: bool = True
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    literals: dict[str, bool] = {}
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -52,6 +52,7 @@ else:  # with a key for each family
 class Generation(Section):
     max_input_tokens: Annotated[int, Field(gt=2)] = Decoding.max_input_tokens
     max_new_tokens: Count = Decoding.max_new_tokens
+    min_new_tokens: Annotated[int, Field(ge=0)] = Decoding.min_new_tokens
     num_beams: Count = Decoding.num_beams
     length_penalty: float = Decoding.length_penalty
     no_repeat_ngram_size: Annotated[int, Field(ge=0)] = Decoding.no_repeat_ngram_size

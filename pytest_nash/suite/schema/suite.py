@@ -147,6 +147,10 @@ class Spec(Section):
     def _consistent(self) -> Self:
         if not self.slice_by and (self.data.slices or (self.data.split and self.data.split.per_slice)):
             raise ValueError("`data.slices` and `data.split.per_slice` need `slice_by`: add it")
+        for strategy in self.strategies:
+            keys = self.generation.model_dump() | strategy.generation.model_dump(exclude_unset=True)
+            if keys["min_new_tokens"] > keys["max_new_tokens"]:
+                raise ValueError("`generation.min_new_tokens` is above `max_new_tokens`: lower it")
         if not self.reference and (self.follow_up or any(row.shots and not row.shots.file for row in self.strategies)):
             raise ValueError("`follow_up`, and `shots` from the rows, need `reference`: add it")
         if self.follow_up and set(self.follow_up.metrics) & set(self.metrics):
