@@ -44,35 +44,16 @@ def ours(session, suite, examples, _=None):
 
 
 def harness(session, suite, examples, batch_size, _):
-    import datasets
-    import lm_eval
-    from lm_eval.api.task import ConfigurableTask
-    from lm_eval.models.huggingface import HFLM
+    from lm_eval.models.huggingface import HFLM  # here, as the process whose memory is measured imports this file
 
-    [metric, *_], dense, texts = session.data.metrics(suite), session.models.dense, {}
-    rows = datasets.Dataset.from_list([{"input": e.input, "references": list(e.references)} for e in examples])
+    from benchmarks.harness import evaluate
 
-    def score(row, outputs):
-        texts[row["input"]] = outputs[0].strip()
-        return {"score": metric.score(texts[row["input"]], row["references"])}
-
-    task = {
-        "task": suite.name,
-        "custom_dataset": lambda **_: datasets.DatasetDict(test=rows),
-        "test_split": "test",
-        "output_type": "generate_until",
-        "doc_to_text": "input",
-        "doc_to_target": lambda row: row["references"][0],
-        "generation_kwargs": {"until": [], "do_sample": False, "max_gen_toks": suite.decoding.max_new_tokens},
-        "process_results": score,
-        "metric_list": [{"metric": "score", "aggregation": "mean", "higher_is_better": True}],
-    }
+    [metric, *_], dense = session.data.metrics(suite), session.models.dense
     model = HFLM(
         dense.model, tokenizer=dense.tokenizer.tokenizer, backend="causal", device="cpu", batch_size=batch_size
     )
-    options = {"bootstrap_iters": 0, "log_samples": False, "apply_chat_template": True}
-    found = lm_eval.evaluate(model, {suite.name: ConfigurableTask(config=task)}, **options)
-    return found["results"][suite.name]["score,none"], [texts[example.input] for example in examples]
+    length = {"max_gen_toks": suite.decoding.max_new_tokens}
+    return evaluate(model, suite, examples, metric, length, apply_chat_template=True)
 
 
 def uncut_examples(session, suite):
@@ -103,7 +84,8 @@ def main():
     parser = arguments(__doc__, "HuggingFaceTB/SmolLM2-135M-Instruct", rows=64)
     parser.add_argument("--dtype", default="bfloat16")
     parser.add_argument("--batches", type=int, nargs="+", default=[8, 16, 32], help="for the others")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--no-memory", action="store_true")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
@@ -127,6 +109,8 @@ def main():
             ]
         )
     table(["Scorer", "Score", "Our text", "Seconds", "Our share of that"], rows)
+    if args.no_memory:
+        return
 
     texts, steps = [example.input for example in work[2]], suite.decoding.max_new_tokens
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as processes:

@@ -11,34 +11,18 @@ from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
 
-import datasets
-import lm_eval
-from lm_eval.api.task import ConfigurableTask
 from lm_eval.models.huggingface import HFLM
 
 from benchmarks.common import arguments, examples_of, in_turn, open_suite, ratio, scored, table
+from benchmarks.harness import evaluate
 
 
 def harness(dense, suite, examples, metric, batch_size, _):
-    rows = datasets.Dataset.from_list([{"input": e.input, "references": list(e.references)} for e in examples])
-    steps = suite.decoding.max_new_tokens
-    task = {
-        "task": suite.name,
-        "custom_dataset": lambda **_: datasets.DatasetDict(test=rows),
-        "test_split": "test",
-        "output_type": "generate_until",
-        "doc_to_text": "input",
-        "doc_to_target": lambda row: row["references"][0],
-        # Left to itself, the harness lets the output run longer by the input's length.
-        "generation_kwargs": {"until": [], "do_sample": False, "max_length": 1 + steps},
-        "process_results": lambda row, texts: {"score": metric.score(texts[0].strip(), row["references"])},
-        "metric_list": [{"metric": "score", "aggregation": "mean", "higher_is_better": True}],
-    }
     settings = {"backend": "seq2seq", "batch_size": batch_size, "max_length": suite.decoding.max_input_tokens}
     with patch.object(dense.model, "tie_weights"):  # which would overwrite Flan-T5's output projection
         model = HFLM(dense.model, tokenizer=dense.tokenizer, device="cpu", truncation=True, **settings)
-    found = lm_eval.evaluate(model, {suite.name: ConfigurableTask(config=task)}, bootstrap_iters=0, log_samples=False)
-    return found["results"][suite.name]["score,none"]
+    # Left to itself, the harness lets the output run longer by the input's length.
+    return evaluate(model, suite, examples, metric, {"max_length": 1 + suite.decoding.max_new_tokens})[0]
 
 
 def main():

@@ -280,9 +280,12 @@ def _reading(results: Path) -> Iterator[Path]:
 
 
 def _fetch_model(name: str, network: Network) -> None:
-    from pytest_nash.models import hub
+    from pytest_nash.models import folders, hub
 
-    hub.locate(name, network)
+    if folders.kind(folder := hub.locate(name, network)) == "adapter":
+        from pytest_nash.models import adapters
+
+        adapters.base_folder(folder, Path())
 
 
 def _fetch_suite(file: Path, downloads: Downloads) -> None:

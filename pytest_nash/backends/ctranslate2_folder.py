@@ -79,8 +79,7 @@ class ConvertedModel(TokenModel):
         }
         if self._continues:
             settings |= {"max_length": steps, "min_length": least, "include_prompt_in_result": False}
-            # In a batch, it would count the rest of a longer prompt among the new tokens.
-            return [self._engine.loaded.generate_batch([row], **settings)[0].sequences_ids[0] for row in rows]
+            return [result.sequences_ids[0] for result in self._engine.loaded.generate_batch(rows, **settings)]
         prefix = None if self._first is None else [self._spelled([self._first])] * len(rows)
         settings |= {"max_input_length": 0, "max_decoding_length": steps, "min_decoding_length": least}
         results = self._engine.loaded.translate_batch(rows, prefix, **settings)

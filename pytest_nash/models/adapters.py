@@ -37,12 +37,23 @@ def attach(model: Any, adapter: Path) -> Any:
             import peft
         except ImportError:
             raise NashError(f"{adapter} is a PEFT adapter. Run: pip install 'peft>=0.22'") from None
+        with safe_open(weights, "pt") as file:
+            shapes = {name: file.get_slice(name).get_shape() for name in list(file.keys())}
+        _resize_embeddings(model, shapes)
         adapted = peft.PeftModel.from_pretrained(model, str(adapter))
         needed = set(peft.get_peft_model_state_dict(adapted, save_embedding_layers=False))
         loadable = needed | set(peft.get_peft_model_state_dict(adapted, save_embedding_layers=True))
-        with safe_open(weights, "pt") as file:
-            stored = set(file.keys())
+    stored = set(shapes)
     # PEFT only warns, and the base model would be gated in the adapter's name.
     if odd := sorted(needed - stored) or sorted(stored - loadable):
         raise NashError(f"The adapter {adapter} does not fit its base model, as at {odd[0]}. Check `{BASE}` in it.")
     return adapted
+
+
+def _resize_embeddings(model: Any, shapes: dict[str, list[int]]) -> None:
+    """An adapter that was trained with added tokens holds the whole embedding."""
+    embedding = model.get_input_embeddings()
+    path = next(name for name, module in model.named_modules() if module is embedding)
+    for name, shape in shapes.items():
+        if name.endswith((f".{path}.weight", f".{path}.base_layer.weight")) and shape[0] != len(embedding.weight):
+            model.resize_token_embeddings(shape[0], mean_resizing=False)

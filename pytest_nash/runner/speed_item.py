@@ -49,6 +49,8 @@ def run(item: Item, driver: Driver) -> SpeedRow:
     figures = _figures(meter, timing, plan)
     figures["limits"] = {limit.check.gate: limit.to_json() for limit in limits}
     notices = [*timing.notices, *(entry.not_checked for entry in timing.rounds), *meter.notices]
+    if item.limits.max_memory and not models[-1].info.in_process:
+        notices.append("max_memory counts the resident memory of the model's processes, and no GPU's")
     if gain and item.job.mode != "alone":
         figures["projection_gain"] = gain.to_json()
         share, rest = (

@@ -82,6 +82,19 @@ def test_an_adapter_runs_on_its_base_model(tmp_path, kind):
     assert load(tmp_path / "adapter").info.fingerprint != model.info.fingerprint
 
 
+def test_an_adapter_may_add_tokens(tmp_path):
+    built, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(tiny_decoder.save(tmp_path / "base")),
+        tiny_decoder.tokenizer(),
+    )
+    built.resize_token_embeddings(len(tokenizer) + tokenizer.add_tokens(["<new>"]), mean_resizing=False)
+    config = peft.LoraConfig(target_modules=["q_proj"], modules_to_save=["embed_tokens", "lm_head"])
+    (adapted := peft.get_peft_model(built, config).eval()).save_pretrained(tmp_path / "adapter")
+    tokenizer.save_pretrained(tmp_path / "adapter")
+    expected = tiny_decoder.row_by_row(adapted, ["bal <new>"], tokens=tokenizer, max_new_tokens=6)
+    assert written(load(tmp_path / "adapter"), ["bal <new>"], max_new_tokens=6) == expected
+
+
 def test_an_adapter_on_a_t5_gets_that_familys_prompt(tmp_path, folders):
     adapted = adapter(folders["flan-t5"], tmp_path, AutoModelForSeq2SeqLM)
     model = load(tmp_path)
