@@ -50,7 +50,7 @@ class ConvertedModel(TokenModel):
         precision = self._engine.loaded.compute_type.removesuffix("_float32")
         info = ModelInfo(
             family=_family(shapes),
-            fingerprint=folders.fingerprint(folder, tokenizer_folder),
+            fingerprint=folders.fingerprint([folder], tokenizer_folder),
             libraries=("ctranslate2", "transformers", "tokenizers"),
             max_input_tokens=self._positions,
             max_total_tokens=self._positions - text.template_tokens if self._positions and self._continues else None,

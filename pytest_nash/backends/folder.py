@@ -96,7 +96,7 @@ def _any(spec: ModelSpec, folder: Path, tokenizer: Path, device: str) -> Model:
     precision = f"{method}{bits}, over {_name(model.dtype)}" if quantised else _name(model.dtype)
     info = ModelInfo(
         family=family_of(config).name if is_prunable(config.model_type) else "default",
-        fingerprint=folders.fingerprint(base, folder, tokenizer),
+        fingerprint=folders.fingerprint([base, folder], tokenizer),
         libraries=(*seq2seq.LIBRARIES, *["peft"] * is_adapter, *[method] * (method in QUANTISERS)),
         variation={"precision": precision},
         precision=precision,

@@ -1,6 +1,7 @@
 """What a model's folder holds, told by its content."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +25,7 @@ TOKENIZER_FILES = (
 SMALL_FILES = (
     *(CONFIG, INDEX, ADAPTER_CONFIG, "generation_config.json", *TOKENIZER_FILES, "source.spm", "target.spm"),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt", "chat_template.jinja"),
+    "chat_template.json",
     *(f"{name}.{suffix}" for name in CONVERTED_VOCABULARIES for suffix in ("json", "txt")),
 )
 # `prunable` is a T5 or BART in floating point, and `transformers` any other model of that library.
@@ -98,12 +100,13 @@ def tokenizer_in(folder: Path) -> Path | None:
     return next((place for place in places if any((place / file).exists() for file in files)), None)
 
 
-def fingerprint(*folders: Path) -> str:
-    """A hash of the files that are loaded from them."""
+def fingerprint(models: Sequence[Path], tokenizer: Path) -> str:
+    """A hash of the files that are loaded from those folders."""
+    files = [file for folder in models for file in sorted(folder.glob("*.safetensors"))]
+    files += [folder / name for folder in models for name in (*SMALL_FILES, CONVERTED_WEIGHTS)]
+    files += [tokenizer / name for name in SMALL_FILES if name not in (CONFIG, INDEX)]
     hashes = []
-    for folder in dict.fromkeys(folders):
-        for file in sorted(folder.iterdir()):
-            if file.name in (*SMALL_FILES, CONVERTED_WEIGHTS) or file.suffix == ".safetensors":
-                with file.open("rb") as content:
-                    hashes.append((file.name, hashlib.file_digest(content, "sha256").hexdigest()))
+    for file in filter(Path.exists, dict.fromkeys(files)):
+        with file.open("rb") as content:
+            hashes.append((file.name, hashlib.file_digest(content, "sha256").hexdigest()))
     return digest(hashes, 16)

@@ -19,6 +19,7 @@ NAMES = {
     "validation": ("validation", "valid", "val", "dev", "test", "eval", "evaluation", "holdout", "testing"),
 }
 NOT_ROWS = re.compile(r"[._].*|~\$.*|dataset_(dict|infos?)\.json")
+PLAIN = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
 UNREAD = ".unread"  # an empty file, for a split of a Hub data set that was not kept
 SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?|(?<![^/])part-[^/.]*|[-._](0\d*|\d{1,3})(?=\.)|(?<![^/])\d+(?=\.)")
 COUNTED = re.compile(r"-\d+-of-(\d+)")
@@ -40,9 +41,16 @@ class Table:
         return next((word for word in words if any(word in names for names in NAMES.values())), None)
 
     @property
-    def rank(self) -> tuple[int, bool]:
-        """A plain `train.csv` comes before `train_old.csv`, and before a deeper one."""
-        return self.name.count("/"), re.split(r"[.*]", self.name.rpartition("/")[2])[0] != self.split
+    def is_readable(self) -> bool:
+        path = self.parts[0].path
+        return path.suffix.lower() == ".zip" or reader(path) is not None
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """A plain `train.csv` comes before a deeper one, `train_old.csv` and `train.xlsx`, and `dev` before `test`."""
+        path, stem = self.parts[0].path, re.split(r"[.*]", self.name.rpartition("/")[2])[0]
+        place = next((names.index(self.split) for names in NAMES.values() if self.split in names), 0)
+        return self.name.count("/"), stem != self.split, not (path.is_dir() or path.suffix.lower() in PLAIN), place
 
 
 def tables(path: Path) -> list[Table]:
@@ -68,9 +76,9 @@ def splits(
     found: Sequence[Table], origin: Path | str, reading: Reading, wanted: Sequence[str] = tuple(NAMES)
 ) -> dict[str, Parts]:
     """The `wanted` splits that are there. A lone table that names none is the first of them."""
-    chosen, usable = dict[str, Table](), [table for table in found if not table.name.endswith(UNREAD)]
+    chosen, usable = dict[str, Table](), [table for table in found if table.is_readable or not table.name]
     for split in wanted:
-        if named := next(filter(None, ([t for t in usable if t.split == name] for name in NAMES[split])), None):
+        if named := [table for table in usable if table.split in NAMES[split]]:
             chosen[split] = _best(named, origin)
     if not chosen and (unnamed := [table for table in usable if table.split is None or len(found) == 1]):
         chosen[wanted[0]] = _best(unnamed, origin)
@@ -132,5 +140,7 @@ def _files(folder: Path, depth: int) -> Iterator[Path]:
             yield path
         elif path.is_dir():
             yield from _files(path, depth - 1) if depth else ()
-        elif compression.bare(path).suffix.lower() in READERS or parallel.files(path)[:1] == [path]:
-            yield path
+        elif beside := parallel.files(path):
+            yield from {path} & {beside[0]}
+        elif compression.bare(path).suffix.lower() in READERS or Table(path.name, ()).split:
+            yield path  # even of an unknown kind, to be named as not read

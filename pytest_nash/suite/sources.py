@@ -146,7 +146,8 @@ def _folder(kind: str, folder: Path, suite: Suite) -> Source:
             f"(or {', '.join(list(READERS)[1:])}), or choose another --nash-data."
         )
     names = {table.split for table in found}
-    if len(found) == 1 and not names & set(SPLITS):  # it is split, unless the suite's model is pruned on other suites
+    if names == {None} or (len(found) == 1 and not names & set(SPLITS)):
+        # A lone file is split, unless the suite's model is pruned on other suites.
         wanted: Sequence[str] = ["validation" if others and suite.name not in others else "train"]
     else:  # a suite that says how to divide its training rows takes no other file for its validation rows
         wanted = ["train"] if suite.spec.data.split and "train" in names and "validation" not in names else SPLITS

@@ -254,3 +254,19 @@ def test_a_column_that_the_suite_does_not_name_keeps_the_key_of_earlier_releases
 def test_without_references_a_row_with_no_input_is_left_out(read):
     sample = read("a.csv", "id,text\n1,a\nTotal,\n", SUITE.replace("reference: target\n", ""))
     assert (len(sample.examples), sample.notices[0].startswith("left out 1 row(s) with no input")) == (1, True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<meta charset="windows-1252"> é',
+        "é" + "\x01\x02\x03" * 40,
+        "x" + "😀天" * 30_000,
+        "天" * 70_000,
+        "\x1b$B é +AGE-",
+    ],
+    ids=["a page", "control characters", "emoji", "Chinese", "escapes"],
+)
+def test_unicode_is_never_taken_for_anything_else(read, text, encoding):
+    assert read("a.csv", table([{"text": text, "target": "b"}]).encode(encoding)).examples[0].input == text

@@ -98,6 +98,9 @@ def write(folder, *names):
             ["split=test/a=1/part-0.json", "split=test/a=2/part-0.json"],
             None,
         ),
+        (["train.jsonl", "test.jsonl", "old/validation.jsonl"], ["test.jsonl"], "old/validation.jsonl"),
+        (["train.jsonl", "validation.jsonl", "validation.txt"], ["validation.jsonl"], "validation.txt"),
+        (["train.jsonl", "validation.xml"], ["train.jsonl"], "validation.xml"),
         (["train.jsonl", "extra.jsonl"], ["train.jsonl"], "extra.jsonl"),
     ],
 )

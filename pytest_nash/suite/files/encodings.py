@@ -27,6 +27,7 @@ def _detected(path: Path, reading: Reading) -> str:
     with open_bytes(path) as file:
         blocks = iter(lambda: file.read(BLOCK) + file.readline(BLOCK), b"")
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    sample = sample[:24] if b"\0" in sample[:2] else sample  # UTF-16 with no mark shows best in a header's ASCII
     guess = chardet.detect(sample, include_encodings=(*UNICODE, WINDOWS, *OTHER_CODE_PAGES))["encoding"]
     if (name := guess and codecs.lookup(guess).name) in UNICODE:
         return str(name)

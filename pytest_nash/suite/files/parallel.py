@@ -12,7 +12,7 @@ from pytest_nash.suite.files.delimited import lines_of
 from pytest_nash.suite.files.encodings import open_text
 from pytest_nash.suite.files.rows import Part, Reading, Rows
 
-COLUMN = re.compile(r"\.(source|target|src|tgt|ref|(?!md|py|sh|js|db|pt)[a-z]{2}([-_][A-Za-z]{2,4})?)")
+COLUMN = re.compile(r"\.(source|target|src|tgt|ref|(?!md|py|sh|js|db)[a-z]{2}([-_][A-Za-z]{2,4})?)")
 NAMES = {"src": "source", "tgt": "target", "ref": "target"}
 
 
