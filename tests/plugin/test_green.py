@@ -101,7 +101,7 @@ def test_an_unrelated_candidate_is_red_though_the_dense_score_is_weak(project, c
     project.run("--nash-candidate=tiny", "--nash-name=ours", "--nash-update")
     run = project.run("--nash-candidate=unrelated", "--nash-name=ours", "--nash-strict")
     assert (run.code, run.verdicts) == (1, ["fail", "pass"])
-    assert "divergence from the dense model rose" in run.results[0]["message"]
+    assert "divergence from the reference model rose" in run.results[0]["message"]
 
 
 def test_one_row_with_a_reference_passes_nothing(project, folders):

@@ -108,7 +108,8 @@ def test_the_comparison_gives_mean_gain_and_mean_rank():
         parts = {str(i): {"dense": score, "pruned": 0} for i, score in enumerate(scores)}
         whole = {"accuracy": {"dense": sum(scores) / 3, "pruned": 0}}
         variant = "-".join(filter(None, ["m", strategy]))
-        return {"suite": "s", "variant": variant, "strategy": strategy, "metrics": whole, "slices": parts}
+        item = {"suite": "s", "variant": variant, "strategy": strategy, "sparsity": {"requested": 0.6}}
+        return item | {"metrics": whole, "slices": parts}
 
     [(_, cells)] = breakdown.strategies([result(None, [0.3, 0.3, 0.3]), result("cot", [0.9, 0.3, 0.6])])
     assert cells[1:3] == [("dense", "zero-shot", "0.300", "-", "1.83"), ("dense", "cot", "0.600", "+0.300", "1.17")]

@@ -9,9 +9,16 @@ from pytest_nash.models.operations import cut, stack
 from pytest_nash.pruning.calibration import encode
 from pytest_nash.pruning.merging import groups, merge
 from pytest_nash.pruning.nash_shape import spread_decoder_layers, whole_decoder_layers
+from pytest_nash.training import precision
 from pytest_nash.training.state_distillation import dense_states
 from tests import tiny
 from tests.pruning.test_nash_shape import T5_BASE
+
+
+@pytest.fixture(autouse=True)
+def float32(monkeypatch):
+    """These tests ask for exact results, which a CPU that multiplies in bfloat16 would round."""
+    monkeypatch.setattr(precision, "has_bfloat16", lambda _: False)
 
 
 @pytest.mark.parametrize(
