@@ -1,6 +1,6 @@
 """Quality against speedup for every method, beside magnitude pruning and shrink-and-fine-tune at equal compute.
 
-python -m benchmarks.methods DIR [--plot docs/methods.svg]
+python -m benchmarks.methods DIR [--plot methods.svg]
 
 The two rivals start from the dense model's outputs, as `adaptive` and `nash` do, and get the seconds that `adaptive`
 took. `cofi` learns from the references, for a number of steps that takes about as long.
