@@ -13,6 +13,7 @@ from pytest_nash.core import units
 from pytest_nash.core.results import Check, Estimate, LimitJson, Verdict
 from pytest_nash.gate import intervals
 from pytest_nash.gate.intervals import MIN_RESAMPLED_ROWS
+from pytest_nash.gate.quality_floor import unless_too_few
 from pytest_nash.gate.quality_record import Quality
 from pytest_nash.gate.rounds import IDLE, MAX_DISTURBED
 from pytest_nash.gate.rules import against_floor, critical, needed_against_floor, shifted
@@ -62,14 +63,11 @@ class CallPlan:
 
 def score(run: Quality, floor: float, strict: bool) -> Limit:
     measured, rows = intervals.score(run.pruned.score), len(run.keys)
-    verdict, needs = against_floor(measured, floor, strict), None
+    verdict = against_floor(measured, floor, strict)
     message = _message("min_score", run.title, measured, floor)
-    if verdict == "pass" and rows < MIN_RESAMPLED_ROWS and not intervals.is_binary(run.pruned.score):
-        verdict, needs = "inconclusive", MIN_RESAMPLED_ROWS
-        message += f", but {rows} row(s) are too few to trust that interval"
-    elif verdict == "inconclusive":
-        needs = needed_against_floor(intervals.narrowing(measured), floor, rows)
-    return Limit(Check("min_score", verdict, message, True, needs), floor, measured, rows)
+    needs = needed_against_floor(intervals.narrowing(measured), floor, rows) if verdict == "inconclusive" else None
+    check = unless_too_few(Check("min_score", verdict, message, True, needs), run.pruned.score)
+    return Limit(check, floor, measured, rows)
 
 
 def memory(readings: Estimate | None, runs: int, limit: int, strict: bool) -> Limit:
@@ -134,8 +132,8 @@ def _look(calls: Sequence[Call], plan: CallPlan, strict: bool) -> Limit:
     )
     busy = len(quiet) < (1 - MAX_DISTURBED) * len(calls)
     verdict: Verdict = "pass" if _verdict(plan.key, measured, plan.limit, False) == "pass" else "inconclusive"
-    if verdict != "pass" and not busy and _verdict(plan.key, estimate(quiet), plan.limit, strict) == "fail":
-        verdict, measured = "fail", estimate(quiet)
+    if verdict != "pass" and not busy and _verdict(plan.key, calm := estimate(quiet), plan.limit, strict) == "fail":
+        verdict, measured = "fail", calm
     title = f"p95 latency over {len(calls):,} calls" if is_tail else f"throughput at batch {plan.size}"
     reason, remedy = _why_undecided(calls, plan, busy) if verdict == "inconclusive" else ("", None)
     check = Check(plan.key, verdict, _message(plan.key, title, measured, plan.limit) + reason, True, remedy=remedy)

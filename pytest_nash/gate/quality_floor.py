@@ -1,5 +1,6 @@
 """Retention, and the floor under it."""
 
+from dataclasses import replace
 from statistics import fmean
 
 from pytest_nash.core.results import Check, Estimate
@@ -68,8 +69,13 @@ def floor_checks(
         f"retention of {run.title} is {kept.value:.1%} "
         f"(95% interval {kept.low:.1%} to {kept.high:.1%}; min_retention is {floor:.1%})"
     )
-    if verdict == "pass" and not enough and not intervals.is_binary(run.pruned.score, run.dense.score):
-        message += f", but {rows} row(s) are too few to trust that interval"
-        return [Check("min_retention", "inconclusive", message, True, needs=MIN_RESAMPLED_ROWS)]
     needs = needed_against_floor(forecast, floor, rows) if verdict == "inconclusive" else None
-    return [Check("min_retention", verdict, message, True, needs)]
+    return [unless_too_few(Check("min_retention", verdict, message, True, needs), run.pruned.score, run.dense.score)]
+
+
+def unless_too_few(check: Check, *scores: list[float]) -> Check:
+    """A bootstrap over a few rows is too narrow to pass on. Scores of 0 or 1 have intervals that need none."""
+    if check.verdict != "pass" or (rows := len(scores[0])) >= MIN_RESAMPLED_ROWS or intervals.is_binary(*scores):
+        return check
+    message = f"{check.message}, but {rows} row(s) are too few to trust that interval"
+    return replace(check, verdict="inconclusive", message=message, needs=MIN_RESAMPLED_ROWS)

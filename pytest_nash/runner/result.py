@@ -1,15 +1,15 @@
 """The part of a result row that quality and speed share: the verdict, the notices, and the run as a baseline."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from pytest_nash.core.results import BaselineJson, ModelJson, PublishedJson, ResultRow
-from pytest_nash.core.roles import NAMES
 from pytest_nash.gate import baselines
 from pytest_nash.gate.verdict import Evidence, ItemIdentity, decide
 from pytest_nash.runner.item import Item
-from pytest_nash.suite.schema.suite import FLOORS, Published
+from pytest_nash.runner.model_notices import about_models
+from pytest_nash.suite.schema.suite import Published
 
 
 def conclude(
@@ -25,7 +25,7 @@ def conclude(
     source = item.data.source(suite)
     decision = decide(identity, replace(evidence, corrections=list(source.reading.corrections)), item.settings)
     doubts = suite.spec.gates.doubts(item.job.kind, effort, item.data.is_bundled_sample(suite))
-    notices = [source.notice, decision.notice, *doubts, *_about_models(item), *notices]
+    notices = [source.notice, decision.notice, *doubts, *about_models(item), *notices]
     notices += [*item.source.notices(evidence.old_provenance), *item.predictor.notices]
     row: ResultRow = {
         **item.job.row(decision.verdict, decision.message),
@@ -43,35 +43,6 @@ def conclude(
     if effort == "paper" and suite.spec.published:
         row["published"] = _published(suite.spec.published, suite.spec.metrics[0])
     return row
-
-
-def _about_models(item: Item) -> Iterator[str]:
-    job, infos, names = item.job, [model.info for model in item.models], NAMES[item.job.mode]
-    yield from (notice for info in infos for notice in info.notices)
-    used = asdict(job.suite.decoding)
-    stated_keys = job.suite.spec.generation.model_fields_set | job.suite.prompting.generation.model_fields_set
-    for info in infos if not job.suite.choices(item.dense.info.family) else ():
-        own = {
-            key: value for key, value in info.own_decoding.items() if key not in stated_keys and used.get(key) != value
-        }
-        if own:
-            listed = ", ".join(f"{key}: {value}" for key, value in own.items())
-            yield f"the checkpoint's own decoding settings are set aside ({listed}); the suite's `generation` applies"
-    ways = [
-        " ".join(
-            f"{word} {way}"
-            for word, way in (("in", i.precision), ("under" if i.in_process else "as", i.runtime))
-            if way
-        )
-        for i in infos
-    ]
-    if all(ways) and len(set(ways)) > 1:
-        yield f"the {names.dense} model runs {ways[0]}, and the {names.pruned} {ways[1]}"
-    if len({job.suite.template(info.family) for info in infos}) > 1:
-        yield "the two models get different prompts, as `prompt` has one for each family"
-    stated = job.suite.spec.gates.at(item.environment.effort_name, item.data.is_bundled_sample(job.suite))
-    if job.mode == "alone" and getattr(stated, FLOORS[job.kind]) is not None:
-        yield f"{FLOORS[job.kind]} compares two models, so it is not checked on one alone"
 
 
 def _baseline(item: Item, identity: ItemIdentity, measured: dict[str, Any]) -> BaselineJson:
