@@ -9,7 +9,7 @@ from statistics import median
 
 from benchmarks.common import arguments, even_importance, open_suite, speed_meter, table
 from pytest_nash.gate import intervals
-from pytest_nash.hardware.device import repeatable
+from pytest_nash.hardware.arithmetic import repeatable
 from pytest_nash.models.operations import cut
 from pytest_nash.pruning import nash
 

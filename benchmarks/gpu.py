@@ -1,25 +1,30 @@
-"""Runtimes and shapes on a random model of t5-base's size. It downloads nothing.
+"""Runtimes, shapes and pruning on a random model of t5-base's size. It downloads nothing.
 
 python -m benchmarks.gpu [--device cuda]
 
-Random weights say nothing of quality, so the adaptive shape here follows random importances and the real latency table.
+The main figures come first, and it starts nothing new after --minutes. Random weights say nothing of quality, so the
+adaptive shape here follows random importances and the real latency table.
 """
 
 import argparse
+import time
 from functools import partial
 
 import torch
-from transformers import AutoModelForSeq2SeqLM, T5Config
 
 from benchmarks.common import in_turn, ratio, table
 from pytest_nash.backends import generation
 from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.recipe import Goal
 from pytest_nash.core.shape import SIDES
 from pytest_nash.hardware import device, latency
-from pytest_nash.models.operations import architecture, cut
+from pytest_nash.hardware.arithmetic import as_deployed, repeatable
+from pytest_nash.models import random_model
+from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.models.operations import cut
 from pytest_nash.pruning import greedy_shape, latency_probe, nash
 
 RUNTIMES = {
@@ -27,14 +32,15 @@ RUNTIMES = {
     "native": NativeRuntime,
     "native, graphs": partial(NativeRuntime, graphs=True),
 }
+T5_BASE = {"d_model": 768, "d_kv": 64, "d_ff": 3072, "num_heads": 12, "vocab_size": 32128}
 SPARSITY = 0.6
 
 
-def random_model(layers, target):
-    sizes = {"d_model": 768, "d_kv": 64, "d_ff": 3072, "num_heads": 12, "num_layers": layers}
-    model = AutoModelForSeq2SeqLM.from_config(T5Config(**sizes, decoder_start_token_id=0))
-    model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight))  # tied, it would repeat one token
-    return model.to(target).eval().requires_grad_(False)
+def random_checkpoint(layers, target):
+    model = random_model.encoder_decoder("t5", **T5_BASE, num_layers=layers)
+    head = torch.randn_like(model.lm_head.weight)  # tied to the embedding, it would repeat one token
+    model.lm_head.weight = torch.nn.Parameter(head, requires_grad=False)
+    return Checkpoint(model.to(target), random_model.tokenizer(), model.config)
 
 
 def random_scores(size, side):
@@ -43,54 +49,72 @@ def random_scores(size, side):
     return [torch.randn(count).exp() * weights for count, weights in units * stack.layers]
 
 
-def measure(dense, inputs, decoding, rounds):
-    size, steps = architecture(dense.config).size(dense.config), decoding.max_new_tokens
-    scores = {side: random_scores(size, side) for side in SIDES}
-    latencies = latency_probe.measure(dense, size, TransformersRuntime, inputs, steps, decoding)
-    shapes = {
-        "dense": size.whole(),
-        "nash": nash.choose_shape(size, scores, SPARSITY),
-        "adaptive": greedy_shape.choose_shape(
-            size, scores, latencies, greedy_shape.budget(size, latencies, Goal(SPARSITY))
-        ),
-    }
-    reference = generation.fixed_length_work(TransformersRuntime(dense), inputs, steps, decoding)
-    for name, shape in shapes.items():
-        model = cut(dense, shape, share=True)
-        wanted, predicted = (
-            TransformersRuntime(model).decode(inputs, decoding),
-            latencies.seconds(size.whole()) / latencies.seconds(shape),
+def shape_named(name, dense, inputs, decoding):
+    size, scores = dense.size, {side: random_scores(dense.size, side) for side in SIDES}
+    if name != "adaptive":
+        return size.whole() if name == "dense" else nash.choose_shape(size, scores, SPARSITY)
+    costs = latency_probe.measure(dense.model, size, TransformersRuntime, inputs, decoding.max_new_tokens, decoding)
+    return greedy_shape.choose_shape(size, scores, costs, greedy_shape.budget(size, costs, Goal(SPARSITY)))
+
+
+def time_shape(dense, name, batch, args):
+    """Under each runtime, against the dense model's `generate`."""
+    rows, beams = map(int, batch.split("x"))
+    inputs = list(torch.randint(2, dense.config.vocab_size, (rows, args.tokens)).to(target := dense.model.device))
+    decoding = Decoding(max_new_tokens=args.steps, num_beams=beams)
+    model = cut(dense.model, shape := shape_named(name, dense, inputs, decoding), share=True)
+    runtimes = {"dense": TransformersRuntime(dense.model)} | {title: make(model) for title, make in RUNTIMES.items()}
+    works = {title: generation.fixed_length_work(run, inputs, args.steps, decoding) for title, run in runtimes.items()}
+    written = {title: runtime.decode(runtime.encode(inputs), decoding) for title, runtime in runtimes.items()}
+    for work in works.values():
+        latency.warm_up(work, target)
+    _, seconds = in_turn(
+        {title: partial(latency.seconds, work) for title, work in works.items()}, [target] * args.rounds
+    )
+    for title in RUNTIMES:
+        same = sum(a == b for a, b in zip(written[title], written["transformers"], strict=True))
+        yield [
+            rows,
+            beams,
+            name,
+            len(shape.decoder),
+            title,
+            ratio(seconds["dense"], seconds[title]),
+            f"{same} of {rows}",
+        ]
+
+
+def time_pruning(dense, args):
+    texts, decoding = random_model.texts(args.rows, longest=2 * args.tokens), Decoding(max_new_tokens=args.steps)
+    with repeatable():
+        seconds = latency.seconds(
+            lambda: nash.prune(dense, texts, decoding, SPARSITY, EFFORTS["quick"]), dense.model.device
         )
-        for title, build in RUNTIMES.items():
-            runtime = build(model)
-            same = sum(a == b for a, b in zip(runtime.decode(runtime.encode(inputs), decoding), wanted, strict=True))
-            works = {"dense": reference, "own": generation.fixed_length_work(runtime, inputs, steps, decoding)}
-            clocks = {key: partial(latency.seconds, work) for key, work in works.items()}
-            _, seconds = in_turn(clocks, [dense.device] * rounds)
-            figures = [
-                f"{predicted:.2f}x" if build is TransformersRuntime else "",
-                ratio(*seconds.values()),
-                f"{same} of {len(inputs)}",
-            ]
-            yield [len(inputs), decoding.num_beams, name, len(shape.decoder), title, *figures]
+    print(f"Pruning by nash at quick effort took {seconds:.0f} s.", end="\n\n", flush=True)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--batches", nargs="+", default=["1x1", "8x1", "32x4"], help="rows x beams")
-    for name, default in {"layers": 12, "tokens": 150, "steps": 32, "rounds": 6}.items():
+    parser.add_argument("--batches", nargs="+", default=["8x1", "1x1", "32x4"], help="rows x beams")
+    parser.add_argument("--minutes", type=float, default=7)
+    parser.add_argument("--tf32", action="store_true")
+    for name, default in {"layers": 12, "tokens": 150, "steps": 32, "rounds": 6, "rows": 640}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
+    deadline = time.monotonic() + 60 * args.minutes
     torch.manual_seed(0)
-    dense, rows = random_model(args.layers, device.choose(args.device, strict=False)), []
-    with device.repeatable():
-        for batch in args.batches:
-            count, beams = map(int, batch.split("x"))
-            inputs = list(torch.randint(2, dense.config.vocab_size, (count, args.tokens)).to(dense.device))
-            rows += measure(dense, inputs, Decoding(max_new_tokens=args.steps, num_beams=beams), args.rounds)
-    print(device.hardware(dense.device), end="\n\n")
-    table(["Batch", "Beams", "Shape", "Decoder layers", "Runtime", "Predicted", "Speedup", "Same tokens"], rows)
+    dense, rows = random_checkpoint(args.layers, device.choose(args.device, strict=False)), []
+    print(device.hardware(dense.model.device), end="\n\n", flush=True)
+    for number, (name, batch) in enumerate((n, b) for n in ("dense", "nash", "adaptive") for b in args.batches):
+        if number == 1 and time.monotonic() < deadline:
+            time_pruning(dense, args)
+        if time.monotonic() >= deadline:
+            rows.append([*batch.split("x"), name, "", "not run, for want of time", "", ""])
+            continue
+        with as_deployed(args.tf32):
+            rows += time_shape(dense, name, batch, args)
+    table(["Batch", "Beams", "Shape", "Decoder layers", "Runtime", "Speedup", "Same tokens"], rows)
 
 
 if __name__ == "__main__":

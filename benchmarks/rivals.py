@@ -61,7 +61,7 @@ def trained(dense, shape, rows, batch, seconds):
         with mixed_precision(model.device):
             memories = stack(model, "encoder").run([row.tokens for row in some]).rows()
         examples = [DistillExample(memory, (row.text,)) for memory, row in zip(memories, some, strict=True)]
-        loss(model, examples, whole_vocabulary=False).backward()
+        loss(model, examples, [row.text for row in some]).backward()
         optimizer.step()
         optimizer.zero_grad()
     return replace(dense, model=model.requires_grad_(False), shape=shape)

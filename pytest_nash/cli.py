@@ -198,6 +198,19 @@ def cache(
         typer.echo(f"  {kind:<9} {len(sizes):>5} {shown_size(sum(sizes)):>8}  {title}")
 
 
+@app.command()
+def doctor(
+    device: Annotated[str, typer.Option("--device", "--nash-device", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    root: CacheFolder = None,
+) -> None:
+    """Check this machine, and print a report to paste. It needs no network and no model."""
+    with _explained():
+        from pytest_nash.doctor.command import examine
+
+        healthy = examine(device, root or default_cache(), lambda line: typer.echo(sanitize(line)))
+    raise typer.Exit(int(not healthy))
+
+
 @app.command(context_settings=PYTEST_OPTIONS)
 def prune(
     context: typer.Context,

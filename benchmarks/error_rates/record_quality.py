@@ -16,7 +16,7 @@ from benchmarks.common import SUITES, scored
 from pytest_nash.core.model import Execution, ModelSpec
 from pytest_nash.core.settings import Settings
 from pytest_nash.gate import baselines
-from pytest_nash.hardware.device import repeatable
+from pytest_nash.hardware.arithmetic import repeatable
 from pytest_nash.pruning import nash
 from pytest_nash.runner import quality
 from pytest_nash.runner.session import Session

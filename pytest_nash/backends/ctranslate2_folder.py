@@ -13,7 +13,7 @@ import torch
 
 from pytest_nash.backends.ctranslate2_runtime import Engine, check
 from pytest_nash.backends.token_model import TokenModel, Tokens
-from pytest_nash.backends.tokenizing import ModelTokenizer, end_tokens
+from pytest_nash.backends.tokenizing import ModelTokenizer, end_tokens_or_default
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError, SettingError, first_line
 from pytest_nash.core.model import Input, Model, ModelInfo, ModelSpec, Workload
@@ -21,14 +21,14 @@ from pytest_nash.models import folders, pretrained, safety
 
 ENGINES = {"TransformerSpec": "Translator", "TransformerDecoderSpec": "Generator"}
 AGAIN = "Convert the model again."
+OVERFLOW = "A T5 overflows there: convert it to bfloat16, or with `nash export`."
 
 
 def load(spec: ModelSpec, folder: Path, tokenizer_folder: Path, device: str) -> Model:
     """It runs in the precision that it holds, unless another is asked for this very model."""
     if ("runtime" in spec.asked and spec.execution.runtime != "ctranslate2") or spec.execution.projection != "full":
         raise SettingError(f"{spec} is a CTranslate2 folder, so leave out {spec.option('runtime')} and any shortlist.")
-    if (dtype := spec.execution.dtype if "dtype" in spec.asked else "default") != "default":
-        check(torch.device(device), dtype)
+    check(torch.device(device), dtype := spec.execution.dtype if "dtype" in spec.asked else "default")
     try:
         return ConvertedModel(folder, tokenizer_folder, dtype, torch.device(device))
     except (OSError, ValueError, RuntimeError, struct.error) as error:
@@ -45,7 +45,7 @@ class ConvertedModel(TokenModel):
         tokenizer, generation = pretrained.load_tokenizer(tokenizer_folder), tokenizer_folder / "generation_config.json"
         special = safety.read_config(generation) if generation.exists() else {}
         self._first, self._vocabulary = special.get("forced_bos_token_id"), _vocabulary(folder, tokenizer)
-        text = ModelTokenizer(tokenizer, end_tokens(special.get("eos_token_id"), tokenizer), self._continues)
+        text = ModelTokenizer(tokenizer, end_tokens_or_default(special.get("eos_token_id"), tokenizer), self._continues)
         self._positions = shapes.get("decoder/position_encodings/encodings", [None])[0]
         precision = self._engine.loaded.compute_type.removesuffix("_float32")
         info = ModelInfo(
@@ -85,18 +85,17 @@ class ConvertedModel(TokenModel):
         results = self._engine.loaded.translate_batch(rows, prefix, **settings)
         return [[self._vocabulary[token] for token in result.hypotheses[0]] for result in results]
 
-    def log_probabilities(self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]]) -> list[list[float]]:
-        def of_prompt(prompt: Tokens, texts: Sequence[Tokens]) -> list[float]:
-            score = partial(self._engine.loaded.score_batch, max_input_length=0)
-            if self._continues:
-                results = score([self._spelled(prompt + text) for text in texts])
-                return [sum(result.log_probs[-len(text) :]) for result, text in zip(results, texts, strict=True)]
-            results = score([self._spelled(prompt)] * len(texts), list(map(self._spelled, texts)))
-            return [sum(result.log_probs[:-1]) for result in results]  # it adds an end token of its own
-
-        found = list(map(of_prompt, prompts, targets))
-        if not math.isfinite(sum(map(sum, found))):
-            raise NashError(f"the CTranslate2 model gave non-finite logits in {self.info.precision}. {AGAIN}")
+    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens]) -> list[float]:
+        score = partial(self._engine.loaded.score_batch, max_input_length=0)
+        if self._continues:
+            results = score([self._spelled(prompt + text) for prompt, text in zip(prompts, targets, strict=True)])
+            found = [sum(result.log_probs[-len(text) :]) for result, text in zip(results, targets, strict=True)]
+        else:
+            results = score(list(map(self._spelled, prompts)), list(map(self._spelled, targets)))
+            found = [sum(result.log_probs[:-1]) for result in results]  # it adds an end token of its own
+        if not math.isfinite(sum(found)):
+            remedy = OVERFLOW if str(self.info.precision).split("_")[-1] == "float16" else AGAIN
+            raise NashError(f"the CTranslate2 model gave non-finite logits in {self.info.precision}. {remedy}")
         return found
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:

@@ -1,12 +1,14 @@
 """The `ctranslate2` runtime: a model in the form that `nash export --format=ctranslate2` writes."""
 
+import ctypes
 import math
 import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +17,43 @@ from torch import Tensor
 
 from pytest_nash.backends import transformers_runtime
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.core.errors import NashError, SettingError, first_line
 from pytest_nash.hardware import memory
-from pytest_nash.models import to_ctranslate2
+from pytest_nash.models import random_model, to_ctranslate2
 from pytest_nash.models.operations import architecture
+
+CUBLAS = "nvidia-cublas-cu12"  # CTranslate2's wheel needs this version, and PyPI's torch brings a later one
 
 
 def check(device: torch.device, dtype: str) -> None:
-    if dtype not in (known := to_ctranslate2.library().get_supported_compute_types(device.type, device.index or 0)):
-        choices = " or ".join(sorted(name for name in known if "_" not in name and name != "int16"))
+    """That it can run on the device, in that precision or, for "default", in whichever a folder holds."""
+    if device.type == "cuda":
+        _try_gpu(device)
+    if dtype not in (*(known := precisions(device)), "default"):
+        choices = " or ".join(known)
         raise SettingError(f"CTranslate2 has no --nash-dtype={dtype} on this {device.type} device. Choose {choices}.")
+
+
+def precisions(device: torch.device) -> list[str]:
+    known = to_ctranslate2.library().get_supported_compute_types(device.type, device.index or 0)
+    return sorted(name for name in known if "_" not in name and name != "int16")
+
+
+@cache
+def _try_gpu(device: torch.device) -> None:
+    """It looks for cuBLAS only at its first product, and only where the system's loader does."""
+    with suppress(metadata.PackageNotFoundError, OSError):
+        for file in metadata.files(CUBLAS) or ():
+            if file.name.startswith("libcublas.so"):
+                ctypes.CDLL(str(file.locate()))
+    try:
+        runtime = CTranslate2Runtime(random_model.encoder_decoder("t5"), "float32", device)
+        runtime.decode([torch.tensor([5, 1])], Decoding(max_new_tokens=1))
+    except (RuntimeError, ValueError) as error:
+        remedy = f"Run: pip install {CUBLAS}" if "cublas" in str(error).lower() else "Update it and the GPU's driver"
+        raise SettingError(
+            f"CTranslate2 cannot use this GPU ({first_line(error)}). {remedy}, or pass --nash-device=cpu."
+        ) from None
 
 
 class Engine:
@@ -50,7 +79,7 @@ class Engine:
 class CTranslate2Runtime:
     """It keeps no hold on the float32 model that it is made from. A token is spelled as its number."""
 
-    def __init__(self, model: Any, dtype: str) -> None:
+    def __init__(self, model: Any, dtype: str, device: torch.device | None = None) -> None:
         self._first, self._ends = (
             model.generation_config.forced_bos_token_id,
             sorted(transformers_runtime.end_tokens(model)),
@@ -63,7 +92,7 @@ class CTranslate2Runtime:
             to_ctranslate2.convert(model, tokens, 0, dtype, folder)
         except OSError as error:
             raise NashError(f"Cannot convert the model ({error}). Set TMPDIR to a folder with room for it.") from None
-        self.engine = Engine("Translator", folder, dtype, model.device)
+        self.engine = Engine("Translator", folder, dtype, device or model.device)
 
     def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
         """The encoder cannot be run apart, so the rows stand in for its outputs."""

@@ -1,7 +1,8 @@
 """Any decoder-only model of transformers.
 
-Scoring is faster than a padded `generate`, which still chooses every token: each prompt is read once and without
-padding, its keys and values serve the output and the likelihoods, and finished rows leave the batch.
+On a CPU, scoring is faster than a padded `generate`, which still chooses every token: each prompt is read once and
+without padding, its keys and values serve the output and the likelihoods, and finished rows leave the batch. A GPU
+would wait for Python between the prompts, so it takes padded batches.
 """
 
 from collections.abc import Sequence
@@ -66,16 +67,21 @@ class DecoderOnlyModel(StockModel):
     def log_probabilities(self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]]) -> list[list[float]]:
         if self._shares_states(prompts):
             return list(map(self._after_states, self._states(prompts), prompts, targets))
-        return [
-            [self._log_probability(self._logits([prompt + row[:-1]])[0, -len(row) :], row) for row in rows]
-            for prompt, rows in zip(prompts, targets, strict=True)
-        ]
+        return super().log_probabilities(prompts, targets)
+
+    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens]) -> list[float]:
+        rows = [prompt + target[:-1] for prompt, target in zip(prompts, targets, strict=True)]
+        first = min(map(len, prompts)) - 1  # the first position whose logits are needed
+        logits = self._logits(rows, last=max(map(len, rows)) - first)
+        return self._chances(
+            (row[len(prompt) - 1 - first :] for row, prompt in zip(logits, prompts, strict=True)), targets
+        )
 
     def _after_states(self, states: States, prompt: Tokens, targets: Sequence[Tokens]) -> list[float]:
         ids = self._padded([prompt[-1:] + target[:-1] for target in targets], "right")["input_ids"]
         with self._running():
             logits = self.model(input_ids=ids, **{ARGUMENT: prompt_cache.repeated(states, len(targets))}).logits
-        return list(map(self._log_probability, logits, targets))
+        return self._chances(logits, targets)
 
     def _states(self, prompts: Sequence[Tokens]) -> list[States]:
         keys = [tuple(prompt[:-1]) for prompt in prompts]
@@ -87,12 +93,14 @@ class DecoderOnlyModel(StockModel):
     def _ids(self, tokens: Sequence[int]) -> Tensor:
         return self._padded([list(tokens)], "right")["input_ids"]
 
-    def _logits(self, rows: Sequence[Tokens]) -> Any:
+    def _logits(self, rows: Sequence[Tokens], last: int) -> Any:
+        """At so many of the padded rows' last positions."""
+        fewer = {"logits_to_keep": last} if self.model._supports_logits_to_keep() else {}
         with self._running():
-            return self.model(**self._padded(rows, "right"), use_cache=False).logits
+            return self.model(**self._padded(rows, "right"), use_cache=False, **fewer).logits[:, -last:]
 
     def _shares_states(self, prompts: Sequence[Tokens]) -> bool:
-        return min(map(len, prompts)) > 1 and self._has_plain_states
+        return self._device_type == "cpu" and min(map(len, prompts)) > 1 and self._has_plain_states
 
     @cached_property
     def _trial(self) -> list[Tokens]:
@@ -118,5 +126,5 @@ class DecoderOnlyModel(StockModel):
             return self.model.generate(**self._padded(self._trial, "left"), **settings, **arguments, use_cache=True)
 
     def _agrees(self, step: Any) -> bool:
-        alone = self._logits(self._trial[:1])[0, -1].float()
+        alone = self._logits(self._trial[:1], last=1)[0, -1].float()
         return bool((step.logits[0][0] - alone).abs().max() <= ROUNDING.get(self.model.dtype, 0.25) * alone.std())

@@ -15,13 +15,10 @@ class EncoderDecoderModel(StockModel):
         around = self.tokenizer.template_tokens if tokenizer.chat_template else 0
         self.info = replace(self.info, max_input_tokens=self._positions and self._positions - around)
 
-    def log_probabilities(self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]]) -> list[list[float]]:
-        return list(map(self._of_prompt, prompts, targets))
-
-    def _of_prompt(self, prompt: Tokens, targets: Sequence[Tokens]) -> list[float]:
+    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens]) -> list[float]:
         """Given as `labels`, the targets are shifted as the model's family does it."""
         targets = [target[: self._positions] for target in targets]
         labels = self._padded(targets, "right")["input_ids"]
         with self._running():
-            logits = self.model(**self._padded([prompt] * len(targets), "right"), labels=labels, use_cache=False).logits
-        return list(map(self._log_probability, logits, targets))
+            logits = self.model(**self._padded(prompts, "right"), labels=labels, use_cache=False).logits
+        return self._chances(logits, targets)

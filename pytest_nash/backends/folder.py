@@ -66,7 +66,7 @@ def _prunable(spec: ModelSpec, folder: Path, tokenizer: Path, device: str) -> Mo
     if half and spec.role == "alone" and execution == Execution():
         execution, half = replace(execution, dtype=stored), False
     seq2seq.check(execution, torch.device(device))
-    model = seq2seq.Seq2SeqModel(checkpoint.load(folder, device, tokenizer), execution, folder)
+    model = seq2seq.Seq2SeqModel(checkpoint.load(folder, tokenizer_folder=tokenizer), execution, folder, device)
     if half:
         notice = (
             f"{Path(spec.location).name} is stored in {stored}, but runs in float32; {spec.option('dtype')} sets that"

@@ -11,6 +11,7 @@ from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers_runtime import TransformersRuntime, batches, end_tokens
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Output
+from pytest_nash.hardware.transfer import upload_rows
 from pytest_nash.models import pretrained
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import architecture
@@ -35,7 +36,7 @@ def tokenize(checkpoint: Checkpoint, texts: Sequence[str], max_tokens: int) -> l
     limit = min(max_tokens, architecture(checkpoint.config).max_positions(checkpoint.config) or max_tokens)
     rows = checkpoint.tokenizer(list(texts), truncation=True, max_length=limit)["input_ids"]
     pretrained.check_tokens(checkpoint.model, checkpoint.tokenizer, rows)
-    return [torch.tensor(row, dtype=torch.long, device=checkpoint.model.device) for row in rows]
+    return upload_rows(rows, checkpoint.model.device)
 
 
 def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
@@ -55,9 +56,9 @@ def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Run
     return native if agree else stock
 
 
-def batch_rows(rows: Sequence[Tensor], decoding: Decoding) -> list[list[int]]:
+def batch_rows(rows: Sequence[Tensor], decoding: Decoding, device: torch.device) -> list[list[int]]:
     """Each batch's row numbers."""
-    max_rows, max_tokens = (limit // decoding.num_beams for limit in BATCH_LIMITS[rows[0].device.type])
+    max_rows, max_tokens = (limit // decoding.num_beams for limit in BATCH_LIMITS[device.type])
     return batches([len(row) for row in rows], max_rows, max_tokens)
 
 

@@ -18,8 +18,9 @@ from pytest_nash.backends.tokenizing import ModelTokenizer
 from pytest_nash.backends.transformers_runtime import TransformersRuntime, end_tokens, max_steps, not_finite
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import SettingError
-from pytest_nash.core.model import Execution, Input, Likelihood, Model, ModelInfo, Output, Workload
+from pytest_nash.core.model import Execution, Input, Likelihood, Model, ModelInfo, Output, Workload, input_limit
 from pytest_nash.hardware import memory
+from pytest_nash.hardware.transfer import upload_rows
 from pytest_nash.models import checkpoint, pretrained
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import architecture, cast
@@ -51,14 +52,18 @@ def torch_runtime(execution: Execution) -> Callable[[Any], Runtime]:
 
 
 class Seq2SeqModel(Model):
-    def __init__(self, float32: Checkpoint, execution: Execution, folder: Path | None = None) -> None:
+    def __init__(
+        self, float32: Checkpoint, execution: Execution, folder: Path | None = None, device: str | None = None
+    ) -> None:
+        """It moves the model to the device, once that is hashed and cast. CTranslate2 takes its own copy there."""
         self._execution, self._converts = execution, execution.runtime == "ctranslate2"
-        self._full = in_precision(float32.model, execution)
+        self.device, fingerprint = torch.device(device or float32.model.device), float32.fingerprint()
+        self._full = in_precision(float32.model, execution).to("cpu" if self._converts else self.device)
         model = with_shortlist(self._full) if execution.projection == "shortlist" else self._full
         self.checkpoint = replace(float32, model=model)
         self.info = ModelInfo(
             family=float32.family.name,
-            fingerprint=float32.fingerprint(),
+            fingerprint=fingerprint,
             libraries=(*LIBRARIES, "ctranslate2") if self._converts else LIBRARIES,
             max_input_tokens=architecture(float32.config).max_positions(float32.config),
             folder=folder,
@@ -74,16 +79,16 @@ class Seq2SeqModel(Model):
         self._encoded: tuple[object, list[Tensor]] | None = None  # the latest batch, which serves both methods
 
     def float32(self) -> Checkpoint:
-        """What pruning starts from."""
+        """What pruning starts from. It is on the host, unless this model runs those very weights."""
         if self._converts or self._execution.precision == "float32":
             return replace(self.checkpoint, model=self._full)
         assert self.info.folder is not None
-        return checkpoint.load(self.info.folder, self._full.device)
+        return checkpoint.load(self.info.folder)
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         rows = self._tokenize(inputs, decoding)
         self._scoring = self._scoring_runtime(rows, decoding)
-        return generation.batch_rows(rows, decoding)
+        return generation.batch_rows(rows, decoding, self.device)
 
     def release(self) -> None:
         """The native loop holds a packed copy of the weights."""
@@ -98,7 +103,7 @@ class Seq2SeqModel(Model):
     ) -> list[list[Likelihood]]:
         """Every input has as many texts."""
         (runtime, memories), found = self._encode(inputs, decoding), []
-        size = max(1, SCORED_TEXTS[self._full.device.type] // len(texts[0]))
+        size = max(1, SCORED_TEXTS[self.device.type] // len(texts[0]))
         for start in range(0, len(inputs), size):
             some = memories[start : start + size]
             by_place = [text for column in zip(*texts[start : start + size], strict=True) for text in column]
@@ -117,6 +122,8 @@ class Seq2SeqModel(Model):
 
         def write(inputs: Sequence[Input]) -> list[Output]:
             rows = self._tokenize(inputs, decoding)
+            if isinstance(runtime, NativeRuntime):
+                runtime.capture_ahead(len(rows), input_limit(self, decoding), decoding)
             tokens = runtime.decode(
                 rows if isinstance(runtime, TransformersRuntime) else runtime.encode(rows), decoding
             )
@@ -146,7 +153,7 @@ class Seq2SeqModel(Model):
         if not self._converts:
             return torch_runtime(self._execution)(model)
         if (threads := torch.get_num_threads()) not in self._converted:
-            self._converted[threads] = CTranslate2Runtime(model, self._execution.precision)
+            self._converted[threads] = CTranslate2Runtime(model, self._execution.precision, self.device)
         return self._converted[threads]
 
     def _scoring_runtime(self, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
@@ -173,9 +180,9 @@ class Seq2SeqModel(Model):
         start, longest = model.generation_config.decoder_start_token_id, max_steps(model, decoding)
         targets = [ids[:longest] for ids in tokenizer(text_target=texts, verbose=False)["input_ids"]]
         pretrained.check_tokens(model, tokenizer, targets)
-        nats = runtime.nats(memories, [torch.tensor([start, *ids], device=model.device) for ids in targets])
+        nats = runtime.nats(memories, upload_rows([[start, *ids] for ids in targets], model.device))
         if not math.isfinite(sum(nats)):
-            raise not_finite(model)
+            raise not_finite(model, self.info.precision)
         return [
             Likelihood(-loss, tokenizer.decode(ids, skip_special_tokens=True), len(ids))
             for loss, ids in zip(nats, targets, strict=True)

@@ -1,7 +1,7 @@
 """A model that only transformers' own `generate` and forward pass can run: of any architecture and precision."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,11 +12,12 @@ from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
 from pytest_nash.backends.token_model import TokenModel, Tokens
-from pytest_nash.backends.tokenizing import ModelTokenizer, end_tokens
+from pytest_nash.backends.tokenizing import ModelTokenizer, end_tokens_or_default
 from pytest_nash.backends.transformers_runtime import not_finite
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input, ModelInfo, Workload
 from pytest_nash.hardware import memory
+from pytest_nash.hardware.transfer import upload, upload_rows
 from pytest_nash.models import pretrained, safety
 from pytest_nash.models.checkpoint import SPECIAL_TOKENS
 
@@ -29,7 +30,7 @@ class StockModel(TokenModel):
         self.model, self._decoder_only = model, not model.config.is_encoder_decoder
         info = replace(info, own_decoding=pretrained.own_decoding(model))
         kept = {name: getattr(model.generation_config, name) for name in (*SPECIAL_TOKENS, *BANNED_TOKENS)}
-        ends = end_tokens(kept["eos_token_id"], tokenizer)
+        ends = end_tokens_or_default(kept["eos_token_id"], tokenizer)
         self._pad = next(token for token in (kept["pad_token_id"], *ends, 0) if token is not None and token >= 0)
         settings = GenerationConfig(**kept | {"eos_token_id": ends or None, "pad_token_id": self._pad})
         for part in model.modules():  # an adapter and its base model each hold one
@@ -70,7 +71,7 @@ class StockModel(TokenModel):
 
         def stopped(tokens: Tensor, scores: Tensor, **_: Any) -> Tensor:
             rows = tokens[:, start:].tolist()
-            return torch.tensor([self.tokenizer.stops(row, decoding) for row in rows], device=tokens.device)
+            return upload([self.tokenizer.stops(row, decoding) for row in rows], tokens.device)
 
         settings = {
             "do_sample": False,
@@ -97,18 +98,21 @@ class StockModel(TokenModel):
             return gap + row if side == "left" else row + gap
 
         ids, mask = [filled(row, self._pad) for row in rows], [filled([1] * len(row), 0) for row in rows]
-        device = self.model.device
-        return {"input_ids": torch.tensor(ids, device=device), "attention_mask": torch.tensor(mask, device=device)}
+        return {"input_ids": upload(ids, self.model.device), "attention_mask": upload(mask, self.model.device)}
 
-    def _log_probability(self, logits: Tensor, target: Tokens) -> float:
-        """`logits` are [length or more, vocabulary]. Any end token will do for the target's end."""
-        scores = logits[: len(target)].float().log_softmax(-1)
-        chosen = scores[range(len(target)), target]
-        if target[-1] in self.tokenizer.ends:
-            chosen[-1] = scores[-1, self.tokenizer.ends].logsumexp(0)
-        if not math.isfinite(total := float(chosen.sum())):
+    def _chances(self, logits: Iterable[Tensor], targets: Sequence[Tokens]) -> list[float]:
+        """Log-probabilities, from each target's [length or more, vocabulary]. Any end token will do for its end."""
+        ends, *uploaded = upload_rows([self.tokenizer.ends, *targets], self.model.device)
+        sums = []
+        for row, target, tokens in zip(logits, targets, uploaded, strict=True):
+            scores = row[: len(target)].float().log_softmax(-1)
+            chosen = scores.gather(1, tokens[:, None])[:, 0]
+            if target[-1] in self.tokenizer.ends:
+                chosen[-1] = scores[-1, ends].logsumexp(0)
+            sums.append(chosen.sum())
+        if not math.isfinite(sum(totals := torch.stack(sums).tolist())):
             raise not_finite(self.model)
-        return min(0.0, total)
+        return [min(0.0, total) for total in totals]
 
     @contextmanager
     def _running(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import chain
 
 from pytest_nash.backends.tokenizing import ModelTokenizer
 from pytest_nash.backends.transformers_runtime import batches
@@ -9,28 +10,38 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, Output, input_limit
 
 Tokens = list[int]
-# Rows and padded tokens in a batch, counting each beam.
-BATCH_LIMITS = {"cpu": (32, 8192), "cuda": (64, 32768)}
+# Rows and padded tokens in a batch, counting each beam and the outputs.
+ROWS_AND_TOKENS = {"cpu": (32, 8192), "cuda": (64, 32768)}
+TEXTS_IN_A_PASS = {"cpu": 1, "cuda": 32}  # but never fewer than one prompt has. Padding costs a CPU more than it gains
 
 
 class TokenModel(Model):
     def __init__(self, tokenizer: ModelTokenizer, info: ModelInfo, device_type: str) -> None:
-        self.tokenizer, self.info, self._limits = tokenizer, info, BATCH_LIMITS[device_type]
+        self.tokenizer, self.info, self._device_type = tokenizer, info, device_type
 
     @abstractmethod
     def write(self, prompts: Sequence[Tokens], decoding: Decoding) -> list[Tokens]:
         """Each row's new tokens. Whatever follows an end token is ignored."""
 
     @abstractmethod
+    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens]) -> list[float]:
+        """Each target's log-probability after its prompt, in one pass."""
+
     def log_probabilities(self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]]) -> list[list[float]]:
-        """Of each target of each prompt."""
+        """Of each target of each prompt. Every prompt has as many."""
+        count, found = len(targets[0]), list[float]()
+        size = count * max(1, TEXTS_IN_A_PASS[self._device_type] // count)
+        repeated, flat = [prompt for prompt in prompts for _ in range(count)], list(chain(*targets))
+        for start in range(0, len(flat), size):
+            found += self.score(repeated[start : start + size], flat[start : start + size])
+        return [found[start : start + count] for start in range(0, len(found), count)]
 
     def prompts(self, inputs: Sequence[Input], decoding: Decoding) -> list[Tokens]:
         return [self.tokenizer.prompt(entry.text, decoding, input_limit(self, decoding)) for entry in inputs]
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         lengths = [len(prompt) + decoding.max_new_tokens for prompt in self.prompts(inputs, decoding)]
-        return batches(lengths, *(limit // decoding.num_beams for limit in self._limits))
+        return batches(lengths, *(limit // decoding.num_beams for limit in ROWS_AND_TOKENS[self._device_type]))
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
         return [self.tokenizer.output(row, decoding) for row in self.write(self.prompts(inputs, decoding), decoding)]

@@ -95,7 +95,10 @@ class ModelTokenizer:
         return str(self.tokenizer.decode(list(tokens), **options))
 
 
-def end_tokens(configured: int | Sequence[int] | None, tokenizer: Any) -> list[int]:
-    """Those of a generation config, or else the tokenizer's."""
-    ends = [configured] if isinstance(configured, int) else list(configured or ())
-    return ends or [token for token in [tokenizer.eos_token_id] if token is not None]
+def token_list(setting: int | Sequence[int] | None) -> list[int]:
+    """From a generation config, which gives one token, several or none."""
+    return [setting] if isinstance(setting, int) else list(setting or ())
+
+
+def end_tokens_or_default(configured: int | Sequence[int] | None, tokenizer: Any) -> list[int]:
+    return token_list(configured) or token_list(tokenizer.eos_token_id)

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers.modeling_outputs import BaseModelOutput
 
+from pytest_nash.backends.tokenizing import token_list
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
 from pytest_nash.models.attention import Packed
@@ -55,7 +56,8 @@ class TransformersRuntime:
 
 def cross_entropies(logits: Packed, texts: Sequence[Tensor]) -> list[float]:
     pairs = zip(logits.rows(), texts, strict=True)
-    return [float(cross_entropy(scores.float(), text[1:], reduction="none").sum()) for scores, text in pairs]
+    sums = [cross_entropy(scores.float(), text[1:], reduction="none").sum() for scores, text in pairs]
+    return torch.stack(sums).tolist()
 
 
 def pad(model: Any, rows: Sequence[Tensor]) -> dict[str, Any]:
@@ -86,13 +88,14 @@ def max_steps(model: Any, decoding: Decoding) -> int:
 
 
 def end_tokens(model: Any) -> frozenset[int]:
-    end = model.generation_config.eos_token_id
-    return frozenset(end if isinstance(end, list) else [end])
+    return frozenset(token_list(model.generation_config.eos_token_id))
 
 
-def not_finite(model: Any) -> NashError:
-    remedy = "Use --nash-dtype=bfloat16 or float32" if model.dtype == torch.float16 else "Check its weights"
-    return NashError(f"the model in {model.name_or_path} gave non-finite logits in {model.dtype}. {remedy}.")
+def not_finite(model: Any, precision: str | None = None) -> NashError:
+    """`precision` is the one that it ran in, if that is not its own."""
+    precision = precision or str(model.dtype).removeprefix("torch.")
+    remedy = "Use --nash-dtype=bfloat16 or float32" if precision == "float16" else "Check its weights"
+    return NashError(f"the model in {model.name_or_path} gave non-finite logits in {precision}. {remedy}.")
 
 
 def batches(lengths: Sequence[int], max_rows: int, max_tokens: int) -> list[list[int]]:

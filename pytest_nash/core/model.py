@@ -23,6 +23,7 @@ class Execution:
     runtime: str = "transformers"
     cuda_graphs: bool = False
     projection: str = "full"
+    tf32: bool = False  # for float32 products on a GPU
 
     @property
     def precision(self) -> str:
@@ -37,6 +38,7 @@ class Execution:
     def changed(self) -> dict[str, str]:
         """What is not at its default, which for this purpose is float32. Ids and signatures hold this."""
         chosen = {"dtype": self.precision, "runtime": self.runner, "projection": self.projection}
+        chosen |= {"products": "tf32"} if self.tf32 else {}
         return {key: value for key, value in chosen.items() if value not in ("float32", "transformers", "full")}
 
 

@@ -50,6 +50,7 @@ OPTIONS = {
     "dtype": ("DTYPE", "auto, float32, bfloat16, float16, or int8 under ctranslate2 (default: auto)"),
     "runtime": ("transformers|native|ctranslate2", "what runs the models (default: transformers)"),
     "cuda_graphs": ("on|off", "replay the native runtime's steps as a CUDA graph (default: off)"),
+    "tf32": ("on|off", "score and time with TensorFloat-32 products on a GPU (default: off)"),
     "projection": ("full|shortlist", "the compressed model's output projection (default: full)"),
     "data": ("auto|hub|sample|DIR", "where rows come from (default: auto)"),
     "limit": ("N", "score a seeded sample of N examples (default: set by the effort)"),
@@ -94,6 +95,7 @@ class Options(TypedDict, total=False):
     dtype: str
     runtime: str
     cuda_graphs: str
+    tf32: str
     projection: str
     data: StrPath
     limit: int
@@ -181,8 +183,9 @@ def _executions(raw: RawOptions) -> tuple[Execution, Execution]:
         raise SettingError("--nash-cuda-graphs=on needs --nash-runtime=native. Add that, or leave it out.")
     if projection == "shortlist" and runtimes[1] == "ctranslate2":
         raise SettingError("CTranslate2 has no --nash-projection=shortlist. Leave it out, and try --nash-dtype=int8.")
+    tf32 = raw.choice("tf32", ("on", "off")) == "on"
     first, second = (
-        Execution(dtype, runtime, graphs and runtime == "native", projection or "full")
+        Execution(dtype, runtime, graphs and runtime == "native", projection or "full", tf32)
         for dtype, runtime in zip(dtypes, runtimes, strict=True)
     )
     return first, second

@@ -85,6 +85,11 @@ class Settings:
         return [variant for variant in self.variants if isinstance(variant, Recipe)]
 
     @property
+    def tf32(self) -> bool:
+        """It holds for the whole process, and so for both models."""
+        return any(variant.execution.tf32 for variant in self.variants)
+
+    @property
     def calibrate_on(self) -> tuple[str, ...]:
         return next((recipe.calibrate_on for recipe in self.recipes), ())
 

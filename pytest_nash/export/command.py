@@ -56,6 +56,8 @@ def _notes(gated: GatedModel, form: str, written: formats.Written, execution: di
         notes.append(f"The results are of the unexported model under the {runtime} runtime. To time this form, {how}.")
     if (gated_in := execution.get("dtype", "float32")) != dtype:
         notes.append(f"It was gated in {gated_in}.")
+    if "products" in execution:
+        notes.append("It was gated with TF32 products.")
     if "projection" in execution:
         notes.append("It was gated with a shortlist, which no export has, so its speedup is lower.")
     if undecided := sorted({result["verdict"] for result in gated.results} - {"pass"}):

@@ -1,4 +1,4 @@
-"""Choosing the device, describing it, and making its arithmetic repeat."""
+"""Choosing the device, sharing it between workers, and describing it."""
 
 import os
 import platform
@@ -87,21 +87,3 @@ def _cpu_name() -> str:
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-
-
-@contextmanager
-def repeatable() -> Iterator[None]:
-    """Deterministic kernels and no TF32, put back afterwards for the project's other tests."""
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    matmul, options = torch.backends.cuda.matmul, torch.utils.deterministic
-    enabled = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    precision, fill = matmul.fp32_precision, options.fill_uninitialized_memory  # type: ignore[attr-defined]
-    torch.use_deterministic_algorithms(True)
-    # Filling every new tensor with NaN would be timed too.
-    matmul.fp32_precision, options.fill_uninitialized_memory = "ieee", False  # type: ignore[attr-defined]
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
-        matmul.fp32_precision, options.fill_uninitialized_memory = precision, fill  # type: ignore[attr-defined]

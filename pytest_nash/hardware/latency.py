@@ -15,6 +15,8 @@ Work = Callable[[], object]
 # Calls its argument, which returns the seconds that it took, and keeps a record of the round.
 Driver = Callable[[Callable[[], float]], None]
 QUIET_S = 2.0
+STABLE_CALLS, STABLE_SPREAD = 3, 1.05  # so many in a row, of which the slowest takes at most this times the fastest
+MOST_WARM_UPS, MOST_WARM_UP_S = 12, 10.0
 
 
 def _call(work: Work) -> None:
@@ -33,6 +35,15 @@ def seconds(work: Work, device: torch.device) -> float:
     _call(work)
     synchronize(device)
     return time.perf_counter() - start
+
+
+def warm_up(work: Work, device: torch.device) -> None:
+    """After its first call, until its time is stable. A GPU picks its kernels and raises its clock over several."""
+    times: list[float] = []
+    while device.type == "cuda" and len(times) < MOST_WARM_UPS and sum(times) < MOST_WARM_UP_S:
+        times.append(seconds(work, device))
+        if len(last := times[-STABLE_CALLS:]) == STABLE_CALLS and max(last) <= STABLE_SPREAD * min(last):
+            return
 
 
 def paired_round(dense: Work, pruned: Work, device: torch.device, driver: Driver, dense_first: bool = True) -> Round:

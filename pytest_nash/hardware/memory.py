@@ -5,17 +5,17 @@ import gc
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-T = TypeVar("T")
 SAMPLE_S = 0.002
+REMEDY = "Try --nash-effort=quick, a lower generation.max_input_tokens, or fewer workers"
 # oneDNN's cache, which must hold a decoding step's products, and torch's in front of it. Each keeps 1,024 by default.
 KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": 192, "LRU_CACHE_CAPACITY": 16}
 
@@ -25,26 +25,6 @@ def is_exhausted(error: BaseException) -> bool:
     phrases = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
     said = isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
     return said or isinstance(error, torch.OutOfMemoryError | MemoryError)
-
-
-def in_batches(
-    work: Callable[[list[int]], list[T]], batches: Iterable[list[int]], warn: Callable[[str], None]
-) -> list[T]:
-    """Each row's result, by row number. A batch that does not fit is halved, and no later one is larger."""
-    done: dict[int, T] = {}
-    most = None
-    for batch in batches:
-        while some := [row for row in batch if row not in done][:most]:
-            try:
-                done.update(zip(some, work(some), strict=True))
-                continue
-            except Exception as error:
-                if len(some) == 1 or not is_exhausted(error):
-                    raise
-            release()  # only here, as the error held the tensors
-            most = len(some) // 2
-            warn(f"out of memory while scoring {len(some)} rows at once, so the batch was halved to {most}")
-    return [done[row] for row in range(len(done))]
 
 
 def bound_kernel_caches() -> None:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from pytest_nash.hardware.transfer import upload
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -24,6 +26,12 @@ class Packed:
 
     def rows(self) -> tuple[Tensor, ...]:
         return self.values.split_with_sizes(self.lengths)
+
+    def between(self, first: int, last: int) -> "Packed":
+        """Those rows, and the ones between them."""
+        return Packed(
+            self.values[sum(self.lengths[:first]) : sum(self.lengths[: last + 1])], self.lengths[first : last + 1]
+        )
 
 
 def attention(queries: Packed, keys: Packed, values: Packed, bias: Tensor | None, scale: float) -> Tensor:
@@ -62,9 +70,12 @@ def padded(queries: Packed, keys: Packed, values: Packed, bias: Tensor | None, s
 
 @lru_cache(maxsize=8)
 def _layout(lengths: tuple[int, ...], repeats: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The token at each padded place, a bias that hides the padding, and the places that are not padding."""
+    """The token at each padded place, a bias that hides the padding, and the places that are not padding.
+
+    Padding points at the next row's tokens. If it all pointed at one, the backward pass would add to that one in turn.
+    """
     counts, columns = torch.tensor(lengths)[:, None], torch.arange(max(lengths))
     real = (columns < counts).repeat(repeats, 1)
-    places = (counts.cumsum(0) - counts + columns).repeat(repeats, 1) * real
+    places = (counts.cumsum(0) - counts + columns).repeat(repeats, 1) % sum(lengths)
     padding = torch.where(real, 0, -torch.inf)[:, None, None]
-    return places.to(device), padding.to(device), real.flatten().nonzero()[:, 0].to(device)
+    return upload(places, device), upload(padding, device), upload(real.flatten().nonzero()[:, 0], device)

@@ -58,7 +58,7 @@ class Checkpoint:
         content = hashlib.sha256()
         for name, tensor in (*self.model.named_parameters(), *self.model.named_buffers()):
             content.update(name.encode())
-            content.update(tensor.detach().cpu().contiguous().numpy())
+            content.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
         config = {k: v for k, v in self.config.to_diff_dict().items() if k != "transformers_version" and k[0] != "_"}
         tokens = {name: getattr(self.model.generation_config, name) for name in SPECIAL_TOKENS}
         if self.tokenizer.is_fast:  # whose backend remembers the last call's truncation and padding

@@ -57,11 +57,14 @@ def sharing_weights(model: Any) -> dict[int, Any]:
 
 def cut(dense: Any, shape: Shape, share: bool = False) -> Any:
     """A copy of the model with smaller matrices and fewer layers. It may share the weights that are not cut."""
-    model = copy.deepcopy(dense, sharing_weights(dense) if share else None)
+    model = copy.deepcopy(dense, sharing_weights(dense))  # so that what is dropped is never copied
     for side in SIDES:
         architecture(model.config).cut(model, side, shape.layers(side))
     if shape.hidden is not None:
         narrow_width(width_parts(model), shape.hidden)
+    if not share:
+        borrowed = set(dense.parameters())
+        model = copy.deepcopy(model, {id(weight): weight for weight in model.parameters() if weight not in borrowed})
     return model.eval()
 
 
@@ -69,10 +72,11 @@ def cast(model: Any, dtype: torch.dtype) -> Any:
     """A float32 model in another precision. Unlike `.half()`, this spares the weights that overflow."""
     if dtype == torch.float32:
         return model
-    model = copy.deepcopy(model)
-    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-        if tensor.is_floating_point() and not (
-            dtype == torch.float16 and architecture(model.config).stays_float32(name)
-        ):
-            tensor.data = tensor.data.to(dtype)
-    return model
+
+    def converted(name: str, tensor: Tensor) -> Tensor:
+        spared = dtype == torch.float16 and architecture(model.config).stays_float32(name)
+        values = tensor.detach().to(dtype if tensor.is_floating_point() and not spared else tensor.dtype, copy=True)
+        return nn.Parameter(values, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else values
+
+    tensors = (*model.named_parameters(), *model.named_buffers())
+    return copy.deepcopy(model, {id(tensor): converted(name, tensor) for name, tensor in tensors})

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.view import Stack, Sublayer
 
 
 def select(weight: Tensor, dim: int, indices: Sequence[int]) -> nn.Parameter:
-    index = torch.tensor(indices, dtype=torch.long, device=weight.device)
+    index = upload(indices, weight.device, torch.long)
     return nn.Parameter(weight.detach().index_select(dim, index), requires_grad=False)
 
 

@@ -3,6 +3,7 @@
 There, an FFN may have any width, but a stack has one number of heads.
 """
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,13 @@ from torch import Tensor, nn
 
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.shape import SIDES, Side
-from pytest_nash.models.operations import head, stack
+from pytest_nash.models.operations import head, sharing_weights, stack
 from pytest_nash.models.padding import Matrix, padded
 from pytest_nash.models.view import Stack, Sublayer
 
 ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_new": "GELUTanh", "gelu_pytorch_tanh": "GELUTanh", "silu": "SWISH"}
 FEWEST_NEURONS = 8  # for an FFN that kept none
+STREAM_SCALE = 2**-6  # a power of two, which rounds nothing
 
 
 def library() -> Any:
@@ -41,6 +43,7 @@ def vocabulary(model: Any, tokenizer: Any) -> list[str]:
 
 
 def convert(model: Any, tokens: Sequence[str], unknown: int, dtype: str, folder: Path) -> None:
+    model = with_small_stream(model) if dtype == "float16" else model
     specs, special, projection = library().specs, model.generation_config, head(model)
     spec = specs.TransformerSpec(*(_stack_spec(model, side) for side in SIDES))
     _set(spec.decoder.projection, Matrix(projection.linear.weight, projection.bias))
@@ -56,6 +59,25 @@ def convert(model: Any, tokens: Sequence[str], unknown: int, dtype: str, folder:
     spec.optimize(dtype)
     folder.mkdir(parents=True, exist_ok=True)
     spec.save(str(folder))
+
+
+def with_small_stream(model: Any) -> Any:
+    """A twin with the same logits, whose residual stream fits float16.
+
+    Flan-T5's passes 300,000. torch keeps that in float32, which CTranslate2 cannot. But only RMS norms read it, and
+    they undo any scale. A family whose norms follow each sum has no such stream, and is returned as it is.
+    """
+    if not stack(model, "encoder").sublayers[0].pre_norm:
+        return model
+    twin = copy.deepcopy(model, sharing_weights(model))
+    views = [stack(twin, side) for side in SIDES]
+    sublayers = [sublayer for view in views for sublayer in view.sublayers]
+    for writer in {*(view.embedding for view in views), *(sublayer.output for sublayer in sublayers)}:
+        writer.weight = nn.Parameter(writer.weight * STREAM_SCALE, requires_grad=False)
+    norm: Any
+    for norm in (*(view.final_norm for view in views), *(sublayer.norm for sublayer in sublayers)):
+        norm.variance_epsilon *= STREAM_SCALE**2
+    return twin
 
 
 def _stack_spec(model: Any, side: Side) -> Any:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.attention import Packed, attention
 
 
@@ -129,7 +130,7 @@ class Stack:
 
     def embed(self, tokens: Sequence[Tensor], normalised: bool = True) -> Packed:
         packed = Packed.of(tokens)
-        positions = torch.cat([torch.arange(length) for length in packed.lengths]).to(packed.values.device)
+        positions = upload(torch.cat([torch.arange(length) for length in packed.lengths]), packed.values.device)
         return packed.holding((self.lookup if normalised else self.tables)(packed.values, positions))
 
     def streams(self, tokens: Sequence[Tensor], memory: Packed | None = None) -> list[Packed]:

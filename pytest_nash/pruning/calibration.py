@@ -1,7 +1,7 @@
 """What the dense model does on the training inputs. Its outputs, not the references, are the targets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -13,11 +13,14 @@ from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.progress import track
+from pytest_nash.hardware.halving import Halving
+from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.training import precision
 from pytest_nash.training.distillation import SoftTargets
 
 T = TypeVar("T")
+R = TypeVar("R")
 TOP_TOKENS = 32
 HELD_OUT_EVERY, MOST_HELD_OUT = 8, 320
 CHUNK_ROWS = 8
@@ -34,6 +37,11 @@ class CalibrationRow:
 
 def chunks(rows: Sequence[T], size: int = CHUNK_ROWS) -> list[Sequence[T]]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def in_chunks(work: Callable[[Sequence[T]], Sequence[R]], rows: Sequence[T], title: str) -> list[R]:
+    """Each row's result, a few at a time."""
+    return Halving(title).by_row(lambda some: work([rows[i] for i in some]), track(chunks(range(len(rows))), title))
 
 
 def hold_out(rows: Sequence[T]) -> tuple[list[T], list[T]]:
@@ -60,7 +68,7 @@ def select_inputs(dense: Checkpoint, texts: Sequence[str], decoding: Decoding, e
 
 def encode(model: Any, inputs: Sequence[Tensor], title: str, rough: bool = False) -> list[Tensor]:
     runtime, kept = _runtime(model, rough)
-    return [row.to(kept) for chunk in track(chunks(inputs), title) for row in runtime.encode(chunk)]
+    return in_chunks(lambda some: [row.to(kept) for row in runtime.encode(some)], inputs, title)
 
 
 def calibrate(
@@ -79,12 +87,14 @@ def _runtime(model: Any, rough: bool) -> tuple[NativeRuntime, torch.dtype]:
 
 
 def _targets(dense: Any, inputs: Sequence[Tensor], decoding: Decoding, title: str, rough: bool) -> list[CalibrationRow]:
-    (runtime, kept), greedy, rows = _runtime(dense, rough), replace(decoding, num_beams=1), {}
-    for batch in track(batch_rows(inputs, greedy), title):
+    (runtime, kept), greedy = _runtime(dense, rough), replace(decoding, num_beams=1)
+
+    def of_batch(batch: Sequence[int]) -> list[CalibrationRow]:
         memories = runtime.encode([inputs[i] for i in batch])
-        for i, memory, text in zip(batch, memories, _write(runtime, memories, greedy), strict=True):
-            rows[i] = CalibrationRow(inputs[i], memory.to(kept), text)
-    return [rows[index] for index in range(len(inputs))]
+        written = zip(batch, memories, _write(runtime, memories, greedy), strict=True)
+        return [CalibrationRow(inputs[i], memory.to(kept), text) for i, memory, text in written]
+
+    return Halving(title).by_row(of_batch, track(batch_rows(inputs, greedy, dense.device), title))
 
 
 def corrections(
@@ -100,20 +110,25 @@ def corrections(
     The dense model would carry a loop on, so an output ends at the token that starts one, and that token is ruled out.
     """
     teacher, student = (_runtime(model, rough)[0] for model in (dense, pruned))
-    greedy, texts = replace(decoding, num_beams=1), {}
-    for batch in track(batch_rows(memories, greedy), "correcting the pruned model's outputs"):
+    greedy, title = replace(decoding, num_beams=1), "correcting the pruned model's outputs"
+
+    def of_batch(batch: Sequence[int]) -> list[SoftTargets]:
         outputs = student.decode([memories[i].float() for i in batch], greedy)
-        loops = {i: loop_start(output) for i, output in zip(batch, outputs, strict=True)}
-        kept = {i: output[: loops[i]] for i, output in zip(batch, outputs, strict=True)}
-        prefixes = {i: _prefix(dense, output) for i, output in kept.items()}
-        for chunk in chunks(batch):
-            logits = teacher.logits([rows[i].memory.float() for i in chunk], [prefixes[i] for i in chunk])
-            for i, row in zip(chunk, logits.rows(), strict=True):
-                if loops[i]:
-                    row[-1, kept[i][-1]] = -torch.inf
-                scores, tokens = row.topk(min(TOP_TOKENS, row.shape[-1]))
-                texts[i] = SoftTargets(prefixes[i], tokens, scores.softmax(-1))
-    return [texts[index] for index in range(len(rows))]
+        pairs = list(zip((rows[i].memory for i in batch), outputs, strict=True))
+        return [text for chunk in chunks(pairs) for text in _corrected(teacher, chunk)]
+
+    return Halving(title).by_row(of_batch, track(batch_rows(memories, greedy, dense.device), title))
+
+
+def _corrected(teacher: NativeRuntime, pairs: Sequence[tuple[Tensor, list[int]]]) -> Iterator[SoftTargets]:
+    """From each row's dense memory, and the pruned model's output."""
+    prefixes = [_prefix(teacher.model, output[: loop_start(output)]) for _, output in pairs]
+    logits = teacher.logits([memory.float() for memory, _ in pairs], prefixes)
+    for (_, output), prefix, row in zip(pairs, prefixes, logits.rows(), strict=True):
+        if loop := loop_start(output):
+            row[-1, output[loop - 1]] = -torch.inf
+        scores, tokens = row.topk(min(TOP_TOKENS, row.shape[-1]))
+        yield SoftTargets(prefix, tokens, scores.softmax(-1))
 
 
 def loop_start(output: Sequence[int]) -> int | None:
@@ -141,4 +156,4 @@ def _write(runtime: NativeRuntime, memories: Sequence[Tensor], greedy: Decoding)
 
 
 def _prefix(model: Any, output: list[int]) -> Tensor:
-    return torch.tensor([model.generation_config.decoder_start_token_id, *output[:-1]], device=model.device)
+    return upload([model.generation_config.decoder_start_token_id, *output[:-1]], model.device)

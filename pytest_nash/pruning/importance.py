@@ -13,6 +13,9 @@ from torch import Tensor
 
 from pytest_nash.core.progress import track
 from pytest_nash.core.shape import SIDES, Side
+from pytest_nash.hardware.halving import Halving
+from pytest_nash.hardware.transfer import upload
+from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import logits, stack
 from pytest_nash.models.view import Sublayer
 from pytest_nash.pruning.calibration import CalibrationRow, chunks
@@ -59,24 +62,37 @@ def curvatures(
     def watch(module: Any, args: tuple[Tensor], output: Tensor) -> None:
         seen.append((args[0].detach(), output.requires_grad_()))
 
-    hooks = [sublayer.output.register_forward_hook(watch) for side in sides for sublayer in found[side]]
-    try:
-        for chunk in track(chunks(rows, BACKWARD_ROWS), "measuring curvature"):
-            # Sampled on the CPU, whose generator is the same on every machine.
-            picks = torch.cat([row.text.top_probabilities for row in chunk]).cpu().multinomial(1, generator=sampler)
-            sampled = torch.cat([row.text.top_tokens for row in chunk]).gather(1, picks.to(dense.device))
-            with torch.enable_grad():
-                memory = stacks["encoder"].run([row.tokens for row in chunk])
-                hidden = stacks["decoder"].run([row.text.prefix for row in chunk], memory)
-                loss = -logits(dense, hidden.values).log_softmax(-1).gather(1, sampled).sum()
+    @torch.enable_grad()
+    def features_and_gradients(some: Sequence[tuple[CalibrationRow, Tensor]]) -> list[tuple[Tensor, Tensor]]:
+        try:
+            memory = stacks["encoder"].run([row.tokens for row, _ in some])
+            hidden = stacks["decoder"].run([row.text.prefix for row, _ in some], memory)
+            sampled = torch.cat([tokens for _, tokens in some])
+            loss = -logits(dense, hidden.values).log_softmax(-1).gather(1, sampled).sum()
             gradients = torch.autograd.grad(loss, [output for _, output in seen])
-            for curvature, (features, _), gradient in zip(in_order, seen, gradients, strict=True):
-                curvature.add(features, gradient)
+            return [(features, gradient) for (features, _), gradient in zip(seen, gradients, strict=True)]
+        finally:
             seen.clear()
+
+    hooks = [sublayer.output.register_forward_hook(watch) for side in sides for sublayer in found[side]]
+    halving = Halving(title := "measuring curvature")
+    try:
+        for chunk in track(chunks(rows, BACKWARD_ROWS), title):
+            sampled = list(zip(chunk, _sampled_tokens(chunk, sampler), strict=True))
+            for part in halving.parts(features_and_gradients, sampled):
+                for curvature in in_order:
+                    curvature.add(*part.pop(0))
     finally:
         for hook in hooks:
             hook.remove()
     return found
+
+
+def _sampled_tokens(rows: Sequence[CalibrationRow], sampler: torch.Generator) -> Sequence[Tensor]:
+    """Each row's [length, 1]. They are drawn on the CPU, whose generator is the same on every machine."""
+    picks = torch.cat([row.text.top_probabilities for row in rows]).cpu().multinomial(1, generator=sampler)
+    tokens = Packed.of([row.text.top_tokens for row in rows])
+    return tokens.holding(tokens.values.gather(1, upload(picks, tokens.values.device))).rows()
 
 
 @torch.no_grad()
@@ -117,7 +133,7 @@ def removal_costs(weight: Tensor, inverse: Tensor, unit_width: int) -> Tensor:
         blocks = inverse.unflatten(0, by_unit.shape[:2]).unflatten(2, by_unit.shape[:2]).diagonal(dim1=0, dim2=2)
         alone = (torch.linalg.inv(blocks.permute(2, 0, 1)) * (by_unit @ by_unit.mT)).sum((1, 2))
         ranking = alone.cpu().argsort(stable=True)
-        features = (ranking[:, None] * unit_width + torch.arange(unit_width)).flatten().to(weight.device)
+        features = upload((ranking[:, None] * unit_width + torch.arange(unit_width)).flatten(), weight.device)
         gone, kept = features[: at_once * unit_width], features[at_once * unit_width :]
         factor = torch.linalg.cholesky(inverse[gone][:, gone])
         lost, shared = (

@@ -54,6 +54,7 @@ def measure(
         ]
         models = [cut(model, shape, share=True) for shape in shapes]
         works = [generation.fixed_length_work(runtime(probe), inputs, steps, decoding) for probe in models]
+        latency.warm_up(works[0], model.device)
         rounds = [[latency.seconds(work, model.device) for work in works] for _ in track(range(1 + ROUNDS), TITLE)]
         return _fit(rounds[1:], widths, stack.layers)
 

@@ -10,14 +10,16 @@ from torch import Tensor, nn
 
 from pytest_nash.core.progress import say
 from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape, Side
+from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import cut, stack, width_parts
 from pytest_nash.pruning.nash_shape import neuron_multiple
 from pytest_nash.training.dataset import TokenPair
 from pytest_nash.training.finetune import TrainingRun, finetune, target_tokens
 from pytest_nash.training.forward import Dropout, Pass, forward, seed_of
-from pytest_nash.training.loop import BestWeights, Group, Part, train
+from pytest_nash.training.loop import BestWeights, Part, train
 from pytest_nash.training.masks import BOUND, LearnedMasks, Masks, StackMasks, fold
+from pytest_nash.training.optimizer import Group
 
 REACHED = 0.01  # how near the expected sparsity must be to its target
 RATE = 0.01  # the paper's, for masks and multipliers
@@ -167,7 +169,7 @@ def within(shape: Shape, masks: Masks) -> Masks:
     """The masks, closed on all that the shape leaves out."""
 
     def only(values: Tensor, kept: tuple[int, ...]) -> Tensor:
-        return torch.zeros_like(values).index_fill_(0, values.new_tensor(kept, dtype=torch.long), 1) * values
+        return torch.zeros_like(values).index_fill_(0, upload(kept, values.device, torch.long), 1) * values
 
     def closed(stack_masks: StackMasks, layers: tuple[Layer, ...]) -> StackMasks:
         heads = [torch.stack(list(map(only, stack_masks.heads[layer.source], layer.kept))) for layer in layers]

@@ -13,11 +13,13 @@ from torch import Tensor
 
 from pytest_nash.core.progress import track
 from pytest_nash.core.shape import Shape
+from pytest_nash.hardware.halving import Halving
+from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import stack
 from pytest_nash.models.view import Sublayer
 from pytest_nash.pruning.calibration import chunks, hold_out
-from pytest_nash.pruning.refit import Sample, fit_output, improve, with_bias
+from pytest_nash.pruning.refit import Sample, features_in_parts, fit_output, improve, with_bias
 from pytest_nash.training.precision import mixed_precision
 
 
@@ -33,13 +35,13 @@ class _MergeChunk:
     outputs: list[Tensor] = field(default_factory=list)
     last_sum: Tensor = field(init=False)
 
-    def run_dense(self, group: Sequence[Sequence[Sublayer]]) -> None:
+    def run_dense(self, group: Sequence[Sequence[Sublayer]], halving: Halving) -> None:
         stream = self.stream
         self.inputs, self.outputs = [[] for _ in group[0]], [torch.zeros_like(stream.values) for _ in group[0]]
         for layer in group:
             for slot, sublayer in enumerate(layer):
-                self.inputs[slot].append(entered := _entered(sublayer, stream))
-                self.last_sum = sublayer.add(stream, sublayer.features_of(stream.holding(entered), self.memory))
+                self.inputs[slot].append(_entered(sublayer, stream))
+                self.last_sum = sublayer.add(stream, features_in_parts(sublayer, stream, self.memory, halving))
                 self.outputs[slot] += self.last_sum - stream.values
                 stream = stream.holding(sublayer.settle(self.last_sum))
 
@@ -76,17 +78,17 @@ def merge(
         for held_out, part in zip((False, True), hold_out(range(len(prefixes))), strict=True)
         for rows in chunks(part)
     ]
-    members = groups(shape, len(whole.layers))
-    for layer, group in track(list(zip(merged.layers, members, strict=True)), "merging the decoder's layers"):
+    members, halving = groups(shape, len(whole.layers)), Halving(title := "merging the decoder's layers")
+    for layer, group in track(list(zip(merged.layers, members, strict=True)), title):
         with mixed_precision(dense.device):
             for batch in batches:
-                batch.run_dense([whole.layers[member] for member in group])
+                batch.run_dense([whole.layers[member] for member in group], halving)
         for slot, sublayer in enumerate(layer):
             donors = [whole.layers[member][slot] for member in group]
             if len(group) > 1 or sublayer.units < donors[0].units:
                 ranked = torch.stack([scores[member * len(layer) + slot] for member in group])
                 _fit_inputs(sublayer, _transplant(sublayer, donors, ranked), batches, slot)
-            _fit_output(sublayer, batches, slot)
+            _fit_output(sublayer, batches, slot, halving)
 
 
 def _entered(sublayer: Sublayer, stream: Packed) -> Tensor:
@@ -112,7 +114,8 @@ def _transplant(sublayer: Sublayer, donors: Sequence[Sublayer], scores: Tensor) 
         sublayer.norm.load_state_dict(donors[-1].norm.state_dict())
 
     def features(some: Tensor) -> Tensor:
-        return (some[:, None] * sublayer.unit_width + torch.arange(sublayer.unit_width)).flatten()
+        places = (some[:, None] * sublayer.unit_width + torch.arange(sublayer.unit_width)).flatten()
+        return upload(places, sublayer.output.weight.device)
 
     grafts = []
     for number, donor in enumerate(donors):
@@ -141,10 +144,10 @@ def _fit_inputs(sublayer: Sublayer, grafts: Sequence[_Graft], batches: Sequence[
         improve(sublayer.inputs[index], errors(index))
 
 
-def _fit_output(sublayer: Sublayer, batches: Sequence[_MergeChunk], slot: int) -> None:
+def _fit_output(sublayer: Sublayer, batches: Sequence[_MergeChunk], slot: int, halving: Halving) -> None:
     """An attention is to add what the group's did, and the FFN to leave the stream as the group did."""
     with mixed_precision(sublayer.output.weight.device):
-        features = [sublayer.features(batch.stream, batch.memory).float() for batch in batches]
+        features = [features_in_parts(sublayer, batch.stream, batch.memory, halving).float() for batch in batches]
     targets = [
         chunk.last_sum if sublayer.kind == "ffn" else chunk.stream.values + chunk.outputs[slot] for chunk in batches
     ]

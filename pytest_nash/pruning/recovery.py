@@ -8,11 +8,18 @@ from torch import Tensor
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
-from pytest_nash.core.progress import track
 from pytest_nash.core.shape import Shape
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import cut
-from pytest_nash.pruning.calibration import CalibrationRow, chunks, corrections, encode, hold_out, leading, rows_within
+from pytest_nash.pruning.calibration import (
+    CalibrationRow,
+    corrections,
+    encode,
+    hold_out,
+    in_chunks,
+    leading,
+    rows_within,
+)
 from pytest_nash.pruning.merging import groups, merge
 from pytest_nash.pruning.refit import refit
 from pytest_nash.training import state_distillation
@@ -65,10 +72,12 @@ def _with_states(
 ) -> list[StatesExample]:
     """A merged layer is to leave the stream as the last layer of its group does."""
     ends = [group[-1] for group in groups(shape, dense.size.decoder.layers)]
-    found: list[Tensor] = []
-    for chunk in track(chunks(rows), "reading the dense decoder's states"):
-        prefixes, dense_memories = [row.text.prefix for row in chunk], [row.memory.float() for row in chunk]
-        found += state_distillation.dense_states(dense.model, prefixes, dense_memories, ends).rows()
+
+    def states_of(some: Sequence[CalibrationRow]) -> Sequence[Tensor]:
+        prefixes, dense_memories = [row.text.prefix for row in some], [row.memory.float() for row in some]
+        return state_distillation.dense_states(dense.model, prefixes, dense_memories, ends).rows()
+
+    found = in_chunks(states_of, rows, "reading the dense decoder's states")
     return [
         StatesExample(DistillExample(memory, (row.text,)), states)
         for row, memory, states in zip(rows, memories, found, strict=True)

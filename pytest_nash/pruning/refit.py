@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pytest_nash.core.progress import track
 from pytest_nash.core.shape import Shape, Side
+from pytest_nash.hardware.halving import Halving
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import stack
 from pytest_nash.models.view import Sublayer
@@ -30,10 +31,12 @@ class _Chunk:
     memory: Packed | None
     dense_memory: Packed | None  # without one, the dense stream rejoins the pruned one after each solved sublayer
 
-    def advance_dense(self, sublayers: Sequence[Sublayer]) -> Tensor:
+    def advance_dense(self, sublayers: Sequence[Sublayer], halving: Halving) -> Tensor:
         """Run the dense sublayers, and return the last one's residual sum."""
         for sublayer in sublayers:
-            total = sublayer.add(self.dense, sublayer.features(self.dense, self.dense_memory or self.memory))
+            total = sublayer.add(
+                self.dense, features_in_parts(sublayer, self.dense, self.dense_memory or self.memory, halving)
+            )
             self.dense = self.dense.holding(sublayer.settle(total))
         return total
 
@@ -68,11 +71,11 @@ def refit(
 
     dense_sublayers = dense_stack.sublayers
     steps = list(zip(pruned_stack.sublayers, _landings(shape, side, len(dense_stack.layers)), strict=True))
-    done = 0
-    for sublayer, landing in track(steps, f"refitting the {side}"):
+    done, halving = 0, Halving(title := f"refitting the {side}")
+    for sublayer, landing in track(steps, title):
         with mixed_precision(dense.device):
-            targets = [batch.advance_dense(dense_sublayers[done:landing]) for batch in batches]
-            features = [sublayer.features(batch.pruned, batch.memory).float() for batch in batches]
+            targets = [batch.advance_dense(dense_sublayers[done:landing], halving) for batch in batches]
+            features = [features_in_parts(sublayer, batch.pruned, batch.memory, halving).float() for batch in batches]
         done = landing
         if not sublayer.pre_norm:  # the sum it learns is one that this norm was trained on
             sublayer.norm.load_state_dict(dense_sublayers[landing - 1].norm.state_dict())
@@ -80,6 +83,16 @@ def refit(
         with mixed_precision(dense.device):
             for batch, feature in zip(batches, features, strict=True):
                 batch.advance_pruned(sublayer, feature)
+
+
+def features_in_parts(sublayer: Sublayer, stream: Packed, memory: Packed | None, halving: Halving) -> Tensor:
+    """`sublayer.features`, on as many rows at once as fit."""
+
+    def of(rows: Sequence[int]) -> Tensor:
+        return sublayer.features(stream.between(rows[0], rows[-1]), memory and memory.between(rows[0], rows[-1]))
+
+    first, *rest = halving.parts(of, range(len(stream.lengths)))
+    return torch.cat([first, *rest]) if rest else first
 
 
 def _landings(shape: Shape, side: Side, dense_layers: int) -> list[int]:
@@ -129,15 +142,20 @@ def improve(linear: nn.Linear, samples: Iterable[Sample]) -> None:
             moment.addmm_(x.T, y)
 
     energy = gram.diagonal() + gram.diagonal().mean()
-    best, least = None, sum(float(y.square().sum()) for _, y in held)
+    best, least = None, _sum_of_squares(y for _, y in held)
     for ridge in RIDGES:
         factor, failed = torch.linalg.cholesky_ex(gram + torch.diag(ridge * energy))
         if failed:
             continue
         change = torch.cholesky_solve(moment, factor)  # [width, outputs]
-        if (error := sum(float((x @ change - y).square().sum()) for x, y in held)) < least:
+        if (error := _sum_of_squares(x @ change - y for x, y in held)) < least:
             best, least = change, error
     if best is not None:
         weights.add_(best[: linear.in_features].T)
         if linear.bias is not None:
             linear.bias.add_(best[-1])
+
+
+def _sum_of_squares(errors: Iterable[Tensor]) -> float:
+    sums = [error.square().sum() for error in errors]
+    return float(sum(torch.stack(sums).tolist())) if sums else 0

@@ -14,6 +14,7 @@ GENERATION_CODE = (
     "models/pretrained.py",
     *("core/families.py", "core/shape.py", "models/architectures/*.py"),
     *("backends/generation.py", "backends/transformers_runtime.py", "backends/native/*.py"),
+    *("backends/tokenizing.py", "hardware/arithmetic.py"),
 )
 PREDICTION_CODE = (
     *GENERATION_CODE,

@@ -13,7 +13,7 @@ from pytest_nash.core.progress import say
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.core.settings import Settings
 from pytest_nash.hardware import memory
-from pytest_nash.hardware.device import repeatable
+from pytest_nash.hardware.arithmetic import repeatable
 from pytest_nash.runner import forecast
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Session
@@ -57,7 +57,8 @@ def _fill_cache(session: Session, wanted: Sequence[tuple[Suite, Recipe]]) -> Ite
     pruner = session.models.pruner
     for suite, recipe in wanted:
         pruner.check(suite, recipe)
-    seconds = forecast.pruning(pruner, forecast.measure_costs(pruner.dense), wanted)
+    costs = forecast.measure_costs(pruner.dense, torch.device(session.environment.device))
+    seconds = forecast.pruning(pruner, costs, wanted)
     suites = [other for suite, _ in wanted for other in suite.calibration_suites]
     forecast.announce(session, suites, f"{session.environment.effort_name} effort", seconds)
     _say_notices(notice for suite, recipe in wanted if recipe.prunes for notice in pruner.notices(suite, recipe))
@@ -100,10 +101,13 @@ def finetune(settings: Settings, jobs: Sequence[Job], out: Path) -> bool:
         distributed.check_same(name)
         training_run = data.training_run(settings.cache / PROGRESS / name)
         work = f"{training_run.steps(keys.finetune):,} steps on {len(training_run.rows.training):,} rows"
-        seconds = forecast.training(forecast.measure_costs(dense), data, keys.finetune)
+        seconds = forecast.training(
+            forecast.measure_costs(dense, torch.device(session.environment.device)), data, keys.finetune
+        )
         forecast.announce(session, suites, f"{work} of {', '.join(suite.name for suite in suites)}", seconds)
         _say_notices(f"{suite.name}: {notice}" for suite in suites for notice in data.drawn(suite).notices)
-        training.finetune(dense.model, training_run, keys.finetune)
+        with pruner.dense_on_device():
+            training.finetune(dense.model, training_run, keys.finetune)
         if not distributed.is_first():
             return False
         with new_folder(out, "Run this again with another --out: the training is kept") as draft:
@@ -123,4 +127,5 @@ def _working(settings: Settings) -> Iterator[Session]:
     except (RuntimeError, MemoryError) as error:
         if not memory.is_exhausted(error):
             raise
-        raise NashError("Out of memory. Set `training.micro_batch_size` in the suite, and run again.") from None
+        remedy = "Set `training.micro_batch_size` in the suite" if distributed.launched() else memory.REMEDY
+        raise NashError(f"Out of memory. {remedy}.") from None

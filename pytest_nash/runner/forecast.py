@@ -71,7 +71,7 @@ def gating(items: Sequence[Item], models: Models) -> float | None:
     """Seconds, unless the dense model is of a kind whose costs are unknown."""
     if not isinstance(dense := models.dense, Seq2SeqModel):
         return None
-    costs, counted = measure_costs(dense.checkpoint), set[Path | None]()
+    costs, counted = measure_costs(dense.checkpoint, dense.device), set[Path | None]()
     wanted = [(item.job.suite, item.job.recipe) for item in items if item.job.recipe]
     total = pruning(models.pruner, costs, wanted) if wanted else 0
     for item in items:
@@ -160,8 +160,7 @@ def _seconds_per_weight(device: torch.device, rows: int) -> float:
     return min(seconds(product, device) for _ in range(4)) / matrix.numel() / rows
 
 
-def measure_costs(dense: Checkpoint) -> Costs:
-    device = dense.model.device
+def measure_costs(dense: Checkpoint, device: torch.device) -> Costs:
     size, head = dense.size, dense.model.get_output_embeddings().weight.numel()
     multiply, read = _seconds_per_weight(device, 256) / EFFICIENCY, _seconds_per_weight(device, 1)
     return Costs(

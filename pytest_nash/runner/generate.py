@@ -10,7 +10,8 @@ from pytest_nash.core.environment import Hardware
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Input, Likelihood, Model, Output
 from pytest_nash.core.progress import say, track
-from pytest_nash.hardware import memory
+from pytest_nash.hardware.arithmetic import repeatable
+from pytest_nash.hardware.halving import Halving
 from pytest_nash.metrics.text import words
 from pytest_nash.runner.cache_keys import PREDICTION_CODE, source_hash, versions
 from pytest_nash.store.cache import Cache
@@ -63,7 +64,7 @@ class Prediction:
 
 
 def predict(model: Model, task: Task, title: str, warn: Callable[[str], None] = say) -> list[Prediction]:
-    def predict_batch(rows: list[int]) -> list[Prediction]:
+    def predict_batch(rows: Sequence[int]) -> list[Prediction]:
         inputs = [task.inputs[row] for row in rows]
         outputs = _likeliest_labels(model, inputs, task) if task.labels else _generate(model, inputs, task.decoding)
         texts: dict[str, list[str]] = {}  # by the loss that is taken on them
@@ -77,7 +78,8 @@ def predict(model: Model, task: Task, title: str, warn: Callable[[str], None] = 
         return [Prediction(output, **row) for output, row in zip(outputs, losses, strict=True)]
 
     try:
-        return memory.in_batches(predict_batch, track(model.batches(task.inputs, task.decoding), title), warn)
+        batches = track(model.batches(task.inputs, task.decoding), title)
+        return Halving("scoring", warn=warn).by_row(predict_batch, batches)
     finally:
         model.release()
 
@@ -112,20 +114,21 @@ def _loss(likelihood: Likelihood) -> float:
 class Predictor:
     """`predict`, cached for any model that has a fingerprint. It keeps the notices of the work that it does."""
 
-    def __init__(self, cache: Cache, hardware: Hardware) -> None:
-        self._cache, self._hardware = cache, hardware
+    def __init__(self, cache: Cache, hardware: Hardware, tf32: bool = False) -> None:
+        self._cache, self._hardware, self._tf32 = cache, hardware, tf32
         self.notices: list[str] = []
 
     def entry(self, model: Model, task: Task) -> Path | None:
         if (info := model.info).fingerprint is None:
             return None
         code = versions(info.libraries), source_hash(*PREDICTION_CODE)
-        key = [info.fingerprint, dict(info.variation), asdict(task), self._hardware, code]
+        key = [info.fingerprint, dict(info.variation), asdict(task), self._hardware, self._tf32, code]
         return self._cache.path("outputs", key).with_suffix(".json")
 
     def predict(self, model: Model, task: Task, name: str = "") -> list[Prediction]:
         def make() -> list[Prediction]:
-            return predict(model, task, " ".join(f"running the {name} model".split()), self._warn)
+            with repeatable(self._tf32):
+                return predict(model, task, " ".join(f"running the {name} model".split()), self._warn)
 
         def read(path: Path) -> list[Prediction]:
             rows = zip(json.loads(path.read_bytes()), task.inputs, strict=True)

@@ -86,5 +86,6 @@ class Models:
             self._latest = None
             memory.release()
         if self._latest is None:
-            self._latest = entry, Seq2SeqModel(self.pruner.fetch(suite, recipe), recipe.execution, entry)
+            pruned = self.pruner.fetch(suite, recipe)
+            self._latest = entry, Seq2SeqModel(pruned, recipe.execution, entry, self._environment.device)
         return self._latest[1]

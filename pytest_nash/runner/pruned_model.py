@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
+
 from pytest_nash.backends import seq2seq
 from pytest_nash.backends.seq2seq import Seq2SeqModel
 from pytest_nash.core.decoding import Decoding
@@ -21,7 +23,7 @@ from pytest_nash.suite.schema.suite import Suite
 
 class PrunedModel(ModelSource):
     def __init__(self, pruner: Pruner, suite: Suite, recipe: Recipe, fetch: Callable[[Suite, Recipe], Model]) -> None:
-        seq2seq.check(recipe.execution, pruner.dense.model.device)
+        seq2seq.check(recipe.execution, torch.device(pruner.environment.device))
         self._pruner, self._suite, self._recipe, self._fetch = pruner, suite, recipe, fetch
 
     def model(self) -> Model:

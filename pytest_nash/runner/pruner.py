@@ -1,6 +1,8 @@
 """The pruned models of one dense model: what each depends on, and making those that the cache lacks."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +19,7 @@ from pytest_nash.core.progress import say
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.core.settings import Settings
 from pytest_nash.core.shape import SIDES, Shape
+from pytest_nash.hardware.arithmetic import as_deployed
 from pytest_nash.hardware.device import whole_machine
 from pytest_nash.models import checkpoint
 from pytest_nash.models.checkpoint import Checkpoint
@@ -137,8 +140,9 @@ class Pruner:
         return self.path(how, data, table and table.table.to_json(), shape, self.environment.hardware)
 
     def fetch(self, suite: Suite, recipe: Recipe) -> Checkpoint:
-        entry, read = self.entry(suite, recipe), partial(checkpoint.load, device=self.dense.model.device)
-        pruned = self.cache.fetch(entry, partial(self.prune, suite, recipe), read, Checkpoint.save)
+        """From the cache it comes on the host."""
+        entry = self.entry(suite, recipe)
+        pruned = self.cache.fetch(entry, partial(self.prune, suite, recipe), checkpoint.load, Checkpoint.save)
         if entry.exists():
             shutil.rmtree(self._progress_folder(suite, recipe), ignore_errors=True)
         return pruned
@@ -148,17 +152,28 @@ class Pruner:
         if not recipe.prunes:
             return nash.prune(self.dense, [], suite.decoding, 0, self._effort)
         say(f"\n  pruning on {', '.join(other.name for other in suite.calibration_suites)} to {recipe.goal}")
-        if isinstance(method := self._method(recipe), BuiltInMethod):
-            pruned = method(self._request(suite, recipe))
-        else:
-            shape = self._custom_shape(suite, recipe)
-            custom = self._custom.pop(_shape_key(suite, recipe), None) or self._custom_method(suite, recipe)
-            pruned = custom.recovered(shape)
+        with self.dense_on_device():
+            if isinstance(method := self._method(recipe), BuiltInMethod):
+                pruned = method(self._request(suite, recipe))
+            else:
+                shape = self._custom_shape(suite, recipe)
+                custom = self._custom.pop(_shape_key(suite, recipe), None) or self._custom_method(suite, recipe)
+                pruned = custom.recovered(shape)
         assert pruned.shape is not None
         achieved = self.dense.size.sparsity(pruned.shape)
         if sparsity is not None and abs(achieved - sparsity) > TOLERANCE:
             raise NashError(f"This model's units are too coarse for --sparsity={sparsity:g}. Try {achieved:.3f}.")
         return pruned
+
+    @contextmanager
+    def dense_on_device(self) -> Iterator[None]:
+        """Where the gate runs another form of the dense model, the float32 one waits on the host."""
+        before = self.dense.model.device
+        try:
+            self.dense.model.to(self.environment.device)
+            yield
+        finally:
+            self.dense.model.to(before)
 
     def _method(self, recipe: Recipe) -> Any:
         return builtin.method(builtin.registry(self.settings), recipe)
@@ -187,7 +202,8 @@ class Pruner:
         if (key := _shape_key(suite, recipe)) not in self._shapes:
             self._custom.clear()
             self._custom[key] = self._custom_method(suite, recipe)
-            self._shapes[key] = self._custom[key].shape(self._method(recipe))
+            with self.dense_on_device():
+                self._shapes[key] = self._custom[key].shape(self._method(recipe))
         return self._shapes[key]
 
     def _custom_method(self, suite: Suite, recipe: Recipe) -> CustomMethod:
@@ -213,11 +229,12 @@ class Pruner:
         }
 
     def _measure_table(self, suite: Suite, execution: Execution) -> LatencyTable:
-        rows = generation.tokenize(self.dense, self.calibration(suite), suite.decoding.max_input_tokens)
-        batch = latency_probe.typical_batch(self.dense.model, rows, suite.timed_batch(self._effort), suite.decoding)
-        model, runtime = seq2seq.in_precision(self.dense.model, execution), seq2seq.torch_runtime(execution)
-        with whole_machine():
-            return latency_probe.measure(model, self.dense.size, runtime, *batch, suite.decoding)
+        with self.dense_on_device():
+            rows = generation.tokenize(self.dense, self.calibration(suite), suite.decoding.max_input_tokens)
+            batch = latency_probe.typical_batch(self.dense.model, rows, suite.timed_batch(self._effort), suite.decoding)
+            model, runtime = seq2seq.in_precision(self.dense.model, execution), seq2seq.torch_runtime(execution)
+            with whole_machine(), as_deployed(execution.tf32):
+                return latency_probe.measure(model, self.dense.size, runtime, *batch, suite.decoding)
 
 
 def _shape_key(suite: Suite, recipe: Recipe) -> object:

@@ -9,7 +9,7 @@ from pytest_nash.core.progress import say
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.core.results import QualityRow, SpeedRow
 from pytest_nash.hardware import memory
-from pytest_nash.hardware.device import repeatable
+from pytest_nash.hardware.arithmetic import repeatable
 from pytest_nash.hardware.latency import Driver
 from pytest_nash.runner import forecast, quality_item, speed_item
 from pytest_nash.runner.data import RunData
@@ -81,5 +81,4 @@ def _running(session: Session, job: Job) -> Iterator[Item]:
             raise
         traceback.clear_frames(error.__traceback__)  # they hold the tensors
         memory.release()
-        remedy = "Try --nash-effort=quick, a lower generation.max_input_tokens, or fewer workers"
-        raise NashError(f"out of memory. {remedy}.") from None
+        raise NashError(f"out of memory. {memory.REMEDY}.") from None

@@ -28,6 +28,7 @@ class ServingMeter:
         """`texts` are in an order that has nothing to do with their lengths."""
         self._model, self._decoding, self._device, self._place = model, decoding, torch.device(device), place
         self._inputs, self._calls = list(map(Input, texts)), dict[int, list[Call]]()
+        self.not_checked: str | None = None  # why other use of the device could not be seen
 
     @cached_property
     def _answer(self) -> Callable[[Sequence[Input]], object]:
@@ -36,14 +37,16 @@ class ServingMeter:
     def calls(self, size: int, count: int) -> list[Call]:
         """So many in all, of `size` inputs each."""
         if size not in self._calls:
-            self._answer(self._batch(-1, size))
+            (first := partial(self._answer, self._batch(-1, size)))()
+            latency.warm_up(first, self._device)
         done, unchecked = self._calls.setdefault(size, []), list[float]()
         with placement.as_ours([self._place]):
             since = contention.read()
             for number in track(range(len(done), count), "timing real inputs"):
                 unchecked.append(latency.seconds(partial(self._answer, self._batch(number, size)), self._device))
                 if time.monotonic() - since.wall >= CHECK_S or number == count - 1:
-                    disturbance = latency.checked(since, self._device)[0] if self._place.seen else None
+                    disturbance, reason = latency.checked(since, self._device) if self._place.seen else (None, None)
+                    self.not_checked = self.not_checked or reason
                     done += [Call(seconds, disturbance) for seconds in unchecked]
                     since, unchecked = contention.read(), []
         return done[:count]

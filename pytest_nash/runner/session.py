@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from pytest_nash.core.errors import SettingError
 from pytest_nash.core.model import COMMAND, SERVER
 from pytest_nash.core.settings import Settings
 from pytest_nash.hardware import device
@@ -20,6 +21,8 @@ class Session:
         external = not settings.recipes and all(spec.backend in (SERVER, COMMAND) for spec in settings.specs)
         name = "cpu" if external and settings.device == "auto" else settings.device
         found = device.find_environment(name, settings.effort, settings.strict)
+        if settings.tf32 and found.device == "cpu":
+            raise SettingError("--nash-tf32=on needs a GPU, and this run is on the CPU. Leave it out.")
         self.environment = replace(found, timeout=settings.timeout, concurrency=settings.concurrency)
         self.data = RunData(settings, self.environment.effort, builtin.registry(settings))
         self._cache = Cache(settings.cache, settings.cache_size)
@@ -27,5 +30,5 @@ class Session:
 
     def item(self, job: Job) -> Item:
         dense, source = self.models.dense, self.models.source(job.suite, job.variant)
-        predictor = Predictor(self._cache, self.environment.hardware)
+        predictor = Predictor(self._cache, self.environment.hardware, self.settings.tf32)
         return Item(job, dense, source, self.data, predictor, self.settings, self.environment)

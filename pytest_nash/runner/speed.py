@@ -14,6 +14,7 @@ from pytest_nash.core.progress import say, track
 from pytest_nash.core.results import Estimate, Round
 from pytest_nash.gate import intervals
 from pytest_nash.hardware import latency, memory
+from pytest_nash.hardware.arithmetic import as_deployed
 from pytest_nash.hardware.device import whole_machine
 from pytest_nash.hardware.latency import Driver
 from pytest_nash.runner import placement
@@ -63,6 +64,8 @@ class SpeedMeter:
         self.notices: list[str] = []
         workloads = list(map(partial(self._workload, decoding), models, batches, steps))
         self.dense, self.pruned = workloads[0], workloads[-1]
+        for workload in workloads:
+            latency.warm_up(workload.run, self._device)
         self.places = [placement.find(model, work.run) for model, work in zip(models, workloads, strict=True)]
         if len(models) == 1:
             self._rounds = latency.single_rounds(self.pruned.run, self._device, driver)
@@ -100,9 +103,9 @@ class SpeedMeter:
 
 
 @contextmanager
-def timing_alone(suite: Suite, batch_size: int) -> Iterator[None]:
+def timing_alone(suite: Suite, batch_size: int, tf32: bool) -> Iterator[None]:
     try:
-        with whole_machine():
+        with whole_machine(), as_deployed(tf32):
             yield
     except (RuntimeError, MemoryError) as error:
         if not memory.is_exhausted(error):

@@ -26,7 +26,9 @@ def run(item: Item, driver: Driver) -> SpeedRow:
     suite, hardware = item.job.suite, item.environment.timed_hardware
     size = suite.timed_batch(item.environment.effort)
     for_dense = timed_examples(item.data.sample(suite, item.dense).examples, size)
-    identity = identify(item, for_dense, {"batch_size": size, **hardware}, hardware)
+    # A GPU's baseline without this key was timed with deterministic kernels, and would hide a slowdown.
+    kernels = "default" if "gpu" in hardware else None
+    identity = identify(item, for_dense, {"batch_size": size, **hardware, "kernels": kernels}, hardware)
     old = baselines.read(identity.baseline_file, identity.signature, Speed.from_json)
     changed = set(baselines.differences(old.provenance, identity.provenance)) if old else set()
 
@@ -39,16 +41,16 @@ def run(item: Item, driver: Driver) -> SpeedRow:
     ]
     lengths = old.measured.lengths if old else output_lengths(item.dense, models[-1], predictions)
     plan = _plan(item, lengths, old.measured if old else None, changed)
-    with timing_alone(suite, size):
+    with timing_alone(suite, size, item.settings.tf32):
         steps = max(lengths["dense"]), max(lengths["pruned"])
         meter = SpeedMeter(models, batches, steps, suite.decoding, item.environment.device, driver)
         timing = rounds.time_rounds(meter.more, plan, partial(meter.wait, plan.max_seconds))
         gain = meter.projection_gain()
-        limits = _absolute_limits(item, size, meter.places[-1])
+        limits, not_checked = _absolute_limits(item, size, meter.places[-1])
 
     figures = _figures(meter, timing, plan)
     figures["limits"] = {limit.check.gate: limit.to_json() for limit in limits}
-    notices = [*timing.notices, *(entry.not_checked for entry in timing.rounds), *meter.notices]
+    notices = [*timing.notices, *(entry.not_checked for entry in timing.rounds), not_checked, *meter.notices]
     if item.limits.max_memory and not models[-1].info.in_process:
         notices.append("max_memory counts the resident memory of the model's processes, and no GPU's")
     if gain and item.job.mode != "alone":
@@ -63,10 +65,11 @@ def run(item: Item, driver: Driver) -> SpeedRow:
     return {**conclude(item, identity, evidence, timing.speed.to_json(), size, notices), **figures}
 
 
-def _absolute_limits(item: Item, size: int, place: Place) -> list[absolute.Limit]:
+def _absolute_limits(item: Item, size: int, place: Place) -> tuple[list[absolute.Limit], str | None]:
+    """And why load could not be checked meanwhile, if it could not."""
     limits, suite, model, strict = item.limits, item.job.suite, item.models[-1], item.settings.strict
     if not (limits.max_p95_latency or limits.min_throughput or limits.max_memory):
-        return []
+        return [], None
     examples = item.data.sample(suite, model, look=-1).examples
     texts = [example.input for example in sorted(examples, key=lambda example: digest(example.key))]
     meter, found = ServingMeter(model, texts, suite.decoding, item.environment.device, place), []
@@ -77,7 +80,7 @@ def _absolute_limits(item: Item, size: int, place: Place) -> list[absolute.Limit
             found.append(absolute.time_calls(partial(meter.calls, rows), plan))
     if limits.max_memory:
         found.append(absolute.memory(*meter.memory(size), limits.max_memory, strict))
-    return found
+    return found, meter.not_checked
 
 
 def _plan(item: Item, lengths: dict[str, list[int]], old: Speed | None, changed: set[str]) -> RoundPlan:

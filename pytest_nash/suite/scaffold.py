@@ -144,8 +144,12 @@ def _prompt(inputs: Sequence[str], reference: str) -> str:
     return f"summarize: {body}" if folded(reference) in SUMMARIES else body
 
 
+def shipped_folder() -> Path:
+    return next(candidate for candidate in (PACKAGE / "suites", PACKAGE.parent / "suites") if candidate.is_dir())
+
+
 def shipped(folder: Path) -> Iterator[str]:
-    source = next(candidate for candidate in (PACKAGE / "suites", PACKAGE.parent / "suites") if candidate.is_dir())
+    source = shipped_folder()
     for file in sorted(file for file in source.rglob("*") if file.is_file()):
         if not (kept := (target := folder / file.relative_to(source)).exists()):
             with replacing(target) as draft:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from pytest_nash.backends.generation import tokenize
 from pytest_nash.backends.transformers_runtime import max_steps
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.checkpoint import Checkpoint
 
 HELD_OUT_SHARE = 1 / 8  # at most
@@ -45,7 +45,7 @@ class TokenPairs(Sequence[TokenPair]):
         [tokens] = tokenize(self.checkpoint, [row.input], row.decoding.max_input_tokens)
         ids = self.checkpoint.tokenizer(text_target=row.reference, verbose=False)["input_ids"]
         ids = [model.generation_config.decoder_start_token_id, *ids[: max_steps(model, row.decoding)]]
-        text = torch.tensor(ids, device=model.device)
+        text = upload(ids, model.device)
         return TokenPair(tokens, text[:-1], text[1:])
 
 

@@ -55,7 +55,8 @@ def local_part(rows: Sequence[T]) -> Sequence[T]:
 
 def copy_from_first(tensors: Iterable[Tensor]) -> None:
     for tensor in tensors if count() > 1 else ():
-        distributed.broadcast(tensor.detach(), 0)
+        distributed.broadcast(held := tensor.detach().to(_device()), 0)
+        tensor.detach().copy_(held)
 
 
 def first_says(number: int) -> int:

@@ -10,13 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from pytest_nash.core.progress import say
+from pytest_nash.hardware.halving import Halving
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.suite.schema.training import Stage, Training
 from pytest_nash.training import distributed
 from pytest_nash.training.checkpoints import CheckpointFile
 from pytest_nash.training.dataset import TextPairs, TokenPair, TokenPairs
 from pytest_nash.training.forward import Dropout, forward, seed_of
-from pytest_nash.training.loop import BestWeights, Group, Part, Schedule, train
+from pytest_nash.training.loop import CHECKING, BestWeights, Part, Schedule, train
+from pytest_nash.training.optimizer import Group
 from pytest_nash.training.precision import mixed_precision
 
 
@@ -53,8 +55,8 @@ class TrainingRun:
     def held_out_loss(self, stage: Stage, total: Callable[[Sequence[TokenPair]], Tensor]) -> float:
         """Per target token, from a function that sums over them."""
         pairs = list(distributed.local_part(TokenPairs(self.dense, self.rows.held_out)))
-        size = self.settings.micro_batch_size or stage.batch_size
-        local_loss = sum(float(total(pairs[start : start + size])) for start in range(0, len(pairs), size))
+        halving = Halving(CHECKING, self.settings.micro_batch_size or stage.batch_size)
+        local_loss = sum(map(float, halving.parts(total, pairs)))
         loss, tokens = distributed.summed([local_loss, target_tokens(pairs)])
         return loss / tokens
 

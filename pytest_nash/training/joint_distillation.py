@@ -18,7 +18,7 @@ from pytest_nash.training.distillation import (
     peak_rate,
     stack_weights,
 )
-from pytest_nash.training.loop import BestWeights, Schedule, train
+from pytest_nash.training.loop import BestWeights, Part, Schedule, train
 from pytest_nash.training.precision import mixed_precision
 
 MEMORY_WEIGHT = 10  # on the share of the dense encoder's variance that is missed
@@ -38,14 +38,13 @@ class JointDistiller:
     def __init__(self, model: Any, held_out: Sequence[JointExample], batch: int) -> None:
         self._model, self._batch = model, batch
         self._weights = [*stack_weights(model, "encoder"), *stack_weights(model, "decoder")]
-        batches = [held_out[start : start + batch] for start in range(0, len(held_out), batch)]
         self._best = BestWeights(
-            self._weights, lambda: distillation.mean_loss(model, (self._encoded(b)[1] for b in batches))
+            self._weights, lambda: distillation.mean_loss(model, held_out, batch, lambda rows: self._encoded(rows)[1])
         )
 
     def train(self, title: str, rows: Sequence[JointExample], steps: int, seed: int) -> None:
         schedule = Schedule(title, steps, self._batch, CHECKS, WARM_UP, BETAS, seed)
-        train(at_rate(self._weights, peak_rate(steps)), lambda part: self._loss(part.rows), rows, self._best, schedule)
+        train(at_rate(self._weights, peak_rate(steps)), self._loss, rows, self._best, schedule)
 
     def _encoded(self, rows: Sequence[JointExample]) -> tuple[Tensor, list[DistillExample]]:
         with mixed_precision(self._model.device):
@@ -54,7 +53,8 @@ class JointDistiller:
             DistillExample(encoded, row.texts) for encoded, row in zip(memory.rows(), rows, strict=True)
         ]
 
-    def _loss(self, rows: Sequence[JointExample]) -> Tensor:
-        memory, encoded = self._encoded(rows)
-        error = distillation.missed_share(memory, torch.cat([row.memory for row in rows]).float())
-        return distillation.loss(self._model, encoded, whole_vocabulary=False) + MEMORY_WEIGHT * error
+    def _loss(self, part: Part[JointExample]) -> Tensor:
+        memory, encoded = self._encoded(part.rows)
+        wanted, batch = (torch.cat([row.memory for row in rows]).float() for rows in (part.rows, part.batch))
+        error, texts = distillation.missed_share(memory, wanted, batch), [t for row in part.batch for t in row.texts]
+        return distillation.loss(self._model, encoded, texts) + MEMORY_WEIGHT * error

@@ -8,6 +8,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -17,18 +18,21 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.progress import track
+from pytest_nash.hardware.halving import Halving
 from pytest_nash.training import distributed
 from pytest_nash.training.checkpoints import CheckpointFile
+from pytest_nash.training.optimizer import Group, Optimizer
 
 T = TypeVar("T")
+CHECKING = "checking on held-out rows"
 
 
 class BestWeights:
     def __init__(self, weights: Sequence[nn.Parameter], measure: Callable[[], float]) -> None:
         """`measure` gives the present weights' loss. Of two states that tie, the later is kept."""
         self._weights, self._measure = weights, torch.no_grad()(measure)
-        self.weights = [weight.detach().clone() for weight in weights]
-        self.loss = torch.tensor(self._measure(), device=weights[0].device)
+        self.weights = [weight.detach().to("cpu", copy=True) for weight in weights]  # seldom used, so off the GPU
+        self.loss = torch.tensor(self._measure())
 
     @torch.no_grad()
     def keep_if_better(self) -> None:
@@ -41,17 +45,6 @@ class BestWeights:
     def restore(self) -> None:
         for weight, kept in zip(self._weights, self.weights, strict=True):
             weight.copy_(kept)
-
-
-@dataclass(frozen=True)
-class Group:
-    weights: Sequence[nn.Parameter]
-    rate: float  # at its peak
-    weight_decay: float = 0
-    max_gradient_norm: float | None = None
-    bound: float | None = None  # on each weight's size
-    ascends: bool = False
-    steady: bool = False  # at a constant rate, and with no momentum, which makes a pair of opponents swing
 
 
 @dataclass(frozen=True)
@@ -101,9 +94,8 @@ def train(
             f"A batch of {schedule.batch} is too small for {distributed.count()} processes. Raise `batch_size`."
         )
     weights = [weight.requires_grad_(True) for group in groups for weight in group.weights]
-    optimizer = _optimizer(groups, schedule)
-    moments = [tensor for weight in weights for tensor in optimizer.state[weight].values()]
-    state = [*weights, *moments, *best.weights, best.loss]
+    optimizer, halving = Optimizer(groups, schedule.betas), Halving(schedule.title, schedule.micro_batch)
+    state = [*weights, *optimizer.state, *best.weights, best.loss]
     done = schedule.progress.resume(state) if schedule.progress else 0
     objective: nn.Module = _Objective(weights, loss)
     if distributed.count() > 1:
@@ -111,8 +103,8 @@ def train(
     checks = {math.ceil(schedule.steps * check / schedule.checks) for check in range(1, schedule.checks + 1)}
     order = islice(_shuffled_epochs(len(rows), schedule.seed), done * schedule.batch, None)
     for step in track(range(done, schedule.steps), schedule.title):
-        _add_gradients(objective, step, [rows[index] for index in islice(order, schedule.batch)], schedule.micro_batch)
-        _update(optimizer, groups, schedule, step)
+        _find_gradients(objective, optimizer, step, [rows[index] for index in islice(order, schedule.batch)], halving)
+        _update(optimizer, schedule, step)
         if step + 1 in checks:
             best.keep_if_better()
         if schedule.progress:
@@ -122,43 +114,33 @@ def train(
     best.restore()
 
 
-def _optimizer(groups: Sequence[Group], schedule: Schedule) -> torch.optim.AdamW:
-    settings: list[dict[str, Any]] = [
-        {"params": group.weights, "weight_decay": group.weight_decay, "maximize": group.ascends}
-        | ({"betas": (0.0, schedule.betas[1])} if group.steady else {})
-        for group in groups
-    ]
-    optimizer = torch.optim.AdamW(settings, betas=schedule.betas, fused=True)
-    for weight in (weight for group in groups for weight in group.weights):  # now, for a checkpoint to fill
-        moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
-        optimizer.state[weight] = {"step": weight.new_zeros(()), **moments}
-    return optimizer
-
-
-@torch.enable_grad()
-def _add_gradients(objective: Any, step: int, batch: Sequence[T], micro_batch: int | None) -> None:
+def _find_gradients(objective: Any, optimizer: Optimizer, step: int, batch: Sequence[T], halving: Halving) -> None:
+    """Alone, a process takes the step again in smaller parts if memory runs out. Several must keep in step."""
     places = distributed.local_part(range(len(batch)))
-    size = micro_batch or len(places)
-    for start in range(0, len(places), size):
-        part = Part(step, batch, places[start : start + size])
-        with objective.no_sync() if distributed.count() > 1 and start + size < len(places) else nullcontext():
-            (objective(lambda part=part: part) * distributed.count()).backward()  # DDP takes the mean
+
+    @torch.enable_grad()
+    def add_up(size: int) -> None:
+        optimizer.drop_gradients()
+        for start in range(0, len(places), size):
+            part = Part(step, batch, places[start : start + size])
+            with objective.no_sync() if distributed.count() > 1 and start + size < len(places) else nullcontext():
+                (objective(lambda part=part: part) * distributed.count()).backward()  # DDP takes the mean
+
+    while True:
+        size = min(len(places), halving.most or len(places))
+        if distributed.count() > 1:
+            return add_up(size)
+        if halving.fits(partial(add_up, size), size):
+            return None
 
 
-@torch.no_grad()
-def _update(optimizer: torch.optim.AdamW, groups: Sequence[Group], schedule: Schedule, step: int) -> None:
-    for group, settings in zip(groups, optimizer.param_groups, strict=True):
-        settings["lr"] = group.rate * (1 if group.steady else schedule.pace(step))
+def _update(optimizer: Optimizer, schedule: Schedule, step: int) -> None:
+    for group in optimizer.groups:
         if group.max_gradient_norm and not nn.utils.clip_grad_norm_(group.weights, group.max_gradient_norm).isfinite():
             raise NashError(
                 f"{schedule.title} diverged at step {step + 1}. Lower `learning_rate` under the suite's `training`."
             )
-    optimizer.step()
-    optimizer.zero_grad()
-    for group in groups:
-        if group.bound:
-            for weight in group.weights:
-                weight.clamp_(-group.bound, group.bound)
+    optimizer.step(schedule.pace(step))
 
 
 def _shuffled_epochs(rows: int, seed: int) -> Iterator[int]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pytest_nash.core.shape import SIDES, ModelSize, Shape, Side, StackSize
+from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.operations import stack, width_parts
 from pytest_nash.models.surgery import scale_width
 
@@ -56,7 +57,7 @@ class LearnedMasks:
 
     def sample(self, seed: int) -> Masks:
         uniform = torch.rand(len(self.logits), generator=torch.Generator().manual_seed(seed))
-        return self._spread(self._stretched(uniform.to(self.logits.device)))
+        return self._spread(self._stretched(upload(uniform, self.logits.device)))
 
     def means(self) -> Masks:
         quantiles = (torch.arange(QUANTILES, device=self.logits.device) + 0.5) / QUANTILES

@@ -22,7 +22,7 @@ from pytest_nash.training.distillation import (
     stack_weights,
     step_count,
 )
-from pytest_nash.training.loop import BestWeights, Schedule, train
+from pytest_nash.training.loop import BestWeights, Part, Schedule, train
 from pytest_nash.training.precision import mixed_precision
 
 STATES_WEIGHT = 10  # on the share of the dense states' variance that is missed
@@ -49,15 +49,20 @@ def distil(
 ) -> None:
     dense_norm, decoder = stack(dense, "decoder").final_norm, stack(model, "decoder")
 
-    def loss(rows: Sequence[StatesExample]) -> Tensor:
+    def loss(part: Part[StatesExample]) -> Tensor:
+        rows, batch = part.rows, torch.cat([row.states for row in part.batch])
         texts, wanted = [row.example.texts[0] for row in rows], torch.cat([row.states for row in rows])
         with mixed_precision(model.device):
             streams = decoder.streams([text.prefix for text in texts], Packed.of([row.example.memory for row in rows]))
-        missed = [missed_share(dense_norm(stream.values), wanted[:, layer]) for layer, stream in enumerate(streams)]
-        outputs = divergence(model, decoder.final_norm(streams[-1].values), texts, whole_vocabulary=False)
+        missed = [
+            missed_share(dense_norm(stream.values), wanted[:, layer], batch[:, layer])
+            for layer, stream in enumerate(streams)
+        ]
+        hidden = decoder.final_norm(streams[-1].values)
+        outputs = divergence(model, hidden, texts, [row.example.texts[0] for row in part.batch])
         return outputs + STATES_WEIGHT * torch.stack(missed).mean()
 
     steps = step_count(effort, len(examples))
     groups = at_rate(stack_weights(model, "decoder"), RATE_SHARE * peak_rate(steps))
     schedule = Schedule("distilling", steps, effort.batch, CHECKS, WARM_UP, BETAS, seed)
-    train(groups, lambda part: loss(part.rows), examples, best, schedule)
+    train(groups, loss, examples, best, schedule)

@@ -1,14 +1,13 @@
-"""The CUDA path, on a random model of t5-base's shape."""
+"""What only a real GPU can show, on a random model of t5-base's shape."""
 
 import pytest
 import torch
 
 from pytest_nash.backends.generation import fixed_length_work
-from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
-from pytest_nash.hardware.device import repeatable
+from pytest_nash.hardware.arithmetic import repeatable
 from pytest_nash.hardware.latency import seconds
 from pytest_nash.models import checkpoint
 from pytest_nash.pruning import nash
@@ -51,16 +50,6 @@ def test_pruning_twice_gives_one_model(base):
     assert first.fingerprint() == second.fingerprint()
 
 
-@pytest.mark.parametrize("graphs", [False, True])
-@pytest.mark.parametrize("beams", [1, 4])
-def test_the_native_loop_gives_generates_tokens(family, beams, graphs):
-    model, decoding = tiny.model(family).to(CUDA), Decoding(max_new_tokens=12, num_beams=beams)
-    rows = [torch.tensor(ids, device=CUDA) for ids in tiny.tokenizer()(tiny.texts(9))["input_ids"]]
-    with repeatable():
-        native = NativeRuntime(model, graphs)
-        assert native.decode(native.encode(rows), decoding) == TransformersRuntime(model).decode(rows, decoding)
-
-
 def test_timing_agrees_with_cuda_events_and_leaves_out_queued_work(base):
     generate = fixed_length_work(
         TransformersRuntime(checkpoint.load(base, CUDA).model), [torch.arange(3, 131, device=CUDA)] * 8, 16, Decoding()
@@ -81,3 +70,8 @@ def test_timing_agrees_with_cuda_events_and_leaves_out_queued_work(base):
     work()
     queue_work()
     assert seconds(work, CUDA) == pytest.approx(start.elapsed_time(end) / 1000, rel=0.05)
+
+
+def test_the_doctor_finds_nothing_wrong(empty_project):
+    result = empty_project.nash("doctor", "--device=cuda", "--cache=cache")
+    assert result.exit_code == 0, result.output

@@ -11,7 +11,6 @@ from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.hardware import contention
 from pytest_nash.hardware.contention import CpuTimes, cpu_contention
-from pytest_nash.hardware.device import repeatable
 from pytest_nash.hardware.latency import paired_round, paired_rounds, seconds
 from tests import tiny
 
@@ -49,16 +48,6 @@ def test_a_real_neighbour_is_noticed():
     before = contention.read()
     subprocess.run([sys.executable, "-c", spin], check=True)
     assert cpu_contention(before, contention.read(), threads=psutil.cpu_count()) is not None
-
-
-def test_torchs_settings_are_explicit_and_put_back():
-    def state():
-        return torch.are_deterministic_algorithms_enabled(), torch.backends.cuda.matmul.fp32_precision
-
-    before = state()
-    with repeatable():
-        assert state() == (True, "ieee")
-    assert state() == before
 
 
 def test_the_models_take_turns_to_go_first():

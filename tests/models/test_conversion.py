@@ -1,5 +1,6 @@
 """A model's stock and CTranslate2 forms, against the cut model itself."""
 
+import copy
 from dataclasses import replace
 
 import pytest
@@ -10,8 +11,9 @@ from pytest_nash.backends.generation import tokenize
 from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
-from pytest_nash.models import checkpoint
-from pytest_nash.models.operations import cut
+from pytest_nash.core.shape import SIDES
+from pytest_nash.models import checkpoint, to_ctranslate2
+from pytest_nash.models.operations import cut, head, stack
 from pytest_nash.models.to_transformers import as_stock_model
 from tests import tiny
 
@@ -61,3 +63,20 @@ def test_a_timed_batch_cannot_stop_early_and_converting_changes_no_weight(dense)
         )
         assert set(map(len, outputs)) == {10}
     assert dense.fingerprint() == before
+
+
+@pytest.mark.parametrize("family", ["t5", "flan-t5"])
+def test_a_t5_whose_stream_overflows_float16_is_converted_to_fit(dense):
+    for side in SIDES:
+        stack(dense.model, side).layers[1][-1].output.weight.mul_(1e5)
+    inputs, prefix = tiny.batch()
+
+    def logits(model, dtype):
+        """With every weight in that precision, as CTranslate2 has them, and no clamping."""
+        encoder, decoder = (stack(model := copy.deepcopy(model).to(dtype), side) for side in SIDES)
+        return head(model)(decoder.run(list(prefix), encoder.run(list(inputs["input_ids"]))).values).float()
+
+    wanted, twin = logits(dense.model, torch.float32), to_ctranslate2.with_small_stream(dense.model)
+    assert not logits(dense.model, torch.float16).isfinite().all()
+    assert (logits(twin, torch.float16) - wanted).abs().max() < 0.05 * wanted.std()
+    assert torch.equal(logits(twin, torch.float32), wanted)

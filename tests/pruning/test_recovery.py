@@ -92,7 +92,9 @@ def test_the_loss_pairs_each_text_with_its_own_input(dense, pruned, rows, monkey
             predicted /= 1 if whole_vocabulary else predicted[:, likely].sum(1, keepdim=True)
             wanted = text.top_probabilities
             terms += (wanted * (wanted / predicted.gather(1, text.top_tokens)).log()).sum(1).tolist()
-    found = float(distillation.loss(pruned, batch, whole_vocabulary))
+    found = float(
+        distillation.loss(pruned, batch, None if whole_vocabulary else [t for row in batch for t in row.texts])
+    )
     assert found == pytest.approx(sum(terms) / len(terms), rel=0.05 if bfloat16 else 1e-4)
 
 

@@ -16,7 +16,7 @@ INERT = {
     ),
     *("hardware/latency.py", "hardware/memory.py", "models/hub.py", "models/safety.py", "runner/cache_keys.py"),
     *("core/raw_options.py", "core/text.py", "hardware/processes.py", "models/folders.py", "store/http.py"),
-    "models/weight_checks.py",
+    *("models/weight_checks.py", "models/random_model.py", "hardware/halving.py", "hardware/transfer.py"),
     *("store/atomic.py", "store/cache.py", "store/network.py"),
     *("suite/examples.py", "suite/schema/suite.py", "suite/schema/types.py"),
 }

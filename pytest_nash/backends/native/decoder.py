@@ -2,14 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.utils.rnn import pad_sequence
 
 from pytest_nash.backends.native.weights import Fused, empty
+from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.view import Stack
+
+
+class Capacity(NamedTuple):
+    rows: int
+    beams: int
+    steps: int
+    input_length: int
 
 
 @dataclass
@@ -21,25 +31,24 @@ class _Cache:
 class Decoder:
     """The state of one batch. The beams of a row lie side by side, and share its cross-attention keys."""
 
+    steps_per_read = 1  # that a search takes before the host looks at its tokens
+
     def __init__(
-        self,
-        stack: Stack,
-        sublayers: Sequence[Fused],
-        logits: Callable[[Tensor], Tensor],
-        memories: Sequence[Tensor],
-        beams: int,
-        steps: int,
+        self, stack: Stack, sublayers: Sequence[Fused], logits: Callable[[Tensor], Tensor], capacity: Capacity
     ) -> None:
-        self._stack, self._sublayers, self._logits = stack, sublayers, logits
-        self.beams, self.steps, self.device = beams, steps, memories[0].device
-        self.rows = list(range(len(memories)))  # the unfinished ones, in their present order
+        self._stack, self._sublayers, self._logits, self.capacity = stack, sublayers, logits, capacity
+        self._like: Tensor = stack.embedding.weight  # in its precision and device
+        self.beams, self.steps, self.device = capacity.beams, capacity.steps, self._like.device
+        self.rows: list[int] = []  # those in the batch, in their present order
         self._done = 0
-        memory = Packed.of(memories)
-        longest, self._padding = max(memory.lengths), None
-        if min(memory.lengths) < longest:
-            beyond = torch.arange(longest) >= torch.tensor(memory.lengths).view(-1, 1, 1, 1)
-            self._padding = torch.where(beyond, -torch.inf, 0).to(memory.values)
-        self._caches = {sub: self._cache(sub, memory) for sub in sublayers if sub.units and sub.kind != "ffn"}
+        self._padding: Tensor | None = None  # a bias on cross-attention, [rows, 1, 1, input length]
+        self._caches = {sub: self._cache(sub) for sub in sublayers if sub.units and sub.kind != "ffn"}
+
+    def start(self, memories: Sequence[Tensor]) -> None:
+        """With the encoder's outputs, one for each row."""
+        if min(map(len, memories)) < (length := self.capacity.input_length):
+            self._padding = self._padding_bias(memories, length)
+        self._read(memories, length)
 
     def step(self, tokens: Tensor) -> Tensor:
         """The next token's logits, [rows * beams, vocabulary]."""
@@ -54,7 +63,7 @@ class Decoder:
                 written = cache.entries.flatten(0, 1)[:, :, :, : self._done]
                 written.copy_(written.index_select(0, beams))
 
-    def drop(self, finished: Sequence[bool]) -> list[int]:
+    def drop(self, finished: Sequence[bool]) -> Tensor | slice:
         """Fill the finished rows' places with the last rows, and return where each remaining row was."""
         count = finished.count(False)
         last = (place for place in range(count, len(finished)) if not finished[place])
@@ -70,18 +79,33 @@ class Decoder:
             cache.entries = compact(cache.entries, self._done if sub.kind == "causal" else None)
         self._padding = None if self._padding is None else compact(self._padding)
         self.rows = [self.rows[place] for place in order]
-        return order
+        return upload(order, self.device)
 
-    def _cache(self, sub: Fused, memory: Packed) -> _Cache:
-        rows, width = len(memory.lengths), sub.sublayer.unit_width
+    def _cache(self, sub: Fused) -> _Cache:
+        (rows, beams, steps, length), width = self.capacity, sub.sublayer.unit_width
         if sub.kind == "causal":
-            entries = empty(memory.values, rows, self.beams, 2, sub.units, self.steps, width)
-            return _Cache(entries, sub.sublayer.bias(self.steps))
-        entries = empty(memory.values, rows, 1, 2, sub.units, max(memory.lengths), width)
-        for entry, row in zip(entries, memory.holding(sub.keys_and_values(memory.values)).rows(), strict=True):
-            entry[0, :, :, : len(row)] = row.permute(1, 2, 0, 3)
-            entry[0, :, :, len(row) :] = 0
-        return _Cache(entries, None)
+            return _Cache(empty(self._like, rows, beams, 2, sub.units, steps, width), sub.sublayer.bias(steps))
+        return _Cache(empty(self._like, rows, 1, 2, sub.units, length, width), None)
+
+    def _padding_bias(self, memories: Sequence[Tensor], length: int) -> Tensor:
+        beyond = torch.arange(length) >= torch.tensor(list(map(len, memories))).view(-1, 1, 1, 1)
+        return upload(torch.where(beyond, -torch.inf, 0), self.device, self._like.dtype)
+
+    def _read(self, memories: Sequence[Tensor], length: int) -> None:
+        """Fill the cross-attention caches. A CPU skips the padding, and a GPU the copy for each row."""
+        self.rows, self._done = list(range(len(memories))), 0
+        crossing = [(sub, cache.entries[:, 0]) for sub, cache in self._caches.items() if sub.kind == "cross"]
+        if self.device.type == "cpu":
+            memory = Packed.of(memories)
+            for sub, entries in crossing:
+                for entry, row in zip(entries, memory.holding(sub.keys_and_values(memory.values)).rows(), strict=True):
+                    entry[:, :, : len(row)] = row.permute(1, 2, 0, 3)
+                    entry[:, :, len(row) :] = 0
+            return
+        padded = pad_sequence(list(memories), batch_first=True)
+        padded = pad(padded, (0, 0, 0, length - padded.shape[1])).flatten(0, 1)
+        for sub, entries in crossing:
+            entries.copy_(sub.keys_and_values(padded).unflatten(0, (-1, length)).permute(0, 2, 3, 1, 4))
 
     def _forward(self, tokens: Tensor, position: Tensor, span: int) -> Tensor:
         stream = self._stack.lookup(tokens, position)
@@ -105,70 +129,12 @@ class Decoder:
 
     def _attend_to_output(self, sub: Fused, entered: Tensor, position: Tensor, span: int) -> Tensor:
         cache, entered = self._caches[sub], entered.unsqueeze(3)
-        entries = cache.entries.flatten(0, 1).index_copy_(3, position, entered.narrow(1, 1, 2))
+        self._write(entries := cache.entries.flatten(0, 1), position, entered.narrow(1, 1, 2))
         keys, values = entries.narrow(3, 0, span).unbind(1)
         assert cache.bias is not None
         bias = cache.bias.narrow(3, 0, span).index_select(2, position)
         mixed = scaled_dot_product_attention(entered.select(1, 0), keys, values, bias, scale=sub.sublayer.scale)
         return mixed.reshape(entered.shape[0], -1)
 
-
-class GraphedDecoder(Decoder):
-    """Every step has the same shapes and addresses, so on a GPU one CUDA graph replays them all.
-
-    It attends over the whole cache, with the future masked, and finished rows stay in the batch unseen.
-    """
-
-    _replay: Callable[[], Tensor] | None = None
-
-    def step(self, tokens: Tensor) -> Tensor:
-        if self._replay is None:
-            self._tokens, self._position = tokens.clone(), tokens.new_zeros(1)
-            self._places = torch.arange(len(tokens), device=self.device)
-            self._replay = _captured(lambda: self._forward(self._tokens, self._position, self.steps), self.device)
-        self._tokens[self._places] = tokens
-        self._position.fill_(self._done)
-        self._done += 1
-        return self._replay()[self._places]
-
-    def follow(self, beams: Tensor) -> None:
-        every = torch.arange(len(self._tokens), device=self.device)
-        every[self._places] = self._places[beams]
-        super().follow(every)
-
-    def drop(self, finished: Sequence[bool]) -> list[int]:
-        order = [place for place, ended in enumerate(finished) if not ended]
-        self._places = self._places.view(-1, self.beams)[order].flatten()
-        self.rows = [self.rows[place] for place in order]
-        return order
-
-    def _cache(self, sub: Fused, memory: Packed) -> _Cache:
-        cache = super()._cache(sub, memory)
-        if sub.kind == "causal":
-            cache.entries.zero_()  # a masked NaN would still spread
-        return cache
-
-
-def _captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
-    if device.type != "cuda":
-        return work
-    # The deterministic `index_copy_` may wait for the host, which a capture forbids. With one index, both agree.
-    deterministic = torch.get_deterministic_debug_mode()
-    torch.set_deterministic_debug_mode(0)
-    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
-    try:
-        side.wait_stream(torch.cuda.current_stream(device))
-        with torch.cuda.stream(side):
-            work()  # libraries set themselves up on first use, which cannot be captured
-            graph.capture_begin()
-            result = work()
-            graph.capture_end()
-        torch.cuda.current_stream(device).wait_stream(side)
-    finally:
-        torch.set_deterministic_debug_mode(deterministic)
-
-    def replay() -> Tensor:
-        graph.replay()
-        return result
-
-    return replay
+    def _write(self, entries: Tensor, position: Tensor, new: Tensor) -> None:
+        entries.narrow(3, self._done - 1, 1).copy_(new)

@@ -10,12 +10,14 @@ from transformers import ForcedBOSTokenLogitsProcessor, NoRepeatNGramLogitsProce
 
 from pytest_nash.backends import transformers_runtime
 from pytest_nash.backends.native import search
-from pytest_nash.backends.native.decoder import Decoder, GraphedDecoder
+from pytest_nash.backends.native.decoder import Capacity, Decoder
+from pytest_nash.backends.native.graphs import GraphedDecoder, padded_length
 from pytest_nash.backends.native.weights import Fused, Product, RoughProduct, RowProduct
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.shape import SIDES, Side
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import head, stack
+from pytest_nash.models.view import Head
 
 
 class NativeRuntime:
@@ -33,11 +35,11 @@ class NativeRuntime:
         self._project = product([self._head.linear], self._head.bias)
         self._row_sublayers = [Fused(sublayer, RowProduct) for sublayer in self._stacks["decoder"].sublayers]
         self._row_project = RowProduct([self._head.linear], self._head.bias)
-        self._plain_head = isinstance(self._head.linear, torch.nn.Linear)
+        self._graphed: GraphedDecoder | None = None  # the latest alone, as its caches are large
 
     @torch.no_grad()
     def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
-        if self.model.device.type != "cpu":  # attention row by row would leave a GPU waiting for Python
+        if self.model.device.type != "cpu":  # a GPU gains nothing by skipping the padding
             return transformers_runtime.TransformersRuntime(self.model).encode(rows)
         return transformers_runtime.in_small_batches(lambda some: self._run("encoder", some).rows(), rows)
 
@@ -50,24 +52,26 @@ class NativeRuntime:
         watch: search.Watch | None = None,
     ) -> list[list[int]]:
         """Only a greedy search can be watched."""
-        steps, kind = transformers_runtime.max_steps(self.model, decoding), GraphedDecoder if self._graphs else Decoder
-        sublayers, project = self._sublayers["decoder"], self._project
-        if len(memories) == decoding.num_beams == 1 and memories[0].is_cpu and self.model.dtype == torch.float32:
-            sublayers, project = self._row_sublayers, self._row_project
-        logits = partial(self._logits, project)
-        decoder = kind(self._stacks["decoder"], sublayers, logits, memories, decoding.num_beams, steps)
+        decoder = self._decoder(len(memories), max(map(len, memories)), decoding)
+        decoder.start(memories)
         rules = self._rules(decoding, fixed_length)
         try:
             return search.beam(decoder, rules) if decoding.num_beams > 1 else search.greedy(decoder, rules, watch)
         except FloatingPointError:
             raise transformers_runtime.not_finite(self.model) from None
 
+    @torch.inference_mode()
+    def capture_ahead(self, rows: int, longest: int, decoding: Decoding) -> None:
+        """Any graphs for batches of so many rows, so that no later call has to capture one."""
+        if self._graphs and isinstance(decoder := self._decoder(rows, longest, decoding), GraphedDecoder):
+            decoder.capture_all()
+
     @torch.no_grad()
     def logits(self, memories: Sequence[Tensor], prefixes: Sequence[Tensor]) -> Packed:
         if self.model.device.type != "cpu":
             return transformers_runtime.TransformersRuntime(self.model).logits(memories, prefixes)
         hidden = self._run("decoder", prefixes, Packed.of(memories))
-        return hidden.holding(self._logits(self._project, hidden.values))
+        return hidden.holding(_logits(self._head, self._project, hidden.values))
 
     def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
         return transformers_runtime.cross_entropies(self.logits(memories, [text[:-1] for text in texts]), texts)
@@ -78,8 +82,18 @@ class NativeRuntime:
             stream = sublayer.run(stream, memory)
         return stream.holding(self._stacks[side].final_norm(stream.values))
 
-    def _logits(self, project: Product, hidden: Tensor) -> Tensor:
-        return project(hidden * self._head.scale) if self._plain_head else self._head(hidden)
+    def _decoder(self, rows: int, longest: int, decoding: Decoding) -> Decoder:
+        sublayers, project = self._sublayers["decoder"], self._project
+        if rows == decoding.num_beams == 1 and self.model.device.type == "cpu" and self.model.dtype == torch.float32:
+            sublayers, project = self._row_sublayers, self._row_project
+        parts = self._stacks["decoder"], sublayers, partial(_logits, self._head, project)
+        capacity = Capacity(rows, decoding.num_beams, transformers_runtime.max_steps(self.model, decoding), longest)
+        if not self._graphs:
+            return Decoder(*parts, capacity)
+        if self._graphed is None or not self._graphed.serves(capacity):
+            self._graphed = None  # first, so that two are never held
+            self._graphed = GraphedDecoder(*parts, capacity._replace(input_length=padded_length(longest)))
+        return self._graphed
 
     def _rules(self, decoding: Decoding, fixed_length: bool) -> search.Rules:
         config, ends = self.model.generation_config, transformers_runtime.end_tokens(self.model)
@@ -95,3 +109,7 @@ class NativeRuntime:
             return scores
 
         return search.Rules(config.decoder_start_token_id, ends, constrain, decoding.length_penalty)
+
+
+def _logits(head: Head, project: Product, hidden: Tensor) -> Tensor:
+    return project(hidden * head.scale) if isinstance(head.linear, torch.nn.Linear) else head(hidden)

@@ -1,0 +1,51 @@
+"""Which kernels torch may choose. Each setting is put back afterwards, for the project's other tests."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+
+@contextmanager
+def repeatable(tf32: bool = False) -> Iterator[None]:
+    """For pruning and scoring."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    with deterministic(True), _float32_products(tf32):
+        yield
+
+
+@contextmanager
+def as_deployed(tf32: bool = False) -> Iterator[None]:
+    """For timing: deterministic kernels are slower on a GPU, and rule out cuDNN's attention."""
+    with deterministic(False), _float32_products(tf32):
+        yield
+
+
+@contextmanager
+def deterministic(enabled: bool) -> Iterator[None]:
+    options: Any = torch.utils.deterministic
+    mode, fill = torch.get_deterministic_debug_mode(), options.fill_uninitialized_memory
+    torch.set_deterministic_debug_mode("error" if enabled else "default")
+    options.fill_uninitialized_memory = False  # it costs a pass over every new tensor
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        options.fill_uninitialized_memory = fill
+
+
+@contextmanager
+def _float32_products(tf32: bool) -> Iterator[None]:
+    """torch has an old switch and a new one for each backend, and raises if they are read while they disagree."""
+    gpu, cpu = backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    new_switches = [backend.fp32_precision for backend in backends]
+    gpu.fp32_precision = cpu.fp32_precision = "ieee"  # with which the old one can always be read
+    old_switch = torch.get_float32_matmul_precision()
+    gpu.allow_tf32 = tf32  # this sets both
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(old_switch)
+        gpu.fp32_precision, cpu.fp32_precision = new_switches
