@@ -27,6 +27,7 @@ class Evaluator:
 
     def evaluate(self, suite: StrPath, *, speed: bool = False, strategy: str | None = None) -> Evaluation:
         """Score the run's models and, with `speed`, time them."""
+        from pytest_nash.hardware.latency import undriven
         from pytest_nash.runner import builtin
         from pytest_nash.runner.job import Job
         from pytest_nash.runner.run import run_quality, run_speed
@@ -38,7 +39,7 @@ class Evaluator:
             raise NashError(f"{first.path} has no strategy '{strategy}'. {suggest(strategy, named)}")
         job = Job(named[strategy] if strategy else first, "quality", self._variant, decides=False)
         quality = run_quality(session, job)
-        return Evaluation.of(quality, run_speed(session, replace(job, kind="speed"), _call) if speed else None)
+        return Evaluation.of(quality, run_speed(session, replace(job, kind="speed"), undriven) if speed else None)
 
     def prune(self, suites: StrPath | Sequence[StrPath], out: StrPath | None = None) -> Path:
         """The folder of one model for all the suites, which `load` reads: `out`, or else one in the cache."""
@@ -109,7 +110,3 @@ def _evaluator(model: StrPath, plugins: Sequence[object], options: Options) -> I
     session = Session(settings)
     with closing(session.models):
         yield Evaluator(lambda: session, settings.variants[0], here)
-
-
-def _call(timed: Callable[[], float]) -> None:
-    timed()

@@ -11,6 +11,8 @@ from typing import Annotated
 import typer
 
 from pytest_nash.core.errors import NashError, suggest
+from pytest_nash.core.options import PRUNING
+from pytest_nash.core.raw_options import flag
 from pytest_nash.core.settings import Settings, default_cache
 from pytest_nash.core.text import sanitize, shown_size
 from pytest_nash.export.gated_model import choose
@@ -32,6 +34,7 @@ from pytest_nash.suite.sources import declared_source
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 PYTEST_OPTIONS = {"allow_extra_args": True, "ignore_unknown_options": True}
+SEARCHED = ({*PRUNING} - {"calibrate_on"}) | {"candidate", "candidate_dtype", "candidate_runtime", "projection"}
 Results = Annotated[Path, typer.Argument(exists=True, help="A run's results.json, or the folder that holds it.")]
 CacheFolder = Annotated[Path | None, typer.Option("--cache", "--nash-cache", help="As in the test run.")]
 
@@ -240,6 +243,34 @@ def finetune(context: typer.Context, out: Annotated[Path, typer.Option(help="A n
 
         if commands.finetune(settings, jobs, out):
             typer.echo(f"saved; gate it with --nash-model={out}")
+
+
+@app.command("search", context_settings=PYTEST_OPTIONS)
+def search_command(
+    context: typer.Context,
+    out: Annotated[Path, typer.Option(help="A new folder for the result, or that of a search to resume.")],
+    keep: Annotated[float, typer.Option(help="The share of the model's score to keep.")] = 0.97,
+    trials: Annotated[int, typer.Option(min=0, help="The most pruned models to try.")] = 3,
+) -> None:
+    """Find the fastest form of a model that keeps its quality. Takes suites and options as pytest does.
+
+    For example: nash search suites/samsum.yaml --nash-model=google/flan-t5-base --keep=0.97 --out=fast
+    """
+    with _explained():
+        if not 0 < keep <= 1:
+            raise NashError(f"--keep={keep:g}: give a share above 0 and at most 1, such as 0.97.")
+        chosen = {"--sparsity", *map(flag, SEARCHED)}
+        if clash := next((name for word in context.args if (name := word.partition("=")[0]) in chosen), None):
+            raise NashError(f"The search makes the second model itself, so leave out {clash}.")
+        settings, jobs = _collect(context)
+        from pytest_nash.search import command, pages
+
+        suites = list(dict.fromkeys(job.suite for job in jobs))
+        found = command.search(settings, suites, command.Request(keep, out, trials, context.args))
+    lines = [*pages.terminal(found), f"report: {out / 'report.html'}"]
+    lines += [f"model:  {out / 'model'}", f"gate:   {found.command}"] if found.command else []
+    typer.echo(sanitize("\n".join(lines)))
+    raise typer.Exit(int(found.verdict != "pass"))
 
 
 @app.command()

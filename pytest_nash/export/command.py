@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
-from pytest_nash.export import card, formats
+from pytest_nash.export import card, formats, usage
 from pytest_nash.export.gated_model import GatedModel
 from pytest_nash.models import checkpoint, hub
 from pytest_nash.models.checkpoint import Checkpoint
@@ -21,11 +21,10 @@ def export(run: Run, gated: GatedModel, form: str, out: Path, moved_to: Path | N
     as_gated = form == "ctranslate2" and execution.get("runtime") == form
     dtype = execution.get("dtype", "float32") if as_gated else "float32"
     decodings = {Decoding.from_json(model["generation"]) for _, model in gated.described}
-    generation = card.generate_arguments(decodings.pop()) if len(decodings) == 1 else {}
-    first = loaded.model.generation_config.forced_bos_token_id
+    generation = usage.generate_arguments(decodings.pop()) if len(decodings) == 1 else {}
     with new_folder(out) as draft:
         notes = _notes(gated, form, formats.WRITERS[form](loaded, draft, dtype, generation), execution, dtype)
-        first_token = None if first is None else loaded.tokenizer.convert_ids_to_tokens(first)
+        first_token = usage.first_token(loaded.model, loaded.tokenizer)
         (draft / "README.md").write_text(card.card(run, gated, form, first_token, notes), encoding="utf-8")
     return notes
 

@@ -37,6 +37,11 @@ def seconds(work: Work, device: torch.device) -> float:
     return time.perf_counter() - start
 
 
+def undriven(timed: Callable[[], float]) -> None:
+    """The driver outside a test, where nothing keeps a record."""
+    timed()
+
+
 def warm_up(work: Work, device: torch.device) -> None:
     """After its first call, until its time is stable. A GPU picks its kernels and raises its clock over several."""
     times: list[float] = []

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from pytest_nash.backends.generation import batch_rows, tokenize
@@ -157,3 +160,17 @@ def _write(runtime: NativeRuntime, memories: Sequence[Tensor], greedy: Decoding)
 
 def _prefix(model: Any, output: list[int]) -> Tensor:
     return upload([model.generation_config.decoder_start_token_id, *output[:-1]], model.device)
+
+
+def save_rows(rows: Sequence[CalibrationRow], file: Path) -> None:
+    tensors = (tensor for row in rows for tensor in (row.tokens, row.memory, *vars(row.text).values()))
+    try:
+        save_file({str(number): tensor.to("cpu", copy=True) for number, tensor in enumerate(tensors)}, file)
+    except SafetensorError as error:  # how it reports a full disk
+        raise OSError(str(error)) from error
+
+
+def load_rows(file: Path, device: torch.device) -> list[CalibrationRow]:
+    stored = load_file(file)
+    tensors = [stored[str(number)].to(device, copy=True) for number in range(len(stored))]
+    return [CalibrationRow(tokens, memory, SoftTargets(*text)) for tokens, memory, *text in chunks(tensors, 5)]

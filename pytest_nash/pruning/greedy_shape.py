@@ -42,15 +42,18 @@ def budget(size: ModelSize, table: LatencyTable, goal: Goal) -> Budget:
         half_block = neuron_multiple(size, size.encoder) * size.encoder.neuron_weights / 2
         return Budget(weights=(1 - goal.sparsity) * size.weights + half_block)
     assert goal.speedup is not None
-    dense = table.seconds(size.whole())
-    # Each stack must be able to afford a layer that does something.
-    least = table.base + sum(stack.layer + sum(stack.fixed) + sum(stack.unit) for stack in map(table.of, SIDES))
-    if dense / goal.speedup < least:
+    if goal.speedup > (most := most_speedup(size, table)):
         raise NashError(
             f"--nash-target-speedup={goal.speedup:g} cannot be reached: the output projection and the search are not "
-            f"pruned, so the latency table allows at most {math.floor(10 * dense / least) / 10:g}. Ask for less."
+            f"pruned, so the latency table allows at most {math.floor(10 * most) / 10:g}. Ask for less."
         )
-    return Budget(seconds=dense / goal.speedup - table.base)
+    return Budget(seconds=table.seconds(size.whole()) / goal.speedup - table.base)
+
+
+def most_speedup(size: ModelSize, table: LatencyTable) -> float:
+    """Each stack must be able to afford a layer that does something."""
+    least = table.base + sum(stack.layer + sum(stack.fixed) + sum(stack.unit) for stack in map(table.of, SIDES))
+    return table.seconds(size.whole()) / least
 
 
 def choose_shape(

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import median
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pytest_nash.backends import generation
@@ -12,9 +14,10 @@ from pytest_nash.backends.generation import Runtime, like_generate
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
 from pytest_nash.core.progress import track
-from pytest_nash.core.shape import Layer, ModelSize, Shape, Side, StackSize
+from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape, Side, StackSize
 from pytest_nash.hardware import latency
 from pytest_nash.models.operations import cut
+from pytest_nash.pruning.nash_shape import neuron_multiple
 
 TITLE = "measuring the latency table"
 ROUNDS = 5
@@ -63,6 +66,43 @@ def measure(
     return LatencyTable(_stored(shallow - encoder.layer - decoder.layer), encoder, decoder)
 
 
+def measure_even(
+    model: Any, size: ModelSize, work: Callable[[Any], latency.Work], device: torch.device
+) -> LatencyTable:
+    """For shapes with even heads, on a runtime that may have no empty sublayers. `work` times a model's generation."""
+
+    def layers(side: Side, depth: int = 1, heads: int = 1, neurons: int = 0) -> tuple[Layer, ...]:
+        stack = getattr(size, side)
+        kept = (tuple(range(heads)),) * stack.attentions + (tuple(range(neurons or neuron_multiple(size, stack))),)
+        return tuple(Layer(source, kept) for source in range(depth))
+
+    shapes = [least := Shape(layers("encoder"), layers("decoder"))]
+    for side, stack in zip(SIDES, (size.encoder, size.decoder), strict=True):
+        widths = (1, 0), (stack.heads, 0), (1, stack.neurons)
+        shapes += [replace(least, **{side: layers(side, stack.layers, *width)}) for width in widths]  # type: ignore[arg-type]
+    works = [work(cut(model, shape, share=True)) for shape in shapes]
+    latency.warm_up(works[0], device)
+    rounds = [[latency.seconds(each, device) for each in works] for _ in track(range(1 + 2 * ROUNDS), TITLE)][1:]
+
+    def of_stack(stack: StackSize, deep: int) -> tuple[float, StackLatency]:
+        """And the seconds of a layer at its thinnest."""
+        thin, few = max(LEAST_S, _extra(rounds, deep, 0) / max(1, stack.layers - 1)), neuron_multiple(size, stack)
+        heads, neurons = (max(_extra(rounds, deep + n, deep) / stack.layers, LEAST_SHARE * thin) for n in (1, 2))
+        head, neuron = heads / stack.attentions / max(1, stack.heads - 1), neurons / max(1, stack.neurons - few)
+        layer = max(thin - stack.attentions * head - few * neuron, LEAST_SHARE * thin)
+        units = (_stored(head),) * stack.attentions + (_stored(neuron),)
+        return thin, StackLatency(_stored(layer), (LEAST_S,) * len(units), units)
+
+    (thin_encoder, encoder), (thin_decoder, decoder) = of_stack(size.encoder, 1), of_stack(size.decoder, 4)
+    base = median(seconds[0] for seconds in rounds) - thin_encoder - thin_decoder
+    return LatencyTable(_stored(base), encoder, decoder)
+
+
+def _extra(rounds: list[list[float]], probe: int, over: int) -> float:
+    """Differences are taken within a round, against drift."""
+    return median(seconds[probe] - seconds[over] for seconds in rounds)
+
+
 def _probe(stack: StackSize, slot: int | None = None, count: int = 0) -> tuple[Layer, ...]:
     """Every layer, empty but for `count` units in one slot."""
 
@@ -77,12 +117,8 @@ def _probe(stack: StackSize, slot: int | None = None, count: int = 0) -> tuple[L
 
 
 def _fit(rounds: list[list[float]], widths: list[tuple[int, int]], layers: int) -> tuple[float, StackLatency]:
-    """The seconds with one empty layer, and the stack's costs. Differences are taken within a round, against drift."""
-
-    def extra(probe: int, over: int) -> float:
-        return median(seconds[probe] - seconds[over] for seconds in rounds)
-
-    fixed, unit = [], []
+    """The seconds with one empty layer, and the stack's costs."""
+    extra, fixed, unit = partial(_extra, rounds), [], []
     for slot, (few, many) in enumerate(widths):
         thin, wide = 2 + 2 * slot, 3 + 2 * slot
         whole = max(LEAST_S, extra(wide, 1) / layers)

@@ -60,6 +60,29 @@ def trade_off(groups: Sequence[ItemGroup]) -> str | None:
         return _image(axes)
 
 
+def frontier(points: Sequence[tuple[str, Estimate, Estimate | None]], keep: float, chosen: int | None) -> str:
+    """Each named speedup and retention, with a line through those that no other beats in both."""
+    with rc_context(STYLE):
+        axes, best = _axes(9, 3.6), list[tuple[float, float]]()
+        for number, (name, speedup, kept) in sorted(enumerate(points), key=lambda point: -point[1][1].value):
+            x, colour = speedup.value, CRIMSON if number == chosen else BLUE
+            if kept is None:
+                axes.axvline(x, color=GREY, alpha=0.35)
+                place: dict[str, Any] = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
+                axes.annotate(f"{name}, not scored", (x, 0), (3, 4), rotation=90, color=GREY, **place)
+                continue
+            axes.plot(speedup.interval, [kept.value] * 2, [x, x], kept.interval, color=colour, alpha=0.35)
+            axes.plot(x, kept.value, "o", color=colour)
+            axes.annotate(name, (x, kept.value), (5, 5), textcoords="offset points")
+            best += [(x, kept.value)] * (not best or kept.value > best[-1][1])
+        axes.plot([x for x, _ in best], [y for _, y in best], color=GREY, zorder=1)
+        axes.axhline(keep, color=CRIMSON, linestyle=":")
+        axes.margins(x=0.12)
+        axes.set(xlabel="speedup (x)", ylabel="retention on held-out rows (dotted: to keep)")
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        return _image(axes)
+
+
 def latencies(result: SpeedRow) -> str:
     """Every counted round, over a box of the quartiles."""
     with rc_context(STYLE):

@@ -1,6 +1,6 @@
 """`report.html`: one file, with no script and nothing to fetch."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from pytest_nash.core.results import roles
 from pytest_nash.core.text import clipped, shown_size
@@ -9,7 +9,7 @@ from pytest_nash.report.groups import groups
 from pytest_nash.report.run import Run
 
 
-def page(run: Run) -> str:
+def template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("pytest_nash.report", "."),
         autoescape=True,
@@ -18,7 +18,11 @@ def page(run: Run) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(clipped=clipped, size=shown_size)
-    return environment.get_template("report.html.jinja").render(
+    return environment.get_template(f"{name}.html.jinja")
+
+
+def page(run: Run) -> str:
+    return template("report").render(
         run=run,
         header=table.header(run.results),
         changes=breakdown.changes(run.red),

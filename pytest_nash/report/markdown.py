@@ -16,7 +16,7 @@ MAX_FAILURES = 40
 def summary(run: Run) -> str:
     parts = [f"## pytest-nash: {run.headline}"]
     if changes := breakdown.changes(run.red):
-        parts += ["### What changed", _table(changes)]
+        parts += ["### What changed", table(changes)]
     if failures := run.failures:
         parts += ["### Failures", *map(_block, failures[:MAX_FAILURES])]
         if len(failures) > MAX_FAILURES:
@@ -24,17 +24,17 @@ def summary(run: Run) -> str:
     if run.results:
         parts += [*["### Results"] * bool(failures), results_table(run.results)]
     for caption, cells in breakdown.tables(run.results):
-        parts += [escape(caption), _table(cells)]
+        parts += [escape(caption), table(cells)]
     if remarks := notes(run.results):
         parts += ["### Notes", _block("\n".join(remarks))]
     return "\n\n".join(parts) + "\n"
 
 
 def results_table(results: Sequence[ResultRow]) -> str:
-    return _table([header(results), *rows(results)])
+    return table([header(results), *rows(results)])
 
 
-def _table(cells: Sequence[Sequence[str]]) -> str:
+def table(cells: Sequence[Sequence[str]]) -> str:
     titles, *body = ([*map(escape, row)] for row in cells)
     return "\n".join(f"| {' | '.join(line)} |" for line in (titles, ["---"] * len(titles), *body))
 

@@ -34,7 +34,7 @@ def prune(settings: Settings, jobs: Sequence[Job], out: Path | None = None) -> I
         wanted = [(job.suite, job.variant) for job in jobs if isinstance(job.variant, Recipe)]
         if out:
             _check_out(out)
-            wanted = [(_together([suite for suite, _ in wanted]), wanted[0][1])]
+            wanted = [(together([suite for suite, _ in wanted]), wanted[0][1])]
         for suite, recipe, entry in _fill_cache(session, list(dict.fromkeys(wanted))):
             names = "+".join(other.name for other in suite.calibration_suites) if out else suite.name
             yield f"{names} {settings.label(recipe, suite.strategy_name)}  {_copied(entry, out)}"
@@ -44,11 +44,12 @@ def one_model(session: Session, suites: Sequence[Suite], recipe: Recipe, out: Pa
     if out:
         check_new(out)
     with repeatable():
-        [(_, _, entry)] = _fill_cache(session, [(_together(suites), recipe)])
+        [(_, _, entry)] = _fill_cache(session, [(together(suites), recipe)])
     return _copied(entry, out)
 
 
-def _together(suites: Sequence[Suite]) -> Suite:
+def together(suites: Sequence[Suite]) -> Suite:
+    """A suite whose one model is pruned on the training rows of them all."""
     by_path = {other.path: other for suite in suites for other in suite.calibration_suites}
     return replace(suites[0], calibration=tuple(by_path.values()))
 
@@ -94,7 +95,7 @@ def finetune(settings: Settings, jobs: Sequence[Job], out: Path) -> bool:
     """Whether this process is the one that saved the model."""
     with _working(settings) as session:
         _check_out(out)
-        pruner, suites = session.models.pruner, _together([job.suite for job in jobs]).calibration_suites
+        pruner, suites = session.models.pruner, together([job.suite for job in jobs]).calibration_suites
         dense, keys = pruner.dense, suites[0].spec.training
         data = TrainingData(dense, session.data, suites, keys)
         name = pruner.path(data.data_hash, keys.changed("masks", "final")).name

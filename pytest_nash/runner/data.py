@@ -14,7 +14,14 @@ from pytest_nash.metrics import registry
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite.downloads import Downloads
-from pytest_nash.suite.examples import Example, Sample, training_inputs, training_pairs, validation_sample
+from pytest_nash.suite.examples import (
+    Example,
+    Sample,
+    held_out_sample,
+    training_inputs,
+    training_pairs,
+    validation_sample,
+)
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source, find_source
 
@@ -22,14 +29,16 @@ KEPT_DRAWS = 16  # of each kind, so that memory does not grow with the number of
 
 
 class RunData:
-    def __init__(self, settings: Settings, effort: Effort, hooks: Registry) -> None:
+    def __init__(self, settings: Settings, effort: Effort, hooks: Registry, held_out: int | None = None) -> None:
+        """With `held_out`, at most so many training rows are scored in place of the validation rows."""
         self._settings, self._hooks = settings, hooks
-        self._planned_rows = (settings.limit,) if settings.limit else effort.scored_rows
+        self._planned_rows = (rows,) if (rows := held_out or settings.limit) else effort.scored_rows
         self._downloads = Downloads(Cache(settings.cache), Network())
         self._sources: dict[object, Source] = {}
         self._with_shots = WeakKeyDictionary[Model, dict[tuple[Suite, int], Sample]]()  # the latest suite's
         kept = lru_cache(KEPT_DRAWS)
-        self._validation = kept(lambda suite, family, rows: validation_sample(suite, self.source(suite), family, rows))
+        draw = held_out_sample if held_out else validation_sample
+        self.drawn = kept(lambda suite, family, rows: draw(suite, self.source(suite), family, rows))
         self.training = kept(lambda suite, family, rows: training_inputs(suite, self.source(suite), family, rows))
         self.pairs = kept(lambda suite, family, rows: training_pairs(suite, self.source(suite), family, rows))
         self.pairs_hash = cache(lambda *args: digest(list(map(digest, self.pairs(*args).rows))))
@@ -53,7 +62,7 @@ class RunData:
 
     def sample(self, suite: Suite, model: Model, look: int = 0) -> Sample:
         """The examples up to that look, with this model's prompt and the shots that it has room for."""
-        drawn = self._validation(suite, model.info.family, self._planned_rows[look])
+        drawn = self.drawn(suite, model.info.family, self._planned_rows[look])
         if not drawn.preambles:
             return drawn
         known = {key: sample for key, sample in self._with_shots.get(model, {}).items() if key[0] is suite}

@@ -1,6 +1,6 @@
 """A rough forecast of a run's duration, from the work that the cache does not hold and the device's speed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -34,6 +34,8 @@ EFFICIENCY = 0.7  # of a bare matrix product's speed
 PASSES_PER_BACKWARD = 3
 SAMPLED_ROWS = 500
 CANDIDATE_SHARE = 0.5  # of the dense model's work
+SEARCHED_SHARE = 0.25  # likewise, for a trial in int8
+SHARED_PRUNING = 0.7  # of a pruning's work, that each trial of a search repeats
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,17 @@ def pruning(pruner: Pruner, costs: Costs, wanted: Sequence[tuple[Suite, Recipe]]
         else:
             total += _recovery(pruner, costs, suite, share)
     return total
+
+
+def searching(session: Session, suite: Suite, rows: Mapping[Suite, tuple[int, int]], trials: int) -> float:
+    """`suite` is pruned on so many times. `rows` are those that are held out, and those that confirm."""
+    pruner = session.models.pruner
+    costs, total = measure_costs(pruner.dense, torch.device(session.environment.device)), 0.0
+    for scored, (held_out, confirmed) in rows.items():
+        length = _tokens(pruner.calibration(suite), scored.decoding.max_input_tokens)
+        count = held_out * (1 + (1 + trials) * SEARCHED_SHARE) + confirmed * (1 + CANDIDATE_SHARE)
+        total += costs.generation(round(count), length, scored.decoding.max_new_tokens * scored.decoding.num_beams)
+    return total + trials * SHARED_PRUNING * _recovery(pruner, costs, suite, CANDIDATE_SHARE)
 
 
 def training(costs: Costs, data: TrainingData, stage: Stage, passes: float = PASSES_PER_BACKWARD) -> float:

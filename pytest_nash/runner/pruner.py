@@ -135,7 +135,7 @@ class Pruner:
             training = self.training_data(suite)
             return self.path(how, training.data_hash, training.settings.changed("finetune"))
         table = self.latency_table(suite, recipe)
-        data = self.calibration(suite), _calibration_decoding(suite).to_json()
+        data = self.calibration(suite), calibration_decoding(suite).to_json()
         shape = None if isinstance(self._method(recipe), BuiltInMethod) else self._custom_shape(suite, recipe).to_json()
         return self.path(how, data, table and table.table.to_json(), shape, self.environment.hardware)
 
@@ -191,7 +191,7 @@ class Pruner:
             self._effort,
             self.learns_masks(recipe),
             self.sparsity(recipe),
-            _calibration_decoding(suite),
+            calibration_decoding(suite),
             table.table if table else None,
             lambda: self.calibration(suite),
             lambda: self.training_data(suite).training_run(self._progress_folder(suite, recipe)),
@@ -207,7 +207,7 @@ class Pruner:
         return self._shapes[key]
 
     def _custom_method(self, suite: Suite, recipe: Recipe) -> CustomMethod:
-        data = self.calibration(suite), _calibration_decoding(suite).to_json()
+        data = self.calibration(suite), calibration_decoding(suite).to_json()
         importance = self.path("importance", asdict(self._effort), data, self.environment.hardware).with_suffix(".json")
         return CustomMethod(self._request(suite, recipe), partial(self.cache.fetch_json, importance))
 
@@ -241,7 +241,7 @@ def _shape_key(suite: Suite, recipe: Recipe) -> object:
     return tuple(other.path for other in suite.calibration_suites), recipe
 
 
-def _calibration_decoding(suite: Suite) -> Decoding:
+def calibration_decoding(suite: Suite) -> Decoding:
     """Greedy, and with room for the longest of the tasks."""
     every = [other.decoding for other in suite.calibration_suites]
     return replace(

@@ -72,10 +72,17 @@ def _ready(jobs: Sequence[Job], step: Callable[[Job], None]) -> list[Job]:
 
 @contextmanager
 def _running(session: Session, job: Job) -> Iterator[Item]:
-    try:
+    with working():
         _find_inputs(session.data, job)
+        yield session.item(job)
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Repeatably, and with a message if memory runs out."""
+    try:
         with repeatable():
-            yield session.item(job)
+            yield
     except (RuntimeError, MemoryError) as error:
         if not memory.is_exhausted(error):
             raise

@@ -25,10 +25,12 @@ class Session:
             raise SettingError("--nash-tf32=on needs a GPU, and this run is on the CPU. Leave it out.")
         self.environment = replace(found, timeout=settings.timeout, concurrency=settings.concurrency)
         self.data = RunData(settings, self.environment.effort, builtin.registry(settings))
-        self._cache = Cache(settings.cache, settings.cache_size)
-        self.models = Models(settings, self.environment, self.data, self._cache)
+        self.cache = Cache(settings.cache, settings.cache_size)
+        self.models = Models(settings, self.environment, self.data, self.cache)
 
     def item(self, job: Job) -> Item:
         dense, source = self.models.dense, self.models.source(job.suite, job.variant)
-        predictor = Predictor(self._cache, self.environment.hardware, self.settings.tf32)
-        return Item(job, dense, source, self.data, predictor, self.settings, self.environment)
+        return Item(job, dense, source, self.data, self.predictor(), self.settings, self.environment)
+
+    def predictor(self) -> Predictor:
+        return Predictor(self.cache, self.environment.hardware, self.settings.tf32)

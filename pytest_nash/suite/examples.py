@@ -7,20 +7,21 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
+from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.text import clipped
 from pytest_nash.suite import cells, preprocess, shots, slices, splitting, templates
-from pytest_nash.suite.files.rows import Row
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
 
-T = TypeVar("T", str, tuple[str, str], tuple[str, str, str])
+T = TypeVar("T", str, tuple[str, str], tuple[str, str, str], "Example")
+HELD_OUT_SHARE = 3  # at most one training row in so many
 ID_COLUMNS = ("id", "idx", "qid", "question_id")
 NAMED_ROWS = 3
 WRITTEN_LIST = re.compile(r"""\[(["'].*["']|[\d\s,.-]+)\]""", re.DOTALL)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Example:
     key: str  # a hash of the row, so that it outlasts a change of prompt or of row order
     name: str
@@ -134,7 +135,7 @@ def _preambles(suite: Suite, source: Source, family: str, examples: list[Example
 
 def training_inputs(suite: Suite, source: Source, family: str, limit: int) -> TrainingRows[str]:
     """Distinct inputs."""
-    return _draw(suite, source, family, limit, lambda key, text, place, row: text, "")
+    return _draw(suite, source, family, limit, lambda found, text: (found.key, text), "")
 
 
 def training_pairs(suite: Suite, source: Source, family: str, limit: int | None) -> TrainingRows[tuple[str, str]]:
@@ -142,12 +143,24 @@ def training_pairs(suite: Suite, source: Source, family: str, limit: int | None)
     if not suite.spec.reference:
         raise NashError(f"{suite.path} has no `reference`, and this training learns from references. Add it.")
 
-    def entry(key: str, text: str, place: str, row: Row) -> tuple[str, str, str] | None:
-        references = cells.references(suite, family, row, place)
-        return (key, text, references[0]) if references else None
+    def entry(found: preprocess.Entry, text: str) -> tuple[str, tuple[str, str, str]] | None:
+        references = cells.references(suite, family, found.row, found.place)
+        return (key := found.key, (key, text, references[0])) if references else None
 
     drawn = _draw(suite, source, family, limit, entry, "have a reference and ")
     return TrainingRows([entry[1:] for entry in drawn.rows], drawn.notices)
+
+
+def held_out_sample(suite: Suite, source: Source, family: str, limit: int) -> Sample:
+    """Training rows to choose a model on. Whoever prunes must then leave their inputs out."""
+
+    def entry(found: preprocess.Entry, text: str) -> tuple[str, Example] | None:
+        example = _example(suite, family, found)
+        return (digest(["held out", cells.key(found.record)]) + found.suffix, example) if example else None
+
+    drawn = _draw(suite, source, family, HELD_OUT_SHARE * limit, entry, "can be scored and ")
+    examples = drawn.rows[: max(1, len(drawn.rows) // HELD_OUT_SHARE)]
+    return Sample(examples, drawn.notices, {}, _preambles(suite, source, family, examples), len(examples))
 
 
 def _draw(
@@ -155,10 +168,10 @@ def _draw(
     source: Source,
     family: str,
     limit: int | None,
-    entry: Callable[[str, str, str, Row], T | None],
+    entry: Callable[[preprocess.Entry, str], tuple[str, T] | None],
     condition: str,
 ) -> TrainingRows[T]:
-    """The `entry` of each training row whose input is not a validation input too."""
+    """Of each training row whose input is not a validation input too, `entry` gives a key to sort by and a value."""
     import numpy as np
 
     inputs = (
@@ -172,8 +185,8 @@ def _draw(
             text = cells.prompt(suite, family, found.row, found.place)
             if (at := scored.searchsorted(hash(text))) < len(scored) and scored[at] == hash(text):
                 shared += 1
-            elif (drawn := entry(key := found.key, text, found.place, found.row)) is not None:
-                yield key, drawn
+            elif drawn := entry(found, text):
+                yield drawn
 
     if len(rows := _lowest(entries(), limit)) < 2:
         raise NashError(

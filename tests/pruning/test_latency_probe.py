@@ -5,7 +5,8 @@ import torch
 
 from pytest_nash.backends import generation
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.shape import SIDES
+from pytest_nash.core.latency_table import LatencyTable, StackLatency
+from pytest_nash.core.shape import SIDES, Layer, Shape
 from pytest_nash.hardware import latency
 from pytest_nash.models.operations import cut, stack
 from pytest_nash.pruning import latency_probe
@@ -41,3 +42,19 @@ def test_pure_noise_still_gives_a_table_that_can_be_stored(dense, monkeypatch):
     generator = torch.Generator().manual_seed(0)
     table = measured(dense, monkeypatch, lambda *_: float(torch.rand(1, generator=generator)))
     assert table.from_json(table.to_json()) == table
+
+
+@pytest.mark.parametrize("family", ["flan-t5", "bart"])
+def test_probes_without_empty_sublayers_recover_the_costs(dense, monkeypatch):
+    true = LatencyTable(5, StackLatency(0.3, (0, 0), (0.2, 0.01)), StackLatency(2, (0, 0, 0), (0.5, 0.5, 0.02)))
+
+    def work(model):
+        stacks = [stack(model, side).layers for side in SIDES]
+        assert all(sub.units for layers in stacks for layer in layers for sub in layer)
+        return Shape(*(tuple(Layer(0, [range(sub.units) for sub in layer]) for layer in layers) for layers in stacks))
+
+    monkeypatch.setattr(latency, "seconds", lambda shape, device: true.seconds(shape))
+    found = latency_probe.measure_even(dense.model, dense.size, work, dense.model.device)
+    for seed in range(5):
+        shape = tiny.random_shape(dense.size, seed)
+        assert found.seconds(shape) == pytest.approx(true.seconds(shape), rel=1e-3)

@@ -1,0 +1,131 @@
+"""The forms that a model can be deployed in. A trial is a folder in one of them, loaded as a gate would load it."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pytest_nash.backends import ctranslate2_runtime, folder
+from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.backends.stock_model import StockModel
+from pytest_nash.core.errors import NashError, SettingError, first_line
+from pytest_nash.core.model import CHECKPOINT, Execution, Model, ModelSpec
+from pytest_nash.export import formats, usage
+from pytest_nash.models import pretrained, to_ctranslate2
+from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.pruning.balancing import balanced
+from pytest_nash.pruning.calibration import CalibrationRow
+from pytest_nash.runner.cache_keys import PRUNING_CODE, source_hash, versions
+from pytest_nash.runner.session import Session
+from pytest_nash.search.record import Form
+from pytest_nash.training.precision import has_bfloat16
+
+EXPORT_CODE = (*PRUNING_CODE, "export/formats.py", "models/to_*.py", "models/padding.py", "search/*.py")
+
+
+class Forms:
+    def __init__(self, session: Session) -> None:
+        self._session, self._device, dense = session, torch.device(session.environment.device), session.models.dense
+        quantised = isinstance(dense, StockModel) and getattr(dense.model.config, "quantization_config", None)
+        if quantised or not isinstance(dense, Seq2SeqModel | StockModel):
+            raise SettingError(
+                f"{session.settings.dense} is already in a deployed form, so there is nothing to search. "
+                "Name the floating-point checkpoint that it was made from."
+            )
+        self._dense, self.notices = dense, list[str]()
+
+    @cached_property
+    def float32(self) -> Checkpoint | None:
+        """Of a T5 or BART."""
+        if not isinstance(self._dense, Seq2SeqModel):
+            return None
+        return self._dense.float32() if self._dense.checkpoint.shape else self._session.models.pruner.dense
+
+    @cached_property
+    def available(self) -> list[Form]:
+        """But for the one that the dense model runs in. The native loop is no form, as it needs this package."""
+        halves = [*["bfloat16"] * has_bfloat16(self._device), *["float16"] * (self._device.type == "cuda")]
+        found = [Form("transformers", precision) for precision in ("float32", *halves)]
+        try:
+            ctranslate2_runtime.check(self._device, "default")
+            found += [Form("ctranslate2", precision) for precision in ctranslate2_runtime.precisions(self._device)]
+        except SettingError as error:
+            self.notices.append(f"int8, which is usually the largest gain, was not tried. {error}")
+        return [form for form in found if str(form) != f"{self._dense.info.runtime} {self._dense.info.precision}"]
+
+    def of_checkpoint(
+        self, form: Form, key: object, make: Callable[[], Checkpoint], rows: Callable[[], list[CalibrationRow]]
+    ) -> Path:
+        """The folder of a T5 or BART. `key` covers what `make` gives, and the `rows` on which int8 is balanced."""
+
+        def write(target: Path) -> None:
+            made = make()
+            if form.precision == "int8":
+                made = replace(made, model=balanced(made.model, rows()))
+            formats.WRITERS[form.runtime](made, target, form.precision, {})
+
+        return self._cached([str(form), key], write)
+
+    def of_other_model(self, form: Form) -> Path:
+        dense = self._dense
+        assert isinstance(dense, StockModel)
+        stock = self._cached("stock", partial(_save_stock, dense))
+        return (
+            stock if form.runtime == "transformers" else self._cached(str(form), partial(_convert, dense, stock, form))
+        )
+
+    def load(self, form: Form, saved: Path) -> Model:
+        execution = Execution(form.precision if form.runtime == "transformers" else "auto")
+        return folder.load(ModelSpec(CHECKPOINT, str(saved), execution, "candidate"), self._session.environment)
+
+    def gate_options(self, form: Form) -> list[str]:
+        """What a gate needs, beside the folder, to run it in that form."""
+        if form.runtime != "transformers":
+            return []
+        inherits = self._session.settings.dense.execution.runtime != form.runtime
+        return [f"--nash-candidate-dtype={form.precision}", *[f"--nash-candidate-runtime={form.runtime}"] * inherits]
+
+    def loading(self, form: Form) -> usage.Loading:
+        dtype = form.precision if form.runtime == "transformers" else None
+        if isinstance(self._dense, Seq2SeqModel):
+            loaded = self._dense.checkpoint
+            return usage.Loading(form.runtime, usage.first_token(loaded.model, loaded.tokenizer), dtype)
+        model, text = self._dense.model, self._dense.tokenizer
+        first, chats = usage.first_token(model, text.tokenizer), bool(text.tokenizer.chat_template)
+        return usage.Loading(form.runtime, first, dtype, not model.config.is_encoder_decoder, chats, text.ends)
+
+    def _cached(self, key: object, write: Callable[[Path], object]) -> Path:
+        info, cache = self._dense.info, self._session.cache
+        libraries = (*info.libraries, *["ctranslate2"] * any(form.runtime == "ctranslate2" for form in self.available))
+        code = versions(libraries), source_hash(*EXPORT_CODE)
+        entry = cache.path("models", [info.fingerprint, info.precision, key, self._session.environment.hardware, code])
+        if not cache.holds(entry):
+            cache.store(entry, write)
+        return entry
+
+
+def _save_stock(dense: StockModel, target: Path) -> None:
+    """An adapter is merged into its base model."""
+    model: Any = dense.model
+    if hasattr(model, "peft_config"):
+        if not hasattr(model, "merge_and_unload"):
+            raise SettingError("This kind of adapter cannot be merged into its base model, so it has no other form.")
+        model = copy.deepcopy(model).merge_and_unload()
+    with pretrained.quiet():
+        for part in (model, dense.tokenizer.tokenizer):
+            part.save_pretrained(target)
+
+
+def _convert(dense: StockModel, stock: Path, form: Form, target: Path) -> None:
+    converter = to_ctranslate2.library().converters.TransformersConverter(str(stock))
+    try:
+        with pretrained.quiet():
+            converter.convert(str(target), quantization=form.precision)
+    except (ValueError, NotImplementedError, AttributeError, KeyError) as error:
+        raise NashError(f"CTranslate2 cannot convert it: {first_line(error).partition(' (')[0]}") from None
+    for part in (dense.tokenizer.tokenizer, dense.model.generation_config):
+        part.save_pretrained(target / "tokenizer")

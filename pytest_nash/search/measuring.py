@@ -1,0 +1,84 @@
+"""A model's retention and speedup beside the dense one, as a gate measures them, on one set of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.model import Input, Likelihood, Model, Output
+from pytest_nash.core.results import Estimate, ExampleJson
+from pytest_nash.gate import intervals
+from pytest_nash.gate.looks import Measured
+from pytest_nash.gate.speed import MIN_ROUNDS
+from pytest_nash.hardware import latency
+from pytest_nash.runner.data import RunData
+from pytest_nash.runner.generate import Task
+from pytest_nash.runner.quality import QualityMeter
+from pytest_nash.runner.session import Session
+from pytest_nash.runner.speed import SpeedMeter, timed_examples, timing_alone
+from pytest_nash.suite.schema.suite import Suite
+
+
+class _TextOnly(Model):
+    """Without the losses, which a search does not use. `alone` writes a row at a time, as a card's code does."""
+
+    def __init__(self, model: Model, suite: Suite, alone: bool = False) -> None:
+        self._model, self._alone, self._has_labels = model, alone, bool(suite.choices(model.info.family))
+        self.info = replace(model.info, variation={**model.info.variation, "text": "alone" if alone else "only"})
+
+    def generate(self, inputs: Sequence[Input], decoding: Decoding) -> Sequence[Output | str]:
+        outputs: Any = self._model.deployed(decoding)(inputs) if self._alone else self._model.generate(inputs, decoding)
+        return list(outputs)
+
+    def loglikelihood(
+        self, inputs: Sequence[Input], texts: Sequence[Sequence[str]], decoding: Decoding
+    ) -> Sequence[Sequence[Likelihood]] | None:
+        return self._model.loglikelihood(inputs, texts, decoding) if self._has_labels else None
+
+    def count_tokens(self, text: str) -> int | None:
+        return self._model.count_tokens(text)
+
+    def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
+        batches = self._model.batches(inputs, decoding)
+        return [[row] for row in chain(*batches)] if self._alone else batches
+
+    def release(self) -> None:
+        self._model.release()
+
+
+@dataclass(frozen=True)
+class Meter:
+    session: Session
+    data: RunData  # whose rows are the held-out ones, or the validation ones
+    notices: list[str]  # that it adds to
+
+    def rows(self, suite: Suite) -> int:
+        return self.data.looks(suite, self.session.models.dense)[-1]
+
+    def quality(self, suite: Suite, model: Model, alone: bool = False) -> tuple[Measured, list[ExampleJson]]:
+        models, predictor = (
+            [_TextOnly(self.session.models.dense, suite), _TextOnly(model, suite, alone)],
+            self.session.predictor(),
+        )
+        meter = QualityMeter(models, "candidate", suite, self.data, predictor)
+        measured = meter.measure(self.rows(suite))
+        self.notices.extend([*meter.sample.notices, *predictor.notices])
+        return measured, meter.report()[1] if alone else []
+
+    def speedup(self, suite: Suite, model: Model, rounds: int, size: int, over: Model | None = None) -> Estimate:
+        """Over the dense model, unless another is given. All decode as many tokens as the dense one would."""
+        dense, settings = self.session.models.dense, self.session.settings
+        batch = timed_examples(self.data.sample(suite, dense).examples, size)
+        steps = max(row.length for row in self.session.predictor().predict(dense, Task.of(dense, suite, batch)))
+        with timing_alone(suite, size, settings.tf32):
+            device = self.session.environment.device
+            meter = SpeedMeter(
+                [over or dense, model], [batch] * 2, [steps] * 2, suite.decoding, device, latency.undriven
+            )
+            timed = meter.more(rounds)
+        if len(quiet := [each for each in timed if not each.disturbance]) < MIN_ROUNDS:
+            self.notices.append("other work disturbed the timing, so speedups are rough: search on an idle machine")
+            quiet = timed
+        self.notices.extend(filter(None, (each.not_checked for each in timed)))
+        return intervals.median([each.dense / each.pruned for each in quiet], intervals.LEVEL)

@@ -1,0 +1,53 @@
+"""Which trial comes next, and which one wins. It sees only the trials' figures."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from pytest_nash.search.record import Trial
+
+# Pruning for a gain g is taken to lose `cost * (g - 1) ** POWER` of the quality. Until a trial says otherwise, the cost
+# is that of Flan-T5 on SAMSum at each effort, and an interval reaches so far below its estimate.
+POWER = 1.5
+FIRST_COST = {"quick": 0.06, "standard": 0.02, "paper": 0.02}
+FIRST_MARGIN = 0.02
+LEAST_GAIN = 1.15  # that is worth a trial
+LEAST_STEP, MOST_STEP = 1.05, 1.6  # from one gain that has been tried to the next
+
+
+def next_to_score(trials: Sequence[Trial], keep: float) -> int | None:
+    """The fastest unscored trial that could still win."""
+    to_beat = max((trial.speed for trial in trials if trial.qualifies(keep)), default=1)
+    waiting = [n for n, t in enumerate(trials) if t.retention is None and not t.problem and t.speed > to_beat]
+    return max(waiting, key=lambda place: trials[place].speed, default=None)
+
+
+def next_gain(trials: Sequence[Trial], keep: float, effort: str, most: float) -> float | None:
+    """Where the outlook should just reach `keep`, between the trials on either side. None if those are close."""
+    tried = {trial.gain: trial for trial in trials if trial.gain}
+    low = max((gain for gain, trial in tried.items() if trial.qualifies(keep)), default=None)
+    high = min((gain / LEAST_STEP for gain in tried if gain > (low or 1)), default=most)
+    least = low * LEAST_STEP if low else LEAST_GAIN
+    if least > high:
+        return None
+    scored = [
+        (gain, t.retention.value, t.outlook) for gain, t in tried.items() if t.retention and t.outlook is not None
+    ]
+    cost, margin = FIRST_COST[effort], FIRST_MARGIN
+    if scored:
+        sizes = [(gain - 1) ** POWER for gain, _, _ in scored]
+        losses = [size * (1 - kept) for size, (_, kept, _) in zip(sizes, scored, strict=True)]
+        cost = max(1e-6, sum(losses) / sum(size**2 for size in sizes))
+        margin = fmean(kept - outlook for _, kept, outlook in scored)
+    guess: float = 1 + (max(0, 1 - margin - keep) / cost) ** (1 / POWER)
+    return round(min(max(guess, least), high, low * MOST_STEP if low else high), 3)
+
+
+def choice(trials: Sequence[Trial], keep: float) -> int | None:
+    """The fastest that qualifies, or else the one that came nearest. One that gains no time is never chosen."""
+    scored = [place for place, trial in enumerate(trials) if trial.outlook is not None and trial.speed > 1]
+
+    def merit(place: int) -> tuple[bool, bool, float]:
+        trial = trials[place]
+        return trial.qualifies(keep), not trial.problem, trial.speed if trial.qualifies(keep) else trial.outlook or 0
+
+    return max(scored, key=merit, default=None)

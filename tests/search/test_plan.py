@@ -1,0 +1,42 @@
+import pytest
+
+from pytest_nash.core.results import Estimate
+from pytest_nash.search import plan
+from pytest_nash.search.record import Form, Trial
+
+KEEP = 0.95
+
+
+def trial(speedup, kept=None, gain=None, problem=None):
+    retention = kept and Estimate(kept, kept - 0.02, kept + 0.02)
+    return Trial(
+        Form("ctranslate2", "int8"), gain, 0, Estimate(*[speedup] * 3), retention, kept and kept - 0.02, problem
+    )
+
+
+def test_forms_are_scored_fastest_first_and_only_while_they_can_win():
+    assert plan.next_to_score([trial(2), trial(3), trial(9, problem="overflows")], KEEP) == 1
+    assert plan.next_to_score([trial(2), trial(3, 0.9), trial(0.8)], KEEP) == 0
+    assert plan.next_to_score([trial(2), trial(3, 1)], KEEP) is None
+    assert plan.next_to_score([trial(0.8)], KEEP) is None
+
+
+@pytest.mark.parametrize("cost", [0.004, 0.02, 0.06, 0.3])
+@pytest.mark.parametrize("power", [1, 1.5, 2.5])
+def test_the_gains_close_in_on_the_most_that_qualifies(cost, power):
+    best, trials = min(4, 1 + (0.03 / cost) ** (1 / power)), []
+    while (gain := plan.next_gain(trials, KEEP, "quick", most=4)) is not None:
+        assert gain not in [each.gain for each in trials] and len(trials) < 8
+        trials.append(trial(3 * gain, 1 - cost * (gain - 1) ** power, gain))
+    found = max((each.gain for each in trials if each.qualifies(KEEP)), default=plan.LEAST_GAIN)
+    assert found >= best / 1.11
+
+
+def test_no_pruning_is_planned_where_it_can_gain_nothing():
+    assert plan.next_gain([], KEEP, "quick", most=1.1) is None
+
+
+def test_the_choice_is_the_fastest_that_qualifies_or_else_the_nearest():
+    assert plan.choice([trial(2, 1), trial(4, 0.975), trial(5, 0.96), trial(6, 1, problem="loops")], KEEP) == 1
+    assert plan.choice([trial(5, 0.9), trial(3, 0.96), trial(6, 1, problem="loops")], KEEP) == 1
+    assert plan.choice([trial(0.9, 1), trial(3)], KEEP) is None

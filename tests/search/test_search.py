@@ -1,0 +1,218 @@
+"""`nash search` on tiny models, whose references are their own outputs, with a clock that goes by their size."""
+
+import json
+import shlex
+import subprocess
+import sys
+from unittest.mock import Mock
+
+import peft
+import pytest
+
+from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.core.latency_table import LatencyTable, StackLatency
+from pytest_nash.core.results import Estimate
+from pytest_nash.models import to_ctranslate2
+from pytest_nash.pruning import calibration, latency_probe
+from pytest_nash.search import command, forms, plan, shapes, trials
+from pytest_nash.search.measuring import Meter
+from tests import models_in_use, tiny, tiny_decoder
+from tests.export.test_export import SCRIPT, card_code
+from tests.project import jsonl
+
+TABLE = LatencyTable(1, StackLatency(1, (1e-9,) * 2, (1, 0.05)), StackLatency(1, (1e-9,) * 3, (2, 2, 0.1)))
+
+
+class Searcher:
+    def __init__(self, project):
+        self.project, self.out = project, project.path / "fast"
+
+    def write_rows(self, model):
+        texts = list(dict.fromkeys(tiny.texts(66)))
+        targets = models_in_use.written(models_in_use.load(self.project.path / model), texts, max_new_tokens=6)
+        self.rows = [{"text": text, "target": target} for text, target in zip(texts, targets, strict=True) if target]
+        self.project.write("suites/validation.jsonl", jsonl(self.rows[:24]))
+        self.project.write("suites/train.jsonl", jsonl(self.rows[24:]))
+
+    def __call__(self, *options, model="tiny"):
+        common = ["suites", f"--nash-model={model}", "--nash-device=cpu", "--nash-cache=cache", "--out=fast"]
+        return self.project.nash("search", *common, *options)
+
+    @property
+    def record(self):
+        return json.loads((self.out / "search.json").read_text())
+
+    def check_the_card(self):
+        """Its code, where this package cannot be imported, writes the text that was confirmed."""
+        examples = list(map(json.loads, (self.out / "examples/toy.jsonl").read_text().splitlines()))
+        job = [[str(self.out / "model"), card_code(self.out / "model"), [row["input"] for row in examples]]]
+        done = subprocess.run([sys.executable, "-c", SCRIPT], input=json.dumps(job), capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        assert json.loads(done.stdout) == [[row["pruned"] for row in examples]] and len(examples) == 24
+
+
+@pytest.fixture
+def timed_search(project, monkeypatch):
+    monkeypatch.setattr(forms, "has_bfloat16", lambda device: True)
+    monkeypatch.setitem(plan.FIRST_COST, "quick", 9)  # a random model has nothing to spare
+    (searcher := Searcher(project)).write_rows("tiny")
+    return searcher
+
+
+@pytest.fixture
+def search(timed_search, monkeypatch):
+    """The smaller a model's file, the faster it is. Under transformers, nothing gains."""
+
+    def of_folder(self, form, saved):
+        weights, model = saved / "model.bin", load(self, form, saved)
+        model.speedup = 1 + 1e6 / weights.stat().st_size if weights.exists() else timed_search.stock_speedup
+        return model
+
+    def speedup(self, suite, model, rounds, size, over=None):
+        return Estimate(*[model.speedup / (over.speedup if over else 1)] * 3)
+
+    load, timed_search.stock_speedup = forms.Forms.load, 0.9
+    monkeypatch.setattr(forms.Forms, "load", of_folder)
+    monkeypatch.setattr(Meter, "speedup", speedup)
+    monkeypatch.setattr(latency_probe, "measure_even", lambda *args: TABLE)
+    return timed_search
+
+
+def test_it_prunes_on_top_of_int8_confirms_and_hands_over_a_gate(search, project, monkeypatch):
+    calibrated, scored, calibrate, quality = [], [], calibration.calibrate, Meter.quality
+
+    def calibrating(model, inputs, *rest):
+        calibrated.append({tiny.tokenizer().decode(row, skip_special_tokens=True) for row in inputs})
+        return calibrate(model, inputs, *rest)
+
+    def scoring(self, suite, model, alone=False):
+        found = quality(self, suite, model, alone)
+        scored.append({row.input for row in self.data.sample(suite, model).examples})
+        return found
+
+    monkeypatch.setattr(calibration, "calibrate", calibrating)
+    monkeypatch.setattr(Meter, "quality", scoring)
+    result = search("--keep=0.05", "--trials=2")
+    assert result.exit_code == 0, result.output
+    record = search.record
+    tried = [(" ".join(t["form"].values()), bool(t["gain"]), bool(t["retention"])) for t in record["trials"]]
+    cheap = [("transformers bfloat16", False, False), ("ctranslate2 float32", False, False)]
+    assert tried[:4] == [*cheap, ("ctranslate2 int8", False, True), ("ctranslate2 int8", True, True)]
+    assert record["trials"][record["choice"]]["gain"] and record["timings"][0]["over_unpruned"]["value"] > 1
+    assert "Confirmed: ctranslate2 int8, pruned to" in result.output
+
+    validation = {row["text"] for row in search.rows[:24]}
+    *held_out, confirmed = scored
+    assert confirmed == validation and len(held_out[0]) == (len(search.rows) - 24) // 3
+    assert len(calibrated) == 2  # a few rows for int8, and the rest for every pruned model
+    assert validation.isdisjoint(held_out[0]) and all(rows.isdisjoint(validation | held_out[0]) for rows in calibrated)
+
+    search.check_the_card()
+    page = (search.out / "report.html").read_text()
+    assert "data:image/svg+xml" in page and "--nash-candidate=fast/model" in page
+    [_, *options] = shlex.split(record["command"])
+    assert project.pytester.runpytest_inprocess("-p", "pytest_nash.plugin", *options, "-k", "quality").ret == 0
+    assert len(project.baselines()) == 1
+    assert "holds a finished search" in search("--keep=0.05").output
+
+
+def test_with_the_real_clock_and_latency_table(timed_search, monkeypatch):
+    monkeypatch.setattr(command, "ROUNDS", 6)
+    monkeypatch.setattr(latency_probe, "ROUNDS", 1)
+    timed_search.project.suite("timing: {batch_size: 2}")
+    timed_search("--keep=0.05", "--trials=1")
+    record = timed_search.record
+    assert all(trial["speedup"]["low"] > 0 for trial in record["trials"])
+    assert [timing["batch_size"] for timing in record["timings"]] == ([] if record["choice"] is None else [2, 1])
+
+
+def test_a_choice_that_the_validation_rows_refute_is_kept_and_is_red(search, project):
+    other = tiny.save(project.path / "other", tiny.model("flan-t5", seed=1))
+    copy = trials.Trials.folder
+    with pytest.MonkeyPatch.context() as patch:
+        # The folder that is handed over is another than the one that was tried.
+        patch.setattr(trials.Trials, "folder", lambda self, t: other if search.record["choice"] else copy(self, t))
+        result = search("--keep=0.8", "--trials=0")
+    assert (result.exit_code, search.record["verdict"]) == (1, "fail")
+    assert "does not keep 80%" in result.output and "does not keep" in (search.out / "model/README.md").read_text()
+
+
+def test_too_few_rows_are_undecided_and_red(search):
+    result = search("--keep=0.5", "--trials=0", "--nash-limit=8")
+    assert (result.exit_code, search.record["verdict"]) == (1, "inconclusive")
+    assert "Undecided" in result.output and "too few" in result.output and (search.out / "model/model.bin").exists()
+
+
+def test_it_goes_on_after_a_kill_and_repeats_no_work(search, monkeypatch):
+    recover, calls = shapes.recover, []
+
+    def fragile(*args, **options):
+        calls.append(1)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return recover(*args, **options)
+
+    monkeypatch.setattr(shapes, "recover", fragile)
+    assert search("--keep=0.05", "--trials=2").exit_code
+    before = search.record["trials"]
+    assert "another model, suite, option" in search("--keep=0.06").output
+    monkeypatch.setattr(shapes, "importance", None)
+    monkeypatch.setattr(latency_probe, "measure_even", None)
+    result = search("--keep=0.05", "--trials=2")
+    assert result.exit_code == 0 and "going on after 4 trial(s)" in result.output
+    assert (search.record["trials"][:4], len(search.record["trials"]), len(calls)) == (before, 5, 3)
+
+
+def test_without_ctranslate2_it_says_so_and_exports_for_transformers(search, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ctranslate2", None)
+    search.stock_speedup = 1.5
+    result = search("--keep=0.3", "--trials=0")
+    assert result.exit_code == 0 and "was not tried. CTranslate2 is not installed. Run: pip install" in result.output
+    assert "--nash-candidate-dtype=bfloat16" in search.record["command"]
+    search.check_the_card()
+
+
+def test_if_nothing_is_faster_no_model_is_handed_over(search, monkeypatch):
+    monkeypatch.setattr(to_ctranslate2, "convert", Mock(side_effect=forms.NashError("no such activation")))
+    result = search("--trials=0")
+    assert result.exit_code == 1 and "ruled out: no such activation" in result.output and "is faster" in result.output
+    assert not (search.out / "model").exists() and (search.out / "report.html").exists()
+
+
+@pytest.mark.parametrize(("kind", "stock_speedup"), [("plain", 0.9), ("adapter", 99)])
+def test_a_model_that_cannot_be_pruned_is_searched_over_the_rest(search, project, kind, stock_speedup):
+    base = tiny_decoder.save(project.path / "plain")
+    if kind == "adapter":
+        (model := tiny_decoder.model()).name_or_path = str(base)
+        settings = peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"], init_lora_weights=False)
+        peft.get_peft_model(model, settings).save_pretrained(project.path / kind)
+    search.write_rows(kind)
+    search.stock_speedup = stock_speedup
+    result = search("--keep=0.3", model=kind)
+    assert result.exit_code == 0, result.output
+    assert f"Confirmed: {'ctranslate2 int8' if kind == 'plain' else 'transformers bfloat16'} keeps" in result.output
+    search.check_the_card()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--keep=97"], "such as 0.97"),
+        (["--sparsity=0.5"], "leave out --sparsity"),
+        (["--nash-candidate", "tiny"], "leave out --nash-candidate"),
+        (["--out=suites"], "is not empty"),
+    ],
+)
+def test_bad_options(search, options, message, monkeypatch):
+    monkeypatch.setattr(Seq2SeqModel, "generate", None)
+    result = search(*options)
+    assert result.exit_code == 2 and message in result.output
+
+
+def test_it_stops_early_if_it_has_nothing_to_choose_on(search, project):
+    project.write("suites/train.jsonl", jsonl([row | {"target": "zzz"} for row in search.rows[24:]]))
+    result = search()
+    assert result.exit_code == 2 and "retention proves nothing" in result.output
+    project.suite(files="{validation: validation.jsonl}")
+    result = search("--out=other")
+    assert result.exit_code == 2 and "train" in result.output and not (project.path / "other").exists()
