@@ -43,38 +43,62 @@ def search(settings: Settings, suites: Sequence[Suite], request: Request) -> Sea
     reference = replace(settings.dense, role="reference", other=None)
     session = Session(replace(settings, model=reference, variants=(Alone(reference.execution),)))
     with closing(session.models), working():
-        forms, notices = Forms(session), [session.data.source(suite).notice or "" for suite in suites]
-        trials = Trials(session, suites, forms, notices)
-        found = record.resumed(request.out, _fresh(session, trials, request.keep))
+        searcher = _Searcher(session, suites, request)
+        searcher.choose()
+        searcher.finish()
+    return searcher.found
 
-        def save() -> None:
-            found.notices = list(filter(None, dict.fromkeys([*found.notices, *forms.notices, *notices])))
-            found.write(request.out)
 
-        left = request.most_pruned - sum(bool(trial.gain) for trial in found.trials) if trials.prunes else 0
-        work = f"{len(forms.available)} forms and at most {max(0, left)} pruned models"
-        forecast.announce(session, suites, work, trials.seconds(max(0, left)))
+class _Searcher:
+    def __init__(self, session: Session, suites: Sequence[Suite], request: Request) -> None:
+        self._session, self._suites, self._request = session, suites, request
+        self._notices = list(filter(None, (session.data.source(suite).notice for suite in suites)))
+        self._forms = Forms(session, self._notices)
+        self._trials = Trials(session, suites, self._forms, self._notices)
+        self.found = record.resumed(request.out, _fresh(session, self._trials, request.keep))
+
+    def choose(self) -> None:
+        found, trials, most = self.found, self._trials, self._request.most_pruned
+        if found.choice is not None:  # validation rows may have been seen, so it stands
+            return
+        left = max(0, most - sum(bool(trial.gain) for trial in found.trials)) if trials.prunes else 0
+        work = f"{len(self._forms.available)} forms and at most {left} pruned models"
+        forecast.announce(self._session, self._suites, work, trials.seconds(left))
         if found.trials:
             say(f"nash: going on after {len(found.trials)} trial(s)")
-        save()
-        if found.choice is None:  # once validation rows have been seen, it stands
-            trials.run(found, request.most_pruned, save)
-            found.choice = plan.choice(found.trials, found.keep)
-            save()
-        if found.choice is None:
-            found.verdict = "fail"
+        self._save()
+        trials.run(found, most, self._save)
+        found.choice = plan.choice(found.trials, found.keep)
+        self._save()
+
+    def finish(self) -> None:
+        if self.found.choice is None:
+            self.found.verdict = "fail"
         else:
-            _finish(
-                found, found.trials[found.choice], suites, trials, forms, Meter(session, session.data, notices), request
-            )
-            found.notices = list(filter(None, dict.fromkeys([*found.notices, *notices])))
-            card = pages.card(
-                found, forms.loading(found.trials[found.choice].form), suites, session.models.dense.info.family
-            )
-            write_text(request.out / "model/README.md", card)
-        write_text(request.out / "report.html", pages.report(found))
-        save()
-    return found
+            self._hand_over(self.found.trials[self.found.choice])
+        write_text(self._request.out / "report.html", pages.report(self.found))
+        self._save()  # last, as a record with a verdict is never resumed
+
+    def _hand_over(self, chosen: Trial) -> None:
+        """What is confirmed and timed is the very folder that the user gets."""
+        found, forms, out = self.found, self._forms, self._request.out
+        say(f"nash: confirming {chosen.name} on the validation rows")
+        with replacing(target := out / "model") as draft:
+            shutil.copytree(self._trials.folder(chosen), draft)
+        model, meter = forms.load(chosen.form, target), Meter(self._session, self._session.data, self._notices)
+        found.confirmations = [_confirmed(suite, model, meter, found.keep, out) for suite in self._suites]
+        unpruned = forms.load(chosen.form, self._trials.folder(Trial(chosen.form))) if chosen.gain else None
+        found.timings = [timing for suite in self._suites for timing in _timings(suite, model, unpruned, meter)]
+        self._save()
+        options = [f"--nash-candidate={target}", *forms.gate_options(chosen.form), "--nash-update"]
+        found.command = shlex.join(["pytest", *self._request.arguments, *options])
+        found.verdict = min((each.verdict for each in found.confirmations), key=WORST_FIRST.index)
+        family = self._session.models.dense.info.family
+        write_text(target / "README.md", pages.card(found, forms.loading(chosen.form), self._suites, family))
+
+    def _save(self) -> None:
+        self.found.notices = list(dict.fromkeys([*self.found.notices, *self._notices]))
+        self.found.write(self._request.out)
 
 
 def _fresh(session: Session, trials: Trials, keep: float) -> Search:
@@ -83,22 +107,6 @@ def _fresh(session: Session, trials: Trials, keep: float) -> Search:
     device = str(hardware.get("gpu") or f"{hardware['threads']} threads of {hardware['cpu']}")
     model = f"{settings.shown_model(settings.dense)} in {info.precision} under {info.runtime}"
     return Search(digest([way, trials.inputs, source_hash("search/*.py")]), model, keep, device)
-
-
-def _finish(
-    found: Search, chosen: Trial, suites: Sequence[Suite], trials: Trials, forms: Forms, meter: Meter, request: Request
-) -> None:
-    """What is confirmed and timed is the very folder that is handed over."""
-    say(f"nash: confirming {chosen.name} on the validation rows")
-    with replacing(target := request.out / "model") as draft:
-        shutil.copytree(trials.folder(chosen), draft)
-    model = forms.load(chosen.form, target)
-    found.confirmations = [_confirmed(suite, model, meter, found.keep, request.out) for suite in suites]
-    unpruned = forms.load(chosen.form, trials.folder(Trial(chosen.form))) if chosen.gain else None
-    found.timings = [timing for suite in suites for timing in _timings(suite, model, unpruned, meter)]
-    options = [f"--nash-candidate={target}", *forms.gate_options(chosen.form), "--nash-update"]
-    found.command = shlex.join(["pytest", *request.arguments, *options])
-    found.verdict = min((each.verdict for each in found.confirmations), key=WORST_FIRST.index)
 
 
 def _confirmed(suite: Suite, model: Model, meter: Meter, keep: float, out: Path) -> Confirmation:

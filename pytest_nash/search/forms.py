@@ -28,7 +28,8 @@ EXPORT_CODE = (*PRUNING_CODE, "export/formats.py", "models/to_*.py", "models/pad
 
 
 class Forms:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, notices: list[str]) -> None:
+        """It adds to the notices."""
         self._session, self._device, dense = session, torch.device(session.environment.device), session.models.dense
         quantised = isinstance(dense, StockModel) and getattr(dense.model.config, "quantization_config", None)
         if quantised or not isinstance(dense, Seq2SeqModel | StockModel):
@@ -36,7 +37,7 @@ class Forms:
                 f"{session.settings.dense} is already in a deployed form, so there is nothing to search. "
                 "Name the floating-point checkpoint that it was made from."
             )
-        self._dense, self.notices = dense, list[str]()
+        self._dense, self._notices = dense, notices
 
     @cached_property
     def float32(self) -> Checkpoint | None:
@@ -54,7 +55,7 @@ class Forms:
             ctranslate2_runtime.check(self._device, "default")
             found += [Form("ctranslate2", precision) for precision in ctranslate2_runtime.precisions(self._device)]
         except SettingError as error:
-            self.notices.append(f"int8, which is usually the largest gain, was not tried. {error}")
+            self._notices.append(f"int8, which is usually the largest gain, was not tried. {error}")
         return [form for form in found if str(form) != f"{self._dense.info.runtime} {self._dense.info.precision}"]
 
     def of_checkpoint(

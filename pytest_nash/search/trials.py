@@ -1,6 +1,6 @@
 """Running trials on held-out training rows: first the cheap forms, and then pruning in the best of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -35,14 +35,7 @@ class Trials:
         self._held_out = settings.limit or HELD_OUT_ROWS[environment.effort_name]
         data = RunData(settings, environment.effort, builtin.registry(settings), self._held_out)
         self._meter = Meter(session, data, notices)
-        # The suites whose training rows are scored, each with the validation rows that will confirm its result.
-        self._suites: dict[Suite, int] = {}
-        for suite in suites:
-            own = any(other.path == suite.path for other in suite.calibration_suites)
-            known = {other.path: other for other in self._suites}
-            for other in [suite] if own else [known.get(other.path, other) for other in suite.calibration_suites]:
-                rows = session.data.looks(suite, dense)[-1]
-                self._suites[other] = min(rows, self._suites.get(other, rows))
+        self._suites = _with_training_rows({suite: session.data.looks(suite, dense)[-1] for suite in suites})
 
     @property
     def prunes(self) -> bool:
@@ -145,3 +138,17 @@ class Trials:
             problems += quality_floor.flagged_defects(run).values()
         outlook, retention = min(found, key=lambda each: each[0])
         return replace(trial, retention=retention, outlook=outlook, problem="; ".join(problems) or None)
+
+
+def _with_training_rows(confirmed: Mapping[Suite, int]) -> dict[Suite, int]:
+    """The suites to choose on, each with the fewest validation rows that will confirm it.
+
+    Where a suite's model is pruned on other suites, those stand in for it.
+    """
+    found: dict[Suite, int] = {}
+    for suite, rows in confirmed.items():
+        known = {other.path: other for other in [*confirmed, *found, suite]}
+        for other in suite.calibration_suites:
+            stand_in = known.get(other.path, other)
+            found[stand_in] = min(rows, found.get(stand_in, rows))
+    return found
