@@ -68,7 +68,7 @@ def test_t5_keeps_wo_in_float32_under_float16(folders):
 def test_non_finite_logits_are_an_error(folders):
     dense = checkpoint.load(folders["flan-t5"])
     dense.model.lm_head.weight.mul_(1e5)
-    with pytest.raises(NashError, match=r"non-finite logits in torch\.float16\. Use --nash-dtype=bfloat16"):
+    with pytest.raises(NashError, match=r"non-finite logits in float16\. Use --nash-dtype=bfloat16"):
         outputs(dense, ["bal"], Decoding(max_new_tokens=3), dtype="float16")
 
 
