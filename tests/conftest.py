@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import random
@@ -27,6 +28,11 @@ def pytest_configure():
     """The tests run in a process per core, and threads gain nothing on tiny models."""
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    """A run collects garbage between models, which would walk through all that torch and transformers define."""
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -1,5 +1,6 @@
 """Measuring a latency table, by timing whole generations of models that keep one kind of sublayer only."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from pytest_nash.backends.generation import Runtime, like_generate
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
 from pytest_nash.core.progress import track
-from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape, Side, StackSize
+from pytest_nash.core.shape import Layer, ModelSize, Shape, Side, StackSize
 from pytest_nash.hardware import latency
 from pytest_nash.models.operations import cut
 from pytest_nash.pruning.nash_shape import neuron_multiple
@@ -24,6 +25,7 @@ ROUNDS = 5
 SAMPLED_ROWS = 9
 LEAST_SHARE = 0.02  # of a whole sublayer's seconds: noise must not make a part look free
 LEAST_S = 1e-9
+THIN_SHARE = 0.35
 DIGITS = 4
 
 
@@ -69,33 +71,43 @@ def measure(
 def measure_even(
     model: Any, size: ModelSize, work: Callable[[Any], latency.Work], device: torch.device
 ) -> LatencyTable:
-    """For shapes with even heads, on a runtime that may have no empty sublayers. `work` times a model's generation."""
+    """For shapes with even heads, on a runtime that may have no empty sublayers. `work` gives a model's generation."""
 
-    def layers(side: Side, depth: int = 1, heads: int = 1, neurons: int = 0) -> tuple[Layer, ...]:
-        stack = getattr(size, side)
-        kept = (tuple(range(heads)),) * stack.attentions + (tuple(range(neurons or neuron_multiple(size, stack))),)
+    def layers(stack: StackSize, depth: int, heads: int, neurons: int) -> tuple[Layer, ...]:
+        kept = (tuple(range(heads)),) * stack.attentions + (tuple(range(neurons)),)
         return tuple(Layer(source, kept) for source in range(depth))
 
-    shapes = [least := Shape(layers("encoder"), layers("decoder"))]
-    for side, stack in zip(SIDES, (size.encoder, size.decoder), strict=True):
-        widths = (1, 0), (stack.heads, 0), (1, stack.neurons)
-        shapes += [replace(least, **{side: layers(side, stack.layers, *width)}) for width in widths]  # type: ignore[arg-type]
+    def probes(stack: StackSize) -> list[tuple[Layer, ...]]:
+        heads, neurons = _thin(size, stack)
+        widths = (heads, neurons), (stack.heads, neurons), (heads, stack.neurons)
+        return [layers(stack, 1, heads, neurons), *(layers(stack, stack.layers, *width) for width in widths)]
+
+    (encoder, *encoders), (decoder, *decoders) = probes(size.encoder), probes(size.decoder)
+    shapes = [Shape(each, decoder) for each in (encoder, *encoders)] + [Shape(encoder, each) for each in decoders]
     works = [work(cut(model, shape, share=True)) for shape in shapes]
     latency.warm_up(works[0], device)
     rounds = [[latency.seconds(each, device) for each in works] for _ in track(range(1 + 2 * ROUNDS), TITLE)][1:]
 
     def of_stack(stack: StackSize, deep: int) -> tuple[float, StackLatency]:
-        """And the seconds of a layer at its thinnest."""
-        thin, few = max(LEAST_S, _extra(rounds, deep, 0) / max(1, stack.layers - 1)), neuron_multiple(size, stack)
-        heads, neurons = (max(_extra(rounds, deep + n, deep) / stack.layers, LEAST_SHARE * thin) for n in (1, 2))
-        head, neuron = heads / stack.attentions / max(1, stack.heads - 1), neurons / max(1, stack.neurons - few)
-        layer = max(thin - stack.attentions * head - few * neuron, LEAST_SHARE * thin)
+        """The seconds of a thin layer too."""
+        thin, (heads, neurons) = max(LEAST_S, _extra(rounds, deep, 0) / max(1, stack.layers - 1)), _thin(size, stack)
+        head, neuron = (
+            max(_extra(rounds, deep + probe, deep) / stack.layers, LEAST_SHARE * thin) / max(1, added)
+            for probe, added in ((1, stack.attentions * (stack.heads - heads)), (2, stack.neurons - neurons))
+        )
+        layer = max(thin - stack.attentions * heads * head - neurons * neuron, LEAST_SHARE * thin)
         units = (_stored(head),) * stack.attentions + (_stored(neuron),)
         return thin, StackLatency(_stored(layer), (LEAST_S,) * len(units), units)
 
-    (thin_encoder, encoder), (thin_decoder, decoder) = of_stack(size.encoder, 1), of_stack(size.decoder, 4)
+    (thin_encoder, of_encoder), (thin_decoder, of_decoder) = of_stack(size.encoder, 1), of_stack(size.decoder, 4)
     base = median(seconds[0] for seconds in rounds) - thin_encoder - thin_decoder
-    return LatencyTable(_stored(base), encoder, decoder)
+    return LatencyTable(_stored(base), of_encoder, of_decoder)
+
+
+def _thin(size: ModelSize, stack: StackSize) -> tuple[int, int]:
+    """Heads and neurons. A narrower layer runs on one thread, and so would hide what starting the others costs."""
+    multiple = neuron_multiple(size, stack)
+    return math.ceil(stack.heads * THIN_SHARE), math.ceil(stack.neurons * THIN_SHARE / multiple) * multiple
 
 
 def _extra(rounds: list[list[float]], probe: int, over: int) -> float:

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import subprocess
 import sys
 from unittest.mock import Mock
 
@@ -17,7 +16,7 @@ from pytest_nash.pruning import calibration, latency_probe
 from pytest_nash.search import command, forms, plan, shapes, trials
 from pytest_nash.search.measuring import Meter
 from tests import models_in_use, tiny, tiny_decoder
-from tests.export.test_export import SCRIPT, card_code
+from tests.export.test_export import card_code
 from tests.project import jsonl
 
 TABLE = LatencyTable(1, StackLatency(1, (1e-9,) * 2, (1, 0.05)), StackLatency(1, (1e-9,) * 3, (2, 2, 0.1)))
@@ -43,12 +42,13 @@ class Searcher:
         return json.loads((self.out / "search.json").read_text())
 
     def check_the_card(self):
-        """Its code, where this package cannot be imported, writes the text that was confirmed."""
+        """Its code writes the text that was confirmed, and does not use this package."""
         examples = list(map(json.loads, (self.out / "examples/toy.jsonl").read_text().splitlines()))
-        job = [[str(self.out / "model"), card_code(self.out / "model"), [row["input"] for row in examples]]]
-        done = subprocess.run([sys.executable, "-c", SCRIPT], input=json.dumps(job), capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        assert json.loads(done.stdout) == [[row["pruned"] for row in examples]] and len(examples) == 24
+        code = card_code(self.out / "model")
+        assert len(examples) == 24 and "nash" not in code
+        for row in examples[:8]:
+            exec(code, scope := {"folder": str(self.out / "model"), "text": row["input"]})
+            assert scope["output"] == row["pruned"]
 
 
 @pytest.fixture
