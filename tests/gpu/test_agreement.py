@@ -73,7 +73,7 @@ def test_rows_that_end_between_two_reads_get_generates_tokens(dense, cuda, beams
 
 
 @pytest.mark.parametrize(
-    ("method", "family"), [("nash", "t5"), ("nash", "bart"), ("adaptive", "flan-t5"), ("paper", "bart"), ("cofi", "t5")]
+    ("method", "family"), [("nash", "t5"), ("nash", "bart"), ("adaptive", "bart"), ("paper", "flan-t5"), ("cofi", "t5")]
 )
 def test_a_method_makes_the_cpus_model(folders, family, method, tmp_path, float32_training, cuda):
     with repeatable():
