@@ -3,9 +3,12 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
+
+PROBE_WIDTH = 512
 
 
 @contextmanager
@@ -34,6 +37,33 @@ def deterministic(enabled: bool) -> Iterator[None]:
     finally:
         torch.set_deterministic_debug_mode(mode)
         options.fill_uninitialized_memory = fill
+
+
+@contextmanager
+def large_products() -> Iterator[None]:
+    """Float32 products on a CPU go to oneDNN, which is over twice as fast as MKL on AMD, but compiles for each shape."""
+    with _cpu_precision("bf16" if _bf16_switch_is_exact() else "ieee"):
+        yield
+
+
+@cache
+def _bf16_switch_is_exact() -> bool:
+    """It is torch's only way to oneDNN for these. It allows rounding to bfloat16, which only some CPUs then do."""
+    if not torch.cpu.get_capabilities().get("avx512_bf16"):
+        return False
+    matrix = torch.full((PROBE_WIDTH, PROBE_WIDTH), 1 + 2**-20, device="cpu")
+    with _cpu_precision("bf16"), torch.autocast("cpu", enabled=False):
+        return torch.equal(matrix @ torch.eye(PROBE_WIDTH, device="cpu"), matrix)
+
+
+@contextmanager
+def _cpu_precision(precision: str) -> Iterator[None]:
+    backend = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, backend.fp32_precision = backend.fp32_precision, precision
+    try:
+        yield
+    finally:
+        backend.fp32_precision = before
 
 
 @contextmanager

@@ -26,7 +26,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 TOP_TOKENS = 32
 HELD_OUT_EVERY, MOST_HELD_OUT = 8, 320
-CHUNK_ROWS = 8
+CHUNK_ROWS, DECODER_CHUNK_ROWS = 8, 32  # outputs are short, and a product of few tokens is slow
 MIN_ROWS = 2  # one to fit, one to hold out
 LOOP_TOKENS = 3  # so many in a row, written a second time, start a loop
 
@@ -69,8 +69,8 @@ def select_inputs(dense: Checkpoint, texts: Sequence[str], decoding: Decoding, e
     return inputs[: rows_within(inputs, effort.calibration_tokens)]
 
 
-def encode(model: Any, inputs: Sequence[Tensor], title: str, rough: bool = False) -> list[Tensor]:
-    runtime, kept = _runtime(model, rough)
+def encode(model: Any, inputs: Sequence[Tensor], title: str) -> list[Tensor]:
+    runtime, kept = _runtime(model, rough=True)
     return in_chunks(lambda some: [row.to(kept) for row in runtime.encode(some)], inputs, title)
 
 
@@ -106,13 +106,12 @@ def corrections(
     rows: Sequence[CalibrationRow],
     memories: Sequence[Tensor],
     decoding: Decoding,
-    rough: bool = False,
 ) -> list[SoftTargets]:
     """The pruned model's own outputs, with what the dense model would have said at each position.
 
     The dense model would carry a loop on, so an output ends at the token that starts one, and that token is ruled out.
     """
-    teacher, student = (_runtime(model, rough)[0] for model in (dense, pruned))
+    teacher, student = (_runtime(model, rough=True)[0] for model in (dense, pruned))
     greedy, title = replace(decoding, num_beams=1), "correcting the pruned model's outputs"
 
     def of_batch(batch: Sequence[int]) -> list[SoftTargets]:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pytest_nash.core.progress import track
 from pytest_nash.core.shape import SIDES, Side
+from pytest_nash.hardware.arithmetic import large_products
 from pytest_nash.hardware.halving import Halving
 from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.attention import Packed
@@ -96,6 +97,7 @@ def _sampled_tokens(rows: Sequence[CalibrationRow], sampler: torch.Generator) ->
 
 
 @torch.no_grad()
+@large_products()
 def importance(dense: Any, rows: Sequence[CalibrationRow], seed: int, sides: Sequence[Side] = SIDES) -> Importance:
     """The units with the highest scores are the best ones to keep together, whatever their number."""
     found = curvatures(dense, rows, seed, sides)

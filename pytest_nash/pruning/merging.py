@@ -18,7 +18,7 @@ from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import stack
 from pytest_nash.models.view import Sublayer
-from pytest_nash.pruning.calibration import chunks, hold_out
+from pytest_nash.pruning.calibration import DECODER_CHUNK_ROWS, chunks, hold_out
 from pytest_nash.pruning.refit import Sample, features_in_parts, fit_output, improve, with_bias
 from pytest_nash.training.precision import mixed_precision
 
@@ -76,7 +76,7 @@ def merge(
     batches = [
         _MergeChunk(held_out, whole.embed([prefixes[i] for i in rows]), Packed.of([memories[i] for i in rows]))
         for held_out, part in zip((False, True), hold_out(range(len(prefixes))), strict=True)
-        for rows in chunks(part)
+        for rows in chunks(part, DECODER_CHUNK_ROWS)
     ]
     members, halving = groups(shape, len(whole.layers)), Halving(title := "merging the decoder's layers")
     for layer, group in track(list(zip(merged.layers, members, strict=True)), title):

@@ -74,7 +74,7 @@ def _with_states(
     ends = [group[-1] for group in groups(shape, dense.size.decoder.layers)]
 
     def states_of(some: Sequence[CalibrationRow]) -> Sequence[Tensor]:
-        prefixes, dense_memories = [row.text.prefix for row in some], [row.memory.float() for row in some]
+        prefixes, dense_memories = [row.text.prefix for row in some], [row.memory for row in some]
         return state_distillation.dense_states(dense.model, prefixes, dense_memories, ends).rows()
 
     found = in_chunks(states_of, rows, "reading the dense decoder's states")
@@ -109,7 +109,7 @@ def _refit_decoder(
         refit(dense.model, model, shape, prefixes, memories)
     best.keep_if_better()
     if not merge_by and len(shape.decoder) < dense.size.decoder.layers:  # it strays far from the dense stream
-        refit(dense.model, model, shape, prefixes, memories, [row.memory.float() for row in read])
+        refit(dense.model, model, shape, prefixes, memories, [row.memory for row in read])
         best.keep_if_better()
     best.restore()
     return memories, best
@@ -125,8 +125,8 @@ def _train_both_stacks(
     )
     joint = JointDistiller(model, judged, effort.batch)
     joint.train("distilling", examples, step_count(replace(effort, epochs=1), len(rows)), seed)
-    memories = encode(model, [row.tokens for row in rows], ENCODING, rough=True)
-    corrected = corrections(dense, model, rows, memories, decoding, rough=True)
+    memories = encode(model, [row.tokens for row in rows], ENCODING)
+    corrected = corrections(dense, model, rows, memories, decoding)
     del memories
     examples = [
         replace(example, texts=(*example.texts, text)) for example, text in zip(examples, corrected, strict=True)

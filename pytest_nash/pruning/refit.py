@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from pytest_nash.core.progress import track
 from pytest_nash.core.shape import Shape, Side
+from pytest_nash.hardware.arithmetic import large_products
 from pytest_nash.hardware.halving import Halving
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import stack
 from pytest_nash.models.view import Sublayer
-from pytest_nash.pruning.calibration import chunks, hold_out
+from pytest_nash.pruning.calibration import CHUNK_ROWS, DECODER_CHUNK_ROWS, chunks, hold_out
 from pytest_nash.training.precision import mixed_precision
 
 # How hard the solution is pulled toward the original weights, relative to each feature's energy.
@@ -64,7 +65,7 @@ def refit(
     dense_stack, pruned_stack = stack(dense, side), stack(pruned, side)
     batches = []
     for held_out, part in zip((False, True), hold_out(range(len(tokens))), strict=True):
-        for rows in chunks(part):
+        for rows in chunks(part, CHUNK_ROWS if memories is None else DECODER_CHUNK_ROWS):
             stream = dense_stack.embed([tokens[i] for i in rows])
             packed = (Packed.of([some[i] for i in rows]) if some else None for some in (memories, dense_memories))
             batches.append(_Chunk(held_out, stream, stream, *packed))
@@ -127,6 +128,7 @@ def with_bias(inputs: Tensor, linear: nn.Linear) -> Tensor:
     return inputs if linear.bias is None else torch.cat([inputs, inputs.new_ones(len(inputs), 1)], 1)
 
 
+@large_products()
 def improve(linear: nn.Linear, samples: Iterable[Sample]) -> None:
     """Change a projection by the ridge solution that does best on held-out rows, if any helps."""
     if not (width := linear.in_features + (linear.bias is not None)):

@@ -12,6 +12,7 @@ from pytest_nash.models.attention import Packed
 from pytest_nash.models.view import Sublayer
 
 PACKED_FOR_ROWS = 64  # oneDNN picks a layout by the expected batch; this one is fast from 2 rows up
+ROW_MULTIPLE = 8
 
 
 class Product:
@@ -68,7 +69,12 @@ class RoughProduct(Product):
     """Multiplies in bfloat16, between float32 inputs and results."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        product = nn.functional.linear(x.bfloat16(), self._plain).float()
+        if self._packs:  # oneDNN compiles for each number of rows, which takes longer than a small product
+            padded = nn.functional.pad(x.bfloat16(), (0, 0, 0, -len(x) % ROW_MULTIPLE))
+            rough = torch.ops.mkldnn._linear_pointwise.default(padded, self._packed, None, "none", [], "")[: len(x)]
+        else:
+            rough = nn.functional.linear(x.bfloat16(), self._plain)
+        product: Tensor = rough.float()
         return product if self._bias is None else product.add_(self._bias)
 
     def _fused(self) -> Tensor:
