@@ -65,7 +65,7 @@ def speed_meter(session, suite, pruned, steps=None):
     batch = timed_examples(examples_of(session, suite), size)
     steps = steps or max(row.length for row in predict(dense, Task.of(dense, suite, batch), "finding the length"))
     models = dense, Seq2SeqModel(replace(dense.checkpoint, model=pruned), session.settings.dense.execution)
-    return SpeedMeter(models, [batch] * 2, [steps] * 2, suite.decoding, "cpu", lambda timed: timed())
+    return SpeedMeter(models, [batch] * 2, [steps] * 2, suite.decoding, "cpu", latency.undriven)
 
 
 def speedup(session, suite, pruned, references_length=False):

@@ -79,14 +79,14 @@ class ConvertedModel(TokenModel):
         }
         if self._continues:
             settings |= {"max_length": steps, "min_length": least, "include_prompt_in_result": False}
-            return [result.sequences_ids[0] for result in self._engine.loaded.generate_batch(rows, **settings)]
+            return [result.sequences_ids[0] for result in self._engine.write(rows, **settings)]
         prefix = None if self._first is None else [self._spelled([self._first])] * len(rows)
         settings |= {"max_input_length": 0, "max_decoding_length": steps, "min_decoding_length": least}
-        results = self._engine.loaded.translate_batch(rows, prefix, **settings)
+        results = self._engine.write(rows, target_prefix=prefix, **settings)
         return [[self._vocabulary[token] for token in result.hypotheses[0]] for result in results]
 
     def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens]) -> list[float]:
-        score = partial(self._engine.loaded.score_batch, max_input_length=0)
+        score = self._engine.score
         if self._continues:
             results = score([self._spelled(prompt + text) for prompt, text in zip(prompts, targets, strict=True)])
             found = [sum(result.log_probs[-len(text) :]) for result, text in zip(results, targets, strict=True)]

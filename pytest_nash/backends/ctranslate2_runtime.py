@@ -7,6 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +21,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError, SettingError, first_line
 from pytest_nash.hardware import memory
 from pytest_nash.models import random_model, to_ctranslate2
+from pytest_nash.models.ctranslate2_tuning import Tuning
 from pytest_nash.models.operations import architecture
 
 CUBLAS = "nvidia-cublas-cu12"  # CTranslate2's wheel needs this version, and PyPI's torch brings a later one
@@ -60,9 +62,21 @@ class Engine:
     """A CTranslate2 `Translator` or `Generator`, with as many threads as torch has now."""
 
     def __init__(self, kind: str, folder: Path, dtype: str, device: torch.device) -> None:
-        place = {"device": device.type, "device_index": device.index or 0, "intra_threads": torch.get_num_threads()}
+        self._tuning, self._threads = Tuning.of(folder), torch.get_num_threads()
+        if device.type != "cpu":
+            self._tuning = replace(self._tuning, split_batches=False)
+        place = {"device": device.type, "device_index": device.index or 0, **self._tuning.threads(self._threads)}
         self._load = partial(getattr(to_ctranslate2.library(), kind), str(folder), compute_type=dtype, **place)
         self.loaded, self._on_cpu = self._load(), device.type == "cpu"
+
+    def write(self, rows: Sequence[Sequence[str]], **settings: Any) -> Any:
+        call = getattr(self.loaded, "translate_batch", None) or self.loaded.generate_batch
+        return call(rows, **settings, **self._tuning.decoding, **self._tuning.batching(len(rows), self._threads))
+
+    def score(self, *sides: Sequence[Sequence[str]]) -> Any:
+        return self.loaded.score_batch(
+            *sides, max_input_length=0, **self._tuning.batching(len(sides[0]), self._threads)
+        )
 
     @contextmanager
     def loaded_anew(self) -> Iterator[Callable[[], int | None]]:
@@ -79,7 +93,9 @@ class Engine:
 class CTranslate2Runtime:
     """It keeps no hold on the float32 model that it is made from. A token is spelled as its number."""
 
-    def __init__(self, model: Any, dtype: str, device: torch.device | None = None) -> None:
+    def __init__(
+        self, model: Any, dtype: str, device: torch.device | None = None, tune: Callable[[Path], None] | None = None
+    ) -> None:
         self._first, self._ends = (
             model.generation_config.forced_bos_token_id,
             sorted(transformers_runtime.end_tokens(model)),
@@ -90,6 +106,8 @@ class CTranslate2Runtime:
         try:
             tokens = list(map(str, range(model.config.vocab_size)))
             to_ctranslate2.convert(model, tokens, 0, dtype, folder)
+            if tune:
+                tune(folder)
         except OSError as error:
             raise NashError(f"Cannot convert the model ({error}). Set TMPDIR to a folder with room for it.") from None
         self.engine = Engine("Translator", folder, dtype, device or model.device)
@@ -100,9 +118,9 @@ class CTranslate2Runtime:
 
     def decode(self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False) -> list[list[int]]:
         steps = int(min(decoding.max_new_tokens, self._most_steps))
-        results = self.engine.loaded.translate_batch(
+        results = self.engine.write(
             _spelled(memories),
-            None if self._first is None else [[str(self._first)]] * len(memories),
+            target_prefix=None if self._first is None else [[str(self._first)]] * len(memories),
             beam_size=decoding.num_beams,
             length_penalty=decoding.length_penalty,
             no_repeat_ngram_size=decoding.no_repeat_ngram_size,
@@ -116,7 +134,7 @@ class CTranslate2Runtime:
 
     def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
         sources = _spelled(memories) * (len(texts) // len(memories))
-        results = self.engine.loaded.score_batch(sources, _spelled([text[1:] for text in texts]), max_input_length=0)
+        results = self.engine.score(sources, _spelled([text[1:] for text in texts]))
         # It adds an end token of its own.
         return [-sum(result.log_probs[:-1]) for result in results]
 

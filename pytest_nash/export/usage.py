@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.models.ctranslate2_tuning import Tuning
 from pytest_nash.report import markdown
 
 USAGE = {
@@ -25,7 +26,7 @@ tokens = model.generate(inputs.input_ids, attention_mask=inputs.attention_mask, 
 from ctranslate2 import Translator
 from transformers import AutoTokenizer
 
-model, tokenizer = Translator(folder), AutoTokenizer.from_pretrained(f"{{folder}}/tokenizer")
+model, tokenizer = Translator(folder{threads}), AutoTokenizer.from_pretrained(f"{{folder}}/tokenizer")
 inputs = tokenizer.convert_ids_to_tokens(tokenizer.encode(text, truncation=True, max_length={max_input_tokens}))
 [result] = model.translate_batch([inputs], {arguments})
 tokens = tokenizer.convert_tokens_to_ids(result.hypotheses[0])""",
@@ -42,7 +43,7 @@ tokens = model.generate(inputs, attention_mask=torch.ones_like(inputs), {argumen
 from ctranslate2 import Generator
 from transformers import AutoTokenizer
 
-model, tokenizer = Generator(folder), AutoTokenizer.from_pretrained(f"{{folder}}/tokenizer")
+model, tokenizer = Generator(folder{threads}), AutoTokenizer.from_pretrained(f"{{folder}}/tokenizer")
 inputs = tokenizer.convert_ids_to_tokens({prompt})
 tokens = model.generate_batch([inputs], {arguments})[0].sequences_ids[0]""",
 }
@@ -62,6 +63,8 @@ class Loading:
     decoder_only: bool = False
     has_chat_template: bool = False
     ends: Sequence[int] = ()  # a decoder-only model's end tokens
+    tuning: Tuning = field(default_factory=Tuning)
+    threads: int = 1  # that it was timed with
 
 
 def first_token(model: Any, tokenizer: Any) -> str | None:
@@ -86,17 +89,19 @@ def _arguments(loading: Loading, decoding: Decoding) -> dict[str, Any]:
     if loading.decoder_only:
         arguments |= {"include_prompt_in_result": False, "end_token": list(loading.ends)}
     else:
-        arguments |= {"max_input_length": 0}
+        arguments |= {"max_input_length": 0, **loading.tuning.decoding}
     arguments |= {names.get(key, key): value for key, value in generate_arguments(decoding).items()}
     return arguments | ({"target_prefix": [[loading.first_token]]} if loading.first_token else {})
 
 
 def section(title: str, loading: Loading, prompt: str, decoding: Decoding, choices: Sequence[str]) -> list[str]:
     """Its lines, for one suite and strategy."""
+    threads = loading.tuning.threads(loading.threads) if loading.tuning.split_batches else {}
     code = (DECODER_ONLY_USAGE if loading.decoder_only else USAGE)[loading.form].format(
         max_input_tokens=decoding.max_input_tokens,
         arguments=", ".join(f"{key}={value!r}" for key, value in _arguments(loading, decoding).items()),
         dtype=f', dtype="{loading.dtype}"' if loading.dtype else "",
+        threads="".join(f", {key}={count}" for key, count in threads.items()),
         prompt=CHAT if loading.has_chat_template and decoding.chat else "tokenizer.encode(text)",
     )
     lines = [
@@ -105,6 +110,14 @@ def section(title: str, loading: Loading, prompt: str, decoding: Decoding, choic
         code,
         f"{LAST_LINE}\n```",
     ]
+    if threads:
+        lines.append(
+            "\nIt was timed with each batch split between the threads: pass the rows for one as `max_batch_size`."
+        )
+    if loading.tuning.vocabulary_map:
+        lines.append(
+            "\nWith `use_vmap` it writes only its inputs' tokens and common ones, so it suits this task alone."
+        )
     if loading.decoder_only:
         lines.append(f"\nThe gate cut an input of over {decoding.max_input_tokens} tokens in its middle.")
     if decoding.stop:

@@ -87,9 +87,15 @@ def _settled(timing: Timing, plan: RoundPlan) -> bool:
     return "inconclusive" not in verdicts
 
 
+def counted_rounds(rounds: list[Round]) -> list[Round]:
+    """The quiet ones, or all if those are too few."""
+    quiet = [entry for entry in rounds if entry.disturbance is None]
+    return quiet if len(quiet) >= MIN_ROUNDS else rounds
+
+
 def _judge(rounds: list[Round], plan: RoundPlan) -> Timing:
     quiet = [entry for entry in rounds if entry.disturbance is None]
-    counted = quiet if len(quiet) >= MIN_ROUNDS else rounds
+    counted = counted_rounds(rounds)
     now = Speed([round(r.dense, 6) for r in counted], [round(r.pruned, 6) for r in counted], plan.lengths)
     if len(quiet) >= MIN_ROUNDS:
         return Timing(rounds, len(quiet), now, *speed.checks(now, plan.old, plan.context))

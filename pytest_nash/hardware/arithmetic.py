@@ -41,7 +41,7 @@ def deterministic(enabled: bool) -> Iterator[None]:
 
 @contextmanager
 def large_products() -> Iterator[None]:
-    """Float32 products on a CPU go to oneDNN, which is over twice as fast as MKL on AMD, but compiles for each shape."""
+    """Float32 products on a CPU go to oneDNN, which is twice as fast as MKL on AMD, but compiles for each shape."""
     with _cpu_precision("bf16" if _bf16_switch_is_exact() else "ieee"):
         yield
 

@@ -13,6 +13,7 @@ from pytest_nash.models import safety
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 CONVERTED_WEIGHTS = "model.bin"  # CTranslate2's own format, which is no pickle
+VOCABULARY_MAP = "vmap.txt"
 CONVERTED_VOCABULARIES = ("shared_vocabulary", "vocabulary", "source_vocabulary", "target_vocabulary")
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -25,7 +26,7 @@ TOKENIZER_FILES = (
 SMALL_FILES = (
     *(CONFIG, INDEX, ADAPTER_CONFIG, "generation_config.json", *TOKENIZER_FILES, "source.spm", "target.spm"),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt", "chat_template.jinja"),
-    "chat_template.json",
+    *("chat_template.json", VOCABULARY_MAP),
     *(f"{name}.{suffix}" for name in CONVERTED_VOCABULARIES for suffix in ("json", "txt")),
 )
 # `prunable` is a T5 or BART in floating point, and `transformers` any other model of that library.

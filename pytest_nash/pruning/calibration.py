@@ -78,8 +78,8 @@ def calibrate(
     dense: Any, inputs: Sequence[Tensor], decoding: Decoding, exact_tokens: float = math.inf
 ) -> list[CalibrationRow]:
     """The leading rows decide the shape, so theirs is float32 work on any device."""
-    exact = rows_within(inputs, exact_tokens)
-    rows = _targets(dense, inputs[:exact], decoding, "writing calibration targets", rough=False)
+    exact = rows_within(inputs, exact_tokens) if exact_tokens else 0
+    rows = _targets(dense, inputs[:exact], decoding, "writing calibration targets", rough=False) if exact else []
     return rows + (_targets(dense, inputs[exact:], decoding, "writing more targets", True) if inputs[exact:] else [])
 
 

@@ -53,7 +53,7 @@ class _Searcher:
     def __init__(self, session: Session, suites: Sequence[Suite], request: Request) -> None:
         self._session, self._suites, self._request = session, suites, request
         self._notices = list(filter(None, (session.data.source(suite).notice for suite in suites)))
-        self._forms = Forms(session, self._notices)
+        self._forms = Forms(session, suites, self._notices)
         self._trials = Trials(session, suites, self._forms, self._notices)
         self.found = record.resumed(request.out, _fresh(session, self._trials, request.keep))
 
@@ -62,7 +62,7 @@ class _Searcher:
         if found.choice is not None:  # validation rows may have been seen, so it stands
             return
         left = max(0, most - sum(bool(trial.gain) for trial in found.trials)) if trials.prunes else 0
-        work = f"{len(self._forms.available)} forms and at most {left} pruned models"
+        work = f"{len(self._forms.available) + len(self._forms.tunings)} forms and at most {left} pruned models"
         forecast.announce(self._session, self._suites, work, trials.seconds(left))
         if found.trials:
             say(f"nash: going on after {len(found.trials)} trial(s)")
@@ -87,8 +87,9 @@ class _Searcher:
             shutil.copytree(self._trials.folder(chosen), draft)
         model, meter = forms.load(chosen.form, target), Meter(self._session, self._session.data, self._notices)
         found.confirmations = [_confirmed(suite, model, meter, found.keep, out) for suite in self._suites]
-        unpruned = forms.load(chosen.form, self._trials.folder(Trial(chosen.form))) if chosen.gain else None
-        found.timings = [timing for suite in self._suites for timing in _timings(suite, model, unpruned, meter)]
+        others = chosen.form if chosen.gain else None, None if chosen.form == chosen.form.plain else chosen.form.plain
+        rivals = [forms.load(form, self._trials.folder(Trial(form))) if form else None for form in others]
+        found.timings = [timing for suite in self._suites for timing in _timings(suite, model, rivals, meter)]
         self._save()
         options = [f"--nash-candidate={target}", *forms.gate_options(chosen.form), "--nash-update"]
         found.command = shlex.join(["pytest", *self._request.arguments, *options])
@@ -110,7 +111,7 @@ def _fresh(session: Session, trials: Trials, keep: float) -> Search:
 
 
 def _confirmed(suite: Suite, model: Model, meter: Meter, keep: float, out: Path) -> Confirmation:
-    measured, examples = meter.quality(suite, model, alone=True)
+    measured, examples = meter.quality(suite, model, by_row=True)
     lines = "".join(f"{json.dumps(example, ensure_ascii=False)}\n" for example in examples)
     write_text(out / "examples" / f"{slug(pages.title(suite))}.jsonl", lines)
     run = measured.run
@@ -122,7 +123,8 @@ def _confirmed(suite: Suite, model: Model, meter: Meter, keep: float, out: Path)
     return Confirmation(pages.title(suite), len(run.keys), run.title, kept, check.verdict, message)
 
 
-def _timings(suite: Suite, model: Model, unpruned: Model | None, meter: Meter) -> Iterator[Timing]:
+def _timings(suite: Suite, model: Model, rivals: Sequence[Model | None], meter: Meter) -> Iterator[Timing]:
+    """The rivals are its form unpruned, and its plain form, where it differs from them."""
     for size in dict.fromkeys([suite.timed_batch(meter.session.environment.effort), 1]):
-        gain = meter.speedup(suite, model, ROUNDS, size, over=unpruned) if unpruned else None
-        yield Timing(pages.title(suite), size, meter.speedup(suite, model, ROUNDS, size), gain)
+        gains = [meter.speedup(suite, model, ROUNDS, size, over=rival) if rival else None for rival in rivals]
+        yield Timing(pages.title(suite), size, meter.speedup(suite, model, ROUNDS, size), *gains)

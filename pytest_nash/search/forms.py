@@ -1,7 +1,8 @@
 """The forms that a model can be deployed in. A trial is a folder in one of them, loaded as a gate would load it."""
 
 import copy
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,18 +18,22 @@ from pytest_nash.core.model import CHECKPOINT, Execution, Model, ModelSpec
 from pytest_nash.export import formats, usage
 from pytest_nash.models import pretrained, to_ctranslate2
 from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.models.ctranslate2_tuning import Tuning
 from pytest_nash.pruning.balancing import balanced
 from pytest_nash.pruning.calibration import CalibrationRow
+from pytest_nash.pruning.vocabulary import common_tokens
 from pytest_nash.runner.cache_keys import PRUNING_CODE, source_hash, versions
 from pytest_nash.runner.session import Session
 from pytest_nash.search.record import Form
+from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.training.precision import has_bfloat16
 
-EXPORT_CODE = (*PRUNING_CODE, "export/formats.py", "models/to_*.py", "models/padding.py", "search/*.py")
+EXPORT_CODE = (*PRUNING_CODE, "export/formats.py", "models/*.py", "search/*.py")
+BALANCED_ROWS = 32
 
 
 class Forms:
-    def __init__(self, session: Session, notices: list[str]) -> None:
+    def __init__(self, session: Session, suites: Sequence[Suite], notices: list[str]) -> None:
         """It adds to the notices."""
         self._session, self._device, dense = session, torch.device(session.environment.device), session.models.dense
         quantised = isinstance(dense, StockModel) and getattr(dense.model.config, "quantization_config", None)
@@ -37,7 +42,7 @@ class Forms:
                 f"{session.settings.dense} is already in a deployed form, so there is nothing to search. "
                 "Name the floating-point checkpoint that it was made from."
             )
-        self._dense, self._notices = dense, notices
+        self._dense, self._suites, self._notices = dense, suites, notices
 
     @cached_property
     def float32(self) -> Checkpoint | None:
@@ -58,26 +63,37 @@ class Forms:
             self._notices.append(f"int8, which is usually the largest gain, was not tried. {error}")
         return [form for form in found if str(form) != f"{self._dense.info.runtime} {self._dense.info.precision}"]
 
+    @property
+    def tunings(self) -> list[str]:
+        """A suite of labels generates nothing, so it could not confirm a vocabulary map."""
+        splits = self._device.type == "cpu" and torch.get_num_threads() > 1
+        maps = self.float32 is not None and not any(suite.choices(self._dense.info.family) for suite in self._suites)
+        return [*["split_batches"] * splits, *["vocabulary_map"] * maps]
+
     def of_checkpoint(
         self, form: Form, key: object, make: Callable[[], Checkpoint], rows: Callable[[], list[CalibrationRow]]
     ) -> Path:
-        """The folder of a T5 or BART. `key` covers what `make` gives, and the `rows` on which int8 is balanced."""
+        """The folder of a T5 or BART. `key` covers what `make` gives, and the `rows` for int8 and a map."""
 
         def write(target: Path) -> None:
             made = make()
             if form.precision == "int8":
-                made = replace(made, model=balanced(made.model, rows()))
+                made = replace(made, model=balanced(made.model, rows()[:BALANCED_ROWS]))
             formats.WRITERS[form.runtime](made, target, form.precision, {})
 
-        return self._cached([str(form), key], write)
+        return self._tuned(form, self._cached([str(form.plain), key], write), rows)
 
     def of_other_model(self, form: Form) -> Path:
         dense = self._dense
         assert isinstance(dense, StockModel)
         stock = self._cached("stock", partial(_save_stock, dense))
-        return (
-            stock if form.runtime == "transformers" else self._cached(str(form), partial(_convert, dense, stock, form))
-        )
+        if form.runtime == "transformers":
+            return stock
+        return self._tuned(form, self._cached(str(form.plain), partial(_convert, dense, stock, form)), list)
+
+    def tune(self, form: Form, rows: Callable[[], list[CalibrationRow]], converted: Path) -> None:
+        size = self.float32.config.vocab_size if self.float32 else 0
+        _tuning(form).write(converted, common_tokens(rows(), size) if form.vocabulary_map else [])
 
     def load(self, form: Form, saved: Path) -> Model:
         execution = Execution(form.precision if form.runtime == "transformers" else "auto")
@@ -92,12 +108,20 @@ class Forms:
 
     def loading(self, form: Form) -> usage.Loading:
         dtype = form.precision if form.runtime == "transformers" else None
+        tuned = partial(usage.Loading, tuning=_tuning(form), threads=torch.get_num_threads())
         if isinstance(self._dense, Seq2SeqModel):
             loaded = self._dense.checkpoint
-            return usage.Loading(form.runtime, usage.first_token(loaded.model, loaded.tokenizer), dtype)
+            return tuned(form.runtime, usage.first_token(loaded.model, loaded.tokenizer), dtype)
         model, text = self._dense.model, self._dense.tokenizer
         first, chats = usage.first_token(model, text.tokenizer), bool(text.tokenizer.chat_template)
-        return usage.Loading(form.runtime, first, dtype, not model.config.is_encoder_decoder, chats, text.ends)
+        return tuned(form.runtime, first, dtype, not model.config.is_encoder_decoder, chats, text.ends)
+
+    def _tuned(self, form: Form, plain: Path, rows: Callable[[], list[CalibrationRow]]) -> Path:
+        def write(target: Path) -> None:
+            shutil.copytree(plain, target, dirs_exist_ok=True)
+            self.tune(form, rows, target)
+
+        return plain if form == form.plain else self._cached([str(form), plain.name], write)
 
     def _cached(self, key: object, write: Callable[[Path], object]) -> Path:
         info, cache = self._dense.info, self._session.cache
@@ -107,6 +131,10 @@ class Forms:
         if not cache.holds(entry):
             cache.store(entry, write)
         return entry
+
+
+def _tuning(form: Form) -> Tuning:
+    return Tuning(form.split_batches, form.vocabulary_map)
 
 
 def _save_stock(dense: StockModel, target: Path) -> None:

@@ -10,7 +10,7 @@ from pytest_nash.core.model import Input, Likelihood, Model, Output
 from pytest_nash.core.results import Estimate, ExampleJson
 from pytest_nash.gate import intervals
 from pytest_nash.gate.looks import Measured
-from pytest_nash.gate.speed import MIN_ROUNDS
+from pytest_nash.gate.rounds import counted_rounds
 from pytest_nash.hardware import latency
 from pytest_nash.runner.data import RunData
 from pytest_nash.runner.generate import Task
@@ -21,14 +21,16 @@ from pytest_nash.suite.schema.suite import Suite
 
 
 class _TextOnly(Model):
-    """Without the losses, which a search does not use. `alone` writes a row at a time, as a card's code does."""
+    """Without the losses, which a search does not use. `by_row` writes a row at a time, as a card's code does."""
 
-    def __init__(self, model: Model, suite: Suite, alone: bool = False) -> None:
-        self._model, self._alone, self._has_labels = model, alone, bool(suite.choices(model.info.family))
-        self.info = replace(model.info, variation={**model.info.variation, "text": "alone" if alone else "only"})
+    def __init__(self, model: Model, suite: Suite, by_row: bool = False) -> None:
+        self._model, self._by_row, self._has_labels = model, by_row, bool(suite.choices(model.info.family))
+        self.info = replace(model.info, variation={**model.info.variation, "text": "by row" if by_row else "only"})
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> Sequence[Output | str]:
-        outputs: Any = self._model.deployed(decoding)(inputs) if self._alone else self._model.generate(inputs, decoding)
+        outputs: Any = (
+            self._model.deployed(decoding)(inputs) if self._by_row else self._model.generate(inputs, decoding)
+        )
         return list(outputs)
 
     def loglikelihood(
@@ -41,7 +43,7 @@ class _TextOnly(Model):
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         batches = self._model.batches(inputs, decoding)
-        return [[row] for row in chain(*batches)] if self._alone else batches
+        return [[row] for row in chain(*batches)] if self._by_row else batches
 
     def release(self) -> None:
         self._model.release()
@@ -56,15 +58,15 @@ class Meter:
     def rows(self, suite: Suite) -> int:
         return self.data.looks(suite, self.session.models.dense)[-1]
 
-    def quality(self, suite: Suite, model: Model, alone: bool = False) -> tuple[Measured, list[ExampleJson]]:
+    def quality(self, suite: Suite, model: Model, by_row: bool = False) -> tuple[Measured, list[ExampleJson]]:
         models, predictor = (
-            [_TextOnly(self.session.models.dense, suite), _TextOnly(model, suite, alone)],
+            [_TextOnly(self.session.models.dense, suite), _TextOnly(model, suite, by_row)],
             self.session.predictor(),
         )
         meter = QualityMeter(models, "candidate", suite, self.data, predictor)
         measured = meter.measure(self.rows(suite))
         self.notices.extend([*meter.sample.notices, *predictor.notices])
-        return measured, meter.report()[1] if alone else []
+        return measured, meter.report()[1] if by_row else []
 
     def speedup(self, suite: Suite, model: Model, rounds: int, size: int, over: Model | None = None) -> Estimate:
         """Over the dense model, unless another is given. All decode as many tokens as the dense one would."""
@@ -77,8 +79,8 @@ class Meter:
                 [over or dense, model], [batch] * 2, [steps] * 2, suite.decoding, device, latency.undriven
             )
             timed = meter.more(rounds)
-        if len(quiet := [each for each in timed if not each.disturbance]) < MIN_ROUNDS:
+        counted = counted_rounds(timed)
+        if any(each.disturbance for each in counted):
             self.notices.append("other work disturbed the timing, so speedups are rough: search on an idle machine")
-            quiet = timed
         self.notices.extend(filter(None, (each.not_checked for each in timed)))
-        return intervals.median([each.dense / each.pruned for each in quiet], intervals.LEVEL)
+        return intervals.median([each.dense / each.pruned for each in counted], intervals.LEVEL)

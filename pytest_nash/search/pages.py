@@ -76,11 +76,14 @@ def _tables(search: Search) -> list[Table]:
         for n, t in enumerate(search.trials)
     ]
     confirmed = [[c.suite, f"{c.rows:,}", c.metric, _share(c.retention), c.verdict] for c in search.confirmations]
-    timings = [[t.suite, str(t.batch_size), _speedup(t.speedup), _speedup(t.over_unpruned)] for t in search.timings]
+    timings = [
+        [t.suite, str(t.batch_size), *map(_speedup, (t.speedup, t.over_unpruned, t.over_plain))] for t in search.timings
+    ]
+    plain = search.choice is not None and search.trials[search.choice].form.plain
     tables = [
         ("Trials, on held-out training rows", [["model", "speedup", "retention", "outcome"], *trials]),
         ("The choice, on validation rows", [["suite", "rows", "metric", "retention", "verdict"], *confirmed]),
-        ("Its speed", [["suite", "batch", "speedup", "over the same form unpruned"], *timings]),
+        ("Its speed", [["suite", "batch", "speedup", "over its form unpruned", f"over plain {plain}"], *timings]),
     ]
     return [(caption, cells) for caption, cells in tables if cells[1:]]
 

@@ -1,9 +1,11 @@
 """Which trial comes next, and which one wins. It sees only the trials' figures."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
-from pytest_nash.search.record import Trial
+from pytest_nash.search.record import Form, Trial
 
 # Pruning for a gain g is taken to lose `cost * (g - 1) ** POWER` of the quality. Until a trial says otherwise, the cost
 # is that of Flan-T5 on SAMSum at each effort, and an interval reaches so far below its estimate.
@@ -12,6 +14,16 @@ FIRST_COST = {"quick": 0.06, "standard": 0.02, "paper": 0.02}
 FIRST_MARGIN = 0.02
 LEAST_GAIN = 1.15  # that is worth a trial
 LEAST_STEP, MOST_STEP = 1.05, 1.6  # from one gain that has been tried to the next
+
+
+def next_form(trials: Sequence[Trial], plain: Sequence[Form], tunings: Sequence[str]) -> Form | None:
+    """Each plain form, and then each tuning in turn, on the fastest CTranslate2 form before it."""
+    timed, forms = {trial.form: trial.speed for trial in trials if not trial.gain}, list(plain)
+    for tuning in tunings:
+        if converted := [form for form in forms if form.runtime == "ctranslate2" and timed.get(form)]:
+            change: dict[str, Any] = {tuning: True}
+            forms.append(replace(max(converted, key=timed.__getitem__), **change))
+    return next((form for form in forms if form not in timed), None)
 
 
 def next_to_score(trials: Sequence[Trial], keep: float) -> int | None:

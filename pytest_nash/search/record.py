@@ -19,9 +19,16 @@ class Form:
 
     runtime: Literal["transformers", "ctranslate2"]
     precision: str
+    split_batches: bool = False
+    vocabulary_map: bool = False
+
+    @property
+    def plain(self) -> "Form":
+        return Form(self.runtime, self.precision)
 
     def __str__(self) -> str:
-        return f"{self.runtime} {self.precision}"
+        tuning = ", split batches" * self.split_batches + ", vocabulary map" * self.vocabulary_map
+        return f"{self.runtime} {self.precision}{tuning}"
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,7 @@ class Timing:
     batch_size: int
     speedup: Estimate
     over_unpruned: Estimate | None  # over the same form, if the choice is pruned
+    over_plain: Estimate | None = None  # over the same runtime and precision, unpruned and untuned, if it is tuned
 
 
 @dataclass

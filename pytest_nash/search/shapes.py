@@ -1,11 +1,13 @@
 """Pruned models for one search. They share the dense model's outputs, its units' importance, and a latency table."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from pytest_nash.backends import generation
 from pytest_nash.backends.ctranslate2_runtime import CTranslate2Runtime
@@ -24,19 +26,22 @@ from pytest_nash.runner.cache_keys import PRUNING_CODE, source_hash, versions
 from pytest_nash.runner.pruner import calibration_decoding
 from pytest_nash.runner.session import Session
 from pytest_nash.runner.speed import timing_alone
+from pytest_nash.search.forms import Forms
 from pytest_nash.search.record import Form
 from pytest_nash.suite.schema.suite import Suite
 
-BALANCED_ROWS = 32
+FIRST_ROWS, BLOCK_ROWS = 256, 512  # the dense model's outputs are written in blocks, as trials need them
+# A recovery that trains the encoder is long. A model that lost less gets a smaller share of its rows and steps.
+FULL_SPARSITY, POWER, LEAST_SHARE, FEWEST_ROWS = 0.8, 1.5, 0.25, 1280
 HEADROOM = 0.9  # of the most speedup that a table allows
 
 
 class Shapes:
     """What it works out is cached, for a search that is resumed. Use it while the dense model is on the device."""
 
-    def __init__(self, session: Session, dense: Checkpoint, suite: Suite, texts: Sequence[str]) -> None:
+    def __init__(self, session: Session, forms: Forms, dense: Checkpoint, suite: Suite, texts: Sequence[str]) -> None:
         """`texts` are the training inputs that may be learned from."""
-        self._session, self._dense, self._suite, self._texts = session, dense, suite, texts
+        self._session, self._forms, self._dense, self._suite, self._texts = session, forms, dense, suite, texts
         self._effort, self._decoding = (
             session.environment.effort.scaled(dense.size.weights),
             calibration_decoding(suite),
@@ -45,11 +50,10 @@ class Shapes:
         made_with = environment.hardware, versions(info.libraries), source_hash(*PRUNING_CODE)
         self.key = [info.fingerprint, list(texts), self._decoding.to_json(), asdict(self._effort), made_with]
         self._tables: dict[Form, LatencyTable] = {}
+        self._written: list[CalibrationRow] = []
 
-    @cached_property
-    def few_rows(self) -> list[CalibrationRow]:
-        inputs = calibration.select_inputs(self._dense, self._texts[:BALANCED_ROWS], self._decoding, self._effort)
-        return calibration.calibrate(self._dense.model, inputs, self._decoding)
+    def first_rows(self) -> list[CalibrationRow]:
+        return self._rows(self._first_count)
 
     def most_gain(self, form: Form) -> float:
         return HEADROOM * greedy_shape.most_speedup(self._dense.size, self._table(form))
@@ -61,23 +65,36 @@ class Shapes:
         return greedy_shape.choose_shape(size, self._importance, table, allowed, even=True)
 
     def pruned(self, shape: Shape) -> Checkpoint:
-        return recover(self._dense, shape, self._rows, self._decoding, self._effort, seed=0)
+        effort, share = self._effort, 1.0
+        if effort.trains_encoder:
+            share = min(1, max(LEAST_SHARE, (self._dense.size.sparsity(shape) / FULL_SPARSITY) ** POWER))
+        rows = self._rows(max(FEWEST_ROWS, math.ceil(share * len(self._inputs))))
+        return recover(
+            self._dense, shape, rows, self._decoding, replace(effort, steps=math.ceil(share * effort.steps)), 0
+        )
 
     @cached_property
-    def _rows(self) -> list[CalibrationRow]:
-        def make() -> list[CalibrationRow]:
-            inputs = calibration.select_inputs(self._dense, self._texts, self._decoding, self._effort)
-            return calibration.calibrate(self._dense.model, inputs, self._decoding, self._effort.exact_tokens)
+    def _inputs(self) -> list[Tensor]:
+        return calibration.select_inputs(self._dense, self._texts, self._decoding, self._effort)
 
+    @property
+    def _first_count(self) -> int:
+        return max(FIRST_ROWS, calibration.rows_within(self._inputs, self._effort.exact_tokens))
+
+    def _rows(self, count: int) -> list[CalibrationRow]:
         cache, read = self._session.cache, partial(calibration.load_rows, device=self._dense.model.device)
-        return cache.fetch(
-            cache.path("outputs", self.key).with_suffix(".safetensors"), make, read, calibration.save_rows
-        )
+        while (start := len(self._written)) < min(count, len(self._inputs)):
+            inputs = self._inputs[start : start + BLOCK_ROWS if start else self._first_count]
+            exact = 0 if start else self._effort.exact_tokens
+            make = partial(calibration.calibrate, self._dense.model, inputs, self._decoding, exact)
+            entry = cache.path("outputs", [self.key, start, len(inputs)]).with_suffix(".safetensors")
+            self._written += cache.fetch(entry, make, read, calibration.save_rows)
+        return self._written[:count]
 
     @cached_property
     def _importance(self) -> Importance:
         def make() -> dict[str, list[list[float]]]:
-            rows = calibration.leading(self._rows, self._effort.importance_tokens)
+            rows = calibration.leading(self.first_rows(), self._effort.importance_tokens)
             return {
                 side: [units.tolist() for units in of] for side, of in importance(self._dense.model, rows, 0).items()
             }
@@ -102,7 +119,9 @@ class Shapes:
 
         def work(probe: Any) -> latency.Work:
             if form.runtime == "ctranslate2":
-                runtime = CTranslate2Runtime(probe, form.precision, device)
+                runtime = CTranslate2Runtime(
+                    probe, form.precision, device, partial(self._forms.tune, form, self.first_rows)
+                )
                 return generation.fixed_length_work(runtime, [row.cpu() for row in batch], steps, decoding)
             stock = TransformersRuntime(cast(probe, getattr(torch, form.precision)))
             return generation.fixed_length_work(stock, batch, steps, decoding)

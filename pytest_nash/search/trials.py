@@ -12,6 +12,7 @@ from pytest_nash.core.model import Model
 from pytest_nash.core.progress import say
 from pytest_nash.core.results import Estimate
 from pytest_nash.gate import intervals, quality_floor
+from pytest_nash.gate.speed import MIN_ROUNDS
 from pytest_nash.hardware import memory
 from pytest_nash.runner import builtin, forecast
 from pytest_nash.runner.commands import together
@@ -25,7 +26,7 @@ from pytest_nash.search.shapes import Shapes
 from pytest_nash.suite.schema.suite import Suite
 
 HELD_OUT_ROWS = {"quick": 640, "standard": 1600, "paper": 1600}
-ROUNDS = 8
+ROUNDS = MIN_ROUNDS
 
 
 class Trials:
@@ -66,9 +67,8 @@ class Trials:
             save()
             memory.release()
 
-        for form in self._forms.available:
-            if not any(trial.form == form and not trial.gain for trial in trials):
-                note(len(trials), self._tried(Trial(form), self._timed))
+        while form := plan.next_form(trials, self._forms.available, self._forms.tunings):
+            note(len(trials), self._tried(Trial(form), self._timed))
         while (place := plan.next_to_score(trials, keep)) is not None:
             note(place, self._tried(trials[place], self._scored))
         good = [trial for trial in trials if trial.qualifies(keep) and not trial.gain]
@@ -91,7 +91,7 @@ class Trials:
             shape = shapes.shape(trial.form, trial.gain) if trial.gain else None
             key = shapes.key, shape and shape.to_json()
             return self._forms.of_checkpoint(
-                trial.form, key, lambda: shapes.pruned(shape) if shape else dense, lambda: shapes.few_rows
+                trial.form, key, lambda: shapes.pruned(shape) if shape else dense, shapes.first_rows
             )
 
     @cached_property
@@ -106,7 +106,7 @@ class Trials:
             texts = [text for suite in suites for text in data.training(suite, family, 3 * self._held_out).rows]
         if len(texts := [text for text in texts if text not in held_out]) < 2:
             raise NashError("There are too few training rows to hold some out and prune on the rest. Add hundreds.")
-        return Shapes(self._session, dense, self._together, texts)
+        return Shapes(self._session, self._forms, dense, self._together, texts)
 
     def _tried(self, trial: Trial, *steps: Callable[[Trial, Model], Trial]) -> Trial:
         """A form that cannot be made, or that overflows, is ruled out. The search goes on."""

@@ -15,11 +15,13 @@ from pytest_nash.models import to_ctranslate2
 from pytest_nash.pruning import calibration, latency_probe
 from pytest_nash.search import command, forms, plan, shapes, trials
 from pytest_nash.search.measuring import Meter
+from pytest_nash.search.record import Form
 from tests import models_in_use, tiny, tiny_decoder
 from tests.export.test_export import card_code
 from tests.project import jsonl
 
 TABLE = LatencyTable(1, StackLatency(1, (1e-9,) * 2, (1, 0.05)), StackLatency(1, (1e-9,) * 3, (2, 2, 0.1)))
+TUNED = "ctranslate2 int8, split batches, vocabulary map"
 
 
 class Searcher:
@@ -46,6 +48,7 @@ class Searcher:
         examples = list(map(json.loads, (self.out / "examples/toy.jsonl").read_text().splitlines()))
         code = card_code(self.out / "model")
         assert len(examples) == 24 and "nash" not in code
+        assert ("use_vmap=True" in code) == (self.out / "model/vmap.txt").exists()
         for row in examples[:8]:
             exec(code, scope := {"folder": str(self.out / "model"), "text": row["input"]})
             assert scope["output"] == row["pruned"]
@@ -54,6 +57,7 @@ class Searcher:
 @pytest.fixture
 def timed_search(project, monkeypatch):
     monkeypatch.setattr(forms, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(forms.torch, "get_num_threads", lambda: 2)
     monkeypatch.setitem(plan.FIRST_COST, "quick", 9)  # a random model has nothing to spare
     (searcher := Searcher(project)).write_rows("tiny")
     return searcher
@@ -66,6 +70,7 @@ def search(timed_search, monkeypatch):
     def of_folder(self, form, saved):
         weights, model = saved / "model.bin", load(self, form, saved)
         model.speedup = 1 + 1e6 / weights.stat().st_size if weights.exists() else timed_search.stock_speedup
+        model.speedup *= 1 + 0.1 * (form.split_batches + form.vocabulary_map)
         return model
 
     def speedup(self, suite, model, rounds, size, over=None):
@@ -85,8 +90,8 @@ def test_it_prunes_on_top_of_int8_confirms_and_hands_over_a_gate(search, project
         calibrated.append({tiny.tokenizer().decode(row, skip_special_tokens=True) for row in inputs})
         return calibrate(model, inputs, *rest)
 
-    def scoring(self, suite, model, alone=False):
-        found = quality(self, suite, model, alone)
+    def scoring(self, suite, model, by_row=False):
+        found = quality(self, suite, model, by_row)
         scored.append({row.input for row in self.data.sample(suite, model).examples})
         return found
 
@@ -95,16 +100,17 @@ def test_it_prunes_on_top_of_int8_confirms_and_hands_over_a_gate(search, project
     result = search("--keep=0.05", "--trials=2")
     assert result.exit_code == 0, result.output
     record = search.record
-    tried = [(" ".join(t["form"].values()), bool(t["gain"]), bool(t["retention"])) for t in record["trials"]]
-    cheap = [("transformers bfloat16", False, False), ("ctranslate2 float32", False, False)]
-    assert tried[:4] == [*cheap, ("ctranslate2 int8", False, True), ("ctranslate2 int8", True, True)]
+    tried = [(str(Form(**t["form"])), bool(t["gain"]), bool(t["retention"])) for t in record["trials"]]
+    cheap = "transformers bfloat16", "ctranslate2 float32", "ctranslate2 int8", "ctranslate2 int8, split batches"
+    assert tried[:6] == [*((form, False, False) for form in cheap), (TUNED, False, True), (TUNED, True, True)]
+    assert record["timings"][0]["over_plain"]["value"] > record["timings"][0]["over_unpruned"]["value"]
     assert record["trials"][record["choice"]]["gain"] and record["timings"][0]["over_unpruned"]["value"] > 1
-    assert "Confirmed: ctranslate2 int8, pruned to" in result.output
+    assert f"Confirmed: {TUNED}, pruned to" in result.output
 
     validation = {row["text"] for row in search.rows[:24]}
     *held_out, confirmed = scored
     assert confirmed == validation and len(held_out[0]) == (len(search.rows) - 24) // 3
-    assert len(calibrated) == 2  # a few rows for int8, and the rest for every pruned model
+    assert len(calibrated) == 1  # for int8, the map and every pruned model
     assert validation.isdisjoint(held_out[0]) and all(rows.isdisjoint(validation | held_out[0]) for rows in calibrated)
 
     search.check_the_card()
@@ -159,8 +165,8 @@ def test_it_goes_on_after_a_kill_and_repeats_no_work(search, monkeypatch):
     monkeypatch.setattr(shapes, "importance", None)
     monkeypatch.setattr(latency_probe, "measure_even", None)
     result = search("--keep=0.05", "--trials=2")
-    assert result.exit_code == 0 and "going on after 4 trial(s)" in result.output
-    assert (search.record["trials"][:4], len(search.record["trials"]), len(calls)) == (before, 5, 3)
+    assert result.exit_code == 0 and "going on after 6 trial(s)" in result.output
+    assert (search.record["trials"][:6], len(search.record["trials"]), len(calls)) == (before, 7, 3)
 
 
 def test_without_ctranslate2_it_says_so_and_exports_for_transformers(search, monkeypatch):
@@ -190,7 +196,10 @@ def test_a_model_that_cannot_be_pruned_is_searched_over_the_rest(search, project
     search.stock_speedup = stock_speedup
     result = search("--keep=0.3", model=kind)
     assert result.exit_code == 0, result.output
-    assert f"Confirmed: {'ctranslate2 int8' if kind == 'plain' else 'transformers bfloat16'} keeps" in result.output
+    assert (
+        f"Confirmed: {'ctranslate2 int8, split batches' if kind == 'plain' else 'transformers bfloat16'} keeps"
+        in result.output
+    )
     search.check_the_card()
 
 
