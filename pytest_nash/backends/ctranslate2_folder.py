@@ -1,5 +1,6 @@
 """A CTranslate2 folder, from `nash export` or from that library's converter: an encoder-decoder or a decoder."""
 
+import hashlib
 import json
 import math
 import struct
@@ -18,6 +19,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError, SettingError, first_line
 from pytest_nash.core.model import Input, Model, ModelInfo, ModelSpec, Workload
 from pytest_nash.models import folders, pretrained, safety
+from pytest_nash.models.ctranslate2_tuning import Tuning
 
 ENGINES = {"TransformerSpec": "Translator", "TransformerDecoderSpec": "Generator"}
 AGAIN = "Convert the model again."
@@ -54,7 +56,7 @@ class ConvertedModel(TokenModel):
             libraries=("ctranslate2", "transformers", "tokenizers"),
             max_input_tokens=self._positions,
             max_total_tokens=self._positions - text.template_tokens if self._positions and self._continues else None,
-            variation={"precision": precision},
+            variation={"precision": precision, **_map_hash(folder)},
             precision=precision,
             runtime="ctranslate2",
         )
@@ -106,6 +108,12 @@ class ConvertedModel(TokenModel):
 
     def _spelled(self, tokens: Tokens) -> list[str]:
         return list(self.tokenizer.tokenizer.convert_ids_to_tokens(tokens))
+
+
+def _map_hash(folder: Path) -> dict[str, str]:
+    if not Tuning.of(folder).vocabulary_map:
+        return {}
+    return {"vocabulary_map": hashlib.sha256((folder / folders.VOCABULARY_MAP).read_bytes()).hexdigest()[:12]}
 
 
 def _read_header(file: Path) -> tuple[str, dict[str, list[int]]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 # The budgets below suit a model of t5-base's size.
 REFERENCE_WEIGHTS = 200_000_000
-MAX_SCALE = 4
+MAX_SCALE, MAX_IMPORTANCE_SCALE = 3, 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Effort:
     epochs: int  # caps the steps when there are few rows
     batch: int
     trains_encoder: bool  # as well as the decoder
+    scale: int = 1  # by which its budgets were raised for a small model
 
     def scaled(self, weights: int) -> "Effort":
         """Give a smaller model more rows and steps, as each costs it less."""
@@ -30,10 +31,11 @@ class Effort:
             self,
             calibration_rows=self.calibration_rows * scale,
             calibration_tokens=self.calibration_tokens * scale,
-            exact_tokens=self.exact_tokens * scale,
-            importance_tokens=self.importance_tokens * scale,
+            exact_tokens=self.exact_tokens * min(scale, MAX_IMPORTANCE_SCALE),
+            importance_tokens=self.importance_tokens * min(scale, MAX_IMPORTANCE_SCALE),
             refit_tokens=self.refit_tokens * scale,
             steps=self.steps * scale,
+            scale=scale,
         )
 
 

@@ -85,8 +85,8 @@ def _with_states(
 
 
 def _decoder_rows(rows: Sequence[CalibrationRow], effort: Effort) -> int:
-    """How many leading rows the decoder's refit reads."""
-    return rows_within([row.text.prefix for row in rows], effort.refit_tokens)
+    """How many leading rows the decoder's refit reads. It is trained afterwards, so a small model needs no more."""
+    return rows_within([row.text.prefix for row in rows], effort.refit_tokens // effort.scale)
 
 
 def _refit_decoder(

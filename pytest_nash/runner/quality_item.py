@@ -15,7 +15,7 @@ from pytest_nash.runner.cache_keys import versions
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.quality import QualityMeter, unknown_tokens
 from pytest_nash.runner.result import conclude
-from pytest_nash.runner.signature import DECODING, identify
+from pytest_nash.runner.signature import DECODING, VOCABULARY_MAPS, identify
 from pytest_nash.suite.examples import Example
 
 # The provenance that changes what a model is or is asked, as against where it ran.
@@ -88,7 +88,7 @@ def _plan(item: Item, old: Quality | None, changed: set[str]) -> LookPlan:
         item.limits,
         job.peers,
         pruned_here=job.recipe is not None,
-        same_decoding=not changed & DECODING,
+        same_decoding=not changed & {*DECODING, *VOCABULARY_MAPS},
         decisive=settings.decisive,
         other_hardware=not settings.strict and bool(changed & baselines.HARDWARE) and not changed & INPUTS,
         has_references=bool(job.suite.spec.reference),

@@ -18,6 +18,7 @@ from pytest_nash.runner.job import Job
 from pytest_nash.suite.examples import Example
 
 DECODING = {field.name for field in fields(Decoding)}
+VOCABULARY_MAPS = {"vocabulary_map", "candidate_vocabulary_map"}  # like decoding, they change the text and no loss
 
 
 def identify(
@@ -95,6 +96,7 @@ def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
         return {
             f"{prefix}precision": None if as_asked else model.info.precision,
             f"{prefix}weights": model.info.fingerprint,
+            f"{prefix}vocabulary_map": model.info.variation.get("vocabulary_map"),
             f"{prefix}path": spec and item.settings.shown_model(spec),
             f"{prefix}prompt": suite.template(model.info.family),
         }

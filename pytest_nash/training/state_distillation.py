@@ -13,6 +13,7 @@ from pytest_nash.models.operations import stack
 from pytest_nash.training.distillation import (
     BETAS,
     CHECKS,
+    PEAK_RATE,
     WARM_UP,
     DistillExample,
     at_rate,
@@ -26,7 +27,7 @@ from pytest_nash.training.loop import BestWeights, Part, Schedule, train
 from pytest_nash.training.precision import mixed_precision
 
 STATES_WEIGHT = 10  # on the share of the dense states' variance that is missed
-RATE_SHARE = 0.5  # of the usual rate, as a merged decoder starts near the dense one
+RATE_SHARE = 0.5  # of the usual rate, as a merged decoder starts near the dense one. A small model's starts further
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,6 @@ def distil(
         return outputs + STATES_WEIGHT * torch.stack(missed).mean()
 
     steps = step_count(effort, len(examples))
-    groups = at_rate(stack_weights(model, "decoder"), RATE_SHARE * peak_rate(steps))
+    groups = at_rate(stack_weights(model, "decoder"), RATE_SHARE * max(peak_rate(steps), effort.scale * PEAK_RATE))
     schedule = Schedule("distilling", steps, effort.batch, CHECKS, WARM_UP, BETAS, seed)
     train(groups, loss, examples, best, schedule)

@@ -59,7 +59,8 @@ def test_every_eighth_row_is_held_out_up_to_a_limit(count, held):
     assert sorted(fitted + judged) == list(range(count))
 
 
-def test_corrections_are_the_dense_models_predictions_along_the_pruned_ones_outputs(dense, pruned, rows):
+def test_corrections_are_the_dense_models_predictions_along_the_pruned_ones_outputs(dense, pruned, rows, monkeypatch):
+    monkeypatch.setattr(precision, "has_bfloat16", lambda _: False)
     texts = corrections(dense.model, pruned, rows, encode(pruned, [row.tokens for row in rows], ""), DECODING)
     outputs = TransformersRuntime(pruned).decode([row.tokens for row in rows], DECODING)
     assert any(map(loop_start, outputs))

@@ -12,6 +12,7 @@ from pytest_nash.backends import transformers_runtime
 from pytest_nash.backends.native import search
 from pytest_nash.backends.native.decoder import Capacity, Decoder
 from pytest_nash.backends.native.graphs import GraphedDecoder, padded_length
+from pytest_nash.backends.native.rough import RoughDecoder
 from pytest_nash.backends.native.weights import Fused, Product, RoughProduct, RowProduct
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.shape import SIDES, Side
@@ -28,7 +29,7 @@ class NativeRuntime:
 
     def __init__(self, model: Any, graphs: bool = False, rough: bool = False) -> None:
         product = RoughProduct if rough else Product
-        self.model, self._graphs = model, graphs
+        self.model, self._graphs, self._rough = model, graphs, rough
         self._stacks = {side: stack(model, side) for side in SIDES}
         self._sublayers = {side: [Fused(sub, product) for sub in self._stacks[side].sublayers] for side in SIDES}
         self._head = head(model)
@@ -88,6 +89,8 @@ class NativeRuntime:
             sublayers, project = self._row_sublayers, self._row_project
         parts = self._stacks["decoder"], sublayers, partial(_logits, self._head, project)
         capacity = Capacity(rows, decoding.num_beams, transformers_runtime.max_steps(self.model, decoding), longest)
+        if self._rough and decoding.num_beams == 1 and self.model.device.type == "cpu":
+            return RoughDecoder(*parts, capacity)
         if not self._graphs:
             return Decoder(*parts, capacity)
         if self._graphed is None or not self._graphed.serves(capacity):

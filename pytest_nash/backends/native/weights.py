@@ -12,7 +12,7 @@ from pytest_nash.models.attention import Packed
 from pytest_nash.models.view import Sublayer
 
 PACKED_FOR_ROWS = 64  # oneDNN picks a layout by the expected batch; this one is fast from 2 rows up
-ROW_MULTIPLE = 8
+FEW_ROWS, MANY_ROWS = 8, 64  # a rough product pads its rows to a multiple of one of these
 
 
 class Product:
@@ -70,7 +70,9 @@ class RoughProduct(Product):
 
     def __call__(self, x: Tensor) -> Tensor:
         if self._packs:  # oneDNN compiles for each number of rows, which takes longer than a small product
-            padded = nn.functional.pad(x.bfloat16(), (0, 0, 0, -len(x) % ROW_MULTIPLE))
+            padded = nn.functional.pad(
+                x.bfloat16(), (0, 0, 0, -len(x) % (MANY_ROWS if len(x) > MANY_ROWS else FEW_ROWS))
+            )
             rough = torch.ops.mkldnn._linear_pointwise.default(padded, self._packed, None, "none", [], "")[: len(x)]
         else:
             rough = nn.functional.linear(x.bfloat16(), self._plain)
