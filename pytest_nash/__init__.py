@@ -1,6 +1,7 @@
 """Model evaluations as regression tests. This module loads in every pytest run, so it stays light."""
 
 from pytest_nash.api import Evaluator, evaluate, load, prune
+from pytest_nash.core.audio import Audio
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError
@@ -13,6 +14,7 @@ from pytest_nash.core.results import Estimate
 from pytest_nash.core.shape import Layer, Shape
 
 __all__ = [
+    "Audio",
     "Decoding",
     "Environment",
     "Estimate",

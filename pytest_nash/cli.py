@@ -67,11 +67,14 @@ def init(
     no_reference: Annotated[bool, typer.Option("--no-reference", help="There is no such column.")] = False,
     encoding: Annotated[str | None, typer.Option(help="The file's, if it is guessed wrongly.")] = None,
     name: Annotated[str | None, typer.Option(help="The suite's name. Default: the file's.")] = None,
+    example: Annotated[str | None, typer.Option(help="Write that example suite instead: wmt or speech.")] = None,
     out: Annotated[Path, typer.Option(help="The folder for suites.")] = Path("suites"),
 ) -> None:
     """Write a suite for a data file, guessing its columns. With no file, write the shipped suites."""
     if not (data or validation) and (inputs or reference or no_reference or name):
         raise typer.BadParameter("these options describe a data file. Name one, as in: nash init data.csv")
+    if example and (data or validation):
+        raise typer.BadParameter("give --example or a data file, not both")
     if reference and no_reference:
         raise typer.BadParameter("give --reference or --no-reference, not both")
     try:
@@ -81,7 +84,8 @@ def init(
     columns = scaffold.Columns(inputs or [], reference, not no_reference, encoding)
     with _explained():
         given = {split: file for split, file in (("train", data), ("validation", validation)) if file}
-        for line in scaffold.for_data(given, out, name, columns) if given else scaffold.shipped(out):
+        copied = partial(scaffold.example, example) if example else scaffold.shipped
+        for line in scaffold.for_data(given, out, name, columns) if given else copied(out):
             typer.echo(sanitize(line))
     command = f"pytest {shlex.quote(str(out))} --nash-model=MODEL"
     typer.echo(f"next: {command} --nash-method=none --nash-update    # hold one model to today's results")

@@ -30,7 +30,7 @@ MARGINS = (0, 0.1, 0.25, -0.1, -0.25)  # by which the limit is looser than the t
 def record(args):
     with tempfile.TemporaryDirectory() as folder:
         session, suite = open_suite(args, Path(folder), role="alone")
-        texts = [example.input for example in examples_of(session, suite)]
+        texts = [example.asked for example in examples_of(session, suite)]
         for number in range(args.passes):
             if not (file := args.out / f"limits/pass-{number}.json").exists():
                 meter = ServingMeter(session.models.dense, texts, suite.decoding, "cpu", Place(seen=True))

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -29,7 +30,7 @@ def load(spec: ModelSpec, environment: Environment) -> Model:
 
 
 class CommandModel(Model):
-    info = ModelInfo(in_process=False, runtime="a program")
+    info = ModelInfo(in_process=False, runtime="a program", takes_audio=True)
 
     def __init__(self, spec: ModelSpec, arguments: Sequence[str], timeout: float) -> None:
         self._spec, self._arguments, self._timeout = spec, arguments, timeout
@@ -41,6 +42,8 @@ class CommandModel(Model):
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
         request = {"inputs": [entry.text for entry in inputs], **asdict(decoding)}
+        if clips := [entry.audio for entry in inputs if entry.audio]:
+            request["audio"] = [b64encode(clip.read()).decode() for clip in clips]
         try:
             self._program = self._program or Program(self._arguments, self._spec.base)
             texts = _outputs(self._program.ask(json.dumps(request).encode(), self._timeout), len(inputs))

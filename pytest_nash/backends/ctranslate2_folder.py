@@ -1,4 +1,4 @@
-"""A CTranslate2 folder, from `nash export` or from that library's converter: an encoder-decoder or a decoder."""
+"""A CTranslate2 folder, from `nash export` or from that library's converter: a model of text."""
 
 import hashlib
 import json
@@ -11,14 +11,17 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
+from transformers import GenerationConfig
 
-from pytest_nash.backends.ctranslate2_runtime import Engine, check
+from pytest_nash.backends.ctranslate2_engine import Engines, search_settings
+from pytest_nash.backends.ctranslate2_runtime import check
+from pytest_nash.backends.ctranslate2_whisper import ConvertedWhisper
 from pytest_nash.backends.token_model import TokenModel, Tokens
 from pytest_nash.backends.tokenizing import ModelTokenizer, end_tokens_or_default
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError, SettingError, first_line
 from pytest_nash.core.model import Input, Model, ModelInfo, ModelSpec, Workload
-from pytest_nash.models import folders, pretrained, safety
+from pytest_nash.models import folders, pretrained, safety, special_tokens
 from pytest_nash.models.ctranslate2_tuning import Tuning
 
 ENGINES = {"TransformerSpec": "Translator", "TransformerDecoderSpec": "Generator"}
@@ -32,26 +35,39 @@ def load(spec: ModelSpec, folder: Path, tokenizer_folder: Path, device: str) -> 
         raise SettingError(f"{spec} is a CTranslate2 folder, so leave out {spec.option('runtime')} and any shortlist.")
     check(torch.device(device), dtype := spec.execution.dtype if "dtype" in spec.asked else "default")
     try:
-        return ConvertedModel(folder, tokenizer_folder, dtype, torch.device(device))
+        kind, shapes = _read_header(folder / folders.CONVERTED_WEIGHTS)
+        if kind == "WhisperSpec":
+            return ConvertedWhisper(folder, tokenizer_folder, dtype, torch.device(device), shapes)
+        return ConvertedModel(folder, tokenizer_folder, dtype, torch.device(device), kind, shapes)
     except (OSError, ValueError, RuntimeError, struct.error) as error:
         raise NashError(f"Cannot load the CTranslate2 model in {folder} ({first_line(error)}). {AGAIN}") from None
 
 
 class ConvertedModel(TokenModel):
-    def __init__(self, folder: Path, tokenizer_folder: Path, dtype: str, device: torch.device) -> None:
-        kind, shapes = _read_header(folder / folders.CONVERTED_WEIGHTS)
+    def __init__(
+        self,
+        folder: Path,
+        tokenizer_folder: Path,
+        dtype: str,
+        device: torch.device,
+        kind: str,
+        shapes: dict[str, list[int]],
+    ) -> None:
         if kind not in ENGINES:
             raise NashError(f"{folder} holds a {kind}, which writes no text from text. {pretrained.OTHER_WAYS}.")
         self._continues = ENGINES[kind] == "Generator"
-        self._new_engine, self._engines = partial(Engine, ENGINES[kind], folder, dtype, device), dict[int, Engine]()
+        self._engines = Engines(ENGINES[kind], folder, dtype, device)
         tokenizer, generation = pretrained.load_tokenizer(tokenizer_folder), tokenizer_folder / "generation_config.json"
         special = safety.read_config(generation) if generation.exists() else {}
-        self._first, self._vocabulary = special.get("forced_bos_token_id"), _vocabulary(folder, tokenizer)
-        text = ModelTokenizer(tokenizer, end_tokens_or_default(special.get("eos_token_id"), tokenizer), self._continues)
+        self._vocabulary, ends = (
+            _vocabulary(folder, tokenizer),
+            end_tokens_or_default(special.get("eos_token_id"), tokenizer),
+        )
+        text = ModelTokenizer(tokenizer, ends, self._continues, _kept(special, tokenizer, len(self._vocabulary)))
         self._positions = shapes.get("decoder/position_encodings/encodings", [None])[0]
-        precision = self._engine.loaded.compute_type.removesuffix("_float32")
+        precision = self._engines.precision
         info = ModelInfo(
-            family=_family(shapes),
+            family=str(safety.read_config(folder / folders.CONFIG).get(folders.FAMILY_KEY) or _family(shapes)),
             fingerprint=folders.fingerprint([folder], tokenizer_folder),
             libraries=("ctranslate2", "transformers", "tokenizers"),
             max_input_tokens=self._positions,
@@ -62,38 +78,28 @@ class ConvertedModel(TokenModel):
         )
         super().__init__(text, info, device.type)
 
-    @property
-    def _engine(self) -> Engine:
-        """A worker scores with its share of the threads, and times with all."""
-        if (threads := torch.get_num_threads()) not in self._engines:
-            self._engines[threads] = self._new_engine()
-        return self._engines[threads]
-
     def write(self, prompts: Sequence[Tokens], decoding: Decoding, fixed_length: bool = False) -> list[Tokens]:
         steps = min(decoding.max_new_tokens, (self._positions or 2**31) - 1)
         least, rows = steps if fixed_length else min(steps, decoding.min_new_tokens), list(map(self._spelled, prompts))
-        settings = {
-            "beam_size": decoding.num_beams,
-            "length_penalty": decoding.length_penalty,
-            "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
-            "end_token": self.tokenizer.ends,
-            "return_end_token": True,
-        }
+        settings = search_settings(decoding) | {"end_token": self.tokenizer.ends, "return_end_token": True}
         if self._continues:
             settings |= {"max_length": steps, "min_length": least, "include_prompt_in_result": False}
-            return [result.sequences_ids[0] for result in self._engine.write(rows, **settings)]
-        prefix = None if self._first is None else [self._spelled([self._first])] * len(rows)
+            return [result.sequences_ids[0] for result in self._engines.current.write(rows, **settings)]
+        spell = self.tokenizer.tokenizer.convert_ids_to_tokens
+        settings |= special_tokens.for_ctranslate2(self.tokenizer.special, decoding, spell, len(rows))
         settings |= {"max_input_length": 0, "max_decoding_length": steps, "min_decoding_length": least}
-        results = self._engine.write(rows, target_prefix=prefix, **settings)
+        results = self._engines.current.write(rows, **settings)
         return [[self._vocabulary[token] for token in result.hypotheses[0]] for result in results]
 
-    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens]) -> list[float]:
-        score = self._engine.score
+    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding) -> list[float]:
+        score = self._engines.current.score
         if self._continues:
             results = score([self._spelled(prompt + text) for prompt, text in zip(prompts, targets, strict=True)])
             found = [sum(result.log_probs[-len(text) :]) for result, text in zip(results, targets, strict=True)]
         else:
-            results = score(list(map(self._spelled, prompts)), list(map(self._spelled, targets)))
+            special = self.tokenizer.special
+            start = [special_tokens.opening(special, decoding).start] * special_tokens.language_starts(special)
+            results = score(list(map(self._spelled, prompts)), [self._spelled(start + text) for text in targets])
             found = [sum(result.log_probs[:-1]) for result in results]  # it adds an end token of its own
         if not math.isfinite(sum(found)):
             remedy = OVERFLOW if str(self.info.precision).split("_")[-1] == "float16" else AGAIN
@@ -102,12 +108,19 @@ class ConvertedModel(TokenModel):
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:
         fixed = replace(decoding, max_new_tokens=min(steps, decoding.max_new_tokens))
-        with self._engine.loaded_anew() as peak:
+        with self._engines.current.loaded_anew() as peak:
             (run := partial(self.write, self.prompts(inputs, decoding), fixed, fixed_length=True))()
         return Workload(run, peak())
 
     def _spelled(self, tokens: Tokens) -> list[str]:
         return list(self.tokenizer.tokenizer.convert_ids_to_tokens(tokens))
+
+
+def _kept(stored: dict[str, Any], tokenizer: Any, size: int) -> Any:
+    """Of a generation config. The library's converter drops Marian's last token, which that config bans."""
+    kept = {name: stored.get(name) for name in special_tokens.SPECIAL_TOKENS} | special_tokens.of_languages(tokenizer)
+    bans = [run for run in stored.get("bad_words_ids") or () if max(run) < size]
+    return GenerationConfig(**kept, bad_words_ids=bans, suppress_tokens=stored.get("suppress_tokens"))
 
 
 def _map_hash(folder: Path) -> dict[str, str]:

@@ -64,12 +64,14 @@ class DecoderOnlyModel(StockModel):
                 active = [active[place] for place in going]
         return written
 
-    def log_probabilities(self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]]) -> list[list[float]]:
+    def log_probabilities(
+        self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]], decoding: Decoding
+    ) -> list[list[float]]:
         if self._shares_states(prompts):
             return list(map(self._after_states, self._states(prompts), prompts, targets))
-        return super().log_probabilities(prompts, targets)
+        return super().log_probabilities(prompts, targets, decoding)
 
-    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens]) -> list[float]:
+    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding) -> list[float]:
         rows = [prompt + target[:-1] for prompt, target in zip(prompts, targets, strict=True)]
         first = min(map(len, prompts)) - 1  # the first position whose logits are needed
         logits = self._logits(rows, last=max(map(len, rows)) - first)

@@ -1,4 +1,4 @@
-"""Any encoder-decoder of transformers: Marian or mT5, say, or a T5 that is quantised or has an adapter."""
+"""Any encoder-decoder of transformers: LongT5 or Blenderbot, say, or a T5 that is quantised or has an adapter."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,7 +6,9 @@ from typing import Any
 
 from pytest_nash.backends.stock_model import StockModel
 from pytest_nash.backends.token_model import Tokens
+from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import ModelInfo
+from pytest_nash.models import special_tokens
 
 
 class EncoderDecoderModel(StockModel):
@@ -15,10 +17,13 @@ class EncoderDecoderModel(StockModel):
         around = self.tokenizer.template_tokens if tokenizer.chat_template else 0
         self.info = replace(self.info, max_input_tokens=self._positions and self._positions - around)
 
-    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens]) -> list[float]:
-        """Given as `labels`, the targets are shifted as the model's family does it."""
+    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding) -> list[float]:
+        """Given as `labels`, the targets are shifted as the model's family does it, which knows no languages."""
         targets = [target[: self._positions] for target in targets]
-        labels = self._padded(targets, "right")["input_ids"]
+        given = {"labels": self._padded(targets, "right")["input_ids"]}
+        if special_tokens.has_languages(special := self.tokenizer.special):
+            start = special_tokens.opening(special, decoding).start
+            given = {"decoder_input_ids": self._padded([[start, *each[:-1]] for each in targets], "right")["input_ids"]}
         with self._running():
-            logits = self.model(**self._padded(prompts, "right"), labels=labels, use_cache=False).logits
+            logits = self.model(**self._padded(prompts, "right"), **given, use_cache=False).logits
         return self._chances(logits, targets)

@@ -11,7 +11,7 @@ from pytest_nash.backends.decoder_only import DecoderOnlyModel
 from pytest_nash.backends.encoder_decoder import EncoderDecoderModel
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError, SettingError
-from pytest_nash.core.families import family_of, is_prunable
+from pytest_nash.core.families import family_of, is_prunable, takes_audio
 from pytest_nash.core.model import CHECKPOINT, Execution, Model, ModelInfo, ModelSpec
 from pytest_nash.models import adapters, checkpoint, folders, hub, pretrained
 from pytest_nash.store.network import Network
@@ -60,10 +60,11 @@ def _tokenizer_folder(spec: ModelSpec, folder: Path) -> tuple[Path, list[str]]:
 
 
 def _prunable(spec: ModelSpec, folder: Path, tokenizer: Path, device: str) -> Model:
-    """Beside another model it runs in float32 by default, as the stored baselines of such runs did."""
-    stored = _name(pretrained.load_config(folder).dtype)
+    """Beside another model, a T5 or BART runs in float32 by default, as the stored baselines of such runs did."""
+    stored = _name((config := pretrained.load_config(folder)).dtype)
     execution, half = spec.execution, spec.execution.dtype == "auto" and stored in HALF_PRECISIONS
-    if half and spec.role == "alone" and execution == Execution():
+    as_stored = spec.role == "alone" or (spec.role != "dense" and family_of(config).as_stored)
+    if half and as_stored and execution == Execution():
         execution, half = replace(execution, dtype=stored), False
     seq2seq.check(execution, torch.device(device))
     model = seq2seq.Seq2SeqModel(checkpoint.load(folder, tokenizer_folder=tokenizer), execution, folder, device)
@@ -88,6 +89,8 @@ def _any(spec: ModelSpec, folder: Path, tokenizer: Path, device: str) -> Model:
         raise SettingError(f"--nash-projection={execution.projection} is for {folders.prunable_families()} alone.")
     base = adapters.base_folder(folder, spec.base) if is_adapter else folder
     quantised = getattr(config := pretrained.load_config(base), "quantization_config", None)
+    if takes_audio(config):
+        return _adapted_whisper(spec, folder, base, tokenizer, device)
     dtype = "auto" if unfit["dtype"] else execution.dtype
     # Quantised weights cannot be moved once they are loaded.
     model, notices = pretrained.load_model(base, dtype, **{"device_map": device} if quantised else {})
@@ -106,6 +109,18 @@ def _any(spec: ModelSpec, folder: Path, tokenizer: Path, device: str) -> Model:
     model = (adapters.attach(model, folder) if is_adapter else model).eval().requires_grad_(False)
     kind = EncoderDecoderModel if config.is_encoder_decoder else DecoderOnlyModel
     return kind(model, pretrained.load_tokenizer(tokenizer), info)
+
+
+def _adapted_whisper(spec: ModelSpec, folder: Path, base: Path, tokenizer: Path, device: str) -> Model:
+    """The adapter is merged into its base model."""
+    if folders.kind(base) != "prunable":
+        raise SettingError(f"{spec} is a quantised Whisper. Convert it for CTranslate2, or run it by command:PROGRAM.")
+    seq2seq.check(spec.execution, torch.device(device))
+    loaded = checkpoint.load(base, tokenizer_folder=tokenizer)
+    if not hasattr(adapted := adapters.attach(loaded.model, folder), "merge_and_unload"):
+        raise SettingError(f"{spec} is a kind of adapter that cannot be merged. Run it by command:PROGRAM.")
+    merged = adapted.merge_and_unload().eval().requires_grad_(False)
+    return seq2seq.Seq2SeqModel(replace(loaded, model=merged), spec.execution, None, device)
 
 
 def _quantisation(settings: dict[str, Any]) -> tuple[str, str]:

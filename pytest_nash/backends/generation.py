@@ -10,9 +10,10 @@ from torch import Tensor
 from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers_runtime import TransformersRuntime, batches, end_tokens
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.model import Output
+from pytest_nash.core.errors import NashError
+from pytest_nash.core.model import Input, Output, TextOrClip
 from pytest_nash.hardware.transfer import upload_rows
-from pytest_nash.models import pretrained
+from pytest_nash.models import pretrained, special_tokens, speech
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import architecture
 
@@ -32,11 +33,21 @@ class Runtime(Protocol):
         """Each text's loss after its first token. With more texts than memories, the memories repeat."""
 
 
-def tokenize(checkpoint: Checkpoint, texts: Sequence[str], max_tokens: int) -> list[Tensor]:
+def tokenize(
+    checkpoint: Checkpoint, inputs: Sequence[TextOrClip], max_tokens: int, language: str | None = None
+) -> list[Tensor]:
+    """What the encoder reads: token ids, or a clip's spectrogram."""
+    model, texts = checkpoint.model, [each for each in inputs if isinstance(each, str)]
+    if checkpoint.family.takes_audio:
+        clips = speech.clips([Input(each) if isinstance(each, str) else Input("", each) for each in inputs])
+        return [row.to(model.device) for row in speech.rows(speech.extractor_of(checkpoint.config), clips)]
+    if len(texts) < len(inputs):
+        raise NashError(f"The suite has `audio`, which {checkpoint.family.title} does not take. Leave that suite out.")
     limit = min(max_tokens, architecture(checkpoint.config).max_positions(checkpoint.config) or max_tokens)
-    rows = checkpoint.tokenizer(list(texts), truncation=True, max_length=limit)["input_ids"]
-    pretrained.check_tokens(checkpoint.model, checkpoint.tokenizer, rows)
-    return upload_rows(rows, checkpoint.model.device)
+    rows = checkpoint.tokenizer(texts, truncation=True, max_length=limit)["input_ids"]
+    rows = [special_tokens.in_language(row, model.generation_config, language) for row in rows]
+    pretrained.check_tokens(model, checkpoint.tokenizer, rows)
+    return upload_rows(rows, model.device)
 
 
 def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
@@ -64,7 +75,8 @@ def batch_rows(rows: Sequence[Tensor], decoding: Decoding, device: torch.device)
 
 def as_output(checkpoint: Checkpoint, tokens: Sequence[int]) -> Output:
     text = checkpoint.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-    return Output(text.strip(), len(tokens), cut_off=tokens[-1] not in end_tokens(checkpoint.model))
+    count = len(tokens) - special_tokens.prompt_length(checkpoint.model.generation_config)
+    return Output(text.strip(), count, cut_off=tokens[-1] not in end_tokens(checkpoint.model))
 
 
 def fixed_length_work(runtime: Runtime, inputs: Sequence[Tensor], steps: int, decoding: Decoding) -> Callable[[], None]:

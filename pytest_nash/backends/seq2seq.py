@@ -21,7 +21,7 @@ from pytest_nash.core.errors import SettingError
 from pytest_nash.core.model import Execution, Input, Likelihood, Model, ModelInfo, Output, Workload, input_limit
 from pytest_nash.hardware import memory
 from pytest_nash.hardware.transfer import upload_rows
-from pytest_nash.models import checkpoint, pretrained
+from pytest_nash.models import checkpoint, pretrained, special_tokens, speech
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import architecture, cast
 from pytest_nash.models.shortlist import with_shortlist
@@ -72,6 +72,8 @@ class Seq2SeqModel(Model):
             runtime=execution.runner,
             own_decoding=float32.own_decoding,
             notices=float32.notices,
+            takes_audio=(takes_audio := float32.family.takes_audio),
+            max_audio_seconds=speech.extractor_of(float32.config).chunk_length if takes_audio else None,
         )
         self._tokenizer = ModelTokenizer(float32.tokenizer, end_tokens(model), decoder_only=False)
         self._converted: dict[int, CTranslate2Runtime] = {}  # by threads
@@ -86,7 +88,10 @@ class Seq2SeqModel(Model):
         return checkpoint.load(self.info.folder)
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
-        rows = self._tokenize(inputs, decoding)
+        if self.info.takes_audio:  # all are as long, and only a batch of them is held at a time
+            rows = self._tokenize(inputs[:1], decoding) * len(inputs)
+        else:
+            rows = self._tokenize(inputs, decoding)
         self._scoring = self._scoring_runtime(rows, decoding)
         return generation.batch_rows(rows, decoding, self.device)
 
@@ -100,8 +105,10 @@ class Seq2SeqModel(Model):
 
     def loglikelihood(
         self, inputs: Sequence[Input], texts: Sequence[Sequence[str]], decoding: Decoding
-    ) -> list[list[Likelihood]]:
+    ) -> list[list[Likelihood]] | None:
         """Every input has as many texts."""
+        if self._converts and self.info.takes_audio:  # CTranslate2's Whisper cannot score a text
+            return None
         (runtime, memories), found = self._encode(inputs, decoding), []
         size = max(1, SCORED_TEXTS[self.device.type] // len(texts[0]))
         for start in range(0, len(inputs), size):
@@ -115,15 +122,16 @@ class Seq2SeqModel(Model):
         return self._tokenizer.count(text)
 
     def unknown_tokens(self, text: str) -> list[str] | None:
-        return self._tokenizer.unknown(text)
+        return None if self.info.takes_audio else self._tokenizer.unknown(text)
 
     def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
-        runtime = self._timed_runtime(self.checkpoint.model)
+        runtime, captured = self._timed_runtime(self.checkpoint.model), set[int]()
 
         def write(inputs: Sequence[Input]) -> list[Output]:
             rows = self._tokenize(inputs, decoding)
-            if isinstance(runtime, NativeRuntime):
-                runtime.capture_ahead(len(rows), input_limit(self, decoding), decoding)
+            if isinstance(runtime, NativeRuntime) and len(rows) not in captured:
+                runtime.capture_ahead(len(rows), max(input_limit(self, decoding), len(rows[0])), decoding)
+                captured.add(len(rows))
             tokens = runtime.decode(
                 rows if isinstance(runtime, TransformersRuntime) else runtime.encode(rows), decoding
             )
@@ -153,7 +161,7 @@ class Seq2SeqModel(Model):
         if not self._converts:
             return torch_runtime(self._execution)(model)
         if (threads := torch.get_num_threads()) not in self._converted:
-            self._converted[threads] = CTranslate2Runtime(model, self._execution.precision, self.device)
+            self._converted[threads] = ctranslate2_runtime.converted(model, self._execution.precision, self.device)
         return self._converted[threads]
 
     def _scoring_runtime(self, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
@@ -162,7 +170,8 @@ class Seq2SeqModel(Model):
         return self._timed_runtime(self.checkpoint.model)
 
     def _tokenize(self, inputs: Sequence[Input], decoding: Decoding) -> list[Tensor]:
-        return generation.tokenize(self.checkpoint, [entry.text for entry in inputs], decoding.max_input_tokens)
+        read = speech.clips(inputs) if self.info.takes_audio else [entry.text for entry in inputs]
+        return generation.tokenize(self.checkpoint, read, decoding.max_input_tokens, decoding.source_language)
 
     def _encode(self, inputs: Sequence[Input], decoding: Decoding) -> tuple[Runtime, list[Tensor]]:
         self._scoring = self._scoring or self._scoring_runtime(self._tokenize(inputs, decoding), decoding)
@@ -177,8 +186,9 @@ class Seq2SeqModel(Model):
     ) -> list[Likelihood]:
         """With more texts than memories, the memories repeat."""
         model, tokenizer = self.checkpoint.model, self.checkpoint.tokenizer
-        start, longest = model.generation_config.decoder_start_token_id, max_steps(model, decoding)
-        targets = [ids[:longest] for ids in tokenizer(text_target=texts, verbose=False)["input_ids"]]
+        special, longest = model.generation_config, max_steps(model, decoding)
+        start = special_tokens.opening(special, decoding).start
+        targets = [special_tokens.target(tokenizer, special, text, decoding)[:longest] for text in texts]
         pretrained.check_tokens(model, tokenizer, targets)
         nats = runtime.nats(memories, upload_rows([[start, *ids] for ids in targets], model.device))
         if not math.isfinite(sum(nats)):

@@ -18,11 +18,8 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input, ModelInfo, Workload
 from pytest_nash.hardware import memory
 from pytest_nash.hardware.transfer import upload, upload_rows
-from pytest_nash.models import pretrained, safety
-from pytest_nash.models.checkpoint import SPECIAL_TOKENS
-
-# Besides its special tokens, a checkpoint chooses only those that it must never write. A suite sets the rest.
-BANNED_TOKENS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens")
+from pytest_nash.models import pretrained, safety, special_tokens
+from pytest_nash.models.special_tokens import BANNED_TOKENS, SPECIAL_TOKENS
 
 
 class StockModel(TokenModel):
@@ -30,13 +27,14 @@ class StockModel(TokenModel):
         self.model, self._decoder_only = model, not model.config.is_encoder_decoder
         info = replace(info, own_decoding=pretrained.own_decoding(model))
         kept = {name: getattr(model.generation_config, name) for name in (*SPECIAL_TOKENS, *BANNED_TOKENS)}
+        kept |= {} if self._decoder_only else special_tokens.of_languages(tokenizer)
         ends = end_tokens_or_default(kept["eos_token_id"], tokenizer)
         self._pad = next(token for token in (kept["pad_token_id"], *ends, 0) if token is not None and token >= 0)
         settings = GenerationConfig(**kept | {"eos_token_id": ends or None, "pad_token_id": self._pad})
         for part in model.modules():  # an adapter and its base model each hold one
             if "generation_config" in vars(part):
                 part.generation_config = settings
-        super().__init__(ModelTokenizer(tokenizer, ends, self._decoder_only), info, model.device.type)
+        super().__init__(ModelTokenizer(tokenizer, ends, self._decoder_only, settings), info, model.device.type)
         self._positions = getattr(model.config.get_text_config(decoder=True), "max_position_embeddings", None)
 
     def write(self, prompts: Sequence[Tokens], decoding: Decoding) -> list[Tokens]:
@@ -59,6 +57,7 @@ class StockModel(TokenModel):
     def _generate(self, prompts: Sequence[Tokens], decoding: Decoding, **arguments: Any) -> list[Tokens]:
         inputs = self._padded(prompts, "left" if self._decoder_only else "right")
         start = inputs["input_ids"].shape[1] if self._decoder_only else 1
+        arguments |= dict(special_tokens.opening(self.tokenizer.special, decoding).settings)
         return self._continue(inputs, start, decoding, **arguments)
 
     def _continue(self, inputs: dict[str, Any], start: int, decoding: Decoding, **arguments: Any) -> list[Tokens]:

@@ -24,16 +24,18 @@ class TokenModel(Model):
         """Each row's new tokens. Whatever follows an end token is ignored."""
 
     @abstractmethod
-    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens]) -> list[float]:
+    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding) -> list[float]:
         """Each target's log-probability after its prompt, in one pass."""
 
-    def log_probabilities(self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]]) -> list[list[float]]:
+    def log_probabilities(
+        self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]], decoding: Decoding
+    ) -> list[list[float]]:
         """Of each target of each prompt. Every prompt has as many."""
         count, found = len(targets[0]), list[float]()
         size = count * max(1, TEXTS_IN_A_PASS[self._device_type] // count)
         repeated, flat = [prompt for prompt in prompts for _ in range(count)], list(chain(*targets))
         for start in range(0, len(flat), size):
-            found += self.score(repeated[start : start + size], flat[start : start + size])
+            found += self.score(repeated[start : start + size], flat[start : start + size], decoding)
         return [found[start : start + count] for start in range(0, len(found), count)]
 
     def prompts(self, inputs: Sequence[Input], decoding: Decoding) -> list[Tokens]:
@@ -53,7 +55,7 @@ class TokenModel(Model):
             [self.tokenizer.target(entry.text, text, decoding) for text in row]
             for entry, row in zip(inputs, texts, strict=True)
         ]
-        found = self.log_probabilities(self.prompts(inputs, decoding), targets)
+        found = self.log_probabilities(self.prompts(inputs, decoding), targets, decoding)
         return [
             [Likelihood(value, self.tokenizer.spelled(tokens), len(tokens)) for value, tokens in zip(*row, strict=True)]
             for row in zip(found, targets, strict=True)

@@ -7,13 +7,16 @@ from typing import Any
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError, first_line
 from pytest_nash.core.model import Output
+from pytest_nash.models import special_tokens
 
 CONTEXT = 32  # characters of a prompt that may change how the text after it is split
 MIN_INPUT_TOKENS = 3
 
 
 class ModelTokenizer:
-    def __init__(self, tokenizer: Any, ends: Collection[int], decoder_only: bool) -> None:
+    def __init__(self, tokenizer: Any, ends: Collection[int], decoder_only: bool, special: Any = None) -> None:
+        """`special` is an encoder-decoder's generation config."""
+        self.special = special
         self.tokenizer, self.ends, self._decoder_only = tokenizer, sorted(ends), decoder_only
 
     def chats(self, decoding: Decoding) -> bool:
@@ -42,7 +45,8 @@ class ModelTokenizer:
         if limit < MIN_INPUT_TOKENS:
             raise NashError("generation.max_new_tokens leaves no room for an input in this model. Lower it.")
         if not (self._decoder_only or self.chats(decoding)):
-            return list(self.tokenizer(text, truncation=True, max_length=limit)["input_ids"])
+            tokens = list(self.tokenizer(text, truncation=True, max_length=limit)["input_ids"])
+            return special_tokens.in_language(tokens, self.special, decoding.source_language)
         if len(tokens := self._plain(text)) >= limit:
             head = (limit - 1) // 2
             text = self._text([*tokens[:head], *tokens[head + 1 - limit :]], keep_special=True)
@@ -59,7 +63,7 @@ class ModelTokenizer:
     def target(self, prompt: str, text: str, decoding: Decoding) -> list[int]:
         """The tokens with which the model would write `text`. Plain continuations have no end, as they seldom stop."""
         if not self._decoder_only:
-            tokens = self.tokenizer(text_target=text, verbose=False)["input_ids"]
+            tokens = special_tokens.target(self.tokenizer, self.special, text, decoding)
         elif self.chats(decoding):
             tokens = [*self._plain(text), *self.ends[:1]]
         else:

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationMixin
 from transformers.modeling_outputs import BaseModelOutput
 
 from pytest_nash.backends.tokenizing import token_list
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
+from pytest_nash.hardware.transfer import upload
+from pytest_nash.models import special_tokens, speech
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import architecture
 
@@ -34,12 +38,20 @@ class TransformersRuntime:
     @torch.no_grad()
     def decode(self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False) -> list[list[int]]:
         """Rows of token ids will do for `memories`."""
-        arguments = generate_arguments(self.model, decoding)
+        arguments, generate = generate_arguments(self.model, decoding), self.model.generate
+        if (opening := special_tokens.opening(self.model.generation_config, decoding)).prompt:
+            # Whisper's own `generate` does this for one window, but cannot fix a length or take the encoder's outputs.
+            generate = partial(GenerationMixin.generate, self.model)
+            arguments["decoder_input_ids"] = upload(
+                [[opening.start, *opening.forced]] * len(memories), self.model.device
+            )
+        else:
+            arguments |= dict(opening.settings)
         if fixed_length:
             arguments["min_new_tokens"] = arguments["max_new_tokens"]
         arguments |= architecture(self.model.config).generate_arguments(self.model)
         with nullcontext() if fixed_length else _finite_logits(self.model):
-            rows = self.model.generate(**pad(self.model, memories), **arguments)[:, 1:].tolist()
+            rows = generate(**pad(self.model, memories), **arguments)[:, 1:].tolist()
         ends = end_tokens(self.model)
         return [row[: next((n for n, token in enumerate(row, 1) if token in ends), None)] for row in rows]
 
@@ -61,7 +73,9 @@ def cross_entropies(logits: Packed, texts: Sequence[Tensor]) -> list[float]:
 
 
 def pad(model: Any, rows: Sequence[Tensor]) -> dict[str, Any]:
-    """Arguments for `generate`, from token ids [length] or the encoder's outputs [length, width]."""
+    """Arguments for `generate`, from token ids [length], clips, or the encoder's outputs [length, width]."""
+    if speech.is_speech(rows[0]):
+        return {"input_features": speech.spectrograms(rows).to(model.dtype)}
     mask = pad_sequence([row.new_ones(len(row), dtype=torch.long) for row in rows], batch_first=True)
     if rows[0].ndim == 2:
         states: Any = pad_sequence(list(rows), batch_first=True)
@@ -74,7 +88,7 @@ def generate_arguments(model: Any, decoding: Decoding) -> dict[str, Any]:
     arguments = {
         "do_sample": False,
         "use_cache": True,
-        "max_new_tokens": max_steps(model, decoding),
+        "max_new_tokens": max_steps(model, decoding) - special_tokens.prompt_length(model.generation_config),
         "num_beams": decoding.num_beams,
         "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
     }
@@ -83,8 +97,10 @@ def generate_arguments(model: Any, decoding: Decoding) -> dict[str, Any]:
 
 
 def max_steps(model: Any, decoding: Decoding) -> int:
+    """With those of any prompt."""
+    steps = decoding.max_new_tokens + special_tokens.prompt_length(model.generation_config)
     positions = architecture(model.config).max_positions(model.config)
-    return min(decoding.max_new_tokens, positions - 1) if positions else decoding.max_new_tokens
+    return min(steps, positions - 1) if positions else steps
 
 
 def end_tokens(model: Any) -> frozenset[int]:

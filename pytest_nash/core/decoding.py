@@ -14,12 +14,14 @@ class Decoding:
     stop: tuple[str, ...] = ()  # an output ends before the first of these texts
     chat: bool = True  # whether a chat template is applied, if the model has one
     min_new_tokens: int = 0  # before the end token
+    source_language: str | None = None  # for a model that has a token for each language
+    target_language: str | None = None
 
     def to_json(self) -> dict[str, Any]:
-        """Without the last three at their defaults, as stored files lack them."""
+        """Without the last five at their defaults, as stored files lack them."""
         values, unstated = (
             asdict(self) | {"stop": list(self.stop)},
-            [("stop", []), ("chat", True), ("min_new_tokens", 0)],
+            [("stop", []), ("chat", True), ("min_new_tokens", 0), ("source_language", None), ("target_language", None)],
         )
         return {key: value for key, value in values.items() if (key, value) not in unstated}
 

@@ -3,8 +3,16 @@
 import hashlib
 import json
 
+from pytest_nash.core.audio import Audio
+
 
 def digest(value: object, length: int = 16) -> str:
     """The hash of a JSON value, whatever the order of its keys."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=_of_clip)
     return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def _of_clip(value: object) -> str:
+    if not isinstance(value, Audio):
+        raise TypeError(f"{type(value).__name__} has no hash that is the same in every process")
+    return str(value)

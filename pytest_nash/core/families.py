@@ -11,20 +11,34 @@ class Family:
     title: str
     model_type: str  # in its config.json
     architecture: str  # the module in `models/architectures/` that finds its weights
-    learning_rate: float  # for fine-tuning
+    learning_rate: float | None = None  # for fine-tuning, if that is supported
     config: Mapping[str, object] = field(default_factory=dict)  # tells it from others of its model type
+    pre_norm: bool = True  # whether a sublayer's norm comes before it, or after its sum
+    takes_audio: bool = False
+    # Whether it keeps a checkpoint's banned tokens, and by default its precision. Baselines hold T5 and BART without.
+    as_stored: bool = True
 
 
 FAMILIES = (
     # Flan-T5 is told from T5 by its gated FFN, as a fine-tuned checkpoint's name says nothing.
-    Family("t5", "T5", "t5", "t5", 3e-4, {"is_gated_act": False}),
-    Family("flan-t5", "T5 v1.1, Flan-T5", "t5", "t5", 3e-4, {"is_gated_act": True}),
-    Family("bart", "BART", "bart", "bart", 3e-5),
+    Family("t5", "T5", "t5", "t5", 3e-4, {"is_gated_act": False}, as_stored=False),
+    Family("flan-t5", "T5 v1.1, Flan-T5", "t5", "t5", 3e-4, {"is_gated_act": True}, as_stored=False),
+    Family("mt5", "mT5", "mt5", "t5", 3e-4),
+    Family("bart", "BART", "bart", "bart", 3e-5, pre_norm=False, as_stored=False),
+    Family("marian", "Marian", "marian", "bart", pre_norm=False),
+    Family("mbart", "mBART", "mbart", "bart"),
+    Family("m2m100", "M2M100, NLLB", "m2m_100", "bart"),
+    Family("pegasus", "Pegasus", "pegasus", "bart"),
+    Family("whisper", "Whisper", "whisper", "bart", takes_audio=True),
 )
 
 
 def is_prunable(model_type: object) -> bool:
     return any(family.model_type == model_type for family in FAMILIES)
+
+
+def takes_audio(config: Any) -> bool:
+    return is_prunable(config.model_type) and family_of(config).takes_audio
 
 
 def family_of(config: Any) -> Family:

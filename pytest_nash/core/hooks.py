@@ -12,7 +12,7 @@ import pluggy
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError, SettingError, suggest
 from pytest_nash.core.metric import Metric
-from pytest_nash.core.model import Model, ModelSpec
+from pytest_nash.core.model import Model, ModelSpec, TextOrClip
 from pytest_nash.core.shape import ModelSize, Shape, Side
 
 UnitScores = Mapping[Side, Sequence[Sequence[Sequence[float]]]]  # by layer, sublayer and unit
@@ -45,7 +45,7 @@ class Request:
     tokenizer: Any
     size: ModelSize
     sparsity: float
-    texts: Sequence[str]  # training inputs
+    texts: Sequence[TextOrClip]  # training inputs
     importance: Callable[[], UnitScores]  # as the built-in methods measure it
     spend: Callable[[UnitScores], Shape]  # the shape of that sparsity whose units score most
 
@@ -91,7 +91,9 @@ class Registry:
             for name, entry in added.items():
                 if not (isinstance(name, str) and NAME.fullmatch(name)):
                     raise SettingError(f"{HOOKS[kind]}: {name!r} is no usable name. Use letters, digits, '-' and '_'.")
-                if name in found and _origin(found[name]) != _origin(entry):
+                if name in found and _is_replaceable(entry):
+                    continue
+                if name in found and not _is_replaceable(found[name]) and _origin(found[name]) != _origin(entry):
                     raise SettingError(f"{HOOKS[kind]}: two plugins register the {kind} '{name}'. Rename yours.")
                 found[name] = entry
         return found
@@ -104,6 +106,11 @@ class Registry:
 
 def _usable(kind: HookKind, entry: object) -> bool:
     return callable(entry) or (kind == "metric" and isinstance(entry, Metric))
+
+
+def _is_replaceable(entry: object) -> bool:
+    """Whether it is built in, and gives way to a project's entry of its name."""
+    return getattr(entry, "replaceable", False) is True
 
 
 def _origin(entry: Any) -> object:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from pytest_nash.core import units
 from pytest_nash.core.errors import NashError
 
 Stats = Sequence[float]
@@ -20,10 +21,24 @@ class MetricScale:
     aggregate: Callable[[Any], Any] | None = None
     error_rate: bool = False  # lower is better
     exact_match: bool = False  # it counts right answers, so it is compared with guessing
+    style: units.Style = "share"
+    of_sums: bool = False  # `aggregate` takes the statistics' sums, and not their means
+
+    @property
+    def label(self) -> str:
+        return self.title or self.name
 
     @property
     def gated_title(self) -> str:
-        return "1 - " * self.error_rate + (self.title or self.name)
+        return "1 - " * self.error_rate + self.label
+
+    def shown(self, gated: float) -> str:
+        return units.score(self.flipped(gated), self.style)
+
+    def shown_move(self, before: float, after: float) -> str:
+        """Between two gated scores."""
+        verb = ("rose" if self.error_rate else "fell") if after < before else "went"
+        return f"{verb} from {self.shown(before)} to {self.shown(after)}"
 
     def flipped(self, score: float) -> float:
         """Gates see an error rate as `1 - rate`, so that higher is always better. This converts either way."""
@@ -46,18 +61,27 @@ class MetricScale:
         if self.aggregate is None:
             return [self.flipped(stats[0]) for stats in rows]
         table, others = np.array(rows, dtype=float), len(rows) - 1
-        if not np.isfinite(whole := self._aggregated(table.mean(0))):
+        if not np.isfinite(whole := self._aggregated(table.sum(0), len(rows))):
             raise NashError(f"the metric '{self.name}' is {whole} on these {len(rows)} rows. Mend its `aggregate`.")
-        without_each = self._aggregated((table.sum(0) - table) / max(1, others))
+        without_each = self._aggregated(table.sum(0) - table, max(1, others))
         without_each = np.where(np.isfinite(without_each), without_each, whole)
         return [self.flipped(float(value)) for value in whole + others * (without_each.mean() - without_each)]
 
-    def _aggregated(self, means: Any) -> Any:
+    def _aggregated(self, sums: Any, rows: int = 1) -> Any:
         import numpy as np
 
         assert self.aggregate is not None
         with np.errstate(all="ignore"):
-            return self.aggregate(np.asarray(means, dtype=float))
+            return self.aggregate(np.asarray(sums, dtype=float) / (1 if self.of_sums else rows))
+
+
+@dataclass(frozen=True)
+class MetricSettings:
+    """What a built-in metric may depend on."""
+
+    strict: bool = True
+    language: str | None = None  # of the outputs, as its suite names it
+    normalize: bool = True
 
 
 @dataclass(frozen=True)
@@ -76,6 +100,8 @@ class Metric(MetricScale):
     notice: str | None = None  # for every item that uses it
     code_hash: str | None = None  # of a project's function
     correction: Correction | None = None
+    signature: str | None = None  # its settings; scores under different ones are never compared
+    cite: Callable[[int | None], str] | None = None  # what to publish with a score, given each row's references
 
     def score(self, output: str, references: Sequence[str]) -> float:
         return self.row_score(self.row_stats(output, references))

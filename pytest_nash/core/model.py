@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from pytest_nash.core.audio import Audio
 from pytest_nash.core.decoding import Decoding
 
 CHECKPOINT = "checkpoint"  # the backend of a folder or a Hub name
 SERVER, COMMAND = "openai", "command"
 PREFIXED = re.compile(r"(\w[\w.+-]+):(.*)", re.DOTALL)  # one letter would be a Windows drive
 BATCH_ROWS = 32
+TextOrClip = str | Audio  # what an encoder reads
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,14 @@ class ModelInfo:
     runtime: str | None = None
     own_decoding: Mapping[str, object] = field(default_factory=dict)  # a checkpoint's settings, which are set aside
     notices: tuple[str, ...] = ()  # for every item that uses it
+    takes_audio: bool = False  # if not, a suite with audio is an error
+    max_audio_seconds: float | None = None  # where a clip is cut
 
 
 @dataclass(frozen=True)
 class Input:
     text: str
+    audio: Audio | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NotRequired, TypeGuard
 from typing_extensions import TypedDict  # the one that pydantic can validate before Python 3.12
 
 from pytest_nash.core.roles import NAMES, Mode
+from pytest_nash.core.units import Style
 
 Verdict = Literal["pass", "fail", "inconclusive", "new", "error", "skipped"]
 Kind = Literal["quality", "speed"]
@@ -178,6 +179,8 @@ class MetricSummary(ScoreSummary):
     examples: NotRequired[int]  # of a follow-up
     corpus: NotRequired[bool]  # it is no mean of the rows' scores
     error_rate: NotRequired[bool]  # lower is better; the retention is that of 1 - rate
+    style: NotRequired[Style]  # in which it is shown; it is stored on a scale of 0 to 1
+    signature: NotRequired[str]  # to publish with it
 
 
 class SliceSummary(ScoreSummary):
@@ -310,3 +313,10 @@ def retention(summary: MetricSummary) -> Estimate | None:
     """There is none if the dense model scored 0."""
     value, interval = summary["retention"], summary["interval"]
     return None if value is None or interval is None else Estimate(value, *interval)
+
+
+def style(row: ResultRow, metric: str | None = None) -> Style:
+    """Of that metric, or else of the gated one."""
+    if not is_scored(row):
+        return "share"
+    return (row["metrics"][metric] if metric else gated_metric(row)[1]).get("style", "share")

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, LlamaConfig, MarianConfig
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, BlenderbotSmallConfig, LlamaConfig
 
 from pytest_nash import api
 from pytest_nash.backends import ctranslate2_runtime, folder
@@ -79,7 +79,7 @@ class Trials:
         yield "a CTranslate2 folder", partial(self._converted, "converted", Execution())
         for dtype in ("float32", "bfloat16"):
             yield f"a decoder-only model, {dtype}", partial(self._compare, "llama", Execution(dtype))
-        yield "another encoder-decoder", partial(self._compare, "marian", Execution())
+        yield "another encoder-decoder", partial(self._compare, "blenderbot", Execution())
         yield "a LoRA adapter", partial(self._compare, "adapter", Execution())
 
     def pruning(self) -> Iterator[tuple[str, Check]]:
@@ -150,10 +150,10 @@ def _random(name: str) -> Any:
     if name == "llama":
         tokens |= {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
         return AutoModelForCausalLM.from_config(LlamaConfig(**tokens, initializer_range=0.2))
-    if name == "marian":
+    if name == "blenderbot":
         tokens |= {f"{side}_{key}": 2 for side in ("encoder", "decoder") for key in ("layers", "attention_heads")}
         tokens |= {"d_model": 32, "encoder_ffn_dim": 64, "decoder_ffn_dim": 64, "decoder_start_token_id": 0}
-        return AutoModelForSeq2SeqLM.from_config(MarianConfig(**tokens, init_std=0.25))
+        return AutoModelForSeq2SeqLM.from_config(BlenderbotSmallConfig(**tokens, init_std=0.25))
     return random_model.encoder_decoder(name)
 
 

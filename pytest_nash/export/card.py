@@ -9,8 +9,8 @@ from pytest_nash.report import markdown
 from pytest_nash.report.run import Run
 
 
-def card(run: Run, gated: GatedModel, form: str, first_token: str | None, notes: Sequence[str]) -> str:
-    """`first_token` is one that the model must write first, as BART must."""
+def card(run: Run, gated: GatedModel, loading: usage.Loading, notes: Sequence[str]) -> str:
+    form = loading.form
     origin = gated.described[0][1]["dense"] if gated.described else "its dense model"
     when = "".join(f" {word} {value}" for word, value in (("on", run.time), ("at commit", run.commit)) if value)
     lines = [
@@ -23,6 +23,6 @@ def card(run: Run, gated: GatedModel, form: str, first_token: str | None, notes:
     ]
     for result, model in gated.described:
         strategy = f", under the strategy {result['strategy']}" if result.get("strategy") else ""
-        decoding, loading = Decoding.from_json(model["generation"]), usage.Loading(form, first_token)
+        decoding = Decoding.from_json(model["generation"])
         lines += usage.section(result["suite"] + strategy, loading, model["prompt"], decoding, model.get("choices", ()))
     return "\n".join(lines) + "\n"

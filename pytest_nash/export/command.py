@@ -24,8 +24,8 @@ def export(run: Run, gated: GatedModel, form: str, out: Path, moved_to: Path | N
     generation = usage.generate_arguments(decodings.pop()) if len(decodings) == 1 else {}
     with new_folder(out) as draft:
         notes = _notes(gated, form, formats.WRITERS[form](loaded, draft, dtype, generation), execution, dtype)
-        first_token = usage.first_token(loaded.model, loaded.tokenizer)
-        (draft / "README.md").write_text(card.card(run, gated, form, first_token, notes), encoding="utf-8")
+        loading = usage.Loading(form, loaded.tokenizer, loaded.model.generation_config)
+        (draft / "README.md").write_text(card.card(run, gated, loading, notes), encoding="utf-8")
     return notes
 
 

@@ -1,13 +1,12 @@
 """Writing a model in each deployable form."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pytest_nash.core.shape import SIDES
-from pytest_nash.models import to_ctranslate2
+from pytest_nash.models import folders, to_ctranslate2
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import architecture, stack
 from pytest_nash.models.to_transformers import as_stock_model
@@ -32,8 +31,7 @@ def transformers(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[
     stock.generation_config.update(**generation)
     replace(loaded, model=stock).save_stock(folder)
     if corrections := architecture(stock.config).saved_config(stock.config):
-        config = json.loads((folder / "config.json").read_bytes()) | corrections
-        (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+        folders.update_config(folder, corrections)
     return Written(_weights(loaded.model), _weights(stock))
 
 
@@ -42,8 +40,12 @@ def ctranslate2(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[s
     to_ctranslate2.convert(
         model, to_ctranslate2.vocabulary(model, tokenizer), tokenizer.unk_token_id or 0, dtype, folder
     )
-    tokenizer.save_pretrained(folder / "tokenizer")  # apart, as transformers would misread the config.json
-    model.generation_config.save_pretrained(folder / "tokenizer")  # for the token that BART must write first
+    folders.update_config(folder, {folders.FAMILY_KEY: loaded.family.name})
+    # Apart, as transformers would misread the config.json. faster-whisper does not use it, and looks beside the model.
+    place = folder if loaded.family.takes_audio else folder / "tokenizer"
+    for part in (tokenizer, model.generation_config):
+        part.save_pretrained(place)
+    loaded.save_extractor(place)
     stacks = [stack(model, side) for side in SIDES]
     held = (
         _per_unit(sub) * n

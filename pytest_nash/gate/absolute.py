@@ -17,6 +17,7 @@ from pytest_nash.gate.quality_floor import unless_too_few
 from pytest_nash.gate.quality_record import Quality
 from pytest_nash.gate.rounds import IDLE, MAX_DISTURBED
 from pytest_nash.gate.rules import against_floor, critical, needed_against_floor, shifted
+from pytest_nash.suite.schema.suite import Limits
 
 TAIL = 0.95
 FIRST_LOOK = 100  # rows; with fewer, even the slowest may lie below the 95th percentile
@@ -61,13 +62,18 @@ class CallPlan:
     max_seconds: float
 
 
-def score(run: Quality, floor: float, strict: bool) -> Limit:
-    measured, rows = intervals.score(run.pruned.score), len(run.keys)
-    verdict = against_floor(measured, floor, strict)
-    message = _message("min_score", run.title, measured, floor)
-    needs = needed_against_floor(intervals.narrowing(measured), floor, rows) if verdict == "inconclusive" else None
-    check = unless_too_few(Check("min_score", verdict, message, True, needs), run.pruned.score)
-    return Limit(check, floor, measured, rows)
+def scores(run: Quality, limits: Limits, strict: bool) -> list[Limit]:
+    stated = {"min_score": limits.min_score, "max_error_rate": limits.max_error_rate}
+    return [_score(run, key, limit, strict) for key, limit in stated.items() if limit]
+
+
+def _score(run: Quality, key: str, limit: float, strict: bool) -> Limit:
+    gated, rows, is_floor = intervals.score(run.pruned.score), len(run.keys), key == "min_score"
+    floor, measured = (limit, gated) if is_floor else (1 - limit, shifted(shifted(gated, 0, -1), 1))
+    verdict = against_floor(gated, floor, strict)
+    message = _message(key, run.title if is_floor else run.metric.label, measured, limit, style=run.metric.style)
+    needs = needed_against_floor(intervals.narrowing(gated), floor, rows) if verdict == "inconclusive" else None
+    return Limit(unless_too_few(Check(key, verdict, message, True, needs), run.pruned.score), limit, measured, rows)
 
 
 def memory(readings: Estimate | None, runs: int, limit: int, strict: bool) -> Limit:
@@ -167,7 +173,11 @@ def _verdict(key: str, measured: Estimate, limit: float, strict: bool) -> Verdic
     return against_floor(shifted(measured, 0, sign), sign * limit, strict)
 
 
-def _message(key: str, title: str, measured: Estimate, limit: float, span: str = "95% interval") -> str:
-    value, low, high, allowed = (units.shown(key, number) for number in (measured.value, *measured.interval, limit))
+def _message(
+    key: str, title: str, measured: Estimate, limit: float, span: str = "95% interval", style: units.Style = "share"
+) -> str:
+    value, low, high, allowed = (
+        units.shown(key, number, style) for number in (measured.value, *measured.interval, limit)
+    )
     interval = f"{span} {low} {'and' if span == 'between' else 'to'} {high}; " * (low != high)
     return f"{title} is {value} ({interval}{key} is {allowed})"

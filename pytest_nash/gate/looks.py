@@ -39,7 +39,7 @@ class Judgement:
     checks: list[Check]
     notices: list[str]
     compared: tuple[Quality, Quality] | None  # this run and the baseline, on the rows that both have
-    min_score: absolute.Limit | None = None
+    limits: Sequence[absolute.Limit] = ()
 
 
 def judge(measure: Callable[[int], Measured], plan: LookPlan) -> Judgement:
@@ -56,10 +56,10 @@ def _look(measured: Measured, plan: LookPlan, last: bool) -> Judgement:
     floors = quality_floor.floor_checks(run, limits, measured.majority, plan.strict and last, measured.chance)
     # A lone model that is scored against its own outputs has 1, whatever it writes.
     scored = plan.context.has_references or run.mode != "alone" or plan.old is not None
-    score = absolute.score(run, limits.min_score, plan.strict and last) if limits.min_score and scored else None
-    floors += [score.check] if score else []
+    held = absolute.scores(run, limits, plan.strict and last) if scored else []
+    floors += [limit.check for limit in held]
     if plan.old is None:
-        return Judgement(measured, floors, [], None, score)
+        return Judgement(measured, floors, [], None, held)
     old = plan.old.only(run.keys)
     now = run.only(old.keys)
     context = replace(
@@ -70,7 +70,7 @@ def _look(measured: Measured, plan: LookPlan, last: bool) -> Judgement:
         weak_dense=measured.weak is not None,
     )
     checks, notices = quality_baseline.compare(now, old, context)
-    return Judgement(measured, [*floors, *checks], notices, (now, old), score)
+    return Judgement(measured, [*floors, *checks], notices, (now, old), held)
 
 
 def _settled(judgement: Judgement, plan: LookPlan) -> bool:

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
+from pytest_nash.core import units
+from pytest_nash.core.metric import MetricScale
 from pytest_nash.core.results import Check, Estimate
 from pytest_nash.gate import intervals, slices
 from pytest_nash.gate.intervals import MIN_RESAMPLED_ROWS, Forecast, Values
@@ -105,7 +107,7 @@ def compare(run: Quality, old: Quality, context: QualityContext) -> tuple[list[C
     all_held = len(losses) == len(LOSSES) and all(check.verdict == "pass" for check in (*losses, dense_check))
     risen = [check for check in losses if check.verdict == "fail"]
     if (before := fmean(old.pruned.score)) <= drop:
-        checks[0] = _cannot_fail(run.title, before, drop)
+        checks[0] = _cannot_fail(run.metric, before, drop)
 
     # The losses are far less noisy than sampled text, so they settle what its gates leave open, and no more.
     notices = []
@@ -124,13 +126,15 @@ def compare(run: Quality, old: Quality, context: QualityContext) -> tuple[list[C
     checks += _slices(run, old, context, rest) if context.slices else ()
     improved = against_baseline(shifted(score.harm, 0, -1), drop, score.noise) == "fail"
     if improved and all(check.verdict != "fail" for check in checks):
-        better = f"from {before:.3f} to {fmean(run.pruned.score):.3f}"
-        notices.append(f"the baseline is stale: {run.title} rose {better}. Use --nash-update=all")
+        metric, verb = run.metric, "fell" if run.metric.error_rate else "rose"
+        better = f"{verb} from {metric.shown(before)} to {metric.shown(fmean(run.pruned.score))}"
+        notices.append(f"the baseline is stale: {metric.label} {better}. Use --nash-update=all")
     return checks, notices
 
 
-def _cannot_fail(title: str, before: float, drop: float) -> Check:
-    message = f"the baseline's {title} is {before:.3f} and may fall by {drop:.3f}, so this gate cannot fail"
+def _cannot_fail(metric: MetricScale, before: float, drop: float) -> Check:
+    score, allowed = (units.score(value, metric.style) for value in (before, drop))
+    message = f"the baseline's {metric.gated_title} is {score} and may fall by {allowed}, so this gate cannot fail"
     remedy = "store a baseline that scores more, with --nash-update=all, or lower max_quality_drop"
     return Check("max_quality_drop", "inconclusive", message, remedy=remedy)
 
@@ -159,8 +163,8 @@ def _slices(run: Quality, old: Quality, context: QualityContext, chance: float) 
         for name, (new, stored) in changed.items():
             shared = (PLAIN_CHANCE if context.likely_harm_fails else chance) / len(changed)
             errors = context.errors(shared, len(new), 0 if dense else SCORE_SPREAD)
-            title = f"slice {name}: " + f"{run.names.dense} " * dense + run.title
-            change = _fall("max_slice_drop", title, new, stored, context.limits.max_slice_drop, errors)
+            title = f"slice {name}: " + f"{run.names.dense} " * dense + run.metric.label
+            change = _fall("max_slice_drop", title, run.metric, new, stored, context.limits.max_slice_drop, errors)
             check = change.check(len(new))
             found.append((change.harm.value, replace(check, needs=check.needs and check.needs * len(parts))))
     return slices.gathered([check for _, check in sorted(found, key=lambda scored: -scored[0])], len(context.slices))
@@ -177,21 +181,23 @@ def _settled_by_losses(change: _Change, check: Check, last_look: bool) -> Check:
 
 
 def _score(gate: str, run: Quality, new: Scores, old: Scores, tolerance: float, errors: float) -> _Change:
-    title = f"{run.names.dense} {run.title}" if gate.startswith("dense") else run.title
+    title = f"{run.names.dense} " * gate.startswith("dense") + run.metric.label
     if new.equals(old):
-        message = f"{title} is {fmean(new.score):.3f}, and every output is the same as the baseline's"
+        message = f"{title} is {run.metric.shown(fmean(new.score))}, and every output is the same as the baseline's"
         return _Change(gate, message, _no_harm, tolerance, 0, MIN_IDENTICAL_ROWS)
-    return _fall(gate, title, new.score, old.score, tolerance, errors)
+    return _fall(gate, title, run.metric, new.score, old.score, tolerance, errors)
 
 
 def _no_harm(times: float) -> Estimate:
     return Estimate(0, 0, 0)
 
 
-def _fall(gate: str, title: str, new: Values, old: Values, tolerance: float, errors: float) -> _Change:
+def _fall(
+    gate: str, title: str, metric: MetricScale, new: Values, old: Values, tolerance: float, errors: float
+) -> _Change:
     before, after, harm = fmean(old), fmean(new), intervals.difference(old, new)
-    span = f"{'fell' if after < before else 'went'} from {before:.3f} to {after:.3f}"
-    message = f"{title} {span} {_bracket(shifted(harm(1), 0, -1), tolerance)}"
+    change = harm(1) if metric.error_rate else shifted(harm(1), 0, -1)
+    message = f"{title} {metric.shown_move(before, after)} {_bracket(change, tolerance, metric.style)}"
     fewest = 0 if intervals.is_binary(new, old) else MIN_RESAMPLED_ROWS
     return _Change(gate, message, harm, tolerance, errors * intervals.paired_error(new, old), fewest)
 
@@ -206,8 +212,9 @@ def _loss(name: str, run: Quality, old: Quality, share: float, errors: float) ->
     return _Change(gate, message, intervals.narrowing(harm), tolerance, noise, MIN_RESAMPLED_ROWS)
 
 
-def _bracket(change: Estimate, tolerance: float) -> str:
-    return f"({change.value:+.3f}, 95% interval {change.low:+.3f} to {change.high:+.3f}; {tolerance:.3f} allowed)"
+def _bracket(change: Estimate, tolerance: float, style: units.Style = "share") -> str:
+    value, low, high, allowed = (units.change(each, style) for each in (change.value, *change.interval, tolerance))
+    return f"({value}, 95% interval {low} to {high}; {allowed.removeprefix('+')} allowed)"
 
 
 def _defect(name: str, run: Quality, old: Quality, tolerance: float, errors: float) -> _Change:

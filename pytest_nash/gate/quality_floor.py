@@ -3,6 +3,7 @@
 from dataclasses import replace
 from statistics import fmean
 
+from pytest_nash.core import units
 from pytest_nash.core.results import Check, Estimate
 from pytest_nash.gate import intervals
 from pytest_nash.gate.intervals import MIN_RESAMPLED_ROWS
@@ -23,7 +24,7 @@ def weak_reference(run: Quality, majority: float | None, chance: float | None = 
     dense, alone = fmean(run.dense.score), run.mode == "alone"
     whose, result = ("", "a fall may not show") if alone else (f"{run.names.dense} ", "retention proves nothing")
     if dense < NEAR_ZERO:
-        return f"{whose}{run.title} is only {dense:.3f}, so {result}"
+        return f"{whose}{run.title} is only {units.score(dense, run.metric.style)}, so {result}"
     if majority is not None and dense <= majority:
         return f"{whose}accuracy {dense:.3f} does not beat the majority class, {majority:.3f}: {result}"
     if chance is not None and intervals.share(run.dense.score).low <= chance + NEAR_ZERO:

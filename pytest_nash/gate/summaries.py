@@ -25,6 +25,8 @@ def of_metric(metric: MetricScale, dense: list[float], pruned: list[float], alon
         summary["error_rate"] = True
     if metric.aggregate:
         summary["corpus"] = True
+    if metric.style != "share":
+        summary["style"] = metric.style
     return summary
 
 

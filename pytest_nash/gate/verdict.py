@@ -16,6 +16,7 @@ KEYS = {
     "empty": "max_defect_increase",
     "min_retention": "min_retention",
     "min_score": "min_score",
+    "max_error_rate": "max_error_rate",
     "max_quality_drop": "max_quality_drop",
     "looping": "max_defect_increase",
     "max_slice_drop": "max_slice_drop",

@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from pytest_nash.core.metric import Correction, Metric, Stats
+from pytest_nash.core.metric import Correction, Metric, MetricSettings, Stats
 from pytest_nash.metrics.text import spaced
 
 WHOLE_NUMBER = re.compile(r"\A(\s*-?\d+)\.0\s*\Z")  # which most formats cannot tell from 3
 REASON = "accuracy now ignores spaces in Chinese, Japanese and Thai, and takes 3.0 for 3"
 
 
-def make(name: str, strict: bool) -> Metric:
+def make(name: str, settings: MetricSettings) -> Metric:
     correction = Correction(partial(_matches, str.split), REASON)
     return Metric(name, partial(_matches, _words), exact_match=True, correction=correction)
 

@@ -10,7 +10,7 @@ from nltk.tokenize import word_tokenize
 from nltk.translate.meteor_score import meteor_score
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.metric import Correction, Metric, Stats
+from pytest_nash.core.metric import Correction, Metric, MetricSettings, Stats
 from pytest_nash.metrics import wordnet
 from pytest_nash.metrics.text import sentences, spaced
 
@@ -19,10 +19,10 @@ ABBREVIATION = re.compile(rf"(?<![\w.'’])((?i:{TITLES})|([A-Za-z]\.)+[A-Za-z]|
 REASON = "METEOR now counts a Chinese, Japanese or Thai character as a word, and ends no sentence at Mr. or U.S."
 
 
-def make(name: str, strict: bool) -> Metric:
+def make(name: str, settings: MetricSettings) -> Metric:
     if (synonyms := wordnet.find()) is not None:
         return replace(_metric(name, synonyms), title="METEOR")
-    if strict:
+    if settings.strict:
         raise NashError(f"METEOR needs WordNet, and none was found. {wordnet.REMEDY}.")
     notice = f"no WordNet was found, so METEOR ran without synonyms, as meteor-nosyn. {wordnet.REMEDY}"
     return replace(_metric("meteor-nosyn", NoSynonyms()), notice=notice)

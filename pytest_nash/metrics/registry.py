@@ -12,13 +12,16 @@ from typing import Any
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.hooks import call
-from pytest_nash.core.metric import Metric, Stats
+from pytest_nash.core.metric import Metric, MetricSettings, Stats
 
-# Each metric's module in this folder, which has `make(name, strict)`. It is imported only when a suite uses it.
+# A project may register its own metric under one of these names.
+REPLACEABLE = {"bleu": "translation", "chrf": "translation", "wer": "speech", "cer": "speech", "f1": "squad"}
+# Each metric's module in this folder, which has `make(name, settings)`. It is imported only when a suite uses it.
 BUILT_IN = {
     **dict.fromkeys(("rougeL", "rouge1", "rouge2", "rougeLsum"), "rouge"),
     "meteor": "meteor",
     "accuracy": "accuracy",
+    **REPLACEABLE,
 }
 
 
@@ -26,19 +29,23 @@ BUILT_IN = {
 class BuiltInMetric:
     name: str
 
+    @property
+    def replaceable(self) -> bool:
+        return self.name in REPLACEABLE
+
     def __call__(self, output: str, references: Sequence[str]) -> float:
-        return built_in(self.name, strict=True).score(output, references)
+        return built_in(self.name, MetricSettings()).score(output, references)
 
 
-def built_in(name: str, strict: bool) -> Metric:
-    metric: Metric = import_module(f"pytest_nash.metrics.{BUILT_IN[name]}").make(name, strict)
+def built_in(name: str, settings: MetricSettings) -> Metric:
+    metric: Metric = import_module(f"pytest_nash.metrics.{BUILT_IN[name]}").make(name, settings)
     return metric
 
 
-def resolve(name: str, entry: Metric | Callable[[str, Sequence[str]], Any], strict: bool) -> Metric:
+def resolve(name: str, entry: Metric | Callable[[str, Sequence[str]], Any], settings: MetricSettings) -> Metric:
     """A project's metric is checked at every call, as a wrong number must never reach a gate."""
     if isinstance(entry, BuiltInMetric):
-        return built_in(entry.name, strict)
+        return built_in(entry.name, settings)
     if not isinstance(entry, Metric):
         return Metric(name, partial(_checked_score, name, entry), code_hash=_code_hash(entry))
     return replace(

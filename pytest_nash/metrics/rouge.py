@@ -6,11 +6,11 @@ from functools import lru_cache, partial
 from nltk.stem.porter import PorterStemmer
 from rouge_score.rouge_scorer import RougeScorer
 
-from pytest_nash.core.metric import Metric, Stats
+from pytest_nash.core.metric import Metric, MetricSettings, Stats
 from pytest_nash.metrics.text import sentences, words
 
 
-def make(name: str, strict: bool) -> Metric:
+def make(name: str, settings: MetricSettings) -> Metric:
     title = name.replace("rouge", "ROUGE-")
     return Metric(name, partial(_f_measure, name), title=title, libraries=("rouge-score", "nltk"))
 

@@ -7,6 +7,7 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{N}}][\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]+", regex.VERSION1)
 UNSPACED_CHARACTER = regex.compile(f"[{UNSPACED}]")
 SENTENCE_END = regex.compile(r"""(?<=[.!?]["')\]]?)\s+|(?<=[。！？])|\n""")
+LONG_CODES = {"eng": "en", "zho": "zh", "yue": "zh", "jpn": "ja", "kor": "ko"}
 
 
 def spaced(text: str) -> str:
@@ -20,3 +21,9 @@ def words(text: str) -> list[str]:
 
 def sentences(text: str) -> list[str]:
     return [sentence for sentence in SENTENCE_END.split(text) if sentence.strip()]
+
+
+def short_code(language: str | None) -> str:
+    """Of the languages that a metric treats apart, from de, de_DE or deu_Latn. English is the default."""
+    code = regex.split("[-_]", language or "en")[0].lower()
+    return LONG_CODES.get(code, str(code))

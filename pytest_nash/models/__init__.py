@@ -1,1 +1,1 @@
-"""T5 and BART behind one interface. Only this folder knows transformers' module names."""
+"""The families that can be pruned, behind one interface. Only this folder knows transformers' module names."""

@@ -14,10 +14,11 @@ from transformers import GenerationConfig
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.families import Family, family_of
 from pytest_nash.core.shape import ModelSize, Shape
-from pytest_nash.models import folders, pretrained, saving
+from pytest_nash.models import folders, pretrained, saving, special_tokens, speech
 from pytest_nash.models.operations import architecture
+from pytest_nash.models.special_tokens import BANNED_TOKENS, SPECIAL_TOKENS, WHISPER_SETTINGS
 
-SPECIAL_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "forced_bos_token_id")
+MULTILINGUAL_VOCABULARY = 51_865  # Whisper's, at least
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,12 @@ class Checkpoint:
 
     def save(self, folder: Path) -> None:
         saving.save(folder, self.model, self.tokenizer, self.config, self.shape or self.size.whole())
+        self.save_extractor(folder)
+
+    def save_extractor(self, folder: Path) -> None:
+        """For whoever gives the model audio."""
+        if self.family.takes_audio:
+            speech.extractor_of(self.config).save_pretrained(folder)
 
     def save_stock(self, folder: Path) -> None:
         """A dense model, as transformers stores it."""
@@ -52,6 +59,7 @@ class Checkpoint:
         if self.tokenizer.is_fast:
             self.tokenizer.backend_tokenizer.no_truncation()  # it remembers the last call's
         self.tokenizer.save_pretrained(folder)
+        self.save_extractor(folder)
 
     def fingerprint(self) -> str:
         """A hash of everything that decides the outputs, and not of where it is stored."""
@@ -61,6 +69,7 @@ class Checkpoint:
             content.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
         config = {k: v for k, v in self.config.to_diff_dict().items() if k != "transformers_version" and k[0] != "_"}
         tokens = {name: getattr(self.model.generation_config, name) for name in SPECIAL_TOKENS}
+        tokens |= _stated(self.model.generation_config, *BANNED_TOKENS, *WHISPER_SETTINGS, "is_multilingual")
         if self.tokenizer.is_fast:  # whose backend remembers the last call's truncation and padding
             tokenizer = json.loads(self.tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
         else:
@@ -82,12 +91,13 @@ def load(folder: Path, device: torch.device | str = "cpu", tokenizer_folder: Pat
         (model, notices), shape = pretrained.load_model(folder, torch.float32), None
         for weight in model.parameters():  # out of the memory map, as a pruned model is
             weight.data = weight.data.clone()
-    own_decoding, model.generation_config = pretrained.own_decoding(model), _special_tokens(model, folder)
+    own_decoding = pretrained.own_decoding(model)
+    model.generation_config = GenerationConfig(**_special_tokens(model, folder), **_family_tokens(model, tokenizer))
     return Checkpoint(model.to(device).eval().requires_grad_(False), tokenizer, config, shape, own_decoding, notices)
 
 
-def _special_tokens(model: Any, folder: Path) -> Any:
-    """Only these are the checkpoint's to choose. Those that it lacks are filled as `generate` does."""
+def _special_tokens(model: Any, folder: Path) -> dict[str, Any]:
+    """Those that it lacks are filled as `generate` does."""
     tokens = {name: getattr(model.generation_config, name) for name in SPECIAL_TOKENS}
     end = tokens["eos_token_id"][0] if isinstance(tokens["eos_token_id"], list) else tokens["eos_token_id"]
     for name, other in (
@@ -99,4 +109,18 @@ def _special_tokens(model: Any, folder: Path) -> Any:
         if (found := next((token for token in candidates if token is not None), None)) is None:
             raise NashError(f"{folder} sets no `{name}`. Add it to generation_config.json or config.json.")
         tokens[name] = found
-    return GenerationConfig(**tokens)
+    return tokens
+
+
+def _family_tokens(model: Any, tokenizer: Any) -> dict[str, Any]:
+    """Besides tokens, a checkpoint chooses nothing of how it decodes."""
+    family, stored = family_of(model.config), model.generation_config
+    bans = _stated(stored, *BANNED_TOKENS) if family.as_stored else {}
+    if not family.takes_audio:
+        return bans | special_tokens.of_languages(tokenizer)
+    is_multilingual = getattr(stored, "is_multilingual", model.config.vocab_size >= MULTILINGUAL_VOCABULARY)
+    return bans | _stated(stored, *WHISPER_SETTINGS) | special_tokens.of_whisper(tokenizer.get_vocab(), is_multilingual)
+
+
+def _stated(settings: Any, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(settings, name, None)) is not None}

@@ -10,7 +10,7 @@ from typing import Any
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.models import safety
-from pytest_nash.models.folders import CONFIG, VOCABULARY_MAP
+from pytest_nash.models.folders import CONFIG, VOCABULARY_MAP, update_config
 
 KEY = "pytest_nash"
 SPACE_MARKS = "▁Ġ"
@@ -47,8 +47,7 @@ class Tuning:
         if self.vocabulary_map:
             tokens = json.loads((folder / "shared_vocabulary.json").read_bytes())
             (folder / VOCABULARY_MAP).write_bytes(_vocabulary_map(tokens, common).encode())
-        config = safety.read_config(folder / CONFIG) | {KEY: vars(self)}
-        (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+        update_config(folder, {KEY: vars(self)})
 
 
 def _vocabulary_map(tokens: Sequence[str], common: Sequence[int]) -> str:

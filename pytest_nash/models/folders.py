@@ -1,6 +1,7 @@
 """What a model's folder holds, told by its content."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -13,6 +14,7 @@ from pytest_nash.models import safety
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 CONVERTED_WEIGHTS = "model.bin"  # CTranslate2's own format, which is no pickle
+FAMILY_KEY = "pytest_nash_family"  # in the config of an export whose weights do not tell it
 VOCABULARY_MAP = "vmap.txt"
 CONVERTED_VOCABULARIES = ("shared_vocabulary", "vocabulary", "source_vocabulary", "target_vocabulary")
 TOKENIZER_FILES = (
@@ -29,7 +31,7 @@ SMALL_FILES = (
     *("chat_template.json", VOCABULARY_MAP),
     *(f"{name}.{suffix}" for name in CONVERTED_VOCABULARIES for suffix in ("json", "txt")),
 )
-# `prunable` is a T5 or BART in floating point, and `transformers` any other model of that library.
+# `prunable` is of a family in `FAMILIES`, in floating point, and `transformers` any other model of that library.
 Kind = Literal["prunable", "transformers", "adapter", "ctranslate2"]
 
 
@@ -99,6 +101,11 @@ def tokenizer_in(folder: Path) -> Path | None:
     places = folder, folder / "tokenizer"
     files = (*TOKENIZER_FILES, "tokenizer_config.json")  # which is all that a tokenizer of bytes has
     return next((place for place in places if any((place / file).exists() for file in files)), None)
+
+
+def update_config(folder: Path, changes: dict[str, object]) -> None:
+    config = safety.read_config(folder / CONFIG) | changes
+    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
 def fingerprint(models: Sequence[Path], tokenizer: Path) -> str:

@@ -11,12 +11,14 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoModelForSeq2SeqLM,
+    AutoModelForSpeechSeq2Seq,
     AutoTokenizer,
 )
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 from transformers.utils import logging
 
 from pytest_nash.core.errors import NashError, first_line
+from pytest_nash.core.families import takes_audio
 from pytest_nash.models import folders, safety, weight_checks
 
 OTHER_WAYS = "Serve it, and name it as openai:MODEL@URL or command:PROGRAM"
@@ -80,10 +82,16 @@ def own_decoding(model: Any) -> dict[str, object]:
     return {key: value for key, value in found.items() if value not in (None, GREEDY[key])}
 
 
+def auto_class(config: Any) -> Any:
+    if not config.is_encoder_decoder:
+        return AutoModelForCausalLM
+    return AutoModelForSpeechSeq2Seq if takes_audio(config) else AutoModelForSeq2SeqLM
+
+
 def load_model(folder: Path, dtype: Any, **options: Any) -> tuple[Any, tuple[str, ...]]:
     """With any notices."""
     config = load_config(folder)
-    loader: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    loader = auto_class(config)
     # BERT and its kin load as causal models too, and would write noise.
     only_encodes = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
     if type(config) not in loader._model_mapping or (only_encodes and not config.is_encoder_decoder):

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForSeq2SeqLM, GenerationConfig
+from transformers import GenerationConfig
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.shape import Shape
-from pytest_nash.models.operations import cut
+from pytest_nash.models.operations import architecture, cut
+from pytest_nash.models.pretrained import auto_class
 
 FORMAT = 1
 MANIFEST = "nash.json"
@@ -47,7 +48,7 @@ def load(folder: Path, dense_config: Any) -> tuple[Any, Shape]:
         raise NashError(f"{folder / MANIFEST} has format {manifest['format']}, not {FORMAT}: upgrade pytest-nash.")
     shape = Shape.from_json(manifest["shape"])
     with torch.device("meta"):
-        model = cut(AutoModelForSeq2SeqLM.from_config(copy.deepcopy(dense_config), dtype=torch.float32), shape)
+        model = cut(auto_class(dense_config).from_config(copy.deepcopy(dense_config), dtype=torch.float32), shape)
     # Copied out of the memory map, so that speed does not depend on the page cache or the file's alignment.
     tensors = {name: tensor.clone() for name, tensor in load_file(folder / WEIGHTS).items()}
     parameters = {name for name, _ in model.named_parameters(remove_duplicate=False)}
@@ -56,5 +57,6 @@ def load(folder: Path, dense_config: Any) -> tuple[Any, Shape]:
     }
     # The config cannot say which weights are tied: T5's claims that the head always is.
     model.load_state_dict(state | {name: state[first] for name, first in manifest["ties"].items()}, assign=True)
+    architecture(dense_config).finish_loading(model)
     model.generation_config = GenerationConfig.from_pretrained(folder)
     return model, shape

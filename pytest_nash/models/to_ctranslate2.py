@@ -5,6 +5,7 @@ There, an FFN may have any width, but a stack has one number of heads.
 
 import copy
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.core.families import takes_audio
 from pytest_nash.core.shape import SIDES, Side
 from pytest_nash.models.operations import head, sharing_weights, stack
 from pytest_nash.models.padding import Matrix, padded
-from pytest_nash.models.view import Stack, Sublayer
+from pytest_nash.models.special_tokens import every_token, language_starts
+from pytest_nash.models.view import Stack, Sublayer, fused_bias
 
 ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_new": "GELUTanh", "gelu_pytorch_tanh": "GELUTanh", "silu": "SWISH"}
 FEWEST_NEURONS = 8  # for an FFN that kept none
@@ -38,36 +41,62 @@ def widths(view: Stack) -> list[int]:
 
 def vocabulary(model: Any, tokenizer: Any) -> list[str]:
     """A distinct string for every row of the embedding, which can have more than the tokenizer."""
-    known = {index: token for token, index in tokenizer.get_vocab().items()}
+    known = {index: token for token, index in every_token(tokenizer).items()}
     return [known.get(index, f"<no token {index}>") for index in range(model.config.vocab_size)]
 
 
 def convert(model: Any, tokens: Sequence[str], unknown: int, dtype: str, folder: Path) -> None:
     model = with_small_stream(model) if dtype == "float16" else model
-    specs, special, projection = library().specs, model.generation_config, head(model)
-    spec = specs.TransformerSpec(*(_stack_spec(model, side) for side in SIDES))
-    _set(spec.decoder.projection, Matrix(projection.linear.weight, projection.bias))
+    spec = _whisper_spec(model, tokens) if takes_audio(model.config) else _translator_spec(model, tokens, unknown)
+    _set(spec.decoder.projection, Matrix((projection := head(model)).linear.weight, projection.bias))
     spec.decoder.scale_outputs = projection.scale
-    spec.register_source_vocabulary(list(tokens))
-    spec.register_target_vocabulary(list(tokens))
-    end, config = special.eos_token_id, spec.config
-    config.bos_token = config.decoder_start_token = tokens[special.decoder_start_token_id]
-    config.eos_token, config.unk_token = tokens[end[0] if isinstance(end, list) else end], tokens[unknown]
-    norm: Any = stack(model, "encoder").sublayers[0].norm
-    config.layer_norm_epsilon = norm.eps if isinstance(norm, nn.LayerNorm) else norm.variance_epsilon
     spec.validate()
     spec.optimize(dtype)
     folder.mkdir(parents=True, exist_ok=True)
     spec.save(str(folder))
 
 
+def _translator_spec(model: Any, tokens: Sequence[str], unknown: int) -> Any:
+    special = model.generation_config
+    if not getattr(model.config, "share_encoder_decoder_embeddings", True):
+        raise NashError("This model has a vocabulary for each language, which is not converted. Use another format.")
+    spec = library().specs.TransformerSpec(*(_stack_spec(model, side) for side in SIDES))
+    spec.register_source_vocabulary(list(tokens))
+    spec.register_target_vocabulary(list(tokens))
+    end, config = special.eos_token_id, spec.config
+    config.bos_token = tokens[special.decoder_start_token_id]
+    config.decoder_start_token = None if language_starts(special) else config.bos_token
+    config.eos_token, config.unk_token = tokens[end[0] if isinstance(end, list) else end], tokens[unknown]
+    norm: Any = stack(model, "encoder").sublayers[0].norm
+    config.layer_norm_epsilon = norm.eps if isinstance(norm, nn.LayerNorm) else norm.variance_epsilon
+    return spec
+
+
+def _whisper_spec(model: Any, tokens: Sequence[str]) -> Any:
+    special, (encoder, decoder) = model.generation_config, (stack(model, side) for side in SIDES)
+    spec = library().specs.WhisperSpec(len(encoder.layers), widths(encoder)[0], 1, 1)
+    spec.decoder, plain = _stack_spec(model, "decoder"), _stack_spec(model, "encoder")
+    for name in ("layer", "layer_norm", "position_encodings"):
+        setattr(spec.encoder, name, getattr(plain, name))
+    convolution: Any
+    for target, convolution in zip((spec.encoder.conv1, spec.encoder.conv2), encoder.convolutions, strict=True):
+        _set(target, convolution)
+    spec.register_vocabulary(list(tokens))
+    config, layers = spec.config, len(decoder.layers)
+    config.suppress_ids, config.suppress_ids_begin = special.suppress_tokens or [], special.begin_suppress_tokens or []
+    config.lang_ids = sorted(getattr(special, "lang_to_id", {}).values())
+    # For word times. The checkpoint's chosen heads may be gone, so this is the library's default.
+    config.alignment_heads = list(product(range(layers // 2, layers), range(widths(decoder)[0])))
+    return spec
+
+
 def with_small_stream(model: Any) -> Any:
     """A twin with the same logits, whose residual stream fits float16.
 
     Flan-T5's passes 300,000. torch keeps that in float32, which CTranslate2 cannot. But only RMS norms read it, and
-    they undo any scale. A family whose norms follow each sum has no such stream, and is returned as it is.
+    they undo any scale. A family with LayerNorm is returned as it is.
     """
-    if not stack(model, "encoder").sublayers[0].pre_norm:
+    if isinstance(stack(model, "encoder").sublayers[0].norm, nn.LayerNorm):
         return model
     twin = copy.deepcopy(model, sharing_weights(model))
     views = [stack(twin, side) for side in SIDES]
@@ -98,8 +127,10 @@ def _stack_spec(model: Any, side: Side) -> Any:
         rms_norm=not isinstance(first.norm, nn.LayerNorm),
         head_dim=first.unit_width,
     )
-    (spec.embeddings[0] if side == "encoder" else spec.embeddings).weight = _array(view.embedding.weight)
-    spec.scale_embeddings = float(scale) if (scale := getattr(view.embedding, "embed_scale", 1)) != 1 else False
+    if view.embedding is not None:
+        (spec.embeddings[0] if side == "encoder" else spec.embeddings).weight = _array(view.embedding.weight)
+    scale = view.embedding_scale * getattr(view.embedding, "embed_scale", 1)
+    spec.scale_embeddings = float(scale) if scale != 1 else False
     for name, norm in ends.items():
         _set_norm(getattr(spec, name), norm)
     if view.position_rows is not None:
@@ -131,8 +162,8 @@ def _set_sublayer(spec: Any, sublayer: Sublayer, units: int, config: Any) -> Non
 def _set(spec: Any, *matrices: Matrix) -> None:
     """Several are fused."""
     spec.weight = _array(torch.cat([matrix.weight for matrix in matrices]))
-    if biases := [matrix.bias for matrix in matrices if matrix.bias is not None]:
-        spec.bias = _array(torch.cat(biases))
+    if (bias := fused_bias(matrices)) is not None:
+        spec.bias = _array(bias)
 
 
 def _set_norm(spec: Any, norm: Any) -> None:

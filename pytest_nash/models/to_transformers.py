@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from transformers import AutoModelForSeq2SeqLM
 
 from pytest_nash.core.shape import SIDES, Side
 from pytest_nash.models.operations import architecture, head, stack
 from pytest_nash.models.padding import padded
+from pytest_nash.models.pretrained import auto_class
 from pytest_nash.models.view import Stack, StackWidths, Sublayer
 
 Places = dict[Sublayer, list[int]]
@@ -21,7 +21,8 @@ def as_stock_model(model: Any) -> Any:
     stacks = {side: stack(model, side) for side in SIDES}
     places = {sub: slots for view in stacks.values() for sub, slots in _head_places(view).items()}
     stock = (
-        AutoModelForSeq2SeqLM.from_config(_config(model, stacks, places), dtype=torch.float32)
+        auto_class(model.config)
+        .from_config(_config(model, stacks, places), dtype=torch.float32)
         .eval()
         .requires_grad_(False)
     )
@@ -81,7 +82,7 @@ def _fill(target: Sublayer, source: Sublayer, places: list[int] | None) -> None:
 
 def _copy_head(model: Any, stock: Any) -> None:
     narrow, wide = head(model), head(stock)
-    if narrow.linear.weight is not model.get_input_embeddings().weight:
+    if narrow.linear.weight is not stack(model, "decoder").embedding.weight:
         wide.linear.weight = torch.nn.Parameter(narrow.linear.weight.detach().cpu().clone(), requires_grad=False)
     if narrow.bias is not None and wide.bias is not None:
         wide.bias.copy_(narrow.bias)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from pytest_nash.hardware.transfer import upload
+from pytest_nash.models import speech
 from pytest_nash.models.attention import Packed, attention
 
 
@@ -74,6 +75,13 @@ class Sublayer:
         return future if bias is None else bias + future
 
 
+def fused_bias(linears: Sequence[Any]) -> Tensor | None:
+    """Of linear layers side by side. Whisper's keys have none, though its queries and values do."""
+    if all(linear.bias is None for linear in linears):
+        return None
+    return torch.cat([each.weight.new_zeros(len(each.weight)) if each.bias is None else each.bias for each in linears])
+
+
 @dataclass(frozen=True)
 class Head:
     """The output projection: `linear(hidden * scale) + bias`."""
@@ -102,22 +110,29 @@ class StackWidths:
 
 @dataclass(frozen=True)
 class Stack:
-    embedding: Any
+    embedding: Any  # None in a stack that reads audio
     position_embedding: Any | None
     first_norm: nn.Module
     layers: list[tuple[Sublayer, ...]]
     final_norm: nn.Module
     activation_name: str  # of the FFNs, as transformers spells it
+    first_position: int = 0  # its row in the position embedding
+    embedding_scale: float = 1  # besides any that the embedding applies itself
+    convolutions: tuple[nn.Module, ...] = ()  # that read audio
 
     @property
     def position_rows(self) -> Tensor | None:
         """[positions, width], if positions are added to the embeddings."""
-        table = self.position_embedding
-        return None if table is None else table.weight[getattr(table, "offset", 0) :]
+        if (table := self.position_embedding) is None:
+            return None
+        rows: Tensor = table.weight if isinstance(table, nn.Embedding) else table.weights
+        return rows[self.first_position :]
 
     def tables(self, tokens: Tensor, positions: Tensor) -> Tensor:
         """[tokens, width], before any norm."""
         embedded: Tensor = self.embedding(tokens)
+        if self.embedding_scale != 1:
+            embedded = embedded * self.embedding_scale
         return embedded if (rows := self.position_rows) is None else embedded + rows.index_select(0, positions)
 
     @property
@@ -129,6 +144,8 @@ class Stack:
         return embedded
 
     def embed(self, tokens: Sequence[Tensor], normalised: bool = True) -> Packed:
+        if self.convolutions and (rows := self.position_rows) is not None:
+            return Packed.of((speech.front_end(self.convolutions, tokens) + rows).unbind())
         packed = Packed.of(tokens)
         positions = upload(torch.cat([torch.arange(length) for length in packed.lengths]), packed.values.device)
         return packed.holding((self.lookup if normalised else self.tables)(packed.values, positions))

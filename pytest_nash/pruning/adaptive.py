@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.latency_table import LatencyTable
+from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.recipe import Goal
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.pruning.calibration import calibrate, leading, select_inputs
@@ -24,7 +25,7 @@ def make(request: PruneRequest) -> Checkpoint:
 
 def prune(
     dense: Checkpoint,
-    texts: Sequence[str],
+    texts: Sequence[TextOrClip],
     decoding: Decoding,
     goal: Goal,
     table: LatencyTable,

@@ -15,10 +15,13 @@ from pytest_nash.backends.generation import batch_rows, tokenize
 from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
+from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.progress import track
 from pytest_nash.hardware.halving import Halving
 from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.models.special_tokens import opening
+from pytest_nash.models.speech import is_speech
 from pytest_nash.training import precision
 from pytest_nash.training.distillation import SoftTargets
 
@@ -27,6 +30,7 @@ R = TypeVar("R")
 TOP_TOKENS = 32
 HELD_OUT_EVERY, MOST_HELD_OUT = 8, 320
 CHUNK_ROWS, DECODER_CHUNK_ROWS = 8, 32  # outputs are short, and a product of few tokens is slow
+SPEECH_POSITIONS = 4  # that count as one token, as most of a clip's window is silence
 MIN_ROWS = 2  # one to fit, one to hold out
 LOOP_TOKENS = 3  # so many in a row, written a second time, start a loop
 
@@ -55,7 +59,7 @@ def hold_out(rows: Sequence[T]) -> tuple[list[T], list[T]]:
 
 def rows_within(inputs: Sequence[Tensor], budget: float) -> int:
     """How many leading rows a budget of tokens pays for."""
-    spent = torch.tensor([len(row) for row in inputs]).cumsum(0)
+    spent = torch.tensor([len(row) // (SPEECH_POSITIONS if is_speech(row) else 1) for row in inputs]).cumsum(0)
     return max(MIN_ROWS, int((spent <= budget).sum()))
 
 
@@ -63,9 +67,12 @@ def leading(rows: Sequence[CalibrationRow], budget: int) -> Sequence[Calibration
     return rows[: rows_within([row.tokens for row in rows], budget)]
 
 
-def select_inputs(dense: Checkpoint, texts: Sequence[str], decoding: Decoding, effort: Effort) -> list[Tensor]:
+def select_inputs(dense: Checkpoint, texts: Sequence[TextOrClip], decoding: Decoding, effort: Effort) -> list[Tensor]:
     limit = min(decoding.max_input_tokens, effort.input_tokens)
-    inputs = tokenize(dense, texts[: effort.calibration_rows], limit)
+    rows = effort.calibration_rows
+    if dense.family.takes_audio:  # so that no more clips are decoded than are used
+        rows = min(rows, MIN_ROWS + effort.calibration_tokens * SPEECH_POSITIONS // dense.config.max_source_positions)
+    inputs = tokenize(dense, texts[:rows], limit, decoding.source_language)
     return inputs[: rows_within(inputs, effort.calibration_tokens)]
 
 
@@ -117,14 +124,16 @@ def corrections(
     def of_batch(batch: Sequence[int]) -> list[SoftTargets]:
         outputs = student.decode([memories[i].float() for i in batch], greedy)
         pairs = list(zip((rows[i].memory for i in batch), outputs, strict=True))
-        return [text for chunk in chunks(pairs) for text in _corrected(teacher, chunk)]
+        return [text for chunk in chunks(pairs) for text in _corrected(teacher, chunk, greedy)]
 
     return Halving(title).by_row(of_batch, track(batch_rows(memories, greedy, dense.device), title))
 
 
-def _corrected(teacher: NativeRuntime, pairs: Sequence[tuple[Tensor, list[int]]]) -> Iterator[SoftTargets]:
+def _corrected(
+    teacher: NativeRuntime, pairs: Sequence[tuple[Tensor, list[int]]], decoding: Decoding
+) -> Iterator[SoftTargets]:
     """From each row's dense memory, and the pruned model's output."""
-    prefixes = [_prefix(teacher.model, output[: loop_start(output)]) for _, output in pairs]
+    prefixes = [_prefix(teacher.model, output[: loop_start(output)], decoding) for _, output in pairs]
     logits = teacher.logits([memory.float() for memory, _ in pairs], prefixes)
     for (_, output), prefix, row in zip(pairs, prefixes, logits.rows(), strict=True):
         if loop := loop_start(output):
@@ -153,12 +162,12 @@ def _write(runtime: NativeRuntime, memories: Sequence[Tensor], greedy: Decoding)
     texts = []
     for output, seen in zip(runtime.decode(memories, greedy, watch=watch), steps, strict=True):
         scores, tokens = map(torch.stack, zip(*seen, strict=True))
-        texts.append(SoftTargets(_prefix(runtime.model, output), tokens, scores.softmax(-1)))
+        texts.append(SoftTargets(_prefix(runtime.model, output, greedy), tokens, scores.softmax(-1)))
     return texts
 
 
-def _prefix(model: Any, output: list[int]) -> Tensor:
-    return upload([model.generation_config.decoder_start_token_id, *output[:-1]], model.device)
+def _prefix(model: Any, output: list[int], decoding: Decoding) -> Tensor:
+    return upload([opening(model.generation_config, decoding).start, *output[:-1]], model.device)
 
 
 def save_rows(rows: Sequence[CalibrationRow], file: Path) -> None:

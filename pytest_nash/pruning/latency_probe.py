@@ -14,19 +14,27 @@ from pytest_nash.backends import generation
 from pytest_nash.backends.generation import Runtime, like_generate
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
+from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.progress import track
 from pytest_nash.core.shape import Layer, ModelSize, Shape, Side, StackSize
 from pytest_nash.hardware import latency
+from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import cut
 from pytest_nash.pruning.nash_shape import neuron_multiple
 
 TITLE = "measuring the latency table"
 ROUNDS = 5
-SAMPLED_ROWS = 9
+SAMPLED_ROWS, SAMPLED_CLIPS = 9, 32
 LEAST_SHARE = 0.02  # of a whole sublayer's seconds: noise must not make a part look free
 LEAST_S = 1e-9
 THIN_SHARE = 0.35
 DIGITS = 4
+
+
+def candidate_rows(dense: Checkpoint, inputs: Sequence[TextOrClip], decoding: Decoding) -> list[Tensor]:
+    """For a typical batch. Every clip fills the window, so a few will do."""
+    some = inputs[: SAMPLED_CLIPS if dense.family.takes_audio else None]
+    return generation.tokenize(dense, some, decoding.max_input_tokens, decoding.source_language)
 
 
 def typical_batch(model: Any, rows: Sequence[Tensor], count: int, decoding: Decoding) -> tuple[list[Tensor], int]:

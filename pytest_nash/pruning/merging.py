@@ -126,6 +126,9 @@ def _transplant(sublayer: Sublayer, donors: Sequence[Sublayer], scores: Tensor) 
             linear.weight[graft.places] = theirs.weight[graft.features] * (gains[number] / gain if normed else 1)
             if linear.bias is not None:
                 linear.bias[graft.places] = theirs.bias[graft.features]
+            if linear.bias is not None and normed:  # which makes up for the other norm's bias
+                linear.bias[graft.places] += theirs.weight[graft.features] @ donor.norm.get_parameter("bias")
+                linear.bias[graft.places] -= linear.weight[graft.places] @ sublayer.norm.get_parameter("bias")
         grafts.append(graft)
     return grafts
 

@@ -7,6 +7,7 @@ import torch
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
+from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.progress import say
 from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape
 from pytest_nash.models.checkpoint import Checkpoint
@@ -35,7 +36,7 @@ def make(request: PruneRequest) -> Checkpoint:
 
 def prune(
     dense: Checkpoint,
-    texts: Sequence[str],
+    texts: Sequence[TextOrClip],
     decoding: Decoding,
     sparsity: float,
     effort: Effort,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.latency_table import LatencyTable
+from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.training.finetune import TrainingRun
@@ -20,5 +21,5 @@ class PruneRequest:
     sparsity: float | None  # of the whole model, unless the goal is a speedup
     decoding: Decoding
     table: LatencyTable | None
-    texts: Callable[[], list[str]]  # to calibrate on
+    texts: Callable[[], list[TextOrClip]]  # to calibrate on
     training_run: Callable[[], TrainingRun]  # to train on

@@ -14,6 +14,7 @@ from pytest_nash.core.results import (
     is_measured,
     is_scored,
     roles,
+    style,
 )
 from pytest_nash.gate.baselines import shown_value
 from pytest_nash.report.groups import ItemGroup, groups
@@ -31,7 +32,9 @@ def limits(results: Sequence[ResultRow]) -> list[Table]:
     several = len({result["variant"] for result in results}) > 1
     for result in filter(is_measured, results):
         for key, found in result.get("limits", {}).items():
-            limit, value, low, high = (units.shown(key, found[name]) for name in ("limit", "value", "low", "high"))
+            limit, value, low, high = (
+                units.shown(key, found[name], style(result)) for name in ("limit", "value", "low", "high")
+            )
             name = f"{result['suite']} {result['variant']}" if several else result["suite"]
             lines.append((name, key, limit, value, "-" if low == high else f"{low} to {high}", found["verdict"]))
     return [("absolute limits", lines)] if lines[1:] else []
@@ -48,15 +51,18 @@ def changes(results: Sequence[ResultRow]) -> list[tuple[str, ...]]:
 
 
 def slices(results: Sequence[QualityRow]) -> list[Table]:
-    def estimate(value: float, interval: Interval) -> str:
-        return "{:.3f} ({:.2f}-{:.2f})".format(value, *interval)
+    def estimate(value: float, interval: Interval, shown_as: units.Style) -> str:
+        low, high = (units.score(end, shown_as, digits=2) for end in interval)
+        return f"{units.score(value, shown_as)} ({low}-{high})"
 
     def table(result: QualityRow) -> Table:
         lines: list[tuple[str, ...]] = [("slice", "examples", "chance", *roles(result).values(), "baseline")]
         for name, part in result["slices"].items():
             spans = {"dense": part["dense_interval"], "pruned": part["pruned_interval"]}
-            scores = [estimate(part[role], spans[role]) for role in roles(result)]
-            lines.append((name, str(part["examples"]), _shown(part["chance"]), *scores, _shown(part["baseline"])))
+            scores = [estimate(part[role], spans[role], style(result)) for role in roles(result)]
+            lines.append(
+                (name, str(part["examples"]), _shown(part["chance"]), *scores, _shown(part["baseline"], style(result)))
+            )
         return f"{result['suite']}, {result['variant']}: {gated_metric(result)[0]} by slice", lines
 
     return [table(result) for result in results if result.get("slices")]
@@ -84,9 +90,9 @@ def _compared(results: Sequence[QualityRow]) -> list[tuple[str, ...]]:
     for role, name in roles(results[0]).items():
         ranks = [_ranks([better * part[role] for part in rivals]) for rivals in zip(*parts, strict=False)]
         for place, (result, whole) in enumerate(zip(results, wholes, strict=True)):
-            gain = f"{better * (whole[role] - wholes[0][role]):+.3f}" if place else "-"
+            gain = units.change(better * (whole[role] - wholes[0][role]), style(result)) if place else "-"
             rank = f"{fmean(of_slice[place] for of_slice in ranks):.2f}"
-            lines.append((name, result.get("strategy") or "zero-shot", f"{whole[role]:.3f}", gain, rank))
+            lines.append((name, result.get("strategy") or "zero-shot", _shown(whole[role], style(result)), gain, rank))
     return lines
 
 
@@ -112,11 +118,13 @@ def _beside(suite: str, variants: Sequence[ItemGroup], paper: PublishedJson) -> 
         found[group.leader["variant"]] = scores["pruned"] if scores else None, speedup
     figures = [("this run", name, *pair) for name, pair in found.items()]
     figures += [("published", row["model"], row["score"], row["speedup"]) for row in paper["results"]]
+    shown_as: units.Style = scores.get("style", "share") if scores else "share"
     cells = [
-        (origin, name, _shown(score), f"{speedup:.2f}x" if speedup else "-") for origin, name, score, speedup in figures
+        (origin, name, _shown(score, shown_as), f"{speedup:.2f}x" if speedup else "-")
+        for origin, name, score, speedup in figures
     ]
     return f"{suite}, beside {paper['source']}", [("from", "model", paper["metric"], "speedup"), *cells]
 
 
-def _shown(score: float | None) -> str:
-    return "-" if score is None else f"{score:.3f}"
+def _shown(score: float | None, shown_as: units.Style = "share") -> str:
+    return "-" if score is None else units.score(score, shown_as)

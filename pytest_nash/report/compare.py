@@ -10,7 +10,16 @@ from typing import TypeVar
 from pytest_nash.core import units
 from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.core.recipe import Goal
-from pytest_nash.core.results import ExampleJson, QualityRow, ResultRow, SpeedRow, gated_metric, is_scored, is_timed
+from pytest_nash.core.results import (
+    ExampleJson,
+    QualityRow,
+    ResultRow,
+    SpeedRow,
+    gated_metric,
+    is_scored,
+    is_timed,
+    style,
+)
 from pytest_nash.core.text import clipped
 from pytest_nash.gate import baselines, intervals
 from pytest_nash.gate.quality_record import Quality
@@ -19,7 +28,7 @@ from pytest_nash.report.table import aligned, shown_change
 
 Row = TypeVar("Row", QualityRow, SpeedRow)
 Pair = tuple[ExampleJson, ExampleJson]
-MEANING = ("answer", "scoring")  # of a signature: scores that differ in these do not compare
+MEANING = ("answer", "scoring", "metric_settings")  # of a signature: scores that differ in these do not compare
 TIMING = ("rows", "batch_size", *sorted(baselines.HARDWARE))
 WIDTH, INPUT_LENGTH, TEXT_LENGTH = 110, 300, 2000
 
@@ -108,15 +117,22 @@ def _scores(before: QualityRow, after: QualityRow, pairs: Sequence[Pair]) -> Ite
     for name, summary in after["metrics"].items():
         if name not in before["metrics"] or "examples" in summary:
             continue
+        shown_as = style(after, name)
         if (scores := None if unlike or not pairs else _row_scores(before, after, pairs, name)) is None:
             reason = unlike or ("it is no mean over rows" if pairs else "no row has the same references")
-            figures = (f"{row['metrics'][name]['pruned']:.3f}" for row in (before, after))
+            figures = (units.score(row["metrics"][name]["pruned"], shown_as) for row in (before, after))
             yield _name(after), name, "-", *figures, f"not compared: {reason}"
         else:
             old, new = scores
-            change = shown_change(intervals.difference(new, old)(1))
+            change = shown_change(intervals.difference(new, old)(1), shown_as)
             few = " [too few rows]" * (len(new) < intervals.MIN_RESAMPLED_ROWS and not intervals.is_binary(old, new))
-            yield _name(after), name, f"{len(new):,}", f"{fmean(old):.3f}", f"{fmean(new):.3f}", change + few
+            yield (
+                _name(after),
+                name,
+                f"{len(new):,}",
+                *(units.score(fmean(each), shown_as) for each in scores),
+                change + few,
+            )
 
 
 def _row_scores(before: QualityRow, after: QualityRow, pairs: Sequence[Pair], name: str) -> list[list[float]] | None:
@@ -156,7 +172,7 @@ def _speeds(before: SpeedRow, after: SpeedRow) -> Iterator[tuple[str, ...]]:
                 _name(after),
                 units.TITLES[key],
                 "-",
-                *(units.shown(key, row["value"]) for row in (earlier, limit)),
+                *(units.shown(key, row["value"], style(after)) for row in (earlier, limit)),
                 "",
             )
 

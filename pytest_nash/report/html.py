@@ -2,7 +2,8 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from pytest_nash.core.results import roles
+from pytest_nash.core import units
+from pytest_nash.core.results import roles, style
 from pytest_nash.core.text import clipped, shown_size
 from pytest_nash.report import breakdown, charts, table
 from pytest_nash.report.groups import groups
@@ -17,7 +18,7 @@ def template(name: str) -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(clipped=clipped, size=shown_size)
+    environment.filters.update(clipped=clipped, size=shown_size, score=units.score)
     return environment.get_template(f"{name}.html.jinja")
 
 
@@ -27,6 +28,7 @@ def page(run: Run) -> str:
         header=table.header(run.results),
         changes=breakdown.changes(run.red),
         roles=roles,
+        style=style,
         groups=groups(run.worst_first),
         rows=table.rows(run.worst_first),
         comparisons=breakdown.tables(run.results),

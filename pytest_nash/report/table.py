@@ -1,11 +1,10 @@
 """The closing table and the notes below it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pytest_nash.core import units
 from pytest_nash.core.results import (
     Estimate,
-    MetricSummary,
     QualityRow,
     ResultRow,
     SpeedRow,
@@ -14,6 +13,7 @@ from pytest_nash.core.results import (
     mode,
     retention,
     roles,
+    style,
 )
 from pytest_nash.core.roles import NAMES, Mode
 from pytest_nash.report import breakdown
@@ -83,15 +83,15 @@ def _scores(row: QualityRow) -> dict[str, str]:
     kept, first = retention(summary), row["held_to"]["baseline"] if mode(row) == "alone" else summary["dense"]
     return {
         "metric": name,
-        names.dense: "-" if first is None else f"{first:.3f}",
-        names.pruned: f"{summary['pruned']:.3f}",
+        names.dense: "-" if first is None else units.score(first, style(row)),
+        names.pruned: units.score(summary["pruned"], style(row)),
         "retention": (f"{kept.value:.0%} ({kept.low:.0%}-{kept.high:.0%})" if kept else "-") + _flags(row),
-        "change": (shown_change(Estimate.from_json(change)) if change else "-") + _flags(row),
+        "change": (shown_change(Estimate.from_json(change), style(row)) if change else "-") + _flags(row),
     }
 
 
-def shown_change(change: Estimate) -> str:
-    return f"{change.value:+.3f} ({change.low:+.3f} to {change.high:+.3f})"
+def shown_change(change: Estimate, shown_as: units.Style) -> str:
+    return "{} ({} to {})".format(*(units.change(each, shown_as) for each in (change.value, *change.interval)))
 
 
 def _speeds(row: SpeedRow) -> dict[str, str]:
@@ -108,7 +108,7 @@ def _held_to(group: ItemGroup) -> str:
     if quality and quality["baseline"] is not None:
         compared, data = quality.get("examples"), group.leader["data"]
         fewer = f" ({compared} rows)" if compared and data and compared < data["examples"] else ""
-        baselines.append(f"{quality['baseline']:.3f}{fewer}")
+        baselines.append(units.score(quality["baseline"], style(group.quality or group.leader)) + fewer)
     if quality and quality["floor"] is not None:
         floors.append(f"{quality['floor']:.0%}")
     if speed and speed["baseline"] is not None:
@@ -130,15 +130,14 @@ def _flags(row: QualityRow | SpeedRow) -> str:
     return f" [{', '.join(words.get(flag, flag) for flag in row['flags'])}]" if row["flags"] else ""
 
 
-def _follow_ups(result: ResultRow) -> list[str]:
-    def scores(summary: MetricSummary) -> str:
-        return ", ".join(f"{summary[role]:.3f} {name}" for role, name in roles(result).items())
-
-    return [
-        f"{name} of {summary['examples']} follow-up(s) is {scores(summary)}"
-        for name, summary in (result["metrics"].items() if is_scored(result) else ())
-        if "examples" in summary
-    ]
+def _other_scores(result: ResultRow) -> Iterator[str]:
+    """Those of follow-ups, and those that are published with a signature."""
+    for name, summary in result["metrics"].items() if is_scored(result) else ():
+        shown = (f"{units.score(summary[role], style(result, name))} {who}" for role, who in roles(result).items())
+        if "examples" in summary:
+            yield f"{name} of {summary['examples']} follow-up(s) is {', '.join(shown)}"
+        elif "signature" in summary:
+            yield f"{name} is {', '.join(shown)} ({summary['signature']})"
 
 
 def notes(results: Sequence[ResultRow]) -> list[str]:
@@ -152,7 +151,7 @@ def notes(results: Sequence[ResultRow]) -> list[str]:
             kept_width, width = sparsity.get("hidden", [0, 0])
             layers += f" and {kept_width} of {width} hidden dimensions" if kept_width < width else ""
             shapes.setdefault(f"{result['variant']} keeps decoder layers {layers}", []).append(sparsity["encoder"])
-        for notice in (*result["notices"], *_follow_ups(result)):
+        for notice in (*result["notices"], *_other_scores(result)):
             notices.setdefault(notice, {})[_name(result)] = None
         if result["verdict"] in ("new", "inconclusive", "skipped"):
             message = result["message"].replace(f"{result['suite']}: ", f"{_name(result)}: ", 1)

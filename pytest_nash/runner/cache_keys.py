@@ -11,7 +11,7 @@ from pytest_nash.core.version import VERSION
 PACKAGE = Path(__file__).parents[1]
 GENERATION_CODE = (
     *(f"models/{name}.py" for name in ("attention", "checkpoint", "operations", "saving", "surgery", "view")),
-    "models/pretrained.py",
+    *("models/pretrained.py", "models/special_tokens.py", "models/speech.py", "core/audio.py"),
     *("core/families.py", "core/shape.py", "models/architectures/*.py"),
     *("backends/generation.py", "backends/transformers_runtime.py", "backends/native/*.py"),
     *("backends/tokenizing.py", "hardware/arithmetic.py"),

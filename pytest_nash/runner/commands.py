@@ -96,6 +96,7 @@ def finetune(settings: Settings, jobs: Sequence[Job], out: Path) -> bool:
     with _working(settings) as session:
         _check_out(out)
         pruner, suites = session.models.pruner, together([job.suite for job in jobs]).calibration_suites
+        pruner.check_trainable()
         dense, keys = pruner.dense, suites[0].spec.training
         data = TrainingData(dense, session.data, suites, keys)
         name = pruner.path(data.data_hash, keys.changed("masks", "final")).name

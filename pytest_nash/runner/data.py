@@ -6,8 +6,9 @@ from weakref import WeakKeyDictionary
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.effort import Effort
+from pytest_nash.core.errors import NashError
 from pytest_nash.core.hooks import Registry
-from pytest_nash.core.metric import Metric
+from pytest_nash.core.metric import Metric, MetricSettings
 from pytest_nash.core.model import Model, input_limit
 from pytest_nash.core.settings import Settings
 from pytest_nash.metrics import registry
@@ -52,8 +53,14 @@ class RunData:
         return self.source(suite).kind == "sample"
 
     def metrics(self, suite: Suite) -> list[Metric]:
-        names = dict.fromkeys(suite.spec.metrics)
-        return [registry.resolve(name, self._hooks.get("metric", name), self._settings.strict) for name in names]
+        spec = suite.spec
+        settings = MetricSettings(self._settings.strict, spec.written_language, spec.normalize)
+        found = [
+            registry.resolve(name, self._hooks.get("metric", name), settings) for name in dict.fromkeys(spec.metrics)
+        ]
+        if spec.gates.limits_error_rate and not found[0].error_rate:
+            raise NashError(f"{suite.path}: max_error_rate is for the first of `metrics`. Put wer or cer first.")
+        return found
 
     def looks(self, suite: Suite, model: Model) -> list[int]:
         """The rows that a quality item has scored by each of its looks."""

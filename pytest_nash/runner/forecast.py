@@ -10,6 +10,7 @@ import torch
 
 from pytest_nash.backends.generation import BATCH_LIMITS
 from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.progress import say
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.gate.speed import USUAL_ROUNDS
@@ -28,6 +29,7 @@ from pytest_nash.training import distributed
 from pytest_nash.training.distillation import step_count
 
 CHARACTERS_PER_TOKEN = 3.8
+CLIP_POSITIONS = 1500  # of Whisper's encoder
 TYPICAL_LENGTH = 0.5  # of max_new_tokens
 LAYER_OVERHEAD_S = 0.0008  # Python's share of a decoder layer's step
 EFFICIENCY = 0.7  # of a bare matrix product's speed
@@ -35,6 +37,7 @@ PASSES_PER_BACKWARD = 3
 SAMPLED_ROWS = 500
 CANDIDATE_SHARE = 0.5  # of the dense model's work
 SEARCHED_SHARE = 0.25  # likewise, for a trial in int8
+SHORTENED = 0.35  # of a recovery that trains the encoder, which a search fits to the sparsity
 SHARED_PRUNING = 0.7  # of a pruning's work, that each trial of a search repeats
 
 
@@ -81,7 +84,7 @@ def gating(items: Sequence[Item], models: Models) -> float | None:
         share = _share(models.pruner, job.variant) if isinstance(job.variant, Recipe) else CANDIDATE_SHARE
         share *= job.mode != "alone"
         examples = item.data.sample(suite, dense).examples
-        length = _tokens([example.input for example in examples], suite.decoding.max_input_tokens)
+        length = _tokens([row.audio or row.input for row in examples], suite.decoding.max_input_tokens)
         steps = suite.decoding.max_new_tokens * suite.decoding.num_beams
         if job.kind == "speed":
             rounds = 1 + USUAL_ROUNDS * (2 if settings.update else 1)
@@ -123,7 +126,8 @@ def searching(session: Session, suite: Suite, rows: Mapping[Suite, tuple[int, in
         length = _tokens(pruner.calibration(suite), scored.decoding.max_input_tokens)
         count = held_out * (1 + (1 + trials) * SEARCHED_SHARE) + confirmed * (1 + CANDIDATE_SHARE)
         total += costs.generation(round(count), length, scored.decoding.max_new_tokens * scored.decoding.num_beams)
-    return total + trials * SHARED_PRUNING * _recovery(pruner, costs, suite, CANDIDATE_SHARE)
+    share = SHORTENED if session.environment.effort.trains_encoder else SHARED_PRUNING
+    return total + trials * share * _recovery(pruner, costs, suite, CANDIDATE_SHARE)
 
 
 def training(costs: Costs, data: TrainingData, stage: Stage, passes: float = PASSES_PER_BACKWARD) -> float:
@@ -159,8 +163,10 @@ def _recovery(pruner: Pruner, costs: Costs, suite: Suite, share: float) -> float
     return targets + encoding * costs.input_token + decoded * costs.output_token
 
 
-def _tokens(texts: Sequence[str], limit: int) -> float:
-    return fmean(min(limit, 1 + len(text) / CHARACTERS_PER_TOKEN) for text in texts)
+def _tokens(inputs: Sequence[TextOrClip], limit: int) -> float:
+    return fmean(
+        min(limit, 1 + len(each) / CHARACTERS_PER_TOKEN) if isinstance(each, str) else CLIP_POSITIONS for each in inputs
+    )
 
 
 @cache

@@ -39,8 +39,10 @@ class Task:
         dense_texts: Sequence[str] | None = None,
         alone: bool = False,
     ) -> "Task":
+        if suite.spec.audio and not model.info.takes_audio:
+            raise NashError(f"{suite.path} has `audio`, which this model does not take. Leave that suite out.")
         references = [row.references[0] for row in examples] if suite.spec.reference else dense_texts
-        inputs, labels = [Input(row.input) for row in examples], suite.choices(model.info.family)
+        inputs, labels = [row.asked for row in examples], suite.choices(model.info.family)
         return cls(inputs, references, suite.decoding, labels, dense_texts, alone)
 
 

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytest_nash.backends import generation, seq2seq
+from pytest_nash.backends import seq2seq
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.environment import Environment
-from pytest_nash.core.errors import NashError
+from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.latency_table import LatencyTable
-from pytest_nash.core.model import Execution
+from pytest_nash.core.model import Execution, TextOrClip
 from pytest_nash.core.progress import say
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.core.settings import Settings
@@ -62,12 +62,20 @@ class Pruner:
     def learns_masks(self, recipe: Recipe) -> bool:
         return recipe.learns_masks(self.settings.effort)
 
-    def calibration(self, suite: Suite) -> list[str]:
+    def calibration(self, suite: Suite) -> list[TextOrClip]:
         texts = [text for drawn in self._calibration_rows(suite) for text in drawn.rows]
         return sorted(texts, key=digest) if len(suite.calibration_suites) > 1 else texts
 
+    def check_trainable(self) -> None:
+        if (family := self.dense.family).learning_rate is None:
+            raise SettingError(
+                f"{family.title} cannot be fine-tuned here, which `nash finetune`, `cofi` and `paper` effort do. "
+                "Prune it by `nash` or `adaptive`, at `quick` or `standard` effort."
+            )
+
     def training_data(self, suite: Suite) -> TrainingData:
         """For a method that learns masks."""
+        self.check_trainable()
         training, effort = suite.main_calibration_suite.spec.training, self._effort
         if self.settings.effort != "paper":
             training = training.shortened(effort.calibration_rows, effort.steps, effort.epochs)
@@ -178,7 +186,7 @@ class Pruner:
     def _method(self, recipe: Recipe) -> Any:
         return builtin.method(builtin.registry(self.settings), recipe)
 
-    def _calibration_rows(self, suite: Suite) -> list[TrainingRows[str]]:
+    def _calibration_rows(self, suite: Suite) -> list[TrainingRows[TextOrClip]]:
         """Several suites give as many rows each, if they have them."""
         rows = max(2, self._effort.scaled(self.dense.size.weights).calibration_rows // len(suite.calibration_suites))
         return [self.data.training(other, self.dense.family.name, rows) for other in suite.calibration_suites]
@@ -230,7 +238,7 @@ class Pruner:
 
     def _measure_table(self, suite: Suite, execution: Execution) -> LatencyTable:
         with self.dense_on_device():
-            rows = generation.tokenize(self.dense, self.calibration(suite), suite.decoding.max_input_tokens)
+            rows = latency_probe.candidate_rows(self.dense, self.calibration(suite), suite.decoding)
             batch = latency_probe.typical_batch(self.dense.model, rows, suite.timed_batch(self._effort), suite.decoding)
             model, runtime = seq2seq.in_precision(self.dense.model, execution), seq2seq.torch_runtime(execution)
             with whole_machine(), as_deployed(execution.tf32):
@@ -244,6 +252,9 @@ def _shape_key(suite: Suite, recipe: Recipe) -> object:
 def calibration_decoding(suite: Suite) -> Decoding:
     """Greedy, and with room for the longest of the tasks."""
     every = [other.decoding for other in suite.calibration_suites]
+    if len({(decoding.source_language, decoding.target_language) for decoding in every}) > 1:
+        names = " and ".join(other.name for other in suite.calibration_suites)
+        raise NashError(f"One model cannot be pruned on {names}, as their `languages` differ. Prune on one of them.")
     return replace(
         every[0],
         max_input_tokens=max(decoding.max_input_tokens for decoding in every),

@@ -177,6 +177,9 @@ class QualityMeter:
     def inputs_cut(self) -> int | None:
         counts = []
         for model, scored in zip(self._models, (self.dense, self.pruned), strict=False):
+            if window := model.info.max_audio_seconds:
+                counts.append(sum(row.audio.seconds > window for row in scored.examples if row.audio))
+                continue
             limit = input_limit(model, self._suite.decoding)
             lengths = [model.count_tokens(example.input) for example in scored.examples]
             counts += [] if None in lengths else [sum(length > limit for length in filter(None, lengths))]
@@ -249,6 +252,8 @@ def _report(
                 for metric in metrics
             },
         }
+        if example.audio:
+            found["input"] = " ".join(filter(None, [f"[{example.audio.name}]", example.input]))
         if example.slice:
             found["slice"] = example.slice
         if suite.spec.answer:
@@ -260,6 +265,10 @@ def _report(
         metric.name: summaries.of_metric(metric, dense.gated_scores(metric), pruned.gated_scores(metric), alone)
         for metric in metrics
     }
+    counts = {len(example.references) for example in dense.examples}
+    for metric in metrics:
+        if signature := metric.cite(min(counts) if len(counts) == 1 else None) if metric.cite else metric.signature:
+            totals[metric.name]["signature"] = signature
     return totals, [line(row, example) for row, example in enumerate(dense.examples)]
 
 

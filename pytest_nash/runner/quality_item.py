@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
 
+from pytest_nash.core import units
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.results import Check, ExampleJson, QualityFigures, QualityRow, WorstExample
 from pytest_nash.gate import baselines, intervals, looks, quality_baseline, quality_floor, slices, summaries
@@ -21,6 +22,7 @@ from pytest_nash.suite.examples import Example
 # The provenance that changes what a model is or is asked, as against where it ran.
 INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "strategy_inputs", "metric_code", *DECODING}
 OUTPUTS_OF = {"pruned": "dense model's", "candidate": "reference model's", "alone": "baseline's"}
+CUT_TEXTS = "inputs were cut, at max_input_tokens or the model's limit"
 WORST_NAMED = 3
 WORST_SHOWN = 5
 
@@ -47,7 +49,8 @@ def run(item: Item) -> QualityRow:
     notices = [*meter.sample.notices, *(metric.notice for metric in meter.metrics), judgement.measured.weak]
     notices += [*quality_floor.flagged_defects(now).values(), *judgement.notices, quality_floor.too_few(now), unspelled]
     if cut := figures["inputs_cut"]:
-        notices.append(f"{cut} of {len(examples)} inputs were cut, at max_input_tokens or the model's limit")
+        what = "clips were cut, as they are longer than the model's window" if suite.spec.audio else CUT_TEXTS
+        notices.append(f"{cut} of {len(examples)} {what}")
     if not suite.spec.reference:
         notices.append(f"the suite has no `reference`, so the {OUTPUTS_OF[item.job.mode]} outputs serve")
     fallen = [row for row in figures["worst"] if row["since"] == "baseline"][:WORST_NAMED]
@@ -57,10 +60,15 @@ def run(item: Item) -> QualityRow:
         partial(_advice, plan, len(examples), meter.sample.available),
         breakdown=now.breakdown,
         outdated=outdated,
-        details={"worst": ", ".join(f"{row['id']} ({row['before']:.2f} -> {row['after']:.2f})" for row in fallen)},
+        details={"worst": ", ".join(_fall(row, metric) for row in fallen)},
     )
     stored = (meter.as_references() if _refers_to_baseline(item) else now).to_json()
     return {**conclude(item, identity, evidence, stored, len(examples), notices), **figures, "examples": lines}
+
+
+def _fall(row: WorstExample, metric: Metric) -> str:
+    before, after = (units.score(score, metric.style, digits=2) for score in (row["before"], row["after"]))
+    return f"{row['id']} ({before} -> {after})"
 
 
 def _refers_to_baseline(item: Item) -> bool:
@@ -75,6 +83,7 @@ def _identify(item: Item, examples: Sequence[Example], metric: Metric) -> ItemId
         "metric": metric.name,
         "corpus_metric": metric.aggregate is not None or None,
         "error_rate": metric.error_rate or None,
+        "metric_settings": metric.signature,
         "answer": suite.spec.answer or None,
         "scoring": "likelihood" if suite.choices(item.dense.info.family) else None,
     }
@@ -122,7 +131,7 @@ def _figures(
             "floor": limits.min_retention,
         },
         "change": change,
-        "limits": {"min_score": judgement.min_score.to_json()} if judgement.min_score else {},
+        "limits": {limit.check.gate: limit.to_json() for limit in judgement.limits},
         "majority": judgement.measured.majority,
         "chance": meter.chance if now.metric.exact_match else None,
         "slices": summaries.of_slices(now, old, slices.of([row.slice for row in examples]), meter.sample.chances),

@@ -24,10 +24,10 @@ MEMORY_RUNS = 3
 class ServingMeter:
     """Use it in `timing_alone`."""
 
-    def __init__(self, model: Model, texts: Sequence[str], decoding: Decoding, device: str, place: Place) -> None:
-        """`texts` are in an order that has nothing to do with their lengths."""
+    def __init__(self, model: Model, inputs: Sequence[Input], decoding: Decoding, device: str, place: Place) -> None:
+        """The inputs are in an order that has nothing to do with their lengths."""
         self._model, self._decoding, self._device, self._place = model, decoding, torch.device(device), place
-        self._inputs, self._calls = list(map(Input, texts)), dict[int, list[Call]]()
+        self._inputs, self._calls = list(inputs), dict[int, list[Call]]()
         self.not_checked: str | None = None  # why other use of the device could not be seen
 
     @cached_property
@@ -53,7 +53,11 @@ class ServingMeter:
 
     def memory(self, size: int) -> tuple[Estimate | None, int]:
         """The peak in bytes on a batch of the longest inputs, if it can be seen, and the runs that measured it."""
-        longest = sorted(self._inputs * size, key=lambda entry: -len(entry.text))[:size]
+        longest = sorted(
+            self._inputs * size,
+            key=lambda entry: (entry.audio.seconds if entry.audio else 0, len(entry.text)),
+            reverse=True,
+        )[:size]
         if not self._model.info.in_process:
             if not self._place.seen or self._device.type != "cpu":
                 return None, 0

@@ -91,7 +91,7 @@ def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
     suite, variant, libraries = item.job.suite, item.job.variant, item.dense.info.libraries
 
     def of_model(model: Model, spec: ModelSpec | None, prefix: str) -> dict[str, Any]:
-        # Baselines of T5 and BART, which have a `folder`, have always left out a precision that their signature gives.
+        # Baselines of a prunable model, which has a `folder`, leave out a precision that their signature gives.
         as_asked = spec and model.info.folder and model.info.precision == spec.execution.precision
         return {
             f"{prefix}precision": None if as_asked else model.info.precision,

@@ -9,7 +9,7 @@ import torch
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.model import Input, Model, Workload
+from pytest_nash.core.model import Model, Workload
 from pytest_nash.core.progress import say, track
 from pytest_nash.core.results import Estimate, Round
 from pytest_nash.gate import intervals
@@ -94,7 +94,7 @@ class SpeedMeter:
         return intervals.median(ratios, intervals.LEVEL)
 
     def _workload(self, decoding: Decoding, model: Model, examples: Sequence[Example], steps: int) -> Workload:
-        inputs = [Input(example.input) for example in examples]
+        inputs = [example.asked for example in examples]
         if workload := model.workload(inputs, decoding, steps):
             return workload
         self.notices.append(FREE_LENGTH)

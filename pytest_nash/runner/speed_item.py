@@ -71,12 +71,12 @@ def _absolute_limits(item: Item, size: int, place: Place) -> tuple[list[absolute
     if not (limits.max_p95_latency or limits.min_throughput or limits.max_memory):
         return [], None
     examples = item.data.sample(suite, model, look=-1).examples
-    texts = [example.input for example in sorted(examples, key=lambda example: digest(example.key))]
-    meter, found = ServingMeter(model, texts, suite.decoding, item.environment.device, place), []
+    inputs = [example.asked for example in sorted(examples, key=lambda example: digest(example.key))]
+    meter, found = ServingMeter(model, inputs, suite.decoding, item.environment.device, place), []
     timed = ("max_p95_latency", limits.max_p95_latency, 1), ("min_throughput", limits.min_throughput, size)
     for key, limit, rows in timed:
         if limit:
-            plan = absolute.CallPlan(key, limit, rows, len(set(texts)), strict, suite.spec.timing.max_seconds)
+            plan = absolute.CallPlan(key, limit, rows, len(set(inputs)), strict, suite.spec.timing.max_seconds)
             found.append(absolute.time_calls(partial(meter.calls, rows), plan))
     if limits.max_memory:
         found.append(absolute.memory(*meter.memory(size), limits.max_memory, strict))

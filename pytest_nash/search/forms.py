@@ -46,7 +46,7 @@ class Forms:
 
     @cached_property
     def float32(self) -> Checkpoint | None:
-        """Of a T5 or BART."""
+        """Of a family that can be pruned."""
         if not isinstance(self._dense, Seq2SeqModel):
             return None
         return self._dense.float32() if self._dense.checkpoint.shape else self._session.models.pruner.dense
@@ -66,6 +66,8 @@ class Forms:
     @property
     def tunings(self) -> list[str]:
         """A suite of labels generates nothing, so it could not confirm a vocabulary map."""
+        if self._dense.info.takes_audio:
+            return []
         splits = self._device.type == "cpu" and torch.get_num_threads() > 1
         maps = self.float32 is not None and not any(suite.choices(self._dense.info.family) for suite in self._suites)
         return [*["split_batches"] * splits, *["vocabulary_map"] * maps]
@@ -73,7 +75,7 @@ class Forms:
     def of_checkpoint(
         self, form: Form, key: object, make: Callable[[], Checkpoint], rows: Callable[[], list[CalibrationRow]]
     ) -> Path:
-        """The folder of a T5 or BART. `key` covers what `make` gives, and the `rows` for int8 and a map."""
+        """A prunable model's folder. `key` covers what `make` gives, and the `rows` for int8 and a map."""
 
         def write(target: Path) -> None:
             made = make()
@@ -111,10 +113,12 @@ class Forms:
         tuned = partial(usage.Loading, tuning=_tuning(form), threads=torch.get_num_threads())
         if isinstance(self._dense, Seq2SeqModel):
             loaded = self._dense.checkpoint
-            return tuned(form.runtime, usage.first_token(loaded.model, loaded.tokenizer), dtype)
+            return tuned(form.runtime, loaded.tokenizer, loaded.model.generation_config, dtype)
         model, text = self._dense.model, self._dense.tokenizer
-        first, chats = usage.first_token(model, text.tokenizer), bool(text.tokenizer.chat_template)
-        return tuned(form.runtime, first, dtype, not model.config.is_encoder_decoder, chats, text.ends)
+        chats = bool(text.tokenizer.chat_template)
+        return tuned(
+            form.runtime, text.tokenizer, text.special, dtype, not model.config.is_encoder_decoder, chats, text.ends
+        )
 
     def _tuned(self, form: Form, plain: Path, rows: Callable[[], list[CalibrationRow]]) -> Path:
         def write(target: Path) -> None:

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from pytest_nash.backends import generation
-from pytest_nash.backends.ctranslate2_runtime import CTranslate2Runtime
+from pytest_nash.backends.ctranslate2_runtime import converted
 from pytest_nash.backends.transformers_runtime import TransformersRuntime
 from pytest_nash.core.latency_table import LatencyTable
+from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.recipe import Goal
 from pytest_nash.core.shape import SIDES, Shape
 from pytest_nash.hardware import latency
@@ -39,7 +40,9 @@ HEADROOM = 0.9  # of the most speedup that a table allows
 class Shapes:
     """What it works out is cached, for a search that is resumed. Use it while the dense model is on the device."""
 
-    def __init__(self, session: Session, forms: Forms, dense: Checkpoint, suite: Suite, texts: Sequence[str]) -> None:
+    def __init__(
+        self, session: Session, forms: Forms, dense: Checkpoint, suite: Suite, texts: Sequence[TextOrClip]
+    ) -> None:
         """`texts` are the training inputs that may be learned from."""
         self._session, self._forms, self._dense, self._suite, self._texts = session, forms, dense, suite, texts
         self._effort, self._decoding = (
@@ -114,14 +117,12 @@ class Shapes:
     def _measure(self, form: Form, size: int) -> LatencyTable:
         """On the very runtime and precision that will be deployed."""
         model, decoding, device = self._dense.model, self._suite.decoding, self._dense.model.device
-        rows = generation.tokenize(self._dense, self._texts, decoding.max_input_tokens)
+        rows = latency_probe.candidate_rows(self._dense, self._texts, decoding)
         batch, steps = latency_probe.typical_batch(model, rows, size, decoding)
 
         def work(probe: Any) -> latency.Work:
             if form.runtime == "ctranslate2":
-                runtime = CTranslate2Runtime(
-                    probe, form.precision, device, partial(self._forms.tune, form, self.first_rows)
-                )
+                runtime = converted(probe, form.precision, device, partial(self._forms.tune, form, self.first_rows))
                 return generation.fixed_length_work(runtime, [row.cpu() for row in batch], steps, decoding)
             stock = TransformersRuntime(cast(probe, getattr(torch, form.precision)))
             return generation.fixed_length_work(stock, batch, steps, decoding)

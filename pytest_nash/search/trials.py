@@ -46,7 +46,7 @@ class Trials:
     def inputs(self) -> object:
         """What the trials' figures depend on, besides the model and the machine."""
         samples = [self._meter.data.sample(suite, self._session.models.dense).examples for suite in self._suites]
-        rows = [[(example.input, example.references) for example in examples] for examples in samples]
+        rows = [[(example.input, example.audio, example.references) for example in examples] for examples in samples]
         specs = [[suite.spec.model_dump_json(), count] for suite, count in self._suites.items()]
         return [rows, specs, self._shapes.key if self._forms.float32 else None]
 
@@ -99,7 +99,9 @@ class Trials:
         dense = self._forms.float32
         assert dense is not None
         suites, family, data = self._together.calibration_suites, dense.family.name, self._meter.data
-        held_out = {row.input for suite in suites for row in data.drawn(suite, family, self._held_out).examples}
+        held_out = {
+            row.audio or row.input for suite in suites for row in data.drawn(suite, family, self._held_out).examples
+        }
         if self.prunes:
             texts = self._session.models.pruner.calibration(self._together)
         else:

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from pytest_nash.core.audio import Audio
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.hooks import Prompt
@@ -57,6 +58,10 @@ def slice_name(suite: Suite, row: Row, place: str) -> str:
 def prompt(suite: Suite, family: str, row: Row, place: str) -> str:
     rendered = filled(suite.template(family), row, place)
     return suite.strategy.apply(Prompt(rendered, row, family), place) if suite.strategy else rendered
+
+
+def clip(suite: Suite, row: Row) -> Audio | None:
+    return row[suite.spec.audio] if suite.spec.audio else None
 
 
 def references(suite: Suite, family: str, row: Row, place: str) -> tuple[str, ...]:

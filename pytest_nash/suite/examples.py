@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
+from pytest_nash.core.audio import Audio
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.model import Input, TextOrClip
 from pytest_nash.core.text import clipped
 from pytest_nash.suite import cells, preprocess, shots, slices, splitting, templates
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
 
-T = TypeVar("T", str, tuple[str, str], tuple[str, str, str], "Example")
+T = TypeVar("T", TextOrClip, tuple[str, str], tuple[str, str, str], "Example")
 HELD_OUT_SHARE = 3  # at most one training row in so many
 ID_COLUMNS = ("id", "idx", "qid", "question_id")
 NAMED_ROWS = 3
@@ -31,6 +33,11 @@ class Example:
     slice: str = ""
     follow_up: "Example | None" = None
     shots_dropped: int = 0
+    audio: Audio | None = None
+
+    @property
+    def asked(self) -> Input:
+        return Input(self.input, self.audio)
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
                 places.append(entry.place)
 
     examples, seen = [], Counter[str]()
-    for example in slices.evenly(usable(), limit, lambda example: (example.key, example.slice)):
+    for example in map(_with_length, slices.evenly(usable(), limit, lambda example: (example.key, example.slice))):
         seen[example.key] += 1
         examples.append(
             replace(example, key=f"{example.key}-{seen[example.key]}") if seen[example.key] > 1 else example
@@ -93,6 +100,11 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
     return Sample(examples, list(filter(None, notices)), chances, preambles, available)
 
 
+def _with_length(example: Example) -> Example:
+    """Only the clips that are drawn are decoded. A damaged one is met here."""
+    return replace(example, size=round(1000 * example.audio.seconds)) if example.audio else example
+
+
 def _unanswerable(suite: Suite, examples: list[Example]) -> str | None:
     lost = [example for example in examples if not suite.answers(example.references)]
     if len(lost) == len(examples):
@@ -108,7 +120,7 @@ def _example(suite: Suite, family: str, entry: preprocess.Entry) -> Example | No
     place, row, record, suffix = entry
     if not (references := cells.references(suite, family, row, place)) and suite.spec.reference:
         return None
-    if not references and not any(
+    if not (references or suite.spec.audio) and not any(
         any(cells.texts(row, name, place)) for name in templates.columns(suite.template(family))
     ):
         return None
@@ -121,6 +133,7 @@ def _example(suite: Suite, family: str, entry: preprocess.Entry) -> Example | No
         sum(len(cells.text(value)) for value in record.values()),
         cells.slice_name(suite, row, place),
         _example(suite.follow_up, family, entry) if suite.follow_up else None,
+        audio=cells.clip(suite, row),
     )
 
 
@@ -133,9 +146,13 @@ def _preambles(suite: Suite, source: Source, family: str, examples: list[Example
     return shots.from_rows(suite, source, family, wanted.count, names, {example.input for example in examples})
 
 
-def training_inputs(suite: Suite, source: Source, family: str, limit: int) -> TrainingRows[str]:
+def training_inputs(suite: Suite, source: Source, family: str, limit: int) -> TrainingRows[TextOrClip]:
     """Distinct inputs."""
-    return _draw(suite, source, family, limit, lambda found, text: (found.key, text), "")
+
+    def entry(found: preprocess.Entry, text: str) -> tuple[str, TextOrClip]:
+        return found.key, cells.clip(suite, found.row) or text
+
+    return _draw(suite, source, family, limit, entry, "")
 
 
 def training_pairs(suite: Suite, source: Source, family: str, limit: int | None) -> TrainingRows[tuple[str, str]]:
@@ -159,7 +176,7 @@ def held_out_sample(suite: Suite, source: Source, family: str, limit: int) -> Sa
         return (digest(["held out", cells.key(found.record)]) + found.suffix, example) if example else None
 
     drawn = _draw(suite, source, family, HELD_OUT_SHARE * limit, entry, "can be scored and ")
-    examples = drawn.rows[: max(1, len(drawn.rows) // HELD_OUT_SHARE)]
+    examples = list(map(_with_length, drawn.rows[: max(1, len(drawn.rows) // HELD_OUT_SHARE)]))
     return Sample(examples, drawn.notices, {}, _preambles(suite, source, family, examples), len(examples))
 
 
@@ -174,18 +191,19 @@ def _draw(
     """Of each training row whose input is not a validation input too, `entry` gives a key to sort by and a value."""
     import numpy as np
 
-    inputs = (
-        cells.prompt(suite, family, found.row, found.place) for found in preprocess.entries(suite, source, "validation")
-    )
+    def asked(found: preprocess.Entry) -> Input:
+        return Input(cells.prompt(suite, family, found.row, found.place), cells.clip(suite, found.row))
+
+    inputs = map(asked, preprocess.entries(suite, source, "validation"))
     scored, shared = np.sort(array("q", map(hash, inputs))), 0  # 8 bytes a row
 
     def entries() -> Iterator[tuple[str, T]]:
         nonlocal shared
         for found in preprocess.entries(suite, source, "train"):
-            text = cells.prompt(suite, family, found.row, found.place)
-            if (at := scored.searchsorted(hash(text))) < len(scored) and scored[at] == hash(text):
+            code = hash(given := asked(found))
+            if (at := scored.searchsorted(code)) < len(scored) and scored[at] == code:
                 shared += 1
-            elif drawn := entry(found, text):
+            elif drawn := entry(found, given.text):
                 yield drawn
 
     if len(rows := _lowest(entries(), limit)) < 2:

@@ -17,7 +17,7 @@ from pytest_nash.core.text import slug
 from pytest_nash.store.atomic import replacing, write_text
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
-from pytest_nash.suite import cells
+from pytest_nash.suite import cells, clips
 from pytest_nash.suite.columns import folded
 from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.examples import validation_sample
@@ -62,6 +62,7 @@ class Guess:
     max_new_tokens: int
     labels: list[str]
     unused: list[str]
+    audio: str | None = None
 
 
 def guess(
@@ -80,6 +81,8 @@ def guess(
             columns.setdefault(name, []).append(text)
     if missing := [name for name in named if name not in columns]:
         raise NashError(f"{path} has no column '{missing[0]}' with anything in it. {suggest(missing[0], columns)}")
+    if heard := [name for name in inputs or columns if all(map(_is_clip, columns[name]))]:
+        return _for_audio(heard[0], columns, reference, has_reference)
     length = {name: fmean(len(text.split()) for text in texts) for name, texts in columns.items()}
     free = [name for name in columns if name not in named and not IDENTIFIER.fullmatch(name) and "{" not in name]
     if reference is None and not inputs and len(free) == 1 and not _known(free, INPUTS) and has_reference:
@@ -114,9 +117,24 @@ def guess(
     )
 
 
+def _is_clip(text: str) -> bool:
+    return text.lower().endswith(clips.SUFFIXES)
+
+
+def _for_audio(audio: str, columns: dict[str, list[str]], reference: str | None, has_reference: bool) -> Guess:
+    texts = [name for name in columns if name != audio and not IDENTIFIER.fullmatch(name)]
+    texts = [name for name in texts if not all(map(_is_clip, columns[name]))]
+    if reference is None and has_reference and texts:
+        reference = max(texts, key=lambda name: sum(len(text.split()) for text in columns[name]))
+    unused = [name for name in columns if name not in (audio, reference)]
+    return Guess([audio], reference, "", "wer", Decoding.max_new_tokens, [], unused, audio)
+
+
 def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
     """Each text in a row, under the name that a suite would give it."""
-    if isinstance(value, dict):
+    if isinstance(value, dict) and set(value) == {"bytes", "path"}:  # the Hub's form of a file
+        yield path, value["path"] or clips.SUFFIXES[0]
+    elif isinstance(value, dict):
         for key, entry in value.items():
             yield from _leaves(entry, f"{path}.{key}" if path else key)
     elif isinstance(value, list):
@@ -144,8 +162,18 @@ def _prompt(inputs: Sequence[str], reference: str) -> str:
     return f"summarize: {body}" if folded(reference) in SUMMARIES else body
 
 
-def shipped_folder() -> Path:
-    return next(candidate for candidate in (PACKAGE / "suites", PACKAGE.parent / "suites") if candidate.is_dir())
+def shipped_folder(name: str = "suites") -> Path:
+    return next(candidate for candidate in (PACKAGE / name, PACKAGE.parent / name) if candidate.is_dir())
+
+
+def example(name: str, folder: Path) -> list[str]:
+    known = {file.stem: file for file in sorted(shipped_folder("examples").glob("*.yaml"))}
+    if name not in known:
+        raise NashError(f"There is no example '{name}'. {suggest(name, known)}")
+    if (target := folder / known[name].name).exists():
+        raise NashError(f"{target} exists, and nothing is overwritten. Edit it, or choose another --out.")
+    write_text(target, known[name].read_text(encoding="utf-8"))
+    return [f"wrote {target}"]
 
 
 def shipped(folder: Path) -> Iterator[str]:
@@ -184,9 +212,11 @@ def for_data(given: dict[str, Path], folder: Path, name: str | None, columns: Co
         "reference": (guessed.reference or "none, so the first model's outputs serve")
         + ("" if reference or not columns.has_reference else "   (a guess; --reference sets it)"),
         "unused": ", ".join(guessed.unused),
-        "prompt": f"{_quoted(guessed.prompt)}   (a guess; edit it to the one that your model was trained on)",
+        "prompt": guessed.prompt
+        and f"{_quoted(guessed.prompt)}   (a guess; edit it to the one that your model was trained on)",
+        "language": "en   (a guess; edit `languages`)" * bool(guessed.audio),
         "metric": f"{guessed.metric}, on up to {guessed.max_new_tokens} new tokens"
-        + "   (from the references)" * bool(guessed.reference),
+        + "   (from the references)" * bool(guessed.reference and not guessed.audio),
         "labels": ", ".join(guessed.labels),
     }
     notes = [f"note: {notice}" for notice in sample.notices]
@@ -199,15 +229,19 @@ def _text(files: str, encoding: str | None, guessed: Guess) -> str:
     labels = f"labels: {_quoted(guessed.labels)}\n" if guessed.labels else ""
     encoded = f"  encoding: {_quoted(encoding)}\n" if encoding else ""
     reference = f"reference: {_quoted(guessed.reference)}\n" if guessed.reference else ""
+    asked = f"prompt: {_quoted(guessed.prompt)}"
+    if guessed.audio:
+        asked = f"audio: {_quoted(guessed.audio)}\nlanguages: {{source: en}}"
+    limit = "max_error_rate: 0.08" if guessed.audio else "min_score: 0.3"
     return f"""\
 nash: 1
 data:
   files: {files}
-{encoded}prompt: {_quoted(guessed.prompt)}
+{encoded}{asked}
 {reference}{labels}metrics: [{guessed.metric}]
 generation: {{max_new_tokens: {guessed.max_new_tokens}}}
 # Limits, which hold besides the baselines:
-# gates: {{min_score: 0.3, max_p95_latency: 500ms, min_throughput: 10, max_memory: 2GB}}
+# gates: {{{limit}, max_p95_latency: 500ms, min_throughput: 10, max_memory: 2GB}}
 # And for a second model, against the first: min_retention: 0.95, min_speedup: 1.5
 """
 

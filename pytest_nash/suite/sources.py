@@ -1,11 +1,11 @@
 """Deciding where a suite's rows come from: its own source, a folder, or its bundled sample."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_nash.core.errors import NashError, UnreachableError
-from pytest_nash.suite import layout
+from pytest_nash.suite import clips, layout
 from pytest_nash.suite.columns import dig
 from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.files.readers import READERS, read_rows
@@ -49,19 +49,21 @@ class Source:
             )
         named = (*(name for name in columns if name not in self.columns), *self.columns.values())
         wanted, partners = (*named, *(self.join[1:] if self.join else ())), self._partners()
-        for place, row in self._read(split, wanted):
+        for place, row, folder in self._read(split, wanted):
             if self.join:
                 file, column = self.join
                 if (key := str(dig(row, column, place))) not in partners:
                     raise NashError(f"{place}: no row of {file} has {column} = {key}. Add one, or remove this row.")
                 row["joined"] = partners[key]
+            if audio := self.reading.audio:  # under its name in the file, so that no key holds its path
+                row = clips.with_clip(row, self.columns.get(audio, audio), folder, place)
             yield place, row | {name: dig(row, path, place) for name, path in self.columns.items()}
 
-    def _read(self, split: str, wanted: tuple[str, ...]) -> Rows:
+    def _read(self, split: str, wanted: tuple[str, ...]) -> Iterator[tuple[str, Row, Path]]:
         for added, files in self.by_slice or [({}, self.files)]:
             for part in files[split]:
                 for place, row in read_rows(part, tuple(name for name in wanted if name not in added), self.reading):
-                    yield place, row | added
+                    yield place, row | added, part.path.parent
 
     def _partners(self) -> dict[str, Row]:
         partners: dict[str, Row] = {}
@@ -135,7 +137,8 @@ def files_by_split(paths: dict[str, Path], reading: Reading, joined: Path | None
 
 def _reading(suite: Suite) -> Reading:
     spec = suite.spec
-    return Reading(spec.data.encoding, spec.data.literals, spec.reference if any(vars(spec.labels).values()) else ())
+    labelled = spec.reference if any(vars(spec.labels).values()) else ()
+    return Reading(spec.data.encoding, spec.data.literals, labelled, spec.audio)
 
 
 def _folder(kind: str, folder: Path, suite: Suite) -> Source:

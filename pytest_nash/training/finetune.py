@@ -44,6 +44,7 @@ class TrainingRun:
 
     def group(self, stage: Stage, weights: Sequence[nn.Parameter]) -> Group:
         rate = stage.learning_rate or self.dense.family.learning_rate
+        assert rate is not None
         return Group(weights, rate, stage.weight_decay, self.settings.max_gradient_norm)
 
     def dropout(self, schedule: Schedule, part: Part[TokenPair]) -> Dropout:

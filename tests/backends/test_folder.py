@@ -41,7 +41,7 @@ def converted(source, folder, quantization=None):
     return folder
 
 
-@pytest.mark.parametrize("model_type", ["mt5", "pegasus"])
+@pytest.mark.parametrize("model_type", ["mt5", "pegasus", "blenderbot-small"])
 def test_any_encoder_decoder_gives_the_text_and_the_loss_of_transformers(tmp_path, model_type):
     sizes = tiny.config("t5" if model_type == "mt5" else "bart").to_diff_dict()
     config = AutoConfig.for_model(**sizes | {"model_type": model_type, "forced_eos_token_id": None})

@@ -8,6 +8,7 @@ from nltk.tokenize import NLTKWordTokenizer
 from nltk.translate.meteor_score import meteor_score
 from rouge_score.rouge_scorer import RougeScorer
 
+from pytest_nash.core.metric import MetricSettings
 from pytest_nash.metrics import wordnet
 from pytest_nash.metrics.defects import is_looping
 from pytest_nash.metrics.registry import built_in
@@ -15,7 +16,7 @@ from tests.project import ROOT
 
 
 def score(metric, output, *references):
-    return built_in(metric, strict=True).score(output, references)
+    return built_in(metric, MetricSettings()).score(output, references)
 
 
 def pairs(suite, first, second):
@@ -75,9 +76,9 @@ def test_accuracy_is_exact_but_for_case_and_spacing():
 
 def test_hash_seeds_change_no_score_or_interval():
     script = (
-        "from pytest_nash.metrics.registry import built_in; from pytest_nash.gate.intervals import mean_ratio\n"
+        "from pytest_nash.metrics.registry import BuiltInMetric; from pytest_nash.gate.intervals import mean_ratio\n"
         "texts = ['A big car stops. It is red.', 'It is red. The large auto halts.', 'cars stop', 'a red machine']\n"
-        "scores = [[built_in(m, True).score(a, [b]) for a in texts for b in texts] for m in ('rougeLsum', 'meteor')]\n"
+        "scores = [[BuiltInMetric(m)(a, [b]) for a in texts for b in texts] for m in ('rougeLsum', 'meteor')]\n"
         "print(scores, mean_ratio(*scores))"
     )
     first, second = (

@@ -17,7 +17,7 @@ def size_of(model):
 def masked(dense, shape):
     """The oracle: the stock model, with the output columns of every removed unit zeroed."""
     model = copy.deepcopy(dense)
-    bart = model.config.model_type == "bart"
+    bart = "t5" not in model.config.model_type
     for side in SIDES:
         kept = {layer.source: layer.kept for layer in shape.layers(side)}
         blocks = getattr(model.model, side).layers if bart else getattr(model, side).block

@@ -14,6 +14,15 @@ def trial(speedup, kept=None, gain=None, problem=None):
     )
 
 
+def test_each_tuning_is_tried_on_the_fastest_form_before_it():
+    plain, trials = [Form("transformers", "bfloat16"), Form("ctranslate2", "int8")], []
+    while form := plan.next_form(trials, plain, ["split_batches", "vocabulary_map"]):
+        trials.append(Trial(form, speedup=Estimate(*[9 if form == plain[0] else 3 - form.split_batches] * 3)))
+    assert [str(each.form) for each in trials[2:]] == [
+        f"{plain[1]}, {name}" for name in ("split batches", "vocabulary map")
+    ]
+
+
 def test_forms_are_scored_fastest_first_and_only_while_they_can_win():
     assert plan.next_to_score([trial(2), trial(3), trial(9, problem="overflows")], KEEP) == 1
     assert plan.next_to_score([trial(2), trial(3, 0.9), trial(0.8)], KEEP) == 0

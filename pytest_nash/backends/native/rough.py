@@ -42,4 +42,4 @@ def _weighted_sums(weights: Tensor, tables: Tensor, rows: Tensor) -> Tensor:
     heads, count = tables.shape[1:3]
     lines = (rows[:, None] * heads * count + torch.arange(heads * count)).view(-1, count)
     sums = embedding_bag(lines, tables.flatten(0, 2), mode="sum", per_sample_weights=weights.flatten(0, 1).half())
-    return sums.float().unflatten(0, (-1, heads))
+    return sums.float().view(len(rows), heads, -1)

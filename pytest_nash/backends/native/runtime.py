@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import ForcedBOSTokenLogitsProcessor, NoRepeatNGramLogitsProcessor
+from transformers import NoBadWordsLogitsProcessor, NoRepeatNGramLogitsProcessor
 
 from pytest_nash.backends import transformers_runtime
 from pytest_nash.backends.native import search
@@ -16,6 +16,8 @@ from pytest_nash.backends.native.rough import RoughDecoder
 from pytest_nash.backends.native.weights import Fused, Product, RoughProduct, RowProduct
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.shape import SIDES, Side
+from pytest_nash.hardware.transfer import upload
+from pytest_nash.models import special_tokens
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import head, stack
 from pytest_nash.models.view import Head
@@ -100,18 +102,30 @@ class NativeRuntime:
 
     def _rules(self, decoding: Decoding, fixed_length: bool) -> search.Rules:
         config, ends = self.model.generation_config, transformers_runtime.end_tokens(self.model)
-        size, first = decoding.no_repeat_ngram_size, config.forced_bos_token_id
+        opening, banned = special_tokens.opening(config, decoding), special_tokens.banned(config)
+        size, runs = decoding.no_repeat_ngram_size, [run for run in banned if len(run) > 1]
         processors: list[Any] = [NoRepeatNGramLogitsProcessor(size)] if size else []
-        processors += [] if first is None else [ForcedBOSTokenLogitsProcessor(first)]
+        processors += [NoBadWordsLogitsProcessor(runs)] if runs else []
+        never, not_first = (
+            upload(tokens, self.model.device) if tokens else None
+            for tokens in ([run[0] for run in banned if len(run) == 1], config.begin_suppress_tokens)
+        )
 
         def constrain(tokens: Tensor, scores: Tensor) -> Tensor:
-            for end in ends if fixed_length or tokens.shape[1] <= decoding.min_new_tokens else ():
+            if (written := tokens.shape[1] - 1) < len(opening.forced):
+                forced = torch.full_like(scores, -torch.inf)
+                forced[:, opening.forced[written]] = 0
+                return forced
+            for end in ends if fixed_length or written - opening.prompt < decoding.min_new_tokens else ():
                 scores[:, end] = -torch.inf
+            for ruled_out in (never, not_first if written == len(opening.forced) else None):
+                if ruled_out is not None:
+                    scores.index_fill_(1, ruled_out, -torch.inf)
             for processor in processors:
                 scores = processor(tokens, scores)
             return scores
 
-        return search.Rules(config.decoder_start_token_id, ends, constrain, decoding.length_penalty)
+        return search.Rules(opening.start, ends, constrain, decoding.length_penalty, opening.prompt)
 
 
 def _logits(head: Head, project: Product, hidden: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ class Rules:
     ends: frozenset[int]
     constrain: Callable[[Tensor, Tensor], Tensor]  # (tokens so far, scores) -> scores
     length_penalty: float
+    prompt: int = 0  # leading tokens that count toward no length
 
 
 def greedy(decoder: Decoder, rules: Rules, watch: Watch | None = None) -> list[list[int]]:
@@ -85,7 +86,8 @@ def beam(decoder: Decoder, rules: Rules) -> list[list[int]]:
         tried, picks = (scores.view(*totals.shape, -1) + totals[..., None]).flatten(1).topk(beams * (1 + len(ends)))
         sources, chosen = picks // scores.shape[1], picks % scores.shape[1]
         candidates.append(torch.cat([tokens.take_along_dim(sources[..., None], 1), chosen[..., None]], 2))
-        ended, divisor = torch.isin(chosen, ends) | (length == decoder.steps), length**rules.length_penalty
+        ended = torch.isin(chosen, ends) | (length == decoder.steps)
+        divisor = max(1, length - rules.prompt) ** rules.length_penalty
         totals, going = (tried + NEVER * ended).topk(beams)
         reports.append(torch.cat([tried[:, :beams] / divisor, ended[:, :beams], totals[:, :1] / divisor], 1))
         tokens = candidates[-1].take_along_dim(going[..., None], 1)

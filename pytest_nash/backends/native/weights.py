@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pytest_nash.models.attention import Packed
-from pytest_nash.models.view import Sublayer
+from pytest_nash.models.view import Sublayer, fused_bias
 
 PACKED_FOR_ROWS = 64  # oneDNN picks a layout by the expected batch; this one is fast from 2 rows up
 FEW_ROWS, MANY_ROWS = 8, 64  # a rough product pads its rows to a multiple of one of these
@@ -20,7 +20,7 @@ class Product:
 
     def __init__(self, linears: Sequence[nn.Linear], bias: Tensor | None = None) -> None:
         self._weights = [linear.weight.detach() for linear in linears]
-        self._bias = bias if linears[0].bias is None else torch.cat([linear.bias for linear in linears])
+        self._bias = fused_bias(linears) if bias is None else bias
         self._dtype = self._weights[0].dtype
         on_cpu = self._weights[0].device.type == "cpu"
         self._packs = on_cpu and self._dtype == torch.float32 and torch.backends.mkldnn.is_available()

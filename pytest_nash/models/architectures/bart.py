@@ -1,16 +1,19 @@
-"""BART: post-norm, with biases and learned positions."""
+"""BART's layout, with biases and absolute positions. A family has whichever of its parts its modules show."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.families import family_of
 from pytest_nash.core.shape import Layer, ModelSize, Side, StackSize
 from pytest_nash.models.surgery import Headless, narrow
 from pytest_nash.models.view import Head, Stack, StackWidths, Sublayer
 
 ATTENTIONS = {"encoder": ("self_attn",), "decoder": ("self_attn", "encoder_attn")}
+CONVOLUTIONS = ("conv1", "conv2")
+READING_INPUTS = ("embed_tokens", "embed_positions", *CONVOLUTIONS)
 
 
 def size(config: Any) -> ModelSize:
@@ -24,7 +27,7 @@ def size(config: Any) -> ModelSize:
 
 
 def max_positions(config: Any) -> int | None:
-    return int(config.max_position_embeddings)
+    return int(getattr(config, "max_target_positions", None) or config.max_position_embeddings)
 
 
 def stays_float32(name: str) -> bool:
@@ -32,24 +35,46 @@ def stays_float32(name: str) -> bool:
 
 
 def head(model: Any) -> Head:
-    return Head(model.lm_head, bias=model.final_logits_bias[0])
+    return Head(model.get_output_embeddings(), bias=getattr(model, "final_logits_bias", [None])[0])
 
 
 def embeddings(model: Any) -> list[nn.Module]:
     stacks = model.model.encoder, model.model.decoder
-    return [model.model.shared, *(table for stack in stacks for table in (stack.embed_tokens, stack.embed_positions))]
+    return [*_parts(model.model, "shared"), *(part for each in stacks for part in _parts(each, *READING_INPUTS))]
+
+
+def _parts(module: Any, *names: str) -> list[nn.Module]:
+    return [getattr(module, name) for name in names if hasattr(module, name)]
 
 
 def stack(model: Any, side: Side) -> Stack:
     module = getattr(model.model, side)
     layers = [_sublayers(model.config, side, layer) for layer in module.layers]
-    tables = module.embed_tokens, module.embed_positions
-    return Stack(*tables, module.layernorm_embedding, layers, nn.Identity(), model.config.activation_function)
+    positions, scales_here = module.embed_positions, not family_of(model.config).takes_audio
+    return Stack(
+        getattr(module, "embed_tokens", None),
+        positions,
+        getattr(module, "layernorm_embedding", nn.Identity()),
+        layers,
+        getattr(module, "layer_norm", nn.Identity()),
+        model.config.activation_function,
+        getattr(positions, "offset", 0) if isinstance(positions, nn.Embedding) else positions.padding_idx + 1,
+        getattr(module, "embed_scale", 1) if scales_here else 1,
+        tuple(_parts(module, *CONVOLUTIONS)),
+    )
+
+
+def finish_loading(model: Any) -> None:
+    """M2M100 does not store its positions."""
+    for table in embeddings(model):
+        if isinstance(old := getattr(table, "weights", None), Tensor):
+            sinusoids: Any = table
+            sinusoids.weights = sinusoids.get_embedding(*old.shape, sinusoids.padding_idx)
 
 
 def _sublayers(config: Any, side: Side, layer: Any) -> tuple[Sublayer, ...]:
     width = config.d_model // getattr(config, f"{side}_attention_heads")
-    sublayers = []
+    sublayers, pre_norm = [], family_of(config).pre_norm
     for name in ATTENTIONS[side]:
         attention = getattr(layer, name)
         sublayers.append(
@@ -58,12 +83,12 @@ def _sublayers(config: Any, side: Side, layer: Any) -> tuple[Sublayer, ...]:
                 (attention.q_proj, attention.k_proj, attention.v_proj),
                 attention.out_proj,
                 getattr(layer, f"{name}_layer_norm"),
-                pre_norm=False,
+                pre_norm=pre_norm,
                 unit_width=width,
                 scale=width**-0.5,
             )
         )
-    ffn = Sublayer("ffn", (layer.fc1,), layer.fc2, layer.final_layer_norm, False, activation=layer.activation_fn)
+    ffn = Sublayer("ffn", (layer.fc1,), layer.fc2, layer.final_layer_norm, pre_norm, activation=layer.activation_fn)
     return (*sublayers, ffn)
 
 

@@ -107,6 +107,10 @@ def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
         model.config.num_layers = max(model.config.num_layers, len(layers))
 
 
+def finish_loading(model: Any) -> None:
+    """All of it is stored."""
+
+
 def generate_arguments(model: Any) -> dict[str, Any]:
     """The cache that `generate` makes has the encoder's depth, which is too little for a deeper decoder."""
     if model.config.num_decoder_layers <= model.config.num_layers:

@@ -31,9 +31,14 @@ def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
                 large = some.nbytes > MAX_ROW
                 for row in some.to_pylist():
                     number += 1
-                    if large and sum(len(str(value)) for value in row.values()) > MAX_ROW:
+                    if large and sum(map(_length, row.values())) > MAX_ROW:
                         raise too_long(f"{path}, row {number}")
                     yield f"{path}, row {number}", row
+
+
+def _length(value: Any) -> int:
+    """A clip is no text, and does not count."""
+    return 0 if isinstance(value, dict) and isinstance(value.get("bytes"), bytes) else len(str(value))
 
 
 def _as_written(batch: Any, wanted: Collection[str], reading: Reading) -> Any:

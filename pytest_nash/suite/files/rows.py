@@ -34,6 +34,7 @@ class Reading:
     encoding: str | None = None
     literals: Mapping[str, bool] = field(default_factory=dict)  # by column: whether its cells are parsed
     labelled: Collection[str] = ()  # columns whose `labels` take 1.0 for 1 already
+    audio: str | None = None  # the column of clips
     notices: dict[str, None] = field(default_factory=dict)
     # Where the rows are not those of earlier releases. Each completes "this release ...".
     corrections: dict[str, None] = field(default_factory=dict)

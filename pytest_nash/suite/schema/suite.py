@@ -16,7 +16,16 @@ from pytest_nash.core.hooks import ZERO_SHOT, Strategy
 from pytest_nash.core.results import Kind
 from pytest_nash.suite import columns, patterns, templates
 from pytest_nash.suite.schema.data import Cleaning, Data
-from pytest_nash.suite.schema.prompts import ByFamily, FollowUp, Generation, NamedPrompting, Prompting, Prompts, Scoring
+from pytest_nash.suite.schema.prompts import (
+    ByFamily,
+    FollowUp,
+    Generation,
+    NamedPrompting,
+    Prompting,
+    Prompts,
+    Scoring,
+    Template,
+)
 from pytest_nash.suite.schema.training import Training
 from pytest_nash.suite.schema.types import (
     Count,
@@ -36,7 +45,7 @@ MAX_TIMING_S = 120.0
 PAPER_BEAMS = 4
 AS_WRITTEN = Prompting(name=ZERO_SHOT)
 FLOORS = {"quality": "min_retention", "speed": "min_speedup"}
-ABSOLUTE = {"quality": ("min_score",), "speed": ("max_p95_latency", "min_throughput", "max_memory")}
+ABSOLUTE = {"quality": ("min_score", "max_error_rate"), "speed": ("max_p95_latency", "min_throughput", "max_memory")}
 INCREASES = {"quality": ("max_loss_increase", "max_length_increase"), "speed": ("max_latency_increase",)}
 LIKELY_PERCENT = 2  # a share this large was probably meant as a percentage
 
@@ -75,6 +84,7 @@ class Limits(Section):
     min_retention: Annotated[Number, Field(gt=0, le=2)] | None = None
     min_speedup: Positive | None = None
     min_score: Annotated[Number, Field(gt=0, le=1)] | None = None
+    max_error_rate: Annotated[Number, Field(gt=0, lt=1)] | None = None
     max_p95_latency: Seconds | None = None
     min_throughput: Positive | None = None
     max_memory: Size | None = None
@@ -85,6 +95,10 @@ class Gates(Limits):
     standard: Limits = Limits()
     paper: Limits = Limits()
     sample: Limits = Limits()
+
+    @property
+    def limits_error_rate(self) -> bool:
+        return any(limits.max_error_rate for limits in (self, self.quick, self.standard, self.paper, self.sample))
 
     def at(self, effort: str, on_sample: bool = False) -> Limits:
         """The general limits, overridden by those set for this effort, and then by those for the bundled sample."""
@@ -121,10 +135,18 @@ class Published(Section):
     results: list[Figure]
 
 
+class Languages(Section):
+    source: str | None = None
+    target: str | None = None
+
+
 class Spec(Section):
     nash: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
     data: Data
-    prompt: Prompts
+    prompt: Prompts = ByFamily[Template]()  # needed, unless there is audio
+    audio: str | None = None
+    languages: Languages = Languages()
+    normalize: bool = True  # for wer and cer
     reference: Names = []  # without any, the first model's outputs are the references
     metrics: Names
     chat: bool = True
@@ -143,8 +165,17 @@ class Spec(Section):
     training: Training = Training()
     published: Published | None = None
 
+    @property
+    def written_language(self) -> str | None:
+        """A transcript is in that of its audio."""
+        return self.languages.target or (self.languages.source if self.audio else None)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if not self.audio and "prompt" not in self.model_fields_set:
+            raise ValueError("the key 'prompt' is required, unless there is `audio`: add it")
+        if self.audio and (self.examples or any(row.shots for row in self.strategies)):
+            raise ValueError("`examples` and `shots` are for text, and do not go with `audio`: remove them")
         if not self.slice_by and (self.data.slices or (self.data.split and self.data.split.per_slice)):
             raise ValueError("`data.slices` and `data.split.per_slice` need `slice_by`: add it")
         for strategy in self.strategies:
@@ -186,7 +217,7 @@ class Suite:
         askers = [spec, *spec.strategies, *filter(None, [spec.follow_up])]
         prompts = [template for asker in askers for template in asker.prompt.model_dump().values() if template]  # type: ignore[attr-defined]
         named = [*(name for template in prompts for name in templates.columns(template)), *spec.reference, *spec.clean]
-        named += [*(spec.follow_up.reference if spec.follow_up else ()), *filter(None, [spec.slice_by])]
+        named += [*(spec.follow_up.reference if spec.follow_up else ()), *filter(None, [spec.slice_by, spec.audio])]
         named = [name for name in named if not any(name in example for example in spec.examples)]
         named += [
             name for example in spec.examples for template in example.values() for name in templates.columns(template)
@@ -199,9 +230,8 @@ class Suite:
         if self.spec.follow_up is None:
             return None
         keys, spec = dict(self.spec.follow_up), self.spec
-        return Suite(
-            self.path, Spec.model_construct(nash=1, data=spec.data, generation=spec.generation, chat=spec.chat, **keys)
-        )
+        shared = {key: getattr(spec, key) for key in ("data", "generation", "chat", "audio", "languages", "normalize")}
+        return Suite(self.path, Spec.model_construct(nash=1, **shared, **keys))
 
     @property
     def calibration_suites(self) -> tuple["Suite", ...]:
@@ -224,7 +254,8 @@ class Suite:
     @property
     def decoding(self) -> Decoding:
         keys = self.spec.generation.model_dump() | self.prompting.generation.model_dump(exclude_unset=True)
-        return Decoding(**keys, chat=self.spec.chat)
+        source, target = self.spec.languages.source, self.spec.languages.target
+        return Decoding(**keys, chat=self.spec.chat, source_language=source, target_language=target)
 
     @property
     def changed_decoding(self) -> dict[str, Any]:
@@ -236,7 +267,8 @@ class Suite:
         return self.spec.timing.batch_size or effort.timed_batch
 
     def template(self, family: str) -> str:
-        if not (template := self.prompting.prompt.of(family) or self.spec.prompt.of(family)):
+        template = self.prompting.prompt.of(family) or self.spec.prompt.of(family) or ""
+        if not template and not self.spec.audio:
             known = family in (row.name for row in FAMILIES)
             model, keys = (f"a {family} model", f"`{family}:` or `default:`") if known else ("this model", "`default:`")
             raise NashError(f"{self.path}: no prompt for {model}. Add {keys} to `prompt`.")

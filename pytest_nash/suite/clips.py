@@ -1,0 +1,36 @@
+"""From a cell of a suite's audio column to a clip: a path, a file's bytes, or the Hub's pair of both."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from pytest_nash.core.audio import Audio, hashed
+from pytest_nash.core.errors import NashError
+from pytest_nash.suite.columns import dig
+from pytest_nash.suite.files.rows import Row, blank
+
+SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".webm", ".aiff", ".sph")
+
+
+def with_clip(row: Row, column: str, folder: Path, place: str) -> Row:
+    """A relative path starts from `folder`."""
+    cell = dig(row, column, place)
+    name, content = (cell.get("path"), cell.get("bytes")) if isinstance(cell, dict) else (cell, cell)
+    if isinstance(content, bytes):
+        return row | {
+            column: Audio(content, hashed(content), name if isinstance(name, str) else f"in '{column}'", place)
+        }
+    if not isinstance(name, str) or blank(name):
+        raise NashError(f"{place}: '{column}' holds no path and no audio file. Add one, or remove that row.")
+    file = folder / name.strip().replace("\\", "/")
+    try:
+        if not file.is_file():
+            raise NashError(f"{place}: the clip {file} is missing. A path starts from the data file's folder.")
+        return row | {column: Audio(file.absolute(), _hash_of(file, file.stat().st_mtime_ns), name, place)}
+    except OSError as error:
+        raise NashError(f"{place}: the clip {file} cannot be read ({error.strerror}). Mend that.") from None
+
+
+@lru_cache(maxsize=2**17)
+def _hash_of(file: Path, modified: int) -> str:
+    """A run goes through the rows several times."""
+    return hashed(file.read_bytes())
