@@ -121,8 +121,9 @@ def test_each_recipe_is_red_for_want_of_baselines_and_green_once_they_are_accept
 
         assert (accepted := runner("nash accept nash-report/results.json")).returncode == 0, accepted.stderr
         assert (second := runner(gate)).returncode == 0, second.stdout
-        for file in empty_project.path.glob("suites/[!x]*.yaml"):  # xsum will do for the next recipe
-            file.unlink()
+        for file in empty_project.path.glob("suites/*.yaml"):
+            if file.stem not in ("boolq", "cb", "rte"):  # which will do for the next recipe
+                file.unlink()
 
 
 def test_the_recipes_have_time_limits_and_actions_on_a_current_node():

@@ -102,8 +102,8 @@ def step_count(effort: Effort, rows: int) -> int:
     return min(effort.steps, math.ceil(effort.epochs * rows / effort.batch))
 
 
-def peak_rate(steps: int) -> float:
-    return PEAK_RATE * min(MAX_BOOST, max(1.0, math.cbrt(LONG_RUN / max(1, steps))))
+def peak_rate(steps: int, least_boost: float = 1) -> float:
+    return PEAK_RATE * min(MAX_BOOST, max(least_boost, math.cbrt(LONG_RUN / max(1, steps))))
 
 
 def at_rate(weights: Sequence[nn.Parameter], rate: float) -> list[Group]:

@@ -13,7 +13,6 @@ from pytest_nash.models.operations import stack
 from pytest_nash.training.distillation import (
     BETAS,
     CHECKS,
-    PEAK_RATE,
     WARM_UP,
     DistillExample,
     at_rate,
@@ -64,6 +63,6 @@ def distil(
         return outputs + STATES_WEIGHT * torch.stack(missed).mean()
 
     steps = step_count(effort, len(examples))
-    groups = at_rate(stack_weights(model, "decoder"), RATE_SHARE * max(peak_rate(steps), effort.scale * PEAK_RATE))
+    groups = at_rate(stack_weights(model, "decoder"), RATE_SHARE * peak_rate(steps, effort.scale))
     schedule = Schedule("distilling", steps, effort.batch, CHECKS, WARM_UP, BETAS, seed)
     train(groups, loss, examples, best, schedule)

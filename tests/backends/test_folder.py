@@ -198,7 +198,7 @@ def test_a_t5_in_half_precision_keeps_it_alone_and_says_so_beside_another(projec
     [
         (
             "",
-            "'llama' model, and only T5, T5 v1.1, Flan-T5 and BART can. Gate it as it is with --nash-method=none",
+            "Pegasus and Whisper can. Gate it as it is with --nash-method=none",
         ),
         ("--nash-method=none --nash-runtime=native", "which --nash-runtime=native cannot run"),
         ("--nash-candidate=chat --nash-candidate-dtype=int8", "ct2-transformers-converter"),

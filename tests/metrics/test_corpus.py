@@ -54,7 +54,7 @@ def test_an_error_rate_that_rises_is_red_and_is_shown_as_itself(scripted):
     scripted.models["candidate"] = losing(0.5)
     run = scripted.quality()
     assert (run.verdicts, run.results[0]["held_to"]["baseline"]) == (["fail"], pytest.approx(lost))
-    assert f"1 - missed fell from {1 - lost:.3f}" in run.text
+    assert f"missed rose from {lost:.3f}" in run.text
     assert (run.results[0]["worst"][0]["before"], run.results[0]["worst"][0]["after"]) == (0, 1)
     assert scripted.nash("accept", "report").exit_code == 0
 

@@ -11,10 +11,12 @@ import pytest
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.results import Estimate
+from pytest_nash.pruning import latency_probe
 from pytest_nash.search.measuring import Meter
 from pytest_nash.suite.loader import load_suite
 from tests import tiny_families
 from tests.project import ROOT, jsonl
+from tests.search.test_search import TABLE
 from tests.server import parquet
 from tests.tiny_families import clip, tones, wav
 
@@ -105,11 +107,11 @@ def test_whisper_is_pruned_gated_timed_and_exported(speech, clock):
 
 def test_whisper_is_searched(speech, monkeypatch):
     monkeypatch.setattr(Meter, "speedup", lambda self, suite, model, *rest, **more: Estimate(*[2.0] * 3))
-    monkeypatch.setattr(Meter, "rows", lambda self, suite: 2)
+    monkeypatch.setattr(latency_probe, "measure_even", lambda *args: TABLE)
     result = speech.nash(
         "search", "suites", "--nash-model=tiny", "--nash-cache=cache", "--out=fast", "--keep=0.05", "--trials=1"
     )
-    assert "Undecided" in result.output and "pruned to" in result.output, result.output
+    assert result.exit_code == 0 and "pruned to" in result.output, result.output
     assert "extractor(audio" in (speech.path / "fast/model/README.md").read_text()
 
 

@@ -134,8 +134,8 @@ def saved_config(config: Any) -> dict[str, Any]:
 
 
 def _scales_outputs(config: Any) -> bool:
-    """Other families of this layout have no such key, and never do."""
-    return bool(getattr(config, "scale_decoder_outputs", False))
+    """Other families of this layout never do, whatever their config says."""
+    return config.model_type == "t5" and bool(getattr(config, "scale_decoder_outputs", False))
 
 
 def _skip_ffn(hidden_states: Tensor) -> Tensor:
