@@ -106,9 +106,8 @@ def runner(empty_project, server, tmp_path):
 
 
 def test_each_recipe_is_red_for_want_of_baselines_and_green_once_they_are_accepted(runner, empty_project):
-    for suites, (install, fetch, gate) in zip(
-        (12, 1), COMMANDS.values(), strict=True
-    ):  # the second finds the cache that the first left
+    # The second finds the cache that the first left.
+    for suites, (install, fetch, gate) in zip((12, 3), COMMANDS.values(), strict=True):
         shutil.rmtree(empty_project.path / "baselines", ignore_errors=True)
         assert install.startswith("pip install")
         assert (fetched := runner(fetch)).returncode == 0, fetched.stderr
