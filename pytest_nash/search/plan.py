@@ -8,9 +8,9 @@ from typing import Any
 from pytest_nash.search.record import Form, Trial
 
 # Pruning for a gain g is taken to lose `cost * (g - 1) ** POWER` of the quality. Until a trial says otherwise, the cost
-# is that of Flan-T5 on SAMSum at each effort, and an interval reaches so far below its estimate.
+# is that of Flan-T5 on held-out SAMSum rows, and an interval reaches so far below its estimate.
 POWER = 1.5
-FIRST_COST = {"quick": 0.06, "standard": 0.02, "paper": 0.02}
+FIRST_COST = {"quick": 0.06, "standard": 0.06, "paper": 0.06}
 FIRST_MARGIN = 0.02
 LEAST_GAIN = 1.15  # that is worth a trial
 LEAST_STEP, MOST_STEP = 1.05, 1.6  # from one gain that has been tried to the next
