@@ -106,8 +106,7 @@ def runner(empty_project, server, tmp_path):
 
 
 def test_each_recipe_is_red_for_want_of_baselines_and_green_once_they_are_accepted(runner, empty_project):
-    # The second finds the cache that the first left.
-    for suites, (install, fetch, gate) in zip((12, 3), COMMANDS.values(), strict=True):
+    for install, fetch, gate in COMMANDS.values():  # the second finds the cache that the first left
         shutil.rmtree(empty_project.path / "baselines", ignore_errors=True)
         assert install.startswith("pip install")
         assert (fetched := runner(fetch)).returncode == 0, fetched.stderr
@@ -115,14 +114,11 @@ def test_each_recipe_is_red_for_want_of_baselines_and_green_once_they_are_accept
         assert (first := runner(gate)).returncode == 1, first.stdout + first.stderr
         results = json.loads((empty_project.path / "nash-report/results.json").read_text())["results"]
         red = [result["message"] for result in results if result["verdict"] in ("fail", "error")]
-        assert len(red) == len(results) / 2 == suites
+        assert len(red) == len(results) / 2 == 12
         assert [message for message in red if "no quality baseline yet" not in message] == []
 
         assert (accepted := runner("nash accept nash-report/results.json")).returncode == 0, accepted.stderr
         assert (second := runner(gate)).returncode == 0, second.stdout
-        for file in empty_project.path.glob("suites/*.yaml"):
-            if file.stem not in ("boolq", "cb", "rte"):  # which will do for the next recipe
-                file.unlink()
 
 
 def test_the_recipes_have_time_limits_and_actions_on_a_current_node():
