@@ -75,7 +75,8 @@ def cross_entropies(logits: Packed, texts: Sequence[Tensor]) -> list[float]:
 def pad(model: Any, rows: Sequence[Tensor]) -> dict[str, Any]:
     """Arguments for `generate`, from token ids [length], clips, or the encoder's outputs [length, width]."""
     if speech.is_speech(rows[0]):
-        return {"input_features": speech.spectrograms(rows).to(model.dtype)}
+        features = speech.spectrograms(rows).to(model.dtype)  # Whisper reads no mask, but `generate` warns without one
+        return {"input_features": features, "attention_mask": torch.ones_like(features[:, 0], dtype=torch.long)}
     mask = pad_sequence([row.new_ones(len(row), dtype=torch.long) for row in rows], batch_first=True)
     if rows[0].ndim == 2:
         states: Any = pad_sequence(list(rows), batch_first=True)
