@@ -69,7 +69,7 @@ def scores(run: Quality, limits: Limits, strict: bool) -> list[Limit]:
 
 def _score(run: Quality, key: str, limit: float, strict: bool) -> Limit:
     gated, rows, is_floor = intervals.score(run.pruned.score), len(run.keys), key == "min_score"
-    floor, measured = (limit, gated) if is_floor else (1 - limit, shifted(shifted(gated, 0, -1), 1))
+    floor, measured = (limit, gated) if is_floor else (1 - limit, shifted(gated, 1, -1))
     verdict = against_floor(gated, floor, strict)
     message = _message(key, run.title if is_floor else run.metric.label, measured, limit, style=run.metric.style)
     needs = needed_against_floor(intervals.narrowing(gated), floor, rows) if verdict == "inconclusive" else None
