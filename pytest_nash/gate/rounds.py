@@ -87,15 +87,25 @@ def _settled(timing: Timing, plan: RoundPlan) -> bool:
     return "inconclusive" not in verdicts
 
 
-def counted_rounds(rounds: list[Round]) -> list[Round]:
+def time_until_quiet(more: Callable[[int], Iterable[Round]], count: int) -> list[Round]:
+    """`count` rounds, and up to as many again while too few were quiet. Returns those that count."""
+    rounds = list(more(count))
+    while (lacking := min(MIN_ROUNDS - len(_quiet(rounds)), 2 * count - len(rounds))) > 0:
+        rounds += more(lacking)
+    return _counted(rounds)
+
+
+def _quiet(rounds: list[Round]) -> list[Round]:
+    return [entry for entry in rounds if entry.disturbance is None]
+
+
+def _counted(rounds: list[Round]) -> list[Round]:
     """The quiet ones, or all if those are too few."""
-    quiet = [entry for entry in rounds if entry.disturbance is None]
-    return quiet if len(quiet) >= MIN_ROUNDS else rounds
+    return quiet if len(quiet := _quiet(rounds)) >= MIN_ROUNDS else rounds
 
 
 def _judge(rounds: list[Round], plan: RoundPlan) -> Timing:
-    quiet = [entry for entry in rounds if entry.disturbance is None]
-    counted = counted_rounds(rounds)
+    quiet, counted = _quiet(rounds), _counted(rounds)
     now = Speed([round(r.dense, 6) for r in counted], [round(r.pruned, 6) for r in counted], plan.lengths)
     if len(quiet) >= MIN_ROUNDS:
         return Timing(rounds, len(quiet), now, *speed.checks(now, plan.old, plan.context))

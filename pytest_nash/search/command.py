@@ -87,9 +87,10 @@ class _Searcher:
             shutil.copytree(self._trials.folder(chosen), draft)
         model, meter = forms.load(chosen.form, target), Meter(self._session, self._session.data, self._notices)
         found.confirmations = [_confirmed(suite, model, meter, found.keep, out) for suite in self._suites]
-        others = chosen.form if chosen.gain else None, None if chosen.form == chosen.form.plain else chosen.form.plain
-        rivals = [forms.load(form, self._trials.folder(Trial(form))) if form else None for form in others]
-        found.timings = [timing for suite in self._suites for timing in _timings(suite, model, rivals, meter)]
+        unpruned = chosen.form if chosen.gain else None
+        plain = None if chosen.form == chosen.form.plain else chosen.form.plain
+        simpler = [forms.load(form, self._trials.folder(Trial(form))) if form else None for form in (unpruned, plain)]
+        found.timings = [timing for suite in self._suites for timing in _timings(suite, model, simpler, meter)]
         self._save()
         options = [f"--nash-candidate={target}", *forms.gate_options(chosen.form), "--nash-update"]
         found.command = shlex.join(["pytest", *self._request.arguments, *options])
@@ -123,8 +124,8 @@ def _confirmed(suite: Suite, model: Model, meter: Meter, keep: float, out: Path)
     return Confirmation(pages.title(suite), len(run.keys), run.title, kept, check.verdict, message)
 
 
-def _timings(suite: Suite, model: Model, rivals: Sequence[Model | None], meter: Meter) -> Iterator[Timing]:
-    """The rivals are its form unpruned, and its plain form, where it differs from them."""
+def _timings(suite: Suite, model: Model, simpler: Sequence[Model | None], meter: Meter) -> Iterator[Timing]:
+    """`simpler` has its form unpruned, and its plain form, where it differs from them."""
     for size in dict.fromkeys([suite.timed_batch(meter.session.environment.effort), 1]):
-        gains = [meter.speedup(suite, model, ROUNDS, size, over=rival) if rival else None for rival in rivals]
+        gains = [meter.speedup(suite, model, ROUNDS, size, over=other) if other else None for other in simpler]
         yield Timing(pages.title(suite), size, meter.speedup(suite, model, ROUNDS, size), *gains)

@@ -10,7 +10,7 @@ from pytest_nash.core.model import Input, Likelihood, Model, Output
 from pytest_nash.core.results import Estimate, ExampleJson
 from pytest_nash.gate import intervals
 from pytest_nash.gate.looks import Measured
-from pytest_nash.gate.rounds import counted_rounds
+from pytest_nash.gate.rounds import time_until_quiet
 from pytest_nash.hardware import latency
 from pytest_nash.runner.data import RunData
 from pytest_nash.runner.generate import Task
@@ -78,9 +78,8 @@ class Meter:
             meter = SpeedMeter(
                 [over or dense, model], [batch] * 2, [steps] * 2, suite.decoding, device, latency.undriven
             )
-            timed = meter.more(rounds)
-        counted = counted_rounds(timed)
+            counted = time_until_quiet(meter.more, rounds)
         if any(each.disturbance for each in counted):
             self.notices.append("other work disturbed the timing, so speedups are rough: search on an idle machine")
-        self.notices.extend(filter(None, (each.not_checked for each in timed)))
+        self.notices.extend(filter(None, (each.not_checked for each in counted)))
         return intervals.median([each.dense / each.pruned for each in counted], intervals.LEVEL)

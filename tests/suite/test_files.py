@@ -152,7 +152,7 @@ def test_odd_text_stays_text(read, name, content, text):
         ("a.parquet", "text", "not valid Parquet"),
         ("a.xlsx", "", "no workbook that can be read"),
         ("a.tar", "", "unknown kind of file"),
-        ("a.csv.gz", gzip.compress(table().encode())[:-20], "cannot be decompressed"),
+        ("a.csv.gz", gzip.compress(table().encode(), mtime=0)[:-20], "cannot be decompressed"),
         ("a.csv", "text,target\na,\"['x' 'y' ... 'z']\"", "saved with '...' in place of its middle"),
         ("a.json", '{"columns": ["text", "target"], "data": [["a"]]}', "as long as its 'columns'"),
         ("absent.csv", None, "Cannot read"),
