@@ -6,15 +6,17 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.evaluation import Evaluation, Score
-from pytest_nash.core.hooks import Prompt, Request
+from pytest_nash.core.hooks import Request
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, ModelSpec, Output, Workload
 from pytest_nash.core.options import Options
 from pytest_nash.core.results import Estimate
 from pytest_nash.core.shape import Layer, Shape
+from pytest_nash.core.strategy import Call, Prompt
 
 __all__ = [
     "Audio",
+    "Call",
     "Decoding",
     "Environment",
     "Estimate",

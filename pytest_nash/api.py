@@ -38,6 +38,7 @@ class Evaluator:
         if strategy is not None and strategy not in named:
             raise NashError(f"{first.path} has no strategy '{strategy}'. {suggest(strategy, named)}")
         job = Job(named[strategy] if strategy else first, "quality", self._variant, decides=False)
+        session.strategies.calls.forget()
         quality = run_quality(session, job)
         return Evaluation.of(quality, run_speed(session, replace(job, kind="speed"), undriven) if speed else None)
 

@@ -67,7 +67,9 @@ def init(
     no_reference: Annotated[bool, typer.Option("--no-reference", help="There is no such column.")] = False,
     encoding: Annotated[str | None, typer.Option(help="The file's, if it is guessed wrongly.")] = None,
     name: Annotated[str | None, typer.Option(help="The suite's name. Default: the file's.")] = None,
-    example: Annotated[str | None, typer.Option(help="Write that example suite instead: wmt or speech.")] = None,
+    example: Annotated[
+        str | None, typer.Option(help="Write that example suite instead: wmt, speech or reasoning.")
+    ] = None,
     out: Annotated[Path, typer.Option(help="The folder for suites.")] = Path("suites"),
 ) -> None:
     """Write a suite for a data file, guessing its columns. With no file, write the shipped suites."""
@@ -277,6 +279,24 @@ def search_command(
     raise typer.Exit(int(found.verdict != "pass"))
 
 
+@app.command(context_settings=PYTEST_OPTIONS)
+def tune(
+    context: typer.Context,
+    strategy: Annotated[str, typer.Option(help="The name of one that has the key `combinatorial`.")],
+    trials: Annotated[int, typer.Option(min=1, help="How many sets of values to try.")] = 30,
+) -> None:
+    """Tune a strategy on training rows, and print its values as YAML. Takes a suite and options as pytest does.
+
+    For example: nash tune suites/reasoning.yaml --strategy=combinatorial --nash-model=openai:MODEL@URL
+    """
+    with _explained():
+        settings, jobs = _collect(context)
+        from pytest_nash.runner import tuning
+
+        values = tuning.tune(settings, list(dict.fromkeys(job.suite for job in jobs)), strategy, trials)
+    typer.echo("combinatorial:" + "".join(f"\n  {key}: {value:g}" for key, value in values.items()))
+
+
 @app.command()
 def export(
     results: Results,
@@ -342,6 +362,10 @@ def _fetch_suite(file: Path, downloads: Downloads) -> None:
         from pytest_nash.metrics import wordnet
 
         wordnet.ensure()
+    for name in {row.combinatorial.embedder for row in suite.spec.strategies if row.combinatorial}:
+        from pytest_nash.runner.strategies import embedder_folder
+
+        embedder_folder(file, name, Network())
     for needed in (suite, *suite.calibration):
         if needed.spec.data.public:
             source = declared_source(needed, downloads)

@@ -3,6 +3,7 @@
 import random
 
 import torch
+from transformers import AutoConfig, AutoModel
 
 from pytest_nash.backends.seq2seq import Seq2SeqModel
 from pytest_nash.core.decoding import Decoding
@@ -67,3 +68,12 @@ def pairs(loaded, count):
 def training_run(loaded, folder, **settings):
     training = Training.model_validate({"mixed_precision": False, "checks": 3} | settings)
     return TrainingRun(loaded, TextPairs.of([rows(64)], 8), training, folder)
+
+
+def save_embedder(folder):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    built = AutoModel.from_config(AutoConfig.for_model("bert", vocab_size=len(WORDS) + 3, **sizes)).eval()
+    for part in (built, tokenizer()):
+        part.save_pretrained(folder)
+    return built

@@ -30,9 +30,8 @@ def load(spec: ModelSpec, environment: Environment) -> Model:
 
 
 class CommandModel(Model):
-    info = ModelInfo(in_process=False, runtime="a program", takes_audio=True)
-
     def __init__(self, spec: ModelSpec, arguments: Sequence[str], timeout: float) -> None:
+        self.info = ModelInfo(in_process=False, variation={"model": str(spec)}, runtime="a program", takes_audio=True)
         self._spec, self._arguments, self._timeout = spec, arguments, timeout
         self._program: Program | None = None  # after a fault, the next item starts it again
 
@@ -42,6 +41,10 @@ class CommandModel(Model):
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
         request = {"inputs": [entry.text for entry in inputs], **asdict(decoding)}
+        if decoding.temperature:
+            request["seeds"] = [entry.seed for entry in inputs]
+        else:
+            del request["temperature"]
         if clips := [entry.audio for entry in inputs if entry.audio]:
             request["audio"] = [b64encode(clip.read()).decode() for clip in clips]
         try:

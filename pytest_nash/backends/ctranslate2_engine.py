@@ -81,7 +81,7 @@ def search_settings(decoding: Decoding) -> dict[str, Any]:
         "beam_size": decoding.num_beams,
         "length_penalty": decoding.length_penalty,
         "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
-    }
+    } | ({"sampling_topk": 0, "sampling_temperature": decoding.temperature} if decoding.temperature else {})
 
 
 def transcribe(

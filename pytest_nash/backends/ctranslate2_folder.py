@@ -78,7 +78,10 @@ class ConvertedModel(TokenModel):
         )
         super().__init__(text, info, device.type)
 
-    def write(self, prompts: Sequence[Tokens], decoding: Decoding, fixed_length: bool = False) -> list[Tokens]:
+    def write(
+        self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int] = (), fixed_length: bool = False
+    ) -> list[Tokens]:
+        """The library samples, but takes no seed for a row."""
         steps = min(decoding.max_new_tokens, (self._positions or 2**31) - 1)
         least, rows = steps if fixed_length else min(steps, decoding.min_new_tokens), list(map(self._spelled, prompts))
         settings = search_settings(decoding) | {"end_token": self.tokenizer.ends, "return_end_token": True}

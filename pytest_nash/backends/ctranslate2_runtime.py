@@ -81,7 +81,9 @@ class CTranslate2Runtime:
         """The encoder cannot be run apart, so the rows stand in for its outputs."""
         return list(rows)
 
-    def decode(self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False) -> list[list[int]]:
+    def decode(
+        self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False, seeds: Sequence[int] = ()
+    ) -> list[list[int]]:
         steps = int(min(decoding.max_new_tokens, self._most_steps))
         results = self.engine.write(
             _spelled(memories),
@@ -109,7 +111,9 @@ class CTranslate2Runtime:
 class WhisperRuntime(CTranslate2Runtime):
     kind = WHISPER
 
-    def decode(self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False) -> list[list[int]]:
+    def decode(
+        self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False, seeds: Sequence[int] = ()
+    ) -> list[list[int]]:
         steps = int(min(decoding.max_new_tokens, self._most_steps // 2))
         return transcribe(self.engine, self._special, memories, decoding, steps, fixed_length)
 

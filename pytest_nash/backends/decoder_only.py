@@ -40,11 +40,11 @@ class DecoderOnlyModel(StockModel):
     def release(self) -> None:
         self._read = {}
 
-    def write(self, prompts: Sequence[Tokens], decoding: Decoding) -> list[Tokens]:
+    def write(self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int] = ()) -> list[Tokens]:
         if decoding.no_repeat_ngram_size or not (self._pads or len(prompts) == 1):  # padding would count as text
-            return [self._generate([prompt], decoding)[0] for prompt in prompts]
+            return [self._generate([prompt], decoding, seeds[row : row + 1])[0] for row, prompt in enumerate(prompts)]
         if decoding.num_beams > 1 or not self._shares_states(prompts):
-            return self._generate(prompts, decoding)
+            return self._generate(prompts, decoding, seeds)
         cache, width = prompt_cache.joined(self._states(prompts), decoding.max_new_tokens), max(map(len, prompts))
         written: list[Tokens] = [[] for _ in prompts]
         active = list(range(len(prompts)))
@@ -54,7 +54,8 @@ class DecoderOnlyModel(StockModel):
             stage = replace(
                 decoding, max_new_tokens=steps, min_new_tokens=min(steps, max(0, decoding.min_new_tokens - done))
             )
-            for row, tokens in zip(active, self._continue(inputs, width, stage, **{ARGUMENT: cache}), strict=True):
+            rows = self._continue(inputs, width, stage, [seeds[row] for row in active if seeds], **{ARGUMENT: cache})
+            for row, tokens in zip(active, rows, strict=True):
                 written[row] = tokens
             going = [place for place, row in enumerate(active) if self.tokenizer.length(written[row], decoding) is None]
             if not going:

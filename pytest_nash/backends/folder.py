@@ -63,7 +63,7 @@ def _prunable(spec: ModelSpec, folder: Path, tokenizer: Path, device: str) -> Mo
     """Beside another model, a T5 or BART runs in float32 by default, as the stored baselines of such runs did."""
     stored = _name((config := pretrained.load_config(folder)).dtype)
     execution, half = spec.execution, spec.execution.dtype == "auto" and stored in HALF_PRECISIONS
-    as_stored = spec.role == "alone" or (spec.role != "dense" and family_of(config).as_stored)
+    as_stored = spec.role == "alone" or (spec.role != "dense" and family_of(config).keeps_precision)
     if half and as_stored and execution == Execution():
         execution, half = replace(execution, dtype=stored), False
     seq2seq.check(execution, torch.device(device))

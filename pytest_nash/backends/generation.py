@@ -26,8 +26,10 @@ class Runtime(Protocol):
     def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
         """The encoder's outputs, [length, width], for rows of token ids."""
 
-    def decode(self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False) -> list[list[int]]:
-        """Each row's new tokens, up to and including its end token."""
+    def decode(
+        self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False, seeds: Sequence[int] = ()
+    ) -> list[list[int]]:
+        """Each row's new tokens, up to and including its end token. With seeds, they are sampled."""
 
     def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
         """Each text's loss after its first token. With more texts than memories, the memories repeat."""

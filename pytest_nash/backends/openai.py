@@ -34,9 +34,8 @@ def load(spec: ModelSpec, environment: Environment) -> Model:
 
 
 class ServerModel(Model):
-    info = ModelInfo(in_process=False, runtime="a server")
-
     def __init__(self, name: str, url: str, key: str, environment: Environment) -> None:
+        self.info = ModelInfo(in_process=False, variation={"model": f"{name}@{url}"}, runtime="a server")
         self._name, self._url, self._key = name, url, key
         self._timeout, self._concurrency = environment.timeout, environment.concurrency
         self._is_local = urlsplit(url).hostname in LOOPBACK
@@ -50,9 +49,9 @@ class ServerModel(Model):
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
         if decoding.num_beams > 1 or decoding.no_repeat_ngram_size or decoding.min_new_tokens:
             keys = "num_beams, no_repeat_ngram_size and min_new_tokens"
-            raise NashError(f"a server decodes greedily. Leave {keys} out of `generation`.")
+            raise NashError(f"a server has no beam search, and no such rules. Leave {keys} out of `generation`.")
         self._pool = self._pool or ThreadPool(self._concurrency)
-        answers = self._pool.imap(lambda entry: self._ask(entry.text, decoding), inputs)
+        answers = self._pool.imap(lambda entry: self._ask(entry, decoding), inputs)
         try:
             return [answers.next(self._timeout) for _ in inputs]
         except BaseException as error:
@@ -70,9 +69,10 @@ class ServerModel(Model):
             self._pool.terminate()
         self._pool = None
 
-    def _ask(self, text: str, decoding: Decoding) -> Output:
+    def _ask(self, entry: Input, decoding: Decoding) -> Output:
         body: dict[str, Any] = {"model": self._name, "max_tokens": decoding.max_new_tokens, "temperature": 0}
-        body |= {"messages": [{"role": "user", "content": text}]} if decoding.chat else {"prompt": text}
+        body |= {"messages": [{"role": "user", "content": entry.text}]} if decoding.chat else {"prompt": entry.text}
+        body |= {"temperature": decoding.temperature, "top_p": 1, "seed": entry.seed} if decoding.temperature else {}
         body |= {"stream": False} | ({"stop": list(decoding.stop)} if decoding.stop else {})
         url = f"{self._url}{'/chat' * decoding.chat}/completions"
         try:  # a redirect would take the key along, or lose the body

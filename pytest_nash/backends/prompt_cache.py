@@ -34,7 +34,7 @@ def read(model: Any, prompts: Sequence[Prompt], as_ids: Callable[[Prompt], Tenso
 
     start = tuple(tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, zip(*prompts, strict=False)))
     shared = after([], start)
-    return {prompt: after(shared, prompt[len(start) :]) for prompt in prompts}
+    return {prompt: after(shared, prompt[len(start) :]) for prompt in dict.fromkeys(prompts)}
 
 
 def repeated(states: States, rows: int) -> Any:

@@ -18,7 +18,17 @@ from pytest_nash.backends.tokenizing import ModelTokenizer
 from pytest_nash.backends.transformers_runtime import TransformersRuntime, end_tokens, max_steps, not_finite
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import SettingError
-from pytest_nash.core.model import Execution, Input, Likelihood, Model, ModelInfo, Output, Workload, input_limit
+from pytest_nash.core.model import (
+    Execution,
+    Input,
+    Likelihood,
+    Model,
+    ModelInfo,
+    Output,
+    Workload,
+    input_limit,
+    seeds_of,
+)
 from pytest_nash.hardware import memory
 from pytest_nash.hardware.transfer import upload_rows
 from pytest_nash.models import checkpoint, pretrained, special_tokens, speech
@@ -74,6 +84,7 @@ class Seq2SeqModel(Model):
             notices=float32.notices,
             takes_audio=(takes_audio := float32.family.takes_audio),
             max_audio_seconds=speech.extractor_of(float32.config).chunk_length if takes_audio else None,
+            repeats_samples=not self._converts,
         )
         self._tokenizer = ModelTokenizer(float32.tokenizer, end_tokens(model), decoder_only=False)
         self._converted: dict[int, CTranslate2Runtime] = {}  # by threads
@@ -101,7 +112,8 @@ class Seq2SeqModel(Model):
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
         runtime, memories = self._encode(inputs, decoding)
-        return [generation.as_output(self.checkpoint, tokens) for tokens in runtime.decode(memories, decoding)]
+        rows = runtime.decode(memories, decoding, seeds=seeds_of(inputs, decoding))
+        return [generation.as_output(self.checkpoint, tokens) for tokens in rows]
 
     def loglikelihood(
         self, inputs: Sequence[Input], texts: Sequence[Sequence[str]], decoding: Decoding
@@ -132,9 +144,8 @@ class Seq2SeqModel(Model):
             if isinstance(runtime, NativeRuntime) and len(rows) not in captured:
                 runtime.capture_ahead(len(rows), max(input_limit(self, decoding), len(rows[0])), decoding)
                 captured.add(len(rows))
-            tokens = runtime.decode(
-                rows if isinstance(runtime, TransformersRuntime) else runtime.encode(rows), decoding
-            )
+            memories = rows if isinstance(runtime, TransformersRuntime) else runtime.encode(rows)
+            tokens = runtime.decode(memories, decoding, seeds=seeds_of(inputs, decoding))
             return [generation.as_output(self.checkpoint, row) for row in tokens]
 
         return write
@@ -178,7 +189,10 @@ class Seq2SeqModel(Model):
         key = tuple(inputs), decoding.max_input_tokens
         if self._encoded is None or self._encoded[0] != key:
             self._encoded = None  # first, so that two batches are never held
-            self._encoded = key, self._scoring.encode(self._tokenize(inputs, decoding))
+            read = [Input(entry.text, entry.audio) for entry in inputs]  # a row's samples share its encoding
+            distinct = list(dict.fromkeys(read))
+            memories = dict(zip(distinct, self._scoring.encode(self._tokenize(distinct, decoding)), strict=True))
+            self._encoded = key, [memories[entry] for entry in read]
         return self._scoring, self._encoded[1]
 
     def _likelihoods(
@@ -193,7 +207,6 @@ class Seq2SeqModel(Model):
         nats = runtime.nats(memories, upload_rows([[start, *ids] for ids in targets], model.device))
         if not math.isfinite(sum(nats)):
             raise not_finite(model, self.info.precision)
-        return [
-            Likelihood(-loss, tokenizer.decode(ids, skip_special_tokens=True), len(ids))
-            for loss, ids in zip(nats, targets, strict=True)
-        ]
+        with pretrained.quiet():  # Whisper's tokenizer asks for a clean-up that transformers declines, with a warning
+            read = tokenizer.batch_decode(targets, skip_special_tokens=True)
+        return [Likelihood(-loss, text, len(ids)) for loss, text, ids in zip(nats, read, targets, strict=True)]

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
+from pytest_nash.backends import sampling
 from pytest_nash.backends.token_model import TokenModel, Tokens
 from pytest_nash.backends.tokenizing import ModelTokenizer, end_tokens_or_default
 from pytest_nash.backends.transformers_runtime import not_finite
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.model import Input, ModelInfo, Workload
+from pytest_nash.core.model import Input, ModelInfo, Workload, seeds_of
 from pytest_nash.hardware import memory
 from pytest_nash.hardware.transfer import upload, upload_rows
 from pytest_nash.models import pretrained, safety, special_tokens
@@ -25,7 +26,7 @@ from pytest_nash.models.special_tokens import BANNED_TOKENS, SPECIAL_TOKENS
 class StockModel(TokenModel):
     def __init__(self, model: Any, tokenizer: Any, info: ModelInfo) -> None:
         self.model, self._decoder_only = model, not model.config.is_encoder_decoder
-        info = replace(info, own_decoding=pretrained.own_decoding(model))
+        info = replace(info, own_decoding=pretrained.own_decoding(model), repeats_samples=True)
         kept = {name: getattr(model.generation_config, name) for name in (*SPECIAL_TOKENS, *BANNED_TOKENS)}
         kept |= {} if self._decoder_only else special_tokens.of_languages(tokenizer)
         ends = end_tokens_or_default(kept["eos_token_id"], tokenizer)
@@ -37,12 +38,12 @@ class StockModel(TokenModel):
         super().__init__(ModelTokenizer(tokenizer, ends, self._decoder_only, settings), info, model.device.type)
         self._positions = getattr(model.config.get_text_config(decoder=True), "max_position_embeddings", None)
 
-    def write(self, prompts: Sequence[Tokens], decoding: Decoding) -> list[Tokens]:
-        return self._generate(prompts, decoding)
+    def write(self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int] = ()) -> list[Tokens]:
+        return self._generate(prompts, decoding, seeds)
 
     def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
         def write(inputs: Sequence[Input]) -> object:
-            rows = self._generate(self.prompts(inputs, decoding), decoding)
+            rows = self._generate(self.prompts(inputs, decoding), decoding, seeds_of(inputs, decoding))
             return [self.tokenizer.output(row, decoding) for row in rows]
 
         return write
@@ -54,13 +55,17 @@ class StockModel(TokenModel):
             run()
         return Workload(run, peak())
 
-    def _generate(self, prompts: Sequence[Tokens], decoding: Decoding, **arguments: Any) -> list[Tokens]:
+    def _generate(
+        self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int] = (), **arguments: Any
+    ) -> list[Tokens]:
         inputs = self._padded(prompts, "left" if self._decoder_only else "right")
         start = inputs["input_ids"].shape[1] if self._decoder_only else 1
         arguments |= dict(special_tokens.opening(self.tokenizer.special, decoding).settings)
-        return self._continue(inputs, start, decoding, **arguments)
+        return self._continue(inputs, start, decoding, seeds, **arguments)
 
-    def _continue(self, inputs: dict[str, Any], start: int, decoding: Decoding, **arguments: Any) -> list[Tokens]:
+    def _continue(
+        self, inputs: dict[str, Any], start: int, decoding: Decoding, seeds: Sequence[int], **arguments: Any
+    ) -> list[Tokens]:
         """Each row's tokens from `start`, where its output begins."""
         peaks: list[Tensor] = []
 
@@ -79,7 +84,9 @@ class StockModel(TokenModel):
             "min_new_tokens": decoding.min_new_tokens or None,
             "num_beams": decoding.num_beams,
             "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
-            "logits_processor": LogitsProcessorList([note_peak]),
+            "logits_processor": LogitsProcessorList(
+                [note_peak, *sampling.processors(decoding.temperature, seeds, start)]
+            ),
             "stopping_criteria": StoppingCriteriaList([stopped] * bool(decoding.stop)),
         } | ({"length_penalty": decoding.length_penalty} if decoding.num_beams > 1 else {})
         with self._running():

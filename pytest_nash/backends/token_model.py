@@ -7,7 +7,7 @@ from itertools import chain
 from pytest_nash.backends.tokenizing import ModelTokenizer
 from pytest_nash.backends.transformers_runtime import batches
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, Output, input_limit
+from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, Output, input_limit, seeds_of
 
 Tokens = list[int]
 # Rows and padded tokens in a batch, counting each beam and the outputs.
@@ -20,8 +20,8 @@ class TokenModel(Model):
         self.tokenizer, self.info, self._device_type = tokenizer, info, device_type
 
     @abstractmethod
-    def write(self, prompts: Sequence[Tokens], decoding: Decoding) -> list[Tokens]:
-        """Each row's new tokens. Whatever follows an end token is ignored."""
+    def write(self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int] = ()) -> list[Tokens]:
+        """Each row's new tokens, sampled if it has a seed. Whatever follows an end token is ignored."""
 
     @abstractmethod
     def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding) -> list[float]:
@@ -46,7 +46,8 @@ class TokenModel(Model):
         return batches(lengths, *(limit // decoding.num_beams for limit in ROWS_AND_TOKENS[self._device_type]))
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
-        return [self.tokenizer.output(row, decoding) for row in self.write(self.prompts(inputs, decoding), decoding)]
+        rows = self.write(self.prompts(inputs, decoding), decoding, seeds_of(inputs, decoding))
+        return [self.tokenizer.output(row, decoding) for row in rows]
 
     def loglikelihood(
         self, inputs: Sequence[Input], texts: Sequence[Sequence[str]], decoding: Decoding

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
-from transformers import GenerationMixin
+from transformers import GenerationMixin, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
+from pytest_nash.backends import sampling
 from pytest_nash.backends.tokenizing import token_list
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
@@ -36,7 +37,9 @@ class TransformersRuntime:
         return in_small_batches(run, rows)
 
     @torch.no_grad()
-    def decode(self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False) -> list[list[int]]:
+    def decode(
+        self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False, seeds: Sequence[int] = ()
+    ) -> list[list[int]]:
         """Rows of token ids will do for `memories`."""
         arguments, generate = generate_arguments(self.model, decoding), self.model.generate
         if (opening := special_tokens.opening(self.model.generation_config, decoding)).prompt:
@@ -50,6 +53,8 @@ class TransformersRuntime:
         if fixed_length:
             arguments["min_new_tokens"] = arguments["max_new_tokens"]
         arguments |= architecture(self.model.config).generate_arguments(self.model)
+        if seeds:
+            arguments["logits_processor"] = LogitsProcessorList(sampling.processors(decoding.temperature, seeds, 1))
         with nullcontext() if fixed_length else _finite_logits(self.model):
             rows = generate(**pad(self.model, memories), **arguments)[:, 1:].tolist()
         ends = end_tokens(self.model)

@@ -3,6 +3,9 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+UNSTATED: dict[str, Any] = {"stop": [], "chat": True, "min_new_tokens": 0, "temperature": 0}
+UNSTATED |= {"source_language": None, "target_language": None}
+
 
 @dataclass(frozen=True)
 class Decoding:
@@ -16,14 +19,12 @@ class Decoding:
     min_new_tokens: int = 0  # before the end token
     source_language: str | None = None  # for a model that has a token for each language
     target_language: str | None = None
+    temperature: float = 0  # above 0, each input is sampled from the whole distribution, by its `seed`
 
     def to_json(self) -> dict[str, Any]:
-        """Without the last five at their defaults, as stored files lack them."""
-        values, unstated = (
-            asdict(self) | {"stop": list(self.stop)},
-            [("stop", []), ("chat", True), ("min_new_tokens", 0), ("source_language", None), ("target_language", None)],
-        )
-        return {key: value for key, value in values.items() if (key, value) not in unstated}
+        """Without the later settings at their defaults, as stored files lack them."""
+        values = asdict(self) | {"stop": list(self.stop)}
+        return {key: value for key, value in values.items() if (key, value) not in UNSTATED.items()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Decoding":

@@ -1,5 +1,6 @@
 """The hooks that add backends, metrics, pruning methods and prompting strategies, and what they have added."""
 
+import inspect
 import re
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,6 +15,7 @@ from pytest_nash.core.errors import NashError, SettingError, suggest
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.model import Model, ModelSpec, TextOrClip
 from pytest_nash.core.shape import ModelSize, Shape, Side
+from pytest_nash.core.strategy import MultiCall, Prompt
 
 UnitScores = Mapping[Side, Sequence[Sequence[Sequence[float]]]]  # by layer, sublayer and unit
 HookKind = Literal["backend", "metric", "method", "strategy"]
@@ -26,15 +28,6 @@ HOOKS: dict[HookKind, str] = {
 NAME = re.compile(r"\w[\w.+-]*")  # it goes into item ids and file names
 ZERO_SHOT = "zero-shot"
 hookspec = pluggy.HookspecMarker("pytest")
-
-
-@dataclass(frozen=True)
-class Prompt:
-    """What a prompting strategy is given."""
-
-    text: str  # the suite's prompt, filled in
-    row: Mapping[str, Any]
-    family: str  # the model's, such as t5, flan-t5 or bart
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +57,8 @@ class Hooks:
         """Pruning methods by name. Each returns the shape to keep."""
 
     @hookspec
-    def pytest_nash_strategies(self) -> Mapping[str, Callable[[Prompt], str]] | None:
-        """Prompting strategies by name. Each returns the model's input."""
+    def pytest_nash_strategies(self) -> Mapping[str, Callable[[Prompt], str] | MultiCall] | None:
+        """Prompting strategies by name. Each returns the model's input, or yields calls and returns the answer."""
 
 
 @dataclass(frozen=True)
@@ -130,22 +123,31 @@ class _Manager(pluggy.PluginManager):
 @dataclass(frozen=True)
 class Strategy:
     name: str
-    function: Callable[[Prompt], str]
+    function: Callable[[Prompt], Any]
+
+    @property
+    def calls_model(self) -> bool:
+        return any(map(inspect.isgeneratorfunction, (self.function, type(self.function).__call__)))
 
     def apply(self, prompt: Prompt, place: str) -> str:
-        if not isinstance(text := call(f"{place}: the strategy '{self.name}'", self.function, prompt), str):
-            raise NashError(f"{place}: the strategy '{self.name}' returned {text!r}. Return the input, as text.")
+        """The model's input, or what a strategy that calls the model starts from."""
+        title = f"{place}: the strategy '{self.name}'"
+        text = prompt.text if self.calls_model else call(title, self.function, prompt)
+        if inspect.isgenerator(text):
+            raise NashError(f"{title} returned a generator. Write it as a function with `return (yield from ...)`.")
+        if not isinstance(text, str):
+            raise NashError(f"{title} returned {text!r}. Return the input, as text.")
         return text
 
 
-def call(title: str, function: Callable[..., Any], *args: Any) -> Any:
-    """Call a project's function. Its fault is an error of the item, which names the line."""
+def call(title: str, function: Callable[..., Any], *args: Any, skip: int = 0) -> Any:
+    """Call a project's function, through `skip` of ours. Its fault is an error of the item, which names the line."""
     try:
         return function(*args)
     except NashError:
         raise
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames[1:] if frame.filename == frames[1].filename]
+        frames = traceback.extract_tb(error.__traceback__)[1 + skip :]
+        theirs = [frame for frame in frames if frame.filename == frames[0].filename]
         where = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
         raise NashError(f"{title} raised {type(error).__name__}{where}: {error}. Mend that function.") from error

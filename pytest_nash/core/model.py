@@ -85,12 +85,14 @@ class ModelInfo:
     notices: tuple[str, ...] = ()  # for every item that uses it
     takes_audio: bool = False  # if not, a suite with audio is an error
     max_audio_seconds: float | None = None  # where a clip is cut
+    repeats_samples: bool = False  # whether an input's seed decides its sample
 
 
 @dataclass(frozen=True)
 class Input:
     text: str
     audio: Audio | None = None
+    seed: int = 0  # for sampling, if the decoding has a temperature
 
 
 @dataclass(frozen=True)
@@ -160,6 +162,11 @@ class Model(ABC):
 
     def close(self) -> None:  # noqa: B027
         """The run is over: stop what was started for it."""
+
+
+def seeds_of(inputs: Sequence[Input], decoding: Decoding) -> list[int]:
+    """None, unless the inputs are to be sampled."""
+    return [entry.seed for entry in inputs] if decoding.temperature else []
 
 
 def input_limit(model: Model, decoding: Decoding) -> int:

@@ -46,6 +46,7 @@ OPTIONS = {
     "candidate_runtime": ("RUNTIME", "the second model's runtime (default: the first's, or what its folder holds)"),
     "timeout": ("SECONDS", "the longest wait for one answer of a server or a program (default: 120)"),
     "concurrency": ("N", "the most requests that a server gets at once (default: 8)"),
+    "cache_calls": ("LABEL", "cache a strategy's calls to a server or a program; change LABEL when that changes"),
     "device": ("DEVICE", "auto, cpu, cuda or cuda:N (default: auto)"),
     "dtype": ("DTYPE", "auto, float32, bfloat16, float16, or int8 under ctranslate2 (default: auto)"),
     "runtime": ("transformers|native|ctranslate2", "what runs the models (default: transformers)"),
@@ -81,6 +82,7 @@ class Options(TypedDict, total=False):
     candidate_runtime: str
     timeout: float
     concurrency: int
+    cache_calls: str
     name: str
     sparsity: float
     target_speedup: float
@@ -130,6 +132,7 @@ def resolve(raw: RawOptions, registry: Registry) -> Settings:
         cache_size=parse_size(size, flag("cache_size")) if (size := raw.text("cache_size")) else CACHE_SIZE,
         timeout=raw.seconds("timeout") or TIMEOUT_S,
         concurrency=raw.count("concurrency") or CONCURRENCY,
+        cache_calls=raw.text("cache_calls"),
         shard=parse_shard(shard) if (shard := raw.text("shard")) else None,
         webhook=parse_webhook(webhook) if webhook else None,
         registry=registry,

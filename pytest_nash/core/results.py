@@ -117,6 +117,7 @@ class ModelJson(TypedDict):
     prompt: str
     generation: dict[str, Any]
     choices: NotRequired[list[str]]
+    multi_call: NotRequired[bool]  # the prompt is only what its strategy starts from
     execution: dict[str, str]
 
 
@@ -189,6 +190,23 @@ class SliceSummary(ScoreSummary):
     chance: float | None
 
 
+class CostJson(TypedDict):
+    """Means over the rows. Tokens are null if the model does not count them."""
+
+    calls: float
+    input_tokens: float | None
+    output_tokens: float | None
+
+
+class StepJson(TypedDict):
+    """The calls of one step that differ only in their seeds."""
+
+    step: int
+    input: str
+    temperature: float
+    outputs: list[str]
+
+
 class ExampleJson(TypedDict):
     """A line of the report's `examples/`."""
 
@@ -202,6 +220,8 @@ class ExampleJson(TypedDict):
     slice: NotRequired[str]
     answers: NotRequired[dict[Role, str]]
     follow_up: NotRequired["ExampleJson"]
+    steps: NotRequired[dict[Role, list[StepJson]]]  # of each model that ran
+    notes: NotRequired[dict[Role, list[str]]]
 
 
 class WorstExample(ExampleJson):
@@ -232,6 +252,8 @@ class QualityFigures(Figures):
     slices: NotRequired[dict[str, SliceSummary]]
     shots_dropped: NotRequired[int]
     unknown_tokens: NotRequired[dict[str, int] | None]
+    cost: NotRequired[dict[Role, CostJson]]
+    strategy_notes: NotRequired[dict[Role, dict[str, int]]]  # the rows with each note
 
 
 class RoundCounts(TypedDict):

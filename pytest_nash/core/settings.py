@@ -51,6 +51,7 @@ class Settings:
     cache_size: int = CACHE_SIZE
     timeout: float = TIMEOUT_S
     concurrency: int = CONCURRENCY
+    cache_calls: str | None = None  # stands in for the fingerprint of a model that has none
     shard: tuple[int, int] | None = None  # which, from 1, and of how many
     webhook: str | None = field(default=None, repr=False)
     registry: Registry | None = field(default=None, repr=False)  # without one, the built-in entries alone

@@ -22,6 +22,10 @@ def card(run: Run, gated: GatedModel, loading: usage.Loading, notes: Sequence[st
         *(f"- {markdown.escape(note)}" for note in notes),
     ]
     for result, model in gated.described:
+        if model.get("multi_call"):
+            name = markdown.escape(f"{result['suite']}, under the strategy {result.get('strategy')},")
+            lines.append(f"\n{name} calls the model many times, so no single call gives its answers.")
+            continue
         strategy = f", under the strategy {result['strategy']}" if result.get("strategy") else ""
         decoding = Decoding.from_json(model["generation"])
         lines += usage.section(result["suite"] + strategy, loading, model["prompt"], decoding, model.get("choices", ()))

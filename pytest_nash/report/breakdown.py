@@ -5,10 +5,12 @@ from statistics import fmean
 
 from pytest_nash.core import units
 from pytest_nash.core.results import (
+    Estimate,
     Interval,
     PublishedJson,
     QualityRow,
     ResultRow,
+    Role,
     ScoreSummary,
     gated_metric,
     is_measured,
@@ -80,7 +82,9 @@ def strategies(results: Sequence[QualityRow]) -> list[Table]:
 
 
 def _compared(results: Sequence[QualityRow]) -> list[tuple[str, ...]]:
-    lines: list[tuple[str, ...]] = [("model", "strategy", "mean", "gain", "mean rank")]
+    lines: list[tuple[str, ...]] = [
+        ("model", "strategy", "mean", "gain", "mean rank", "calls", "tokens in", "tokens out")
+    ]
     wholes = [gated_metric(result)[1] for result in results]
     parts: list[list[ScoreSummary]] = [
         [*result["slices"].values()] if result.get("slices") else [whole]
@@ -90,10 +94,40 @@ def _compared(results: Sequence[QualityRow]) -> list[tuple[str, ...]]:
     for role, name in roles(results[0]).items():
         ranks = [_ranks([better * part[role] for part in rivals]) for rivals in zip(*parts, strict=False)]
         for place, (result, whole) in enumerate(zip(results, wholes, strict=True)):
-            gain = units.change(better * (whole[role] - wholes[0][role]), style(result)) if place else "-"
+            gain = units.change(better * (whole[role] - wholes[0][role]), style(result))
+            if paired := paired_gain(result, results[0], role):
+                gain = shown_change(paired, style(result))
             rank = f"{fmean(of_slice[place] for of_slice in ranks):.2f}"
-            lines.append((name, result.get("strategy") or "zero-shot", _shown(whole[role], style(result)), gain, rank))
+            figures = _shown(whole[role], style(result)), gain if place else "-", rank, *_cost(result, role)
+            lines.append((name, result.get("strategy") or "zero-shot", *figures))
     return lines
+
+
+def paired_gain(result: QualityRow, other: QualityRow, role: Role) -> Estimate | None:
+    """Over another strategy, on the rows that both scored. A corpus metric's rows must be all the same."""
+    from pytest_nash.gate import intervals
+    from pytest_nash.gate.quality_record import Quality
+
+    stored = [baseline["content"] for row in (result, other) if (baseline := row.get("baseline"))]
+    if len(stored) < 2 or any("texts" in content for content in stored):  # whose scores are against themselves
+        return None
+    new, old = map(Quality.from_json, stored)
+    keys = old.only(new.keys).keys
+    if not keys or (gated_metric(result)[1].get("corpus") and not len(keys) == len(new.keys) == len(old.keys)):
+        return None
+    return intervals.difference(*(getattr(run.only(keys), role).score for run in (new, old)))(1)
+
+
+def shown_change(change: Estimate, shown_as: units.Style) -> str:
+    return "{} ({} to {})".format(*(units.change(each, shown_as) for each in (change.value, *change.interval)))
+
+
+def _cost(result: QualityRow, role: Role) -> list[str]:
+    """For a row."""
+    if (cost := result.get("cost", {}).get(role)) is None:
+        return ["-"] * 3
+    tokens = cost["input_tokens"], cost["output_tokens"]
+    return [f"{round(cost['calls'], 1):,g}", *("-" if count is None else f"{count:,.0f}" for count in tokens)]
 
 
 def _ranks(scores: Sequence[float]) -> list[float]:

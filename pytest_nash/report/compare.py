@@ -23,8 +23,9 @@ from pytest_nash.core.results import (
 from pytest_nash.core.text import clipped
 from pytest_nash.gate import baselines, intervals
 from pytest_nash.gate.quality_record import Quality
+from pytest_nash.report.breakdown import shown_change
 from pytest_nash.report.files import EARLIER, read_examples, read_run
-from pytest_nash.report.table import aligned, shown_change
+from pytest_nash.report.table import aligned
 
 Row = TypeVar("Row", QualityRow, SpeedRow)
 Pair = tuple[ExampleJson, ExampleJson]

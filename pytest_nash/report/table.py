@@ -86,12 +86,8 @@ def _scores(row: QualityRow) -> dict[str, str]:
         names.dense: "-" if first is None else units.score(first, style(row)),
         names.pruned: units.score(summary["pruned"], style(row)),
         "retention": (f"{kept.value:.0%} ({kept.low:.0%}-{kept.high:.0%})" if kept else "-") + _flags(row),
-        "change": (shown_change(Estimate.from_json(change), style(row)) if change else "-") + _flags(row),
+        "change": (breakdown.shown_change(Estimate.from_json(change), style(row)) if change else "-") + _flags(row),
     }
-
-
-def shown_change(change: Estimate, shown_as: units.Style) -> str:
-    return "{} ({} to {})".format(*(units.change(each, shown_as) for each in (change.value, *change.interval)))
 
 
 def _speeds(row: SpeedRow) -> dict[str, str]:

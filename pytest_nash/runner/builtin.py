@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import SettingError, suggest
-from pytest_nash.core.hooks import ZERO_SHOT, Prompt, Registry
+from pytest_nash.core.hooks import ZERO_SHOT, Registry
 from pytest_nash.core.model import CHECKPOINT, COMMAND, SERVER, Model, ModelSpec
 from pytest_nash.core.recipe import METHODS, Recipe
 from pytest_nash.core.settings import Settings
+from pytest_nash.core.strategy import Prompt
 from pytest_nash.metrics.registry import BUILT_IN, BuiltInMetric
 
 if TYPE_CHECKING:

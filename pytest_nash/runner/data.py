@@ -1,5 +1,6 @@
 """A run's rows and metrics, each found once."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache
 from weakref import WeakKeyDictionary
@@ -18,7 +19,6 @@ from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.examples import (
     Example,
     Sample,
-    held_out_sample,
     training_inputs,
     training_pairs,
     validation_sample,
@@ -26,19 +26,19 @@ from pytest_nash.suite.examples import (
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source, find_source
 
+Draw = Callable[[Suite, Source, str, int], Sample]  # also takes a family, and the most rows
 KEPT_DRAWS = 16  # of each kind, so that memory does not grow with the number of suites
 
 
 class RunData:
-    def __init__(self, settings: Settings, effort: Effort, hooks: Registry, held_out: int | None = None) -> None:
-        """With `held_out`, at most so many training rows are scored in place of the validation rows."""
+    def __init__(self, settings: Settings, effort: Effort, hooks: Registry, draw: Draw = validation_sample) -> None:
+        """Another `draw` puts training rows in the place of the validation rows."""
         self._settings, self._hooks = settings, hooks
-        self._planned_rows = (rows,) if (rows := held_out or settings.limit) else effort.scored_rows
+        self._planned_rows = (settings.limit,) if settings.limit else effort.scored_rows
         self._downloads = Downloads(Cache(settings.cache), Network())
         self._sources: dict[object, Source] = {}
         self._with_shots = WeakKeyDictionary[Model, dict[tuple[Suite, int], Sample]]()  # the latest suite's
         kept = lru_cache(KEPT_DRAWS)
-        draw = held_out_sample if held_out else validation_sample
         self.drawn = kept(lambda suite, family, rows: draw(suite, self.source(suite), family, rows))
         self.training = kept(lambda suite, family, rows: training_inputs(suite, self.source(suite), family, rows))
         self.pairs = kept(lambda suite, family, rows: training_pairs(suite, self.source(suite), family, rows))

@@ -1,14 +1,14 @@
 """A model's outputs and losses on some examples, batch by batch, and the cache in front of that."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Hardware
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.model import Input, Likelihood, Model, Output
+from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, Output
 from pytest_nash.core.progress import say, track
 from pytest_nash.hardware.arithmetic import repeatable
 from pytest_nash.hardware.halving import Halving
@@ -68,7 +68,7 @@ class Prediction:
 def predict(model: Model, task: Task, title: str, warn: Callable[[str], None] = say) -> list[Prediction]:
     def predict_batch(rows: Sequence[int]) -> list[Prediction]:
         inputs = [task.inputs[row] for row in rows]
-        outputs = _likeliest_labels(model, inputs, task) if task.labels else _generate(model, inputs, task.decoding)
+        outputs = _likeliest_labels(model, inputs, task) if task.labels else generated(model, inputs, task.decoding)
         texts: dict[str, list[str]] = {}  # by the loss that is taken on them
         if task.references:
             texts["reference_loss"] = [task.references[row] for row in rows]
@@ -86,13 +86,16 @@ def predict(model: Model, task: Task, title: str, warn: Callable[[str], None] = 
         model.release()
 
 
-def _generate(model: Model, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
+def generated(model: Model, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
+    return as_outputs(model.generate(inputs, decoding), decoding)
+
+
+def as_outputs(outputs: Iterable[Output | str], decoding: Decoding) -> list[Output]:
     def stopped(output: Output) -> Output:
         """For a model that does not stop by itself."""
         text = decoding.before_stop(output.text).strip()
         return output if text == output.text.strip() else replace(output, text=text, cut_off=False)
 
-    outputs = model.generate(inputs, decoding)
     return [stopped(Output(output) if isinstance(output, str) else output) for output in outputs]
 
 
@@ -113,6 +116,12 @@ def _loss(likelihood: Likelihood) -> float:
     return -likelihood.log_probability / (1 + len(words(likelihood.text)))
 
 
+def outputs_key(info: ModelInfo, hardware: Hardware, tf32: bool) -> list[object]:
+    """All that decides a model's outputs, besides what it is asked."""
+    code = versions(info.libraries), source_hash(*PREDICTION_CODE)
+    return [info.fingerprint, dict(info.variation), hardware, tf32, code]
+
+
 class Predictor:
     """`predict`, cached for any model that has a fingerprint. It keeps the notices of the work that it does."""
 
@@ -121,10 +130,9 @@ class Predictor:
         self.notices: list[str] = []
 
     def entry(self, model: Model, task: Task) -> Path | None:
-        if (info := model.info).fingerprint is None:
+        if model.info.fingerprint is None:
             return None
-        code = versions(info.libraries), source_hash(*PREDICTION_CODE)
-        key = [info.fingerprint, dict(info.variation), asdict(task), self._hardware, self._tf32, code]
+        key = [outputs_key(model.info, self._hardware, self._tf32), asdict(task)]
         return self._cache.path("outputs", key).with_suffix(".json")
 
     def predict(self, model: Model, task: Task, name: str = "") -> list[Prediction]:

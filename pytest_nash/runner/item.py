@@ -12,6 +12,7 @@ from pytest_nash.core.settings import Settings
 from pytest_nash.runner.data import RunData
 from pytest_nash.runner.generate import Predictor
 from pytest_nash.runner.job import Job
+from pytest_nash.runner.strategy_model import ReadyStrategy, StrategyModel
 from pytest_nash.suite.schema.suite import FLOORS, Limits
 
 
@@ -54,6 +55,7 @@ class Item:
     predictor: Predictor
     settings: Settings
     environment: Environment
+    strategy: ReadyStrategy | None = None  # if it calls the model
 
     @property
     def limits(self) -> Limits:
@@ -63,5 +65,6 @@ class Item:
 
     @property
     def models(self) -> list[Model]:
-        """The dense one, and then any other."""
-        return [self.dense] if self.job.mode == "alone" else [self.dense, self.source.model()]
+        """The dense one, and then any other, each under the strategy."""
+        models = [self.dense] if self.job.mode == "alone" else [self.dense, self.source.model()]
+        return [StrategyModel(model, self.strategy, self.dense) for model in models] if self.strategy else models

@@ -3,20 +3,25 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import fmean
 
+from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.metric import Metric, Stats
 from pytest_nash.core.model import Model, Output, input_limit
 from pytest_nash.core.progress import say
-from pytest_nash.core.results import ExampleJson, MetricSummary
+from pytest_nash.core.results import ROLES, CostJson, ExampleJson, MetricSummary, Role
 from pytest_nash.core.roles import NAMES, Mode
 from pytest_nash.gate import summaries
 from pytest_nash.gate.looks import Measured
 from pytest_nash.gate.quality_record import DIGITS, Losses, Quality, Scores
 from pytest_nash.metrics.defects import defects
+from pytest_nash.runner import costs
 from pytest_nash.runner.data import RunData
 from pytest_nash.runner.generate import Prediction, Predictor, Task
+from pytest_nash.runner.steps import Answer, Exchange
+from pytest_nash.runner.strategy_model import StrategyModel
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema.suite import Suite
 
@@ -35,6 +40,16 @@ class Scored:
     @property
     def outputs(self) -> list[Output]:
         return [prediction.output for prediction in self.predictions]
+
+    @property
+    def answers(self) -> list[Answer]:
+        """Its outputs, if they are a strategy's."""
+        return [output for output in self.outputs if isinstance(output, Answer)]
+
+    def exchanges(self, decoding: Decoding) -> list[Sequence[Exchange]]:
+        """Each example's calls of the model."""
+        pairs = zip(self.examples, self.outputs, strict=True)
+        return [costs.exchanges(example.asked, decoding, output) for example, output in pairs]
 
     def gated_scores(self, metric: Metric) -> list[float]:
         return metric.gated_scores(self.stats[metric.name])
@@ -180,10 +195,27 @@ class QualityMeter:
             if window := model.info.max_audio_seconds:
                 counts.append(sum(row.audio.seconds > window for row in scored.examples if row.audio))
                 continue
-            limit = input_limit(model, self._suite.decoding)
-            lengths = [model.count_tokens(example.input) for example in scored.examples]
-            counts += [] if None in lengths else [sum(length > limit for length in filter(None, lengths))]
+            rows = [
+                {(each.asked.text, each.decoding) for each in row} for row in scored.exchanges(self._suite.decoding)
+            ]
+            cut = [[_is_cut(model, *call) for call in row] for row in rows]
+            counts += [] if None in chain(*cut) else [sum(map(any, cut))]
         return max(counts, default=None)
+
+    def cost(self) -> dict[Role, CostJson]:
+        models, decoding = (self._models[0], self._models[-1]), self._suite.decoding
+        sides = zip(ROLES, models, (self.dense, self.pruned), strict=True)
+        return {role: costs.cost(model, scored.exchanges(decoding)) for role, model, scored in sides}
+
+    def strategy_notes(self) -> dict[Role, dict[str, int]]:
+        sides = zip(ROLES, (self.dense, self.pruned), strict=True)
+        return {role: costs.notes(scored.answers) for role, scored in sides if scored.answers}
+
+    def strategy_notices(self) -> list[str]:
+        names = NAMES[self._mode]
+        owners = [""] if self._mode == "alone" else [f" of the {name} model" for name in (names.dense, names.pruned)]
+        sides = zip(self._models, (self.dense, self.pruned), owners, strict=False)
+        return [notice for model, scored, whose in sides for notice in costs.notices(model, scored.answers, whose)]
 
     def report(self) -> tuple[dict[str, MetricSummary], list[ExampleJson]]:
         """Each metric's summary and each example's line. The suite's follow-up question is asked now."""
@@ -196,7 +228,8 @@ class QualityMeter:
         asked = [[example.follow_up for example in examples if example.follow_up] for examples in first_look]
         if not asked[0]:
             return totals, lines
-        more_totals, more_lines = _report(follow_up, metrics, *self._score_both(follow_up, metrics, asked))
+        plain = [model.plain if isinstance(model, StrategyModel) else model for model in self._models]
+        more_totals, more_lines = _report(follow_up, metrics, *self._score_both(plain, follow_up, metrics, asked))
         for place, line in zip(places, more_lines, strict=False):
             lines[place]["follow_up"] = line
         for summary in more_totals.values():
@@ -214,22 +247,26 @@ class QualityMeter:
             say(f"  {suite.name}: going on from {len(done):,} to {self._looks[self._done]:,} rows")
         samples = [self._data.sample(suite, model, self._done) for model in self._models]
         new = [[example for example in sample.examples if example.key not in done] for sample in samples]
-        dense, pruned = self._score_both(suite, self.metrics, new)
+        dense, pruned = self._score_both(self._models, suite, self.metrics, new)
         self.sample, self.dense, self.pruned = samples[0], self.dense + dense, self.pruned + pruned
         self.pruned = self.dense if self._mode == "alone" else self.pruned
         self._done += 1
 
     def _score_both(
-        self, suite: Suite, metrics: Sequence[Metric], examples: Sequence[Sequence[Example]]
+        self, models: Sequence[Model], suite: Suite, metrics: Sequence[Metric], examples: Sequence[Sequence[Example]]
     ) -> tuple[Scored, Scored]:
         """`examples` are each model's."""
-        dense = score(self._models[0], suite, examples[0], metrics, self._predictor, mode=self._mode)
+        dense = score(models[0], suite, examples[0], metrics, self._predictor, mode=self._mode)
         if self._mode != "alone":
-            return dense, score(self._models[1], suite, examples[1], metrics, self._predictor, dense, self._mode)
+            return dense, score(models[1], suite, examples[1], metrics, self._predictor, dense, self._mode)
         if self._references:
             texts = [self._references[example.key] for example in dense.examples]
             dense = _scored(suite, _referring_to(texts, dense.examples), dense.predictions, metrics)
         return dense, dense
+
+
+def _is_cut(model: Model, text: str, decoding: Decoding) -> bool | None:
+    return None if (length := model.count_tokens(text)) is None else length > input_limit(model, decoding)
 
 
 def _report(
@@ -258,9 +295,14 @@ def _report(
             found["slice"] = example.slice
         if suite.spec.answer:
             found["answers"] = {"dense": suite.answer(texts[0]), "pruned": suite.answer(texts[1])}
+        if answers:
+            found["steps"] = {role: costs.steps(rows[row]) for role, rows in answers.items()}
+            found["notes"] = {role: list(rows[row].notes) for role, rows in answers.items()}
         return found
 
     alone = dense is pruned
+    ran = list(zip(ROLES, (dense, pruned), strict=True))[alone:]
+    answers = {role: scored.answers for role, scored in ran if scored.answers}
     totals = {
         metric.name: summaries.of_metric(metric, dense.gated_scores(metric), pruned.gated_scores(metric), alone)
         for metric in metrics

@@ -16,11 +16,11 @@ from pytest_nash.runner.cache_keys import versions
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.quality import QualityMeter, unknown_tokens
 from pytest_nash.runner.result import conclude
-from pytest_nash.runner.signature import DECODING, VOCABULARY_MAPS, identify
+from pytest_nash.runner.signature import DECODING, STRATEGY, VOCABULARY_MAPS, identify
 from pytest_nash.suite.examples import Example
 
 # The provenance that changes what a model is or is asked, as against where it ran.
-INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "strategy_inputs", "metric_code", *DECODING}
+INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "metric_code", *STRATEGY, *DECODING}
 OUTPUTS_OF = {"pruned": "dense model's", "candidate": "reference model's", "alone": "baseline's"}
 CUT_TEXTS = "inputs were cut, at max_input_tokens or the model's limit"
 WORST_NAMED = 3
@@ -48,6 +48,7 @@ def run(item: Item) -> QualityRow:
     figures["unknown_tokens"], unspelled = unknown_tokens(item.dense, examples)
     notices = [*meter.sample.notices, *(metric.notice for metric in meter.metrics), judgement.measured.weak]
     notices += [*quality_floor.flagged_defects(now).values(), *judgement.notices, quality_floor.too_few(now), unspelled]
+    notices += meter.strategy_notices()
     if cut := figures["inputs_cut"]:
         what = "clips were cut, as they are longer than the model's window" if suite.spec.audio else CUT_TEXTS
         notices.append(f"{cut} of {len(examples)} {what}")
@@ -145,9 +146,12 @@ def _figures(
         "length_ratio": None if alone else now.length_ratio,
         "inputs_cut": meter.inputs_cut,
         "shots_dropped": sum(example.shots_dropped for example in examples),
+        "cost": meter.cost(),
         "worst": _worst(judgement, lines),
         "flags": [*quality_floor.flagged_defects(now), *(["weak_dense"] if judgement.measured.weak else [])],
     }
+    if notes := meter.strategy_notes():
+        figures["strategy_notes"] = notes
     return figures, lines
 
 

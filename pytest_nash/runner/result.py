@@ -58,7 +58,7 @@ def _baseline(item: Item, identity: ItemIdentity, measured: dict[str, Any]) -> B
 def _model(item: Item) -> ModelJson:
     """What `nash export` needs to find the gated model, and to say how it was run."""
     info, suite, settings = item.source.model().info, item.job.suite, item.settings
-    return {
+    model: ModelJson = {
         "folder": str(info.folder) if info.folder else None,
         "fingerprint": info.fingerprint,
         "dense": settings.shown_model(settings.dense),
@@ -67,6 +67,9 @@ def _model(item: Item) -> ModelJson:
         "choices": suite.choices(info.family),
         "execution": item.job.variant.execution.changed,
     }
+    if suite.is_multi_call:
+        model["multi_call"] = True
+    return model
 
 
 def _published(published: Published, gated_metric: str) -> PublishedJson:

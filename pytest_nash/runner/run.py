@@ -11,7 +11,7 @@ from pytest_nash.core.results import QualityRow, SpeedRow
 from pytest_nash.hardware import memory
 from pytest_nash.hardware.arithmetic import repeatable
 from pytest_nash.hardware.latency import Driver
-from pytest_nash.runner import forecast, quality_item, speed_item
+from pytest_nash.runner import call_forecast, forecast, quality_item, speed_item
 from pytest_nash.runner.data import RunData
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
@@ -26,13 +26,17 @@ def prepare(session: Session, jobs: Sequence[Job]) -> None:
         for model in [item.dense] if isinstance(job.variant, Recipe) else item.models:
             item.data.sample(job.suite, model)
             job.suite.choices(model.info.family)
+        call_forecast.first_calls(item)  # a strategy that cannot start is met here
         if isinstance(job.variant, Recipe):
             session.models.pruner.check(job.suite, job.variant)
 
     if jobs := _ready(_ready(jobs, lambda job: _find_inputs(session.data, job)), read_rows):
-        seconds = forecast.gating(list(map(session.item, jobs)), session.models)
+        items = list(map(session.item, jobs))
+        seconds = None if any(item.strategy for item in items) else forecast.gating(items, session.models)
         work = f"{session.environment.effort_name} effort"
         forecast.announce(session, [job.suite for job in jobs], work, seconds)
+        for line in call_forecast.lines(items):
+            say(line)
 
 
 def run_quality(session: Session, job: Job) -> QualityRow:

@@ -4,14 +4,16 @@ from dataclasses import replace
 
 from pytest_nash.core.errors import SettingError
 from pytest_nash.core.model import COMMAND, SERVER
-from pytest_nash.core.settings import Settings
+from pytest_nash.core.settings import Alone, Settings
 from pytest_nash.hardware import device
 from pytest_nash.runner import builtin
+from pytest_nash.runner.calls import Calls
 from pytest_nash.runner.data import RunData
 from pytest_nash.runner.generate import Predictor
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.models import Models
+from pytest_nash.runner.strategies import Strategies
 from pytest_nash.store.cache import Cache
 
 
@@ -27,10 +29,19 @@ class Session:
         self.data = RunData(settings, self.environment.effort, builtin.registry(settings))
         self.cache = Cache(settings.cache, settings.cache_size)
         self.models = Models(settings, self.environment, self.data, self.cache)
+        calls = Calls(self.cache, self.environment.hardware, settings.tf32, settings.cache_calls)
+        self.strategies = Strategies(calls, self.environment.device)
+
+    @classmethod
+    def of_first_model(cls, settings: Settings) -> "Session":
+        """For a command that works on `--nash-model` alone."""
+        first = replace(settings.dense, role="reference", other=None)
+        return cls(replace(settings, model=first, variants=(Alone(first.execution),)))
 
     def item(self, job: Job) -> Item:
         dense, source = self.models.dense, self.models.source(job.suite, job.variant)
-        return Item(job, dense, source, self.data, self.predictor(), self.settings, self.environment)
+        strategy = self.strategies.ready(job.suite)
+        return Item(job, dense, source, self.data, self.predictor(), self.settings, self.environment, strategy)
 
     def predictor(self) -> Predictor:
         return Predictor(self.cache, self.environment.hardware, self.settings.tf32)

@@ -16,8 +16,10 @@ from pytest_nash.runner.cache_keys import versions
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
 from pytest_nash.suite.examples import Example
+from pytest_nash.suite.schema.strategies import Combinatorial
 
 DECODING = {field.name for field in fields(Decoding)}
+STRATEGY = {f"strategy_{key}" for key in ("inputs", "embedder", *Combinatorial.model_fields)}
 VOCABULARY_MAPS = {"vocabulary_map", "candidate_vocabulary_map"}  # like decoding, they change the text and no loss
 
 
@@ -109,4 +111,5 @@ def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
         libraries += ("ctranslate2",)
     if suite.strategy_name or suite.prompting.shots or suite.spec.examples or suite.spec.clean:
         provenance["strategy_inputs"] = digest([example.input for example in examples], 12)
+    provenance |= item.strategy.provenance if item.strategy else {}
     return provenance | item.source.provenance() | suite.changed_decoding | versions(libraries)

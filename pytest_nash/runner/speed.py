@@ -1,9 +1,12 @@
 """Measuring speed: the models in turn, on one batch. It reads no baseline."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
+from statistics import fmean
 
 import torch
 
@@ -19,6 +22,7 @@ from pytest_nash.hardware.device import whole_machine
 from pytest_nash.hardware.latency import Driver
 from pytest_nash.runner import placement
 from pytest_nash.runner.generate import Prediction
+from pytest_nash.runner.steps import Answer
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema.suite import Suite
 
@@ -36,7 +40,12 @@ def timed_examples(examples: Sequence[Example], count: int) -> list[Example]:
 
 
 def output_lengths(dense: Model, candidate: Model, predictions: Sequence[Prediction]) -> dict[str, list[int]]:
-    """The length of each of the dense model's texts, in each model's tokens."""
+    """The length of each of the dense model's texts, in each model's tokens. Of a strategy's calls, the mean."""
+
+    def mean(length: Callable[[Prediction], int], row: Prediction) -> int:
+        if not isinstance(row.output, Answer) or not row.output.exchanges:
+            return length(row)
+        return math.ceil(fmean(length(Prediction(each.output)) for each in row.output.exchanges))
 
     def for_candidate(prediction: Prediction) -> int:
         theirs, ours = (model.count_tokens(prediction.output.text) for model in (dense, candidate))
@@ -44,7 +53,8 @@ def output_lengths(dense: Model, candidate: Model, predictions: Sequence[Predict
             return ours or prediction.length
         return max(1, prediction.length + ours - theirs)
 
-    return {"dense": [row.length for row in predictions], "pruned": list(map(for_candidate, predictions))}
+    lengths: dict[str, Callable[[Prediction], int]] = {"dense": attrgetter("length"), "pruned": for_candidate}
+    return {role: [mean(length, row) for row in predictions] for role, length in lengths.items()}
 
 
 class SpeedMeter:

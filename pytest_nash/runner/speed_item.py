@@ -15,11 +15,11 @@ from pytest_nash.runner.item import Item
 from pytest_nash.runner.placement import Place
 from pytest_nash.runner.result import conclude
 from pytest_nash.runner.serving import ServingMeter
-from pytest_nash.runner.signature import DECODING, identify
+from pytest_nash.runner.signature import DECODING, STRATEGY, identify
 from pytest_nash.runner.speed import SpeedMeter, output_lengths, timed_examples, timing_alone
 
 # The provenance that can change the dense model's speed, besides its libraries.
-DENSE_SPEED = {"prompt", "strategy_inputs", "pytest-nash", *DECODING}
+DENSE_SPEED = {"prompt", "pytest-nash", *STRATEGY, *DECODING}
 
 
 def run(item: Item, driver: Driver) -> SpeedRow:

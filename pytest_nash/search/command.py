@@ -5,14 +5,15 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_nash.core.digest import digest
+from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Model
 from pytest_nash.core.progress import say
 from pytest_nash.core.results import Verdict
-from pytest_nash.core.settings import Alone, Settings
+from pytest_nash.core.settings import Settings
 from pytest_nash.core.text import slug
 from pytest_nash.gate import quality_floor
 from pytest_nash.runner import forecast
@@ -40,8 +41,13 @@ class Request:
 
 
 def search(settings: Settings, suites: Sequence[Suite], request: Request) -> Search:
-    reference = replace(settings.dense, role="reference", other=None)
-    session = Session(replace(settings, model=reference, variants=(Alone(reference.execution),)))
+    if many := next((suite for suite in suites if suite.is_multi_call), None):
+        name = many.prompting.name
+        raise NashError(
+            f"{many.path}: the strategy '{name}' calls the model many times, and a search times one call. "
+            f"Leave it out with -k 'not {name}', and gate the result under it afterwards."
+        )
+    session = Session.of_first_model(settings)
     with closing(session.models), working():
         searcher = _Searcher(session, suites, request)
         searcher.choose()

@@ -23,6 +23,7 @@ from pytest_nash.search.forms import Forms
 from pytest_nash.search.measuring import Meter
 from pytest_nash.search.record import Form, Search, Trial
 from pytest_nash.search.shapes import Shapes
+from pytest_nash.suite.examples import held_out_sample
 from pytest_nash.suite.schema.suite import Suite
 
 HELD_OUT_ROWS = {"quick": 640, "standard": 1600, "paper": 1600}
@@ -34,7 +35,8 @@ class Trials:
         self._session, self._forms, self._together = session, forms, together(suites)
         settings, environment, dense = session.settings, session.environment, session.models.dense
         self._held_out = settings.limit or HELD_OUT_ROWS[environment.effort_name]
-        data = RunData(settings, environment.effort, builtin.registry(settings), self._held_out)
+        limited = replace(settings, limit=self._held_out)
+        data = RunData(limited, environment.effort, builtin.registry(settings), held_out_sample)
         self._meter = Meter(session, data, notices)
         self._suites = _with_training_rows({suite: session.data.looks(suite, dense)[-1] for suite in suites})
 

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -40,20 +41,32 @@ class Cache:
     ) -> T:
         """Read an entry, or make and store it. A cache that is damaged or cannot be written costs only time."""
         with integrity.claimed(path):
-            try:
-                if path.exists():
-                    return self._read(path, read)
-            except (NashError, OSError, ValueError, LookupError, TypeError) as error:
-                say(f"  rebuilding the damaged cache entry {path} ({first_line(error)})")
-            value = make()
-            try:
-                self.store(path, lambda draft: write(value, draft))
-            except OSError as error:
-                say(f"  not cached ({first_line(error)}): give --nash-cache a folder with room that can be written")
-            if self._cap is not None and (freed := eviction.trim(self.root, self._cap)):
-                cap = f"--nash-cache-size={shown_size(self._cap)}"
-                say(f"  removed the least recently used {shown_size(freed)} from the cache, to stay within {cap}")
+            if (value := self.find(path, read)) is None:
+                self.keep(path, partial(write, value := make()))
+                self.trim()
             return value
+
+    def find(self, path: Path, read: Callable[[Path], T]) -> T | None:
+        """Unless the entry is absent or damaged."""
+        try:
+            return self._read(path, read) if path.exists() else None
+        except (NashError, OSError, ValueError, LookupError, TypeError) as error:
+            say(f"  rebuilding the damaged cache entry {path} ({first_line(error)})")
+            return None
+
+    def keep(self, path: Path, write: Callable[[Path], object]) -> bool:
+        """Whether it could be stored."""
+        try:
+            self.store(path, write)
+        except OSError as error:
+            say(f"  not cached ({first_line(error)}): give --nash-cache a folder with room that can be written")
+            return False
+        return True
+
+    def trim(self) -> None:
+        if self._cap is not None and (freed := eviction.trim(self.root, self._cap)):
+            cap = f"--nash-cache-size={shown_size(self._cap)}"
+            say(f"  removed the least recently used {shown_size(freed)} from the cache, to stay within {cap}")
 
     def fetch_json(self, path: Path, make: Callable[[], T]) -> T:
         def write(value: T, draft: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from pytest_nash.core.audio import Audio
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.hooks import Prompt
+from pytest_nash.core.strategy import Prompt
 from pytest_nash.suite import templates
 from pytest_nash.suite.columns import dig
 from pytest_nash.suite.files.rows import Row, blank

@@ -11,13 +11,16 @@ from pytest_nash.core.audio import Audio
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Input, TextOrClip
+from pytest_nash.core.strategy import Question
 from pytest_nash.core.text import clipped
 from pytest_nash.suite import cells, preprocess, shots, slices, splitting, templates
+from pytest_nash.suite.files.rows import Row
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
 
 T = TypeVar("T", TextOrClip, tuple[str, str], tuple[str, str, str], "Example")
 HELD_OUT_SHARE = 3  # at most one training row in so many
+EVENED_FROM = 10  # times as many rows as are wanted
 ID_COLUMNS = ("id", "idx", "qid", "question_id")
 NAMED_ROWS = 3
 WRITTEN_LIST = re.compile(r"""\[(["'].*["']|[\d\s,.-]+)\]""", re.DOTALL)
@@ -34,10 +37,13 @@ class Example:
     follow_up: "Example | None" = None
     shots_dropped: int = 0
     audio: Audio | None = None
+    row: Row | None = field(default=None, compare=False)  # for a strategy that calls the model
 
     @property
     def asked(self) -> Input:
-        return Input(self.input, self.audio)
+        if self.row is None:
+            return Input(self.input, self.audio)
+        return Question(self.input, self.audio, key=self.key, name=self.name, row=self.row)
 
 
 @dataclass(frozen=True)
@@ -134,6 +140,7 @@ def _example(suite: Suite, family: str, entry: preprocess.Entry) -> Example | No
         cells.slice_name(suite, row, place),
         _example(suite.follow_up, family, entry) if suite.follow_up else None,
         audio=cells.clip(suite, row),
+        row=row if suite.is_multi_call else None,
     )
 
 
@@ -170,14 +177,28 @@ def training_pairs(suite: Suite, source: Source, family: str, limit: int | None)
 
 def held_out_sample(suite: Suite, source: Source, family: str, limit: int) -> Sample:
     """Training rows to choose a model on. Whoever prunes must then leave their inputs out."""
+    drawn = _training_examples(suite, source, family, HELD_OUT_SHARE * limit)
+    return _as_sample(suite, source, family, drawn.rows[: max(1, len(drawn.rows) // HELD_OUT_SHARE)], drawn.notices)
 
+
+def tuning_sample(suite: Suite, source: Source, family: str, limit: int) -> Sample:
+    """Training rows to tune a strategy on, evenly from the slices."""
+    drawn = _training_examples(suite, source, family, EVENED_FROM * limit)
+    examples = slices.evenly(drawn.rows, limit, lambda example: (example.key, example.slice))
+    return _as_sample(suite, source, family, examples, drawn.notices)
+
+
+def _training_examples(suite: Suite, source: Source, family: str, limit: int) -> TrainingRows[Example]:
     def entry(found: preprocess.Entry, text: str) -> tuple[str, Example] | None:
         example = _example(suite, family, found)
         return (digest(["held out", cells.key(found.record)]) + found.suffix, example) if example else None
 
-    drawn = _draw(suite, source, family, HELD_OUT_SHARE * limit, entry, "can be scored and ")
-    examples = list(map(_with_length, drawn.rows[: max(1, len(drawn.rows) // HELD_OUT_SHARE)]))
-    return Sample(examples, drawn.notices, {}, _preambles(suite, source, family, examples), len(examples))
+    return _draw(suite, source, family, limit, entry, "can be scored and ")
+
+
+def _as_sample(suite: Suite, source: Source, family: str, examples: list[Example], notices: list[str]) -> Sample:
+    examples = list(map(_with_length, examples))
+    return Sample(examples, notices, {}, _preambles(suite, source, family, examples), len(examples))
 
 
 def _draw(

@@ -42,6 +42,8 @@ def by_strategy(suite: Suite, registry: Registry) -> list[Suite]:
 
 def _under(suite: Suite, prompting: Prompting, registry: Registry) -> Suite:
     hook = registry.entries("strategy").get(prompting.name)
+    if hook and prompting.sampling and Strategy(prompting.name, hook).calls_model:
+        raise NashError(f"{suite.path}: a hook's strategy is named '{prompting.name}' too. Rename one of them.")
     return replace(suite, prompting=prompting, strategy=hook and Strategy(prompting.name, hook))
 
 

@@ -81,8 +81,10 @@ def guess(
             columns.setdefault(name, []).append(text)
     if missing := [name for name in named if name not in columns]:
         raise NashError(f"{path} has no column '{missing[0]}' with anything in it. {suggest(missing[0], columns)}")
-    if heard := [name for name in inputs or columns if all(map(_is_clip, columns[name]))]:
-        return _for_audio(heard[0], columns, reference, has_reference)
+    heard = [name for name in inputs or columns if all(map(_is_clip, columns[name]))]
+    texts = [name for name in columns if name not in heard]
+    if heard and (inputs or not (_known(texts, INPUTS) and _known(texts, REFERENCES))):  # or else it is a task of text
+        return _for_audio(min(heard, key=lambda name: folded(name) != "audio"), columns, reference, has_reference)
     length = {name: fmean(len(text.split()) for text in texts) for name, texts in columns.items()}
     free = [name for name in columns if name not in named and not IDENTIFIER.fullmatch(name) and "{" not in name]
     if reference is None and not inputs and len(free) == 1 and not _known(free, INPUTS) and has_reference:

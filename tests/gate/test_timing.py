@@ -5,7 +5,7 @@ import pytest
 
 from pytest_nash.core.results import Round
 from pytest_nash.gate import speed
-from pytest_nash.gate.rounds import RoundPlan, time_rounds
+from pytest_nash.gate.rounds import RoundPlan, time_rounds, time_until_quiet
 from pytest_nash.gate.speed import Speed, SpeedContext
 from pytest_nash.suite.schema.suite import Limits
 
@@ -109,3 +109,10 @@ def test_a_baseline_from_the_biased_clock_is_compared_with_an_allowance(pruned, 
     found, [notice] = verdicts(Speed([1.0] * 20, [pruned] * 20, {}), Speed.from_json(stored), decisive=True)
     assert found == verdict
     assert "biased clock" in notice
+
+
+@pytest.mark.parametrize(("disturbed", "timed", "counted"), [(0, 6, 6), (2, 8, 6), (7, 12, 12)])
+def test_a_disturbed_round_is_timed_again_up_to_twice_the_rounds(disturbed, timed, counted):
+    made = iter([Round(1, 1, "busy" if number < disturbed else None) for number in range(20)])
+    assert len(time_until_quiet(lambda count: [next(made) for _ in range(count)], 6)) == counted
+    assert len(list(made)) == 20 - timed

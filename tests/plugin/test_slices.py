@@ -112,4 +112,7 @@ def test_the_comparison_gives_mean_gain_and_mean_rank():
         return item | {"metrics": whole, "slices": parts}
 
     [(_, cells)] = breakdown.strategies([result(None, [0.3, 0.3, 0.3]), result("cot", [0.9, 0.3, 0.6])])
-    assert cells[1:3] == [("dense", "zero-shot", "0.300", "-", "1.83"), ("dense", "cot", "0.600", "+0.300", "1.17")]
+    assert [line[:5] for line in cells[1:3]] == [
+        ("dense", "zero-shot", "0.300", "-", "1.83"),
+        ("dense", "cot", "0.600", "+0.300", "1.17"),
+    ]

@@ -13,6 +13,7 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.core.results import Estimate
 from pytest_nash.pruning import latency_probe
 from pytest_nash.search.measuring import Meter
+from pytest_nash.suite import scaffold
 from pytest_nash.suite.loader import load_suite
 from tests import tiny_families
 from tests.project import ROOT, jsonl
@@ -132,6 +133,19 @@ def test_rows_are_keyed_by_their_bytes_in_any_form(speech):
     assert load_suite(speech.path / "suites/validation.yaml").spec.audio == "clip"
 
 
+@pytest.mark.parametrize(
+    ("header", "inputs", "audio"),
+    [
+        ("file,dialogue,summary", [], None),
+        ("file,dialogue,summary", ["file"], "file"),
+        ("file,text,audio", [], "audio"),
+    ],
+)
+def test_init_takes_clips_for_the_input_unless_the_texts_make_a_task(tmp_path, header, inputs, audio):
+    (tmp_path / "rows.csv").write_text(f"{header}\na.wav,some words,{'b.wav' if audio == 'audio' else 'few'}\n")
+    assert scaffold.guess(tmp_path / "rows.csv", inputs).audio == audio
+
+
 def test_faults_of_a_suite_with_audio(speech, folders):
     assert "does not take" in speech.quality("--nash-method=none", model=folders["t5"]).text
     speech.write("suites/speech.yaml", f'{SUITE}prompt: "say {{clip}}"')
@@ -152,7 +166,7 @@ def test_a_program_gets_each_file(speech):
     assert written["[clips/0.wav]"] == str(len(wav(tones(0, 1.5))))
 
 
-@pytest.mark.parametrize("name", ["wmt", "speech"])
+@pytest.mark.parametrize("name", ["wmt", "speech", "reasoning"])
 def test_init_copies_an_example(empty_project, name):
     assert empty_project.nash("init", f"--example={name}").exit_code == 0
     copied = load_suite(empty_project.path / f"suites/{name}.yaml")

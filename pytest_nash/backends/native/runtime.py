@@ -1,6 +1,7 @@
 """A model as the native loop runs it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import NoBadWordsLogitsProcessor, NoRepeatNGramLogitsProcessor
 
-from pytest_nash.backends import transformers_runtime
+from pytest_nash.backends import sampling, transformers_runtime
 from pytest_nash.backends.native import search
 from pytest_nash.backends.native.decoder import Capacity, Decoder
 from pytest_nash.backends.native.graphs import GraphedDecoder, padded_length
@@ -52,12 +53,15 @@ class NativeRuntime:
         memories: Sequence[Tensor],
         decoding: Decoding,
         fixed_length: bool = False,
+        seeds: Sequence[int] = (),
         watch: search.Watch | None = None,
     ) -> list[list[int]]:
         """Only a greedy search can be watched."""
         decoder = self._decoder(len(memories), max(map(len, memories)), decoding)
         decoder.start(memories)
         rules = self._rules(decoding, fixed_length)
+        if seeds:
+            rules = _sampled(rules, decoder, decoding.temperature, seeds)
         try:
             return search.beam(decoder, rules) if decoding.num_beams > 1 else search.greedy(decoder, rules, watch)
         except FloatingPointError:
@@ -126,6 +130,14 @@ class NativeRuntime:
             return scores
 
         return search.Rules(opening.start, ends, constrain, decoding.length_penalty, opening.prompt)
+
+
+def _sampled(rules: search.Rules, decoder: Decoder, temperature: float, seeds: Sequence[int]) -> search.Rules:
+    def constrain(tokens: Tensor, scores: Tensor) -> Tensor:
+        left = [seeds[row] for row in decoder.rows]
+        return sampling.perturbed(rules.constrain(tokens, scores), temperature, left, tokens.shape[1] - 1)
+
+    return replace(rules, constrain=constrain)
 
 
 def _logits(head: Head, project: Product, hidden: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.families import FAMILIES
 from pytest_nash.core.hooks import NAME
 from pytest_nash.suite import templates
+from pytest_nash.suite.schema.strategies import Combinatorial, Sampling, with_defaults
 from pytest_nash.suite.schema.types import Count, Names, Section, listed
 
 T = TypeVar("T")
@@ -85,12 +86,21 @@ class Prompting(Section):
     shots: Annotated[Shots | None, BeforeValidator(_counted)] = None
     generation: Generation = Generation()
     scoring: Scoring | None = None
+    self_consistency: Annotated[Sampling | None, BeforeValidator(with_defaults)] = None
+    combinatorial: Annotated[Combinatorial | None, BeforeValidator(with_defaults)] = None
 
     @model_validator(mode="after")
     def _usable_name(self) -> Self:
         if not (self.needs_hook or NAME.fullmatch(self.name)):
             raise ValueError("give a name of letters, digits, '-' and '_'")
+        if self.self_consistency and self.combinatorial:
+            raise ValueError("give `self_consistency` and `combinatorial` a strategy each")
         return self
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """The keys of a built-in strategy that calls the model."""
+        return self.self_consistency or self.combinatorial
 
     @property
     def needs_hook(self) -> bool:

@@ -210,6 +210,10 @@ class Suite:
         """Unless it is the default, which ids and signatures leave out."""
         return self.prompting.name if self.prompting.name != ZERO_SHOT else None
 
+    @property
+    def is_multi_call(self) -> bool:
+        return bool(self.prompting.sampling or (self.strategy and self.strategy.calls_model))
+
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """Those of its files that it names, for any family and strategy."""
@@ -281,6 +285,11 @@ class Suite:
         """The labels that are scored by likelihood; none if the model generates."""
         if (self.prompting.scoring or self.spec.scoring) != "likelihood":
             return []
+        if self.is_multi_call:
+            raise NashError(
+                f"{self.path}: the strategy '{self.prompting.name}' generates text, which `scoring: likelihood` "
+                "does not. Give that strategy `scoring: generation`."
+            )
         if len(labels := self.labels(family)) < 2:
             raise NashError(f"{self.path}: `scoring: likelihood` needs two `labels` or more for {family}. Add them.")
         return labels
