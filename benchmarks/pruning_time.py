@@ -1,6 +1,7 @@
 """Pruning's time and retention beside those of another revision: python -m benchmarks.pruning_time DIR REVISION
 
-The two prune at once, each on one thread, so that both meet the same machine. This revision then scores both models.
+The two prune at once, each on one thread, so that both meet the same machine. This revision then scores both models,
+which keeps its core busy while the other still prunes.
 """
 
 import os
@@ -9,7 +10,11 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
 from pathlib import Path
+from statistics import fmean
+
+import torch
 
 from benchmarks import common
 from pytest_nash.gate import intervals
@@ -42,20 +47,23 @@ def main():
         (old := (folder := Path(scratch)) / "old").mkdir()
         archive = subprocess.run(["git", "archive", args.revision], cwd=ROOT, capture_output=True, check=True).stdout
         subprocess.run(["tar", "-x"], input=archive, cwd=old, check=True)
-        outs = {old: folder / "before", ROOT: folder / "now"}
-        with ThreadPoolExecutor() as pool:
-            seconds = list(pool.map(lambda source: pruned_by(source, args, outs[source]), outs))
+        torch.set_num_threads(1)
         session, suite = common.open_suite(args, folder)
-        dense, metric = common.scored(session, suite), session.data.metrics(suite)[0]
-        scores = [
-            common.scored(session, suite, checkpoint.load(out), dense).gated_scores(metric) for out in outs.values()
-        ]
+        with ThreadPoolExecutor() as pool:
+            before = pool.submit(pruned_by, old, args, folder / "before")
+            now = pruned_by(ROOT, args, folder / "now")
+            dense, metric = common.scored(session, suite), session.data.metrics(suite)[0]
+            scored = [common.scored(session, suite, checkpoint.load(folder / "now"), dense)]
+        scored.insert(0, common.scored(session, suite, checkpoint.load(folder / "before"), dense))
+    seconds, scores = [before.result(), now], [each.gated_scores(metric) for each in scored]
     kept = [intervals.mean_ratio(each, dense.gated_scores(metric)) for each in scores]
     rows = [
         [name, f"{spent:.0f} s", f"{spent / seconds[0]:.2f}", f"{found.value:.1%} ({found.low:.1%}-{found.high:.1%})"]
         for name, spent, found in zip((args.revision, "this revision"), seconds, kept, strict=True)
     ]
     common.table(["Code", "Pruning", "Share of the time", "Retention"], rows)
+    change, whole = intervals.mean_difference(*scores[::-1]), fmean(dense.gated_scores(metric))
+    print("paired change of retention: {:+.1%} ({:+.1%} to {:+.1%})".format(*(x / whole for x in astuple(change))))
 
 
 if __name__ == "__main__":

@@ -27,18 +27,20 @@ from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.schema.training import Stage
 from pytest_nash.training import distributed
 from pytest_nash.training.distillation import step_count
+from pytest_nash.training.precision import has_bfloat16
 
 CHARACTERS_PER_TOKEN = 3.8
 CLIP_POSITIONS = 1500  # of Whisper's encoder
 TYPICAL_LENGTH = 0.5  # of max_new_tokens
 LAYER_OVERHEAD_S = 0.0008  # Python's share of a decoder layer's step
 EFFICIENCY = 0.7  # of a bare matrix product's speed
+LEAST_RECOVERY_SHARE = 0.3  # as not all of it is products in bfloat16
 PASSES_PER_BACKWARD = 3
 SAMPLED_ROWS = 500
 CANDIDATE_SHARE = 0.5  # of the dense model's work
 SEARCHED_SHARE = 0.25  # likewise, for a trial in int8
-SHORTENED = 0.35  # of a recovery that trains the encoder, which a search fits to the sparsity
-SHARED_PRUNING = 0.7  # of a pruning's work, that each trial of a search repeats
+# Of a pruning's work, that a trial of a search does. One that trains the encoder is shortened to suit its sparsity.
+TRIAL_SHARE, LONG_TRIAL_SHARE = 0.7, 0.3
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Costs:
     output_token: float
     step: float  # reading the decoder's weights once, whatever the batch
     batch_tokens: int
+    recovery_share: float  # of those seconds that recovery takes, in bfloat16 where the device has it
 
     def generation(self, rows: int, length: float, steps: float) -> float:
         batches = 1 + rows * length // self.batch_tokens
@@ -126,7 +129,7 @@ def searching(session: Session, suite: Suite, rows: Mapping[Suite, tuple[int, in
         length = _tokens(pruner.calibration(suite), scored.decoding.max_input_tokens)
         count = held_out * (1 + (1 + trials) * SEARCHED_SHARE) + confirmed * (1 + CANDIDATE_SHARE)
         total += costs.generation(round(count), length, scored.decoding.max_new_tokens * scored.decoding.num_beams)
-    share = SHORTENED if session.environment.effort.trains_encoder else SHARED_PRUNING
+    share = LONG_TRIAL_SHARE if session.environment.effort.trains_encoder else TRIAL_SHARE
     return total + trials * share * _recovery(pruner, costs, suite, CANDIDATE_SHARE)
 
 
@@ -160,7 +163,7 @@ def _recovery(pruner: Pruner, costs: Costs, suite: Suite, share: float) -> float
         encoding += trained * length
     decoded = (3 * rows + PASSES_PER_BACKWARD * ranked / length + trained) * written
     targets = costs.generation(rows, length, decoding.max_new_tokens)
-    return targets + encoding * costs.input_token + decoded * costs.output_token
+    return costs.recovery_share * (targets + encoding * costs.input_token + decoded * costs.output_token)
 
 
 def _tokens(inputs: Sequence[TextOrClip], limit: int) -> float:
@@ -170,8 +173,8 @@ def _tokens(inputs: Sequence[TextOrClip], limit: int) -> float:
 
 
 @cache
-def _seconds_per_weight(device: torch.device, rows: int) -> float:
-    matrix = torch.ones(16384, 1024, device=device)  # larger than a processor's cache
+def _seconds_per_weight(device: torch.device, rows: int, dtype: torch.dtype = torch.float32) -> float:
+    matrix = torch.ones(16384, 1024, device=device, dtype=dtype)  # larger than a processor's cache
 
     def product() -> None:
         torch.nn.functional.linear(matrix[:rows], matrix)
@@ -182,9 +185,11 @@ def _seconds_per_weight(device: torch.device, rows: int) -> float:
 def measure_costs(dense: Checkpoint, device: torch.device) -> Costs:
     size, head = dense.size, dense.model.get_output_embeddings().weight.numel()
     multiply, read = _seconds_per_weight(device, 256) / EFFICIENCY, _seconds_per_weight(device, 1)
+    halved = _seconds_per_weight(device, 256, torch.bfloat16) / EFFICIENCY if has_bfloat16(device) else multiply
     return Costs(
         input_token=multiply * (size.encoder.weights + size.decoder.weights / 8),
         output_token=multiply * (size.decoder.weights + head),
         step=read * (size.decoder.weights + head) + LAYER_OVERHEAD_S * size.decoder.layers,
         batch_tokens=BATCH_LIMITS[device.type][1],
+        recovery_share=min(1, max(LEAST_RECOVERY_SHARE, halved / multiply)),
     )

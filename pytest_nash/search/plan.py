@@ -51,6 +51,8 @@ def next_gain(trials: Sequence[Trial], keep: float, effort: str, most: float) ->
         cost = max(1e-6, sum(losses) / sum(size**2 for size in sizes))
         margin = fmean(kept - outlook for _, kept, outlook in scored)
     guess: float = 1 + (max(0, 1 - margin - keep) / cost) ** (1 / POWER)
+    if tried and not low:  # a near miss is within the rows' noise, so a small step down would likely miss too
+        guess = min(guess, (1 + min(tried)) / 2)
     return round(min(max(guess, least), high, low * MOST_STEP if low else high), 3)
 
 

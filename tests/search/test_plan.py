@@ -41,6 +41,10 @@ def test_the_gains_close_in_on_the_most_that_qualifies(cost, power):
     assert found >= best / 1.11
 
 
+def test_after_a_near_miss_with_nothing_below_it_the_gain_is_halved():
+    assert plan.next_gain([trial(6, KEEP + 0.019, 1.6)], KEEP, "quick", most=4) == 1.3
+
+
 def test_no_pruning_is_planned_where_it_can_gain_nothing():
     assert plan.next_gain([], KEEP, "quick", most=1.1) is None
 
