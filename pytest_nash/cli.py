@@ -291,9 +291,9 @@ def tune(
     """
     with _explained():
         settings, jobs = _collect(context)
-        from pytest_nash.runner import tuning
+        from pytest_nash.runner import tune_command
 
-        values = tuning.tune(settings, list(dict.fromkeys(job.suite for job in jobs)), strategy, trials)
+        values = tune_command.tune(settings, list(dict.fromkeys(job.suite for job in jobs)), strategy, trials)
     typer.echo("combinatorial:" + "".join(f"\n  {key}: {value:g}" for key, value in values.items()))
 
 

@@ -25,10 +25,11 @@ def _of_suite(name: str, items: Sequence[Item]) -> Iterator[str]:
             count = suite.timed_batch(item.environment.effort) * each
             yield f"  {suite.prompting.name}: {count:,}{more} call(s) in each timed round"
             continue
-        rows, new = item.data.looks(suite, item.dense)[-1], set(first) - made
+        rows, new = item.data.looks(suite, item.dense)[-1], set(first) - made if strategy else set(first)
         shared = f", of which {len(first) - len(new):,} are made already" * (len(new) < len(first))
         yield f"  {suite.prompting.name}: up to {rows:,} rows, with {each:,}{more} call(s) each{shared}"
-        made, total, known = made | new, total + rows * (len(new) + (later or 0)), known and later is not None
+        made |= new if strategy else set()
+        total, known = total + rows * (len(new) + (later or 0)), known and later is not None
         tokens += rows * (
             sum(decoding.max_new_tokens for _, decoding in new) + (later or 0) * suite.decoding.max_new_tokens
         )

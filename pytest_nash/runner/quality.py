@@ -3,25 +3,23 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from statistics import fmean
 
-from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.metric import Metric, Stats
-from pytest_nash.core.model import Model, Output, input_limit
+from pytest_nash.core.model import Model, Output
 from pytest_nash.core.progress import say
-from pytest_nash.core.results import ROLES, CostJson, ExampleJson, MetricSummary, Role
+from pytest_nash.core.results import ROLES, ExampleJson, MetricSummary, Role
 from pytest_nash.core.roles import NAMES, Mode
 from pytest_nash.gate import summaries
 from pytest_nash.gate.looks import Measured
 from pytest_nash.gate.quality_record import DIGITS, Losses, Quality, Scores
 from pytest_nash.metrics.defects import defects
-from pytest_nash.runner import costs
 from pytest_nash.runner.data import RunData
 from pytest_nash.runner.generate import Prediction, Predictor, Task
-from pytest_nash.runner.steps import Answer, Exchange
+from pytest_nash.runner.steps import Answer
 from pytest_nash.runner.strategy_model import StrategyModel
+from pytest_nash.runner.usage import Usage, steps
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema.suite import Suite
 
@@ -45,11 +43,6 @@ class Scored:
     def answers(self) -> list[Answer]:
         """Its outputs, if they are a strategy's."""
         return [output for output in self.outputs if isinstance(output, Answer)]
-
-    def exchanges(self, decoding: Decoding) -> list[Sequence[Exchange]]:
-        """Each example's calls of the model."""
-        pairs = zip(self.examples, self.outputs, strict=True)
-        return [costs.exchanges(example.asked, decoding, output) for example, output in pairs]
 
     def gated_scores(self, metric: Metric) -> list[float]:
         return metric.gated_scores(self.stats[metric.name])
@@ -188,34 +181,11 @@ class QualityMeter:
         chances = self.sample.chances
         return fmean(chances[example.slice] for example in self.dense.examples) if chances else None
 
-    @property
-    def inputs_cut(self) -> int | None:
-        counts = []
-        for model, scored in zip(self._models, (self.dense, self.pruned), strict=False):
-            if window := model.info.max_audio_seconds:
-                counts.append(sum(row.audio.seconds > window for row in scored.examples if row.audio))
-                continue
-            rows = [
-                {(each.asked.text, each.decoding) for each in row} for row in scored.exchanges(self._suite.decoding)
-            ]
-            cut = [[_is_cut(model, *call) for call in row] for row in rows]
-            counts += [] if None in chain(*cut) else [sum(map(any, cut))]
-        return max(counts, default=None)
-
-    def cost(self) -> dict[Role, CostJson]:
-        models, decoding = (self._models[0], self._models[-1]), self._suite.decoding
-        sides = zip(ROLES, models, (self.dense, self.pruned), strict=True)
-        return {role: costs.cost(model, scored.exchanges(decoding)) for role, model, scored in sides}
-
-    def strategy_notes(self) -> dict[Role, dict[str, int]]:
-        sides = zip(ROLES, (self.dense, self.pruned), strict=True)
-        return {role: costs.notes(scored.answers) for role, scored in sides if scored.answers}
-
-    def strategy_notices(self) -> list[str]:
-        names = NAMES[self._mode]
-        owners = [""] if self._mode == "alone" else [f" of the {name} model" for name in (names.dense, names.pruned)]
-        sides = zip(self._models, (self.dense, self.pruned), owners, strict=False)
-        return [notice for model, scored, whose in sides for notice in costs.notices(model, scored.answers, whose)]
+    def usage(self) -> dict[Role, Usage]:
+        """One model alone is under both keys."""
+        sides = zip(self._models, (self.dense, self.pruned), strict=False)
+        found = [Usage(model, scored.examples, scored.outputs, self._suite.decoding) for model, scored in sides]
+        return {"dense": found[0], "pruned": found[-1]}
 
     def report(self) -> tuple[dict[str, MetricSummary], list[ExampleJson]]:
         """Each metric's summary and each example's line. The suite's follow-up question is asked now."""
@@ -265,10 +235,6 @@ class QualityMeter:
         return dense, dense
 
 
-def _is_cut(model: Model, text: str, decoding: Decoding) -> bool | None:
-    return None if (length := model.count_tokens(text)) is None else length > input_limit(model, decoding)
-
-
 def _report(
     suite: Suite, metrics: Sequence[Metric], dense: Scored, pruned: Scored
 ) -> tuple[dict[str, MetricSummary], list[ExampleJson]]:
@@ -296,7 +262,7 @@ def _report(
         if suite.spec.answer:
             found["answers"] = {"dense": suite.answer(texts[0]), "pruned": suite.answer(texts[1])}
         if answers:
-            found["steps"] = {role: costs.steps(rows[row]) for role, rows in answers.items()}
+            found["steps"] = {role: steps(rows[row]) for role, rows in answers.items()}
             found["notes"] = {role: list(rows[row].notes) for role, rows in answers.items()}
         return found
 

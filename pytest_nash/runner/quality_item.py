@@ -1,12 +1,14 @@
 """A `quality` item: read its baseline, have `quality` measure and `gate.looks` judge, and write up the result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from statistics import fmean
 
 from pytest_nash.core import units
 from pytest_nash.core.metric import Metric
-from pytest_nash.core.results import Check, ExampleJson, QualityFigures, QualityRow, WorstExample
+from pytest_nash.core.results import Check, ExampleJson, QualityFigures, QualityRow, Role, WorstExample
+from pytest_nash.core.roles import NAMES, Mode
 from pytest_nash.gate import baselines, intervals, looks, quality_baseline, quality_floor, slices, summaries
 from pytest_nash.gate.looks import Judgement, LookPlan
 from pytest_nash.gate.quality_baseline import QualityContext
@@ -17,6 +19,7 @@ from pytest_nash.runner.item import Item
 from pytest_nash.runner.quality import QualityMeter, unknown_tokens
 from pytest_nash.runner.result import conclude
 from pytest_nash.runner.signature import DECODING, STRATEGY, VOCABULARY_MAPS, identify
+from pytest_nash.runner.usage import Usage
 from pytest_nash.suite.examples import Example
 
 # The provenance that changes what a model is or is asked, as against where it ran.
@@ -44,11 +47,11 @@ def run(item: Item) -> QualityRow:
         judgement = looks.judge(meter.measure, plan)
 
     now, examples = judgement.measured.run, meter.dense.examples
-    figures, lines = _figures(meter, judgement, plan, first_keys)
+    figures, lines = _figures(meter, usage := meter.usage(), judgement, plan, first_keys)
     figures["unknown_tokens"], unspelled = unknown_tokens(item.dense, examples)
     notices = [*meter.sample.notices, *(metric.notice for metric in meter.metrics), judgement.measured.weak]
     notices += [*quality_floor.flagged_defects(now).values(), *judgement.notices, quality_floor.too_few(now), unspelled]
-    notices += meter.strategy_notices()
+    notices += _strategy_notices(usage, item.job.mode)
     if cut := figures["inputs_cut"]:
         what = "clips were cut, as they are longer than the model's window" if suite.spec.audio else CUT_TEXTS
         notices.append(f"{cut} of {len(examples)} {what}")
@@ -65,6 +68,12 @@ def run(item: Item) -> QualityRow:
     )
     stored = (meter.as_references() if _refers_to_baseline(item) else now).to_json()
     return {**conclude(item, identity, evidence, stored, len(examples), notices), **figures, "examples": lines}
+
+
+def _strategy_notices(usage: Mapping[Role, Usage], mode: Mode) -> Iterator[str]:
+    if mode == "alone":
+        return usage["pruned"].notices("")
+    return chain(*(each.notices(f" of the {getattr(NAMES[mode], role)} model") for role, each in usage.items()))
 
 
 def _fall(row: WorstExample, metric: Metric) -> str:
@@ -108,7 +117,7 @@ def _plan(item: Item, old: Quality | None, changed: set[str]) -> LookPlan:
 
 
 def _figures(
-    meter: QualityMeter, judgement: Judgement, plan: LookPlan, first_keys: Sequence[str]
+    meter: QualityMeter, usage: Mapping[Role, Usage], judgement: Judgement, plan: LookPlan, first_keys: Sequence[str]
 ) -> tuple[QualityFigures, list[ExampleJson]]:
     now, examples, limits = judgement.measured.run, meter.dense.examples, plan.context.limits
     old, (metrics, lines) = judgement.compared[1] if judgement.compared else None, meter.report()
@@ -144,14 +153,14 @@ def _figures(
             if name in now.pruned.defects
         },
         "length_ratio": None if alone else now.length_ratio,
-        "inputs_cut": meter.inputs_cut,
+        "inputs_cut": max((count for each in usage.values() if (count := each.rows_cut) is not None), default=None),
         "shots_dropped": sum(example.shots_dropped for example in examples),
-        "cost": meter.cost(),
+        "cost": {role: each.cost for role, each in usage.items()},
         "worst": _worst(judgement, lines),
         "flags": [*quality_floor.flagged_defects(now), *(["weak_dense"] if judgement.measured.weak else [])],
     }
-    if notes := meter.strategy_notes():
-        figures["strategy_notes"] = notes
+    if meter.dense.answers:
+        figures["strategy_notes"] = {role: each.notes for role, each in usage.items()}
     return figures, lines
 
 

@@ -53,6 +53,8 @@ def run(item: Item, driver: Driver) -> SpeedRow:
     notices = [*timing.notices, *(entry.not_checked for entry in timing.rounds), not_checked, *meter.notices]
     if item.limits.max_memory and not models[-1].info.in_process:
         notices.append("max_memory counts the resident memory of the model's processes, and no GPU's")
+    if item.limits.max_memory and item.strategy:
+        notices.append("max_memory counts the model's memory, and none that the strategy holds, such as an embedder's")
     if gain and item.job.mode != "alone":
         figures["projection_gain"] = gain.to_json()
         share, rest = (

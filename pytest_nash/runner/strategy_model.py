@@ -1,6 +1,6 @@
 """A model under a strategy that calls it many times, as one `Model`: scoring and timing then need nothing new."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -79,8 +79,7 @@ class StrategyModel(Model):
                 parts.append(part)
 
         def run() -> None:
-            replies = iter(answered)
-            self._timed(self._dense, lambda calls, decoding: next(replies), inputs)
+            self._timed(self._dense, partial(self._replay, iter(answered)), inputs)
             for part in parts:
                 part.run()
 
@@ -97,6 +96,14 @@ class StrategyModel(Model):
 
     def _timed(self, model: Model, ask: Ask, inputs: Sequence[Input]) -> list[Answer]:
         return self._run(self._strategy.timed, model=model, questions=inputs, ask=ask, quietly=True)
+
+    def _replay(self, answered: Iterator[Sequence[Output]], calls: Sequence[Input], _: Decoding) -> Sequence[Output]:
+        if len(outputs := next(answered, ())) != len(calls):
+            raise NashError(
+                f"the strategy '{self._strategy.suite.prompting.name}' made other calls on the same outputs, so it "
+                "cannot be timed. Seed its random choices with `prompt.seed`."
+            )
+        return outputs
 
     def _cached(self, model: Model) -> Ask:
         return partial(self._strategy.calls.answer, model, title=f"{self._strategy.suite.prompting.name}, calling")

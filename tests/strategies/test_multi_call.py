@@ -169,6 +169,10 @@ def test_both_models_are_timed_on_every_call_that_the_dense_one_got_and_on_the_s
         (samples, steps), final = model.timed[-2:]
         assert (len(samples), steps, final) == (3, 4, (["by the dense"], 2))
     assert len((quiz.path / "finished").read_text()) >= 2 * result["rounds"]["run"]
+    with_hook(
+        quiz, "mine.runs = getattr(mine, 'runs', 0) + 1", "yield [Call(prompt.text)] * mine.runs", "return 'done'"
+    )
+    assert "Seed its random choices" in quiz.speed().results[0]["message"]
 
 
 def test_a_pruned_model_votes_and_repeats_without_its_cache(project):

@@ -1,10 +1,10 @@
-"""`nash tune`: Optuna's search for a strategy's parameters, on training rows."""
+"""`nash tune`: scoring a strategy's trials on training rows."""
 
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from statistics import fmean
-from typing import Any
 
 from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.core.progress import say
@@ -15,19 +15,18 @@ from pytest_nash.runner.quality import score
 from pytest_nash.runner.run import working
 from pytest_nash.runner.session import Session
 from pytest_nash.runner.strategy_model import StrategyModel
+from pytest_nash.strategies import tuning
 from pytest_nash.suite.examples import tuning_sample
-from pytest_nash.suite.schema.strategies import MOST_BITS, Combinatorial
+from pytest_nash.suite.schema.strategies import Combinatorial
 from pytest_nash.suite.schema.suite import Suite
 
 ROWS = 135
-DIGITS = 3
 
 
 def tune(settings: Settings, suites: Sequence[Suite], name: str, trials: int) -> dict[str, float]:
     """The first trial has the suite's own values, so they stand unless others score more."""
     suite, keys = _tunable(suites, name)
-    optuna = _optuna()
-    ranges = _ranges(optuna.distributions, keys)
+    tuning.library()
     session = Session.of_first_model(replace(settings, limit=settings.limit or ROWS))
     data = RunData(session.settings, session.environment.effort, builtin.registry(settings), tuning_sample)
     with closing(session.models), working():
@@ -49,14 +48,9 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trials: int) ->
             )
             return fmean(found.gated_scores(metric))
 
-        study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
-        results: list[tuple[float, dict[str, float]]] = []
-        for number in range(1, trials + 1):
-            trial = study.ask(ranges) if results else None
-            values = _rounded(trial.params) if trial else {key: getattr(keys, key) for key in ranges}
-            results.append((result := scored(values), values))
-            if trial:
-                study.tell(trial, result)
+        results = []
+        for number, (result, values) in enumerate(islice(tuning.trials(keys, scored), trials), 1):
+            results.append((result, values))
             shown = ", ".join(f"{key} {value:g}" for key, value in values.items())
             say(f"nash: trial {number}: {metric.label} {metric.shown(result)} with {shown}")
     best, values = max(results, key=lambda pair: pair[0])
@@ -80,25 +74,3 @@ def _tunable(suites: Sequence[Suite], name: str) -> tuple[Suite, Combinatorial]:
     if not suite.spec.reference:
         raise NashError(f"{suite.path} has no `reference`, and tuning needs right answers. Add it.")
     return suite, keys
-
-
-def _ranges(distributions: Any, keys: Combinatorial) -> dict[str, Any]:
-    """The paper's."""
-    real = distributions.FloatDistribution
-    linear = {"mu": real(0.001, 70, log=True), "alpha": real(0.0001, 20, log=True)}
-    quadratic = {"beta": real(-2, 10), "bits": distributions.IntDistribution(1, MOST_BITS)}
-    return linear if keys.select == "linear" else linear | quadratic
-
-
-def _rounded(values: dict[str, float]) -> dict[str, float]:
-    """So that what is printed is what was tried."""
-    return {key: type(value)(float(f"{value:.{DIGITS}g}")) for key, value in values.items()}
-
-
-def _optuna() -> Any:
-    try:
-        import optuna
-    except ImportError:
-        raise NashError("`nash tune` needs Optuna. Run: pip install 'optuna>=5'") from None
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    return optuna

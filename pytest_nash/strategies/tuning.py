@@ -1,0 +1,44 @@
+"""Optuna's search for the parameters of Combinatorial Reasoning, over the paper's ranges."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pytest_nash.core.errors import NashError
+from pytest_nash.suite.schema.strategies import MOST_BITS, Combinatorial
+
+Values = dict[str, float]
+DIGITS = 3
+
+
+def trials(keys: Combinatorial, score: Callable[[Values], float]) -> Iterator[tuple[float, Values]]:
+    """Without end, each score with its values. Those of `keys` come first."""
+    optuna = library()
+    ranges = _ranges(optuna.distributions, keys)
+    values = {key: getattr(keys, key) for key in ranges}
+    yield score(values), values
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
+    while True:
+        trial = study.ask(ranges)
+        study.tell(trial, result := score(values := _rounded(trial.params)))
+        yield result, values
+
+
+def library() -> Any:
+    try:
+        import optuna
+    except ImportError:
+        raise NashError("`nash tune` needs Optuna. Run: pip install 'optuna>=5'") from None
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    return optuna
+
+
+def _ranges(distributions: Any, keys: Combinatorial) -> dict[str, Any]:
+    real = distributions.FloatDistribution
+    linear = {"mu": real(0.001, 70, log=True), "alpha": real(0.0001, 20, log=True)}
+    quadratic = {"beta": real(-2, 10), "bits": distributions.IntDistribution(1, MOST_BITS)}
+    return linear if keys.select == "linear" else linear | quadratic
+
+
+def _rounded(values: Values) -> Values:
+    """So that what is printed is what was tried."""
+    return {key: type(value)(float(f"{value:.{DIGITS}g}")) for key, value in values.items()}
