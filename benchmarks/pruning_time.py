@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from pathlib import Path
@@ -24,7 +23,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def pruned_by(source, args, out):
-    """Returns the seconds."""
+    """Returns its CPU seconds, which other work on the machine does not add to."""
     options = [
         f"--nash-model={args.model}",
         "--sparsity=0.6",
@@ -32,11 +31,14 @@ def pruned_by(source, args, out):
         f"--nash-data={args.data.resolve()}",
     ]
     command = [sys.executable, "-c", "from pytest_nash.cli import app; app()", "prune", f"suites/{args.suite}.yaml"]
-    start, environment = time.perf_counter(), os.environ | {"OMP_NUM_THREADS": "1"}
-    subprocess.run(
-        [*command, *options, f"--nash-cache={out}-cache", f"--out={out}"], cwd=source, env=environment, check=True
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    process = subprocess.Popen(
+        [*command, *options, f"--nash-cache={out}-cache", f"--out={out}"], cwd=source, env=environment
     )
-    return time.perf_counter() - start
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"pruning in {source} failed")
+    return usage.ru_utime + usage.ru_stime
 
 
 def main():

@@ -68,7 +68,7 @@ def test_a_row_alone_gets_the_logits_that_it_gets_in_a_batch(dense, rows, seed, 
 
     def watched(batch):
         seen = []
-        native.decode(native.encode(batch), GREEDY, True, lambda _, logits: seen.append(logits[0].clone()))
+        native.decode(native.encode(batch), GREEDY, True, watch=lambda _, logits: seen.append(logits[0].clone()))
         return torch.stack(seen)
 
     torch.testing.assert_close(watched(rows[:1]), watched(rows[:2]), atol=1e-4, rtol=1e-4)

@@ -113,7 +113,7 @@ def test_a_location_that_may_hold_a_secret_is_refused_unseen(scripted, location)
 def test_settings_that_a_server_cannot_follow_are_errors(scripted, chat):
     assert "--nash-dtype cannot change how openai:" in scripted.run("--nash-dtype=float16").text
     scripted.suite(generation="{num_beams: 2}")
-    assert "a server decodes greedily" in scripted.quality().text
+    assert "a server has no beam search" in scripted.quality().text
 
 
 def test_a_local_servers_work_is_not_contention_and_its_memory_is_its_own(scripted, monkeypatch):

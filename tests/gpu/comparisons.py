@@ -27,7 +27,9 @@ def check_decoding(dense, device, graphs, dtype="float32"):
         rows = tokenize(dense, texts, 64)
         with repeatable():
             memories = runtime.encode(upload_rows([row.tolist() for row in rows], device))
-            written = runtime.decode(memories, Decoding(max_new_tokens=4), True, lambda _, x: steps.append(x.clone()))
+            written = runtime.decode(
+                memories, Decoding(max_new_tokens=4), True, watch=lambda _, x: steps.append(x.clone())
+            )
         start = dense.model.generation_config.decoder_start_token_id
         for row, tokens, found in zip(rows, written, torch.stack(steps, 1), strict=True):
             [wanted] = dense.model(input_ids=row[None], decoder_input_ids=torch.tensor([[start, *tokens[:-1]]])).logits
