@@ -149,10 +149,10 @@ def test_two_runs_at_once_prune_once(project):
 def test_scoring_halves_a_batch_that_does_not_fit(project, monkeypatch, error):
     [whole], decode, room = project.quality("--sparsity=0").results, NativeRuntime.decode, 11
 
-    def cramped(self, memories, *args):
+    def cramped(self, memories, *args, **options):
         if len(memories) > room:
             raise error or torch.empty(2**60, dtype=torch.uint8)  # which raises the CPU's own error
-        return decode(self, memories, *args)
+        return decode(self, memories, *args, **options)
 
     monkeypatch.setattr(NativeRuntime, "decode", cramped)
     shutil.rmtree(project.path / "cache")
