@@ -22,8 +22,9 @@ Samples = dict[int, Output]  # of one input under one decoding, by seed
 class Calls:
     """A model with no fingerprint has its answers kept for this run alone, unless a `label` stands in for one."""
 
-    def __init__(self, cache: Cache, hardware: Hardware, tf32: bool, label: str | None) -> None:
-        self._cache, self._hardware, self._tf32, self._label = cache, hardware, tf32, label
+    def __init__(self, cache: Cache, hardware: Hardware, tf32: bool, label: str | None, project: Path) -> None:
+        """A label holds within its `project`, as others share the cache and may name their models alike."""
+        self._cache, self._hardware, self._tf32, self._label, self._project = cache, hardware, tf32, label, project
         self._in_memory = WeakKeyDictionary[Model, dict[Path, Samples]]()
         self._can_store = True
 
@@ -37,7 +38,8 @@ class Calls:
 
     def answer(self, model: Model, inputs: Sequence[Input], decoding: Decoding, title: str) -> list[Output]:
         on_disk = bool(model.info.fingerprint or self._label)
-        key = digest([outputs_key(model.info, self._hardware, self._tf32), self.label_of(model), asdict(decoding)], 32)
+        labelled = (label := self.label_of(model)) and [label, str(self._project)]
+        key = digest([outputs_key(model.info, self._hardware, self._tf32), labelled, asdict(decoding)], 32)
         entries = {
             asked: self._cache.path("outputs", [key, asked.text, asked.audio]).with_suffix(".json")
             for asked in set(map(_unseeded, inputs))

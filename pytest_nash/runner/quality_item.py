@@ -6,6 +6,7 @@ from itertools import chain
 from statistics import fmean
 
 from pytest_nash.core import units
+from pytest_nash.core.errors import NashError
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.results import Check, ExampleJson, QualityFigures, QualityRow, Role, WorstExample
 from pytest_nash.core.roles import NAMES, Mode
@@ -48,6 +49,8 @@ def run(item: Item) -> QualityRow:
 
     now, examples = judgement.measured.run, meter.dense.examples
     figures, lines = _figures(meter, usage := meter.usage(), judgement, plan, first_keys)
+    if not all(cost["calls"] for cost in figures["cost"].values()):
+        raise NashError(f"the strategy '{suite.prompting.name}' never called the model. Make it yield a list of Call.")
     figures["unknown_tokens"], unspelled = unknown_tokens(item.dense, examples)
     notices = [*meter.sample.notices, *(metric.notice for metric in meter.metrics), judgement.measured.weak]
     notices += [*quality_floor.flagged_defects(now).values(), *judgement.notices, quality_floor.too_few(now), unspelled]

@@ -66,6 +66,7 @@ def test_a_hooks_calls_are_batched_across_rows_and_its_steps_costs_and_notes_are
         (["yield Call(prompt.text)"], "Yield a list of Call"),
         (["yield [Call(prompt.text)]"], "returned None. Return the answer"),
         (["yield [Call(prompt.text, temperature=-1)]"], "temperature must be 0 or more"),
+        (["yield []", "return prompt.row['target']"], "never called the model"),
         (["while True: yield []"], "has not returned after 100 steps"),
         (["return (call for call in [])"], "returned a generator"),
     ],
