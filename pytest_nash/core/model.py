@@ -165,7 +165,7 @@ class Model(ABC):
 
 
 def seeds_of(inputs: Sequence[Input], decoding: Decoding) -> list[int]:
-    """None, unless the inputs are to be sampled."""
+    """Empty, unless the inputs are to be sampled."""
     return [entry.seed for entry in inputs] if decoding.temperature else []
 
 

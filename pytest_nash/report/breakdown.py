@@ -94,11 +94,14 @@ def _compared(results: Sequence[QualityRow]) -> list[tuple[str, ...]]:
     for role, name in roles(results[0]).items():
         ranks = [_ranks([better * part[role] for part in rivals]) for rivals in zip(*parts, strict=False)]
         for place, (result, whole) in enumerate(zip(results, wholes, strict=True)):
-            gain = units.change(better * (whole[role] - wholes[0][role]), style(result))
-            if paired := paired_gain(result, results[0], role):
+            if not place:
+                gain = "-"
+            elif paired := paired_gain(result, results[0], role):
                 gain = shown_change(paired, style(result))
+            else:
+                gain = units.change(better * (whole[role] - wholes[0][role]), style(result))
             rank = f"{fmean(of_slice[place] for of_slice in ranks):.2f}"
-            figures = _shown(whole[role], style(result)), gain if place else "-", rank, *_cost(result, role)
+            figures = _shown(whole[role], style(result)), gain, rank, *_cost(result, role)
             lines.append((name, result.get("strategy") or "zero-shot", *figures))
     return lines
 

@@ -16,7 +16,7 @@ from pytest_nash.hardware.halving import Halving
 from pytest_nash.runner.generate import generated, outputs_key
 from pytest_nash.store.cache import Cache
 
-Samples = dict[int, Output]  # of one input under one decoding, by seed
+OutputsBySeed = dict[int, Output]  # of one input under one decoding
 
 
 class Calls:
@@ -25,7 +25,7 @@ class Calls:
     def __init__(self, cache: Cache, hardware: Hardware, tf32: bool, label: str | None, project: Path) -> None:
         """A label holds within its `project`, as others share the cache and may name their models alike."""
         self._cache, self._hardware, self._tf32, self._label, self._project = cache, hardware, tf32, label, project
-        self._in_memory = WeakKeyDictionary[Model, dict[Path, Samples]]()
+        self._in_memory = WeakKeyDictionary[Model, dict[Path, OutputsBySeed]]()
         self._can_store = True
 
     def label_of(self, model: Model) -> str | None:
@@ -48,7 +48,7 @@ class Calls:
         for entry in entries.values():
             known.setdefault(entry, (self._cache.find(entry, _read) if on_disk else None) or {})
 
-        def samples(asked: Input) -> Samples:
+        def samples(asked: Input) -> OutputsBySeed:
             return known[entries[_unseeded(asked)]]
 
         def answer_batch(rows: Sequence[int]) -> list[Output]:
@@ -73,9 +73,9 @@ def _unseeded(asked: Input) -> Input:
     return replace(asked, seed=0)
 
 
-def _read(path: Path) -> Samples:
+def _read(path: Path) -> OutputsBySeed:
     return {seed: Output(**output) for seed, output in json.loads(path.read_bytes())}
 
 
-def _write(samples: Samples, path: Path) -> None:
+def _write(samples: OutputsBySeed, path: Path) -> None:
     path.write_text(json.dumps([(seed, asdict(output)) for seed, output in samples.items()]), encoding="utf-8")

@@ -19,7 +19,7 @@ from pytest_nash.suite.schema.suite import Suite
 Ask = Callable[[Sequence[Input], Decoding], Sequence[Output]]
 MOST_STEPS = 100
 SEEDS = 2**31 - 1  # as many as every library and server takes
-CHARACTERS_PER_TOKEN = 3  # a cautious guess, for a model that counts none
+BYTES_PER_TOKEN = 3  # a cautious guess, for a model that counts none
 
 
 class Exchange(NamedTuple):
@@ -124,7 +124,7 @@ def _add(notes: list[str], text: object) -> None:
 
 
 def _fits(model: Model, limit: int, text: str) -> bool:
-    return (model.count_tokens(text) or len(text.encode()) / CHARACTERS_PER_TOKEN) <= limit
+    return (model.count_tokens(text) or len(text.encode()) / BYTES_PER_TOKEN) <= limit
 
 
 def _seed(*parts: object) -> int:

@@ -22,8 +22,8 @@ class Strategies:
     """Within a run they share the model's samples, an embedder, and the reasons that it has merged."""
 
     def __init__(self, calls: Calls, device: str) -> None:
-        self.calls, self._network = calls, Network()
-        self._folder = cache(partial(embedder_folder, network=self._network))
+        self.calls = calls
+        self._folder = cache(partial(embedder_folder, network=Network()))
         self._embedder = cache(partial(Embedder, device=device))
         self._merged = cache(_remembering)
 
