@@ -1,11 +1,28 @@
 """How many calls a run's strategies will make of each model, said before the first one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input
 from pytest_nash.runner import steps
 from pytest_nash.runner.item import Item
+
+
+@dataclass(frozen=True)
+class _RowCalls:
+    first: Collection[tuple[Input, Decoding]]
+    later: int | None  # unless their number is not known
+
+    @property
+    def count(self) -> int:
+        return len(self.first) + (self.later or 0)
+
+    def tokens(self, usual: Decoding) -> int:
+        return sum(decoding.max_new_tokens for _, decoding in self.first) + (self.later or 0) * usual.max_new_tokens
+
+    def shown(self, rows: int = 1) -> str:
+        return f"{rows * self.count:,}{' or more' * (self.later is None)} call(s)"
 
 
 def lines(items: Sequence[Item]) -> Iterator[str]:
@@ -16,26 +33,24 @@ def lines(items: Sequence[Item]) -> Iterator[str]:
 
 
 def _of_suite(name: str, items: Sequence[Item]) -> Iterator[str]:
-    made, total, tokens, known = set[tuple[Input, Decoding]](), 0, 0, True
+    made, calls, tokens, known = set[tuple[Input, Decoding]](), 0, 0, True
     for item in items:
-        suite, strategy = item.job.suite, item.strategy
-        first, later = first_calls(item), strategy.later_calls if strategy else 0
-        each, more = len(first) + (later or 0), " or more" * (later is None)
+        suite, row = item.job.suite, _RowCalls(first_calls(item), item.strategy.later_calls if item.strategy else 0)
         if item.job.kind == "speed":
-            count = suite.timed_batch(item.environment.effort) * each
-            yield f"  {suite.prompting.name}: {count:,}{more} call(s) in each timed round"
+            count = row.shown(suite.timed_batch(item.environment.effort))
+            yield f"  {suite.prompting.name}: {count} in each timed round"
             continue
-        rows, new = item.data.looks(suite, item.dense)[-1], set(first) - made if strategy else set(first)
-        shared = f", of which {len(first) - len(new):,} are made already" * (len(new) < len(first))
-        yield f"  {suite.prompting.name}: up to {rows:,} rows, with {each:,}{more} call(s) each{shared}"
-        made |= new if strategy else set()
-        total, known = total + rows * (len(new) + (later or 0)), known and later is not None
-        tokens += rows * (
-            sum(decoding.max_new_tokens for _, decoding in new) + (later or 0) * suite.decoding.max_new_tokens
-        )
-    if total:
+        shareable = made if item.strategy else set()  # a single prompt's outputs are cached apart
+        rows, new = item.data.looks(suite, item.dense)[-1], _RowCalls(set(row.first) - shareable, row.later)
+        shareable.update(new.first)
+        shared = f", of which {row.count - new.count:,} are made already" * (new.count < row.count)
+        yield f"  {suite.prompting.name}: up to {rows:,} rows, with {row.shown()} each{shared}"
+        calls += rows * new.count
+        tokens += rows * new.tokens(suite.decoding)
+        known &= row.later is not None
+    if calls:
         bound = "at most" if known else "in its first steps alone,"
-        work = f"{total:,} calls and {tokens:,} new tokens"
+        work = f"{calls:,} calls and {tokens:,} new tokens"
         yield f"nash: scoring {name} takes {bound} {work} of each model, less what is cached"
 
 

@@ -57,7 +57,7 @@ class Calls:
             for asked, output in zip(batch, outputs, strict=True):
                 samples(asked)[asked.seed] = output
             for entry in {entries[_unseeded(asked)] for asked in batch if on_disk}:
-                self._can_store = self._can_store and self._cache.keep(entry, partial(_write, known[entry]))
+                self._can_store = self._can_store and self._cache.try_store(entry, partial(_write, known[entry]))
             return outputs
 
         if missing := [asked for asked in dict.fromkeys(inputs) if asked.seed not in samples(asked)]:

@@ -42,7 +42,7 @@ class Cache:
         """Read an entry, or make and store it. A cache that is damaged or cannot be written costs only time."""
         with integrity.claimed(path):
             if (value := self.find(path, read)) is None:
-                self.keep(path, partial(write, value := make()))
+                self.try_store(path, partial(write, value := make()))
                 self.trim()
             return value
 
@@ -54,7 +54,7 @@ class Cache:
             say(f"  rebuilding the damaged cache entry {path} ({first_line(error)})")
             return None
 
-    def keep(self, path: Path, write: Callable[[Path], object]) -> bool:
+    def try_store(self, path: Path, write: Callable[[Path], object]) -> bool:
         """Whether it could be stored."""
         try:
             self.store(path, write)

@@ -72,6 +72,18 @@ def test_rows_that_end_between_two_reads_get_generates_tokens(dense, cuda, beams
             assert native.decode(native.encode([row.to(cuda) for row in rows]), decoding) == wanted
 
 
+@pytest.mark.parametrize("family", ["flan-t5"])
+def test_a_seed_gives_the_cpus_sample(dense, cuda):
+    end_early(dense.model, rows := tokenize(dense, tiny.texts(4), 64))
+    decoding, seeds = Decoding(max_new_tokens=6, temperature=1), range(len(rows))
+    wanted = TransformersRuntime(dense.model).decode(rows, decoding, seeds=seeds)
+    assert wanted != TransformersRuntime(dense.model).decode(rows, replace(decoding, temperature=0))
+    for graphs in (False, True):
+        native = NativeRuntime(dense.model.to(cuda), graphs)
+        with repeatable():
+            assert native.decode(native.encode([row.to(cuda) for row in rows]), decoding, seeds=seeds) == wanted
+
+
 @pytest.mark.parametrize(
     ("method", "family"), [("nash", "t5"), ("nash", "bart"), ("adaptive", "bart"), ("paper", "flan-t5"), ("cofi", "t5")]
 )

@@ -73,17 +73,19 @@ def test_a_model_that_cannot_be_had_is_a_clear_error(server, monkeypatch):
             hub.locate("org/absent", network.Network())
 
 
-def test_fetch_gets_hub_data_and_a_model_and_runs_no_script(server, tmp_path, folders):
+def test_fetch_gets_hub_data_a_model_and_an_embedder_and_runs_no_script(server, tmp_path, folders):
     splits = {
         f"{split}.parquet": parquet([{"text": split, "target": "x"}]) for split in ("train", "validation", "test")
     }
     server.publish_data("org/plain", splits)
     server.publish_data("org/scripted", {"scripted.py": f"open({str(tmp_path / 'ran')!r}, 'w')".encode()})
-    server.publish_model("org/tiny", folders["t5"])
+    for name in ("tiny", "embedder"):
+        server.publish_model(f"org/{name}", folders["t5"])
     (tmp_path / "suites").mkdir()
     for name in ("plain", "scripted"):
         text = SUITE.replace("files: {train: train.jsonl, validation: validation.jsonl}", f"hub: org/{name}")
-        (tmp_path / f"suites/{name}.yaml").write_text(text)
+        strategy = "\nstrategies: [{name: reasons, combinatorial: {embedder: org/embedder}}]"
+        (tmp_path / f"suites/{name}.yaml").write_text(text + strategy)
 
     environment = server.as_hub(tmp_path / "hf")
     command = [sys.executable, "-c", "from pytest_nash.cli import app; app()", "fetch", tmp_path / "suites"]
@@ -95,7 +97,7 @@ def test_fetch_gets_hub_data_and_a_model_and_runs_no_script(server, tmp_path, fo
     assert "needs a loading script" in done.stderr
     assert "Parquet or JSONL" in done.stderr
     assert not (tmp_path / "ran").exists()
-    assert list(tmp_path.glob("hf/hub/models--org--tiny/snapshots/*/model.safetensors"))
+    assert len(list(tmp_path.glob("hf/hub/models--org--*/snapshots/*/model.safetensors"))) == 2
     assert examples(tmp_path / "suites/plain.yaml", tmp_path / "cache") == [("validation", ("x",))]
 
 
