@@ -12,7 +12,14 @@ from whisper_normalizer.english import EnglishTextNormalizer
 from pytest_nash.core.metric import Metric, MetricSettings, Stats
 from pytest_nash.metrics.text import short_code
 
-NORMALIZERS = {"none": lambda: str, "english": EnglishTextNormalizer, "basic": BasicTextNormalizer}
+
+def _english() -> Callable[[str], str]:
+    """Whisper's knows contractions by their straight apostrophe alone, and editors type a curly one."""
+    normalize = EnglishTextNormalizer()
+    return lambda text: str(normalize(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")))
+
+
+NORMALIZERS = {"none": lambda: str, "english": _english, "basic": BasicTextNormalizer}
 
 
 def make(name: str, settings: MetricSettings) -> Metric:

@@ -50,6 +50,7 @@ def test_the_interval_is_as_wide_as_sacrebleus_bootstrap():
     ("name", "settings", "output", "references", "wanted"),
     [
         ("wer", {}, "Mr. Grey's colour is 21!", ["MISTER GRAY'S COLOR IS TWENTY ONE"], 0),
+        ("wer", {}, "I won't go, it's late", ["I WON\u2019T GO\xa0IT\u2019S LATE"], 0),
         ("wer", {"normalize": False}, "It is.", ["it is"], 1),
         ("wer", {"language": "de_DE"}, "Schön, Mr. Bär", ["schon mr bär"], 1 / 3),
         ("wer", {}, "a b c", ["x y", "a b d"], 1 / 3),
