@@ -73,7 +73,7 @@ def frontier(points: Sequence[tuple[str, Estimate, Estimate | None]], keep: floa
                 continue
             axes.plot(speedup.interval, [kept.value] * 2, [x, x], kept.interval, color=colour, alpha=0.35)
             axes.plot(x, kept.value, "o", color=colour)
-            axes.annotate(name, (x, kept.value), (5, 5), textcoords="offset points")
+            axes.annotate(name, (x, kept.value), (5, -12 if number % 2 else 5), textcoords="offset points")
             best += [(x, kept.value)] * (not best or kept.value > best[-1][1])
         axes.plot([x for x, _ in best], [y for _, y in best], color=GREY, zorder=1)
         axes.axhline(keep, color=CRIMSON, linestyle=":")

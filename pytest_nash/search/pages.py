@@ -37,7 +37,7 @@ def terminal(search: Search) -> list[str]:
 
 def report(search: Search) -> str:
     timed = [(place, trial) for place, trial in enumerate(search.trials) if trial.speedup]
-    points = [(trial.name, trial.speedup, trial.retention) for _, trial in timed if trial.speedup]
+    points = [(_label(trial), trial.speedup, trial.retention) for _, trial in timed if trial.speedup]
     chosen = next((number for number, (place, _) in enumerate(timed) if place == search.choice), None)
     return html.template("search").render(
         title=headline(search),
@@ -64,6 +64,11 @@ def card(search: Search, loading: usage.Loading, suites: Sequence[Suite], family
     for suite in suites:
         lines += usage.section(title(suite), loading, suite.template(family), suite.decoding, suite.choices(family))
     return "\n".join(lines) + "\n"
+
+
+def _label(trial: Trial) -> str:
+    """Short, as pruned trials lie close together. The table has their form."""
+    return f"pruned to {trial.sparsity:.2f}" if trial.gain else trial.name
 
 
 def title(suite: Suite) -> str:
