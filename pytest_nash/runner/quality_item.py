@@ -58,6 +58,8 @@ def run(item: Item) -> QualityRow:
     if cut := figures["inputs_cut"]:
         what = "clips were cut, as they are longer than the model's window" if suite.spec.audio else CUT_TEXTS
         notices.append(f"{cut} of {len(examples)} {what}")
+    if suite.spec.answer and (share := fmean(now.pruned.defects.get("cut_off") or [0])) > 0.5:
+        notices.append(f"{share:.0%} of the outputs were cut off, perhaps before their answer: raise max_new_tokens")
     if not suite.spec.reference:
         notices.append(f"the suite has no `reference`, so the {OUTPUTS_OF[item.job.mode]} outputs serve")
     fallen = [row for row in figures["worst"] if row["since"] == "baseline"][:WORST_NAMED]

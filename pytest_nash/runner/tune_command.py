@@ -15,6 +15,7 @@ from pytest_nash.runner.quality import score
 from pytest_nash.runner.run import working
 from pytest_nash.runner.session import Session
 from pytest_nash.runner.strategy_model import StrategyModel
+from pytest_nash.runner.usage import Usage
 from pytest_nash.strategies import tuning
 from pytest_nash.suite.examples import tuning_sample
 from pytest_nash.suite.schema.strategies import Combinatorial
@@ -39,6 +40,8 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trials: int) ->
         for notice in sample.notices:
             say(f"nash: {notice}")
 
+        notices: list[list[str]] = []  # of each trial
+
         def scored(values: dict[str, float]) -> float:
             prompting = suite.prompting.model_copy(update={"combinatorial": keys.model_copy(update=values)})
             ready = session.strategies.ready(tried := replace(suite, prompting=prompting))
@@ -46,6 +49,7 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trials: int) ->
             found = score(
                 StrategyModel(model, ready), tried, sample.examples, [metric], session.predictor(), None, "alone"
             )
+            notices.append(list(Usage(model, sample.examples, found.outputs, suite.decoding).notices("")))
             return fmean(found.gated_scores(metric))
 
         results = []
@@ -53,11 +57,13 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trials: int) ->
             results.append((result, values))
             shown = ", ".join(f"{key} {value:g}" for key, value in values.items())
             say(f"nash: trial {number}: {metric.label} {metric.shown(result)} with {shown}")
-    best, values = max(results, key=lambda pair: pair[0])
+    (best, values), of_best = max(zip(results, notices, strict=True), key=lambda trial: trial[0][0])
     say(
         f"nash: the best has {metric.label} {metric.shown(best)}, and the suite's own values "
         f"{metric.shown(results[0][0])}. The best of many is partly luck: only the gate's validation rows show a gain."
     )
+    for notice in of_best:
+        say(f"nash: with the best, {notice}")
     return values
 
 

@@ -55,6 +55,13 @@ def test_tuning_reads_only_training_rows_samples_them_once_and_prints_values_tha
     assert after > before + 0.5
 
 
+def test_tuning_says_when_its_best_values_choose_no_reason(quiz):
+    quiz.ask(method("cr", mu=0, alpha=20, beta=10))
+    assert (
+        "with the best, in 8 of 8 rows, no reason was chosen" in quiz.nash(*TUNE, "--strategy=cr", "--trials=1").output
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "missing", "message"),
     [

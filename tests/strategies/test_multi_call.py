@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from pytest_nash import Workload
+from pytest_nash import Output, Workload
 from tests.chat_server import ChatServer, completion
 from tests.project import ROOT
 from tests.reasoner import Reasoner, reply
@@ -86,6 +86,13 @@ def test_the_vote_takes_the_commonest_answer_and_is_compared_on_the_same_rows(qu
     assert "at most 408 calls and 2,448 new tokens" in run.text
     assert len(quiz.models["dense"].asked) == 408
     assert "+1.000 (+0.724 to +1.000)" in run.text  # Tango's interval starts at (n - z^2) / (n + z^2)
+
+
+@pytest.mark.parametrize("cut_off", [False, True])
+def test_reasoning_that_is_cut_off_before_its_answer_is_noticed(quiz, cut_off):
+    quiz.models["dense"].generate = lambda inputs, decoding: [Output("First, we", 3, cut_off)] * len(inputs)
+    quiz.ask("zero-shot")
+    assert ("100% of the outputs were cut off" in quiz.quality().text) == cut_off
 
 
 def test_a_backend_that_ignores_the_temperature_is_noticed(quiz):
