@@ -1,4 +1,7 @@
-"""pytest's entry point. Until a suite is collected, the plugin only adds its options."""
+"""pytest's entry point. Until a suite is collected, the plugin only adds its options.
+
+It may be imported before `-p` names it, of which pytest would warn but for this mark: PYTEST_DONT_REWRITE
+"""
 
 from collections.abc import Generator
 from pathlib import Path
