@@ -11,7 +11,7 @@ from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers_runtime import TransformersRuntime, batches, end_tokens
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.model import Input, Output, TextOrClip
+from pytest_nash.core.model import Output, TextOrClip
 from pytest_nash.hardware.transfer import upload_rows
 from pytest_nash.models import pretrained, special_tokens, speech
 from pytest_nash.models.checkpoint import Checkpoint
@@ -41,8 +41,8 @@ def tokenize(
     """What the encoder reads: token ids, or a clip's spectrogram."""
     model, texts = checkpoint.model, [each for each in inputs if isinstance(each, str)]
     if checkpoint.family.takes_audio:
-        clips = speech.clips([Input(each) if isinstance(each, str) else Input("", each) for each in inputs])
-        return [row.to(model.device) for row in speech.rows(speech.extractor_of(checkpoint.config), clips)]
+        spectra = speech.rows(speech.extractor_of(checkpoint.config), speech.as_clips(inputs))
+        return [row.to(model.device) for row in spectra]
     if len(texts) < len(inputs):
         raise NashError(f"The suite has `audio`, which {checkpoint.family.title} does not take. Leave that suite out.")
     limit = min(max_tokens, architecture(checkpoint.config).max_positions(checkpoint.config) or max_tokens)

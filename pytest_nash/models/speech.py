@@ -14,7 +14,7 @@ from transformers import WhisperFeatureExtractor
 
 from pytest_nash.core.audio import Audio
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.model import Input
+from pytest_nash.core.model import Input, TextOrClip
 
 FRAMES_A_POSITION, POSITIONS_A_SECOND = 2, 50
 
@@ -34,13 +34,18 @@ def clips(inputs: Sequence[Input]) -> list[Audio]:
     return [entry.audio for entry in inputs if entry.audio]
 
 
+def as_clips(inputs: Sequence[TextOrClip]) -> list[Audio]:
+    return clips([Input(each) if isinstance(each, str) else Input("", each) for each in inputs])
+
+
 def rows(features: Any, audio: Sequence[Audio]) -> list[Tensor]:
-    """By that extractor, which pads or cuts each clip to its window."""
-    rate = features.sampling_rate
-    spectra = (
-        features(clip.samples(rate), sampling_rate=rate, return_tensors="pt").input_features[0] for clip in audio
-    )
-    return [spectrum.T.contiguous().unflatten(0, (-1, FRAMES_A_POSITION)) for spectrum in spectra]
+    return [row(features, clip.samples(features.sampling_rate)) for clip in audio]
+
+
+def row(features: Any, samples: Any) -> Tensor:
+    """By that extractor, which pads or cuts the samples to its window."""
+    spectrum = features(samples, sampling_rate=features.sampling_rate, return_tensors="pt").input_features[0]
+    return torch.unflatten(spectrum.T.contiguous(), 0, (-1, FRAMES_A_POSITION))
 
 
 def is_speech(row: Tensor) -> bool:

@@ -19,9 +19,10 @@ from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.progress import track
 from pytest_nash.hardware.halving import Halving
 from pytest_nash.hardware.transfer import upload
+from pytest_nash.models import speech
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.special_tokens import opening
-from pytest_nash.models.speech import is_speech
+from pytest_nash.pruning.splicing import spliced
 from pytest_nash.training import precision
 from pytest_nash.training.distillation import SoftTargets
 
@@ -30,7 +31,8 @@ R = TypeVar("R")
 TOP_TOKENS = 32
 HELD_OUT_EVERY, MOST_HELD_OUT = 8, 320
 CHUNK_ROWS, DECODER_CHUNK_ROWS = 8, 32  # outputs are short, and a product of few tokens is slow
-SPEECH_POSITIONS = 4  # that count as one token, as most of a clip's window is silence
+SPEECH_POSITIONS = 4  # that count as one token
+UNSPLICED_EVERY = 4  # of the recordings. It divides HELD_OUT_EVERY
 MIN_ROWS = 2  # one to fit, one to hold out
 LOOP_TOKENS = 3  # so many in a row, written a second time, start a loop
 
@@ -59,8 +61,8 @@ def hold_out(rows: Sequence[T]) -> tuple[list[T], list[T]]:
 
 def rows_within(inputs: Sequence[Tensor], budget: float) -> int:
     """How many leading rows a budget of tokens pays for."""
-    spent = torch.tensor([len(row) // (SPEECH_POSITIONS if is_speech(row) else 1) for row in inputs]).cumsum(0)
-    return max(MIN_ROWS, int((spent <= budget).sum()))
+    costs = torch.tensor([len(row) // (SPEECH_POSITIONS if speech.is_speech(row) else 1) for row in inputs])
+    return max(MIN_ROWS, int((costs.cumsum(0) <= budget).sum()))
 
 
 def leading(rows: Sequence[CalibrationRow], budget: int) -> Sequence[CalibrationRow]:
@@ -68,12 +70,30 @@ def leading(rows: Sequence[CalibrationRow], budget: int) -> Sequence[Calibration
 
 
 def select_inputs(dense: Checkpoint, texts: Sequence[TextOrClip], decoding: Decoding, effort: Effort) -> list[Tensor]:
+    if dense.family.takes_audio:
+        return _recordings(dense, texts[: effort.calibration_rows], recording_count(dense, len(texts), effort))
     limit = min(decoding.max_input_tokens, effort.input_tokens)
-    rows = effort.calibration_rows
-    if dense.family.takes_audio:  # so that no more clips are decoded than are used
-        rows = min(rows, MIN_ROWS + effort.calibration_tokens * SPEECH_POSITIONS // dense.config.max_source_positions)
-    inputs = tokenize(dense, texts[:rows], limit, decoding.source_language)
+    inputs = tokenize(dense, texts[: effort.calibration_rows], limit, decoding.source_language)
     return inputs[: rows_within(inputs, effort.calibration_tokens)]
+
+
+def recording_count(dense: Checkpoint, clips: int, effort: Effort) -> int:
+    affordable: int = effort.calibration_tokens * SPEECH_POSITIONS // dense.config.max_source_positions
+    return min(max(MIN_ROWS, affordable), effort.calibration_rows, UNSPLICED_EVERY * clips)
+
+
+def _recordings(dense: Checkpoint, inputs: Sequence[TextOrClip], count: int) -> list[Tensor]:
+    """The held-out ones are clips as they are, and no piece of those is spliced into another."""
+    clips, features = speech.as_clips(inputs), speech.extractor_of(dense.config)
+    held_out = {clips[row // UNSPLICED_EVERY] for row in hold_out(range(count))[1]}
+    others, rate = [clip for clip in clips if clip not in held_out] or clips, features.sampling_rate
+
+    def samples(row: int) -> Any:
+        if row % UNSPLICED_EVERY:
+            return spliced(others, rate, features.n_samples, seed=row)
+        return clips[row // UNSPLICED_EVERY].samples(rate)
+
+    return [speech.row(features, samples(row)).to(dense.model.device) for row in track(range(count), "splicing clips")]
 
 
 def encode(model: Any, inputs: Sequence[Tensor], title: str) -> list[Tensor]:

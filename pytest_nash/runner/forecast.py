@@ -16,6 +16,7 @@ from pytest_nash.core.recipe import Recipe
 from pytest_nash.gate.speed import USUAL_ROUNDS
 from pytest_nash.hardware.latency import seconds
 from pytest_nash.models.checkpoint import Checkpoint
+from pytest_nash.pruning.calibration import SPEECH_POSITIONS, recording_count
 from pytest_nash.runner.generate import Task
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.models import Models
@@ -153,9 +154,12 @@ def _recovery(pruner: Pruner, costs: Costs, suite: Suite, share: float) -> float
     effort = pruner.environment.effort.scaled(pruner.dense.size.weights)
     texts, decoding = pruner.calibration(suite), suite.main_calibration_suite.decoding
     length = _tokens(texts, min(effort.input_tokens, decoding.max_input_tokens))
-    rows = min(len(texts), int(effort.calibration_tokens / length))
+    if pruner.dense.family.takes_audio:
+        rows, positions = recording_count(pruner.dense, len(texts), effort), SPEECH_POSITIONS
+    else:
+        rows, positions = min(len(texts), int(effort.calibration_tokens / length)), 1
     tokens, written = rows * length, TYPICAL_LENGTH * decoding.max_new_tokens
-    ranked, refitted = min(tokens, effort.importance_tokens), min(tokens, effort.refit_tokens)
+    ranked, refitted = (min(tokens, budget * positions) for budget in (effort.importance_tokens, effort.refit_tokens))
     encoding = share * tokens + PASSES_PER_BACKWARD * ranked + 2 * refitted
     trained = step_count(effort, rows) * effort.batch * PASSES_PER_BACKWARD * share
     if effort.trains_encoder:  # after a first pass over the rows
