@@ -38,6 +38,17 @@ class Effort:
             scale=scale,
         )
 
+    def for_speech(self) -> "Effort":
+        """Choosing units on more speech gains more than training on it, and a recording is many rows' worth of text."""
+        return replace(
+            self,
+            calibration_tokens=self.calibration_tokens // 2,
+            exact_tokens=self.refit_tokens,
+            importance_tokens=self.refit_tokens,
+            batch=self.batch // 2,
+            scale=1,
+        )
+
 
 EFFORTS = {
     "quick": Effort(

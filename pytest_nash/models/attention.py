@@ -11,6 +11,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from pytest_nash.hardware.transfer import upload
 
+LONG_ROW, BLOCK = 1024, 500  # keys; and the queries whose scores on so many stay in a processor's cache
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -40,6 +42,8 @@ def attention(queries: Packed, keys: Packed, values: Packed, bias: Tensor | None
         return padded(queries, keys, values, bias, scale)
     if not torch.is_autocast_enabled("cpu"):
         return row_by_row(queries, keys, values, bias, scale)
+    if bias is None and min(keys.lengths) >= LONG_ROW:
+        return in_blocks(queries, keys, values, scale)
     with torch.autocast("cpu", enabled=False):  # short rows attend faster in float32
         queries, keys, values = (rows.holding(rows.values.float()) for rows in (queries, keys, values))
         return row_by_row(queries, keys, values, bias, scale)
@@ -54,6 +58,17 @@ def row_by_row(queries: Packed, keys: Packed, values: Packed, bias: Tensor | Non
         mask = None if bias is None else bias[..., : q.shape[2], : k.shape[2]]
         rows.append(scaled_dot_product_attention(q, k, v, mask, scale=scale)[0].transpose(0, 1).flatten(1))
     return torch.cat(rows)
+
+
+def in_blocks(queries: Packed, keys: Packed, values: Packed, scale: float) -> Tensor:
+    """By plain products, which on a CPU in bfloat16 take a third of the fused kernel's time."""
+
+    def of_head(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        k, v = k.contiguous(), v.contiguous()
+        return torch.cat([(block @ k.T).softmax(-1) @ v for block in (q * scale).split(BLOCK)])
+
+    q, k, v = ([row.bfloat16().unbind(1) for row in packed.rows()] for packed in (queries, keys, values))
+    return torch.cat([torch.cat(list(map(of_head, *row)), 1) for row in zip(q, cycle(k), cycle(v))]).float()
 
 
 def padded(queries: Packed, keys: Packed, values: Packed, bias: Tensor | None, scale: float) -> Tensor:

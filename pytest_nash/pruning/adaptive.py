@@ -8,7 +8,7 @@ from pytest_nash.core.latency_table import LatencyTable
 from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.recipe import Goal
 from pytest_nash.models.checkpoint import Checkpoint
-from pytest_nash.pruning.calibration import calibrate, leading, select_inputs
+from pytest_nash.pruning.calibration import calibrate, effort_for, leading, select_inputs
 from pytest_nash.pruning.greedy_shape import budget, choose_shape
 from pytest_nash.pruning.importance import importance
 from pytest_nash.pruning.recovery import recover
@@ -34,7 +34,7 @@ def prune(
     even: bool = False,
 ) -> Checkpoint:
     """Prune a float32 model, calibrating on the leading training inputs in `texts`."""
-    allowed, effort = budget(dense.size, table, goal), effort.scaled(dense.size.weights)
+    allowed, effort = budget(dense.size, table, goal), effort_for(dense, effort)
     rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding, effort.exact_tokens)
     scores = importance(dense.model, leading(rows, effort.importance_tokens), seed)
     return recover(dense, choose_shape(dense.size, scores, table, allowed, even), rows, decoding, effort, seed)

@@ -22,7 +22,7 @@ from pytest_nash.hardware.transfer import upload
 from pytest_nash.models import speech
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.special_tokens import opening
-from pytest_nash.pruning.splicing import spliced
+from pytest_nash.pruning.splicing import recordings
 from pytest_nash.training import precision
 from pytest_nash.training.distillation import SoftTargets
 
@@ -32,7 +32,6 @@ TOP_TOKENS = 32
 HELD_OUT_EVERY, MOST_HELD_OUT = 8, 320
 CHUNK_ROWS, DECODER_CHUNK_ROWS = 8, 32  # outputs are short, and a product of few tokens is slow
 SPEECH_POSITIONS = 4  # that count as one token
-UNSPLICED_EVERY = 4  # of the recordings. It divides HELD_OUT_EVERY
 MIN_ROWS = 2  # one to fit, one to hold out
 LOOP_TOKENS = 3  # so many in a row, written a second time, start a loop
 
@@ -69,6 +68,11 @@ def leading(rows: Sequence[CalibrationRow], budget: int) -> Sequence[Calibration
     return rows[: rows_within([row.tokens for row in rows], budget)]
 
 
+def effort_for(dense: Checkpoint, effort: Effort) -> Effort:
+    scaled = effort.scaled(dense.size.weights)
+    return scaled.for_speech() if dense.family.takes_audio else scaled
+
+
 def select_inputs(dense: Checkpoint, texts: Sequence[TextOrClip], decoding: Decoding, effort: Effort) -> list[Tensor]:
     if dense.family.takes_audio:
         return _recordings(dense, texts[: effort.calibration_rows], recording_count(dense, len(texts), effort))
@@ -79,21 +83,13 @@ def select_inputs(dense: Checkpoint, texts: Sequence[TextOrClip], decoding: Deco
 
 def recording_count(dense: Checkpoint, clips: int, effort: Effort) -> int:
     affordable: int = effort.calibration_tokens * SPEECH_POSITIONS // dense.config.max_source_positions
-    return min(max(MIN_ROWS, affordable), effort.calibration_rows, UNSPLICED_EVERY * clips)
+    return min(max(MIN_ROWS, affordable), effort.calibration_rows, max(MIN_ROWS, clips))
 
 
 def _recordings(dense: Checkpoint, inputs: Sequence[TextOrClip], count: int) -> list[Tensor]:
-    """The held-out ones are clips as they are, and no piece of those is spliced into another."""
-    clips, features = speech.as_clips(inputs), speech.extractor_of(dense.config)
-    held_out = {clips[row // UNSPLICED_EVERY] for row in hold_out(range(count))[1]}
-    others, rate = [clip for clip in clips if clip not in held_out] or clips, features.sampling_rate
-
-    def samples(row: int) -> Any:
-        if row % UNSPLICED_EVERY:
-            return spliced(others, rate, features.n_samples, seed=row)
-        return clips[row // UNSPLICED_EVERY].samples(rate)
-
-    return [speech.row(features, samples(row)).to(dense.model.device) for row in track(range(count), "splicing clips")]
+    features, held_out = speech.extractor_of(dense.config), hold_out(range(count))[1]
+    made = recordings(speech.as_clips(inputs), count, held_out, features.sampling_rate, features.n_samples)
+    return [speech.row(features, next(made)).to(dense.model.device) for _ in track(range(count), "splicing clips")]
 
 
 def encode(model: Any, inputs: Sequence[Tensor], title: str) -> list[Tensor]:

@@ -13,7 +13,7 @@ from pytest_nash.core.latency_table import SLOTS, LatencyTable, StackLatency
 from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape, Side
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.pruning import greedy_shape
-from pytest_nash.pruning.calibration import CalibrationRow, calibrate, leading, select_inputs
+from pytest_nash.pruning.calibration import CalibrationRow, calibrate, effort_for, leading, select_inputs
 from pytest_nash.pruning.importance import importance
 from pytest_nash.pruning.nash_shape import TOLERANCE
 from pytest_nash.pruning.recovery import recover
@@ -25,7 +25,7 @@ class CustomMethod:
 
     def __init__(self, request: PruneRequest, cached: Callable[[Callable[[], UnitScores]], UnitScores]) -> None:
         self._request, self._cached = request, cached
-        self._effort = request.effort.scaled(request.dense.size.weights)
+        self._effort = effort_for(request.dense, request.effort)
 
     def shape(self, method: Callable[[Request], Any]) -> Shape:
         request, dense, title = self._request, self._request.dense, f"the method '{self._request.recipe.method}'"

@@ -16,6 +16,7 @@ from pytest_nash.core.shape import SIDES, Side
 from pytest_nash.hardware.arithmetic import large_products
 from pytest_nash.hardware.halving import Halving
 from pytest_nash.hardware.transfer import upload
+from pytest_nash.models import speech
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import logits, stack
 from pytest_nash.models.view import Sublayer
@@ -26,6 +27,7 @@ GROUP_WIDTH = 2048  # features are compared within a group only, as memory grows
 TINY = 1e-20
 Importance = dict[Side, list[Tensor]]  # for every unit of every sublayer, from the bottom up
 SHRINKAGE = 0.1  # of correlations, which few tokens overstate
+SPEECH_TEMPERATURE = 3  # a transcriber is so sure of most tokens that they would give no gradient
 ROUNDS = 32  # of removal, at most
 
 
@@ -91,7 +93,10 @@ def curvatures(
 
 def _sampled_tokens(rows: Sequence[CalibrationRow], sampler: torch.Generator) -> Sequence[Tensor]:
     """Each row's [length, 1]. They are drawn on the CPU, whose generator is the same on every machine."""
-    picks = torch.cat([row.text.top_probabilities for row in rows]).cpu().multinomial(1, generator=sampler)
+    odds = torch.cat([row.text.top_probabilities for row in rows]).cpu()
+    if speech.is_speech(rows[0].tokens):
+        odds = odds ** (1 / SPEECH_TEMPERATURE)
+    picks = odds.multinomial(1, generator=sampler)
     tokens = Packed.of([row.text.top_tokens for row in rows])
     return tokens.holding(tokens.values.gather(1, upload(picks, tokens.values.device))).rows()
 

@@ -13,7 +13,7 @@ from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import cut
 from pytest_nash.pruning import learned_masks
-from pytest_nash.pruning.calibration import calibrate, leading, select_inputs
+from pytest_nash.pruning.calibration import calibrate, effort_for, leading, select_inputs
 from pytest_nash.pruning.importance import Importance, importance
 from pytest_nash.pruning.nash_shape import decoder_depth, narrow_encoder, spread_decoder_layers, whole_decoder_layers
 from pytest_nash.pruning.recovery import recover
@@ -51,7 +51,7 @@ def prune(
     if sparsity == 0:
         return replace(dense, model=cut(dense.model, size.whole()), shape=size.whole())
     say(f"  keeping {len(decoder)} of {size.decoder.layers} decoder layers")
-    effort, merges = effort.scaled(size.weights), choice == "uniform" and len(decoder) < size.decoder.layers
+    effort, merges = effort_for(dense, effort), choice == "uniform" and len(decoder) < size.decoder.layers
     rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding, effort.exact_tokens)
     scores = importance(dense.model, leading(rows, effort.importance_tokens), seed, SIDES if merges else ["encoder"])
     shape = choose_shape(size, scores, sparsity, decoder_layers, choice, even)

@@ -49,7 +49,7 @@ def recover(
     else:
         memories, best = _refit_decoder(dense, model, shape, rows, effort, merge_by)
         rows, memories = hold_out(rows)[0], hold_out(memories)[0]
-        if merge_by:
+        if merge_by or dense.family.takes_audio:  # on a transcriber's probabilities alone, training does harm
             state_distillation.distil(
                 dense.model, model, _with_states(dense, shape, rows, memories), best, effort, seed
             )

@@ -1,29 +1,39 @@
-"""New recordings out of a few clips, for the dense model to transcribe.
+"""Calibration recordings out of a few clips, for the dense model to transcribe.
 
-Whisper's encoder reads a whole window, however short the clip. One that is filled with speech teaches several times as
-much for that cost, and one that is spliced has sentences that the pruned decoder cannot have learned by heart.
+Whisper's encoder reads a whole window, however short the clip, so one that is filled with speech teaches several times
+as much for that cost. Many neurons fire on a few words only, so every clip is heard once before any is heard again.
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from pytest_nash.core.audio import Audio
 
-PIECE_SHARES = (0.07, 0.3)  # of the window
-FILL_SHARES = (0.3, 1.5)  # of the window, which cuts off the rest: so many are full, and some end in silence
+ALONE_EVERY = 8  # of the recordings that are fitted, one is a single clip, as the model will meet it
 SPEEDS = (0.9, 0.95, 1, 1.05, 1.1)  # which change the pitch too, as another voice would
 
 
-def spliced(clips: Sequence[Audio], rate: int, window: int, seed: int) -> Any:
-    """At most `window` samples."""
-    draw, pieces = random.Random(seed), list[Any]()
-    length = min(window, round(window * draw.uniform(*FILL_SHARES)))
-    while sum(map(len, pieces)) < length:
-        samples = draw.choice(clips).samples(round(rate / draw.choice(SPEEDS)))
-        size = min(len(samples), round(window * draw.uniform(*PIECE_SHARES)))
-        start = draw.randint(0, len(samples) - size)
-        pieces.append(samples[start : start + size])
-    return np.concatenate(pieces)[:length]
+def recordings(clips: Sequence[Audio], rows: int, held_out: Collection[int], rate: int, window: int) -> Iterator[Any]:
+    """Each row's samples. A held-out row is a clip as it is, which no other row has if there are others."""
+    apart = dict(zip(held_out, clips, strict=False))
+    stream = _shuffled([clip for clip in clips if clip not in apart.values()] or clips, rate)
+    following = next(stream)
+    for row in range(rows):
+        if row in apart:
+            yield apart[row].samples(rate)
+            continue
+        pieces, following = [following], next(stream)
+        while row % ALONE_EVERY != ALONE_EVERY // 2 and sum(map(len, pieces)) + len(following) <= window:
+            pieces.append(following)
+            following = next(stream)
+        yield np.concatenate(pieces)
+
+
+def _shuffled(clips: Sequence[Audio], rate: int) -> Iterator[Any]:
+    draw = random.Random(0)
+    while True:
+        for clip in draw.sample(clips, len(clips)):
+            yield clip.samples(round(rate / draw.choice(SPEEDS)))

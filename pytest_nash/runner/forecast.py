@@ -16,7 +16,7 @@ from pytest_nash.core.recipe import Recipe
 from pytest_nash.gate.speed import USUAL_ROUNDS
 from pytest_nash.hardware.latency import seconds
 from pytest_nash.models.checkpoint import Checkpoint
-from pytest_nash.pruning.calibration import SPEECH_POSITIONS, recording_count
+from pytest_nash.pruning.calibration import SPEECH_POSITIONS, effort_for, recording_count
 from pytest_nash.runner.generate import Task
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.models import Models
@@ -151,7 +151,7 @@ def _share(pruner: Pruner, recipe: Recipe) -> float:
 
 
 def _recovery(pruner: Pruner, costs: Costs, suite: Suite, share: float) -> float:
-    effort = pruner.environment.effort.scaled(pruner.dense.size.weights)
+    effort = effort_for(pruner.dense, pruner.environment.effort)
     texts, decoding = pruner.calibration(suite), suite.main_calibration_suite.decoding
     length = _tokens(texts, min(effort.input_tokens, decoding.max_input_tokens))
     if pruner.dense.family.takes_audio:

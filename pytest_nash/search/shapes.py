@@ -46,7 +46,7 @@ class Shapes:
         """`texts` are the training inputs that may be learned from."""
         self._session, self._forms, self._dense, self._suite, self._texts = session, forms, dense, suite, texts
         self._effort, self._decoding = (
-            session.environment.effort.scaled(dense.size.weights),
+            calibration.effort_for(dense, session.environment.effort),
             calibration_decoding(suite),
         )
         info, environment = session.models.dense.info, session.environment

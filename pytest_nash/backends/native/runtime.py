@@ -45,7 +45,8 @@ class NativeRuntime:
     def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
         if self.model.device.type != "cpu":  # a GPU gains nothing by skipping the padding
             return transformers_runtime.TransformersRuntime(self.model).encode(rows)
-        return transformers_runtime.in_small_batches(lambda some: self._run("encoder", some).rows(), rows)
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._rough):
+            return transformers_runtime.in_small_batches(lambda some: self._run("encoder", some).rows(), rows)
 
     @torch.inference_mode()
     def decode(
