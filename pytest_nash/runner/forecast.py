@@ -10,6 +10,7 @@ import torch
 
 from pytest_nash.backends.generation import BATCH_LIMITS
 from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.progress import say
 from pytest_nash.core.recipe import Recipe
@@ -32,7 +33,8 @@ from pytest_nash.training.precision import has_bfloat16
 
 CHARACTERS_PER_TOKEN = 3.8
 CLIP_POSITIONS = 1500  # of Whisper's encoder
-TYPICAL_LENGTH = 0.5  # of max_new_tokens
+TYPICAL_LENGTH = 0.5  # of the longest output
+LONGEST_TRANSLATION = 2  # times the mean input
 LAYER_OVERHEAD_S = 0.0008  # Python's share of a decoder layer's step
 EFFICIENCY = 0.7  # of a bare matrix product's speed
 LEAST_RECOVERY_SHARE = 0.3  # as not all of it is products in bfloat16
@@ -89,7 +91,7 @@ def gating(items: Sequence[Item], models: Models) -> float | None:
         share *= job.mode != "alone"
         examples = item.data.sample(suite, dense).examples
         length = _tokens([row.audio or row.input for row in examples], suite.decoding.max_input_tokens)
-        steps = suite.decoding.max_new_tokens * suite.decoding.num_beams
+        steps = _longest(suite.decoding, length) * suite.decoding.num_beams
         if job.kind == "speed":
             rounds = 1 + USUAL_ROUNDS * (2 if settings.update else 1)
             one = costs.generation(suite.timed_batch(environment.effort), length, TYPICAL_LENGTH * steps)
@@ -129,7 +131,7 @@ def searching(session: Session, suite: Suite, rows: Mapping[Suite, tuple[int, in
     for scored, (held_out, confirmed) in rows.items():
         length = _tokens(pruner.calibration(suite), scored.decoding.max_input_tokens)
         count = held_out * (1 + (1 + trials) * SEARCHED_SHARE) + confirmed * (1 + CANDIDATE_SHARE)
-        total += costs.generation(round(count), length, scored.decoding.max_new_tokens * scored.decoding.num_beams)
+        total += costs.generation(round(count), length, _longest(scored.decoding, length) * scored.decoding.num_beams)
     share = LONG_TRIAL_SHARE if session.environment.effort.trains_encoder else TRIAL_SHARE
     return total + trials * share * _recovery(pruner, costs, suite, CANDIDATE_SHARE)
 
@@ -158,7 +160,7 @@ def _recovery(pruner: Pruner, costs: Costs, suite: Suite, share: float) -> float
         rows, positions = recording_count(pruner.dense, len(texts), effort), SPEECH_POSITIONS
     else:
         rows, positions = min(len(texts), int(effort.calibration_tokens / length)), 1
-    tokens, written = rows * length, TYPICAL_LENGTH * decoding.max_new_tokens
+    tokens, written = rows * length, TYPICAL_LENGTH * _longest(decoding, length)
     ranked, refitted = (min(tokens, budget * positions) for budget in (effort.importance_tokens, effort.refit_tokens))
     encoding = share * tokens + PASSES_PER_BACKWARD * ranked + 2 * refitted
     trained = step_count(effort, rows) * effort.batch * PASSES_PER_BACKWARD * share
@@ -166,8 +168,15 @@ def _recovery(pruner: Pruner, costs: Costs, suite: Suite, share: float) -> float
         trained += min(rows, effort.steps * effort.batch) * PASSES_PER_BACKWARD * share
         encoding += trained * length
     decoded = (3 * rows + PASSES_PER_BACKWARD * ranked / length + trained) * written
-    targets = costs.generation(rows, length, decoding.max_new_tokens)
+    targets = costs.generation(rows, length, _longest(decoding, length))
     return costs.recovery_share * (targets + encoding * costs.input_token + decoded * costs.output_token)
+
+
+def _longest(decoding: Decoding, input_length: float) -> float:
+    """Of a batch's outputs."""
+    if decoding.target_language:
+        return min(decoding.max_new_tokens, LONGEST_TRANSLATION * input_length)
+    return decoding.max_new_tokens
 
 
 def _tokens(inputs: Sequence[TextOrClip], limit: int) -> float:

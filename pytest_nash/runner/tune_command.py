@@ -40,7 +40,7 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trials: int) ->
         for notice in sample.notices:
             say(f"nash: {notice}")
 
-        notices: list[list[str]] = []  # of each trial
+        notices: dict[float, list[str]] = {}  # of the first trial with each score
 
         def scored(values: dict[str, float]) -> float:
             prompting = suite.prompting.model_copy(update={"combinatorial": keys.model_copy(update=values)})
@@ -49,20 +49,24 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trials: int) ->
             found = score(
                 StrategyModel(model, ready), tried, sample.examples, [metric], session.predictor(), None, "alone"
             )
-            notices.append(list(Usage(model, sample.examples, found.outputs, suite.decoding).notices("")))
-            return fmean(found.gated_scores(metric))
+            mean, usage = (
+                fmean(found.gated_scores(metric)),
+                Usage(model, sample.examples, found.outputs, suite.decoding),
+            )
+            notices.setdefault(mean, list(usage.notices("")))
+            return mean
 
         results = []
         for number, (result, values) in enumerate(islice(tuning.trials(keys, scored), trials), 1):
             results.append((result, values))
             shown = ", ".join(f"{key} {value:g}" for key, value in values.items())
             say(f"nash: trial {number}: {metric.label} {metric.shown(result)} with {shown}")
-    (best, values), of_best = max(zip(results, notices, strict=True), key=lambda trial: trial[0][0])
+    best, values = max(results, key=lambda trial: trial[0])
     say(
         f"nash: the best has {metric.label} {metric.shown(best)}, and the suite's own values "
         f"{metric.shown(results[0][0])}. The best of many is partly luck: only the gate's validation rows show a gain."
     )
-    for notice in of_best:
+    for notice in notices[best]:
         say(f"nash: with the best, {notice}")
     return values
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -5,8 +7,9 @@ from pytest_nash.backends.generation import tokenize
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.models import checkpoint
 from pytest_nash.models.operations import stack
-from pytest_nash.pruning.calibration import calibrate
-from pytest_nash.pruning.importance import GROUP_WIDTH, importance, removal_costs
+from pytest_nash.pruning.calibration import CalibrationRow, calibrate
+from pytest_nash.pruning.importance import GROUP_WIDTH, _sampled_tokens, importance, removal_costs
+from pytest_nash.training.distillation import SoftTargets
 from tests import tiny
 
 
@@ -56,3 +59,11 @@ def test_costs_add_up_to_the_error_that_least_squares_leaves(unit_width):
         some = features[:, kept.repeat_interleave(unit_width)]
         error = (some @ torch.linalg.lstsq(some, wanted).solution - wanted).square().sum()
         assert float(costs[~kept].sum()) == pytest.approx(float(error), rel=0.002)
+
+
+def test_a_transcriber_is_asked_about_the_tokens_that_it_is_sure_of():
+    odds = torch.tensor([0.999, 0.001]).repeat(2000, 1)
+    text = CalibrationRow(torch.zeros(5), None, SoftTargets(None, torch.arange(2).repeat(2000, 1), odds))
+    for row, share in ((text, 0.001), (replace(text, tokens=torch.zeros(5, 2, 80)), 0.091)):
+        [sampled] = _sampled_tokens([row], torch.Generator().manual_seed(0))
+        assert sampled.float().mean() == pytest.approx(share, abs=0.02)

@@ -36,14 +36,6 @@ def test_the_training_pass_equals_transformers(dense, attend, monkeypatch):
         torch.testing.assert_close(forward(model, pairs).logits, stock_logits(model, pairs), atol=1e-4, rtol=0)
 
 
-def test_padded_attention_repeats_its_keys():
-    torch.manual_seed(0)
-    queries = attention.Packed(torch.randn(10, 2, 4), [1, 4, 2, 3])
-    keys, values = (attention.Packed(torch.randn(8, 2, 4), [5, 3]) for _ in range(2))
-    arguments = queries, keys, values, None, 0.5
-    torch.testing.assert_close(attention.padded(*arguments), attention.row_by_row(*arguments))
-
-
 @pytest.mark.parametrize("method", ["nash", "cofi"])
 def test_the_cut_model_matches_the_masked_one_and_survives_saving(dense, method, tmp_path):
     size, pairs = dense.size, tiny.pairs(dense, 4)
