@@ -41,6 +41,7 @@ def main():
     parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--sparsities", type=float, nargs="+", default=[0.3, 0.45, 0.6])
     parser.add_argument("--runtime", default="transformers")
+    parser.add_argument("--limit", type=int, default=120, help="clips to score")
     parser.add_argument("--speed", action="store_true")
     options = vars(parser.parse_args())
     model, seconds, lines = options.pop("model"), {}, []
