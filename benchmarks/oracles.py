@@ -94,6 +94,7 @@ def main():
     parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--clips", type=int, default=120)
     args = parser.parse_args()
+    hf.logging.set_verbosity_error()  # Or `generate` warns of its length limits on every clip.
     with tempfile.TemporaryDirectory() as scratch:
         figures = [
             *translation(args.data / "wmt/oracle", Path(scratch)),
