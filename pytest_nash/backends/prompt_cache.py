@@ -17,9 +17,11 @@ ARGUMENT = "cache" if "cache" in GenerateDecoderOnlyOutput.__annotations__ else 
 
 def is_plain(cache: Any, length: int) -> bool:
     """Whether it holds the keys and values of so many tokens, and no more, as a learned prompt or an RNN would."""
-    if type(cache) is not DynamicCache or cache.get_seq_length() != length:
-        return False
-    return all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers)
+    return (
+        type(cache) is DynamicCache
+        and all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers)
+        and cache.get_seq_length() == length  # last, as an RNN's cache may have no length
+    )
 
 
 def read(model: Any, prompts: Sequence[Prompt], as_ids: Callable[[Prompt], Tensor]) -> dict[Prompt, States]:
