@@ -135,6 +135,7 @@ def test_a_quantised_checkpoint_is_gated_as_it_is_stored(tmp_path):
 
 
 def test_no_kernel_is_fetched_while_a_model_loads():
+    pytest.importorskip("kernels", reason="an older transformers comes without it")
     with safety.no_hub_kernels(loading=True), pytest.raises(ImportError, match="no code from the Hub"):
         from kernels import get_kernel
 
