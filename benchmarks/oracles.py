@@ -18,6 +18,7 @@ from sacrebleu.significance import PairedTest
 
 import pytest_nash
 from benchmarks import common
+from pytest_nash.models.pretrained import quiet
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -83,7 +84,8 @@ def same_as_generate(name, data, clips, folder):
     for example in examples:
         samples = decode_audio(str(data / "speech" / example["input"].strip("[]")))
         features = processor(samples, sampling_rate=16000, return_tensors="pt").input_features
-        [tokens] = model.generate(features, language="en", max_new_tokens=128)
+        with quiet():  # or it warns of its length limits on every clip
+            [tokens] = model.generate(features, language="en", max_new_tokens=128)
         text = processor.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         yield text.strip() == example["pruned"]
 
@@ -94,7 +96,6 @@ def main():
     parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--clips", type=int, default=120)
     args = parser.parse_args()
-    hf.logging.set_verbosity_error()  # Or `generate` warns of its length limits on every clip.
     with tempfile.TemporaryDirectory() as scratch:
         figures = [
             *translation(args.data / "wmt/oracle", Path(scratch)),
