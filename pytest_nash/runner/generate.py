@@ -14,6 +14,7 @@ from pytest_nash.hardware.arithmetic import repeatable
 from pytest_nash.hardware.halving import Halving
 from pytest_nash.metrics.text import words
 from pytest_nash.runner.cache_keys import PREDICTION_CODE, source_hash, versions
+from pytest_nash.runner.steps import Answer
 from pytest_nash.store.cache import Cache
 from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema.suite import Suite
@@ -93,6 +94,8 @@ def generated(model: Model, inputs: Sequence[Input], decoding: Decoding) -> list
 def as_outputs(outputs: Iterable[Output | str], decoding: Decoding) -> list[Output]:
     def stopped(output: Output) -> Output:
         """For a model that does not stop by itself."""
+        if isinstance(output, Answer):  # each of the strategy's calls has stopped already
+            return output
         text = decoding.before_stop(output.text).strip()
         return output if text == output.text.strip() else replace(output, text=text, cut_off=False)
 

@@ -59,6 +59,14 @@ def test_a_hooks_calls_are_batched_across_rows_and_its_steps_costs_and_notes_are
     assert (second["step"], second["input"]) == (2, f"question 3 <b>{first['outputs'][0]}")
 
 
+def test_the_suites_stop_ends_each_call_and_never_the_text_that_a_strategy_returns(quiz):
+    with_hook(quiz, "[draft] = yield [Call(prompt.text)]", "return f'First; {draft.text}'")
+    quiz.ask("mine", generation="{stop: [';']}")
+    quiz.models["dense"] = lambda text: f"the answer is {text.split()[1]}; the answer is 99"
+    [result] = quiz.quality().results
+    assert accuracy(result) == 1
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
