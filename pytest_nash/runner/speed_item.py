@@ -12,6 +12,7 @@ from pytest_nash.gate.verdict import Evidence
 from pytest_nash.hardware.latency import Driver
 from pytest_nash.runner.generate import Task
 from pytest_nash.runner.item import Item
+from pytest_nash.runner.job import Job
 from pytest_nash.runner.placement import Place
 from pytest_nash.runner.result import conclude
 from pytest_nash.runner.serving import ServingMeter
@@ -62,9 +63,20 @@ def run(item: Item, driver: Driver) -> SpeedRow:
             timing.speed.speedup.value / gain.value,
         )
         notices.append(f"of the speedup, {share} is the shortlist's and {rest:.2f}x is not")
+    notices.append(_short_of_target(item.job, timing.speed))
     checks = [*(limit.check for limit in limits), *timing.checks]
     evidence = Evidence(checks, old.provenance if old else None, partial(_advice, timing), timing.storable)
     return {**conclude(item, identity, evidence, timing.speed.to_json(), size, notices), **figures}
+
+
+def _short_of_target(job: Job, now: Speed) -> str | None:
+    target, speedup = job.recipe.goal.speedup if job.recipe else None, now.speedup
+    if target is None or speedup.high >= target:
+        return None
+    return (
+        f"the speedup is {speedup.value:.2f}x ({speedup.low:.2f}x to {speedup.high:.2f}x), short of "
+        f"--nash-target-speedup={target:g}, which is a prediction. Raise the target, and set min_speedup to gate it"
+    )
 
 
 def _absolute_limits(item: Item, size: int, place: Place) -> tuple[list[absolute.Limit], str | None]:

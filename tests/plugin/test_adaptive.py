@@ -59,6 +59,15 @@ def test_target_speedups_are_a_sweep_and_one_out_of_reach_fails_alone(project, m
     assert "--nash-target-speedup=90 cannot be reached" in run.text
 
 
+def test_a_speedup_that_is_clearly_short_of_its_target_is_a_notice(project, machine, clock):
+    machine.append(NARROW)
+    run = project.speed("--nash-target-speedup=1.5,2,3")  # the clock gives 2x
+    assert run.verdicts == ["new"] * 3
+    noticed = [[text for text in result["notices"] if "--nash-target-speedup" in text] for result in run.results]
+    assert list(map(len, noticed)) == [0, 0, 1]
+    assert "short of --nash-target-speedup=3" in noticed[2][0]
+
+
 def test_a_damaged_table_is_an_error_that_names_it(project, machine):
     machine.append(NARROW)
     project.quality(ADAPTIVE, "--nash-update")
