@@ -41,6 +41,15 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="no CUDA device"))
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Threads that a test leaves on would spin against the other process, and make all later tests far slower."""
+    yield
+    left = torch.get_num_threads()
+    torch.set_num_threads(1)
+    assert left == 1
+
+
 @pytest.fixture(scope="session")
 def folders(tmp_path_factory):
     """A saved tiny model of each family. Read only."""

@@ -57,7 +57,7 @@ class Searcher:
 @pytest.fixture
 def timed_search(project, monkeypatch):
     monkeypatch.setattr(forms, "has_bfloat16", lambda device: True)
-    monkeypatch.setattr(forms.torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(forms, "torch", Mock(wraps=forms.torch, get_num_threads=lambda: 2))
     monkeypatch.setitem(plan.FIRST_COST, "quick", 9)  # a random model has nothing to spare
     (searcher := Searcher(project)).write_rows("tiny")
     return searcher
