@@ -74,9 +74,10 @@ class Trials:
             yield f"BART, {way.runner}, beams", partial(self._compare, "bart", way, beams=3)
         if on_gpu:
             yield "T5, native-graphs, TF32", partial(self._compare, "flan-t5", replace(ways[-1], tf32=True))
-        for dtype in ("float32", "int8", *["bfloat16", "float16"] * on_gpu):
+        for dtype in ("float32", *["bfloat16", "float16"] * on_gpu):
             yield f"T5, ctranslate2, {dtype}", partial(self._converted, "flan-t5", Execution(dtype, "ctranslate2"))
-        yield "a CTranslate2 folder", partial(self._converted, "converted", Execution())
+        yield "T5, ctranslate2, int8", partial(self._converted, "int8", Execution("int8", "ctranslate2"))
+        yield "a CTranslate2 folder", partial(self._converted, "float32", Execution())
         for dtype in ("float32", "bfloat16"):
             yield f"a decoder-only model, {dtype}", partial(self._compare, "llama", Execution(dtype))
         yield "another encoder-decoder", partial(self._compare, "blenderbot", Execution())
@@ -134,8 +135,9 @@ class Trials:
         target = self._home / name
         if name == "suite":
             return _save_suite(target)
-        if name == "converted":
-            formats.ctranslate2(checkpoint.load(self._saved("flan-t5")), target, "float32", {})
+        if name in ("float32", "int8"):
+            # Unbounded, a random model's int8 weights overflow on a sound CPU far more often than a trained model's.
+            formats.ctranslate2(checkpoint.load(self._saved("flan-t5")), target, name, {}, bounded=name == "int8")
         elif name not in METHODS:
             torch.manual_seed(0)
             with pretrained.quiet():

@@ -81,7 +81,9 @@ class Forms:
             made = make()
             if form.precision == "int8":
                 made = replace(made, model=balanced(made.model, rows()[:BALANCED_ROWS]))
-            formats.WRITERS[form.runtime](made, target, form.precision, {})
+                formats.ctranslate2(made, target, "int8", {}, bounded=True)
+            else:
+                formats.WRITERS[form.runtime](made, target, form.precision, {})
 
         return self._tuned(form, self._cached([str(form.plain), key], write), rows)
 
@@ -157,7 +159,8 @@ def _convert(dense: StockModel, stock: Path, form: Form, target: Path) -> None:
     converter = to_ctranslate2.library().converters.TransformersConverter(str(stock))
     try:
         with pretrained.quiet():
-            converter.convert(str(target), quantization=form.precision)
+            # Its `convert` has no way to bound int8.
+            to_ctranslate2.save(converter._load(), form.precision, target, bounded=form.precision == "int8")
     except (ValueError, NotImplementedError, AttributeError, KeyError) as error:
         raise NashError(f"CTranslate2 cannot convert it: {first_line(error).partition(' (')[0]}") from None
     for part in (dense.tokenizer.tokenizer, dense.model.generation_config):

@@ -101,6 +101,18 @@ def test_a_cut_model_is_the_dense_one_with_those_units_zeroed(saved, name):
             torch.testing.assert_close(logits(each, hidden.values), wanted.flatten(0, 1), atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("name", ["mt5", "marian", "mbart", "m2m100", "pegasus"])
+def test_bounded_int8_keeps_the_losses_of_tied_and_padded_weights(saved, name, tmp_path):
+    dense = checkpoint.load(saved(name))
+    pruned = replace(dense, model=cut(dense.model, tiny.random_shape(dense.size, 0)))
+    formats.ctranslate2(pruned, tmp_path, "int8", {}, bounded=True)
+    found, wanted = (
+        [row.reference_loss for row in predictions(model, name)]
+        for model in (models_in_use.load(tmp_path), Seq2SeqModel(pruned, Execution()))
+    )
+    assert found == pytest.approx(wanted, rel=0.05) and found != pytest.approx(wanted, rel=1e-4)
+
+
 @pytest.mark.parametrize("name", LANGUAGES)
 def test_a_pruned_models_text_survives_saving_and_each_export_and_its_card(saved, name, tmp_path):
     dense, decoding = checkpoint.load(saved(name)), decoding_of(name)

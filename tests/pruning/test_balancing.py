@@ -1,14 +1,16 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
-from pytest_nash.backends.ctranslate2_runtime import CTranslate2Runtime
 from pytest_nash.backends.generation import tokenize
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.shape import SIDES
+from pytest_nash.export import formats
 from pytest_nash.models.operations import cut, stack
 from pytest_nash.pruning.balancing import balanced
 from pytest_nash.pruning.calibration import calibrate, load_rows, save_rows
-from tests import tiny
+from tests import models_in_use, tiny
 
 
 @pytest.fixture
@@ -25,19 +27,20 @@ def test_it_changes_no_logit_and_leaves_the_model_alone(dense, rows, seed):
     torch.testing.assert_close(list(model.parameters()), before, atol=0, rtol=0)
 
 
-def test_it_rescues_int8_from_a_few_large_features(dense, rows):
+def test_it_rescues_int8_from_a_few_large_features(dense, rows, tmp_path):
     for sublayer in (sub for side in SIDES for sub in stack(dense.model, side).sublayers if sub.kind != "ffn"):
         for weight in sublayer.inputs[-1].parameters():
             weight[:2] *= 100
         sublayer.output.weight[:, :2] /= 100
-    inputs, texts = [row.tokens for row in rows], tokenize(dense, tiny.texts(16, seed=1), 32)
 
-    def nats(model, dtype):
-        return torch.tensor(CTranslate2Runtime(model, dtype).nats(inputs, texts))
+    def losses(name, model, dtype):
+        formats.ctranslate2(replace(dense, model=model), tmp_path / name, dtype, {}, bounded=dtype == "int8")
+        found = models_in_use.predictions(models_in_use.load(tmp_path / name), tiny.texts(16), tiny.texts(16, seed=1))
+        return torch.tensor([row.reference_loss for row in found])
 
-    wanted = nats(dense.model, "float32")
-    plain, ready = ((nats(model, "int8") - wanted).abs().mean() for model in (dense.model, balanced(dense.model, rows)))
-    assert ready < plain / 3
+    wanted = losses("wanted", dense.model, "float32")
+    plain, ready = losses("plain", dense.model, "int8"), losses("ready", balanced(dense.model, rows), "int8")
+    assert (ready - wanted).abs().mean() < (plain - wanted).abs().mean() / 3
 
 
 @pytest.mark.parametrize("family", ["t5"])
