@@ -19,6 +19,7 @@ INERT = {
     *("models/weight_checks.py", "models/random_model.py", "hardware/halving.py", "hardware/transfer.py"),
     *("store/atomic.py", "store/cache.py", "store/network.py"),
     *("suite/examples.py", "suite/schema/suite.py", "suite/schema/types.py"),
+    "runner/steps.py",  # a strategy's answers are never cached
 }
 
 
