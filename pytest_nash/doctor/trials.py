@@ -38,6 +38,7 @@ timing: {batch_size: 2, max_seconds: 1}
 training: {masks: {steps: 3}, final: {steps: 2}, checks: 1}
 gates: {max_memory: 10GB}
 """
+CONVERTED = ("float32", "int8")  # CTranslate2 folders of the random Flan-T5
 METHODS = {"nash": "quick", "adaptive": "standard", "cofi": "quick"}  # each at an effort, so that both are tried
 
 
@@ -96,7 +97,7 @@ class Trials:
             timed = replace(scored, outputs=_as_timed(model, beams))
         exact = execution.precision == "float32" and not execution.tf32
         with repeatable():
-            wanted = self._on_cpu(self._saved(name), beams)
+            wanted = self._on_cpu(self._saved("flan-t5" if name in CONVERTED else name), beams)
         return [_agreement(found, wanted, EXACT if exact else ROUNDED) for found in (timed, scored)][-1]
 
     def _converted(self, name: str, execution: Execution) -> str:
@@ -135,7 +136,7 @@ class Trials:
         target = self._home / name
         if name == "suite":
             return _save_suite(target)
-        if name in ("float32", "int8"):
+        if name in CONVERTED:
             # Unbounded, a random model's int8 weights overflow on a sound CPU far more often than a trained model's.
             formats.ctranslate2(checkpoint.load(self._saved("flan-t5")), target, name, {}, bounded=name == "int8")
         elif name not in METHODS:

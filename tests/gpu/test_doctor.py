@@ -11,6 +11,7 @@ import torch
 from pytest_nash.backends.native import decoder
 from pytest_nash.doctor import trials
 from pytest_nash.hardware import latency
+from pytest_nash.models import bounded_int8
 from pytest_nash.pruning import latency_probe
 from tests.gpu.simulation import NAME, simulated_gpu
 
@@ -66,6 +67,14 @@ def test_every_path_passes_on_the_simulated_gpu(doctor, monkeypatch):
     assert passed["GPU"].startswith(NAME) and passed["training"] == "in bfloat16" and gpu.counts["captures"]
     assert {"clock against CUDA events", "T5, native-graphs, TF32", "T5, ctranslate2, float16"} < passed.keys()
     assert lines(result.output, "skipped").keys() <= {"WordNet"}
+
+
+def test_a_converted_folder_is_compared_with_its_source(doctor, only, monkeypatch):
+    only("int8")
+    monkeypatch.setattr(bounded_int8, "LARGEST", 1)
+    assert (
+        "disagrees with the CPU in float32" in lines(doctor("--device=cpu").output, "FAILED")["T5, ctranslate2, int8"]
+    )
 
 
 def test_a_clock_that_does_not_wait_for_the_gpu_fails(doctor, gpu, only, monkeypatch):
