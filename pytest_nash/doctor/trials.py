@@ -137,7 +137,7 @@ class Trials:
         if name == "suite":
             return _save_suite(target)
         if name in CONVERTED:
-            # Unbounded, a random model's int8 weights overflow on a sound CPU far more often than a trained model's.
+            # Unbounded int8 would fail on every CPU without VNNI, which the device's own check reports.
             formats.ctranslate2(checkpoint.load(self._saved("flan-t5")), target, name, {}, bounded=name == "int8")
         elif name not in METHODS:
             torch.manual_seed(0)

@@ -4,7 +4,7 @@ from functools import partial
 from statistics import fmean, median
 
 from pytest_nash.core.digest import digest
-from pytest_nash.core.results import Check, SpeedFigures, SpeedRow, Tracked
+from pytest_nash.core.results import Check, Estimate, SpeedFigures, SpeedRow, Tracked
 from pytest_nash.gate import absolute, baselines, intervals, rounds, speed
 from pytest_nash.gate.rounds import RoundPlan, Timing
 from pytest_nash.gate.speed import Speed, SpeedContext
@@ -58,25 +58,26 @@ def run(item: Item, driver: Driver) -> SpeedRow:
         notices.append("max_memory counts the model's memory, and none that the strategy holds, such as an embedder's")
     if gain and item.job.mode != "alone":
         figures["projection_gain"] = gain.to_json()
-        share, rest = (
-            f"{gain.value:.2f}x ({gain.low:.2f}x to {gain.high:.2f}x)",
-            timing.speed.speedup.value / gain.value,
-        )
-        notices.append(f"of the speedup, {share} is the shortlist's and {rest:.2f}x is not")
-    notices.append(_short_of_target(item.job, timing.speed))
+        rest = timing.speed.speedup.value / gain.value
+        notices.append(f"of the speedup, {_shown(gain)} is the shortlist's and {rest:.2f}x is not")
+    notices.append(_short_of_target(item.job, timing.speed.speedup))
     checks = [*(limit.check for limit in limits), *timing.checks]
     evidence = Evidence(checks, old.provenance if old else None, partial(_advice, timing), timing.storable)
     return {**conclude(item, identity, evidence, timing.speed.to_json(), size, notices), **figures}
 
 
-def _short_of_target(job: Job, now: Speed) -> str | None:
-    target, speedup = job.recipe.goal.speedup if job.recipe else None, now.speedup
+def _short_of_target(job: Job, speedup: Estimate) -> str | None:
+    target = job.recipe.goal.speedup if job.recipe else None
     if target is None or speedup.high >= target:
         return None
     return (
-        f"the speedup is {speedup.value:.2f}x ({speedup.low:.2f}x to {speedup.high:.2f}x), short of "
-        f"--nash-target-speedup={target:g}, which is a prediction. Raise the target, and set min_speedup to gate it"
+        f"the speedup is {_shown(speedup)}, short of --nash-target-speedup={target:g}, which is a prediction. "
+        "Raise the target, and set min_speedup to gate it"
     )
+
+
+def _shown(factor: Estimate) -> str:
+    return f"{factor.value:.2f}x ({factor.low:.2f}x to {factor.high:.2f}x)"
 
 
 def _absolute_limits(item: Item, size: int, place: Place) -> tuple[list[absolute.Limit], str | None]:

@@ -68,9 +68,12 @@ class RowProduct(Product):
 class RoughProduct(Product):
     """Multiplies in bfloat16, between float32 inputs and results."""
 
+    def __init__(self, linears: Sequence[nn.Linear], bias: Tensor | None = None) -> None:
+        super().__init__(linears, bias)
+        self._packs = self._packs and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
     def __call__(self, x: Tensor) -> Tensor:
-        if self._packs and torch.ops.mkldnn._is_mkldnn_bf16_supported():
-            # oneDNN compiles for each number of rows, which takes longer than a small product.
+        if self._packs:  # oneDNN compiles for each number of rows, which takes longer than a small product
             padded = nn.functional.pad(
                 x.bfloat16(), (0, 0, 0, -len(x) % (MANY_ROWS if len(x) > MANY_ROWS else FEW_ROWS))
             )
