@@ -11,7 +11,7 @@ import pytest
 from pytest_nash.backends.seq2seq import Seq2SeqModel
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
 from pytest_nash.core.results import Estimate
-from pytest_nash.models import to_ctranslate2
+from pytest_nash.models import bounded_int8, to_ctranslate2
 from pytest_nash.pruning import calibration, latency_probe
 from pytest_nash.search import command, forms, plan, shapes, trials
 from pytest_nash.search.measuring import Meter
@@ -120,6 +120,15 @@ def test_it_prunes_on_top_of_int8_confirms_and_hands_over_a_gate(search, project
     assert project.pytester.runpytest_inprocess("-p", "pytest_nash.plugin", *options, "-k", "quality").ret == 0
     assert len(project.baselines()) == 1
     assert "holds a finished search" in search("--keep=0.05").output
+
+
+@pytest.mark.parametrize("model", ["tiny", "plain"])
+def test_its_int8_is_bounded_whether_or_not_the_model_can_be_pruned(search, project, monkeypatch, model):
+    monkeypatch.setattr(bounded_int8, "quantise", quantise := Mock(wraps=bounded_int8.quantise))
+    tiny_decoder.save(project.path / "plain")
+    search.write_rows(model)
+    assert "Confirmed: ctranslate2 int8" in search("--keep=0.05", "--trials=0", model=model).output
+    quantise.assert_called_once()
 
 
 def test_with_the_real_clock_and_latency_table(timed_search, monkeypatch):
