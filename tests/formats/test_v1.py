@@ -1,4 +1,4 @@
-"""Files that earlier releases wrote. Never regenerate them: a new format gets a folder of its own."""
+"""The first files of format 1. Never regenerate them: a new format gets a folder of its own."""
 
 import json
 import shutil
@@ -11,22 +11,21 @@ import pytest_nash
 from pytest_nash.hardware import device
 from pytest_nash.pruning import latency_probe
 
-VERSIONS = sorted(Path(__file__).parent.glob("v*"))
-pytestmark = pytest.mark.parametrize("version", VERSIONS, ids=lambda folder: folder.name)
+FIXTURE = Path(__file__).parent / "v1"
 
 
 @pytest.fixture
-def stored(empty_project, version, monkeypatch):
-    shutil.copytree(version, empty_project.path, dirs_exist_ok=True)
+def stored(empty_project, monkeypatch):
+    shutil.copytree(FIXTURE, empty_project.path, dirs_exist_ok=True)
     (empty_project.path / "suites/toy.yaml.txt").rename(empty_project.path / "suites/toy.yaml")
     monkeypatch.setattr(device, "hardware", lambda _: {"cpu": "abacus", "threads": 1})
     return empty_project
 
 
 @pytest.mark.parametrize("name", ["pruned-flan-t5", "pruned-bart", "pruned-hidden"])
-def test_a_saved_model_gives_its_logits(version, name):
-    expected = json.loads((version / name / "expected.json").read_text())
-    model, tokenizer = pytest_nash.load(version / name)
+def test_a_saved_model_gives_its_logits(name):
+    expected = json.loads((FIXTURE / name / "expected.json").read_text())
+    model, tokenizer = pytest_nash.load(FIXTURE / name)
     inputs = tokenizer(expected["text"], return_tensors="pt")
     logits = model(**inputs, decoder_input_ids=torch.tensor([expected["prefix"]])).logits[0, -1]
     assert logits.tolist() == pytest.approx(expected["logits"], abs=1e-4)
