@@ -8,16 +8,16 @@ from pathlib import Path
 
 import torch
 
-from pytest_nash.backends.generation import tokenize
-from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.backends.transformers.generation import tokenize
+from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
+from pytest_nash.config.settings import Settings
 from pytest_nash.core.model import Execution, ModelSpec
-from pytest_nash.core.settings import Settings
 from pytest_nash.gate import intervals
 from pytest_nash.hardware import latency
-from pytest_nash.runner import quality
-from pytest_nash.runner.generate import Predictor, Task, predict
+from pytest_nash.inference.generate import Predictor, Task, predict
+from pytest_nash.measure import quality
+from pytest_nash.measure.speed import SpeedMeter, timed_examples
 from pytest_nash.runner.session import Session
-from pytest_nash.runner.speed import SpeedMeter, timed_examples
 from pytest_nash.store.cache import Cache
 from pytest_nash.suite.loader import load_suite
 

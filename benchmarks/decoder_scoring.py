@@ -17,8 +17,8 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.common import arguments, examples_of, in_turn, open_suite, ratio, table
-from pytest_nash.runner import quality
-from pytest_nash.runner.generate import Predictor
+from pytest_nash.inference.generate import Predictor
+from pytest_nash.measure import quality
 from pytest_nash.store.cache import Cache
 
 PLAIN = """

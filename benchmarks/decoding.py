@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.common import arguments, in_turn, open_suite, ratio, table, token_rows
 from pytest_nash.backends.native.runtime import NativeRuntime
-from pytest_nash.backends.transformers_runtime import TransformersRuntime
+from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.models.shortlist import with_shortlist
 
 

@@ -9,9 +9,9 @@ from itertools import chain
 from pathlib import Path
 
 from benchmarks.common import arguments, in_turn, open_suite, ratio, table, token_rows
-from pytest_nash.backends.ctranslate2_runtime import CTranslate2Runtime
-from pytest_nash.backends.generation import fixed_length_work
-from pytest_nash.backends.transformers_runtime import TransformersRuntime
+from pytest_nash.backends.ctranslate2.runtime import CTranslate2Runtime
+from pytest_nash.backends.transformers.generation import fixed_length_work
+from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.core.recipe import Goal, Recipe
 from pytest_nash.models.to_transformers import as_stock_model
 

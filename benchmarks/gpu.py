@@ -13,9 +13,9 @@ from functools import partial
 import torch
 
 from benchmarks.common import in_turn, ratio, table
-from pytest_nash.backends import generation
 from pytest_nash.backends.native.runtime import NativeRuntime
-from pytest_nash.backends.transformers_runtime import TransformersRuntime
+from pytest_nash.backends.transformers import generation
+from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.recipe import Goal

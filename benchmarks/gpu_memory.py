@@ -7,8 +7,8 @@ import math
 from dataclasses import dataclass
 
 from benchmarks.common import table
-from pytest_nash.backends.generation import BATCH_LIMITS
-from pytest_nash.backends.transformers_runtime import ENCODER_TOKENS
+from pytest_nash.backends.transformers.generation import BATCH_LIMITS
+from pytest_nash.backends.transformers.runtime import ENCODER_TOKENS
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.pruning.calibration import TOP_TOKENS
 from pytest_nash.pruning.importance import BACKWARD_ROWS, GROUP_WIDTH

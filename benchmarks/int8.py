@@ -13,7 +13,7 @@ from benchmarks.common import arguments, examples_of, open_suite, table
 from pytest_nash.backends import folder
 from pytest_nash.core.model import CHECKPOINT, Execution, ModelSpec
 from pytest_nash.export import formats
-from pytest_nash.runner.generate import Task, predict
+from pytest_nash.inference.generate import Task, predict
 
 WRITTEN_IN = {"CTranslate2's own": "float32", "Balanced and bounded": "int8"}  # the library rounds float32 as it loads
 

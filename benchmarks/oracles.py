@@ -18,7 +18,7 @@ from sacrebleu.significance import PairedTest
 
 import pytest_nash
 from benchmarks import common
-from pytest_nash.models.pretrained import quiet
+from pytest_nash.loading.pretrained import quiet
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -1,6 +1,7 @@
 """Model evaluations as regression tests. This module loads in every pytest run, so it stays light."""
 
 from pytest_nash.api import Evaluator, evaluate, load, prune
+from pytest_nash.config.options import Options
 from pytest_nash.core.audio import Audio
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Environment
@@ -9,7 +10,6 @@ from pytest_nash.core.evaluation import Evaluation, Score
 from pytest_nash.core.hooks import Request
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, ModelSpec, Output, Workload
-from pytest_nash.core.options import Options
 from pytest_nash.core.results import Estimate
 from pytest_nash.core.shape import Layer, Shape
 from pytest_nash.core.strategy import Call, Prompt

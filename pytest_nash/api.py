@@ -7,13 +7,13 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
+from pytest_nash.config.options import Options, StrPath, resolve
+from pytest_nash.config.raw_options import RawOptions
+from pytest_nash.config.settings import Variant
 from pytest_nash.core.errors import NashError, SettingError, suggest
 from pytest_nash.core.evaluation import Evaluation
-from pytest_nash.core.options import Options, StrPath, resolve
-from pytest_nash.core.raw_options import RawOptions
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.core.secrets import masking_errors
-from pytest_nash.core.settings import Variant
 
 if TYPE_CHECKING:
     from pytest_nash.runner.session import Session
@@ -47,12 +47,12 @@ class Evaluator:
     @masking_errors()
     def prune(self, suites: StrPath | Sequence[StrPath], out: StrPath | None = None) -> Path:
         """The folder of one model for all the suites, which `load` reads: `out`, or else one in the cache."""
-        from pytest_nash.runner import commands
+        from pytest_nash.runner.pruning import filling
 
         loaded = list(map(self._load, [suites] if isinstance(suites, str | PathLike) else suites))
         if not isinstance(self._variant, Recipe) or not loaded:
             raise SettingError("There is nothing to prune. Give a suite and a pruning method, and no candidate.")
-        return commands.one_model(self._session(), loaded, self._variant, None if out is None else Path(out))
+        return filling.one_model(self._session(), loaded, self._variant, None if out is None else Path(out))
 
     def _load(self, suite: StrPath) -> "Suite":
         from pytest_nash.runner import builtin
@@ -65,7 +65,8 @@ class Evaluator:
 @masking_errors()
 def load(name_or_folder: StrPath, device: str = "cpu") -> tuple[Any, Any]:
     """The model and tokenizer of a pruned folder or a stock checkpoint, in float32 and ready for `generate`."""
-    from pytest_nash.models import checkpoint, hub
+    from pytest_nash.loading import hub
+    from pytest_nash.models import checkpoint
     from pytest_nash.store.network import Network
 
     loaded = checkpoint.load(hub.locate(fspath(name_or_folder), Network()), device)

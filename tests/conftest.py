@@ -13,9 +13,9 @@ from _pytest.pytester import SysModulesSnapshot
 from pytest_nash.gate import rounds
 from pytest_nash.hardware import gpu_load, latency
 from pytest_nash.hardware.contention import Load
+from pytest_nash.measure import speed
 from pytest_nash.models import checkpoint
 from pytest_nash.report import html
-from pytest_nash.runner import speed
 from pytest_nash.store import http
 from tests import scripted as backend
 from tests import tiny

@@ -6,7 +6,7 @@ from pytest_nash.backends import folder
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.model import Execution, Input, ModelSpec
-from pytest_nash.runner.generate import Task, predict
+from pytest_nash.inference.generate import Task, predict
 
 ENVIRONMENT = Environment("cpu", {}, {}, "quick")
 

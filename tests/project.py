@@ -10,7 +10,7 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from pytest_nash import cli
+from pytest_nash.commands import app as cli
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.models import checkpoint
 from tests import tiny

@@ -10,9 +10,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from pytest_nash.backends import openai
+from pytest_nash.backends.external import openai
 from pytest_nash.core.model import Execution, ModelSpec
-from pytest_nash.models import hub
+from pytest_nash.loading import hub
 from pytest_nash.store.network import Network
 from tests.models_in_use import ENVIRONMENT, load, written
 from tests.server import closed_url

@@ -8,7 +8,8 @@ import torch
 from transformers import AutoModelForSeq2SeqLM
 
 import pytest_nash
-from pytest_nash.models import checkpoint, hub
+from pytest_nash.loading import hub
+from pytest_nash.models import checkpoint
 from pytest_nash.store.network import Network
 from tests.project import ROOT
 

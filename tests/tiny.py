@@ -5,7 +5,7 @@ import random
 import torch
 from transformers import AutoConfig, AutoModel
 
-from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Execution, Input
 from pytest_nash.core.shape import Layer, Shape

@@ -11,7 +11,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tokenizers.pre_tokenizers import ByteLevel
 
 from pytest_nash.core.audio import Audio, hashed
-from pytest_nash.models.pretrained import auto_class
+from pytest_nash.loading.pretrained import auto_class
 from tests import tiny
 
 LANGUAGES = {

@@ -19,8 +19,8 @@ import numpy as np
 from benchmarks.common import arguments, examples_of, open_suite, table
 from benchmarks.error_rates.tally import shares
 from pytest_nash.gate.absolute import TAIL, Call, CallPlan, time_calls
-from pytest_nash.runner.placement import Place
-from pytest_nash.runner.serving import ServingMeter
+from pytest_nash.measure.placement import Place
+from pytest_nash.measure.serving import ServingMeter
 from pytest_nash.store.atomic import write_text
 from pytest_nash.suite.schema.suite import MAX_TIMING_S
 

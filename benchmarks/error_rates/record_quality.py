@@ -13,12 +13,12 @@ from statistics import fmean
 import torch
 
 from benchmarks.common import SUITES, scored
+from pytest_nash.config.settings import Settings
 from pytest_nash.core.model import Execution, ModelSpec
-from pytest_nash.core.settings import Settings
 from pytest_nash.gate import baselines
 from pytest_nash.hardware.arithmetic import repeatable
+from pytest_nash.measure import quality
 from pytest_nash.pruning import nash
-from pytest_nash.runner import quality
 from pytest_nash.runner.session import Session
 from pytest_nash.store.atomic import write_text
 from pytest_nash.suite import templates

@@ -6,14 +6,16 @@ from typing import Any
 
 import torch
 
-from pytest_nash.backends import ctranslate2_folder, seq2seq, tokenizing
-from pytest_nash.backends.decoder_only import DecoderOnlyModel
-from pytest_nash.backends.encoder_decoder import EncoderDecoderModel
+from pytest_nash.backends.ctranslate2 import text_model
+from pytest_nash.backends.transformers import seq2seq, tokenizing
+from pytest_nash.backends.transformers.decoder_only import DecoderOnlyModel
+from pytest_nash.backends.transformers.encoder_decoder import EncoderDecoderModel
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.families import FIRST_FAMILIES, family_of, is_prunable, takes_audio
 from pytest_nash.core.model import CHECKPOINT, Execution, Model, ModelInfo, ModelSpec
-from pytest_nash.models import adapters, checkpoint, folders, hub, pretrained
+from pytest_nash.loading import adapters, folders, hub, pretrained
+from pytest_nash.models import checkpoint
 from pytest_nash.store.network import Network
 
 HALF_PRECISIONS = ("bfloat16", "float16")
@@ -28,7 +30,7 @@ def load(spec: ModelSpec, environment: Environment) -> Model:
         raise not_prunable(spec, f": it is {folders.description(folder)}, and only {folders.prunable_families()} can")
     tokenizer, notices = _tokenizer_folder(spec, folder)
     if kind == "ctranslate2":
-        model = ctranslate2_folder.load(spec, folder, tokenizer, environment.device)
+        model = text_model.load(spec, folder, tokenizer, environment.device)
     elif spec.execution.dtype == "int8" and spec.execution.runtime != "ctranslate2" and kind == "prunable":
         raise SettingError(f"{spec.option('dtype')}=int8 needs {spec.option('runtime')}=ctranslate2. Add that.")
     else:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pytest_nash.backends.ctranslate2 import conversion
 from pytest_nash.core.shape import SIDES
-from pytest_nash.models import folders, to_ctranslate2
+from pytest_nash.loading import folders
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import architecture, stack
 from pytest_nash.models.to_transformers import as_stock_model
@@ -37,9 +38,7 @@ def transformers(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[
 
 def ctranslate2(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[str, Any]) -> Written:
     model, tokenizer = loaded.model, loaded.tokenizer
-    to_ctranslate2.convert(
-        model, to_ctranslate2.vocabulary(model, tokenizer), tokenizer.unk_token_id or 0, dtype, folder
-    )
+    conversion.convert(model, conversion.vocabulary(model, tokenizer), tokenizer.unk_token_id or 0, dtype, folder)
     folders.update_config(folder, {folders.FAMILY_KEY: loaded.family.name})
     # Apart, as transformers would misread the config.json. faster-whisper does not use it, and looks beside the model.
     place = folder if loaded.family.takes_audio else folder / "tokenizer"
@@ -48,9 +47,7 @@ def ctranslate2(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[s
     loaded.save_extractor(place)
     stacks = [stack(model, side) for side in SIDES]
     held = (
-        _per_unit(sub) * n
-        for view in stacks
-        for sub, n in zip(view.sublayers, to_ctranslate2.widths(view), strict=True)
+        _per_unit(sub) * n for view in stacks for sub, n in zip(view.sublayers, conversion.widths(view), strict=True)
     )
     return Written(_weights(model), sum(held))
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pytest_nash.backends import chat_template
-from pytest_nash.backends.tokenizing import token_list
+from pytest_nash.backends.ctranslate2.tuning import Tuning
+from pytest_nash.backends.transformers import chat_template
+from pytest_nash.backends.transformers.tokenizing import token_list
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.models import special_tokens
-from pytest_nash.models.ctranslate2_tuning import Tuning
+from pytest_nash.loading import special_tokens
 from pytest_nash.report import markdown
 
 USAGE = {

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pytest_nash.config.settings import Settings
 from pytest_nash.core.results import Check, Kind, Verdict
-from pytest_nash.core.settings import Settings
 from pytest_nash.gate import baselines
 
 # Each gate's key in a suite file. A gate that can make the ones below it fail too comes first, as the main cause.

@@ -14,9 +14,10 @@ from transformers import GenerationConfig
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.families import Family, family_of
 from pytest_nash.core.shape import ModelSize, Shape
-from pytest_nash.models import folders, pretrained, saving, special_tokens, speech
+from pytest_nash.loading import folders, pretrained, special_tokens, speech
+from pytest_nash.loading.special_tokens import BANNED_TOKENS, SPECIAL_TOKENS, WHISPER_SETTINGS
+from pytest_nash.models import saving
 from pytest_nash.models.operations import architecture
-from pytest_nash.models.special_tokens import BANNED_TOKENS, SPECIAL_TOKENS, WHISPER_SETTINGS
 
 MULTILINGUAL_VOCABULARY = 51_865  # Whisper's, at least
 

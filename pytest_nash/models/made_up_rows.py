@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pytest_nash.core.families import takes_audio
-from pytest_nash.models import speech
+from pytest_nash.loading import speech
 from pytest_nash.models.operations import architecture
 
 TEXT_ROWS = 16

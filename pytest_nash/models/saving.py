@@ -12,8 +12,8 @@ from transformers import GenerationConfig
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.shape import Shape
+from pytest_nash.loading.pretrained import auto_class
 from pytest_nash.models.operations import architecture, cut
-from pytest_nash.models.pretrained import auto_class
 
 FORMAT = 1
 MANIFEST = "nash.json"

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from pytest_nash.core.shape import SIDES, Side
+from pytest_nash.loading.pretrained import auto_class
 from pytest_nash.models.operations import architecture, head, stack
 from pytest_nash.models.padding import padded
-from pytest_nash.models.pretrained import auto_class
 from pytest_nash.models.view import Stack, StackWidths, Sublayer
 
 Places = dict[Sublayer, list[int]]

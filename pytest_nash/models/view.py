@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from pytest_nash.hardware.transfer import upload
-from pytest_nash.models import speech
+from pytest_nash.loading import speech
 from pytest_nash.models.attention import Packed, attention
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from pytest_nash.core.settings import Settings
+from pytest_nash.config.settings import Settings
 from pytest_nash.plugin.recorder import PLANNED, Recorder
 
 KEY = "nash"  # in what xdist sends to a worker, and brings back

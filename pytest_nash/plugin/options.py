@@ -1,13 +1,13 @@
-"""Handing the options of `core/options.py` to pytest, and reading them back."""
+"""Handing the options of `config/options.py` to pytest, and reading them back."""
 
 from collections.abc import Collection
 
 import pytest
 
+from pytest_nash.config.options import OPTIONS, resolve
+from pytest_nash.config.raw_options import RawOptions, flag
+from pytest_nash.config.settings import Settings
 from pytest_nash.core.hooks import Registry
-from pytest_nash.core.options import OPTIONS, resolve
-from pytest_nash.core.raw_options import RawOptions, flag
-from pytest_nash.core.settings import Settings
 
 STRICT_HELP = (
     "fail on a missing baseline, data set or metric, on a likely regression, and if quality or speed is left "

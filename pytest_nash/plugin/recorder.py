@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_nash.config.settings import Settings
 from pytest_nash.core.results import BaselineJson, ResultRow, Tracked, is_measured
-from pytest_nash.core.settings import Settings
 from pytest_nash.core.text import sanitize
 from pytest_nash.gate import baselines, history
 from pytest_nash.plugin import junit, missing, options

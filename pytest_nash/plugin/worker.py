@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
+from pytest_nash.config.settings import Settings
 from pytest_nash.core import workers
-from pytest_nash.core.settings import Settings
 from pytest_nash.hardware import gpus
 from pytest_nash.plugin.controller import KEY, meeting_place
 from pytest_nash.plugin.recorder import PLANNED, WORKER

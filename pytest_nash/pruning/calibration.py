@@ -11,17 +11,17 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from pytest_nash.backends.generation import batch_rows, tokenize
 from pytest_nash.backends.native.runtime import NativeRuntime
+from pytest_nash.backends.transformers.generation import batch_rows, tokenize
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.progress import track
 from pytest_nash.hardware.halving import Halving
 from pytest_nash.hardware.transfer import upload
-from pytest_nash.models import speech
+from pytest_nash.loading import speech
+from pytest_nash.loading.special_tokens import opening
 from pytest_nash.models.checkpoint import Checkpoint
-from pytest_nash.models.special_tokens import opening
 from pytest_nash.pruning.splicing import recordings
 from pytest_nash.training import precision
 from pytest_nash.training.distillation import SoftTargets

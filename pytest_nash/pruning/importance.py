@@ -16,7 +16,7 @@ from pytest_nash.core.shape import SIDES, Side
 from pytest_nash.hardware.arithmetic import large_products
 from pytest_nash.hardware.halving import Halving
 from pytest_nash.hardware.transfer import upload
-from pytest_nash.models import speech
+from pytest_nash.loading import speech
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import logits, stack
 from pytest_nash.models.view import Sublayer

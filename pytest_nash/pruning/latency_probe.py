@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_nash.backends import generation
-from pytest_nash.backends.generation import Runtime, like_generate
+from pytest_nash.backends.transformers import generation
+from pytest_nash.backends.transformers.generation import Runtime, like_generate
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
 from pytest_nash.core.model import TextOrClip

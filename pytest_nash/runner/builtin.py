@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pytest_nash.config.settings import Settings
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import SettingError, suggest
 from pytest_nash.core.hooks import ZERO_SHOT, Registry
 from pytest_nash.core.model import CHECKPOINT, COMMAND, SERVER, Model, ModelSpec
 from pytest_nash.core.recipe import METHODS, Recipe
-from pytest_nash.core.settings import Settings
 from pytest_nash.core.strategy import Prompt
 from pytest_nash.metrics.registry import BUILT_IN, BuiltInMetric
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pytest_nash.pruning.request import PruneRequest
 
 # Each one's module in `backends/`, which has `load(spec, environment)`.
-BACKENDS = {CHECKPOINT: "folder", SERVER: "openai", COMMAND: "command"}
+BACKENDS = {CHECKPOINT: "folder", SERVER: "external.openai", COMMAND: "external.command"}
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from pytest_nash.gate.looks import Judgement
 from pytest_nash.gate.quality_record import Quality
 from pytest_nash.gate.speed import Speed
 from pytest_nash.gate.verdict import ItemIdentity
+from pytest_nash.measure.quality import QualityMeter
 from pytest_nash.runner.item import Item
-from pytest_nash.runner.quality import QualityMeter
 from pytest_nash.suite.examples import Example
 
 HARDWARE_REASONS = {

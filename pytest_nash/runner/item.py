@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_nash.config.settings import Settings
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.model import Model
 from pytest_nash.core.results import SparsityJson, StoredFile
-from pytest_nash.core.settings import Settings
-from pytest_nash.runner.data import RunData
-from pytest_nash.runner.generate import Predictor
+from pytest_nash.inference.generate import Predictor
+from pytest_nash.inference.strategy_model import ReadyStrategy, StrategyModel
+from pytest_nash.measure.data import RunData
 from pytest_nash.runner.job import Job
-from pytest_nash.runner.strategy_model import ReadyStrategy, StrategyModel
 from pytest_nash.suite.schema.suite import FLOORS, Limits
 
 

@@ -6,21 +6,21 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_nash.backends.folder import not_prunable
-from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.backends.hook_model import HookModel
+from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
+from pytest_nash.config.settings import Settings, Variant
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.hooks import call
 from pytest_nash.core.model import CHECKPOINT, COMMAND, Model, ModelSpec
 from pytest_nash.core.recipe import Recipe
-from pytest_nash.core.settings import Settings, Variant
 from pytest_nash.hardware import memory
+from pytest_nash.measure.data import RunData
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.runner import builtin
-from pytest_nash.runner.data import RunData
-from pytest_nash.runner.hook_model import HookModel
 from pytest_nash.runner.item import GivenModel, ModelSource
-from pytest_nash.runner.pruned_model import PrunedModel
-from pytest_nash.runner.pruner import Pruner
+from pytest_nash.runner.pruning.pruned_model import PrunedModel
+from pytest_nash.runner.pruning.pruner import Pruner
 from pytest_nash.store.cache import Cache
 from pytest_nash.suite.schema.suite import Suite
 

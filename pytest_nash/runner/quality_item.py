@@ -15,13 +15,13 @@ from pytest_nash.gate.looks import Judgement, LookPlan
 from pytest_nash.gate.quality_baseline import QualityContext
 from pytest_nash.gate.quality_record import Quality
 from pytest_nash.gate.verdict import Evidence, ItemIdentity
+from pytest_nash.inference.cache_keys import versions
+from pytest_nash.measure.quality import QualityMeter, unknown_tokens
+from pytest_nash.measure.usage import Usage
 from pytest_nash.runner import corrections
-from pytest_nash.runner.cache_keys import versions
 from pytest_nash.runner.item import Item
-from pytest_nash.runner.quality import QualityMeter, unknown_tokens
 from pytest_nash.runner.result import conclude
 from pytest_nash.runner.signature import DECODING, STRATEGY, VOCABULARY_MAPS, identify
-from pytest_nash.runner.usage import Usage
 from pytest_nash.suite.examples import Example
 
 # The provenance that changes what a model is or is asked, as against where it ran.

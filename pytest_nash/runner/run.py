@@ -11,8 +11,9 @@ from pytest_nash.core.results import QualityRow, SpeedRow
 from pytest_nash.hardware import memory
 from pytest_nash.hardware.arithmetic import repeatable
 from pytest_nash.hardware.latency import Driver
-from pytest_nash.runner import call_forecast, forecast, quality_item, speed_item
-from pytest_nash.runner.data import RunData
+from pytest_nash.measure.data import RunData
+from pytest_nash.runner import duration, quality_item, speed_item
+from pytest_nash.runner import forecast as call_forecast
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Session
@@ -32,9 +33,9 @@ def prepare(session: Session, jobs: Sequence[Job]) -> None:
 
     if jobs := _ready(_ready(jobs, lambda job: _find_inputs(session.data, job)), read_rows):
         items = list(map(session.item, jobs))
-        seconds = None if any(item.strategy for item in items) else forecast.gating(items, session.models)
+        seconds = None if any(item.strategy for item in items) else duration.gating(items, session.models)
         work = f"{session.environment.effort_name} effort"
-        forecast.announce(session, [job.suite for job in jobs], work, seconds)
+        duration.announce(session, [job.suite for job in jobs], work, seconds)
         for line in call_forecast.lines(items):
             say(line)
 

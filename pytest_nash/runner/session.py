@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from pytest_nash.config.settings import Alone, Settings
 from pytest_nash.core.errors import SettingError
 from pytest_nash.core.model import COMMAND, SERVER
-from pytest_nash.core.settings import Alone, Settings
 from pytest_nash.hardware import device
+from pytest_nash.inference.calls import Calls
+from pytest_nash.inference.generate import Predictor
+from pytest_nash.measure.data import RunData
 from pytest_nash.runner import builtin
-from pytest_nash.runner.calls import Calls
-from pytest_nash.runner.data import RunData
-from pytest_nash.runner.generate import Predictor
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.models import Models

@@ -5,14 +5,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from pytest_nash.config.settings import Alone, Settings, Variant
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.model import CHECKPOINT, Model, ModelSpec
 from pytest_nash.core.recipe import Recipe
-from pytest_nash.core.settings import Alone, Settings, Variant
 from pytest_nash.gate import baselines
 from pytest_nash.gate.verdict import ItemIdentity
-from pytest_nash.runner.cache_keys import versions
+from pytest_nash.inference.cache_keys import versions
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
 from pytest_nash.suite.examples import Example

@@ -10,15 +10,15 @@ from pytest_nash.gate.rounds import RoundPlan, Timing
 from pytest_nash.gate.speed import Speed, SpeedContext
 from pytest_nash.gate.verdict import Evidence
 from pytest_nash.hardware.latency import Driver
+from pytest_nash.inference.generate import Task
+from pytest_nash.measure.placement import Place
+from pytest_nash.measure.serving import ServingMeter
+from pytest_nash.measure.speed import SpeedMeter, output_lengths, timed_examples, timing_alone
 from pytest_nash.runner import corrections
-from pytest_nash.runner.generate import Task
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
-from pytest_nash.runner.placement import Place
 from pytest_nash.runner.result import conclude
-from pytest_nash.runner.serving import ServingMeter
 from pytest_nash.runner.signature import DECODING, STRATEGY, identify
-from pytest_nash.runner.speed import SpeedMeter, output_lengths, timed_examples, timing_alone
 
 # The provenance that can change the dense model's speed, besides its libraries.
 DENSE_SPEED = {"prompt", "pytest-nash", *STRATEGY, *DECODING}

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
-from pytest_nash.models import hub
-from pytest_nash.models.embedding import Embedder
-from pytest_nash.runner.cache_keys import versions
-from pytest_nash.runner.calls import Calls
-from pytest_nash.runner.strategy_model import ReadyStrategy
+from pytest_nash.inference.cache_keys import versions
+from pytest_nash.inference.calls import Calls
+from pytest_nash.inference.strategy_model import ReadyStrategy
+from pytest_nash.loading import hub
+from pytest_nash.loading.embedding import Embedder
 from pytest_nash.store.network import Network
 from pytest_nash.strategies import qubo, reasons
 from pytest_nash.strategies.combinatorial import Merge, combinatorial

@@ -9,24 +9,26 @@ from typing import Any
 
 import torch
 
-from pytest_nash.backends import ctranslate2_runtime, folder
-from pytest_nash.backends.seq2seq import Seq2SeqModel
-from pytest_nash.backends.stock_model import StockModel
+from pytest_nash.backends import folder
+from pytest_nash.backends.ctranslate2 import conversion
+from pytest_nash.backends.ctranslate2 import runtime as ctranslate2_runtime
+from pytest_nash.backends.ctranslate2.tuning import Tuning, allows_map
+from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
+from pytest_nash.backends.transformers.stock_model import StockModel
 from pytest_nash.core.errors import NashError, SettingError, first_line
 from pytest_nash.core.model import CHECKPOINT, Execution, Model, ModelSpec
 from pytest_nash.export import formats, usage
-from pytest_nash.models import pretrained, to_ctranslate2
+from pytest_nash.inference.cache_keys import PRUNING_CODE, source_hash, versions
+from pytest_nash.loading import pretrained
 from pytest_nash.models.checkpoint import Checkpoint
-from pytest_nash.models.ctranslate2_tuning import Tuning, allows_map
 from pytest_nash.pruning.calibration import CalibrationRow
 from pytest_nash.pruning.vocabulary import common_tokens
-from pytest_nash.runner.cache_keys import PRUNING_CODE, source_hash, versions
 from pytest_nash.runner.session import Session
 from pytest_nash.search.record import Form
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.training.precision import has_bfloat16
 
-EXPORT_CODE = (*PRUNING_CODE, "export/formats.py", "models/*.py", "search/*.py")
+EXPORT_CODE = (*PRUNING_CODE, "export/formats.py", "search/*.py")
 
 
 class Forms:
@@ -153,11 +155,11 @@ def _save_stock(dense: StockModel, target: Path) -> None:
 
 
 def _convert(dense: StockModel, stock: Path, form: Form, target: Path) -> None:
-    converter = to_ctranslate2.library().converters.TransformersConverter(str(stock))
+    converter = conversion.library().converters.TransformersConverter(str(stock))
     try:
         with pretrained.quiet():
             # Its `convert` has no way to bound int8.
-            to_ctranslate2.save(converter._load(), form.precision, target)
+            conversion.save(converter._load(), form.precision, target)
     except (ValueError, NotImplementedError, AttributeError, KeyError) as error:
         raise NashError(f"CTranslate2 cannot convert it: {first_line(error).partition(' (')[0]}") from None
     for part in (dense.tokenizer.tokenizer, dense.model.generation_config):

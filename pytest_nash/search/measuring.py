@@ -12,11 +12,11 @@ from pytest_nash.gate import intervals
 from pytest_nash.gate.looks import Measured
 from pytest_nash.gate.rounds import time_until_quiet
 from pytest_nash.hardware import latency
-from pytest_nash.runner.data import RunData
-from pytest_nash.runner.generate import Task
-from pytest_nash.runner.quality import QualityMeter
+from pytest_nash.inference.generate import Task
+from pytest_nash.measure.data import RunData
+from pytest_nash.measure.quality import QualityMeter
+from pytest_nash.measure.speed import SpeedMeter, timed_examples, timing_alone
 from pytest_nash.runner.session import Session
-from pytest_nash.runner.speed import SpeedMeter, timed_examples, timing_alone
 from pytest_nash.suite.schema.suite import Suite
 
 

@@ -9,24 +9,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_nash.backends import generation
-from pytest_nash.backends.ctranslate2_runtime import converted
-from pytest_nash.backends.transformers_runtime import TransformersRuntime
+from pytest_nash.backends.ctranslate2.runtime import converted
+from pytest_nash.backends.transformers import generation
+from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.core.latency_table import LatencyTable
 from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.recipe import Goal
 from pytest_nash.core.shape import SIDES, Shape
 from pytest_nash.hardware import latency
+from pytest_nash.inference.cache_keys import PRUNING_CODE, source_hash, versions
+from pytest_nash.measure.speed import timing_alone
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import cast
 from pytest_nash.pruning import calibration, greedy_shape, latency_probe
 from pytest_nash.pruning.calibration import CalibrationRow
 from pytest_nash.pruning.importance import Importance, importance
 from pytest_nash.pruning.recovery import recover
-from pytest_nash.runner.cache_keys import PRUNING_CODE, source_hash, versions
-from pytest_nash.runner.pruner import calibration_decoding
+from pytest_nash.runner.pruning.pruner import calibration_decoding
 from pytest_nash.runner.session import Session
-from pytest_nash.runner.speed import timing_alone
 from pytest_nash.search.forms import Forms
 from pytest_nash.search.record import Form
 from pytest_nash.suite.schema.suite import Suite

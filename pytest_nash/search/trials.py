@@ -14,17 +14,17 @@ from pytest_nash.core.results import Estimate
 from pytest_nash.gate import intervals, quality_floor
 from pytest_nash.gate.speed import MIN_ROUNDS
 from pytest_nash.hardware import memory
-from pytest_nash.runner import builtin, forecast
-from pytest_nash.runner.commands import together
-from pytest_nash.runner.data import RunData
+from pytest_nash.measure.data import RunData
+from pytest_nash.runner import builtin, duration
+from pytest_nash.runner.pruning.filling import together
 from pytest_nash.runner.session import Session
 from pytest_nash.search import pages, plan
 from pytest_nash.search.forms import Forms
 from pytest_nash.search.measuring import Meter
 from pytest_nash.search.record import Form, Search, Trial
 from pytest_nash.search.shapes import Shapes
-from pytest_nash.suite.examples import held_out_sample
 from pytest_nash.suite.schema.suite import Suite
+from pytest_nash.suite.training_rows import held_out_sample
 
 HELD_OUT_ROWS = {"quick": 640, "standard": 1600, "paper": 1600}
 ROUNDS = MIN_ROUNDS
@@ -57,7 +57,7 @@ class Trials:
         if not self.prunes:
             return None
         rows = {suite: (self._meter.rows(suite), confirmed) for suite, confirmed in self._suites.items()}
-        return forecast.searching(self._session, self._together, rows, most_pruned)
+        return duration.searching(self._session, self._together, rows, most_pruned)
 
     def run(self, search: Search, most_pruned: int, save: Callable[[], None]) -> None:
         """Whatever the record lacks."""

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from pytest_nash.backends.generation import tokenize
-from pytest_nash.backends.transformers_runtime import max_steps
+from pytest_nash.backends.transformers.generation import tokenize
+from pytest_nash.backends.transformers.runtime import max_steps
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.checkpoint import Checkpoint

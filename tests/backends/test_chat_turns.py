@@ -7,7 +7,7 @@ import pytest
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import GenerationConfig, PreTrainedTokenizerFast
 
-from pytest_nash.backends.tokenizing import ModelTokenizer
+from pytest_nash.backends.transformers.tokenizing import ModelTokenizer
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input
 from tests import tiny, tiny_decoder

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import pytest_nash
-from pytest_nash.backends import command
+from pytest_nash.backends.external import command
 
 PROGRAM = """\
 import json, os, subprocess, sys, time

@@ -5,12 +5,12 @@ import json
 import pytest
 import torch
 
-from pytest_nash.backends.generation import tokenize
+from pytest_nash.backends.ctranslate2.tuning import Tuning
+from pytest_nash.backends.transformers.generation import tokenize
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
 from pytest_nash.export import formats
 from pytest_nash.models import checkpoint
-from pytest_nash.models.ctranslate2_tuning import Tuning
 from pytest_nash.pruning import vocabulary
 from pytest_nash.pruning.calibration import calibrate
 from tests import tiny

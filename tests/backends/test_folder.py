@@ -12,7 +12,7 @@ import torch
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM, BitsAndBytesConfig
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.models import safety
+from pytest_nash.loading import safety
 from tests import tiny, tiny_decoder
 from tests.models_in_use import load, predictions, written
 

@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from pytest_nash.backends.generation import like_generate, tokenize
 from pytest_nash.backends.native.runtime import NativeRuntime
-from pytest_nash.backends.transformers_runtime import TransformersRuntime
+from pytest_nash.backends.transformers.generation import like_generate, tokenize
+from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
 from pytest_nash.models import checkpoint

@@ -1,6 +1,6 @@
-from pytest_nash.backends.generation import tokenize
 from pytest_nash.backends.native import runtime
 from pytest_nash.backends.native.weights import Product
+from pytest_nash.backends.transformers.generation import tokenize
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.models import checkpoint
 from tests import tiny

@@ -5,9 +5,9 @@ import torch
 from scipy.stats import chisquare
 
 from pytest_nash import Decoding, Input, ModelInfo
-from pytest_nash.backends import sampling
-from pytest_nash.backends.decoder_only import DecoderOnlyModel
-from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.backends.transformers import sampling
+from pytest_nash.backends.transformers.decoder_only import DecoderOnlyModel
+from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 from pytest_nash.core.model import Execution
 from pytest_nash.models import checkpoint
 from tests import tiny, tiny_decoder

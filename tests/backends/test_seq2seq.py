@@ -1,10 +1,10 @@
 import pytest
 
 from pytest_nash.backends.native.runtime import NativeRuntime
-from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Execution, Input
-from pytest_nash.runner.generate import Task, predict
+from pytest_nash.inference.generate import Task, predict
 from tests import tiny
 
 DECODING = Decoding(max_new_tokens=20)

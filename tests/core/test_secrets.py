@@ -9,11 +9,11 @@ from urllib.parse import quote
 
 import pytest
 
-from pytest_nash.backends.program import KEPT_LOG, _Log
+from pytest_nash.backends.external.program import KEPT_LOG, _Log
+from pytest_nash.config.settings import Settings
 from pytest_nash.core import secrets
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import ModelSpec
-from pytest_nash.core.settings import Settings
 from pytest_nash.core.text import clipped, sanitize
 from pytest_nash.store.atomic import write_text
 

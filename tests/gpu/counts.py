@@ -6,9 +6,9 @@ from unittest.mock import patch
 
 import torch
 
-from pytest_nash.backends.generation import fixed_length_work, tokenize
 from pytest_nash.backends.native.runtime import NativeRuntime
-from pytest_nash.backends.transformers_runtime import TransformersRuntime
+from pytest_nash.backends.transformers.generation import fixed_length_work, tokenize
+from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.models.checkpoint import Checkpoint

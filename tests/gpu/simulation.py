@@ -22,7 +22,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pytest_nash
-from pytest_nash.backends import ctranslate2_runtime
+from pytest_nash.backends.ctranslate2 import runtime as ctranslate2_runtime
 
 CUDA, NAME = torch.device("cuda", 0), "Simulated GPU"
 PACKAGE = str(Path(pytest_nash.__file__).parent)

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from pytest_nash.backends import folder
-from pytest_nash.backends.generation import tokenize
 from pytest_nash.backends.native.runtime import NativeRuntime
-from pytest_nash.backends.transformers_runtime import TransformersRuntime
+from pytest_nash.backends.transformers.generation import tokenize
+from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.environment import Environment

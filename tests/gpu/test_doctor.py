@@ -8,10 +8,10 @@ import ctranslate2
 import pytest
 import torch
 
+from pytest_nash.backends.ctranslate2 import bounded_int8
 from pytest_nash.backends.native import decoder
-from pytest_nash.doctor import trials
+from pytest_nash.commands.doctor import trials
 from pytest_nash.hardware import latency
-from pytest_nash.models import bounded_int8
 from pytest_nash.pruning import latency_probe
 from tests.gpu.simulation import NAME, simulated_gpu
 

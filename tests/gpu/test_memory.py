@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from pytest_nash.backends import folder
-from pytest_nash.backends.generation import tokenize
 from pytest_nash.backends.native.runtime import NativeRuntime
+from pytest_nash.backends.transformers.generation import tokenize
+from pytest_nash.config.settings import Settings
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.model import CHECKPOINT, Execution, ModelSpec
 from pytest_nash.core.recipe import Recipe
-from pytest_nash.core.settings import Settings
 from pytest_nash.models import checkpoint
 from pytest_nash.models.operations import cast, cut
 from pytest_nash.pruning.calibration import calibrate

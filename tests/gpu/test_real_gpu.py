@@ -6,8 +6,8 @@ import sys
 import pytest
 import torch
 
-from pytest_nash.backends.generation import fixed_length_work
-from pytest_nash.backends.transformers_runtime import TransformersRuntime
+from pytest_nash.backends.transformers.generation import fixed_length_work
+from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.hardware import gpu_load

@@ -6,13 +6,14 @@ import pytest
 import torch
 
 from pytest_nash.backends.native.graphs import padded_length
-from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Execution, Input
 from pytest_nash.gate import rounds
 from pytest_nash.hardware import latency
-from pytest_nash.runner import generate, speed
-from pytest_nash.runner.pruner import Pruner
+from pytest_nash.inference import generate
+from pytest_nash.measure import speed
+from pytest_nash.runner.pruning.pruner import Pruner
 from tests import tiny
 from tests.gpu.simulation import CUDA, NAME
 

@@ -7,7 +7,7 @@ import pynvml
 import pytest
 import torch
 
-from pytest_nash.doctor import findings, machine
+from pytest_nash.commands.doctor import findings, machine
 from pytest_nash.hardware import cgroups, contention, cpu_name, device, gpu_load
 from pytest_nash.hardware.cgroups import Quota
 from pytest_nash.hardware.contention import CpuTimes, Load

@@ -3,9 +3,9 @@ from unittest.mock import Mock
 import pytest
 import torch
 
+from pytest_nash.backends.ctranslate2 import bounded_int8, conversion
 from pytest_nash.core.shape import SIDES
 from pytest_nash.export import formats
-from pytest_nash.models import bounded_int8, to_ctranslate2
 from pytest_nash.models.balancing import balanced
 from pytest_nash.models.operations import cut, stack
 from tests import models_in_use, tiny
@@ -32,13 +32,13 @@ def test_it_rescues_int8_from_a_few_large_features(dense, tmp_path, monkeypatch)
         return torch.tensor([row.reference_loss for row in found])
 
     wanted, ready = losses("wanted", "float32"), losses("ready", "int8")
-    monkeypatch.setattr(to_ctranslate2, "balanced", lambda model: model)
+    monkeypatch.setattr(conversion, "balanced", lambda model: model)
     plain = losses("plain", "int8")
     assert (ready - wanted).abs().mean() < (plain - wanted).abs().mean() / 3
 
 
 def test_a_gate_and_an_export_write_the_same_balanced_and_bounded_int8(project, monkeypatch):
-    monkeypatch.setattr(to_ctranslate2, "balanced", balancing := Mock(wraps=balanced))
+    monkeypatch.setattr(conversion, "balanced", balancing := Mock(wraps=balanced))
     monkeypatch.setattr(bounded_int8, "quantise", bounding := Mock(wraps=bounded_int8.quantise))
     [gated] = project.quality("--nash-method=none", "--nash-runtime=ctranslate2", "--nash-dtype=int8").results
     assert project.nash("export", "report", "--out=out", "--format=ctranslate2").exit_code == 0

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pytest_nash.models.bounded_int8 import rounded
+from pytest_nash.backends.ctranslate2.bounded_int8 import rounded
 
 
 @pytest.mark.parametrize("shape", [(64, 33), (8, 5, 3), (4, 1)])

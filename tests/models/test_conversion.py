@@ -6,13 +6,14 @@ from dataclasses import replace
 import pytest
 import torch
 
-from pytest_nash.backends.ctranslate2_runtime import CTranslate2Runtime
-from pytest_nash.backends.generation import tokenize
-from pytest_nash.backends.transformers_runtime import TransformersRuntime
+from pytest_nash.backends.ctranslate2 import conversion
+from pytest_nash.backends.ctranslate2.runtime import CTranslate2Runtime
+from pytest_nash.backends.transformers.generation import tokenize
+from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.shape import SIDES
-from pytest_nash.models import checkpoint, to_ctranslate2
+from pytest_nash.models import checkpoint
 from pytest_nash.models.operations import cut, head, stack
 from pytest_nash.models.to_transformers import as_stock_model
 from tests import tiny
@@ -76,7 +77,7 @@ def test_a_t5_whose_stream_overflows_float16_is_converted_to_fit(dense):
         encoder, decoder = (stack(model := copy.deepcopy(model).to(dtype), side) for side in SIDES)
         return head(model)(decoder.run(list(prefix), encoder.run(list(inputs["input_ids"]))).values).float()
 
-    wanted, twin = logits(dense.model, torch.float32), to_ctranslate2.with_small_stream(dense.model)
+    wanted, twin = logits(dense.model, torch.float32), conversion.with_small_stream(dense.model)
     assert not logits(dense.model, torch.float16).isfinite().all()
     assert (logits(twin, torch.float16) - wanted).abs().max() < 0.05 * wanted.std()
     assert torch.equal(logits(twin, torch.float32), wanted)

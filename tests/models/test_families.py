@@ -10,23 +10,23 @@ import torch
 import transformers as hf
 from faster_whisper import WhisperModel
 
-from pytest_nash.backends import long_clips
-from pytest_nash.backends.generation import tokenize
-from pytest_nash.backends.seq2seq import Seq2SeqModel
-from pytest_nash.backends.transformers_runtime import pad
+from pytest_nash.backends.ctranslate2.tuning import Tuning, allows_map
+from pytest_nash.backends.transformers import long_clips
+from pytest_nash.backends.transformers.generation import tokenize
+from pytest_nash.backends.transformers.runtime import pad
+from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Execution, Input
 from pytest_nash.core.recipe import Goal
 from pytest_nash.export import formats, usage
+from pytest_nash.inference.generate import Task, predict
+from pytest_nash.loading.pretrained import auto_class
 from pytest_nash.models import checkpoint
 from pytest_nash.models.balancing import balanced
-from pytest_nash.models.ctranslate2_tuning import Tuning, allows_map
 from pytest_nash.models.operations import cut, logits, stack
-from pytest_nash.models.pretrained import auto_class
 from pytest_nash.pruning import adaptive, nash
-from pytest_nash.runner.generate import Task, predict
 from tests import models_in_use, tiny, tiny_families
 from tests.backends.test_folder import adapter
 from tests.models.test_surgery import masked

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from pytest_nash.backends.generation import tokenize
 from pytest_nash.backends.native.runtime import NativeRuntime
-from pytest_nash.backends.transformers_runtime import TransformersRuntime
+from pytest_nash.backends.transformers.generation import tokenize
+from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.models.shortlist import Shortlist, with_shortlist
 from tests import tiny

@@ -4,7 +4,7 @@ import pytest
 
 import pytest_nash
 from pytest_nash import NashError
-from pytest_nash.core.options import OPTIONS
+from pytest_nash.config.options import OPTIONS
 
 LOCAL = {"cache": "cache", "device": "cpu"}
 

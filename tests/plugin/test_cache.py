@@ -1,4 +1,4 @@
-from pytest_nash.backends import generation
+from pytest_nash.backends.transformers import generation
 from tests import tiny
 from tests.project import jsonl
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_nash.backends import generation
+from pytest_nash.backends.transformers import generation
 from pytest_nash.hardware import latency
 from tests import tiny
 from tests.project import jsonl

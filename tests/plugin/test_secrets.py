@@ -12,7 +12,8 @@ import pytest
 from huggingface_hub import constants
 
 import pytest_nash
-from pytest_nash.core import secrets, settings, stored_secrets
+from pytest_nash.config import settings
+from pytest_nash.core import secrets, stored_secrets
 from pytest_nash.hardware import latency
 from pytest_nash.runner import quality_item
 from tests.chat_server import ChatServer, completion

@@ -4,7 +4,7 @@ import time
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
-from pytest_nash.backends import generation
+from pytest_nash.backends.transformers import generation
 from pytest_nash.gate import rounds, speed
 from pytest_nash.hardware import cpu_name, latency
 from pytest_nash.hardware.contention import Load

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pytest_nash.backends.generation import tokenize
+from pytest_nash.backends.transformers.generation import tokenize
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.pruning.calibration import calibrate, load_rows, save_rows
 from tests import tiny

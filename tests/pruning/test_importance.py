@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from pytest_nash.backends.generation import tokenize
+from pytest_nash.backends.transformers.generation import tokenize
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.models import checkpoint
 from pytest_nash.models.operations import stack

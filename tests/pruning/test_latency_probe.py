@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from pytest_nash.backends import generation
+from pytest_nash.backends.transformers import generation
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
 from pytest_nash.core.shape import SIDES, Layer, Shape

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from pytest_nash.backends.generation import tokenize
+from pytest_nash.backends.transformers.generation import tokenize
 from pytest_nash.core.shape import Layer
 from pytest_nash.models.operations import cut, stack
 from pytest_nash.pruning.calibration import encode

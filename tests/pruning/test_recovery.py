@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from pytest_nash.backends.generation import tokenize
-from pytest_nash.backends.transformers_runtime import TransformersRuntime
+from pytest_nash.backends.transformers.generation import tokenize
+from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.shape import Layer
 from pytest_nash.models.operations import cut, stack

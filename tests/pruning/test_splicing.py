@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from pytest_nash.backends.generation import tokenize
+from pytest_nash.backends.transformers.generation import tokenize
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
-from pytest_nash.models import checkpoint, speech
+from pytest_nash.loading import speech
+from pytest_nash.models import checkpoint
 from pytest_nash.pruning.calibration import hold_out, select_inputs
 from pytest_nash.pruning.splicing import recordings
 from tests import tiny_families

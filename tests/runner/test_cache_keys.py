@@ -4,23 +4,19 @@ from dataclasses import replace
 import pytest
 
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.runner import cache_keys
-from pytest_nash.runner.cache_keys import PACKAGE, PREDICTION_CODE, PRUNING_CODE, behaviour, source_hash
+from pytest_nash.inference import cache_keys
+from pytest_nash.inference.cache_keys import PACKAGE, PREDICTION_CODE, PRUNING_CODE, behaviour, source_hash
 from pytest_nash.suite.schema.suite import Suite
 
 # What cached work imports, but whose code cannot change it: messages, plumbing, and settings that are in the key.
 INERT = {
-    *(
-        f"core/{name}.py"
-        for name in ("decoding", "digest", "environment", "errors", "hooks", "model", "progress", "recipe", "results")
-    ),
-    *("hardware/latency.py", "hardware/memory.py", "models/hub.py", "models/safety.py", "runner/cache_keys.py"),
-    *("core/raw_options.py", "core/text.py", "hardware/processes.py", "models/folders.py", "store/http.py"),
-    *("models/weight_checks.py", "models/random_model.py", "hardware/halving.py", "hardware/transfer.py"),
-    *("store/atomic.py", "store/cache.py", "store/network.py"),
-    *("core/secrets.py", "core/metric.py"),
+    *(f"core/{name}.py" for name in ("decoding", "digest", "environment", "errors", "hooks", "model", "progress")),
+    *(f"core/{name}.py" for name in ("metric", "recipe", "results", "secrets", "text")),
+    *(f"hardware/{name}.py" for name in ("halving", "latency", "memory", "processes", "transfer")),
+    *(f"store/{name}.py" for name in ("atomic", "cache", "http", "network", "pointers")),
+    *("config/raw_options.py", "inference/cache_keys.py"),
     *("suite/examples.py", "suite/schema/suite.py", "suite/schema/types.py"),
-    "runner/steps.py",  # a strategy's answers are never cached
+    "inference/steps.py",  # a strategy's answers are never cached
 }
 
 

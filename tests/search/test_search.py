@@ -8,12 +8,13 @@ from unittest.mock import Mock
 import peft
 import pytest
 
-from pytest_nash.backends.seq2seq import Seq2SeqModel
+from pytest_nash.backends.ctranslate2 import bounded_int8, conversion
+from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
 from pytest_nash.core.results import Estimate
-from pytest_nash.models import bounded_int8, to_ctranslate2
 from pytest_nash.pruning import calibration, latency_probe
-from pytest_nash.search import command, forms, plan, shapes, trials
+from pytest_nash.search import forms, plan, shapes, trials
+from pytest_nash.search import searcher as command
 from pytest_nash.search.measuring import Meter
 from pytest_nash.search.record import Form
 from tests import models_in_use, tiny, tiny_decoder
@@ -200,7 +201,7 @@ def test_without_ctranslate2_it_says_so_and_exports_for_transformers(search, mon
 
 
 def test_if_nothing_is_faster_no_model_is_handed_over(search, monkeypatch):
-    monkeypatch.setattr(to_ctranslate2, "convert", Mock(side_effect=forms.NashError("no such activation")))
+    monkeypatch.setattr(conversion, "convert", Mock(side_effect=forms.NashError("no such activation")))
     result = search("--trials=0")
     assert result.exit_code == 1 and "ruled out: no such activation" in result.output and "is faster" in result.output
     assert not (search.out / "model").exists() and (search.out / "report.html").exists()

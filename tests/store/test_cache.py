@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from pytest_nash import cli
+from pytest_nash.commands import app as cli
 from pytest_nash.core.errors import SettingError
 from pytest_nash.core.text import parse_size, shown_size
 from pytest_nash.store import integrity

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from pytest_nash import Decoding, Environment, Input, ModelSpec, NashError
-from pytest_nash.backends import command, openai, program
+from pytest_nash.backends.external import command, openai, program
 from pytest_nash.report import webhook
 from pytest_nash.report.run import Run
 from pytest_nash.store import http, network

@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_nash.models.embedding import Embedder
+from pytest_nash.loading.embedding import Embedder
 from tests import reasoner, tiny
 from tests.project import jsonl
 

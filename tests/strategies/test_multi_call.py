@@ -209,7 +209,7 @@ def test_the_example_runs_against_a_server_and_its_forecast_is_right(quiz, monke
     def answer(body):
         return completion(reply(body["messages"][0]["content"].rpartition("Q: ")[2], body.get("seed")))
 
-    monkeypatch.setattr("pytest_nash.models.hub.locate", lambda name, network: quiz.path / "suites/embedder")
+    monkeypatch.setattr("pytest_nash.loading.hub.locate", lambda name, network: quiz.path / "suites/embedder")
     rows = [{"input": f"question {number}", "target": str(number), "subtask": "count"} for number in range(55)]
     quiz.write("data/reasoning/validation.jsonl", "\n".join(map(json.dumps, rows)))
     quiz.write("data/reasoning/cot-prompts/count.txt", "Q: one\n\nQ: two\n\nQ: three")

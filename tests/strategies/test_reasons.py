@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from pytest_nash import NashError, Output
-from pytest_nash.models.embedding import Embedder
+from pytest_nash.loading.embedding import Embedder
 from pytest_nash.strategies import reasons
 from tests import tiny
 

@@ -9,8 +9,8 @@ import pytest
 from huggingface_hub import constants
 
 from pytest_nash.core.errors import NashError, UnreachableError
+from pytest_nash.loading import hub
 from pytest_nash.metrics import wordnet
-from pytest_nash.models import hub
 from pytest_nash.store import http, network
 from pytest_nash.store.cache import Cache
 from pytest_nash.suite.downloads import Downloads

@@ -8,9 +8,10 @@ import pytest
 from pytest_nash.core.hooks import Registry
 from pytest_nash.core.metric import Metric, MetricSettings
 from pytest_nash.metrics.registry import BUILT_IN, BuiltInMetric, built_in
-from pytest_nash.suite.examples import held_out_sample, validation_sample
+from pytest_nash.suite.examples import validation_sample
 from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import find_source
+from pytest_nash.suite.training_rows import held_out_sample
 from tests.project import SUITE, jsonl
 
 TARGETS = ["two words", "", " ", [""], ["", "kept"], None, []]

@@ -1,10 +1,11 @@
 import pytest
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.suite.examples import training_inputs, validation_sample
+from pytest_nash.suite.examples import validation_sample
 from pytest_nash.suite.files.rows import Part
 from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import Source, find_source
+from pytest_nash.suite.training_rows import training_inputs
 from tests.project import ROOT, SUITE, jsonl
 
 ROWS = [{"text": f"row {i}", "target": f"answer {i}"} for i in range(50)]

@@ -15,10 +15,11 @@ import pytest
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite import cells
-from pytest_nash.suite.examples import training_inputs, validation_sample
+from pytest_nash.suite.examples import validation_sample
 from pytest_nash.suite.files import json_rows, readers, rows
 from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import declared_source, find_source
+from pytest_nash.suite.training_rows import training_inputs
 from tests.project import SUITE, jsonl
 
 TARGETS = ["NA", "007", "null", "None", "1.50", "café “crème”"]

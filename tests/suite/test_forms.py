@@ -6,9 +6,10 @@ import pandas
 import pytest
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.suite.examples import training_inputs, validation_sample
+from pytest_nash.suite.examples import validation_sample
 from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import find_source
+from pytest_nash.suite.training_rows import training_inputs
 from tests.project import SUITE, jsonl
 from tests.suite.forms import FORMS, parallel_text
 

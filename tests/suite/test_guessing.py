@@ -7,8 +7,8 @@ import json
 import datasets
 import pytest
 
+from pytest_nash.commands import scaffold
 from pytest_nash.core.errors import NashError
-from pytest_nash.suite import scaffold
 from pytest_nash.suite.examples import validation_sample
 from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import find_source

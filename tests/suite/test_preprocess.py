@@ -7,10 +7,11 @@ import pytest
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite import html_tables, slices
-from pytest_nash.suite.examples import training_inputs, validation_sample
+from pytest_nash.suite.examples import validation_sample
 from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.shots import Preamble
 from pytest_nash.suite.sources import find_source
+from pytest_nash.suite.training_rows import training_inputs
 from tests.project import ROOT, jsonl
 
 SUITE = 'nash: 1\ndata: {files: rows.jsonl}\nprompt: "{text}"\nreference: target\nmetrics: [accuracy]\n'

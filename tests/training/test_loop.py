@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from pytest_nash.backends.transformers_runtime import pad
+from pytest_nash.backends.transformers.runtime import pad
 from pytest_nash.core.errors import NashError
 from pytest_nash.pruning import cofi
 from pytest_nash.training import loop

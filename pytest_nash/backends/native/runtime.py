@@ -9,16 +9,17 @@ import torch
 from torch import Tensor
 from transformers import NoBadWordsLogitsProcessor, NoRepeatNGramLogitsProcessor
 
-from pytest_nash.backends import sampling, transformers_runtime
 from pytest_nash.backends.native import search
 from pytest_nash.backends.native.decoder import Capacity, Decoder
 from pytest_nash.backends.native.graphs import GraphedDecoder, padded_length
 from pytest_nash.backends.native.rough import RoughDecoder
 from pytest_nash.backends.native.weights import Fused, Product, RoughProduct, RowProduct
+from pytest_nash.backends.transformers import runtime as transformers_runtime
+from pytest_nash.backends.transformers import sampling
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.shape import SIDES, Side
 from pytest_nash.hardware.transfer import upload
-from pytest_nash.models import special_tokens
+from pytest_nash.loading import special_tokens
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import head, stack
 from pytest_nash.models.view import Head

@@ -1,0 +1,1 @@
+"""Converting a model for CTranslate2, and running it there."""

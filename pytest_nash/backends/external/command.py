@@ -1,0 +1,94 @@
+"""The `command` backend: a program that answers a line of JSON with a line of JSON, for as long as the run lasts."""
+
+import json
+import os
+import shlex
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from pytest_nash.backends.external.checks import refuse_execution, well_formed
+from pytest_nash.backends.external.program import Program, ProgramError
+from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.environment import Environment
+from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.core.model import Input, Model, ModelInfo, ModelSpec, Output
+from pytest_nash.core.text import clipped
+
+BATCH_ROWS = 8  # few, as one time-out covers them all
+QUOTED = 200
+
+
+def load(spec: ModelSpec, environment: Environment) -> Model:
+    refuse_execution(spec)
+    try:
+        arguments = split(spec.location, windows=os.name == "nt")
+    except ValueError as error:
+        raise SettingError(f"{spec}: {str(error).lower()}. Quote its arguments as for a shell.") from None
+    if not arguments:
+        raise SettingError('Name a program after `command:`, as in "command:python serve.py".')
+    return CommandModel(spec, arguments, environment.timeout)
+
+
+def split(command: str, windows: bool) -> list[str]:
+    """Split a command line as a shell does. On Windows a backslash separates folders, and escapes nothing."""
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split = True
+    words.commenters = ""
+    if windows:
+        words.escape = ""
+    return list(words)
+
+
+class CommandModel(Model):
+    def __init__(self, spec: ModelSpec, arguments: Sequence[str], timeout: float) -> None:
+        self.info = ModelInfo(in_process=False, variation={"model": str(spec)}, runtime="a program", takes_audio=True)
+        self._spec, self._arguments, self._timeout = spec, arguments, timeout
+        self._program: Program | None = None  # after a fault, the next item starts it again
+
+    def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
+        rows = sorted(range(len(inputs)), key=lambda row: -len(inputs[row].text))
+        return [rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS)]
+
+    def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
+        request = {"inputs": [entry.text for entry in inputs], **asdict(decoding)}
+        if decoding.temperature:
+            request["seeds"] = [entry.seed for entry in inputs]
+        else:
+            del request["temperature"]
+        if clips := [entry.audio for entry in inputs if entry.audio]:
+            request["audio"] = [b64encode(clip.read()).decode() for clip in clips]
+        try:
+            self._program = self._program or Program(self._arguments, self._spec.base)
+            texts = _outputs(self._program.ask(json.dumps(request).encode(), self._timeout), len(inputs))
+        except ProgramError as error:
+            said = self._program.last_words() if self._program else ""
+            self.close()
+            raise NashError(f"the program {self._spec} {error}{said}") from None
+        except BaseException:
+            self.close()
+            raise
+        return [Output(decoding.before_stop(well_formed(text)).strip()) for text in texts]
+
+    def processes(self) -> list[int]:
+        return [self._program.pid] if self._program else []
+
+    def close(self) -> None:
+        if self._program:
+            self._program.stop()
+        self._program = None
+
+
+def _outputs(line: bytes, count: int) -> list[str]:
+    try:
+        texts = json.loads(line)["outputs"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        texts = None
+    if not (isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
+        raise ProgramError(
+            f"wrote {clipped(line.decode(errors='replace').strip(), QUOTED)!r}. It must answer with one line, "
+            'such as {"outputs": ["text"]}, and print all else to standard error.'
+        )
+    if len(texts) != count:
+        raise ProgramError(f"gave {len(texts)} output(s) for {count} input(s). It must give one for each.")
+    return texts

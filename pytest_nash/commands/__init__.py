@@ -1,0 +1,1 @@
+"""The `nash` command line: everything that is not a test."""

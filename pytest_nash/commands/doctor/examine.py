@@ -1,0 +1,34 @@
+"""The doctor's report, a line at a time."""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from pytest_nash.commands.doctor import findings, machine
+from pytest_nash.commands.doctor.trials import Trials
+from pytest_nash.hardware import device as devices
+
+
+def examine(device_name: str, cache: Path, show: Callable[[str], object]) -> bool:
+    """Whether nothing failed."""
+    device, start, counts = devices.choose(device_name, strict=False), time.monotonic(), Counter[str]()
+    devices.follow_cpu_quota()
+    with tempfile.TemporaryDirectory(prefix="pytest-nash-") as home:
+        trials = Trials(Path(home), device)
+        sections = {
+            "Versions": machine.versions(),
+            "Device": machine.device_checks(device),
+            "Data": machine.data_checks(cache),
+            f"Random models on {device}, against the CPU in float32": trials.running(),
+            f"Pruning and gating on {device}": trials.pruning(),
+        }
+        for heading, checks in sections.items():
+            show(heading)
+            for title, check in checks:
+                show(str(finding := findings.run(title, check)))
+                counts[finding.status] += 1
+    tally = f"{counts['ok']} ok, {counts['skipped']} skipped, {counts['FAILED']} failed"
+    show(f"\n{tally}, on {device}, in {time.monotonic() - start:.0f} s")
+    return not counts["FAILED"]

@@ -1,0 +1,86 @@
+"""`nash prune` and `nash finetune`, alone or as one of `torchrun`'s processes."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from pytest_nash.config.settings import Settings
+from pytest_nash.core.errors import NashError
+from pytest_nash.core.recipe import Recipe
+from pytest_nash.hardware import memory
+from pytest_nash.hardware.arithmetic import repeatable
+from pytest_nash.runner import duration
+from pytest_nash.runner.job import Job
+from pytest_nash.runner.pruning.filling import copied, fill_cache, say_notices, together
+from pytest_nash.runner.pruning.training_data import PROGRESS, TrainingData
+from pytest_nash.runner.session import Session
+from pytest_nash.store.atomic import is_taken, new_folder
+from pytest_nash.training import distributed
+from pytest_nash.training import finetune as training
+
+
+def prune(settings: Settings, jobs: Sequence[Job], out: Path | None = None) -> Iterator[str]:
+    """Yields, in the first process, a line for each model as it gets ready. With `out`, all suites share one."""
+    if distributed.launched() and not all(recipe.learns_masks(settings.effort) for recipe in settings.recipes):
+        raise NashError("Only --nash-effort=paper and --nash-method=cofi train in several processes. Run this alone.")
+    if out and len(settings.variants) > 1:
+        raise NashError("--out takes one model, and a sweep makes several. Give one value, or leave --out out.")
+    with _working(settings) as session:
+        wanted = [(job.suite, job.variant) for job in jobs if isinstance(job.variant, Recipe)]
+        if out:
+            _check_out(out)
+            wanted = [(together([suite for suite, _ in wanted]), wanted[0][1])]
+        for suite, recipe, entry in fill_cache(session, list(dict.fromkeys(wanted))):
+            names = "+".join(other.name for other in suite.calibration_suites) if out else suite.name
+            yield f"{names} {settings.label(recipe, suite.strategy_name)}  {copied(entry, out)}"
+
+
+def _check_out(out: Path) -> None:
+    if distributed.first_says(is_taken(out)):
+        raise NashError(f"--out={out} is not empty, and nothing is overwritten. Give a new folder.")
+
+
+def finetune(settings: Settings, jobs: Sequence[Job], out: Path) -> bool:
+    """Whether this process is the one that saved the model."""
+    with _working(settings) as session:
+        _check_out(out)
+        pruner, suites = session.models.pruner, together([job.suite for job in jobs]).calibration_suites
+        pruner.check_trainable()
+        dense, keys = pruner.dense, suites[0].spec.training
+        data = TrainingData(dense, session.data, suites, keys)
+        name = pruner.path(data.data_hash, keys.changed("masks", "final")).name
+        distributed.check_same(name)
+        training_run = data.training_run(settings.cache / PROGRESS / name)
+        work = f"{training_run.steps(keys.finetune):,} steps on {len(training_run.rows.training):,} rows"
+        seconds = duration.training(
+            duration.measure_costs(dense, torch.device(session.environment.device)), data, keys.finetune
+        )
+        duration.announce(session, suites, f"{work} of {', '.join(suite.name for suite in suites)}", seconds)
+        say_notices(f"{suite.name}: {notice}" for suite in suites for notice in data.drawn(suite).notices)
+        with pruner.dense_on_device():
+            training.finetune(dense.model, training_run, keys.finetune)
+        if not distributed.is_first():
+            return False
+        with new_folder(out, "Run this again with another --out: the training is kept") as draft:
+            dense.save_stock(draft)
+        shutil.rmtree(training_run.folder, ignore_errors=True)
+        return True
+
+
+@contextmanager
+def _working(settings: Settings) -> Iterator[Session]:
+    if not settings.recipes:
+        raise NashError("--nash-candidate and --nash-method=none leave nothing to train. Leave that option out.")
+    session = Session(replace(settings, device=distributed.local_device(settings.device)))
+    try:
+        with distributed.joined(torch.device(session.environment.device)), repeatable():
+            yield session
+    except (RuntimeError, MemoryError) as error:
+        if not memory.is_exhausted(error):
+            raise
+        remedy = "Set `training.micro_batch_size` in the suite" if distributed.launched() else memory.REMEDY
+        raise NashError(f"Out of memory. {remedy}.") from None

@@ -1,0 +1,71 @@
+"""The code and libraries that cached work came from, as parts of its key."""
+
+import ast
+import hashlib
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from pytest_nash.core.version import VERSION
+
+PACKAGE = Path(__file__).parents[1]
+# Whole folders are named, so that a new file cannot be forgotten.
+GENERATION_CODE = (
+    "backends/ctranslate2/*.py",
+    "backends/native/*.py",
+    "backends/transformers/*.py",
+    "loading/*.py",
+    "models/**/*.py",
+    "core/audio.py",
+    "core/families.py",
+    "core/shape.py",
+    "hardware/arithmetic.py",
+    "metrics/text.py",
+)
+PREDICTION_CODE = (
+    *GENERATION_CODE,
+    "backends/*.py",
+    "backends/external/*.py",
+    "core/decoding.py",
+    "core/model.py",
+    "inference/generate.py",
+)
+PRUNING_CODE = (
+    *GENERATION_CODE,
+    "pruning/*.py",
+    "training/*.py",
+    "core/digest.py",
+    "core/effort.py",
+    "core/latency_table.py",
+    "suite/schema/training.py",
+)
+
+
+@cache
+def versions(libraries: tuple[str, ...]) -> dict[str, str]:
+    return {"pytest-nash": VERSION} | {name: metadata.version(name) for name in libraries}
+
+
+@cache
+def source_hash(*patterns: str) -> str:
+    """An install from git changes without a new version number, so cache keys hash the code too."""
+    content = hashlib.sha256()
+    for pattern in patterns:
+        if not (files := sorted(PACKAGE.glob(pattern))):
+            raise FileNotFoundError(f"a cache key needs {PACKAGE / pattern}, which matches no file")
+        for file in files:
+            content.update(behaviour(file.read_bytes()).encode())
+    return content.hexdigest()
+
+
+def behaviour(source: bytes) -> str:
+    """The code without its comments, docstrings, layout and functions' annotations."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            del node.body[0]
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    return ast.unparse(tree)

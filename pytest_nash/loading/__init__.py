@@ -1,0 +1,1 @@
+"""Finding a model's files, checking them, and loading them."""

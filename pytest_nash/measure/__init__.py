@@ -1,0 +1,1 @@
+"""Measuring a model's quality and speed. Nothing here reads a baseline."""
