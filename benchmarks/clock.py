@@ -34,7 +34,7 @@ def main():
         rows = []
         for runtime in ("ctranslate2", "native", "transformers"):
             session, suite = open_suite(args, Path(folder), runtime=runtime)
-            dense = session.models.dense.checkpoint
+            dense = session.models.first.checkpoint
             meter = speed_meter(session, suite, cut(dense.model, dense.size.whole()), STEPS)
             found = intervals.median(speedups(meter, args.rounds), intervals.LEVEL)
             rows.append([runtime, f"{found.value:.3f}x ({found.low:.3f}-{found.high:.3f})"])

@@ -44,33 +44,33 @@ def open_suite(args, folder, runtime="transformers", dtype="auto", role="dense",
 
 
 def examples_of(session, suite):
-    return session.data.sample(suite, session.models.dense).examples
+    return session.data.sample(suite, session.models.first).examples
 
 
 def token_rows(session, suite):
     texts = [example.input for example in examples_of(session, suite)]
-    return tokenize(session.models.dense.checkpoint, texts, suite.decoding.max_input_tokens)
+    return tokenize(session.models.first.checkpoint, texts, suite.decoding.max_input_tokens)
 
 
 def scored(session, suite, checkpoint=None, dense=None):
     """The dense model on the gated metric or, given its result, a pruned checkpoint."""
-    model = Seq2SeqModel(checkpoint, Execution()) if checkpoint else session.models.dense
+    model = Seq2SeqModel(checkpoint, Execution()) if checkpoint else session.models.first
     predictor = Predictor(Cache(session.settings.cache), session.environment.hardware)
     return quality.score(model, suite, examples_of(session, suite), session.data.metrics(suite)[:1], predictor, dense)
 
 
 def speed_meter(session, suite, pruned, steps=None):
     """A speed item's, for a torch model against the dense one. By default they decode the dense model's length."""
-    dense, size = session.models.dense, suite.timed_batch(session.environment.effort)
+    dense, size = session.models.first, suite.timed_batch(session.environment.effort)
     batch = timed_examples(examples_of(session, suite), size)
     steps = steps or max(row.length for row in predict(dense, Task.of(dense, suite, batch), "finding the length"))
-    models = dense, Seq2SeqModel(replace(dense.checkpoint, model=pruned), session.settings.dense.execution)
+    models = dense, Seq2SeqModel(replace(dense.checkpoint, model=pruned), session.settings.first.execution)
     return SpeedMeter(models, [batch] * 2, [steps] * 2, suite.decoding, "cpu", latency.undriven)
 
 
 def speedup(session, suite, pruned, references_length=False):
     batch = timed_examples(examples_of(session, suite), suite.timed_batch(session.environment.effort))
-    steps = references_length and max(session.models.dense.count_tokens(row.references[0]) for row in batch)
+    steps = references_length and max(session.models.first.count_tokens(row.targets[0]) for row in batch)
     rounds = speed_meter(session, suite, pruned, steps).more(ROUNDS)
     return intervals.median([entry.dense / entry.pruned for entry in rounds], intervals.LEVEL)
 

@@ -39,7 +39,7 @@ def ours(session, suite, examples, _=None):
     """As `--nash-method=none` does it: with the loss on the references, which the others do not compute."""
     shutil.rmtree(session.settings.cache, ignore_errors=True)
     predictor, metrics = Predictor(Cache(session.settings.cache), {}), session.data.metrics(suite)[:1]
-    found = quality.score(session.models.dense, suite, examples, metrics, predictor, mode="alone")
+    found = quality.score(session.models.first, suite, examples, metrics, predictor, mode="alone")
     return fmean(found.gated_scores(metrics[0])), [output.text for output in found.outputs]
 
 
@@ -48,7 +48,7 @@ def harness(session, suite, examples, batch_size, _):
 
     from benchmarks.harness import evaluate
 
-    [metric, *_], dense = session.data.metrics(suite), session.models.dense
+    [metric, *_], dense = session.data.metrics(suite), session.models.first
     model = HFLM(
         dense.model, tokenizer=dense.tokenizer.tokenizer, backend="causal", device="cpu", batch_size=batch_size
     )
@@ -58,7 +58,7 @@ def harness(session, suite, examples, batch_size, _):
 
 def uncut_examples(session, suite):
     """The harness cuts a long input in another place."""
-    count, limit = session.models.dense.count_tokens, suite.decoding.max_input_tokens
+    count, limit = session.models.first.count_tokens, suite.decoding.max_input_tokens
     return [example for example in examples_of(session, suite) if count(example.input) <= limit]
 
 

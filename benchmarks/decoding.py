@@ -37,7 +37,7 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         session, suite = open_suite(args, Path(folder))
-        dense, decoding = session.models.dense.checkpoint, replace(suite.decoding, num_beams=args.beams)
+        dense, decoding = session.models.first.checkpoint, replace(suite.decoding, num_beams=args.beams)
         rows = sorted(token_rows(session, suite), key=len)
         native, short = NativeRuntime(dense.model), NativeRuntime(with_shortlist(dense.model))
         contenders = {

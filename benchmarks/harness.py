@@ -8,7 +8,7 @@ from lm_eval.api.task import ConfigurableTask
 def evaluate(model, suite, examples, metric, generation, **options):
     """The score of one of its `LM`s, and the outputs."""
     rows, texts = (
-        datasets.Dataset.from_list([{"input": e.input, "references": list(e.references)} for e in examples]),
+        datasets.Dataset.from_list([{"input": e.input, "references": list(e.targets)} for e in examples]),
         {},
     )
 

@@ -40,7 +40,7 @@ def main():
             shutil.rmtree(session.settings.cache, ignore_errors=True)
             return fmean(scored(session, suite).gated_scores(metric))
 
-        theirs = partial(harness, session.models.dense.checkpoint, suite, examples, metric)
+        theirs = partial(harness, session.models.first.checkpoint, suite, examples, metric)
         contenders = {"pytest-nash": ours} | {f"harness, batch {size}": partial(theirs, size) for size in args.batches}
         seconds, scores = in_turn(contenders, range(args.rounds))
     rows = [

@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.common import arguments, examples_of, open_suite, table
 from benchmarks.error_rates.tally import shares
-from pytest_nash.gate.absolute import TAIL, Call, CallPlan, time_calls
+from pytest_nash.gate.absolute import TAIL, CallPlan, TimedCall, time_calls
 from pytest_nash.measure.placement import Place
 from pytest_nash.measure.serving import ServingMeter
 from pytest_nash.store.atomic import write_text
@@ -33,7 +33,7 @@ def record(args):
         texts = [example.asked for example in examples_of(session, suite)]
         for number in range(args.passes):
             if not (file := args.out / f"limits/pass-{number}.json").exists():
-                meter = ServingMeter(session.models.dense, texts, suite.decoding, "cpu", Place(seen=True))
+                meter = ServingMeter(session.models.first, texts, suite.decoding, "cpu", Place(seen=True))
                 write_text(file, json.dumps(list(map(asdict, meter.calls(1, len(texts))))))
 
 
@@ -41,7 +41,7 @@ def replay(passes, key, limit, strict, rng, slowed=1):
     """With `slowed`, one row in ten takes that many times as long."""
     calls = rng.choice(passes)
     rows = rng.sample(range(len(calls)), len(calls)) * 8
-    drawn = [Call(calls[row].seconds * (slowed if row % 10 == 0 else 1), calls[row].disturbance) for row in rows]
+    drawn = [TimedCall(calls[row].seconds * (slowed if row % 10 == 0 else 1), calls[row].disturbance) for row in rows]
     return time_calls(
         lambda count: drawn[:count], CallPlan(key, limit, 1, len(calls), strict, MAX_TIMING_S)
     ).check.verdict
@@ -55,7 +55,7 @@ def main():
     parser.set_defaults(suite="tweetqa")
     record(args := parser.parse_args())
     files = sorted(args.out.glob("limits/pass-*.json"))
-    passes, rng = [[Call(**call) for call in json.loads(file.read_bytes())] for file in files], random.Random(0)
+    passes, rng = [[TimedCall(**call) for call in json.loads(file.read_bytes())] for file in files], random.Random(0)
 
     def figures(calls):
         seconds = [call.seconds for call in calls]

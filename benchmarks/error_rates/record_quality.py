@@ -32,7 +32,7 @@ LEAST_DAMAGE = 0.035
 
 def hold_out(session, suite, folder):
     """Training rows that pruning never sees, laid out as validation rows. The gates' constants are chosen on these."""
-    used, template = set(session.models.pruner.calibration(suite)), suite.template(session.models.dense.info.family)
+    used, template = set(session.models.pruner.calibration(suite)), suite.template(session.models.first.info.family)
     rows = (row for _, row in session.data.source(suite).rows("train"))
     unused = [
         row

@@ -285,7 +285,7 @@ def search_command(
         from pytest_nash.search import pages, searcher
 
         suites = list(dict.fromkeys(job.suite for job in jobs))
-        found = searcher.search(settings, suites, searcher.Request(keep, out, trials, context.args))
+        found = searcher.search(settings, suites, searcher.SearchRequest(keep, out, trials, context.args))
     lines = [*pages.terminal(found), f"report: {out / 'report.html'}"]
     lines += [f"model:  {out / 'model'}", f"gate:   {found.command}"] if found.command else []
     _echo("\n".join(lines))

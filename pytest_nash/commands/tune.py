@@ -31,7 +31,7 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trials: int) ->
     session = Session.of_first_model(replace(settings, limit=settings.limit or ROWS))
     data = RunData(session.settings, session.environment.effort, builtin.registry(settings), tuning_sample)
     with closing(session.models), working():
-        model = session.models.dense
+        model = session.models.first
         suite.choices(model.info.family)
         sample = data.sample(suite, model)
         metric = data.metrics(suite, sample.examples)[0]

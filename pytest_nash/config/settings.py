@@ -37,7 +37,7 @@ class Settings:
     root: Path  # paths are shown relative to it
     baselines: Path
     cache: Path
-    model: ModelSpec | None = None  # see `dense`; collecting needs none
+    model: ModelSpec | None = None  # see `first`; collecting needs none
     variants: tuple[Variant, ...] = (Recipe(),)  # several in a sweep, which differ only in their goals
     name: str | None = None
     effort: str | None = None
@@ -72,7 +72,7 @@ class Settings:
         return self.update == "all" or (new_or_failing and bool(self.update or self.report))
 
     @property
-    def dense(self) -> ModelSpec:
+    def first(self) -> ModelSpec:
         if self.model is None:
             raise SettingError("No model is named. Pass --nash-model=t5-base, or set nash_model in the ini file.")
         return self.model

@@ -5,10 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pytest_nash.core.audio import Audio
 from pytest_nash.core.decoding import Decoding
+
+if TYPE_CHECKING:
+    from pytest_nash.core.example import Example
 
 CHECKPOINT = "checkpoint"  # the backend of a folder or a Hub name
 SERVER, COMMAND = "openai", "command"
@@ -94,6 +97,7 @@ class Input:
     text: str
     audio: Audio | None = None
     seed: int = 0  # for sampling, if the decoding has a temperature
+    example: "Example | None" = field(default=None, compare=False, repr=False)  # None for a strategy's own calls
 
 
 @dataclass(frozen=True)

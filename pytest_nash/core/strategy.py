@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.model import Input, Output
+from pytest_nash.core.model import Output
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,3 @@ class Call:
 
 Steps = Generator[Sequence[Call], Sequence[Output], str]  # yields calls, is sent their outputs, and returns the answer
 MultiCall = Callable[[Prompt], Steps]
-
-
-@dataclass(frozen=True)
-class Question(Input):
-    """An input with its row, for a strategy that calls the model."""
-
-    key: str = ""
-    name: str = ""
-    row: Mapping[str, Any] = field(default_factory=dict, compare=False)

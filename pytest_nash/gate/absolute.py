@@ -45,7 +45,7 @@ class Limit:
 
 
 @dataclass(frozen=True)
-class Call:
+class TimedCall:
     """One timed answer to one batch."""
 
     seconds: float
@@ -89,9 +89,9 @@ def memory(readings: Estimate | None, runs: int, limit: int, strict: bool) -> Li
     return Limit(check, limit, readings, runs)
 
 
-def time_calls(calls: Callable[[int], Sequence[Call]], plan: CallPlan) -> Limit:
+def time_calls(calls: Callable[[int], Sequence[TimedCall]], plan: CallPlan) -> Limit:
     """`calls` times as many as it is told, the earlier ones among them."""
-    first, done = max(MIN_RESAMPLED_ROWS, math.ceil(FIRST_LOOK / plan.size)), list[Call]()
+    first, done = max(MIN_RESAMPLED_ROWS, math.ceil(FIRST_LOOK / plan.size)), list[TimedCall]()
     for times in LOOKS:
         affordable = int(plan.max_seconds / fmean(call.seconds for call in done)) if done else first
         if (count := min(first * times, affordable)) <= len(done):
@@ -126,7 +126,7 @@ def throughput(seconds: Sequence[float], inputs: int, size: int) -> Estimate:
     )
 
 
-def _look(calls: Sequence[Call], plan: CallPlan, strict: bool) -> Limit:
+def _look(calls: Sequence[TimedCall], plan: CallPlan, strict: bool) -> Limit:
     """Other work on the machine only slows a call. So every call counts for a pass, and the quiet ones for a fail."""
     is_tail = plan.key == "max_p95_latency"
     estimate = (
@@ -146,7 +146,7 @@ def _look(calls: Sequence[Call], plan: CallPlan, strict: bool) -> Limit:
     return Limit(check, plan.limit, measured, len(calls) * plan.size)
 
 
-def _why_undecided(calls: Sequence[Call], plan: CallPlan, busy: bool) -> tuple[str, str]:
+def _why_undecided(calls: Sequence[TimedCall], plan: CallPlan, busy: bool) -> tuple[str, str]:
     """What to add to the message, and the next step."""
     if fewest := _too_few_inputs(plan):
         remedy = f"give it at least {fewest} validation rows, and no lower --nash-limit"

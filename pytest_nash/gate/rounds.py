@@ -26,7 +26,7 @@ class RoundPlan:
 
 
 @dataclass(frozen=True)
-class Timing:
+class TimedRounds:
     rounds: list[Round]
     quiet: int
     speed: Speed
@@ -44,7 +44,7 @@ class Timing:
 
 def time_rounds(
     more: Callable[[int], Iterable[Round]], plan: RoundPlan, wait: Callable[[], bool] = lambda: False
-) -> Timing:
+) -> TimedRounds:
     """`wait` lets a busy machine calm down, and says whether it did. The disturbed rounds are then run again."""
     rounds: list[Round] = []
     dropped: list[Round] = []
@@ -75,7 +75,7 @@ def _is_busy(rounds: list[Round]) -> bool:
     return sum(entry.disturbance is not None for entry in rounds) > MAX_DISTURBED * len(rounds)
 
 
-def _settled(timing: Timing, plan: RoundPlan) -> bool:
+def _settled(timing: TimedRounds, plan: RoundPlan) -> bool:
     """A baseline's noise limits later comparisons, and a failure may be accepted as one, so both need precision."""
     verdicts = {check.verdict for check in timing.checks}
     if "fail" in verdicts or plan.for_baseline:
@@ -104,11 +104,11 @@ def _counted(rounds: list[Round]) -> list[Round]:
     return quiet if len(quiet := _quiet(rounds)) >= MIN_ROUNDS else rounds
 
 
-def _judge(rounds: list[Round], plan: RoundPlan) -> Timing:
+def _judge(rounds: list[Round], plan: RoundPlan) -> TimedRounds:
     quiet, counted = _quiet(rounds), _counted(rounds)
     now = Speed([round(r.dense, 6) for r in counted], [round(r.pruned, 6) for r in counted], plan.lengths)
     if len(quiet) >= MIN_ROUNDS:
-        return Timing(rounds, len(quiet), now, *speed.checks(now, plan.old, plan.context))
+        return TimedRounds(rounds, len(quiet), now, *speed.checks(now, plan.old, plan.context))
     cause = next(entry.disturbance for entry in rounds if entry.disturbance)
     message = (
         f"{cause} in {len(rounds) - len(quiet)} of {len(rounds)} rounds, and a pass or a baseline needs "
@@ -116,4 +116,4 @@ def _judge(rounds: list[Round], plan: RoundPlan) -> Timing:
     )
     limits = plan.context.limits
     busy = Check("contention", "inconclusive", message, limits.min_speedup is not None, remedy=IDLE)
-    return Timing(rounds, len(quiet), now, [*speed.despite_load(now, plan.old, limits), busy], [])
+    return TimedRounds(rounds, len(quiet), now, [*speed.despite_load(now, plan.old, limits), busy], [])

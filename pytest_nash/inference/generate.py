@@ -8,6 +8,7 @@ from pathlib import Path
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Hardware
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.example import Example
 from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, Output
 from pytest_nash.core.progress import say, track
 from pytest_nash.hardware.arithmetic import repeatable
@@ -16,7 +17,6 @@ from pytest_nash.inference.cache_keys import PREDICTION_CODE, source_hash, versi
 from pytest_nash.inference.steps import Answer
 from pytest_nash.metrics.text import words
 from pytest_nash.store.cache import Cache
-from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema.suite import Suite
 
 
@@ -42,7 +42,7 @@ class Task:
     ) -> "Task":
         if suite.spec.audio and not model.info.takes_audio:
             raise NashError(f"{suite.path} has `audio`, which this model does not take. Leave that suite out.")
-        references = [row.references[0] for row in examples] if suite.spec.reference else dense_texts
+        references = [row.targets[0] for row in examples] if suite.spec.reference else dense_texts
         inputs, labels = [row.asked for row in examples], suite.choices(model.info.family)
         return cls(inputs, references, suite.decoding, labels, dense_texts, alone)
 
@@ -135,7 +135,10 @@ class Predictor:
     def entry(self, model: Model, task: Task) -> Path | None:
         if model.info.fingerprint is None:
             return None
-        key = [outputs_key(model.info, self._hardware, self._tf32), asdict(task)]
+        key = [
+            outputs_key(model.info, self._hardware, self._tf32),
+            asdict(replace(task, inputs=[replace(asked, example=None) for asked in task.inputs])),
+        ]
         return self._cache.path("outputs", key).with_suffix(".json")
 
     def predict(self, model: Model, task: Task, name: str = "") -> list[Prediction]:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.example import Example
 from pytest_nash.core.hooks import call
 from pytest_nash.core.model import Input, Model, Output, input_limit
 from pytest_nash.core.progress import track
-from pytest_nash.core.strategy import Call, MultiCall, Prompt, Question, Steps
+from pytest_nash.core.strategy import Call, MultiCall, Prompt, Steps
 from pytest_nash.core.text import clipped
 from pytest_nash.suite.schema.suite import Suite
 
@@ -39,7 +40,7 @@ class Answer(Output):
 
 @dataclass
 class _Row:
-    question: Question
+    question: Example
     title: str
     steps: Steps
     notes: list[str]
@@ -102,10 +103,11 @@ def _started(strategy: MultiCall, suite: Suite, model: Model, questions: Sequenc
     limit, usual, rows = input_limit(model, suite.decoding), suite.decoding, []
     fits = cache(partial(_fits, model, limit))
     for question in questions:
-        assert isinstance(question, Question)
-        title, notes = f"row {question.name}: the strategy '{suite.prompting.name}'", list[str]()
+        question = question.example  # type: ignore
+        assert isinstance(question, Example)
+        title, notes = f"row {question.id}: the strategy '{suite.prompting.name}'", list[str]()
         note = partial(_add, notes)
-        prompt = Prompt(question.text, question.row, model.info.family, _seed(question.key), suite.answer, fits, note)
+        prompt = Prompt(question.input, question.row, model.info.family, _seed(question.key), suite.answer, fits, note)
         rows.append(row := _Row(question, title, call(title, strategy, prompt), notes))
         row.go_on(None, usual)
     return rows

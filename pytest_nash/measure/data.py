@@ -9,6 +9,7 @@ from pytest_nash.config.settings import Settings
 from pytest_nash.core.digest import digest
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.example import Example
 from pytest_nash.core.hooks import Registry
 from pytest_nash.core.metric import Metric, MetricSettings
 from pytest_nash.core.model import Model, input_limit
@@ -16,12 +17,12 @@ from pytest_nash.metrics import registry
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite.downloads import Downloads
-from pytest_nash.suite.examples import Example, Sample, validation_sample
+from pytest_nash.suite.examples import ExampleSet, validation_sample
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source, find_source
 from pytest_nash.suite.training_rows import training_inputs, training_pairs
 
-Draw = Callable[[Suite, Source, str, int], Sample]  # also takes a family, and the most rows
+Draw = Callable[[Suite, Source, str, int], ExampleSet]  # also takes a family, and the most rows
 KEPT_DRAWS = 16  # of each kind, so that memory does not grow with the number of suites
 
 
@@ -32,7 +33,7 @@ class RunData:
         self._planned_rows = (settings.limit,) if settings.limit else effort.scored_rows
         self._downloads = Downloads(Cache(settings.cache), Network())
         self._sources: dict[object, Source] = {}
-        self._with_shots = WeakKeyDictionary[Model, dict[tuple[Suite, int], Sample]]()  # the latest suite's
+        self._with_shots = WeakKeyDictionary[Model, dict[tuple[Suite, int], ExampleSet]]()  # the latest suite's
         kept = lru_cache(KEPT_DRAWS)
         self.drawn = kept(lambda suite, family, rows: draw(suite, self.source(suite), family, rows))
         self.training = kept(lambda suite, family, rows: training_inputs(suite, self.source(suite), family, rows))
@@ -50,7 +51,7 @@ class RunData:
     def metrics(self, suite: Suite, examples: Sequence[Example] = ()) -> list[Metric]:
         """Return the suite's metrics, set for the script and language of the examples' references."""
         spec = suite.spec
-        references = [text for example in examples for text in example.references]
+        references = [text for example in examples for text in example.targets]
         settings = MetricSettings(self._settings.strict, spec.written_language, spec.normalize, references)
         found = [
             registry.resolve(name, self._hooks.get("metric", name), settings) for name in dict.fromkeys(spec.metrics)
@@ -64,7 +65,7 @@ class RunData:
         available = self.sample(suite, model).available
         return sorted({min(rows, available) for rows in self._planned_rows})
 
-    def sample(self, suite: Suite, model: Model, look: int = 0) -> Sample:
+    def sample(self, suite: Suite, model: Model, look: int = 0) -> ExampleSet:
         """The examples up to that look, with this model's prompt and the shots that it has room for."""
         drawn = self.drawn(suite, model.info.family, self._planned_rows[look])
         if not drawn.preambles:
@@ -76,7 +77,7 @@ class RunData:
         return known[suite, look]
 
 
-def _with_shots(sample: Sample, model: Model, limit: int) -> Sample:
+def _with_shots(sample: ExampleSet, model: Model, limit: int) -> ExampleSet:
     def fits(text: str) -> bool:
         return (model.count_tokens(text) or 0) <= limit
 

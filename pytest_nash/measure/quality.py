@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from pytest_nash.core.digest import digest
+from pytest_nash.core.example import Example
 from pytest_nash.core.metric import Correction, Metric, Stats
 from pytest_nash.core.model import Model, Output
 from pytest_nash.core.progress import say
@@ -21,7 +22,6 @@ from pytest_nash.inference.strategy_model import StrategyModel
 from pytest_nash.measure.data import RunData
 from pytest_nash.measure.usage import Usage, steps
 from pytest_nash.metrics.defects import defects
-from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema.suite import Suite
 
 LOSS_DIGITS = 4
@@ -49,7 +49,7 @@ class Scored:
     @property
     def silent(self) -> list[bool]:
         """Whether each row's right output is empty, as a transcript of silence is."""
-        return [self.has_references and example.references == ("",) for example in self.examples]
+        return [self.has_references and example.targets == ("",) for example in self.examples]
 
     def gated_scores(self, metric: Metric) -> list[float]:
         return metric.gated_scores(self.stats[metric.name])
@@ -78,14 +78,14 @@ def score(
 
 
 def _referring_to(texts: Sequence[str], examples: Sequence[Example]) -> list[Example]:
-    return [replace(example, references=(text,)) for example, text in zip(examples, texts, strict=True)]
+    return [replace(example, targets=(text,)) for example, text in zip(examples, texts, strict=True)]
 
 
 def _scored(
     suite: Suite, examples: Sequence[Example], predictions: list[Prediction], metrics: Sequence[Metric]
 ) -> Scored:
     answers = [suite.answer(prediction.output.text) for prediction in predictions]
-    references = [suite.answers(example.references) for example in examples]
+    references = [suite.answers(example.targets) for example in examples]
     stats = {
         metric.name: [_row_stats(metric, *pair) for pair in zip(answers, references, strict=True)] for metric in metrics
     }
@@ -215,7 +215,7 @@ class QualityMeter:
 
     @property
     def _majority(self) -> float:
-        counts = Counter(reference for example in self.dense.examples for reference in set(example.references))
+        counts = Counter(reference for example in self.dense.examples for reference in set(example.targets))
         return max(counts.values()) / len(self.dense.examples)
 
     def _score_next_look(self) -> None:
@@ -254,10 +254,10 @@ def _report(
     def line(row: int, example: Example) -> ExampleJson:
         texts = dense.predictions[row].output.text, pruned.predictions[row].output.text
         found: ExampleJson = {
-            "id": example.name,
+            "id": example.id,
             "key": example.key,
             "input": example.input,
-            "references": list(example.references),
+            "references": list(example.targets),
             "dense": texts[0],
             "pruned": texts[1],
             "scores": {
@@ -288,7 +288,7 @@ def _report(
         metric.name: summaries.of_metric(metric, dense.gated_scores(metric), pruned.gated_scores(metric), alone)
         for metric in metrics
     }
-    counts = {len(example.references) for example in dense.examples}
+    counts = {len(example.targets) for example in dense.examples}
     for metric in metrics:
         if signature := metric.cite(min(counts) if len(counts) == 1 else None) if metric.cite else metric.signature:
             totals[metric.name]["signature"] = signature
@@ -306,7 +306,7 @@ def unknown_tokens(model: Model, examples: Sequence[Example]) -> tuple[dict[str,
         return len(unknown)
 
     inputs = [count(example.input) for example in examples]
-    references = [sum(map(count, example.references)) for example in examples]
+    references = [sum(map(count, example.targets)) for example in examples]
     commonest = " ".join(text for text, _ in lost.most_common(NAMED_TEXTS))
     warning = (
         f"the model cannot read or write {lost.total():,} unknown token(s), in {sum(map(bool, inputs))} input(s) "

@@ -12,7 +12,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input, Model
 from pytest_nash.core.progress import track
 from pytest_nash.core.results import Estimate
-from pytest_nash.gate.absolute import Call
+from pytest_nash.gate.absolute import TimedCall
 from pytest_nash.hardware import contention, gpu_load, latency, processes
 from pytest_nash.hardware.contention import Load
 from pytest_nash.measure import placement
@@ -28,14 +28,14 @@ class ServingMeter:
     def __init__(self, model: Model, inputs: Sequence[Input], decoding: Decoding, device: str, place: Place) -> None:
         """The inputs are in an order that has nothing to do with their lengths."""
         self._model, self._decoding, self._device, self._place = model, decoding, torch.device(device), place
-        self._inputs, self._calls = list(inputs), dict[int, list[Call]]()
+        self._inputs, self._calls = list(inputs), dict[int, list[TimedCall]]()
         self.not_checked: str | None = None  # why other use of the device could not be seen
 
     @cached_property
     def _answer(self) -> Callable[[Sequence[Input]], object]:
         return self._model.deployed(self._decoding)
 
-    def calls(self, size: int, count: int) -> list[Call]:
+    def calls(self, size: int, count: int) -> list[TimedCall]:
         """So many in all, of `size` inputs each."""
         if size not in self._calls:
             (first := partial(self._answer, self._batch(-1, size)))()
@@ -46,7 +46,7 @@ class ServingMeter:
             for (seconds, on_cpu), on_gpu in gpu_load.watched(timed, self._device):
                 load = on_cpu | on_gpu if self._place.seen else Load()
                 self.not_checked = self.not_checked or load.not_checked
-                done.append(Call(seconds, load.disturbance))
+                done.append(TimedCall(seconds, load.disturbance))
         return done[:count]
 
     def _timed(self, size: int, numbers: range) -> Iterator[tuple[float, Load]]:

@@ -12,6 +12,7 @@ import torch
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.example import Example
 from pytest_nash.core.model import Model, Workload
 from pytest_nash.core.progress import say, track
 from pytest_nash.core.results import Estimate, Round
@@ -23,7 +24,6 @@ from pytest_nash.hardware.latency import Driver
 from pytest_nash.inference.generate import Prediction
 from pytest_nash.inference.steps import Answer
 from pytest_nash.measure import placement
-from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema.suite import Suite
 
 GAIN_ROUNDS = 10

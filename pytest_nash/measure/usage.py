@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.example import Example
 from pytest_nash.core.model import Model, Output, input_limit
 from pytest_nash.core.results import CostJson, StepJson
 from pytest_nash.inference.steps import Answer, Exchange
-from pytest_nash.suite.examples import Example
 
 UNSEEDED = "a seed may not decide the samples, so scores can differ from run to run; the intervals include that noise"
 ALIKE = "every row's samples were all the same, so the model may ignore the temperature; check its backend or server"

@@ -73,7 +73,7 @@ class ItemRunner:
 
     @cached_property
     def session(self) -> "Session":
-        _ = self.settings.dense  # a missing model is said before torch takes its seconds to import
+        _ = self.settings.first  # a missing model is said before torch takes its seconds to import
         from pytest_nash.runner.session import Session
 
         return Session(self.settings)

@@ -17,7 +17,7 @@ from pytest_nash.pruning.nash_shape import neuron_multiple
 from pytest_nash.training.dataset import TokenPair
 from pytest_nash.training.finetune import TrainingRun, finetune, target_tokens
 from pytest_nash.training.forward import Dropout, Pass, forward, seed_of
-from pytest_nash.training.loop import BestWeights, Part, train
+from pytest_nash.training.loop import BatchPart, BestWeights, train
 from pytest_nash.training.masks import BOUND, LearnedMasks, Masks, StackMasks, fold
 from pytest_nash.training.optimizer import Group
 
@@ -55,7 +55,7 @@ def learn(model: Any, masks: LearnedMasks, start: Shape, budget: float, training
         with training_run.precision():
             return forward(model, pairs, values, dropout), teacher
 
-    def loss(part: Part[TokenPair]) -> Tensor:
+    def loss(part: BatchPart[TokenPair]) -> Tensor:
         values = masks.sample(seed_of(schedule.seed, part.step))
         student, teacher = passes(part.rows, values, training_run.dropout(schedule, part))
         tokens = {"encoder": sum(len(pair.input) for pair in part.batch), "decoder": target_tokens(part.batch)}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pytest_nash.core.example import Example
 from pytest_nash.core.metric import Metric
 from pytest_nash.gate import baselines
 from pytest_nash.gate.baselines import Baseline
@@ -12,7 +13,6 @@ from pytest_nash.gate.speed import Speed
 from pytest_nash.gate.verdict import ItemIdentity
 from pytest_nash.measure.quality import QualityMeter
 from pytest_nash.runner.item import Item
-from pytest_nash.suite.examples import Example
 
 HARDWARE_REASONS = {
     "cpu": "processors that share a name are now told apart",
@@ -54,7 +54,7 @@ def to_speed(
 
 def _to_models(item: Item, examples: Sequence[Example]) -> list[str]:
     inputs = [example.asked for example in examples]
-    models = item.dense, item.source.model()
+    models = item.first, item.source.model()
     return [reason for model in models for reason in model.corrections(inputs, item.job.suite.decoding)]
 
 

@@ -68,8 +68,8 @@ def announce(session: Session, suites: Sequence[Suite], work: str, seconds: floa
     device = hardware.get("gpu") or f"{hardware['threads']} CPU threads"
     device = device if distributed.count() == 1 else f"{distributed.count()} processes of {device}"
     expected = "" if seconds is None else f"; expected to take {_duration(seconds)}"
-    where = f" on {device}" * session.models.dense.info.in_process
-    say(f"nash: {session.settings.dense}{where}, {work}{expected}")
+    where = f" on {device}" * session.models.first.info.in_process
+    say(f"nash: {session.settings.first}{where}, {work}{expected}")
 
 
 def _duration(seconds: float) -> str:
@@ -80,7 +80,7 @@ def _duration(seconds: float) -> str:
 
 def gating(items: Sequence[Item], models: Models) -> float | None:
     """Seconds, unless the dense model is of a kind whose costs are unknown."""
-    if not isinstance(dense := models.dense, Seq2SeqModel):
+    if not isinstance(dense := models.first, Seq2SeqModel):
         return None
     costs, counted = measure_costs(dense.checkpoint, dense.device), set[Path | None]()
     wanted = [(item.job.suite, item.job.recipe) for item in items if item.job.recipe]

@@ -41,7 +41,7 @@ def _of_suite(name: str, items: Sequence[Item]) -> Iterator[str]:
             yield f"  {suite.prompting.name}: {count} in each timed round"
             continue
         shareable = made if item.strategy else set()  # a single prompt's outputs are cached apart
-        rows, new = item.data.looks(suite, item.dense)[-1], _RowCalls(set(row.first) - shareable, row.later)
+        rows, new = item.data.looks(suite, item.first)[-1], _RowCalls(set(row.first) - shareable, row.later)
         shareable.update(new.first)
         shared = f", of which {row.count - new.count:,} are made already" * (new.count < row.count)
         yield f"  {suite.prompting.name}: up to {rows:,} rows, with {row.shown()} each{shared}"
@@ -56,7 +56,7 @@ def _of_suite(name: str, items: Sequence[Item]) -> Iterator[str]:
 
 def first_calls(item: Item) -> list[tuple[Input, Decoding]]:
     suite = item.job.suite
-    asked = item.data.sample(suite, item.dense).examples[0].asked
+    asked = item.data.sample(suite, item.first).examples[0].asked
     if item.strategy is None:
         return [(asked, suite.decoding)]
-    return steps.first_calls(item.strategy.scored, suite, item.dense, asked)
+    return steps.first_calls(item.strategy.scored, suite, item.first, asked)

@@ -49,7 +49,7 @@ class GivenModel(ModelSource):
 @dataclass(frozen=True)
 class Item:
     job: Job
-    dense: Model
+    first: Model
     source: ModelSource
     data: RunData
     predictor: Predictor
@@ -66,5 +66,5 @@ class Item:
     @property
     def models(self) -> list[Model]:
         """The dense one, and then any other, each under the strategy."""
-        models = [self.dense] if self.job.mode == "alone" else [self.dense, self.source.model()]
-        return [StrategyModel(model, self.strategy, self.dense) for model in models] if self.strategy else models
+        models = [self.first] if self.job.mode == "alone" else [self.first, self.source.model()]
+        return [StrategyModel(model, self.strategy, self.first) for model in models] if self.strategy else models

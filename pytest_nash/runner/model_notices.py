@@ -13,7 +13,7 @@ from pytest_nash.suite.schema.suite import FLOORS, Suite
 def about_models(item: Item) -> Iterator[str]:
     job, infos = item.job, [model.info for model in item.models]
     yield from (notice for info in infos for notice in info.notices)
-    if not job.suite.choices(item.dense.info.family):
+    if not job.suite.choices(item.first.info.family):
         yield from (notice for info in infos for notice in _decoding_set_aside(info, job.suite))
     yield from _differences(infos, job)
     stated = job.suite.spec.gates.at(item.environment.effort_name, item.data.is_bundled_sample(job.suite))

@@ -34,19 +34,19 @@ class Models:
         self._latest: tuple[Path, Model] | None = None  # one pruned model at a time, to bound memory
 
     @property
-    def dense(self) -> Model:
-        return self._given(self._settings.dense)
+    def first(self) -> Model:
+        return self._given(self._settings.first)
 
     @cached_property
     def pruner(self) -> Pruner:
-        fingerprint = str(self.dense.info.fingerprint)
+        fingerprint = str(self.first.info.fingerprint)
         return Pruner(self._prunable(), fingerprint, self._settings, self._environment, self._data, self._cache)
 
     def source(self, suite: Suite, variant: Variant) -> ModelSource:
         """Of the model that is gated against the dense one."""
         if isinstance(variant, Recipe):
             return PrunedModel(self.pruner, suite, variant, self._pruned)
-        return GivenModel(self._given(variant) if isinstance(variant, ModelSpec) else self.dense)
+        return GivenModel(self._given(variant) if isinstance(variant, ModelSpec) else self.first)
 
     def close(self) -> None:
         with ExitStack() as stack:  # so that one's fault stops no other's closing
@@ -73,12 +73,12 @@ class Models:
             raise SettingError(str(error)) from None
 
     def _prunable(self) -> Checkpoint:
-        spec = self._settings.dense
-        if not isinstance(self.dense, Seq2SeqModel):
+        spec = self._settings.first
+        if not isinstance(self.first, Seq2SeqModel):
             raise not_prunable(spec)
-        if self.dense.checkpoint.shape is not None:
+        if self.first.checkpoint.shape is not None:
             raise SettingError(f"{spec} is already pruned. Gate it with --nash-candidate, or --nash-method=none.")
-        return self.dense.float32()
+        return self.first.float32()
 
     def _pruned(self, suite: Suite, recipe: Recipe) -> Model:
         entry = self.pruner.entry(suite, recipe)

@@ -7,6 +7,7 @@ from statistics import fmean
 
 from pytest_nash.core import units
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.example import Example
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.results import Check, ExampleJson, QualityFigures, QualityRow, Role, WorstExample
 from pytest_nash.core.roles import NAMES, Mode
@@ -22,7 +23,6 @@ from pytest_nash.runner import corrections
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.result import conclude
 from pytest_nash.runner.signature import DECODING, STRATEGY, VOCABULARY_MAPS, identify
-from pytest_nash.suite.examples import Example
 
 # The provenance that changes what a model is or is asked, as against where it ran.
 INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "metric_code", *STRATEGY, *DECODING}
@@ -34,7 +34,7 @@ WORST_SHOWN = 5
 
 def run(item: Item) -> QualityRow:
     suite = item.job.suite
-    first_look = item.data.sample(suite, item.dense).examples
+    first_look = item.data.sample(suite, item.first).examples
     metric = item.data.metrics(suite, first_look)[0]
     identity, first_keys = _identify(item, first_look, metric), [example.key for example in first_look]
     parse = partial(Quality.from_json, metric=metric, required=first_keys)
@@ -55,7 +55,7 @@ def run(item: Item) -> QualityRow:
     figures, lines = _figures(meter, usage := meter.usage(), judgement, plan, first_keys)
     if not all(cost["calls"] for cost in figures["cost"].values()):
         raise NashError(f"the strategy '{suite.prompting.name}' never called the model. Make it yield a list of Call.")
-    figures["unknown_tokens"], unspelled = unknown_tokens(item.dense, examples)
+    figures["unknown_tokens"], unspelled = unknown_tokens(item.first, examples)
     notices = [*meter.sample.notices, *(metric.notice for metric in meter.metrics), judgement.measured.weak]
     notices += [*quality_floor.flagged_defects(now).values(), *judgement.notices, quality_floor.too_few(now), unspelled]
     notices += _strategy_notices(usage, item.job.mode)
@@ -104,7 +104,7 @@ def _identify(item: Item, examples: Sequence[Example], metric: Metric) -> ItemId
         "error_rate": metric.error_rate or None,
         "metric_settings": metric.signature,
         "answer": suite.spec.answer or None,
-        "scoring": "likelihood" if suite.choices(item.dense.info.family) else None,
+        "scoring": "likelihood" if suite.choices(item.first.info.family) else None,
     }
     provenance = {**item.environment.hardware, **versions(metric.libraries), "metric_code": metric.code_hash}
     return identify(item, examples, meaning, provenance)
@@ -121,7 +121,7 @@ def _plan(item: Item, old: Quality | None, changed: set[str]) -> LookPlan:
         other_hardware=not settings.strict and bool(changed & baselines.HARDWARE) and not changed & INPUTS,
         has_references=bool(job.suite.spec.reference),
     )
-    planned = item.data.looks(job.suite, item.dense)[: None if job.decides and not _refers_to_baseline(item) else 1]
+    planned = item.data.looks(job.suite, item.first)[: None if job.decides and not _refers_to_baseline(item) else 1]
     return LookPlan(planned, old, context, settings.strict, settings.may_store(old is None), settings.may_store(True))
 
 

@@ -63,7 +63,7 @@ def _model(item: Item) -> ModelJson:
     model: ModelJson = {
         "folder": str(info.folder) if info.folder else None,
         "fingerprint": info.fingerprint,
-        "dense": settings.shown_model(settings.dense),
+        "dense": settings.shown_model(settings.first),
         "prompt": suite.template(info.family),
         "generation": suite.decoding.to_json(),
         "choices": suite.choices(info.family),

@@ -24,7 +24,7 @@ def prepare(session: Session, jobs: Sequence[Job]) -> None:
 
     def read_rows(job: Job) -> None:
         item = session.item(job)
-        for model in [item.dense] if isinstance(job.variant, Recipe) else item.models:
+        for model in [item.first] if isinstance(job.variant, Recipe) else item.models:
             item.data.sample(job.suite, model)
             job.suite.choices(model.info.family)
         call_forecast.first_calls(item)  # a strategy that cannot start is met here

@@ -35,11 +35,11 @@ class Session:
     @classmethod
     def of_first_model(cls, settings: Settings) -> "Session":
         """For a command that works on `--nash-model` alone."""
-        first = replace(settings.dense, role="reference", other=None)
+        first = replace(settings.first, role="reference", other=None)
         return cls(replace(settings, model=first, variants=(Alone(first.execution),)))
 
     def item(self, job: Job) -> Item:
-        dense, source = self.models.dense, self.models.source(job.suite, job.variant)
+        dense, source = self.models.first, self.models.source(job.suite, job.variant)
         strategy = self.strategies.ready(job.suite)
         return Item(job, dense, source, self.data, self.predictor(), self.settings, self.environment, strategy)
 

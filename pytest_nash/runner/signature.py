@@ -8,6 +8,7 @@ from typing import Any
 from pytest_nash.config.settings import Alone, Settings, Variant
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
+from pytest_nash.core.example import Example
 from pytest_nash.core.model import CHECKPOINT, Model, ModelSpec
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.gate import baselines
@@ -15,7 +16,6 @@ from pytest_nash.gate.verdict import ItemIdentity
 from pytest_nash.inference.cache_keys import versions
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
-from pytest_nash.suite.examples import Example
 from pytest_nash.suite.schema.strategies import Combinatorial
 
 DECODING = {field.name for field in fields(Decoding)}
@@ -63,7 +63,7 @@ def _signature(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
         "data": "sample" if is_sample(suite) else None,
         "calibration": "sample" if job.recipe and any(map(is_sample, suite.calibration)) else None,
         "examples": len(examples),
-        "rows": digest([(example.key, example.references) for example in examples], 12),
+        "rows": digest([(example.key, example.targets) for example in examples], 12),
     }
 
 
@@ -90,7 +90,7 @@ def _backend(spec: ModelSpec | None) -> str | None:
 
 
 def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
-    suite, variant, libraries = item.job.suite, item.job.variant, item.dense.info.libraries
+    suite, variant, libraries = item.job.suite, item.job.variant, item.first.info.libraries
 
     def of_model(model: Model, spec: ModelSpec | None, prefix: str) -> dict[str, Any]:
         # Baselines of a prunable model, which has a `folder`, leave out a precision that their signature gives.
@@ -103,7 +103,7 @@ def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
             f"{prefix}prompt": suite.template(model.info.family),
         }
 
-    provenance = of_model(item.dense, item.settings.model, "")
+    provenance = of_model(item.first, item.settings.model, "")
     if isinstance(variant, ModelSpec):
         provenance |= of_model(item.source.model(), variant, "candidate_")
         libraries += item.source.model().info.libraries

@@ -6,7 +6,7 @@ from statistics import fmean, median
 from pytest_nash.core.digest import digest
 from pytest_nash.core.results import Check, Estimate, SpeedFigures, SpeedRow, Tracked
 from pytest_nash.gate import absolute, baselines, intervals, rounds, speed
-from pytest_nash.gate.rounds import RoundPlan, Timing
+from pytest_nash.gate.rounds import RoundPlan, TimedRounds
 from pytest_nash.gate.speed import Speed, SpeedContext
 from pytest_nash.gate.verdict import Evidence
 from pytest_nash.hardware.latency import Driver
@@ -27,7 +27,7 @@ DENSE_SPEED = {"prompt", "pytest-nash", *STRATEGY, *DECODING}
 def run(item: Item, driver: Driver) -> SpeedRow:
     suite, hardware = item.job.suite, item.environment.timed_hardware
     size = suite.timed_batch(item.environment.effort)
-    for_dense = timed_examples(item.data.sample(suite, item.dense).examples, size)
+    for_dense = timed_examples(item.data.sample(suite, item.first).examples, size)
     # A GPU's baseline without this key was timed with deterministic kernels, and would hide a slowdown.
     kernels = "default" if "gpu" in hardware else None
     identity = identify(item, for_dense, {"batch_size": size, **hardware, "kernels": kernels}, hardware)
@@ -43,7 +43,7 @@ def run(item: Item, driver: Driver) -> SpeedRow:
         item.predictor.predict(model, Task.of(model, suite, batch))
         for model, batch in zip(models, batches, strict=True)
     ]
-    lengths = old.measured.lengths if old else output_lengths(item.dense, models[-1], predictions)
+    lengths = old.measured.lengths if old else output_lengths(item.first, models[-1], predictions)
     plan = _plan(item, lengths, old.measured if old else None, changed)
     with timing_alone(suite, size, item.settings.tf32):
         steps = max(lengths["dense"]), max(lengths["pruned"])
@@ -92,11 +92,12 @@ def _absolute_limits(item: Item, size: int, place: Place) -> tuple[list[absolute
         return [], None
     examples = item.data.sample(suite, model, look=-1).examples
     inputs = [example.asked for example in sorted(examples, key=lambda example: digest(example.key))]
+    distinct = len(inputs) if item.strategy else len(set(inputs))
     meter, found = ServingMeter(model, inputs, suite.decoding, item.environment.device, place), []
     timed = ("max_p95_latency", limits.max_p95_latency, 1), ("min_throughput", limits.min_throughput, size)
     for key, limit, rows in timed:
         if limit:
-            plan = absolute.CallPlan(key, limit, rows, len(set(inputs)), strict, suite.spec.timing.max_seconds)
+            plan = absolute.CallPlan(key, limit, rows, distinct, strict, suite.spec.timing.max_seconds)
             found.append(absolute.time_calls(partial(meter.calls, rows), plan))
     if limits.max_memory:
         found.append(absolute.memory(*meter.memory(size), limits.max_memory, strict))
@@ -104,7 +105,7 @@ def _absolute_limits(item: Item, size: int, place: Place) -> tuple[list[absolute
 
 
 def _plan(item: Item, lengths: dict[str, list[int]], old: Speed | None, changed: set[str]) -> RoundPlan:
-    settings, dense = item.settings, item.dense.info
+    settings, dense = item.settings, item.first.info
     may_have_changed = dense.fingerprint is None or item.source.model().info.fingerprint is None
     context = SpeedContext(
         item.limits,
@@ -118,7 +119,7 @@ def _plan(item: Item, lengths: dict[str, list[int]], old: Speed | None, changed:
     return RoundPlan(lengths, old, context, settings.may_store(old is None), item.job.suite.spec.timing.max_seconds)
 
 
-def _figures(meter: SpeedMeter, timing: Timing, plan: RoundPlan) -> SpeedFigures:
+def _figures(meter: SpeedMeter, timing: TimedRounds, plan: RoundPlan) -> SpeedFigures:
     now, alone, tracked = timing.speed, plan.context.mode == "alone", _tracked(timing.speed, plan)
     unchecked = sum(entry.not_checked is not None for entry in timing.rounds)
     peaks = meter.dense.peak_memory, meter.pruned.peak_memory
@@ -156,7 +157,7 @@ def _tracked(now: Speed, plan: RoundPlan) -> Tracked:
     )
 
 
-def _advice(timing: Timing, undecided: list[Check]) -> str:
+def _advice(timing: TimedRounds, undecided: list[Check]) -> str:
     needs = max(check.needs or 0 for check in undecided)
     if needs > speed.LOOKS[-1] or timing.busy:
         return f"time on a steadier machine: this one would need about {needs:,} quiet rounds"

@@ -34,11 +34,11 @@ EXPORT_CODE = (*PRUNING_CODE, "export/formats.py", "search/*.py")
 class Forms:
     def __init__(self, session: Session, suites: Sequence[Suite], notices: list[str]) -> None:
         """It adds to the notices."""
-        self._session, self._device, dense = session, torch.device(session.environment.device), session.models.dense
+        self._session, self._device, dense = session, torch.device(session.environment.device), session.models.first
         quantised = isinstance(dense, StockModel) and getattr(dense.model.config, "quantization_config", None)
         if quantised or not isinstance(dense, Seq2SeqModel | StockModel):
             raise SettingError(
-                f"{session.settings.dense} is already in a deployed form, so there is nothing to search. "
+                f"{session.settings.first} is already in a deployed form, so there is nothing to search. "
                 "Name the floating-point checkpoint that it was made from."
             )
         self._dense, self._suites, self._notices = dense, suites, notices
@@ -106,7 +106,7 @@ class Forms:
         """What a gate needs, beside the folder, to run it in that form."""
         if form.runtime != "transformers":
             return []
-        inherits = self._session.settings.dense.execution.runtime != form.runtime
+        inherits = self._session.settings.first.execution.runtime != form.runtime
         return [f"--nash-candidate-dtype={form.precision}", *[f"--nash-candidate-runtime={form.runtime}"] * inherits]
 
     def loading(self, form: Form) -> usage.Loading:

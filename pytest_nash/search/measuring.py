@@ -56,11 +56,11 @@ class Meter:
     notices: list[str]  # that it adds to
 
     def rows(self, suite: Suite) -> int:
-        return self.data.looks(suite, self.session.models.dense)[-1]
+        return self.data.looks(suite, self.session.models.first)[-1]
 
     def quality(self, suite: Suite, model: Model, by_row: bool = False) -> tuple[Measured, list[ExampleJson]]:
         models, predictor = (
-            [_TextOnly(self.session.models.dense, suite), _TextOnly(model, suite, by_row)],
+            [_TextOnly(self.session.models.first, suite), _TextOnly(model, suite, by_row)],
             self.session.predictor(),
         )
         meter = QualityMeter(models, "candidate", suite, self.data, predictor)
@@ -70,7 +70,7 @@ class Meter:
 
     def speedup(self, suite: Suite, model: Model, rounds: int, size: int, over: Model | None = None) -> Estimate:
         """Over the dense model, unless another is given. All decode as many tokens as the dense one would."""
-        dense, settings = self.session.models.dense, self.session.settings
+        dense, settings = self.session.models.first, self.session.settings
         batch = timed_examples(self.data.sample(suite, dense).examples, size)
         steps = max(row.length for row in self.session.predictor().predict(dense, Task.of(dense, suite, batch)))
         with timing_alone(suite, size, settings.tf32):

@@ -33,14 +33,14 @@ WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
 
 
 @dataclass(frozen=True)
-class Request:
+class SearchRequest:
     keep: float
     out: Path
     most_pruned: int
     arguments: Sequence[str]  # pytest's, for the command that gates the choice
 
 
-def search(settings: Settings, suites: Sequence[Suite], request: Request) -> Search:
+def search(settings: Settings, suites: Sequence[Suite], request: SearchRequest) -> Search:
     if many := next((suite for suite in suites if suite.is_multi_call), None):
         name = many.prompting.name
         raise NashError(
@@ -56,7 +56,7 @@ def search(settings: Settings, suites: Sequence[Suite], request: Request) -> Sea
 
 
 class _Searcher:
-    def __init__(self, session: Session, suites: Sequence[Suite], request: Request) -> None:
+    def __init__(self, session: Session, suites: Sequence[Suite], request: SearchRequest) -> None:
         self._session, self._suites, self._request = session, suites, request
         self._notices = list(filter(None, (session.data.source(suite).notice for suite in suites)))
         self._notices += [notice for suite in suites for notice in _unchecked_limits(session, suite)]
@@ -102,7 +102,7 @@ class _Searcher:
         options = [f"--nash-candidate={target}", *forms.gate_options(chosen.form), "--nash-update"]
         found.command = shlex.join(["pytest", *self._request.arguments, *options])
         found.verdict = min((each.verdict for each in found.confirmations), key=WORST_FIRST.index)
-        family = self._session.models.dense.info.family
+        family = self._session.models.first.info.family
         write_text(target / "README.md", pages.card(found, forms.loading(chosen.form), self._suites, family))
 
     def _save(self) -> None:
@@ -111,10 +111,10 @@ class _Searcher:
 
 
 def _fresh(session: Session, trials: Trials, keep: float) -> Search:
-    info, settings, hardware = session.models.dense.info, session.settings, session.environment.hardware
+    info, settings, hardware = session.models.first.info, session.settings, session.environment.hardware
     way = info.fingerprint, dict(info.variation), settings.tf32, hardware, session.environment.effort_name
     device = str(hardware.get("gpu") or f"{hardware['threads']} threads of {hardware['cpu']}")
-    model = f"{settings.shown_model(settings.dense)} in {info.precision} under {info.runtime}"
+    model = f"{settings.shown_model(settings.first)} in {info.precision} under {info.runtime}"
     return Search(digest([way, trials.inputs, source_hash("search/*.py")]), model, keep, device)
 
 

@@ -49,7 +49,7 @@ class Shapes:
             calibration.effort_for(dense, session.environment.effort),
             calibration_decoding(suite),
         )
-        info, environment = session.models.dense.info, session.environment
+        info, environment = session.models.first.info, session.environment
         made_with = environment.hardware, versions(info.libraries), source_hash(*PRUNING_CODE)
         self.key = [info.fingerprint, list(texts), self._decoding.to_json(), asdict(self._effort), made_with]
         self._tables: dict[Form, LatencyTable] = {}

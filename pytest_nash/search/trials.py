@@ -33,7 +33,7 @@ ROUNDS = MIN_ROUNDS
 class Trials:
     def __init__(self, session: Session, suites: Sequence[Suite], forms: Forms, notices: list[str]) -> None:
         self._session, self._forms, self._together = session, forms, together(suites)
-        settings, environment, dense = session.settings, session.environment, session.models.dense
+        settings, environment, dense = session.settings, session.environment, session.models.first
         self._held_out = settings.limit or HELD_OUT_ROWS[environment.effort_name]
         limited = replace(settings, limit=self._held_out)
         data = RunData(limited, environment.effort, builtin.registry(settings), held_out_sample)
@@ -47,8 +47,8 @@ class Trials:
     @property
     def inputs(self) -> object:
         """What the trials' figures depend on, besides the model and the machine."""
-        samples = [self._meter.data.sample(suite, self._session.models.dense).examples for suite in self._suites]
-        rows = [[(example.input, example.audio, example.references) for example in examples] for examples in samples]
+        samples = [self._meter.data.sample(suite, self._session.models.first).examples for suite in self._suites]
+        rows = [[(example.input, example.audio, example.targets) for example in examples] for examples in samples]
         specs = [[suite.spec.model_dump_json(), count] for suite, count in self._suites.items()]
         return [rows, specs, self._shapes.key if self._forms.float32 else None]
 

@@ -5,44 +5,20 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from pytest_nash.core.audio import Audio
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.model import Input
-from pytest_nash.core.strategy import Question
+from pytest_nash.core.example import SILENCE, Example
 from pytest_nash.core.text import clipped
 from pytest_nash.suite import cells, preprocess, shots, slices, splitting, templates
-from pytest_nash.suite.files.rows import Row
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
 
 ID_COLUMNS = ("id", "idx", "qid", "question_id")
 NAMED_ROWS = 3
-EMPTY_REFERENCE = ("",)  # of a silent clip, on which every word is an error
 WRITTEN_LIST = re.compile(r"""\[(["'].*["']|[\d\s,.-]+)\]""", re.DOTALL)
 
 
-@dataclass(frozen=True, order=True)
-class Example:
-    key: str  # a hash of the row, so that it outlasts a change of prompt or of row order
-    name: str
-    input: str
-    references: tuple[str, ...]
-    size: int  # the row's length, whatever the prompt
-    slice: str = ""
-    follow_up: "Example | None" = None
-    shots_dropped: int = 0
-    audio: Audio | None = None
-    row: Row | None = field(default=None, compare=False)  # for a strategy that calls the model
-
-    @property
-    def asked(self) -> Input:
-        if self.row is None:
-            return Input(self.input, self.audio)
-        return Question(self.input, self.audio, key=self.key, name=self.name, row=self.row)
-
-
 @dataclass(frozen=True)
-class Sample:
+class ExampleSet:
     examples: list[Example]
     notices: list[str]
     chances: dict[str, float] = field(default_factory=dict)  # by slice
@@ -50,7 +26,7 @@ class Sample:
     available: int = 0  # examples in all, drawn or not
 
 
-def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> Sample:
+def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> ExampleSet:
     """The rows with the lowest hashes: a sample that no process, file order or larger limit reshuffles."""
     available, unusable, places, answers = 0, 0, [], slices.Answers(suite, family)
 
@@ -58,10 +34,8 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
         nonlocal available, unusable
         for entry in preprocess.entries(suite, source, "validation"):
             if example := make_example(suite, family, entry):
-                answers.note(example.slice, next(iter(example.references), ""))
+                answers.note(example.slice, next(iter(example.targets), ""))
                 available += 1
-                if example.references == EMPTY_REFERENCE:
-                    source.reading.corrections["scores the rows whose transcript is empty"] = None
                 yield example
             elif (unusable := unusable + 1) <= NAMED_ROWS:
                 places.append(entry.place)
@@ -82,7 +56,7 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
             f"left out {unusable} row(s) with no {'reference' if suite.spec.reference else 'input'}: {named}"
         )
     undeclared = [column for column in suite.spec.reference if column not in suite.spec.data.literals]
-    if undeclared and any(WRITTEN_LIST.fullmatch(example.references[0]) for example in examples):
+    if undeclared and any(WRITTEN_LIST.fullmatch(example.targets[0]) for example in examples):
         key = f"`data.literals: {{{undeclared[0]}: true}}`"
         notices.append(
             f"some references look like lists, but are scored as text; {key} parses them, and false ends this notice"
@@ -92,7 +66,7 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
     notices.append(_unanswerable(suite, examples) if suite.spec.reference else None)
     preambles = find_preambles(suite, source, family, examples)
     chances = answers.chances if suite.spec.reference else {}
-    return Sample(examples, list(filter(None, notices)), chances, preambles, available)
+    return ExampleSet(examples, list(filter(None, notices)), chances, preambles, available)
 
 
 def with_length(example: Example) -> Example:
@@ -101,10 +75,10 @@ def with_length(example: Example) -> Example:
 
 
 def _unanswerable(suite: Suite, examples: list[Example]) -> str | None:
-    written = [example for example in examples if any(example.references)]
-    lost = [example for example in written if not suite.answers(example.references)]
+    written = [example for example in examples if any(example.targets)]
+    lost = [example for example in written if not suite.answers(example.targets)]
     if lost and len(lost) == len(written):
-        reference = clipped(lost[0].references[0], 60)
+        reference = clipped(lost[0].targets[0], 60)
         raise NashError(
             f"{suite.path}: `answer` narrows every reference to nothing, such as {reference!r}. "
             "Use a pattern that cannot match empty text, with + in place of *."
@@ -116,7 +90,7 @@ def make_example(suite: Suite, family: str, entry: preprocess.Entry) -> Example 
     place, row, record, suffix = entry
     references = cells.references(suite, family, row, place)
     if not references and suite.gates_error_rate and cells.has_written_reference(suite, record, place):
-        references = EMPTY_REFERENCE
+        references = SILENCE
     if not references and suite.spec.reference:
         return None
     if not (any(references) or suite.spec.audio) and not any(
@@ -133,7 +107,7 @@ def make_example(suite: Suite, family: str, entry: preprocess.Entry) -> Example 
         cells.slice_name(suite, row, place),
         make_example(suite.follow_up, family, entry) if suite.follow_up else None,
         audio=cells.clip(suite, row),
-        row=row if suite.is_multi_call else None,
+        row=row,
     )
 
 

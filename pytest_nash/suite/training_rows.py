@@ -7,9 +7,10 @@ from typing import Generic, TypeVar
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.example import Example
 from pytest_nash.core.model import Input, TextOrClip
 from pytest_nash.suite import cells, preprocess, slices
-from pytest_nash.suite.examples import Example, Sample, find_preambles, make_example, with_length
+from pytest_nash.suite.examples import ExampleSet, find_preambles, make_example, with_length
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
 
@@ -48,13 +49,13 @@ def training_pairs(suite: Suite, source: Source, family: str, limit: int | None)
     return TrainingRows([entry[1:] for entry in drawn.rows], drawn.notices)
 
 
-def held_out_sample(suite: Suite, source: Source, family: str, limit: int) -> Sample:
+def held_out_sample(suite: Suite, source: Source, family: str, limit: int) -> ExampleSet:
     """Training rows to choose a model on. Whoever prunes must then leave their inputs out."""
     drawn = _training_examples(suite, source, family, HELD_OUT_SHARE * limit)
     return _as_sample(suite, source, family, drawn.rows[: max(1, len(drawn.rows) // HELD_OUT_SHARE)], drawn.notices)
 
 
-def tuning_sample(suite: Suite, source: Source, family: str, limit: int) -> Sample:
+def tuning_sample(suite: Suite, source: Source, family: str, limit: int) -> ExampleSet:
     """Training rows to tune a strategy on, evenly from the slices."""
     drawn = _training_examples(suite, source, family, EVENED_FROM * limit)
     examples = slices.evenly(drawn.rows, limit, lambda example: (example.key, example.slice))
@@ -69,9 +70,9 @@ def _training_examples(suite: Suite, source: Source, family: str, limit: int) ->
     return _draw(suite, source, family, limit, entry, "can be scored and ")
 
 
-def _as_sample(suite: Suite, source: Source, family: str, examples: list[Example], notices: list[str]) -> Sample:
+def _as_sample(suite: Suite, source: Source, family: str, examples: list[Example], notices: list[str]) -> ExampleSet:
     examples = list(map(with_length, examples))
-    return Sample(examples, notices, {}, find_preambles(suite, source, family, examples), len(examples))
+    return ExampleSet(examples, notices, {}, find_preambles(suite, source, family, examples), len(examples))
 
 
 def _draw(

@@ -13,7 +13,7 @@ from pytest_nash.core.shape import Side
 from pytest_nash.hardware.halving import Halving
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import head, stack
-from pytest_nash.training.loop import CHECKING, BestWeights, Part, Schedule, train
+from pytest_nash.training.loop import CHECKING, BatchPart, BestWeights, Schedule, train
 from pytest_nash.training.optimizer import Group
 from pytest_nash.training.precision import mixed_precision
 
@@ -114,7 +114,7 @@ def at_rate(weights: Sequence[nn.Parameter], rate: float) -> list[Group]:
 def distil(model: Any, examples: Sequence[DistillExample], best: BestWeights, effort: Effort, seed: int) -> None:
     """Train the decoder, in one process."""
 
-    def of_part(part: Part[DistillExample]) -> Tensor:
+    def of_part(part: BatchPart[DistillExample]) -> Tensor:
         return loss(model, part.rows, [text for example in part.batch for text in example.texts])
 
     steps = step_count(effort, len(examples))

@@ -17,7 +17,7 @@ from pytest_nash.training import distributed
 from pytest_nash.training.checkpoints import CheckpointFile
 from pytest_nash.training.dataset import TextPairs, TokenPair, TokenPairs
 from pytest_nash.training.forward import Dropout, forward, seed_of
-from pytest_nash.training.loop import CHECKING, BestWeights, Part, Schedule, train
+from pytest_nash.training.loop import CHECKING, BatchPart, BestWeights, Schedule, train
 from pytest_nash.training.optimizer import Group
 from pytest_nash.training.precision import mixed_precision
 
@@ -47,7 +47,7 @@ class TrainingRun:
         assert rate is not None
         return Group(weights, rate, stage.weight_decay, self.settings.max_gradient_norm)
 
-    def dropout(self, schedule: Schedule, part: Part[TokenPair]) -> Dropout:
+    def dropout(self, schedule: Schedule, part: BatchPart[TokenPair]) -> Dropout:
         return Dropout(self.settings.dropout, [seed_of(schedule.seed, part.step, place) for place in part.places])
 
     def precision(self) -> AbstractContextManager[None]:
@@ -79,7 +79,7 @@ def finetune(
         targets = torch.cat([pair.target for pair in pairs])
         return torch.nn.functional.cross_entropy(logits.float(), targets, reduction="none").sum()
 
-    def loss(part: Part[TokenPair]) -> Tensor:
+    def loss(part: BatchPart[TokenPair]) -> Tensor:
         return total(part.rows, training_run.dropout(schedule, part)) / target_tokens(part.batch)
 
     weights = [weight for weight in model.parameters() if weight.numel() and weight not in frozen]

@@ -18,7 +18,7 @@ from pytest_nash.training.distillation import (
     peak_rate,
     stack_weights,
 )
-from pytest_nash.training.loop import BestWeights, Part, Schedule, train
+from pytest_nash.training.loop import BatchPart, BestWeights, Schedule, train
 from pytest_nash.training.precision import mixed_precision
 
 MEMORY_WEIGHT = 10  # on the share of the dense encoder's variance that is missed
@@ -53,7 +53,7 @@ class JointDistiller:
             DistillExample(encoded, row.texts) for encoded, row in zip(memory.rows(), rows, strict=True)
         ]
 
-    def _loss(self, part: Part[JointExample]) -> Tensor:
+    def _loss(self, part: BatchPart[JointExample]) -> Tensor:
         memory, encoded = self._encoded(part.rows)
         wanted, batch = (torch.cat([row.memory for row in rows]).float() for rows in (part.rows, part.batch))
         error, texts = distillation.missed_share(memory, wanted, batch), [t for row in part.batch for t in row.texts]

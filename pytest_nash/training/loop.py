@@ -64,7 +64,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Part(Generic[T]):
+class BatchPart(Generic[T]):
     """Some of a step's batch. The losses of its parts must sum to that of the batch."""
 
     step: int
@@ -77,16 +77,20 @@ class Part(Generic[T]):
 
 
 class _Objective(nn.Module):
-    def __init__(self, weights: Sequence[Tensor], loss: Callable[[Part[Any]], Tensor]) -> None:
+    def __init__(self, weights: Sequence[Tensor], loss: Callable[[BatchPart[Any]], Tensor]) -> None:
         super().__init__()
         self.weights, self._loss = nn.ParameterList(weights), loss
 
-    def forward(self, part: Callable[[], Part[Any]]) -> Tensor:  # in a closure, or DDP would walk through the rows
+    def forward(self, part: Callable[[], BatchPart[Any]]) -> Tensor:  # in a closure, or DDP would walk through the rows
         return self._loss(part())
 
 
 def train(
-    groups: Sequence[Group], loss: Callable[[Part[T]], Tensor], rows: Sequence[T], best: BestWeights, schedule: Schedule
+    groups: Sequence[Group],
+    loss: Callable[[BatchPart[T]], Tensor],
+    rows: Sequence[T],
+    best: BestWeights,
+    schedule: Schedule,
 ) -> None:
     """Leaves the weights in the best state seen."""
     if schedule.batch < distributed.count():
@@ -122,7 +126,7 @@ def _find_gradients(objective: Any, optimizer: Optimizer, step: int, batch: Sequ
     def add_up(size: int) -> None:
         optimizer.drop_gradients()
         for start in range(0, len(places), size):
-            part = Part(step, batch, places[start : start + size])
+            part = BatchPart(step, batch, places[start : start + size])
             with objective.no_sync() if distributed.count() > 1 and start + size < len(places) else nullcontext():
                 (objective(lambda part=part: part) * distributed.count()).backward()  # DDP takes the mean
 

@@ -22,7 +22,7 @@ from pytest_nash.training.distillation import (
     stack_weights,
     step_count,
 )
-from pytest_nash.training.loop import BestWeights, Part, Schedule, train
+from pytest_nash.training.loop import BatchPart, BestWeights, Schedule, train
 from pytest_nash.training.precision import mixed_precision
 
 STATES_WEIGHT = 10  # on the share of the dense states' variance that is missed
@@ -49,7 +49,7 @@ def distil(
 ) -> None:
     dense_norm, decoder = stack(dense, "decoder").final_norm, stack(model, "decoder")
 
-    def loss(part: Part[StatesExample]) -> Tensor:
+    def loss(part: BatchPart[StatesExample]) -> Tensor:
         rows, batch = part.rows, torch.cat([row.states for row in part.batch])
         texts, wanted = [row.example.texts[0] for row in rows], torch.cat([row.states for row in rows])
         with mixed_precision(model.device):

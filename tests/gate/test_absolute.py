@@ -6,11 +6,11 @@ from scipy import stats
 
 from pytest_nash.core.results import Estimate
 from pytest_nash.gate import absolute
-from pytest_nash.gate.absolute import Call, CallPlan
+from pytest_nash.gate.absolute import CallPlan, TimedCall
 
 
 def gate(seconds, limit, key="max_p95_latency", inputs=1000, strict=False, disturbance=None, max_seconds=1e9):
-    calls = [Call(seconds[row % min(inputs, len(seconds))], disturbance) for row in range(800)]
+    calls = [TimedCall(seconds[row % min(inputs, len(seconds))], disturbance) for row in range(800)]
     return absolute.time_calls(lambda count: calls[:count], CallPlan(key, limit, 1, inputs, strict, max_seconds))
 
 

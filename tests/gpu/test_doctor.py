@@ -41,8 +41,10 @@ def only(monkeypatch):
 
     def choose(word):
         for name in ("running", "pruning"):
-            every = getattr(trials.Trials, name)
-            monkeypatch.setattr(trials.Trials, name, lambda self, every=every: (t for t in every(self) if word in t[0]))
+            every = getattr(trials.DeviceChecks, name)
+            monkeypatch.setattr(
+                trials.DeviceChecks, name, lambda self, every=every: (t for t in every(self) if word in t[0])
+            )
 
     return choose
 

@@ -96,5 +96,5 @@ def test_the_float32_model_is_on_the_device_only_while_it_is_pruned(project, fam
     project.suite(generation="{max_new_tokens: 2}")
     pruned = session.models.source(load_suite(home / "suites/toy.yaml"), recipe).model()
     gc.collect()
-    held = size_of(session.models.dense.checkpoint.model) + size_of(pruned.checkpoint.model)
+    held = size_of(session.models.first.checkpoint.model) + size_of(pruned.checkpoint.model)
     assert held <= gpu.allocated <= 1.1 * held < size_of(checkpoint.load(home / "tiny").model)

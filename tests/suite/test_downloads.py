@@ -24,7 +24,7 @@ from tests.server import closed_url, parquet
 def examples(path, cache):
     suite = load_suite(path)
     source = find_source(suite, "hub", True, Downloads(Cache(cache), network.Network()))
-    return sorted((e.input, e.references) for e in validation_sample(suite, source, "flan-t5", 99).examples)
+    return sorted((e.input, e.targets) for e in validation_sample(suite, source, "flan-t5", 99).examples)
 
 
 def served_from(server, name, folder):

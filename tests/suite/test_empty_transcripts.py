@@ -41,7 +41,7 @@ def read(tmp_path):
 
 def references(suite, source):
     examples = validation_sample(suite, source, "t5", 99).examples
-    return [suite.answers(example.references) for example in sorted(examples, key=lambda example: example.input)]
+    return [suite.answers(example.targets) for example in sorted(examples, key=lambda example: example.input)]
 
 
 @pytest.mark.parametrize(
@@ -77,4 +77,4 @@ def test_words_on_silence_are_insertions_as_in_jiwer(read):
 
 def test_a_search_holds_out_silent_rows_too(read):
     suite, source = read("wer", [""] * 6)
-    assert [example.references for example in held_out_sample(suite, source, "t5", 9).examples] == [("",), ("",)]
+    assert [example.targets for example in held_out_sample(suite, source, "t5", 9).examples] == [("",), ("",)]

@@ -33,7 +33,7 @@ def source(tmp_path):
 def test_references_of_every_form(suite, source):
     rows = [{"text": str(i), "target": t} for i, t in enumerate(["one", ["a", "b", "c"], [], "", None, ["", "kept"]])]
     sample = validation_sample(suite(), source(validation=rows), "t5", 99)
-    assert {e.input: e.references for e in sample.examples} == {"0": ("one",), "1": ("a", "b", "c"), "5": ("kept",)}
+    assert {e.input: e.targets for e in sample.examples} == {"0": ("one",), "1": ("a", "b", "c"), "5": ("kept",)}
     [notice] = sample.notices
     assert notice.startswith("left out 3 row(s) with no reference")
     assert all(f"validation.jsonl:{line}" in notice for line in (3, 4, 5))
@@ -44,7 +44,7 @@ def test_data_is_never_a_template(suite, source):
     [example] = validation_sample(
         toy, source(validation=[{"text": "{target} {0} \\1", "target": "x"}]), "t5", 9
     ).examples
-    assert (example.input, example.references) == ("{literal} {target} {0} \\1", ("x", "{target} {0} \\1"))
+    assert (example.input, example.targets) == ("{literal} {target} {0} \\1", ("x", "{target} {0} \\1"))
 
 
 def test_a_sample_is_not_the_first_rows_and_ignores_their_order(suite, source):
@@ -97,7 +97,7 @@ def test_a_lone_file_is_split_by_seed_and_says_so(suite, source):
 def test_labels_come_as_numbers_or_words(suite, source):
     toy = suite(SUITE + "labels: [no, yes]")
     rows = [{"text": str(i), "target": label} for i, label in enumerate([1, "1", 1.0, "Yes"])]
-    assert {e.references for e in validation_sample(toy, source(validation=rows), "t5", 9).examples} == {("yes",)}
+    assert {e.targets for e in validation_sample(toy, source(validation=rows), "t5", 9).examples} == {("yes",)}
     with pytest.raises(NashError, match=r"validation\.jsonl:1: the label '-1' is not among"):
         validation_sample(toy, source(validation=[{"text": "a", "target": -1}]), "t5", 9)
 

@@ -89,7 +89,7 @@ FORMS = {
 def test_a_text_file_gives_the_examples_of_a_clean_one(read, name):
     sample = read(name, FORMS[name])
     assert sample.examples == read("clean.jsonl", jsonl(ROWS)).examples
-    assert {(e.input, *e.references) for e in sample.examples} == {(row["text"], row["target"]) for row in ROWS}
+    assert {(e.input, *e.targets) for e in sample.examples} == {(row["text"], row["target"]) for row in ROWS}
     assert sample.notices == []
 
 
@@ -106,14 +106,14 @@ def test_a_saved_data_set_keeps_its_splits(tmp_path, split):
     saved.save_to_disk(tmp_path / "saved")
     (tmp_path / "toy.yaml").write_text(SUITE.replace("{train: train.jsonl, validation: validation.jsonl}", "saved"))
     source = find_source(suite := load_suite(tmp_path / "toy.yaml"), "auto", True, None)
-    assert {example.name for example in validation_sample(suite, source, "t5", 9).examples} == {"4", "5"}
+    assert {example.id for example in validation_sample(suite, source, "t5", 9).examples} == {"4", "5"}
     assert len(training_inputs(suite, source, "t5", 9).rows) == 4
 
 
 def test_nested_fields_are_named_by_their_path(read):
     row = {"doc": {"text": "a"}, "answers": [{"text": "b"}, {"text": "c"}]}
     suite = SUITE.replace("{text}", "{doc.text}").replace("target", "answers.text")
-    assert [(e.input, e.references) for e in read("a.jsonl", jsonl([row]), suite).examples] == [("a", ("b", "c"))]
+    assert [(e.input, e.targets) for e in read("a.jsonl", jsonl([row]), suite).examples] == [("a", ("b", "c"))]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_nested_fields_are_named_by_their_path(read):
     ids=lambda text: ascii(text[:30]),
 )
 def test_odd_text_stays_text(read, name, content, text):
-    assert [(e.input, e.references) for e in read(name, content).examples] == [(text, ("c",))]
+    assert [(e.input, e.targets) for e in read(name, content).examples] == [(text, ("c",))]
 
 
 @pytest.mark.parametrize(

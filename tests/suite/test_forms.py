@@ -53,7 +53,7 @@ def test_a_random_table_gives_the_same_examples_in_every_form(tmp_path, form):
         rows[rng.randrange(7)]["target"] = None
         sample = sample_of(folder, f"{{validation: {FORMS[form](folder, rows)}}}", reference)
         expected = sorted((f">{row['text']}", *meaning(row["target"])) for row in rows if row["target"] is not None)
-        assert sorted((example.input, *example.references) for example in sample.examples) == expected
+        assert sorted((example.input, *example.targets) for example in sample.examples) == expected
         assert any(notice.startswith("left out 1 row(s)") for notice in sample.notices)
         if reference == "target":
             (folder / "clean.jsonl").write_text(jsonl(rows))
@@ -134,7 +134,7 @@ def test_a_folder_that_is_not_whole_or_not_clear_is_an_error(tmp_path, names, me
 def test_a_pattern_names_shards_and_a_folders_name_gives_a_column(tmp_path):
     write(tmp_path / "set", "lang=en/part-0.json", "lang=de/part-0.json")
     assert sample_of(tmp_path, '{validation: "set/*/part-*.json"}').available == 10
-    assert {example.references for example in sample_of(tmp_path, "{validation: set}", "lang").examples} == {
+    assert {example.targets for example in sample_of(tmp_path, "{validation: set}", "lang").examples} == {
         ("en",),
         ("de",),
     }

@@ -44,7 +44,7 @@ def init(tmp_path):
         said = scaffold.for_data({"validation": tmp_path / name}, tmp_path / "suites", "s", scaffold.Columns(**columns))
         suite = load_suite(tmp_path / "suites/s.yaml")
         examples = validation_sample(suite, find_source(suite, "auto", True, None), "t5", 99).examples
-        return suite, sorted((example.input, *example.references) for example in examples), "\n".join(said)
+        return suite, sorted((example.input, *example.targets) for example in examples), "\n".join(said)
 
     return run
 

@@ -41,7 +41,7 @@ def write_records(folder, records):
 def test_four_records_give_eight_statements_that_only_their_meaning_tells_apart(tmp_path):
     write_records(tmp_path, list(map(record, range(4))))
     examples = validation_sample(*opened(ROOT / "suites/table_claims.yaml", tmp_path), "flan-t5", 128).examples
-    assert {(example.input.partition("\n")[0], *example.references) for example in examples} == {
+    assert {(example.input.partition("\n")[0], *example.targets) for example in examples} == {
         (f"Statement: Run {number} {verb} (see Table 1). It held.", label)
         for number in range(4)
         for verb, label in (("rose", "yes"), ("fell", "no"))

@@ -49,7 +49,7 @@ def heard(tmp_path):
         suite = load_suite(tmp_path / "s.yaml")
         source = find_source(suite, "auto", True, None)
         examples = validation_sample(suite, source, "whisper", 99).examples
-        return sorted(examples, key=lambda example: example.references), source.reading
+        return sorted(examples, key=lambda example: example.targets), source.reading
 
     return read
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pytest_nash.commands.doctor import findings, machine
-from pytest_nash.commands.doctor.trials import Trials
+from pytest_nash.commands.doctor.trials import DeviceChecks
 from pytest_nash.hardware import device as devices
 
 
@@ -16,7 +16,7 @@ def examine(device_name: str, cache: Path, show: Callable[[str], object]) -> boo
     device, start, counts = devices.choose(device_name, strict=False), time.monotonic(), Counter[str]()
     devices.follow_cpu_quota()
     with tempfile.TemporaryDirectory(prefix="pytest-nash-") as home:
-        trials = Trials(Path(home), device)
+        trials = DeviceChecks(Path(home), device)
         sections = {
             "Versions": machine.versions(),
             "Device": machine.device_checks(device),

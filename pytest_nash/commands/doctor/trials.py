@@ -61,7 +61,7 @@ class Behaviour:
     losses: list[float]
 
 
-class Trials:
+class DeviceChecks:
     def __init__(self, home: Path, device: torch.device) -> None:
         """`home` is an empty folder to work in."""
         self._home, self._device = home, device

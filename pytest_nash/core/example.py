@@ -1,0 +1,29 @@
+"""One row of a suite, ready to be put to a model and scored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_nash.core.audio import Audio
+from pytest_nash.core.model import Input
+
+SILENCE = ("",)  # the targets of a silent clip, on which every word is an error
+
+
+@dataclass(frozen=True, order=True)
+class Example:
+    key: str  # a hash of the row, so that it outlasts a change of prompt or of row order
+    id: str  # what people know the row by: its id column, or else its key
+    input: str  # the filled-in prompt
+    targets: tuple[str, ...]  # the right outputs, from the suite's `reference` columns
+    size: int  # the row's length, whatever the prompt
+    slice: str = ""
+    follow_up: "Example | None" = None
+    shots_dropped: int = 0
+    audio: Audio | None = None
+    row: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the row's cells, by column
+
+    @property
+    def asked(self) -> Input:
+        """The input that a model is given for this example."""
+        return Input(self.input, self.audio, example=self)
