@@ -84,9 +84,9 @@ class Registry:
             for name, entry in added.items():
                 if not (isinstance(name, str) and NAME.fullmatch(name)):
                     raise SettingError(f"{HOOKS[kind]}: {name!r} is no usable name. Use letters, digits, '-' and '_'.")
-                if name in found and _is_replaceable(entry):
+                if name in found and _gives_way(entry):
                     continue
-                if name in found and not _is_replaceable(found[name]) and _origin(found[name]) != _origin(entry):
+                if name in found and not _gives_way(found[name]) and _origin(found[name]) != _origin(entry):
                     raise SettingError(f"{HOOKS[kind]}: two plugins register the {kind} '{name}'. Rename yours.")
                 found[name] = entry
         return found
@@ -101,9 +101,9 @@ def _usable(kind: HookKind, entry: object) -> bool:
     return callable(entry) or (kind == "metric" and isinstance(entry, Metric))
 
 
-def _is_replaceable(entry: object) -> bool:
+def _gives_way(entry: object) -> bool:
     """Whether it is built in, and gives way to a project's entry of its name."""
-    return getattr(entry, "replaceable", False) is True
+    return getattr(entry, "gives_way", False) is True
 
 
 def _origin(entry: Any) -> object:

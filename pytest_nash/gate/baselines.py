@@ -81,11 +81,6 @@ def read(path: Path, signature: dict[str, Any], parse: Callable[[dict[str, Any]]
         ) from None
 
 
-def predates_revision(path: Path) -> bool:
-    """Whether a baseline that `nearest` has read is from before the latest corrections."""
-    return bool(json.loads(path.read_bytes()).get("revision") != REVISION)
-
-
 def _revision(content: dict[str, Any]) -> int:
     return int(content.get("revision", content.get("corrected", 0)))  # revision 1 wrote `corrected: true`
 

@@ -53,7 +53,6 @@ class Evidence:
     breakdown: str | None = None  # why it is stored only by force
     details: dict[str, str] = field(default_factory=dict)
     outdated: str | None = None  # why the baseline that is there was set aside
-    corrections: list[str] = field(default_factory=list)  # where this release reads the rows as earlier ones did not
 
 
 @dataclass(frozen=True)
@@ -112,9 +111,6 @@ class _Decider:
             absent = f"the {kind} baseline no longer applies ({', '.join(nearest[1].values())})"
             limits = " and ".join(check.gate for check in self._evidence.checks if check.floor)
             outdated, notice = baselines.is_outdated(nearest[1]), f"{absent}, so only {limits} was checked"
-            corrections = self._evidence.corrections
-            if corrections and "rows" in nearest[1] and baselines.predates_revision(nearest[0]):
-                absent += f". Store it again: unlike earlier ones, this release {', and '.join(corrections)}"
         if self._evidence.outdated:
             absent = f"the {kind} baseline must be stored again, as {self._evidence.outdated}"
             outdated = True

@@ -59,8 +59,9 @@ def source_hash(*patterns: str) -> str:
 
 
 def behaviour(source: bytes) -> str:
-    """The code without its comments, docstrings, layout and functions' annotations."""
+    """Return the code without its comments, docstrings, layout, module-level imports and functions' annotations."""
     tree = ast.parse(source)
+    tree.body = [node for node in tree.body if not isinstance(node, ast.Import | ast.ImportFrom)]
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
             del node.body[0]

@@ -14,24 +14,23 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.core.hooks import call
 from pytest_nash.core.metric import Metric, MetricSettings, Stats
 
-# A project may register its own metric under one of these names.
-REPLACEABLE = {"bleu": "translation", "chrf": "translation", "wer": "speech", "cer": "speech", "f1": "squad"}
 # Each metric's module in this folder, which has `make(name, settings)`. It is imported only when a suite uses it.
 BUILT_IN = {
     **dict.fromkeys(("rougeL", "rouge1", "rouge2", "rougeLsum"), "rouge"),
     "meteor": "meteor",
     "accuracy": "accuracy",
-    **REPLACEABLE,
+    "f1": "squad",
+    "bleu": "translation",
+    "chrf": "translation",
+    "wer": "speech",
+    "cer": "speech",
 }
 
 
 @dataclass(frozen=True)
 class BuiltInMetric:
     name: str
-
-    @property
-    def replaceable(self) -> bool:
-        return self.name in REPLACEABLE
+    gives_way = True  # to a project's metric of the same name
 
     def __call__(self, output: str, references: Sequence[str]) -> float:
         return built_in(self.name, MetricSettings()).score(output, references)

@@ -27,7 +27,7 @@ class ModelSource(ABC):
         """What the model is made from, if it is made here."""
         return {}
 
-    def notices(self, old_provenance: dict[str, Any] | None) -> Iterable[str]:
+    def notices(self) -> Iterable[str]:
         return ()
 
     def sparsity(self) -> SparsityJson | None:

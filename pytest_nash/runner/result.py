@@ -1,7 +1,6 @@
 """The part of a result row that quality and speed share: the verdict, the notices, and the run as a baseline."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 from pytest_nash.core.results import BaselineJson, ModelJson, PublishedJson, ResultRow
@@ -23,10 +22,10 @@ def conclude(
     """`measured` is what a baseline would hold of this run."""
     suite, effort = item.job.suite, item.environment.effort_name
     source = item.data.source(suite)
-    decision = decide(identity, replace(evidence, corrections=list(source.reading.corrections)), item.settings)
+    decision = decide(identity, evidence, item.settings)
     doubts = suite.spec.gates.doubts(item.job.kind, effort, item.data.is_bundled_sample(suite))
     notices = [source.notice, decision.notice, *doubts, *about_models(item), *notices]
-    notices += [*item.source.notices(evidence.old_provenance), *item.predictor.notices]
+    notices += [*item.source.notices(), *item.predictor.notices]
     row: ResultRow = {
         **item.job.row(decision.verdict, decision.message),
         "checks": [check.to_json() for check in evidence.checks],

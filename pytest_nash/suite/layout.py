@@ -89,8 +89,6 @@ def splits(
         _check_whole(table, origin)
     if unread := [table for table in found if table not in chosen.values()]:
         reading.notices[f"read {_names(list(chosen.values()))} of {Path(origin).name}, and not {_names(unread)}"] = None
-    if len(chosen) > 1 and chosen["validation"].split != "validation":
-        reading.corrections[f"scores {chosen['validation'].name}, and no share of the training rows"] = None
     return {split: table.parts for split, table in chosen.items()}
 
 

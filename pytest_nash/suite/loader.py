@@ -95,7 +95,7 @@ def _is_error_rate(name: str, registry: Registry) -> bool:
     entry = registry.get("metric", name)
     if isinstance(entry, Metric):
         return entry.error_rate
-    is_built_in = getattr(entry, "replaceable", False)
+    is_built_in = getattr(entry, "gives_way", False)
     return is_built_in and name in ERROR_RATES
 
 

@@ -96,7 +96,6 @@ class Segmenter:
         if not 0 <= start < min(end, length):
             recording = f"{row[audio].name}, which lasts {length:g} s"
             raise NashError(f"{place}: {start:g} s to {end:g} s is no part of {recording}. {remedy}.")
-        self._reading.corrections[f"cuts each recording to its row's {_shown(times)}"] = None
         if self._times is None:
             notice = f"the recordings were cut by {_shown(times)}; `data.segments: false` keeps them whole"
             self._reading.notices[notice] = None

@@ -54,10 +54,12 @@ def test_one_process_serves_the_run_and_ends_with_it(scripted, program):
     assert not (scripted.path / "cache/outputs").exists()
 
 
-def test_only_a_request_for_samples_has_a_temperature_and_seeds(scripted, program):
+def test_only_a_request_for_samples_has_seeds(scripted, program):
     program("json.dump(request, open('request', 'w'))")
     scripted.run("-k", "quality")
-    assert {"temperature", "seeds"}.isdisjoint(json.loads((scripted.path / "request").read_text()))
+    request = json.loads((scripted.path / "request").read_text())
+    assert request["temperature"] == 0
+    assert "seeds" not in request
     scripted.suite("strategies: [{name: vote, self_consistency: {samples: 4, temperature: 0.5}}]")
     scripted.run("-k", "quality")
     request = json.loads((scripted.path / "request").read_text())

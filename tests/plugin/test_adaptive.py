@@ -113,16 +113,11 @@ def test_the_command_line_sets_aside_what_clashes_in_the_ini_file(project, ini, 
     assert f"quality[tiny-{variant}]" in project.run(option, "--collect-only", "-q").text
 
 
-@pytest.mark.parametrize("recorded", [True, False])
-def test_other_decoding_settings_measure_a_table_again_or_say_that_it_is_stored(project, machine, recorded):
+def test_other_decoding_settings_measure_a_table_again_or_say_that_it_is_stored(project, machine):
     machine += [NARROW, SHALLOW]
     first = project.quality(ADAPTIVE)
     project.suite(generation="{max_new_tokens: 6, num_beams: 2}")
     assert kept(project.quality(ADAPTIVE, "--nash-update")) != kept(first)
-    if not recorded:
-        content = json.loads((file := next(iter(project.baselines()))).read_text())
-        del content["provenance"]["decoding"]
-        file.write_text(json.dumps(content))
     assert "other decoding settings" not in project.quality(ADAPTIVE).text
     project.suite()
     assert "a latency table from other decoding settings (num_beams 2 -> 1); delete" in project.quality(ADAPTIVE).text

@@ -33,10 +33,9 @@ def test_a_baseline_of_misread_rows_says_why_it_no_longer_applies(scripted):
     scripted.suite(files="{validation: rows.csv}\n  literals: {target: false}")
     scripted.quality("--nash-update")
     scripted.suite(files="{validation: rows.csv}")
-    assert "this release" not in scripted.quality().text  # as the baseline is this release's own
-    scripted.edit_baseline(as_revision_1)
     run = scripted.quality()
-    assert (run.verdicts, "this release reads the column 'target' as lists" in run.text) == (["new"], True)
+    assert run.verdicts == ["new"]
+    assert "the quality baseline no longer applies (rows " in run.text
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,6 @@ def test_a_methods_fault_is_an_error_of_the_item(project, body, message):
     [
         ("{'own': lambda output, references: 42}", "gave 42 for"),
         ("{'own': lambda output, references: float('nan')}", "gave nan for"),
-        ("{'rougeL': lambda output, references: 1}", "two plugins register the metric 'rougeL'"),
         ("{'../own': len}", "'../own' is no usable name"),
         ("['own']", "must return a dict"),
     ],
@@ -104,6 +103,16 @@ def test_a_bad_metric_never_passes(project, returned, message):
     project.suite(metrics="[own]")
     run = project.quality("--sparsity=0")
     assert (run.code != 0, message in run.text) == (True, True)
+
+
+def test_a_projects_metric_wins_over_a_built_in_one_and_clashes_with_another_plugins(scripted):
+    hook = "def pytest_nash_metrics():\n    return {'rougeL': lambda output, references: 0.25}"
+    scripted.write("conftest.py", hook)
+    assert scripted.quality().results[0]["metrics"]["rougeL"]["pruned"] == 0.25
+    scripted.write("suites/conftest.py", hook)
+    run = scripted.quality()
+    assert run.code != 0
+    assert "two plugins register the metric 'rougeL'" in run.text
 
 
 @pytest.mark.parametrize(("file", "name"), [("tools/own_hooks.py", "tools/own_hooks.py"), ("conftest.py", "conftest")])

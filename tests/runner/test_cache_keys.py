@@ -15,7 +15,7 @@ INERT = {
     *(f"hardware/{name}.py" for name in ("halving", "latency", "memory", "processes", "transfer")),
     *(f"store/{name}.py" for name in ("atomic", "cache", "http", "network", "pointers")),
     *("config/raw_options.py", "inference/cache_keys.py"),
-    *("suite/examples.py", "suite/schema/suite.py", "suite/schema/types.py"),
+    *("core/example.py", "suite/schema/suite.py", "suite/schema/types.py"),
     "inference/steps.py",  # a strategy's answers are never cached
 }
 
@@ -43,6 +43,7 @@ def test_a_pattern_that_matches_nothing_is_an_error():
 def test_a_key_follows_behaviour_and_not_comments():
     plain = behaviour(b"def f(x):\n    return x + 1\n")
     assert behaviour(b'"""About."""\n\ndef f(x: int) -> int:\n    """Adds."""\n    return (x+1)  # one\n') == plain
+    assert behaviour(b"from moved import y\n\ndef f(x):\n    return x + 1\n") == plain
     assert behaviour(b"def f(x):\n    return x + 2\n") != plain
 
 

@@ -50,7 +50,6 @@ def references(suite, source):
 def test_an_error_rate_keeps_empty_texts_and_no_nulls(read, metric, keys):
     suite, source = read(metric, keys=keys, extra=Metric("extra", extra_words, error_rate=True))
     assert references(suite, source) == [("two words",), ("",), ("",), ("",), ("kept",)]
-    assert list(source.reading.corrections) == ["scores the rows whose transcript is empty"]
 
 
 @pytest.mark.parametrize(
@@ -59,12 +58,11 @@ def test_an_error_rate_keeps_empty_texts_and_no_nulls(read, metric, keys):
 def test_a_score_leaves_them_out(read, metric, own):
     suite, source = read(metric, **own)
     assert references(suite, source) == [("two words",), ("kept",)]
-    assert not source.reading.corrections
 
 
-def test_rows_without_an_empty_text_need_no_new_baseline(read):
+def test_a_null_transcript_is_left_out(read):
     suite, source = read("wer", ["a", None])
-    assert (references(suite, source), source.reading.corrections) == ([("a",)], {})
+    assert references(suite, source) == [("a",)]
 
 
 def test_words_on_silence_are_insertions_as_in_jiwer(read):

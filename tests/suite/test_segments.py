@@ -121,12 +121,11 @@ def test_a_segment_keeps_the_rate_and_the_channels():
     ids=["nemo", "left out", "text", "duration", "clock", "milliseconds", "samples", "named"],
 )
 def test_each_row_hears_its_segment(heard, tmp_path, rows, keys):
-    examples, reading = heard(rows, keys, file="talk.wav")
+    examples, _ = heard(rows, keys, file="talk.wav")
     whole = clip((tmp_path / "talk.wav").read_bytes()).samples()
     for example, (start, end) in zip(examples, ((0, 16_000), (16_000, 56_000), (64_000, 96_000)), strict=True):
         assert np.array_equal(example.audio.samples(), whole[start:end])
     assert len({example.audio.key for example in examples}) == 3
-    assert "cuts each recording" in next(iter(reading.corrections))
 
 
 @pytest.mark.parametrize(
@@ -162,7 +161,7 @@ def test_columns_that_are_no_segments_change_nothing(heard, tmp_path, rows, audi
     examples, reading = heard(rows, audio=audio)
     assert examples == heard(rows, "segments: false", audio)[0]
     assert all(example.audio.key == hashed((tmp_path / example.audio.name).read_bytes()) for example in examples)
-    assert not reading.corrections
+    assert not any("were cut" in notice for notice in reading.notices)
 
 
 @pytest.mark.parametrize(

@@ -54,8 +54,6 @@ class CommandModel(Model):
         request = {"inputs": [entry.text for entry in inputs], **asdict(decoding)}
         if decoding.temperature:
             request["seeds"] = [entry.seed for entry in inputs]
-        else:
-            del request["temperature"]
         if clips := [entry.audio for entry in inputs if entry.audio]:
             request["audio"] = [b64encode(clip.read()).decode() for clip in clips]
         try:

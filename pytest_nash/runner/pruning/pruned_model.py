@@ -7,7 +7,6 @@ import torch
 
 from pytest_nash.backends.transformers import seq2seq
 from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
-from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.model import Model
 from pytest_nash.core.recipe import Recipe
@@ -17,7 +16,6 @@ from pytest_nash.gate import baselines
 from pytest_nash.runner.item import ModelSource
 from pytest_nash.runner.pruning.latency_tables import StoredTable
 from pytest_nash.runner.pruning.pruner import Pruner
-from pytest_nash.runner.signature import DECODING
 from pytest_nash.suite.schema.suite import Suite
 
 
@@ -33,7 +31,7 @@ class PrunedModel(ModelSource):
         found = self._pruner.provenance(self._suite, self._recipe) if self._recipe.prunes else {}
         return found | ({"latency_table": digest(table.table.to_json(), 12)} if (table := self._table) else {})
 
-    def notices(self, old_provenance: dict[str, Any] | None) -> Iterator[str]:
+    def notices(self) -> Iterator[str]:
         if not self._recipe.prunes:
             return
         for other in self._suite.calibration:
@@ -41,7 +39,7 @@ class PrunedModel(ModelSource):
                 yield f"its model was pruned on {other.name}, which {notice}"
         yield from self._pruner.notices(self._suite, self._recipe)
         if table := self._table:
-            yield from self._table_notices(table, old_provenance)
+            yield from self._table_notices(table)
 
     def sparsity(self) -> SparsityJson:
         model = self.model()
@@ -64,17 +62,12 @@ class PrunedModel(ModelSource):
     def _table(self) -> StoredTable | None:
         return self._pruner.latency_table(self._suite, self._recipe)
 
-    def _table_notices(self, table: StoredTable, old: dict[str, Any] | None) -> Iterator[str]:
+    def _table_notices(self, table: StoredTable) -> Iterator[str]:
         measured, decoding = table.content["provenance"], self._suite.main_calibration_suite.decoding
         settings, hardware = self._pruner.settings, self._pruner.environment.timed_hardware
         if any(measured.get(key) != hardware.get(key) for key in baselines.HARDWARE):
             yield "its shape follows a stored latency table from other hardware; delete that to fit this one"
         then = measured.get("decoding")
-        if then is None and old is not None:  # a table that records none was stored with the baseline
-            then, decoding = (
-                Decoding().to_json() | {key: old[key] for key in DECODING & old.keys()},
-                self._suite.decoding,
-            )
         if then and (changes := baselines.differences(then, decoding.to_json())):
             yield (
                 f"its shape follows a latency table from other decoding settings ({', '.join(changes.values())}); "

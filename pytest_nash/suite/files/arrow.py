@@ -52,7 +52,7 @@ def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
             decoded += size.bytes
             tally.check_bytes(path, decoded)
             tally.add_values(f"{path}, row {number + 1}", size.values)
-            for row in _as_written(batch, wanted, reading).to_pylist():
+            for row in _as_written(batch, wanted).to_pylist():
                 number += 1
                 if size.bytes > MAX_ROW and sum(map(_length, row.values())) > MAX_ROW:
                     raise too_long(f"{path}, row {number}")
@@ -81,7 +81,7 @@ def _length(value: Any) -> int:
     return 0 if isinstance(value, dict) and isinstance(value.get("bytes"), bytes) else len(str(value))
 
 
-def _as_written(batch: Any, wanted: Collection[str], reading: Reading) -> Any:
+def _as_written(batch: Any, wanted: Collection[str]) -> Any:
     """A float32's 3.8 would become 3.799999952316284."""
     import pyarrow
 
@@ -91,7 +91,6 @@ def _as_written(batch: Any, wanted: Collection[str], reading: Reading) -> Any:
             text, double = (pyarrow.list_(kind) if nested else kind for kind in (pyarrow.string(), pyarrow.float64()))
             columns = [*batch.columns[:place], batch[place].cast(text).cast(double), *batch.columns[place + 1 :]]
             batch = pyarrow.RecordBatch.from_arrays(columns, batch.schema.names)
-            reading.corrections[f"reads the float32 column '{field.name}' with its shortest digits"] = None
     return batch
 
 

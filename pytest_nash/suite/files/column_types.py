@@ -61,12 +61,10 @@ def _converter(
         filled = [cell for cell in cells if cell.strip() != "[]"]
         if filled and all(map(literals.is_pythons, filled)):
             reading.notices[f"read the column '{column}' of {path.name} as lists; {keep}"] = None
-            reading.corrections[f"reads the column '{column}' as lists"] = None
             return {column: partial(_literal, column, keep)}
     if float in holds and column not in reading.labelled and all(map(_is_float, cells)):
         if any(cell.endswith(".0") for cell in cells):
             reading.notices[f"read the column '{column}' of {path.name} as numbers, so 1.0 is 1; {keep}"] = None
-            reading.corrections[f"reads 1.0 in the column '{column}' as 1"] = None
         return {column: lambda cell, place: float(cell) if _is_float(cell) else cell}
     return {}
 

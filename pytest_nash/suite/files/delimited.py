@@ -35,12 +35,9 @@ def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
         delimiter, start = _header(head, compression.suffix(path) != ".csv", wanted)
         quoted = delimiter != "\t" or not _never_quoted(lines(start), path, start)
         dialect: dict[str, Any] = {"delimiter": delimiter, "quoting": csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE}
-        dialect["skipinitialspace"] = padded = _is_padded(head[start:], dialect)
+        dialect["skipinitialspace"] = _is_padded(head[start:], dialect)
         remedy = f"Quote a cell that holds {delimiter!r} or a line break, and remove any line that is no row"
-        for place, row in headed.rows(records(lines(start), dialect, path, start), remedy):
-            if not padded and any(cell.startswith(" ") for cell in row.values()):
-                reading.corrections["keeps the spaces that a cell starts with"] = None
-            yield place, row
+        yield from headed.rows(records(lines(start), dialect, path, start), remedy)
 
 
 def _head(lines: Iterable[str]) -> list[str]:

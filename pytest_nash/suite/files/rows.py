@@ -38,8 +38,6 @@ class Reading:
     labelled: Collection[str] = ()  # columns whose `labels` take 1.0 for 1 already
     audio: str | None = None  # the column of clips
     notices: dict[str, None] = field(default_factory=dict)
-    # Where the rows are not those of earlier releases. Each completes "this release ...".
-    corrections: dict[str, None] = field(default_factory=dict)
 
 
 def too_large(path: Path, limit: int) -> NashError:
