@@ -22,7 +22,7 @@ from pytest_nash.models.operations import cast, cut
 from pytest_nash.pruning import adaptive, cofi, nash
 from pytest_nash.training.optimizer import Group, Optimizer
 from tests import models_in_use, tiny, tiny_decoder
-from tests.backends.test_native import end_early
+from tests.backends.native.test_native import end_early
 from tests.gpu.comparisons import SHARE_OF_SPREAD, assert_near, check_decoding
 
 DECODING = Decoding(max_new_tokens=4)
