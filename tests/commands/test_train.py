@@ -15,7 +15,7 @@ from tests import tiny
 from tests.project import ROOT, jsonl
 
 OPTIONS = ["suites", "--nash-model=tiny", "--nash-device=cpu", "--nash-cache=cache"]
-NASH = [sys.executable, "-c", "from pytest_nash.cli import app; app()"]
+NASH = [sys.executable, "-c", "from pytest_nash.commands.app import app; app()"]
 TRAINING = """training:
   mixed_precision: false
   checks: 2

@@ -20,7 +20,7 @@ BARE = """
 import socket, sys
 sys.modules |= dict.fromkeys(["datasets", "nltk", "rouge_score", "ctranslate2", "peft", "xdist"])
 socket.socket.connect = lambda *address: sys.exit("it tried the network")
-from pytest_nash.cli import app
+from pytest_nash.commands.app import app
 app()
 """
 

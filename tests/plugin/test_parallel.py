@@ -21,7 +21,7 @@ rounds.LOOKS = rounds.LOOKS[:1]
 """
 SPY = """
 import os, time, torch
-from pytest_nash.backends import generation
+from pytest_nash.backends.transformers import generation
 
 torch.set_num_threads(2)
 

@@ -88,7 +88,7 @@ def test_fetch_gets_hub_data_a_model_and_an_embedder_and_runs_no_script(server, 
         (tmp_path / f"suites/{name}.yaml").write_text(text + strategy)
 
     environment = server.as_hub(tmp_path / "hf")
-    command = [sys.executable, "-c", "from pytest_nash.cli import app; app()", "fetch", tmp_path / "suites"]
+    command = [sys.executable, "-c", "from pytest_nash.commands.app import app; app()", "fetch", tmp_path / "suites"]
     command += ["--model=org/tiny", f"--cache={tmp_path / 'cache'}"]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=200)
 

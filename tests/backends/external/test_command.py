@@ -117,7 +117,7 @@ def test_no_shell_is_involved(scripted, program):
 def test_a_program_ends_even_if_the_run_is_killed(scripted, program):
     program("os.kill(os.getppid(), 9); time.sleep(600)")
     asker = (
-        "from pytest_nash.backends.program import Program; import sys\n"
+        "from pytest_nash.backends.external.program import Program; import sys\n"
         "program = Program([sys.executable, 'my model.py'], '.')\n"
         "while True: program.ask(b'{\"inputs\": []}', 60)"
     )
