@@ -19,8 +19,9 @@ demo: setup
 		--nash-method=adaptive --sparsity=0.6 --nash-runtime=native \
 		--nash-data=sample --nash-device=cpu --no-nash-strict --nash-report=nash-report
 
+# Without bytecode, each of the tests' child processes would compile the package again.
 test: setup
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal --durations=10
 
 # The tests again, with the lowest release of each dependency that pyproject.toml allows. torch stays as it is above.
 test-lowest: setup

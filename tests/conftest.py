@@ -3,6 +3,8 @@ import itertools
 import os
 import random
 import re
+from functools import cache
+from importlib import metadata
 from unittest.mock import Mock
 
 import pygal  # noqa: F401 (it replaces a finder on sys.meta_path, which pytester would take away again)
@@ -34,9 +36,17 @@ def pytest_configure():
 def pytest_collection_finish():
     """A run collects garbage between models, which would walk through all that torch and transformers define."""
     gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def pytest_runtest_logfinish():
+    """Keep what a test imported or cached out of later collections of garbage too."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("early") is None)
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="no CUDA device"))
@@ -49,6 +59,25 @@ def one_thread():
     left = torch.get_num_threads()
     torch.set_num_threads(1)
     assert left == 1
+
+
+class ReadOnce(metadata.PathDistribution):
+    """An installed package whose metadata is not read again."""
+
+    entry_points = property(cache(metadata.Distribution.entry_points.fget))
+    files = property(cache(metadata.Distribution.files.fget))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_start():
+    """Do once what every nested run would repeat: look for plugins, ask git for a tag and compile the report."""
+    find = metadata.distributions
+    installed = [ReadOnce(package._path) for package in find()]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(metadata, "distributions", lambda **where: find(**where) if where else iter(installed))
+        patch.setattr("pytest_benchmark.plugin.get_tag", lambda: "unversioned")
+        patch.setattr(html, "template", cache(html.template))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -84,9 +113,17 @@ def empty_project(pytester, monkeypatch, request):
     return Project(pytester)
 
 
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("shared-cache")
+
+
 @pytest.fixture
-def project(empty_project, folders):
+def project(empty_project, folders, shared_cache, request):
+    """A tiny model and a suite for it. The cache is empty, unless the test is marked `shared_cache`."""
     empty_project.add_toy(folders["flan-t5"])
+    if request.node.get_closest_marker("shared_cache"):
+        (empty_project.path / "cache").symlink_to(shared_cache)
     return empty_project
 
 

@@ -9,6 +9,7 @@ from pytest_nash.config.options import OPTIONS
 LOCAL = {"cache": "cache", "device": "cpu"}
 
 
+@pytest.mark.shared_cache
 def test_evaluate_gives_the_gates_figures(project, clock):
     [result] = project.quality("--sparsity=0.5").results
     found = pytest_nash.evaluate("tiny", "suites/toy.yaml", sparsity=0.5, speed=True, **LOCAL)
@@ -38,6 +39,7 @@ def test_so_does_the_command(project):
     assert pytest_nash.load("pruned")[0].config.num_decoder_layers == 2
 
 
+@pytest.mark.shared_cache
 def test_a_call_takes_hooks(project):
     class Hooks:
         def pytest_nash_metrics(self):
@@ -67,6 +69,7 @@ def test_every_option_that_bears_on_a_measurement_is_an_argument():
     assert set(pytest_nash.Options.__annotations__) == {*OPTIONS, "strict"} - others
 
 
+@pytest.mark.shared_cache
 def test_the_fixture_follows_the_runs_options_and_its_sweep(project):
     test = "def test_kept(nash):\n    assert nash.evaluate('suites/toy.yaml').score.retention.value > 0.99\n"
     project.write("suites/test_own.py", test)

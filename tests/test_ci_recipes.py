@@ -248,6 +248,7 @@ def test_the_gpu_recipes_give_the_same_commands_so_one_run_tests_both():
     assert arguments(gate, UPDATE="") == arguments(gitlab_gate)
 
 
+@pytest.mark.early
 def test_a_gpu_recipe_is_red_for_want_of_baselines_and_green_once_they_are_accepted(shipped, server, tmp_path):
     install, fetch, gate = commands(GITHUB["jobs"]["gate"])
     words = arguments(gate.replace("--nash-device=cuda", "--nash-device=cpu"), UPDATE="")

@@ -21,6 +21,7 @@ def flan():
     return hub.locate("google/flan-t5-small", Network())
 
 
+@pytest.mark.early
 def test_a_shipped_suite_prunes_scores_and_saves(empty_project, flan):
     shutil.copytree(ROOT / "suites/samples/tweetqa", empty_project.path / "suites/samples/tweetqa")
     shutil.copy(ROOT / "suites/tweetqa.yaml", empty_project.path / "suites")

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.shared_cache
 RESULTS = "report/results.json"
 
 

@@ -1,6 +1,5 @@
 import os
 import shutil
-import subprocess
 import sys
 import time
 
@@ -11,11 +10,11 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import pytest_nash
 from pytest_nash.runner import duration
-from tests import tiny
+from tests import forked, tiny
 from tests.project import ROOT, jsonl
 
 OPTIONS = ["suites", "--nash-model=tiny", "--nash-device=cpu", "--nash-cache=cache"]
-NASH = [sys.executable, "-c", "from pytest_nash.commands.app import app; app()"]
+NASH = "from pytest_nash.commands.app import app; app()"
 TRAINING = """training:
   mixed_precision: false
   checks: 2
@@ -36,7 +35,7 @@ def short(project):
 def start(*command):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
     environment |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return forked.Python(*command, env=environment)
 
 
 def logits(model):
@@ -105,28 +104,25 @@ def test_a_command_that_cannot_work_says_why(short, args, message):
     assert message in result.output
 
 
+@pytest.mark.early
 def test_a_killed_run_and_two_processes_both_match_one_unbroken_process(short):
     def command(cache):
-        return [*NASH, "prune", *OPTIONS, "--nash-method=cofi", "--sparsity=0.4", f"--nash-cache={cache}"]
+        return ["nash.py", "prune", *OPTIONS, "--nash-method=cofi", "--sparsity=0.4", f"--nash-cache={cache}"]
 
-    def finish(process):
-        text = process.communicate(timeout=240)[0]
-        assert process.returncode == 0, text
-        return text
-
-    unbroken, doomed = start(*command("unbroken")), start(*command("killed"))
-    while not list(short.path.glob("killed/training/*/learning-masks.safetensors")) and doomed.poll() is None:
-        time.sleep(0.01)
-    doomed.kill()
-    doomed.communicate()
-    finish(unbroken)
+    short.write("nash.py", NASH)
+    with start(*command("unbroken")) as unbroken, start(*command("killed")) as doomed:
+        while not list(short.path.glob("killed/training/*/learning-masks.safetensors")) and doomed.process.is_alive():
+            time.sleep(0.01)
+        doomed.process.kill()
+        unbroken.finish()
     wanted = only_model(short.path / "unbroken")
 
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    resumed, pair = start(*command("killed")), start(*launcher, "--nproc-per-node=2", "--no-python", *command("pair"))
-    assert "resuming after step" in finish(resumed)
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    launcher += ["--start-method=fork", "--run-path"]
+    with start(*command("killed")) as resumed, start(*launcher, *command("pair")) as pair:
+        assert "resuming after step" in resumed.finish()
+        assert pair.finish().count("on 2 processes") == 1
     torch.testing.assert_close(only_model(short.path / "killed").state_dict(), wanted.state_dict(), rtol=0, atol=0)
-    assert finish(pair).count("on 2 processes") == 1
     got, own = (parameters_to_vector(model.parameters()) for model in (only_model(short.path / "pair"), wanted))
     # Adam makes a whole step of a gradient that is all rounding, so a few weights differ with the order of any sum.
     assert (got - own).abs().quantile(0.995) < 1e-4

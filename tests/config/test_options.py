@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+pytestmark = pytest.mark.shared_cache
+
 
 @pytest.mark.parametrize(
     ("options", "message"),

@@ -1,8 +1,6 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -10,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from sentencepiece import SentencePieceTrainer
 from transformers import ByT5Tokenizer
 
-from tests import tiny
+from tests import forked, tiny
 from tests.project import jsonl
 
 FORMS = ["transformers", "ctranslate2", "nash"]
@@ -18,7 +16,7 @@ FORMS = ["transformers", "ctranslate2", "nash"]
 SCRIPT = """
 import json, sys
 outputs = []
-for folder, code, texts in json.load(sys.stdin):
+for folder, code, texts in json.load(open("asked.json")):
     if "pytest_nash" in code:
         sys.modules.get("pytest_nash") or sys.modules.pop("pytest_nash")
     else:
@@ -27,7 +25,7 @@ for folder, code, texts in json.load(sys.stdin):
     for text in texts:
         exec(code, scope := {"folder": folder, "text": text})
         outputs[-1].append(scope["output"])
-print(json.dumps(outputs))
+open("outputs.json", "w").write(json.dumps(outputs))
 """
 
 
@@ -68,6 +66,7 @@ CHECKPOINTS = [
 ]
 
 
+@pytest.mark.early
 def test_each_form_family_and_tokenizer_gives_the_gated_text_in_a_new_process(empty_project):
     project, jobs = empty_project, []
     rows = [{"text": text, "target": text} for text in tiny.texts(20)]
@@ -89,11 +88,12 @@ def test_each_form_family_and_tokenizer_gives_the_gated_text_in_a_new_process(em
                 (form, [str(out), card_code(out), [e["input"] for e in examples]], [e["pruned"] for e in examples])
             )
     _, asked, wanted = zip(*sorted(jobs, key=lambda job: FORMS.index(job[0])), strict=True)
-    done = subprocess.run([sys.executable, "-c", SCRIPT], input=json.dumps(asked), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == list(wanted)
+    project.write("asked.json", json.dumps(asked))
+    forked.python("-c", SCRIPT)
+    assert json.loads((project.path / "outputs.json").read_text()) == list(wanted)
 
 
+@pytest.mark.shared_cache
 def test_the_card_has_the_results_and_the_cost_of_padding(project, clock):
     run = project.run()
     said = project.nash("export", "report/results.json", "--out=stock", "--format=transformers").output
@@ -116,6 +116,7 @@ def test_an_int8_gate_covers_the_export_and_even_heads_need_no_padding(project, 
         assert scope["output"] == example["pruned"]
 
 
+@pytest.mark.shared_cache
 def test_a_model_that_failed_is_exported_only_by_force(project):
     project.suite("calibrate_on: toy\ngates: {min_retention: 0.99}", name="strict")
     project.quality()

@@ -4,6 +4,8 @@ import pytest
 
 from pytest_nash.runner import speed_item
 
+pytestmark = pytest.mark.shared_cache
+
 
 def test_ci_turns_strict_mode_on(project, monkeypatch):
     monkeypatch.setenv("CI", "true")

@@ -49,6 +49,7 @@ def only(monkeypatch):
     return choose
 
 
+@pytest.mark.early
 def test_on_a_cpu_it_says_what_is_not_installed_and_goes_on(tmp_path):
     command = [sys.executable, "-c", BARE, "doctor", "--device=cpu", f"--cache={tmp_path}"]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -59,6 +60,7 @@ def test_on_a_cpu_it_says_what_is_not_installed_and_goes_on(tmp_path):
     assert {"cofi, at quick effort", "a suite, scored and timed"} < passed.keys()
 
 
+@pytest.mark.early
 def test_every_path_passes_on_the_simulated_gpu(doctor, monkeypatch):
     monkeypatch.setattr(latency, "MOST_WARM_UPS", 1)
     monkeypatch.setattr(latency_probe, "ROUNDS", 1)

@@ -1,9 +1,6 @@
 import json
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,7 +12,7 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.core.shape import Layer
 from pytest_nash.models import checkpoint
 from pytest_nash.models.operations import cut
-from tests import tiny
+from tests import forked, tiny
 
 RELOAD = """
 import json, sys, torch, pytest_nash
@@ -32,6 +29,7 @@ def pruned(dense, shape):
     return replace(dense, model=cut(dense.model, shape), shape=shape)
 
 
+@pytest.mark.early
 def test_uneven_layers_load_in_a_new_process_with_the_same_logits_and_ties(folders, tmp_path):
     inputs, prefix = tiny.batch()
     inputs["decoder_input_ids"] = prefix
@@ -42,9 +40,7 @@ def test_uneven_layers_load_in_a_new_process_with_the_same_logits_and_ties(folde
         model.save(tmp_path / family)
         wanted.append(model.model(**inputs).logits)
     arguments = [json.dumps({k: v.tolist() for k, v in inputs.items()}), *(tmp_path / f for f in tiny.FAMILIES)]
-    printed = subprocess.check_output(
-        [sys.executable, "-c", RELOAD, *arguments], cwd=Path(pytest_nash.__file__).parents[1]
-    )
+    printed = forked.python("-c", RELOAD, *arguments).splitlines()[-1]
     logits, tied = zip(*json.loads(printed), strict=True)
     torch.testing.assert_close(torch.tensor(logits), torch.stack(wanted), atol=1e-5, rtol=0)
     assert dict(zip(tiny.FAMILIES, tied, strict=True)) == {"t5": True, "flan-t5": False, "bart": True}

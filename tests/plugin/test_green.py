@@ -16,6 +16,7 @@ from pytest_nash.suite import patterns
 from tests import tiny
 from tests.project import SUITE, jsonl, toy_rows
 
+pytestmark = pytest.mark.shared_cache
 UNIT_TEST = "def test_it():\n    assert 1 + 1 == 2\n"
 WHOLE = "--sparsity=0"
 

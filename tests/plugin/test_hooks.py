@@ -31,6 +31,7 @@ def shape(result):
     return json.loads(Path(result["model"]["folder"], "nash.json").read_text())["shape"]
 
 
+@pytest.mark.shared_cache
 def test_a_metric_is_gated_and_a_change_to_it_is_named(project):
     project.write("suites/conftest.py", METRIC)
     project.suite(metrics="[first-word, rougeL]")
@@ -98,6 +99,7 @@ def test_a_methods_fault_is_an_error_of_the_item(project, body, message):
         ("['own']", "must return a dict"),
     ],
 )
+@pytest.mark.shared_cache
 def test_a_bad_metric_never_passes(project, returned, message):
     project.write("conftest.py", f"def pytest_nash_metrics():\n    return {returned}")
     project.suite(metrics="[own]")

@@ -4,12 +4,12 @@ import json
 import os
 import shutil
 import socket
-import subprocess
-import sys
+import time
 from contextlib import ExitStack
 
 import pytest
 
+from tests import forked
 from tests.project import ROOT
 
 QUIET = """
@@ -55,6 +55,7 @@ def project(project, monkeypatch):
     return project
 
 
+@pytest.mark.early
 def test_two_workers_give_a_serial_runs_results_and_time_in_turn(project, monkeypatch):
     project.quality("--nash-update", "--sparsity=0.3")
     serial = project.quality(SWEEP)
@@ -64,7 +65,7 @@ def test_two_workers_give_a_serial_runs_results_and_time_in_turn(project, monkey
     project.write("suites/broken.yaml", "nash: 1")
     project.write("spy.py", QUIET + SPY)
     project.write("conftest.py", IN_WORKERS.format("spy"))
-    run = project.run(SWEEP, "-n", "2", "-v")
+    run = project.run(SWEEP, "-n", "2", "-v", "--assert=plain")
 
     assert [row for row in run.substance if "quality" in row[0]] == serial.substance
     assert (run.code, run.verdicts) == (1, ["pass", "new", "new", "new", "pass", "fail", "new", "fail"])
@@ -85,13 +86,14 @@ def gateway(stack, folder):
     """A loopback server, in a checkout that has no baselines."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    command = [sys.executable, "-u", "-m", "execnet.script.socketserver", address]
-    server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-    stack.callback(server.kill)
-    next(line for line in server.stdout if "Accept loop" in line)
+    server = stack.enter_context(forked.Python("-m", "execnet.script.socketserver", address))
+    while "Accept loop" not in server.output:
+        assert server.process.is_alive(), server.output
+        time.sleep(0.01)
     return f"--tx=socket={address}//chdir={folder}"
 
 
+@pytest.mark.early
 def test_gateways_with_folders_of_their_own_get_the_controllers_baselines(project, tmp_path):
     project.write("pytest.ini", "[pytest]\ntestpaths = suites")
     folders = [shutil.copytree(project.path, tmp_path / name) for name in ("one", "two")]
@@ -121,7 +123,7 @@ def test_dies():
     os._exit(1)
 """
     empty_project.write("suites/test_it.py", source)
-    run = empty_project.run("-n", "3", "--max-worker-restart=0", device="auto")
+    run = empty_project.run("-n", "3", "--assert=plain", "--max-worker-restart=0", device="auto")
     assert [file.read_text() for file in sorted(empty_project.path.glob("gw*"))] == ["2", "GPU-8f3a", "2"]
     [problem] = json.loads((empty_project.path / "report/results.json").read_text())["run"]["problems"]
     assert (run.code, "crashed while running" in problem) == (1, True)

@@ -37,6 +37,7 @@ def test_three_merged_shards_are_the_serial_run(project):
     assert set(project.quality(SWEEP).verdicts) == {"pass"}
 
 
+@pytest.mark.shared_cache
 def test_a_merge_is_green_only_with_every_shard_of_one_run(project):
     assert [shard(project, index, "--sparsity=0").code for index in (1, 2, 3)] == [0, 0, 0]  # two have no item
     assert merged(project)[0].exit_code == 0
@@ -60,6 +61,7 @@ def test_a_merge_is_green_only_with_every_shard_of_one_run(project):
     assert "3/results.json cannot be read" in problems()
 
 
+@pytest.mark.shared_cache
 def test_an_interrupted_shard_leaves_its_items_named(project, monkeypatch):
     def interrupt(*args):
         raise KeyboardInterrupt

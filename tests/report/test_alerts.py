@@ -12,6 +12,7 @@ from pytest_nash.report import webhook
 from pytest_nash.report.run import Run
 from tests.server import closed_url
 
+pytestmark = pytest.mark.shared_cache
 SECRET = "/hooks/s3cr3t"
 
 

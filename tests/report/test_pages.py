@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 
 from tests.project import jsonl
 
+pytestmark = pytest.mark.shared_cache
 HOSTILE = (
     "<script>alert(1)</script>]]>\"'$\\frac$ <!channel>\n::error::forged\n````\n# title | [a](b) ##[error]\x1b[2J\x00"
 )

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests import tiny
 
 
@@ -16,6 +18,7 @@ def test_a_candidate_with_its_own_architecture_and_tokenizer_is_gated(project):
     assert not (project.path / "cache/models").exists()
 
 
+@pytest.mark.shared_cache
 def test_a_worse_candidate_under_the_same_name_is_red(project):
     project.suite("gates: {min_retention: 0.99}")
     project.quality("--nash-candidate=tiny", "--nash-name=shipped", "--nash-update")
@@ -27,6 +30,7 @@ def test_a_worse_candidate_under_the_same_name_is_red(project):
     assert (run.code, gates["max_quality_drop"], gates["dense_quality_drop"]) == (1, "fail", "pass")
 
 
+@pytest.mark.shared_cache
 def test_a_model_pruned_here_is_a_candidate_but_not_a_dense_model(project):
     [pruned] = project.quality().results
     folder = pruned["sparsity"]["model"]

@@ -171,6 +171,7 @@ def test_timing_never_halves_its_batch(project, monkeypatch):
     run.outcome.stdout.fnmatch_lines(["toy: out of memory while timing a batch of 1.*timing.batch_size in *toy.yaml*"])
 
 
+@pytest.mark.shared_cache
 def test_a_broken_suite_stops_no_other(project):
     project.suite("gates: {min_retension: 0.9}", name="a_typo")
     project.suite(name="b_no_rows", files="{validation: absent.jsonl}")

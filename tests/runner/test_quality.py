@@ -7,6 +7,8 @@ import pytest
 
 from tests import tiny
 
+pytestmark = pytest.mark.shared_cache
+
 
 def test_a_first_run_is_new_then_stored_then_passes(project, clock):
     first = project.run()

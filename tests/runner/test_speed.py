@@ -10,6 +10,8 @@ from pytest_nash.hardware import cpu_name, latency
 from pytest_nash.hardware.contention import Load
 from tests import tiny
 
+pytestmark = pytest.mark.shared_cache
+
 
 @pytest.fixture
 def stored(scripted, clock):

@@ -31,6 +31,7 @@ def test_paper_effort_scores_every_row_with_four_beams_beside_the_published_figu
     assert "theirs" not in project.quality().text
 
 
+@pytest.mark.shared_cache
 def test_the_papers_claim_can_be_gated(project):
     project.suite(SHORT + "gates: {paper: {min_retention: 0.95}}")
     assert project.quality("--nash-effort=paper").verdicts == ["fail"]
@@ -50,6 +51,7 @@ def test_cofi_cuts_the_hidden_dimension(project, clock, options):
 
 @pytest.mark.parametrize("effort", ["quick", "paper"])
 @pytest.mark.parametrize(("choice", "layers"), [("lowest", [0, 1]), ("highest", [2, 3])])
+@pytest.mark.shared_cache
 def test_the_layers_kept_can_be_chosen(short, effort, choice, layers):
     options = f"--nash-effort={effort}", "--nash-decoder-layers=2", "--sparsity=0.5", f"--nash-layer-choice={choice}"
     [result] = short.quality(*options).results
@@ -71,6 +73,7 @@ def test_several_suites_share_one_model_that_learned_from_all(short, effort):
     assert models() == together
 
 
+@pytest.mark.shared_cache
 def test_changed_training_is_compared_with_the_same_baseline_and_named(short):
     [first] = short.quality("--nash-effort=paper", "--nash-update").results
     short.suite(SHORT.replace("checks: 1", "checks: 1, seed: 3"))
