@@ -1,8 +1,10 @@
+import copy
 import gc
 import itertools
 import os
 import random
 import re
+from dataclasses import replace
 from functools import cache
 from importlib import metadata
 from unittest.mock import Mock
@@ -12,6 +14,7 @@ import pytest
 import torch
 from _pytest.pytester import SysModulesSnapshot
 
+from pytest_nash.core.effort import EFFORTS
 from pytest_nash.gate import rounds
 from pytest_nash.hardware import gpu_load, latency
 from pytest_nash.hardware.contention import Load
@@ -31,6 +34,8 @@ def pytest_configure():
     """The tests run in a process per core, and threads gain nothing on tiny models."""
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+    # A run would lower these, and then compile the same few kernels for every test.
+    os.environ.update(ONEDNN_PRIMITIVE_CACHE_CAPACITY="1024", LRU_CACHE_CAPACITY="1024")
 
 
 def pytest_collection_finish():
@@ -77,6 +82,7 @@ def quick_start():
         patch.setattr(metadata, "distributions", lambda **where: find(**where) if where else iter(installed))
         patch.setattr("pytest_benchmark.plugin.get_tag", lambda: "unversioned")
         patch.setattr(html, "template", cache(html.template))
+        patch.setattr(os, "fsync", lambda handle: None)  # no test cuts the power
         yield
 
 
@@ -92,18 +98,26 @@ def family(request):
     return request.param
 
 
+@pytest.fixture(scope="session")
+def checkpoints(folders):
+    return {family: checkpoint.load(folder) for family, folder in folders.items()}
+
+
 @pytest.fixture
-def dense(folders, family):
-    return checkpoint.load(folders[family])
+def dense(checkpoints, family):
+    return copy.deepcopy(checkpoints[family])
 
 
 @pytest.fixture
 def empty_project(pytester, monkeypatch, request):
-    """A folder to run pytest in, outside CI, on a machine that counts as idle."""
+    """A folder to run pytest in, outside CI, on a machine that counts as idle. Pruning trains for one epoch."""
     for name in [name for name in os.environ if re.fullmatch("CI|(CI|GITHUB|NASH|PYTEST_XDIST)_.*", name)]:
         monkeypatch.delenv(name)
     if not request.node.get_closest_marker("charts"):  # each takes longer than a tiny model's pruning
         monkeypatch.setattr(html, "charts", Mock(**{f"{name}.return_value": "" for name in CHARTS}))
+    if not request.node.get_closest_marker("full_effort"):
+        for name, effort in EFFORTS.items():
+            monkeypatch.setitem(EFFORTS, name, replace(effort, epochs=1))
     monkeypatch.setattr(SysModulesSnapshot, "restore", lambda self: None)  # torch cannot be imported twice
     monkeypatch.setattr(latency, "cpu_load", lambda since, device: Load())
     monkeypatch.setattr(gpu_load, "look", lambda device: Load())

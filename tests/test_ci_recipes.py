@@ -221,6 +221,8 @@ def shipped(runner, server, monkeypatch, tmp_path):
     shutil.copytree(ROOT / "suites", runner.path / "suites")
     data_sets = {}
     for file in sorted(runner.path.glob("suites/*.yaml")):
+        # A random model never stops writing.
+        file.write_text(re.sub(r"max_new_tokens: \d+", "max_new_tokens: 4", file.read_text()))
         if published := publish(server, suite := load_suite(file)):
             data_sets.setdefault(suite.spec.data.hub, {})[published[0]] = published[1]
         file.write_text(re.sub(r"(?<=revision: )\w+", COMMIT, file.read_text().replace(RAW, server.url)))

@@ -9,7 +9,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock, patch
@@ -53,6 +53,11 @@ def tag(tensor, name):
 
 def is_on_gpu(tensor):
     return tag(tensor, "allocation") is not None
+
+
+@cache
+def is_composite(operation):
+    return operation.has_kernel_for_dispatch_key(COMPOSITE)
 
 
 def means_gpu(device):
@@ -196,7 +201,7 @@ class Kernels(TorchDispatchMode):
         with plain():
             if not gpu.watching:
                 return operation(*args, **kwargs)
-            if name != "scaled_dot_product_attention" and operation.has_kernel_for_dispatch_key(COMPOSITE):
+            if name != "scaled_dot_product_attention" and is_composite(operation):
                 with self:  # inference mode has not taken it apart
                     return operation._op_dk(COMPOSITE, *args, **kwargs)
             given = flatten([*args, *kwargs.values()])

@@ -2,6 +2,7 @@ import re
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from unittest.mock import Mock, patch
 
 import ctranslate2
@@ -64,6 +65,7 @@ def test_on_a_cpu_it_says_what_is_not_installed_and_goes_on(tmp_path):
 def test_every_path_passes_on_the_simulated_gpu(doctor, monkeypatch):
     monkeypatch.setattr(latency, "MOST_WARM_UPS", 1)
     monkeypatch.setattr(latency_probe, "ROUNDS", 1)
+    monkeypatch.setattr(trials, "GREEDY", replace(trials.GREEDY, max_new_tokens=4))
     with simulated_gpu(bfloat16=True) as gpu:
         result = doctor()
     assert (result.exit_code, lines(result.output, "FAILED")) == (0, {})

@@ -12,6 +12,7 @@ import pytest
 from tests import forked
 from tests.project import ROOT
 
+pytestmark = pytest.mark.full_effort
 QUIET = """
 from pytest_nash.gate import rounds
 from pytest_nash.hardware import latency

@@ -11,6 +11,7 @@ from pytest_nash.training import distillation, precision
 from tests import tiny
 
 DECODING = Decoding(max_new_tokens=8)
+BRIEF = {"rows": 16, "epochs": 2, "importance_tokens": 40}
 
 
 def prune(dense, sparsity=0.5, rows=48, **effort):
@@ -34,7 +35,7 @@ def test_recovery_beats_the_bare_cut(dense):
 
 def test_pruning_twice_gives_one_model_and_spares_the_dense_one(dense):
     before = dense.fingerprint()
-    assert prune(dense, rows=16).fingerprint() == prune(dense, rows=16).fingerprint()
+    assert prune(dense, **BRIEF).fingerprint() == prune(dense, **BRIEF).fingerprint()
     assert dense.fingerprint() == before
 
 
@@ -59,9 +60,9 @@ def test_two_rows_and_a_nearly_empty_encoder_still_give_a_model(dense, trains_en
 @pytest.mark.parametrize("trains_encoder", [False, True])
 def test_harmful_training_is_undone(dense, monkeypatch, trains_encoder):
     monkeypatch.setattr(distillation, "PEAK_RATE", 0)
-    untrained = prune(dense, rows=16, trains_encoder=trains_encoder).fingerprint()
+    untrained = prune(dense, **BRIEF, trains_encoder=trains_encoder).fingerprint()
     monkeypatch.setattr(distillation, "PEAK_RATE", 1000)
-    assert prune(dense, rows=16, trains_encoder=trains_encoder).fingerprint() == untrained
+    assert prune(dense, **BRIEF, trains_encoder=trains_encoder).fingerprint() == untrained
 
 
 def encoder_error(dense, model):
@@ -74,7 +75,8 @@ def encoder_error(dense, model):
 def test_training_both_stacks_brings_the_encoder_nearer_to_the_dense_one(dense, monkeypatch, bfloat16):
     monkeypatch.setattr(precision, "has_bfloat16", lambda _: bfloat16)
     before = dense.fingerprint()
-    alone, both = (prune(dense, 0.7, trains_encoder=each, exact_tokens=40) for each in (False, True))
+    effort = {"exact_tokens": 40, "importance_tokens": 100, "epochs": 2}
+    alone, both = (prune(dense, 0.7, trains_encoder=each, **effort) for each in (False, True))
     assert alone.shape == both.shape
     assert encoder_error(dense, both.model) < encoder_error(dense, alone.model)
     assert divergence(dense, both.model) < 0.7 * divergence(dense, cut(dense.model, both.shape))

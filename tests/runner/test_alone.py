@@ -80,7 +80,8 @@ def test_the_command_line_sets_aside_the_ini_files_mode(project, ini, options, l
 
 @pytest.mark.charts
 @pytest.mark.parametrize("options", [["--nash-method=none"], ["--nash-candidate=model"]])
-def test_from_a_csv_file_to_a_failure_without_a_word_of_pruning(empty_project, options):
+def test_from_a_csv_file_to_a_failure_without_a_word_of_pruning(empty_project, monkeypatch, options):
+    monkeypatch.setattr(latency, "seconds", lambda work, device: 1.0)
     project, texts = empty_project, tiny_decoder.tiny.texts(40)
     tiny_decoder.save(project.path / "model")
     answers = tiny_decoder.row_by_row(tiny_decoder.model(), texts, max_new_tokens=4)

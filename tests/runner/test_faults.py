@@ -96,6 +96,7 @@ def steady(project, clock):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.shared_cache
 def test_a_signal_at_any_step_of_storing_leaves_the_old_baseline_or_the_new(project, number):
     assert Update(project, "-k", "quality", "--sparsity=0").signal_at_each_step(number, ["baselines"], cold=False) >= 4
 
@@ -164,6 +165,7 @@ def test_scoring_halves_a_batch_that_does_not_fit(project, monkeypatch, error):
     assert (result["verdict"], result["message"][:24]) == ("error", "toy: out of memory. Try ")
 
 
+@pytest.mark.shared_cache
 def test_timing_never_halves_its_batch(project, monkeypatch):
     monkeypatch.setattr(latency, "seconds", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     run = project.run("--sparsity=0")
@@ -183,6 +185,7 @@ def test_a_broken_suite_stops_no_other(project):
     assert project.quality("--sparsity=0").code == 2
 
 
+@pytest.mark.shared_cache
 def test_a_run_bounds_the_kernel_caches_that_the_caller_has_not(project, monkeypatch):
     monkeypatch.delenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", raising=False)
     monkeypatch.setenv("LRU_CACHE_CAPACITY", "500")

@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from functools import cache
 from unittest.mock import Mock
 
 import peft
@@ -25,14 +26,19 @@ TABLE = LatencyTable(1, StackLatency(1, (1e-9,) * 2, (1, 0.05)), StackLatency(1,
 TUNED = "ctranslate2 int8, split batches, vocabulary map"
 
 
+@cache
+def own_rows(folder):
+    texts = list(dict.fromkeys(tiny.texts(66)))
+    targets = models_in_use.written(models_in_use.load(folder), texts, max_new_tokens=6)
+    return [{"text": text, "target": target} for text, target in zip(texts, targets, strict=True) if target]
+
+
 class Searcher:
     def __init__(self, project):
         self.project, self.out = project, project.path / "fast"
 
     def write_rows(self, model):
-        texts = list(dict.fromkeys(tiny.texts(66)))
-        targets = models_in_use.written(models_in_use.load(self.project.path / model), texts, max_new_tokens=6)
-        self.rows = [{"text": text, "target": target} for text, target in zip(texts, targets, strict=True) if target]
+        self.rows = own_rows(self.project.path / model)
         self.project.write("suites/validation.jsonl", jsonl(self.rows[:24]))
         self.project.write("suites/train.jsonl", jsonl(self.rows[24:]))
 
@@ -59,11 +65,11 @@ class Searcher:
 
 
 @pytest.fixture
-def timed_search(project, monkeypatch):
+def timed_search(project, folders, monkeypatch):
     monkeypatch.setattr(forms, "has_bfloat16", lambda device: True)
     monkeypatch.setattr(forms, "torch", Mock(wraps=forms.torch, get_num_threads=lambda: 2))
     monkeypatch.setitem(plan.FIRST_COST, "quick", 9)  # a random model has nothing to spare
-    (searcher := Searcher(project)).write_rows("tiny")
+    (searcher := Searcher(project)).write_rows(folders["flan-t5"])
     return searcher
 
 
@@ -135,6 +141,7 @@ def test_its_int8_is_bounded_whether_or_not_the_model_can_be_pruned(search, proj
     quantise.assert_called_once()
 
 
+@pytest.mark.shared_cache
 def test_a_choice_that_misses_the_suites_own_floor_is_not_confirmed(search, project):
     rows = [row | {"target": f"{row['target']} zog zog zog"} for row in search.rows[:24]]
     project.write("suites/validation.jsonl", jsonl(rows))
@@ -154,6 +161,7 @@ def test_with_the_real_clock_and_latency_table(timed_search, monkeypatch):
     assert [timing["batch_size"] for timing in record["timings"]] == ([] if record["choice"] is None else [2, 1])
 
 
+@pytest.mark.shared_cache
 def test_a_choice_that_the_validation_rows_refute_is_kept_and_is_red(search, project):
     other = tiny.save(project.path / "other", tiny.model("flan-t5", seed=1))
     copy = trials.Trials.folder
@@ -165,6 +173,7 @@ def test_a_choice_that_the_validation_rows_refute_is_kept_and_is_red(search, pro
     assert "does not keep 80%" in result.output and "does not keep" in (search.out / "model/README.md").read_text()
 
 
+@pytest.mark.shared_cache
 def test_too_few_rows_are_undecided_and_red(search):
     result = search("--keep=0.5", "--trials=0", "--nash-limit=8")
     assert (result.exit_code, search.record["verdict"]) == (1, "inconclusive")

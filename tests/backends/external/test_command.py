@@ -74,7 +74,7 @@ def test_only_a_request_for_samples_has_seeds(scripted, program):
             "ended with exit code 1. It must stay up, and answer each line.\n  stderr    no weights",
         ),
         ("os.kill(os.getpid(), 9)", "was killed by signal 9"),
-        ("time.sleep(600)", "gave no answer in 3 s"),
+        ("time.sleep(600)", "gave no answer in 1 s"),
         ("child.kill(); os.close(1); time.sleep(600)", "closed its standard output"),
         ("answer['outputs'].pop()", "gave 7 output(s) for 8 input(s)"),
         ("answer['outputs'][0] = None", "It must answer with one line"),
@@ -85,7 +85,8 @@ def test_only_a_request_for_samples_has_seeds(scripted, program):
 )
 def test_a_fault_is_an_error_that_names_the_program_and_leaves_no_process(scripted, program, fault, message):
     program(fault)
-    run = scripted.quality("--nash-update", "--nash-timeout=3")
+    timeout = 1 if "no answer" in message else 3
+    run = scripted.quality("--nash-update", f"--nash-timeout={timeout}")
     assert (run.verdicts, scripted.baselines(), survivors(scripted)) == (["error"], {}, [])
     assert run.results[0]["message"].startswith(f"toy: the program {COMMAND} ")
     assert message in run.results[0]["message"]
