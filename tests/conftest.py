@@ -89,7 +89,7 @@ def quick_start():
 @pytest.fixture(scope="session")
 def folders(tmp_path_factory):
     """A saved tiny model of each family. Read only."""
-    root = tmp_path_factory.mktemp("models")
+    root = tmp_path_factory.mktemp("dense")
     return {family: tiny.save(root / family, tiny.model(family)) for family in tiny.FAMILIES}
 
 
@@ -103,9 +103,18 @@ def checkpoints(folders):
     return {family: checkpoint.load(folder) for family, folder in folders.items()}
 
 
+@pytest.fixture(scope="session")
+def shallow_checkpoints(tmp_path_factory):
+    root = tmp_path_factory.mktemp("shallow")
+    models = {family: tiny.model(family, **tiny.two_layers(family)) for family in tiny.FAMILIES}
+    return {family: checkpoint.load(tiny.save(root / family, model)) for family, model in models.items()}
+
+
 @pytest.fixture
-def dense(checkpoints, family):
-    return copy.deepcopy(checkpoints[family])
+def dense(family, request):
+    """A tiny model that the test may change. A stack has four layers, or two if the test is marked `shallow`."""
+    source = "shallow_checkpoints" if request.node.get_closest_marker("shallow") else "checkpoints"
+    return copy.deepcopy(request.getfixturevalue(source)[family])
 
 
 @pytest.fixture
@@ -129,7 +138,8 @@ def empty_project(pytester, monkeypatch, request):
 
 @pytest.fixture(scope="session")
 def shared_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("shared-cache")
+    """The cache's folders that tests share. A test that deletes its own cache goes on without them."""
+    return [tmp_path_factory.mktemp(kind, numbered=False) for kind in ("models", "outputs")]
 
 
 @pytest.fixture
@@ -137,7 +147,9 @@ def project(empty_project, folders, shared_cache, request):
     """A tiny model and a suite for it. The cache is empty, unless the test is marked `shared_cache`."""
     empty_project.add_toy(folders["flan-t5"])
     if request.node.get_closest_marker("shared_cache"):
-        (empty_project.path / "cache").symlink_to(shared_cache)
+        (empty_project.path / "cache").mkdir()
+        for folder in shared_cache:
+            (empty_project.path / "cache" / folder.name).symlink_to(folder)
     return empty_project
 
 

@@ -189,7 +189,7 @@ def publish(server, suite):
     data, urls = suite.spec.data, [word.removeprefix(RAW) for word in suite.path.read_text().split() if RAW in word]
     pairs = list(zip(tiny.texts(55, seed=1), tiny.texts(55, seed=2, longest=60), strict=True))
     if data.hub:
-        counts = {"train": 15_000} if data.split else {"train": 16, "validation": 24}
+        counts = {"train": 170} if data.split else {"train": 16, "validation": 24}
         config, files = data.config or "default", {}
         for seed, (split, count) in enumerate(counts.items()):
             files[f"{config}-{split}.parquet"] = parquet(rows_like_the_sample(suite.name, count, seed))
@@ -223,6 +223,7 @@ def shipped(runner, server, monkeypatch, tmp_path):
     for file in sorted(runner.path.glob("suites/*.yaml")):
         # A random model never stops writing.
         file.write_text(re.sub(r"max_new_tokens: \d+", "max_new_tokens: 4", file.read_text()))
+        file.write_text(file.read_text().replace("train: 14000, validation: 1000", "train: 140, validation: 24"))
         if published := publish(server, suite := load_suite(file)):
             data_sets.setdefault(suite.spec.data.hub, {})[published[0]] = published[1]
         file.write_text(re.sub(r"(?<=revision: )\w+", COMMIT, file.read_text().replace(RAW, server.url)))

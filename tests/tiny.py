@@ -22,6 +22,10 @@ def model(family, seed=0, **changes):
     return encoder_decoder(family, **changes)
 
 
+def two_layers(family):
+    return {"encoder_layers": 2, "decoder_layers": 2} if family == "bart" else {"num_layers": 2}
+
+
 def save(folder, built, words=WORDS):
     built.save_pretrained(folder)
     tokenizer(words).save_pretrained(folder)

@@ -10,7 +10,7 @@ def texts(project):
     return file.read_text()
 
 
-def test_the_native_runtime_scores_the_same_under_its_own_name_and_never_calls_generate(project, monkeypatch):
+def test_the_native_runtime_scores_the_same_under_its_own_name_and_never_calls_generate(project, clock, monkeypatch):
     project.quality()
     wanted = texts(project)
     monkeypatch.delattr(GenerationMixin, "generate")
@@ -20,7 +20,7 @@ def test_the_native_runtime_scores_the_same_under_its_own_name_and_never_calls_g
     assert run.results[1]["baseline"]["content"]["signature"]["runtime"] == "native"
 
 
-def test_timing_stays_on_transformers_unless_asked(project, monkeypatch):
+def test_timing_stays_on_transformers_unless_asked(project, clock, monkeypatch):
     timed, decode = [], NativeRuntime.decode
     monkeypatch.setattr(
         NativeRuntime, "decode", lambda *args, **kwargs: timed.append(kwargs) or decode(*args, **kwargs)
@@ -31,7 +31,8 @@ def test_timing_stays_on_transformers_unless_asked(project, monkeypatch):
 
 
 @pytest.mark.parametrize("runtime", ["transformers", "native"])
-def test_a_shortlist_keeps_the_text_and_its_gain_is_told_apart(project, runtime):
+@pytest.mark.shared_cache
+def test_a_shortlist_keeps_the_text_and_its_gain_is_told_apart(project, clock, runtime):
     project.quality()
     wanted = texts(project)
     run = project.run("--nash-projection=shortlist", f"--nash-runtime={runtime}")
@@ -55,7 +56,7 @@ def test_what_cannot_run_is_a_usage_error(project, options, message):
     assert (run.code, message in run.text) == (4, True)
 
 
-def test_a_t5_whose_decoder_is_deeper_than_its_encoder_runs_in_both_runtimes(empty_project, tmp_path_factory):
+def test_a_t5_whose_decoder_is_deeper_than_its_encoder_runs_in_both_runtimes(empty_project, clock, tmp_path_factory):
     project, model = empty_project, tiny.model("flan-t5", num_layers=2, num_decoder_layers=5)
     project.add_toy(tiny.save(tmp_path_factory.mktemp("deep"), model))
     shape = ["--nash-decoder-layers=4", "--sparsity=0.2"]

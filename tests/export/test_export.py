@@ -105,6 +105,7 @@ def test_the_card_has_the_results_and_the_cost_of_padding(project, clock):
     assert json.loads((project.path / "stock/config.json").read_text())["tie_word_embeddings"] is False
 
 
+@pytest.mark.shared_cache
 def test_an_int8_gate_covers_the_export_and_even_heads_need_no_padding(project, clock):
     run = project.run("--nash-runtime=ctranslate2", "--nash-dtype=int8", "--nash-heads=even")
     assert run.verdicts == ["new", "new"] and run.results[0]["variant"] == "tiny-nash-0.6-even-int8-ctranslate2"
@@ -139,6 +140,7 @@ def test_one_model_of_a_sweep_must_be_named_and_be_the_one_that_was_gated(projec
     assert not (project.path / "other").exists()
 
 
+@pytest.mark.shared_cache
 def test_a_candidate_is_exported_too(project):
     project.damage("student")
     project.quality("--nash-candidate=student")

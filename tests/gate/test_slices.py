@@ -60,6 +60,7 @@ def test_many_noisy_slices_share_one_chance_of_a_false_alarm():
     assert sum(red(context) for _ in range(150)) <= 2
 
 
+@pytest.mark.shared_cache
 def test_likelihood_takes_the_label_that_the_model_gives_most_probability(project):
     labels = [*tiny.WORDS[:8], "dem fin"]
     texts = tiny.texts(24, seed=5)

@@ -41,6 +41,7 @@ METHODS = {
 
 @pytest.mark.parametrize("dtype", SHARE_OF_SPREAD)
 @pytest.mark.parametrize("graphs", [False, True])
+@pytest.mark.shallow
 def test_the_native_loops_logits(dense, cuda, graphs, dtype):
     check_decoding(dense, cuda, graphs, dtype)
 

@@ -13,7 +13,9 @@ from pytest_nash.backends.ctranslate2 import bounded_int8
 from pytest_nash.backends.native import decoder
 from pytest_nash.commands.doctor import trials
 from pytest_nash.hardware import latency
+from pytest_nash.models import random_model
 from pytest_nash.pruning import latency_probe
+from tests import tiny
 from tests.gpu.simulation import NAME, simulated_gpu
 
 # As on a runner that has only torch, transformers and our lightest dependencies, and no network.
@@ -22,8 +24,14 @@ import socket, sys
 sys.modules |= dict.fromkeys(["datasets", "nltk", "rouge_score", "ctranslate2", "peft", "xdist"])
 socket.socket.connect = lambda *address: sys.exit("it tried the network")
 from pytest_nash.commands.app import app
+from pytest_nash.pruning import latency_probe
+latency_probe.ROUNDS = 1
 app()
 """
+
+
+def shallow_config(family, **changes):
+    return tiny.config(family, **tiny.two_layers(family), **changes)
 
 
 def lines(output, status):
@@ -65,6 +73,7 @@ def test_on_a_cpu_it_says_what_is_not_installed_and_goes_on(tmp_path):
 def test_every_path_passes_on_the_simulated_gpu(doctor, monkeypatch):
     monkeypatch.setattr(latency, "MOST_WARM_UPS", 1)
     monkeypatch.setattr(latency_probe, "ROUNDS", 1)
+    monkeypatch.setattr(random_model, "config", shallow_config)
     monkeypatch.setattr(trials, "GREEDY", replace(trials.GREEDY, max_new_tokens=4))
     with simulated_gpu(bfloat16=True) as gpu:
         result = doctor()

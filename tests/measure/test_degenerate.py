@@ -1,5 +1,7 @@
 """A model that stops at once, loops or rambles is timed on the usual work, and turns the run red."""
 
+from functools import cache
+
 import pytest
 
 from pytest_nash.backends.transformers import generation
@@ -29,6 +31,7 @@ def test_it_gains_no_speedup_and_is_red(empty_project, monkeypatch, fault, gate)
         runtime.model.lm_head.register_forward_hook(lambda *_: steps.append(1))
         return make(runtime, *args)
 
+    @cache
     def seconds(work, device):
         """A second for each step that was really decoded."""
         steps.clear()

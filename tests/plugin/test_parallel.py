@@ -62,6 +62,7 @@ def test_two_workers_give_a_serial_runs_results_and_time_in_turn(project, monkey
     serial = project.quality(SWEEP)
     shutil.rmtree(project.path / "cache")
     monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")  # or idle threads would spin against the other tests
     project.suite("gates: {min_speedup: 1000}")
     project.write("suites/broken.yaml", "nash: 1")
     project.write("spy.py", QUIET + SPY)

@@ -18,6 +18,7 @@ def merged(project, *folders):
     return outcome, json.loads((project.path / "merged/results.json").read_text())
 
 
+@pytest.mark.shared_cache
 def test_three_merged_shards_are_the_serial_run(project):
     project.sharing_suite("other")
     project.quality(SWEEP, "--nash-update", "--deselect=suites/other.yaml")

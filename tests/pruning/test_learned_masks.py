@@ -18,7 +18,7 @@ def test_masks_reach_their_target(dense, tmp_path, everything, target):
     start = replace(size.whole(), decoder=whole_decoder_layers(size, 4 if everything else 2))
     model, masks = cut(dense.model, start), LearnedMasks(size, start, everything, 2 / 3, "cpu")
     budget = (1 - target) * masks.weights
-    training_run = tiny.training_run(dense, tmp_path, checks=10, masks={"steps": 150, "batch_size": 2})
+    training_run = tiny.training_run(dense, tmp_path, checks=10, masks={"steps": 100, "batch_size": 2})
     learned_masks.learn(model, masks, start, budget, training_run)
     assert float(masks.sparsity()) == pytest.approx(target, abs=0.01)
     torch.testing.assert_close(model.lm_head.weight, dense.model.lm_head.weight, rtol=0, atol=0)

@@ -58,6 +58,7 @@ def test_two_rows_and_a_nearly_empty_encoder_still_give_a_model(dense, trains_en
 
 
 @pytest.mark.parametrize("trains_encoder", [False, True])
+@pytest.mark.shallow
 def test_harmful_training_is_undone(dense, monkeypatch, trains_encoder):
     monkeypatch.setattr(distillation, "PEAK_RATE", 0)
     untrained = prune(dense, **BRIEF, trains_encoder=trains_encoder).fingerprint()

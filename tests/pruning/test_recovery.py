@@ -36,6 +36,7 @@ def check_text(text, tokens, output, reader, loops=False):
     torch.testing.assert_close(text.top_probabilities, wanted.softmax(-1), atol=1e-4, rtol=0)
 
 
+@pytest.mark.shallow
 def test_targets_are_the_dense_models_outputs_and_predictions(dense, rows):
     for row in rows:
         check_text(
@@ -43,6 +44,7 @@ def test_targets_are_the_dense_models_outputs_and_predictions(dense, rows):
         )
 
 
+@pytest.mark.shallow
 def test_only_rows_beyond_the_exact_tokens_get_bfloat16_targets(dense, rows, monkeypatch):
     monkeypatch.setattr(precision, "has_bfloat16", lambda _: True)
     mixed = calibrate(dense.model, [row.tokens for row in rows], DECODING, sum(len(row.tokens) for row in rows[:5]))
@@ -100,6 +102,7 @@ def test_the_loss_pairs_each_text_with_its_own_input(dense, pruned, rows, monkey
 
 
 @pytest.mark.parametrize("on_dense_stream", [False, True])
+@pytest.mark.shallow
 def test_a_refit_hands_the_work_of_lost_neurons_to_their_twins(dense, on_dense_stream):
     for linear in stack(dense.model, "decoder").layers[1][-1].inputs:
         for tensor in linear.parameters():

@@ -129,6 +129,7 @@ def test_alone_and_without_references_the_baselines_outputs_serve(alone):
     assert alone.quality("--nash-strict").verdicts == ["pass"]
 
 
+@pytest.mark.shared_cache
 def test_a_model_is_pruned_without_references(project):
     project.write("suites/toy.yaml", SUITE.replace("reference: target\n", ""))
     assert 0 < project.quality().results[0]["metrics"]["rougeL"]["pruned"] < 1

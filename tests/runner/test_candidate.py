@@ -5,7 +5,7 @@ import pytest
 from tests import tiny
 
 
-def test_a_candidate_with_its_own_architecture_and_tokenizer_is_gated(project):
+def test_a_candidate_with_its_own_architecture_and_tokenizer_is_gated(project, clock):
     tiny.save(project.path / "small", tiny.model("bart", decoder_layers=1), words=tiny.WORDS[::-1])
     project.suite(prompt='{default: "{text}", bart: "gol {text}"}')
     run = project.run("--nash-candidate=small", "--nash-update")

@@ -119,6 +119,7 @@ def test_kills_at_50_random_moments(steady):
         update.check()
 
 
+@pytest.mark.shared_cache
 def test_a_full_disk_fails_the_update_and_keeps_the_baseline(project):
     def no_room():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -147,6 +148,7 @@ def test_two_runs_at_once_prune_once(project):
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA out of memory"), None])
+@pytest.mark.shared_cache
 def test_scoring_halves_a_batch_that_does_not_fit(project, monkeypatch, error):
     [whole], decode, room = project.quality("--sparsity=0").results, NativeRuntime.decode, 11
 

@@ -30,6 +30,7 @@ def last_state(monkeypatch):
     monkeypatch.setattr(loop.BestWeights, "restore", lambda self: None)
 
 
+@pytest.mark.shallow
 def test_fine_tuning_is_adamw_on_transformers_own_loss(dense, tmp_path, last_state):
     stage = {"steps": 3, "batch_size": 56, "learning_rate": 1e-3, "weight_decay": 0.1}
     ours, model = tuned(dense, tmp_path, stage, dropout=0), copy.deepcopy(dense.model).requires_grad_(True)
@@ -46,6 +47,7 @@ def test_fine_tuning_is_adamw_on_transformers_own_loss(dense, tmp_path, last_sta
     assert stock_loss(ours, pairs) < stock_loss(dense.model, pairs) - 0.1
 
 
+@pytest.mark.shallow
 def test_accumulating_changes_nothing_even_with_dropout(dense, tmp_path, last_state):
     whole, parts = (
         cofi.prune(tiny.training_run(dense, tmp_path / str(size), micro_batch_size=size, **STAGES), 0.3)
@@ -57,6 +59,7 @@ def test_accumulating_changes_nothing_even_with_dropout(dense, tmp_path, last_st
 
 
 @pytest.mark.parametrize("family", ["t5", "bart"])
+@pytest.mark.shallow
 def test_a_run_that_stops_at_any_stage_resumes_to_the_same_weights(dense, tmp_path, monkeypatch):
     unbroken, update, steps = cofi.prune(tiny.training_run(dense, tmp_path / "a", **STAGES), 0.3), loop._update, []
 

@@ -83,7 +83,10 @@ def test_only_a_request_for_samples_has_seeds(scripted, program):
         ("sys.stdout.buffer.write(b'\\xff\\n')", "It must answer with one line"),
     ],
 )
-def test_a_fault_is_an_error_that_names_the_program_and_leaves_no_process(scripted, program, fault, message):
+def test_a_fault_is_an_error_that_names_the_program_and_leaves_no_process(
+    scripted, program, monkeypatch, fault, message
+):
+    monkeypatch.setattr("pytest_nash.backends.external.program.GRACE_S", 0.25)
     program(fault)
     timeout = 1 if "no answer" in message else 3
     run = scripted.quality("--nash-update", f"--nash-timeout={timeout}")

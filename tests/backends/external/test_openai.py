@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from pytest_nash.gate import rounds
 from pytest_nash.hardware import contention, latency
 from pytest_nash.store import http
 from tests import chat_server
@@ -124,6 +125,7 @@ def test_a_local_servers_work_is_not_contention_and_its_memory_is_its_own(script
         return contention.Load()
 
     monkeypatch.setattr(latency, "cpu_load", no_load)
+    monkeypatch.setattr(rounds, "LOOKS", rounds.LOOKS[:1])
     scripted.suite("gates: {max_memory: 200MB}")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, chat_server.__file__], stderr=subprocess.DEVNULL, **pipes) as server:

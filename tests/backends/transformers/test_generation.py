@@ -15,6 +15,7 @@ from tests.tiny import outputs
 
 
 @pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.shallow
 def test_batch_size_changes_neither_text_nor_order(dense, beams):
     texts = tiny.texts(9, longest=200)
     decoding = Decoding(max_new_tokens=10, num_beams=beams, no_repeat_ngram_size=2)

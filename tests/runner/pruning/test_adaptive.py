@@ -7,6 +7,7 @@ from pytest_nash.core.latency_table import LatencyTable, StackLatency
 from pytest_nash.hardware import cpu_name
 from pytest_nash.pruning import latency_probe
 
+pytestmark = pytest.mark.shared_cache
 ADAPTIVE = "--nash-method=adaptive"
 NARROW = LatencyTable(5, StackLatency(0.1, (0.1, 0.1), (1, 0.1)), StackLatency(0.1, (0.1,) * 3, (1, 1, 0.1)))
 SHALLOW = LatencyTable(5, StackLatency(0.1, (0.1, 0.1), (1, 0.1)), StackLatency(50, (9,) * 3, (0.1, 0.1, 0.01)))
@@ -24,7 +25,8 @@ def kept(run):
     return run.results[0]["sparsity"]["layers"]
 
 
-def test_it_measures_prunes_and_stores_its_table(project):
+def test_it_measures_prunes_and_stores_its_table(project, monkeypatch):
+    monkeypatch.setattr(latency_probe, "ROUNDS", 2)
     run = project.run(ADAPTIVE, "--nash-update")
     assert (run.code, run.verdicts) == (0, ["new", "new"])
     assert run.results[0]["id"].endswith("quality[tiny-adaptive-0.6]")

@@ -60,6 +60,7 @@ def test_the_layers_kept_can_be_chosen(short, effort, choice, layers):
 
 
 @pytest.mark.parametrize("effort", ["quick", "paper"])
+@pytest.mark.shared_cache
 def test_several_suites_share_one_model_that_learned_from_all(short, effort):
     short.suite(SHORT, name="other", prompt='"bal {text}"')
 
