@@ -5,7 +5,7 @@ import os
 import random
 import re
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from unittest.mock import Mock
 
@@ -42,6 +42,18 @@ def pytest_collection_finish():
     """A run collects garbage between models, which would walk through all that torch and transformers define."""
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+def in_large_frame(run):
+    """Call from a frame whose chunk has room for all deeper ones, or CPython would map and unmap chunks all along."""
+    run()
+
+
+in_large_frame.__code__ = in_large_frame.__code__.replace(co_stacksize=2**16)
+
+
+def pytest_runtest_setup(item):
+    item.runtest = partial(in_large_frame, item.runtest)
 
 
 def pytest_runtest_logfinish():
