@@ -1,32 +1,21 @@
 """Every option, and how the options become `Settings`, for pytest and for the public functions alike."""
 
 import os
-from dataclasses import replace
 from os import PathLike
 from typing import TypedDict
 
-from pytest_nash.config.raw_options import (
-    RawOptions,
-    flag,
-    parse_data,
-    parse_server,
-    parse_shard,
-    parse_sparsities,
-    parse_speedups,
-    parse_webhook,
-)
-from pytest_nash.config.settings import CACHE_SIZE, Alone, Settings, Variant, default_cache
-from pytest_nash.core import secrets
+from pytest_nash.config.raw_options import RawOptions, flag, parse_data, parse_shard, parse_webhook
+from pytest_nash.config.settings import CACHE_SIZE, Settings, default_cache
+from pytest_nash.config.variants import PRUNING as PRUNING
+from pytest_nash.config.variants import resolve_models
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.environment import CONCURRENCY, TIMEOUT_S
 from pytest_nash.core.errors import SettingError
 from pytest_nash.core.hooks import Registry
-from pytest_nash.core.model import CHECKPOINT, SERVER, Execution, ModelSpec
-from pytest_nash.core.recipe import Goal, Recipe
 from pytest_nash.core.text import parse_size
 
 StrPath = str | PathLike[str]
-# Each is `--nash-KEY` and the ini key `nash_KEY`, with its value's name and its help.
+# Each KEY is the option `--nash-KEY` and the ini key `nash_KEY`. With it are its value's name and its help.
 OPTIONS = {
     "model": ("NAME_OR_DIR", "a folder, a Hub name, openai:MODEL@URL, command:PROGRAM or BACKEND:LOCATION"),
     "name": ("NAME", "a stable name for baselines (default: the model's, and the candidate's)"),
@@ -65,14 +54,7 @@ OPTIONS = {
     "cache_size": ("SIZE", "the most that cached models and outputs may take (default: 50GB)"),
     "shard": ("I/N", "run the Ith of N parts, for `nash merge` to join"),
 }
-# The ways to say how far to prune, each with the one method that takes it.
-GOALS = {"target_speedup": "adaptive", "encoder_sparsity": "nash", "sparsity": None}
-PRUNING = (*GOALS, "method", "decoder_layers", "layer_choice", "heads", "calibrate_on")
 BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-LAYER_CHOICES = ("uniform", "lowest", "highest")
-RUNTIMES = ("transformers", "native", "ctranslate2")
-PROJECTIONS = ("full", "shortlist")
-DTYPES = ("auto", "float32", "bfloat16", "float16", "int8")
 
 
 class Options(TypedDict, total=False):
@@ -109,11 +91,12 @@ class Options(TypedDict, total=False):
 
 
 def resolve(raw: RawOptions, registry: Registry) -> Settings:
-    """No method or backend is looked up yet, as the `conftest.py` that adds it may be still to load."""
+    """Check the options, and turn them into settings.
+
+    No method or backend is looked up yet, as the `conftest.py` that adds it may be still to load.
+    """
     effort = raw.choice("effort", EFFORTS)
-    model, variants = _models(raw, effort)
-    # An unset CI secret arrives as an empty string, and must not stop the gate.
-    webhook = str(raw.arguments.get("webhook") or os.getenv("NASH_WEBHOOK") or raw.ini.get("webhook", "")).strip()
+    model, variants = resolve_models(raw, effort)
     return Settings(
         root=raw.working_folder,
         baselines=raw.folder("baselines") or raw.root / "baselines",
@@ -130,18 +113,20 @@ def resolve(raw: RawOptions, registry: Registry) -> Settings:
         inconclusive=raw.choice("inconclusive", ("warn", "fail")),
         report=raw.folder("report"),
         history_folder=raw.folder("history"),
-        cache_size=parse_size(size, flag("cache_size")) if (size := raw.text("cache_size")) else CACHE_SIZE,
+        cache_size=_cache_size(raw),
         timeout=raw.seconds("timeout") or TIMEOUT_S,
         concurrency=raw.count("concurrency") or CONCURRENCY,
         cache_calls=raw.text("cache_calls"),
-        shard=parse_shard(shard) if (shard := raw.text("shard")) else None,
-        webhook=parse_webhook(webhook) if webhook else None,
+        shard=_shard(raw),
+        webhook=_webhook(raw),
         registry=registry,
     )
 
 
 def _strict(raw: RawOptions) -> bool:
-    if not (strict := (raw.text("strict") or "").lower()):
+    """Tell whether the run is strict. Without the option, the variable CI decides."""
+    strict = (raw.text("strict") or "").lower()
+    if not strict:
         ci = os.environ.get("CI", "").lower()
         return BOOLEANS.get(ci, bool(ci))
     if strict not in BOOLEANS:
@@ -149,97 +134,19 @@ def _strict(raw: RawOptions) -> bool:
     return BOOLEANS[strict]
 
 
-def _models(raw: RawOptions, effort: str | None) -> tuple[ModelSpec | None, tuple[Variant, ...]]:
-    """The first model, and what is gated. The command line sets aside what clashes in the ini file."""
-    first, second = _executions(raw)
-    model, candidate = _spec(raw, "model", replace(first, projection="full")), _spec(raw, "candidate", second)
-    alone = raw.text("method") == "none" and (raw.on_command_line("method") or not any(map(raw.on_command_line, GOALS)))
-    if candidate and not (alone and raw.on_command_line("method") and not raw.on_command_line("candidate")):
-        raw.refuse([key for key in PRUNING if not (alone and key == "method")], "--nash-candidate prunes nothing")
-        model, candidate = model and replace(model, role="reference"), replace(candidate, role="candidate")
-        return model and replace(model, other=candidate), (replace(candidate, other=model),)
-    if alone:
-        raw.refuse([key for key in PRUNING if key != "method"], "--nash-method=none prunes nothing")
-        raw.refuse(["candidate_dtype", "candidate_runtime"], "Without --nash-candidate there is no second model")
-        return model and replace(model, role="alone", execution=first), (Alone(first),)
-    for execution, prefix in ((first, "--nash-"), (second, "--nash-candidate-")):
-        if execution.dtype == "int8" and execution.runtime != "ctranslate2":
-            raise SettingError(f"{prefix}dtype=int8 needs {prefix}runtime=ctranslate2. Add that, or leave it out.")
-    return model, _recipes(raw, second, effort)
+def _cache_size(raw: RawOptions) -> int:
+    size = raw.text("cache_size")
+    return parse_size(size, flag("cache_size")) if size else CACHE_SIZE
 
 
-def _spec(raw: RawOptions, key: str, execution: Execution) -> ModelSpec | None:
-    if (text := raw.model(key)) is None:
-        return None
-    spec, prefix = ModelSpec.parse(text, execution), "candidate_" * (key == "candidate")
-    if spec.backend == SERVER:
-        parse_server(spec.location)  # before anything can print a password in it
-    elif spec.backend != CHECKPOINT:
-        secrets.remember_command(spec.location)
-    asked = frozenset(name for name in ("dtype", "runtime") if raw.text(prefix + name) not in (None, "auto"))
-    return replace(spec, asked=asked, base=raw.base(key))
+def _shard(raw: RawOptions) -> tuple[int, int] | None:
+    shard = raw.text("shard")
+    return parse_shard(shard) if shard else None
 
 
-def _executions(raw: RawOptions) -> tuple[Execution, Execution]:
-    dtype, runtime = raw.choice("dtype", DTYPES) or "auto", raw.choice("runtime", RUNTIMES) or "transformers"
-    runtimes = runtime, raw.choice("candidate_runtime", RUNTIMES) or runtime
-    dtypes = dtype, raw.choice("candidate_dtype", DTYPES) or dtype
-    graphs, projection = raw.choice("cuda_graphs", ("on", "off")) == "on", raw.choice("projection", PROJECTIONS)
-    if graphs and "native" not in runtimes:
-        raise SettingError("--nash-cuda-graphs=on needs --nash-runtime=native. Add that, or leave it out.")
-    if projection == "shortlist" and runtimes[1] == "ctranslate2":
-        raise SettingError("CTranslate2 has no --nash-projection=shortlist. Leave it out, and try --nash-dtype=int8.")
-    tf32 = raw.choice("tf32", ("on", "off")) == "on"
-    first, second = (
-        Execution(dtype, runtime, graphs and runtime == "native", projection or "full", tf32)
-        for dtype, runtime in zip(dtypes, runtimes, strict=True)
-    )
-    return first, second
-
-
-def _recipes(raw: RawOptions, execution: Execution, effort: str | None) -> tuple[Recipe, ...]:
-    goal_key, method = _goal_and_method(raw)
-    names = (name.strip() for name in (raw.text("calibrate_on") or "").split(","))
-    recipe = Recipe(
-        method,
-        even_heads=raw.choice("heads", ("any", "even")) == "even",
-        calibrate_on=tuple(dict.fromkeys(filter(None, names))),
-        execution=execution,
-    )
-    if method == "nash":
-        choice = raw.choice("layer_choice", LAYER_CHOICES)
-        choice = None if choice == "uniform" else choice
-        recipe = replace(recipe, decoder_layers=raw.count("decoder_layers"), layer_choice=choice)
-    else:
-        raw.refuse(["decoder_layers", "layer_choice"], f"The {method} method chooses the decoder's depth")
-    if goal_key == "encoder_sparsity" and not recipe.decoder_layers:
-        raise SettingError("--nash-encoder-sparsity says nothing of the decoder. Add --nash-decoder-layers=N.")
-    if recipe.even_heads and recipe.learns_masks(effort):
-        raise SettingError("Learned masks choose their own heads. Leave out --nash-heads=even; an export pads them.")
-    return tuple(replace(recipe, goal=goal) for goal in _goals(goal_key, raw.text(goal_key) or "0.6"))
-
-
-def _goal_and_method(raw: RawOptions) -> tuple[str, str]:
-    """The key that says how far to prune, and the method. The command line sets aside what clashes in the ini file."""
-    asked, in_ini = list(filter(raw.on_command_line, GOALS)), list(filter(raw.text, GOALS))
-    if asked:
-        raw.refuse(asked[1:], f"{flag(asked[0])} sets the sparsity")
-    elif len(in_ini) > 1:
-        raise SettingError(f"The ini file sets both nash_{in_ini[1]} and nash_{in_ini[0]}. Leave one of them out.")
-    key = next(iter(asked or in_ini), "sparsity")
-    only, method = GOALS[key], raw.text("method")
-    if (only or method == "none") and asked and not raw.on_command_line("method"):
-        method = None
-    method = method or only or "nash"
-    if only and method != only:
-        wanted = key.replace("_", " ")
-        raise SettingError(f"The {method} method takes no {wanted}. Give --nash-method={only}, or a sparsity.")
-    return key, method
-
-
-def _goals(key: str, text: str) -> list[Goal]:
-    if key == "target_speedup":
-        return [Goal(speedup=speedup) for speedup in parse_speedups(text)]
-    if key == "encoder_sparsity":
-        return [Goal(encoder=sparsity) for sparsity in parse_sparsities(text, flag(key))]
-    return list(map(Goal, parse_sparsities(text)))
+def _webhook(raw: RawOptions) -> str | None:
+    """Return the webhook's URL from the command line, the variable NASH_WEBHOOK or the ini file, in that order."""
+    # `raw.text` would refuse an empty value. An unset CI secret arrives as one, and must not stop the gate.
+    given = raw.arguments.get("webhook") or os.getenv("NASH_WEBHOOK") or raw.ini.get("webhook", "")
+    url = str(given).strip()
+    return parse_webhook(url) if url else None

@@ -20,24 +20,31 @@ NAME_LENGTH = 60
 
 @dataclass(frozen=True)
 class Alone:
-    """No second model: `--nash-method=none`."""
+    """The variant of `--nash-method=none`, under which one model is gated with no candidate."""
 
     execution: Execution = field(default_factory=Execution)
 
 
-Variant = Recipe | ModelSpec | Alone  # the model that is gated: pruned here, given, or the first one itself
+Variant = Recipe | ModelSpec | Alone  # the model that is gated: pruned here, given, or the only model itself
 
 
 def mode_of(variant: Variant) -> Mode:
-    return "pruned" if isinstance(variant, Recipe) else "alone" if isinstance(variant, Alone) else "candidate"
+    """Return the mode that results record for a variant."""
+    if isinstance(variant, Recipe):
+        return "pruned"
+    if isinstance(variant, Alone):
+        return "alone"
+    return "candidate"
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The checked options of one run."""
+
     root: Path  # paths are shown relative to it
     baselines: Path
     cache: Path
-    model: ModelSpec | None = None  # see `first`; collecting needs none
+    model: ModelSpec | None = None  # collecting needs no model; `first` raises if there is none
     variants: tuple[Variant, ...] = (Recipe(),)  # several in a sweep, which differ only in their goals
     name: str | None = None
     effort: str | None = None
@@ -53,33 +60,36 @@ class Settings:
     timeout: float = TIMEOUT_S
     concurrency: int = CONCURRENCY
     cache_calls: str | None = None  # stands in for the fingerprint of a model that has none
-    shard: tuple[int, int] | None = None  # which, from 1, and of how many
+    shard: tuple[int, int] | None = None  # this job's number, from 1, and the number of jobs
     webhook: str | None = field(default=None, repr=False)
-    registry: Registry | None = field(default=None, repr=False)  # without one, the built-in entries alone
+    registry: Registry | None = field(default=None, repr=False)  # None means only the built-in entries
 
     @property
     def history(self) -> Path:
-        """By default in the cache, with a folder for each project."""
+        """The folder of past results. By default it is in the cache, with one for each project."""
         return self.history_folder or self.cache / "history" / digest(str(self.baselines))
 
     @property
     def decisive(self) -> bool:
-        """Whether what is left undecided can make the run red."""
+        """Whether a gate that is left undecided can fail the run."""
         return self.strict and self.inconclusive != "warn"
 
     def may_store(self, new_or_failing: bool) -> bool:
-        """Whether a result may become a baseline. A report counts, as `nash accept` makes baselines from it."""
-        return self.update == "all" or (new_or_failing and bool(self.update or self.report))
+        """Tell whether a result may become a baseline. A report counts, as `nash accept` makes baselines from it."""
+        if self.update == "all":
+            return True
+        return new_or_failing and bool(self.update or self.report)
 
     @property
     def first(self) -> ModelSpec:
+        """The model that `--nash-model` names. It is an error if there is none."""
         if self.model is None:
             raise SettingError("No model is named. Pass --nash-model=t5-base, or set nash_model in the ini file.")
         return self.model
 
     @property
     def specs(self) -> list[ModelSpec]:
-        """The models that are named."""
+        """The models that the options name: the reference, and a candidate that is given."""
         return [spec for spec in (self.model, *self.variants) if isinstance(spec, ModelSpec)]
 
     @property
@@ -88,51 +98,86 @@ class Settings:
 
     @property
     def tf32(self) -> bool:
-        """It holds for the whole process, and so for both models."""
+        """Whether TensorFloat-32 is on. The setting holds for the whole process, and so for both models."""
         return any(variant.execution.tf32 for variant in self.variants)
 
     @property
     def calibrate_on(self) -> tuple[str, ...]:
-        return next((recipe.calibrate_on for recipe in self.recipes), ())
+        """The suites that `--nash-calibrate-on` names, which are the same in every recipe."""
+        recipes = self.recipes
+        return recipes[0].calibrate_on if recipes else ()
 
     @property
     def baseline_name(self) -> str:
+        """The name that baselines are stored under: `--nash-name`, or else the models' names."""
         if self.name:
             return slug(self.name)
-        return "-vs-".join(map(_model_name, self.specs)) or "no-model"
+        return "-vs-".join(_model_name(spec) for spec in self.specs) or "no-model"
 
     def label(self, variant: Variant, strategy: str | None = None) -> str:
-        """What an item's id has in brackets."""
+        """Return the text that an item's id has in brackets."""
         return f"{self.baseline_name}-{self.variant_name(variant, strategy)}"
 
     def variant_name(self, variant: Variant, strategy: str | None) -> str:
-        source = str(variant) if isinstance(variant, Recipe) else "none" if isinstance(variant, Alone) else "candidate"
-        shared, apart = self.executions(variant)
-        return "-".join([source, *shared.values(), *["as"] * bool(apart), *apart.values(), *filter(None, [strategy])])
+        """Name a variant by where it comes from, how it is run and its strategy, as in `candidate-as-int8`."""
+        if isinstance(variant, Recipe):
+            origin = str(variant)
+        elif isinstance(variant, Alone):
+            origin = "none"
+        else:
+            origin = "candidate"
+        shared, candidate_only = self.executions(variant)
+        parts = [origin, *shared.values()]
+        if candidate_only:
+            parts += ["as", *candidate_only.values()]
+        if strategy:
+            parts.append(strategy)
+        return "-".join(parts)
 
     def executions(self, variant: Variant) -> tuple[dict[str, str], dict[str, str]]:
-        """For ids and signatures: what both models were asked to run in, and what the second alone was."""
-        first, second = self.model.execution if self.model else variant.execution, variant.execution
-        pairs = {"candidate_dtype": (first.dtype, second.dtype), "candidate_runtime": (first.runner, second.runner)}
-        apart = {key: theirs for key, (ours, theirs) in pairs.items() if theirs != ours}
-        return replace(first, projection=second.projection).changed, apart
+        """Return how both models were asked to run, and how only the candidate was, for ids and signatures."""
+        candidate = variant.execution
+        reference = self.model.execution if self.model else candidate
+        shared = replace(reference, projection=candidate.projection).changed
+        candidate_only = {}
+        if candidate.dtype != reference.dtype:
+            candidate_only["candidate_dtype"] = candidate.dtype
+        if candidate.runner != reference.runner:
+            candidate_only["candidate_runtime"] = candidate.runner
+        return shared, candidate_only
 
     def shown(self, path: Path) -> str:
-        return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else str(path)
+        """Return a path as messages show it: relative to the root, if it lies below the root."""
+        if path.is_relative_to(self.root):
+            return path.relative_to(self.root).as_posix()
+        return str(path)
 
     def shown_model(self, spec: ModelSpec) -> str:
+        """Return a model's name as messages show it, with any secret masked."""
         if spec.backend == CHECKPOINT:
             return self.shown(Path(spec.location))
-        return masked(str(spec)) if spec.backend == SERVER else f"{spec.backend}:{masked_command(spec.location)}"
+        if spec.backend == SERVER:
+            return masked(str(spec))
+        return f"{spec.backend}:{masked_command(spec.location)}"
 
 
 def _model_name(spec: ModelSpec) -> str:
-    """With only the last part of a Hub name or a path, so that a moved checkout keeps its baselines."""
+    """Return a model's name for baselines.
+
+    Only the last part of a Hub name or a path counts, so that a moved checkout keeps its baselines.
+    """
     if spec.backend == CHECKPOINT:
         return slug(Path(spec.location).absolute().name)
-    location = re.split("@https?://", spec.location)[0] if spec.backend == SERVER else masked_command(spec.location)
-    parts = location.split() if spec.backend == COMMAND else [location]
-    return slug(slug("-".join([spec.backend, *(Path(part).name for part in parts)]))[:NAME_LENGTH])
+    if spec.backend == SERVER:
+        served_model = re.split("@https?://", spec.location)[0]
+        parts = [served_model]
+    elif spec.backend == COMMAND:
+        parts = masked_command(spec.location).split()
+    else:
+        parts = [masked_command(spec.location)]
+    last_parts = [Path(part).name for part in parts]
+    name = slug("-".join([spec.backend, *last_parts]))
+    return slug(name[:NAME_LENGTH])  # the cut may leave a dot or a dash at the end
 
 
 def default_cache() -> Path:
