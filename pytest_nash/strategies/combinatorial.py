@@ -11,42 +11,61 @@ from pytest_nash.strategies.self_consistency import samples
 from pytest_nash.suite import templates
 from pytest_nash.suite.schema.strategies import Combinatorial
 
-Merge = Callable[[float, Samples], Reasons]  # takes the similarity
+Merge = Callable[[float, Samples], Reasons]  # takes the cosine above which two sentences are one reason
 NO_REASONS = "no sample gave a reason, so the plain prompt was asked"
 NONE_CHOSEN = "no reason was chosen, so the plain prompt was asked"
 TOO_MANY = "some chosen reasons were dropped, to fit max_input_tokens or the model's limit"
 
 
 def combinatorial(keys: Combinatorial, merge: Merge, prompt: Prompt) -> Steps:
+    """Sample reasons, choose among them, and return the model's answer to a prompt that lists the chosen ones."""
     outputs = yield samples(prompt, keys)
-    reasons = merge(keys.similarity, tuple(map(split, outputs)))
+    sampled_reasons = tuple(split(output) for output in outputs)
+    reasons = merge(keys.similarity, sampled_reasons)
     chosen = choose(reasons, keys, prompt.seed) if reasons.texts else []
     if not chosen:
         prompt.note(NONE_CHOSEN if reasons.texts else NO_REASONS)
 
-    def asking(count: int) -> str:
-        total = sum(weight for _, weight in chosen[:count])
-        listed = "\n".join(f"- [{weight / total:.2g}] {text}" for text, weight in chosen[:count])
-        parts = {"reasons": listed, "prompt": prompt.text}
-        return templates.render(keys.final_prompt, parts.__getitem__) if count else prompt.text
-
-    kept = bisect_left(range(1, len(chosen) + 1), True, key=lambda count: not prompt.fits(asking(count)))
+    kept = _count_that_fits(keys, prompt, chosen)
     if kept < len(chosen):
         prompt.note(TOO_MANY)
-    [final] = yield [Call(asking(kept))]
+    [final] = yield [Call(_final_prompt(keys, prompt, chosen[:kept]))]
     return final.text
 
 
+def _count_that_fits(keys: Combinatorial, prompt: Prompt, chosen: list[tuple[str, int]]) -> int:
+    """Return how many of the chosen reasons, from the first, fit in the model's input."""
+
+    def is_too_long(count: int) -> bool:
+        return not prompt.fits(_final_prompt(keys, prompt, chosen[:count]))
+
+    # The counts start at 1, so the position of the first that is too long equals the last that fits.
+    counts = range(1, len(chosen) + 1)
+    return bisect_left(counts, True, key=is_too_long)
+
+
+def _final_prompt(keys: Combinatorial, prompt: Prompt, chosen: list[tuple[str, int]]) -> str:
+    """Return the prompt that lists the reasons with their shares of the weight, or the plain one if there are none."""
+    if not chosen:
+        return prompt.text
+    total = sum(weight for _, weight in chosen)
+    listed = "\n".join(f"- [{weight / total:.2g}] {text}" for text, weight in chosen)
+    values = {"reasons": listed, "prompt": prompt.text}
+    return templates.render(keys.final_prompt, lambda name: values[name])
+
+
 def choose(reasons: Reasons, keys: Combinatorial, seed: int) -> list[tuple[str, int]]:
-    """With their weights: the heaviest first, and then the commonest."""
+    """Return the chosen reasons with their weights: the heaviest first, and among equals the commonest."""
     linear = qubo.linear_terms(reasons.given, keys.mu, keys.alpha)
-    if keys.select == "linear":  # whose minimum needs no search
+    if keys.select == "linear":  # the minimum of the linear terms alone needs no search
         weights = [int(term > 0) for term in linear]
     else:
-        energy = qubo.matrix(linear, qubo.quadratic_terms(reasons.given, keys.beta), keys.bits)
-        weights = qubo.weights(qubo.anneal(energy, seed), keys.bits).tolist()
-    if keys.select == "random":  # as many, so that only the choice differs
+        quadratic = qubo.quadratic_terms(reasons.given, keys.beta)
+        energy = qubo.matrix(linear, quadratic, keys.bits)
+        solution = qubo.anneal(energy, seed)
+        weights = qubo.weights(solution, keys.bits).tolist()
+    if keys.select == "random":  # as many reasons as the QUBO chose, so that only the choice differs
         random.Random(seed).shuffle(weights)
-    counts = reasons.given.sum(0)
-    order = sorted(range(len(weights)), key=lambda place: (-weights[place], -counts[place]))
-    return [(reasons.texts[place], weights[place]) for place in order if weights[place]]
+    sample_counts = reasons.given.sum(0)  # [reasons]
+    order = sorted(range(len(weights)), key=lambda index: (-weights[index], -sample_counts[index]))
+    return [(reasons.texts[index], weights[index]) for index in order if weights[index]]

@@ -1,6 +1,8 @@
 """The energy of a choice of reasons, as a quadratic unconstrained binary optimisation (QUBO), and its minimum.
 
 H = -(L + Q),  L = sum_i linear_i z_i,  Q = sum_(i != j) quadratic_ij z_i z_j,  z_i = sum_w 2^w x_iw
+
+H is the energy, z_i is the weight of reason i, and x_iw is bit w of that weight.
 """
 
 from typing import Any
@@ -11,37 +13,46 @@ from numpy.typing import NDArray
 from pytest_nash.core.errors import NashError
 
 Floats = NDArray[np.float64]
-SWEEPS, RUNS = 1000, 100
+SWEEPS = 1000  # in each run of the annealer
+RUNS = 100
 
 
 def linear_terms(given: NDArray[np.bool_], mu: float, alpha: float) -> Floats:
-    """`given` is [samples, reasons]. A reason gains by its share of the samples, and loses by that share's spread."""
-    share = given.mean(0)
-    terms: Floats = mu * share - alpha * np.sqrt(share * (1 - share))
+    """Return each reason's linear term: it gains by its share of the samples, and loses by that share's spread."""
+    share = given.mean(0)  # [samples, reasons] -> [reasons]
+    spread = np.sqrt(share * (1 - share))
+    terms: Floats = mu * share - alpha * spread
     return terms
 
 
 def quadratic_terms(given: NDArray[np.bool_], beta: float) -> Floats:
-    """By how much two reasons' covariance is above the usual one. The diagonal is 0."""
-    held, pairs = given.astype(float), ~np.eye(given.shape[1], dtype=bool)
-    covariance = held.T @ held / len(held) - np.outer(held.mean(0), held.mean(0))
-    usual = covariance[pairs].mean() + beta * covariance[pairs].std() if pairs.any() else 0
-    return np.where(pairs, covariance - usual, 0)
+    """Return by how much each pair of reasons' covariance is above the usual one. The diagonal is 0."""
+    present = given.astype(float)  # [samples, reasons]
+    share = present.mean(0)
+    covariance = present.T @ present / len(present) - np.outer(share, share)  # [reasons, reasons]
+    off_diagonal = ~np.eye(given.shape[1], dtype=bool)
+    of_pairs = covariance[off_diagonal]
+    usual = of_pairs.mean() + beta * of_pairs.std() if of_pairs.size else 0
+    return np.where(off_diagonal, covariance - usual, 0)
 
 
 def matrix(linear: Floats, quadratic: Floats, bits: int) -> Floats:
-    """M, for which H = x M x. Bit w of reason i is x[i * bits + w]."""
-    values = 2.0 ** np.arange(bits)
-    terms: Floats = np.diag(np.kron(linear, values)) + np.kron(quadratic, np.outer(values, values))
+    """Return the matrix M for which H = x M x. Bit w of reason i is x[i * bits + w]."""
+    bit_values = 2.0 ** np.arange(bits)
+    linear_part = np.diag(np.kron(linear, bit_values))
+    quadratic_part = np.kron(quadratic, np.outer(bit_values, bit_values))
+    terms: Floats = linear_part + quadratic_part
     return -terms
 
 
 def weights(x: NDArray[np.int64], bits: int) -> NDArray[np.int64]:
-    return x.reshape(-1, bits) @ 2 ** np.arange(bits)
+    """Return each reason's weight z, from the bits x."""
+    bit_values: NDArray[np.int64] = 2 ** np.arange(bits)
+    return x.reshape(-1, bits) @ bit_values
 
 
 def anneal(energy: Floats, seed: int) -> NDArray[np.int64]:
-    """The x with the lowest energy that any run found."""
+    """Return the bits x with the lowest energy that any run of simulated annealing found."""
     if not energy.any():  # the library warns where every x is as good
         return np.zeros(len(energy), np.int64)
     dimod, samplers = libraries()
@@ -53,10 +64,11 @@ def anneal(energy: Floats, seed: int) -> NDArray[np.int64]:
         seed=seed,
     )
     best = runs.first.sample
-    return np.array([best[place] for place in range(len(energy))], np.int64)
+    return np.array([best[index] for index in range(len(energy))], np.int64)
 
 
 def libraries() -> tuple[Any, Any]:
+    """Import and return `dimod` and `dwave.samplers`, or say how to install them."""
     try:
         import dimod
         from dwave import samplers

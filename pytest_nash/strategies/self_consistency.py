@@ -11,15 +11,23 @@ NO_MAJORITY = "no two samples gave the same answer, so the first stands"
 
 
 def samples(prompt: Prompt, keys: Sampling) -> Sequence[Call]:
-    """Strategies with the same keys ask for the same samples, and so share them."""
-    return [Call(templates.render(keys.sample_prompt, lambda _: prompt.text), keys.temperature)] * keys.samples
+    """Return a call for each sample. Strategies with the same keys ask for the same samples, and so share them."""
+    text = templates.render(keys.sample_prompt, lambda name: prompt.text)  # its only placeholder is {prompt}
+    call = Call(text, keys.temperature)
+    return [call] * keys.samples
 
 
 def self_consistency(keys: Sampling, prompt: Prompt) -> Steps:
-    """Returns the first sample with the commonest answer. An empty answer has no vote."""
+    """Return the first sample with the commonest answer. An empty answer has no vote."""
     outputs = yield samples(prompt, keys)
-    answers = [" ".join(prompt.answer(output.text).casefold().split()) for output in outputs]
-    [(winner, votes)] = Counter(filter(None, answers)).most_common(1) or [("", 0)]
-    if votes < 2:
+    answers = [_normalized(prompt.answer(output.text)) for output in outputs]
+    votes = Counter(answer for answer in answers if answer)
+    winner = max(votes, key=lambda answer: votes[answer], default="")
+    if votes[winner] < 2:
         prompt.note(NO_MAJORITY)
     return outputs[answers.index(winner)].text
+
+
+def _normalized(answer: str) -> str:
+    """Return an answer in lower case and with single spaces, so that its spellings vote together."""
+    return " ".join(answer.casefold().split())

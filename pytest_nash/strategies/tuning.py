@@ -7,11 +7,11 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.suite.schema.strategies import MOST_BITS, Combinatorial
 
 Values = dict[str, float]
-DIGITS = 3
+DIGITS = 3  # significant digits of a value that is tried
 
 
 def trials(keys: Combinatorial, score: Callable[[Values], float]) -> Iterator[tuple[float, Values]]:
-    """Without end, each score with its values. Those of `keys` come first."""
+    """Yield each trial's score and parameter values, without end. The first trial has the values of `keys`."""
     optuna = library()
     ranges = _ranges(optuna.distributions, keys)
     values = {key: getattr(keys, key) for key in ranges}
@@ -19,11 +19,14 @@ def trials(keys: Combinatorial, score: Callable[[Values], float]) -> Iterator[tu
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
     while True:
         trial = study.ask(ranges)
-        study.tell(trial, result := score(values := _rounded(trial.params)))
+        values = _rounded(trial.params)
+        result = score(values)
+        study.tell(trial, result)
         yield result, values
 
 
 def library() -> Any:
+    """Import and return Optuna with its logging turned down, or say how to install it."""
     try:
         import optuna
     except ImportError:
@@ -33,6 +36,7 @@ def library() -> Any:
 
 
 def _ranges(distributions: Any, keys: Combinatorial) -> dict[str, Any]:
+    """Return the range to search for each parameter that the suite's way of selecting uses."""
     real = distributions.FloatDistribution
     linear = {"mu": real(0.001, 70, log=True), "alpha": real(0.0001, 20, log=True)}
     quadratic = {"beta": real(-2, 10), "bits": distributions.IntDistribution(1, MOST_BITS)}
@@ -40,5 +44,10 @@ def _ranges(distributions: Any, keys: Combinatorial) -> dict[str, Any]:
 
 
 def _rounded(values: Values) -> Values:
-    """So that what is printed is what was tried."""
-    return {key: type(value)(float(f"{value:.{DIGITS}g}")) for key, value in values.items()}
+    """Round the values to the digits that are printed, so that what is printed is what was tried."""
+    rounded = {}
+    for key, value in values.items():
+        number_type = type(value)  # `bits` stays a whole number
+        printed = f"{value:.{DIGITS}g}"
+        rounded[key] = number_type(float(printed))
+    return rounded
