@@ -1,1 +1,1 @@
-"""Suite files and their data. No torch."""
+"""Suite files and their data. Nothing here imports torch."""

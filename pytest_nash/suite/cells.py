@@ -1,7 +1,6 @@
-"""From a row to text: its key, its prompt and its references, the same from any file format."""
+"""Turning a row into text: its key, its prompt and its targets, which are the same from any file format."""
 
 import re
-from contextlib import suppress
 from typing import Any
 
 from pytest_nash.core.audio import Audio
@@ -14,66 +13,93 @@ from pytest_nash.suite.files.rows import Row, blank
 from pytest_nash.suite.schema.suite import Suite
 
 KEY_LENGTH = 12
-HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")  # a cut emoji, which JSON can hold and a tokenizer cannot
+LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")  # half of a cut emoji, which JSON can hold and a tokenizer cannot
 
 
 def key(row: Row) -> str:
-    return digest({column: cell for column, value in row.items() if (cell := text(value))}, KEY_LENGTH)
+    """Return the hash that identifies a row. Empty cells do not count."""
+    written = {}
+    for column, value in row.items():
+        cell = text(value)
+        if cell:
+            written[column] = cell
+    return digest(written, KEY_LENGTH)
 
 
 def text(value: Any) -> str:
-    """Baselines are stored under hashes of this, so it must never change."""
+    """Return a value as text. Baselines are stored under hashes of that text, so it must never change."""
     if isinstance(value, list):
         return "\n".join(map(text, value))
+    if value is None:
+        return ""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return "" if value is None else str(value).replace("\r\n", "\n")
+    return str(value).replace("\r\n", "\n")
 
 
 def texts(row: Row, column: str, place: str) -> list[str]:
-    """A cell's text, or that of each entry of a list."""
-    cell, found = dig(row, column, place), []
-    for value in cell if isinstance(cell, list) else [cell]:
+    """Return a cell's text, or the text of each entry if the cell holds a list."""
+    cell = dig(row, column, place)
+    values = cell if isinstance(cell, list) else [cell]
+    found = []
+    for value in values:
         if isinstance(value, dict):
             inner = next(iter(value), "text")
             raise NashError(f"{place}: column '{column}' is nested. Name the text inside it, as in {column}.{inner}.")
         if isinstance(value, bytes):
             value = value.decode(errors="replace")
-        written = "" if isinstance(value, float) and blank(value) else text(value)
-        found.append(written if written.isascii() else HALF_CHARACTER.sub("\ufffd", written))
+        is_nan = isinstance(value, float) and blank(value)
+        written = "" if is_nan else text(value)
+        if not written.isascii():
+            written = LONE_SURROGATE.sub("\ufffd", written)
+        found.append(written)
     return found
 
 
 def filled(template: str, row: Row, place: str) -> str:
+    """Fill a template with the row's cells. A list takes a line for each entry."""
     return templates.render(template, lambda column: "\n".join(texts(row, column, place)))
 
 
 def slice_name(suite: Suite, row: Row, place: str) -> str:
-    """Empty in a suite that has no slices."""
+    """Return the name of the row's slice, which is empty in a suite that has no slices."""
     if suite.spec.slice_by is None:
         return ""
-    return " ".join(" ".join(texts(row, suite.spec.slice_by, place)).split()) or "(none)"
+    written = " ".join(texts(row, suite.spec.slice_by, place))
+    return " ".join(written.split()) or "(none)"
 
 
 def prompt(suite: Suite, family: str, row: Row, place: str) -> str:
+    """Return the suite's prompt for a row, after any strategy from a hook has been applied to it."""
     rendered = filled(suite.template(family), row, place)
-    return suite.strategy.apply(Prompt(rendered, row, family), place) if suite.strategy else rendered
+    if suite.strategy:
+        return suite.strategy.apply(Prompt(rendered, row, family), place)
+    return rendered
 
 
 def clip(suite: Suite, row: Row) -> Audio | None:
+    """Return the row's audio clip, or None if the suite has no audio."""
     return row[suite.spec.audio] if suite.spec.audio else None
 
 
-def references(suite: Suite, family: str, row: Row, place: str) -> tuple[str, ...]:
-    found = (part.strip() for column in suite.spec.reference for part in texts(row, column, place))
-    return tuple(_label(suite, family, cell, place) for cell in found if cell)
-
-
-def has_written_reference(suite: Suite, record: Row, place: str) -> bool:
-    """Tell whether the file gives a text for the reference, even an empty one. A null is no text."""
-    made = {column for example in suite.spec.examples for column in example}
+def targets(suite: Suite, family: str, row: Row, place: str) -> tuple[str, ...]:
+    """Return the row's right outputs, from the suite's `reference` columns. Blank ones are left out."""
+    found = []
     for column in suite.spec.reference:
-        cell = None if column in made else dig(record, column, place)
+        for written in texts(row, column, place):
+            cell = written.strip()
+            if cell:
+                found.append(_label(suite, family, cell, place))
+    return tuple(found)
+
+
+def has_written_target(suite: Suite, record: Row, place: str) -> bool:
+    """Tell whether the file gives a text for a target, even an empty one. A null is no text."""
+    made_by_suite = {column for example in suite.spec.examples for column in example}
+    for column in suite.spec.reference:
+        if column in made_by_suite:
+            continue
+        cell = dig(record, column, place)
         values = cell if isinstance(cell, list) else [cell]
         if any(isinstance(value, str) for value in values):
             return True
@@ -81,18 +107,23 @@ def has_written_reference(suite: Suite, record: Row, place: str) -> bool:
 
 
 def _label(suite: Suite, family: str, cell: str, place: str) -> str:
-    if not (labels := suite.spec.labels.of(family)):
+    """Return the word that the suite's `labels` give a cell, or the cell itself if there are no labels."""
+    labels = suite.spec.labels.of(family)
+    if not labels:
         return cell
     if cell in labels:
         return labels[cell]
-    loosely = {_loose(name): word for name, word in labels.items()} | {_loose(word): word for word in labels.values()}
-    if (word := loosely.get(_loose(cell))) is None:
+    by_name = {_normalized(name): word for name, word in labels.items()}
+    by_word = {_normalized(word): word for word in labels.values()}
+    word = (by_name | by_word).get(_normalized(cell))
+    if word is None:
         raise NashError(f"{place}: the label '{cell}' is not among {labels}. Add it to `labels` in {suite.path}.")
     return word
 
 
-def _loose(label: str) -> str:
-    """A spreadsheet writes true as TRUE, and pandas 1 as 1.0."""
-    with suppress(ValueError):
+def _normalized(label: str) -> str:
+    """Return one spelling for a label, as a spreadsheet writes true as TRUE, and pandas writes 1 as 1.0."""
+    try:
         return str(float(label))
-    return label.casefold()
+    except ValueError:
+        return label.casefold()

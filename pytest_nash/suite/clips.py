@@ -1,4 +1,4 @@
-"""From a cell of a suite's audio column to a clip: a path, a file's bytes, or the Hub's pair of both."""
+"""Turning a cell of a suite's audio column into a clip. The cell is a path, a file's bytes, or the Hub's pair."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -10,19 +10,28 @@ from pytest_nash.suite.columns import dig
 from pytest_nash.suite.files.rows import Row, blank
 
 SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".webm", ".aiff", ".sph")
-COMMON_VOICE_FOLDER = "clips"  # which its tables leave out of their paths
+COMMON_VOICE_FOLDER = "clips"  # Common Voice's tables leave this folder out of their paths
 
 
 def with_clip(row: Row, column: str, folder: Path, place: str) -> Row:
-    """Put the clip in the place of its cell. A relative path starts from `folder`, or else from `clips/` in it."""
+    """Return the row with a clip in place of its audio cell."""
     cell = dig(row, column, place)
-    name, content = (cell.get("path"), cell.get("bytes")) if isinstance(cell, dict) else (cell, cell)
+    if isinstance(cell, dict):
+        name = cell.get("path")
+        content = cell.get("bytes")
+    else:  # the cell is one or the other
+        name = content = cell
+
     if isinstance(content, bytes):
-        return row | {
-            column: Audio(content, hashed(content), name if isinstance(name, str) else f"in '{column}'", place)
-        }
+        shown_name = name if isinstance(name, str) else f"in '{column}'"
+        return row | {column: Audio(content, hashed(content), shown_name, place)}
     if not isinstance(name, str) or blank(name):
         raise NashError(f"{place}: '{column}' holds no path and no audio file. Add one, or remove that row.")
+    return row | {column: _clip_from_file(name, folder, place)}
+
+
+def _clip_from_file(name: str, folder: Path, place: str) -> Audio:
+    """Return the clip at a path. A relative path starts from `folder`, or else from `clips/` in that folder."""
     relative = name.strip().replace("\\", "/")
     file = folder / relative
     try:
@@ -33,13 +42,13 @@ def with_clip(row: Row, column: str, folder: Path, place: str) -> Row:
                 f"{place}: the clip {folder / relative} is missing. "
                 f"A path starts from the data file's folder, or from {COMMON_VOICE_FOLDER}/ in it."
             )
-        return row | {column: Audio(file.absolute(), _hash_of(file, file.stat().st_mtime_ns), name, place)}
+        return Audio(file.absolute(), _hash_of(file, file.stat().st_mtime_ns), name, place)
     except OSError as error:
         raise NashError(f"{place}: the clip {file} cannot be read ({error.strerror}). Mend that.") from None
 
 
 @lru_cache(maxsize=2**17)
 def _hash_of(file: Path, modified: int) -> str:
-    """A run goes through the rows several times."""
+    """Hash a file once for each time of modification, as a run goes through the rows several times."""
     refuse_pointer(file)
     return hashed_file(file)

@@ -9,63 +9,92 @@ from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.suite.files.rows import Row
 
 SEPARATORS = re.compile(r"[\W_]+")
-INDEXED = re.compile(r"([^\[\]]+)\[([^\[\]]+)\]")
+INDEXED = re.compile(r"([^\[\]]+)\[([^\[\]]+)\]")  # as in sentences[ids]
 
 
 def folded(name: str) -> str:
+    """Return a name in lower case and without separators. A name made only of separators stays as it is."""
     return SEPARATORS.sub("", name.casefold()) or name
 
 
 def read_by(name: str) -> tuple[str, ...]:
-    """The columns that a name may need."""
-    return (name, *match.groups()) if (match := INDEXED.fullmatch(name)) else (name,)
+    """Return the columns that a name may need: itself, and both parts of a name such as `sentences[ids]`."""
+    indexed = INDEXED.fullmatch(name)
+    if indexed:
+        return (name, *indexed.groups())
+    return (name,)
 
 
 def matches(header: Iterable[str], wanted: Collection[str]) -> int:
-    """How many of the wanted columns a header has."""
-    names = set(map(folded, header))
-    return sum(folded(name) in names or folded(name.partition(".")[0]) in names for name in wanted)
+    """Count the wanted columns that a header has."""
+    names = {folded(column) for column in header}
+    return sum(folded(name) in names or folded(_outermost(name)) in names for name in wanted)
+
+
+def _outermost(path: str) -> str:
+    """Return the column that a path starts from, such as `instances` for `instances.0.input`."""
+    return path.partition(".")[0]
 
 
 def respelled(row: Row, wanted: tuple[str, ...], place: str) -> Row:
-    """The row with its columns as the suite spells them, so that it hashes as the row of a clean file."""
+    """Return the row with its columns as the suite spells them, so that it hashes as the row of a clean file."""
     try:
-        names = _spelling(tuple(row), wanted)
+        names = _respelled_header(tuple(row), wanted)
     except ValueError as error:
         raise NashError(f"{place}: {error}. Rename one.") from None
-    return row if names is None else dict(zip(names, row.values(), strict=True))
+    if names is None:
+        return row
+    return dict(zip(names, row.values(), strict=True))
 
 
 @lru_cache(maxsize=256)
-def _spelling(header: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[str, ...] | None:
-    exact = {part for name in wanted for part in (name, name.partition(".")[0]) if part in header}
-    renamed: dict[str, str] = {}
-    for name in wanted:
-        for part in () if {name, name.partition(".")[0]} & exact else (name.partition(".")[0], name):
-            found = [column for column in header if column not in exact and folded(column) == folded(part)]
-            if len(found) > 1:
-                raise ValueError(f"both '{found[0]}' and '{found[1]}' could be the column '{part}'")
-            renamed |= dict.fromkeys(found, part)
+def _respelled_header(header: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[str, ...] | None:
+    """Return the header as the suite spells it, or None if no wanted column is spelled otherwise.
+
+    The columns that the suite does not name are then written in snake case, unless that name is taken.
+    """
+    exact = {spelling for name in wanted for spelling in (name, _outermost(name)) if spelling in header}
+    renamed = _renamings(header, wanted, exact)
     if not renamed:
         return None
 
-    def plain(column: str) -> str:
+    def snake_case(column: str) -> str:
         simple = SEPARATORS.sub("_", column.strip().lower())
-        return column if column in exact or simple in header or simple in renamed.values() else simple
+        is_taken = simple in header or simple in renamed.values()
+        return column if column in exact or is_taken else simple
 
-    return tuple(renamed.get(column) or plain(column) for column in header)
+    return tuple(renamed.get(column) or snake_case(column) for column in header)
+
+
+def _renamings(header: tuple[str, ...], wanted: tuple[str, ...], exact: set[str]) -> dict[str, str]:
+    """Map each loosely matching column to the suite's spelling. Raise ValueError if two columns match one name."""
+    renamed: dict[str, str] = {}
+    for name in wanted:
+        if name in exact or _outermost(name) in exact:
+            continue
+        for spelling in (_outermost(name), name):
+            found = [column for column in header if column not in exact and folded(column) == folded(spelling)]
+            if len(found) > 1:
+                raise ValueError(f"both '{found[0]}' and '{found[1]}' could be the column '{spelling}'")
+            if found:
+                renamed[found[0]] = spelling
+    return renamed
 
 
 def dig(row: Row, path: str, place: str) -> Any:
-    """A column, or the value at a path such as `instances.0.input`. A name after a list is taken from each entry."""
+    """Return a column's cell, or the value at a path such as `instances.0.input` or `sentences[ids]`."""
     if path in row:
         return row[path]
-    if match := INDEXED.fullmatch(path):
-        return _picked(dig(row, match[1], place), dig(row, match[2], place), path, place)
-    first, *parts = path.split(".")
-    if first not in row:
+    indexed = INDEXED.fullmatch(path)
+    if indexed:
+        values = dig(row, indexed[1], place)
+        positions = dig(row, indexed[2], place)
+        return _picked(values, positions, path, place)
+
+    column, *parts = path.split(".")
+    if column not in row:
         raise NashError(f"{place}: no column '{path}', which the suite names. {suggest(path, row)}")
-    value = row[first]
+    value = row[column]
     for part in parts:
         try:
             value = _step(value, part)
@@ -75,15 +104,22 @@ def dig(row: Row, path: str, place: str) -> Any:
 
 
 def _picked(values: Any, positions: Any, path: str, place: str) -> Any:
-    """`sentences[ids]`: the entries of one column at the positions, from 0, that another gives."""
-    wanted = [str(position).strip() for position in (positions if isinstance(positions, list) else [positions])]
+    """Return the entries of a list at the given positions, which count from 0, for a path like `sentences[ids]`."""
+    listed = positions if isinstance(positions, list) else [positions]
+    wanted = [str(position).strip() for position in listed]
     count = len(values) if isinstance(values, list) else 0
-    if not wanted or not all(position.isdecimal() and int(position) < count for position in wanted):
+    in_range = all(position.isdecimal() and int(position) < count for position in wanted)
+    if not wanted or not in_range:
         raise NashError(f"{place}: no '{path}', as {positions!r} is not within a list of {count}. Mend that row.")
     return [values[int(position)] for position in wanted]
 
 
 def _step(value: Any, part: str) -> Any:
-    if isinstance(value, list):
-        return value[int(part)] if part.removeprefix("-").isdecimal() else [_step(entry, part) for entry in value]
-    return None if value is None else value[part]
+    """Follow one part of a path. After a list, a number picks one entry, and a name is taken from every entry."""
+    if value is None:
+        return None
+    if not isinstance(value, list):
+        return value[part]
+    if part.removeprefix("-").isdecimal():
+        return value[int(part)]
+    return [_step(entry, part) for entry in value]

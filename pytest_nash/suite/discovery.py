@@ -11,26 +11,29 @@ OTHER_KEYS = [re.compile(rf"^{key}[ \t]*:", re.MULTILINE) for key in ("data", "p
 
 
 def is_suite(path: Path) -> bool:
-    return bool(TOP_LEVEL_KEY.search(_text(path)))
+    """Tell whether a file is YAML with the top-level key `nash`."""
+    return bool(TOP_LEVEL_KEY.search(_yaml_text(path)))
 
 
 def is_nearly_suite(path: Path) -> bool:
-    """Whether it was meant as one, but its key `nash` is missing or misspelt."""
-    text = _text(path)
-    meant = MISSPELT_KEY.search(text) or all(key.search(text) for key in OTHER_KEYS)
-    return bool(meant) and not TOP_LEVEL_KEY.search(text)
+    """Tell whether a file was meant as a suite, but its key `nash` is missing or misspelt."""
+    text = _yaml_text(path)
+    looks_like_suite = MISSPELT_KEY.search(text) or all(key.search(text) for key in OTHER_KEYS)
+    return bool(looks_like_suite) and not TOP_LEVEL_KEY.search(text)
 
 
 def not_collected(name: str) -> str:
+    """Return the message for a file that is nearly a suite."""
     return f"{name} looks like a suite, but lacks the line `nash: 1`. Add it, spelt just so, or --ignore that file."
 
 
-def _text(path: Path) -> str:
+def _yaml_text(path: Path) -> str:
+    """Return a YAML file's text. A file of another kind, or one that cannot be read, counts as empty."""
     if path.suffix.lower() not in SUFFIXES:
         return ""
     try:
         content = path.read_bytes()
     except OSError:
         return ""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")

@@ -1,7 +1,6 @@
 """Local copies of data on the Hub or at a URL. A copy is used from then on, with no network."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
@@ -18,6 +17,8 @@ from pytest_nash.suite.schema.data import Data
 
 
 class Downloads:
+    """A downloader that keeps its copies in the cache. With `refresh`, it fetches each cached copy again, once."""
+
     def __init__(self, cache: Cache, network: Network, refresh: bool = False) -> None:
         self._cache = cache
         self._network = network
@@ -25,27 +26,29 @@ class Downloads:
         self._fetched: set[Path] = set()
 
     def url(self, url: str, any_kind: bool = False) -> Path:
+        """Return a local copy of the file at a URL. It must be a data file of a known kind, unless `any_kind`."""
         name = PurePosixPath(urlsplit(url).path.lower())
-        inner = compression.bare(name).suffix
-        suffix = name.suffix if inner == name.suffix else inner + name.suffix
-        if inner not in READERS and name.suffix != ".zip" and not any_kind:
+        data_suffix = compression.bare(name).suffix  # .csv, for both rows.csv and rows.csv.gz
+        is_known_kind = data_suffix in READERS or name.suffix == ".zip"
+        if not is_known_kind and not any_kind:
             raise NashError(f"{url}: unknown kind of file. The URL's path must end in one of {', '.join(READERS)}.")
+        suffix = name.suffix if data_suffix == name.suffix else data_suffix + name.suffix
         target = self._cache.path("data", url).with_suffix(suffix)
-        return self._copy(target, partial(self._network.download, url))
+        return self._copy(target, lambda draft: self._network.download(url, draft))
 
     def hub(self, data: Data, reading: Reading) -> Path:
         """Return a folder with a Parquet file for each split that is used.
 
-        Where the Hub is out of reach, a copy from before the suite named its splits or its commit serves.
+        If the Hub is out of reach, fall back on a copy from before the suite named its splits or its commit.
         """
-        answered = False
+        hub_answered = False
 
         def download(draft: Path) -> None:
             from huggingface_hub import constants
 
-            nonlocal answered
+            nonlocal hub_answered
             self._network.probe_hub(f"{constants.ENDPOINT}/api/datasets/{data.hub}")
-            answered = True
+            hub_answered = True
             hub.download(data, draft)
 
         key: list[object] = [data.hub, data.config, data.revision]
@@ -54,7 +57,9 @@ class Downloads:
         try:
             return self._copy(self._cache.path("data", key), download)
         except UnreachableError as error:
-            folder = None if answered else self._other_copy(data)
+            if hub_answered:
+                raise
+            folder = self._earlier_copy(data)
             if folder is None:
                 raise
             if data.revision and hub.commit(folder) is None:
@@ -62,15 +67,19 @@ class Downloads:
                 reading.notices[notice] = None
             return folder
 
-    def _other_copy(self, data: Data) -> Path | None:
+    def _earlier_copy(self, data: Data) -> Path | None:
         """Find a copy that has the rows to score, and is not known to be of another revision."""
-        same = self._cache.path("data", [data.hub, data.config, data.revision])
+        folders = [self._cache.path("data", [data.hub, data.config, data.revision])]
         unpinned = self._cache.path("data", [data.hub, data.config, None])
-        copies = [same, unpinned] if hub.may_be_at(unpinned, data.revision) else [same]
-        usable = (copy for copy in copies if self._cache.holds(copy) and hub.has_scored_split(copy, data))
-        return next(usable, None)
+        if hub.may_be_at(unpinned, data.revision):
+            folders.append(unpinned)
+        for folder in folders:
+            if self._cache.holds(folder) and hub.has_scored_split(folder, data):
+                return folder
+        return None
 
     def _copy(self, target: Path, download: Callable[[Path], None]) -> Path:
+        """Make sure that the cache holds `target`, and return that path."""
         if target not in self._fetched:
             with integrity.claimed(target):
                 if not self._cache.holds(target):
@@ -81,6 +90,7 @@ class Downloads:
         return target
 
     def _refresh_copy(self, target: Path, download: Callable[[Path], None]) -> None:
+        """Download a copy again. Keep the old one if the server is out of reach, but raise if it refuses."""
         try:
             self._cache.store(target, download)
         except RefusedError:

@@ -13,11 +13,12 @@ from pytest_nash.suite.files.rows import MAX_ROW, Part, Reading, Rows
 
 
 def read(part: Part, header: Sequence[str], reading: Reading) -> Rows:
-    """Read every line as a row. Its cells stay text."""
+    """Read every line as a row, with `header` for the names of its columns. The cells stay text."""
     if reader(part.path) is not delimited.read:
         raise NashError(f"{part}: `data.header` is for CSV and TSV files. Remove it.")
-    named: Records = chain([("`data.header`", list(header))], records(part, reading))
-    return headed.rows(named, "Give `data.header` a name for each cell")
+    header_record = ("`data.header`", list(header))
+    with_header: Records = chain([header_record], records(part, reading))
+    return headed.rows(with_header, "Give `data.header` a name for each cell")
 
 
 def records(part: Part, reading: Reading) -> Records:
@@ -27,6 +28,7 @@ def records(part: Part, reading: Reading) -> Records:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW + 1))
     try:
         with open_text(path, reading) as file:
-            yield from delimited.records(delimited.lines_of(file, path), {"delimiter": delimiter}, path, 0)
+            lines = delimited.lines_of(file, path)
+            yield from delimited.records(lines, {"delimiter": delimiter}, path, 0)
     except OSError as error:
         raise NashError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None

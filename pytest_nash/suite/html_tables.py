@@ -3,62 +3,83 @@
 import re
 from html.parser import HTMLParser
 
-CELLS, UNSEEN = ("td", "th"), ("script", "style", "annotation", "annotation-xml")
-BLOCKS = ("table", "tr", "caption", "figcaption", "p", "div", "br", "li")
-TAG = re.compile(rf"</?(?:{'|'.join(BLOCKS + CELLS)})(?:\s[^<>]*)?/?>", re.IGNORECASE)
+CELL_TAGS = ("td", "th")
+HIDDEN_TAGS = ("script", "style", "annotation", "annotation-xml")
+BLOCK_TAGS = ("table", "tr", "caption", "figcaption", "p", "div", "br", "li")
+TAG = re.compile(rf"</?(?:{'|'.join(BLOCK_TAGS + CELL_TAGS)})(?:\s[^<>]*)?/?>", re.IGNORECASE)
 MAX_SPAN = 50
 
 
 def readable(text: str) -> str:
-    """Text that has lost its tags only loses its empty lines: a `<` in it opens nothing."""
-    lines = text.splitlines()
+    """Return HTML as plain lines, with single spaces and no empty lines.
+
+    Text that has lost its tags already is not parsed, so a `<` in it opens nothing.
+    """
     if TAG.search(text):
-        parser = _Lines()
+        parser = _LineParser()
         parser.feed(text)
         parser.close()
-        lines = [" | ".join(cells) for cells in parser.lines if any(map(str.strip, cells))]
+        lines = [" | ".join(cells) for cells in parser.lines if any(cell.strip() for cell in cells)]
+    else:
+        lines = text.splitlines()
     return "\n".join(" ".join(line.split()) for line in lines if line.strip())
 
 
-class _Lines(HTMLParser):
-    """A cell that spans several is repeated, so that every value stays under its heading."""
+class _LineParser(HTMLParser):
+    """A parser that collects lines of cells.
+
+    A cell that spans several columns or rows is repeated, so that every value stays under its heading.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[list[str]] = [[]]
-        self._cell: list[str] | None = None
-        self._spans = 1, 1  # of the open cell: columns and rows
+        self._cell: list[str] | None = None  # the pieces of the open cell's text
+        self._column_span = 1  # of the open cell
+        self._row_span = 1
         self._from_above: dict[int, tuple[str, int]] = {}  # by column: a text, and how many more rows it covers
-        self._unseen = 0
+        self._hidden_depth = 0  # how many hidden tags are open
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._unseen += tag in UNSEEN
-        if tag in CELLS:
+        if tag in HIDDEN_TAGS:
+            self._hidden_depth += 1
+        elif tag in CELL_TAGS:
             self._close_cell()
-            self._cell, self._spans = [], (_span(dict(attrs).get("colspan")), _span(dict(attrs).get("rowspan")))
-        elif tag in BLOCKS:
-            self._break(tag)
+            attributes = dict(attrs)
+            self._cell = []
+            self._column_span = _span(attributes.get("colspan"))
+            self._row_span = _span(attributes.get("rowspan"))
+        elif tag in BLOCK_TAGS:
+            self._break_line(tag)
 
     def handle_endtag(self, tag: str) -> None:
-        self._unseen = max(0, self._unseen - (tag in UNSEEN))
-        if tag in CELLS:
+        if tag in HIDDEN_TAGS:
+            self._hidden_depth = max(0, self._hidden_depth - 1)
+        elif tag in CELL_TAGS:
             self._close_cell()
-        elif tag in BLOCKS:
-            self._break(tag)
+        elif tag in BLOCK_TAGS:
+            self._break_line(tag)
 
     def handle_data(self, data: str) -> None:
-        if self._unseen:
+        if self._hidden_depth:
             return
         if self._cell is not None:
             self._cell.append(data)
-        elif data.strip() or len(self.lines[-1]) == 1:
-            self.lines[-1][-1:] = ["".join([*self.lines[-1][-1:], data])]
+            return
+        # Text outside any cell continues the line. White space does so only in a line of one piece, such as prose.
+        line = self.lines[-1]
+        if data.strip() or len(line) == 1:
+            if line:
+                line[-1] += data
+            else:
+                line.append(data)
 
     def close(self) -> None:
         super().close()
-        self._break("tr")
+        self._break_line("tr")
 
-    def _break(self, tag: str) -> None:
+    def _break_line(self, tag: str) -> None:
+        """Start a new line. Inside a cell, any tag but a row's or a table's only adds a space."""
         if self._cell is not None and tag not in ("tr", "table"):
             self._cell.append(" ")
             return
@@ -70,20 +91,31 @@ class _Lines(HTMLParser):
             self._from_above.clear()
 
     def _close_cell(self) -> None:
-        if self._cell is not None:
-            self._take_from_above()
-            text, (columns, rows) = "".join(self._cell), self._spans
-            self._from_above |= {len(self.lines[-1]) + i: (text, rows - 1) for i in range(columns) if rows > 1}
-            self.lines[-1] += [text] * columns
-            self._cell = None
+        """Add the open cell to the line once for each column that it spans, and keep it for the rows below."""
+        if self._cell is None:
+            return
+        self._take_from_above()
+        text = "".join(self._cell)
+        line = self.lines[-1]
+        for _ in range(self._column_span):
+            if self._row_span > 1:
+                self._from_above[len(line)] = (text, self._row_span - 1)
+            line.append(text)
+        self._cell = None
 
     def _take_from_above(self) -> None:
-        while (column := len(self.lines[-1])) in self._from_above:
-            text, left = self._from_above.pop(column)
-            self.lines[-1].append(text)
-            if left > 1:
-                self._from_above[column] = text, left - 1
+        """Fill the line's next columns with the cells of earlier rows that span down into them."""
+        line = self.lines[-1]
+        while len(line) in self._from_above:
+            column = len(line)
+            text, rows_left = self._from_above.pop(column)
+            line.append(text)
+            if rows_left > 1:
+                self._from_above[column] = (text, rows_left - 1)
 
 
 def _span(value: str | None) -> int:
-    return min(MAX_SPAN, max(1, int(value[:4]))) if value and value.isdecimal() else 1
+    """Read a `colspan` or a `rowspan` as a number from 1 to MAX_SPAN. Anything but a number counts as 1."""
+    if not value or not value.isdecimal():
+        return 1
+    return min(MAX_SPAN, max(1, int(value[:4])))

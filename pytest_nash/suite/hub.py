@@ -19,18 +19,18 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 def download(data: Data, folder: Path) -> None:
-    """Make the copy in a new folder. A split that the data set lacks is an error before any rows are fetched."""
+    """Copy a data set into a new folder. A split that it lacks is an error before any rows are fetched."""
     import datasets
 
     folder.mkdir()
     with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
-        with _explained(data):
+        with _explain_errors(data):
             builder = datasets.load_dataset_builder(data.hub, data.config, revision=data.revision, cache_dir=scratch)
-        names = list(map(str, builder.config.data_files))
-        used = _used(data, names)
+        names = [str(name) for name in builder.config.data_files]
+        used = _used_splits(data, names)
         say(f"  downloading {' and '.join(used)} of {data.hub}")
-        _narrow(builder, used)
-        with _explained(data):
+        _forget_other_splits(builder, used)
+        with _explain_errors(data):
             builder.download_and_prepare()
         for name in names:
             if name in used:
@@ -40,7 +40,7 @@ def download(data: Data, folder: Path) -> None:
         (folder / COMMIT_FILE).write_text(str(builder.hash), encoding="utf-8")
 
 
-def _used(data: Data, names: Sequence[str]) -> list[str]:
+def _used_splits(data: Data, names: Sequence[str]) -> list[str]:
     """Choose among the data set's splits: those that the suite names, or else those with the usual names."""
     listed = ", ".join(names)
     if data.splits:
@@ -50,8 +50,11 @@ def _used(data: Data, names: Sequence[str]) -> list[str]:
         return [name for name in names if name in (data.splits.train, data.splits.validation)]
     if len(names) == 1:
         return list(names)
-    usual = (next((name for name in aliases if name in names), None) for aliases in layout.NAMES.values())
-    used = list(filter(None, usual))
+    used = []
+    for usual_names in layout.NAMES.values():
+        present = [name for name in usual_names if name in names]
+        if present:
+            used.append(present[0])
     if not used:
         raise NashError(
             f"{data.hub} has no train or validation split. Its splits are {listed}: "
@@ -60,19 +63,22 @@ def _used(data: Data, names: Sequence[str]) -> list[str]:
     return used
 
 
-def _narrow(builder: Any, used: Sequence[str]) -> None:
-    """Make the builder forget the other splits.
+def _forget_other_splits(builder: Any, used: Sequence[str]) -> None:
+    """Make the builder forget the splits that are not used.
 
     `load_dataset` fetches every split whatever its `split` says, and its `data_files` drops the card's column types.
     """
     for by_split in (builder.config.data_files, builder.info.splits or {}):
-        for name in [name for name in by_split if str(name) not in used]:
+        unused = [name for name in by_split if str(name) not in used]
+        for name in unused:
             del by_split[name]
-    builder.info.size_in_bytes = None  # of all splits, for which it would demand room on the disk
+    # This size covers all splits, and the builder would demand that much room on the disk.
+    builder.info.size_in_bytes = None
 
 
 @contextmanager
-def _explained(data: Data) -> Iterator[None]:
+def _explain_errors(data: Data) -> Iterator[None]:
+    """Turn the errors of the `datasets` library into messages for the user."""
     try:
         yield
     except OSError as error:
@@ -104,7 +110,8 @@ def has_scored_split(folder: Path, data: Data) -> bool:
     """Tell whether the copy has the split that the suite's validation rows come from."""
     if data.splits is None:
         return True
-    return _file(folder, str(data.splits.validation or data.splits.train)).exists()
+    scored_split = str(data.splits.validation or data.splits.train)
+    return _file(folder, scored_split).exists()
 
 
 def commit(folder: Path) -> str | None:
@@ -116,8 +123,10 @@ def commit(folder: Path) -> str | None:
 
 
 def may_be_at(folder: Path, revision: str | None) -> bool:
-    """Tell whether a copy of the main branch may be of that commit. It is never of another branch or a tag."""
-    return bool(revision and COMMIT.fullmatch(revision)) and commit(folder) in (None, revision)
+    """Tell whether a copy of the main branch may be at a revision: a commit can match, but no branch or tag."""
+    if not revision or not COMMIT.fullmatch(revision):
+        return False
+    return commit(folder) in (None, revision)
 
 
 def _file(folder: Path, split: str) -> Path:

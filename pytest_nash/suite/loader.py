@@ -22,72 +22,104 @@ from pytest_nash.suite.schema.suite import Spec, Suite
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 20_000  # with every alias written out
-ERROR_RATES = ("wer", "cer")  # of the built-in metrics
+ERROR_RATES = ("wer", "cer")  # among the built-in metrics
+
+Location = tuple[int | str, ...]  # the keys and list positions that lead to a value in a suite file
 
 
 def load_suite(path: Path, calibrate_on: Sequence[str] = (), registry: Registry | None = None) -> Suite:
-    """Under its first strategy. `calibrate_on` replaces that key. With no registry, no name is looked up."""
+    """Read a suite under its first strategy, with the suites that it is calibrated on.
+
+    `calibrate_on` replaces the file's key of that name. With no registry, no metric or strategy is looked up.
+    """
     suite, document = _parse(path, registry)
-    place = "--nash-calibrate-on" if calibrate_on else f"{path}:{_line(document, ('calibrate_on',))}: calibrate_on"
-    names = dict.fromkeys(calibrate_on or suite.spec.calibrate_on)
-    return replace(suite, calibration=tuple(_calibration_suite(path.parent, name, place, registry) for name in names))
+    if calibrate_on:
+        names = calibrate_on
+        place = "--nash-calibrate-on"
+    else:
+        names = suite.spec.calibrate_on
+        line = _line(document, ("calibrate_on",))
+        place = f"{path}:{line}: calibrate_on"
+    calibration = tuple(_calibration_suite(path.parent, name, place, registry) for name in dict.fromkeys(names))
+    return replace(suite, calibration=calibration)
 
 
 def by_strategy(suite: Suite, registry: Registry) -> list[Suite]:
-    """The suite under each of its strategies. All gate the model that was pruned under the first."""
-    others = list({prompting.name: prompting for prompting in suite.spec.strategies}.values())[1:]
-    return [
-        suite,
-        *(_under(replace(suite, calibration=suite.calibration_suites), prompting, registry) for prompting in others),
-    ]
+    """Return the suite under each of its strategies. All of them gate the model that was pruned under the first."""
+    distinct = {prompting.name: prompting for prompting in suite.spec.strategies}
+    later_strategies = list(distinct.values())[1:]
+    suites = [suite]
+    for prompting in later_strategies:
+        calibrated_as_first = replace(suite, calibration=suite.calibration_suites)
+        suites.append(_with_strategy(calibrated_as_first, prompting, registry))
+    return suites
 
 
-def _under(suite: Suite, prompting: Prompting, registry: Registry) -> Suite:
+def _with_strategy(suite: Suite, prompting: Prompting, registry: Registry) -> Suite:
+    """Return the suite under one strategy, together with the hook of that name if there is one."""
     hook = registry.entries("strategy").get(prompting.name)
-    if hook and prompting.sampling and Strategy(prompting.name, hook).calls_model:
+    strategy = Strategy(prompting.name, hook) if hook else None
+    if strategy and prompting.sampling and strategy.calls_model:
         raise NashError(f"{suite.path}: a hook's strategy is named '{prompting.name}' too. Rename one of them.")
-    return replace(suite, prompting=prompting, strategy=hook and Strategy(prompting.name, hook))
+    return replace(suite, prompting=prompting, strategy=strategy)
 
 
 def _calibration_suite(folder: Path, name: str, place: str, registry: Registry | None) -> Suite:
+    """Read the suite in `folder` that `calibrate_on` names."""
     siblings = {file.stem: file for file in sorted(folder.iterdir()) if file.suffix.lower() in SUFFIXES}
-    if (file := siblings.get(name)) is None:
+    if name not in siblings:
         raise NashError(f"{place}: no suite '{name}' in the folder {folder.name}. {suggest(name, siblings)}")
-    suite = _parse(file, registry)[0]
+    file = siblings[name]
+    suite, _ = _parse(file, registry)
     if suite.spec.calibrate_on and name not in suite.spec.calibrate_on:
         raise NashError(f"{place}: {file.name} has a `calibrate_on` itself. Name the suite with the training rows.")
     return suite
 
 
 def _parse(path: Path, registry: Registry | None) -> tuple[Suite, Any]:
+    """Read and check one suite file. Return the suite, and the YAML document, which knows its line numbers."""
     if not path.stem.strip("."):
         raise NashError(f"{path}: a suite's baselines go in a folder of its name, so it needs one. Rename the file.")
     document = _read_yaml(path)
-    try:
-        spec = Spec.model_validate(document)
-    except ValidationError as error:
-        problems = (f"{path}:{_line(document, e['loc'])}: {_describe(e)}" for e in error.errors())
-        raise NashError("\n".join(problems)) from None
+    spec = _validate(document, path)
+    first_strategy = spec.strategies[0]
+    gated_metric = spec.metrics[0]
     if registry is None:
-        is_error_rate = spec.metrics[0] in ERROR_RATES
-        return Suite(path, spec, prompting=spec.strategies[0], gates_error_rate=is_error_rate), document
-    named: dict[tuple[str, ...], tuple[HookKind, list[str]]] = {
-        ("metrics",): ("metric", spec.metrics),
-        ("published", "metric"): (
-            "metric",
-            [spec.published.metric] if spec.published and spec.published.metric else [],
-        ),
-        ("strategies",): ("strategy", [prompting.name for prompting in spec.strategies if prompting.needs_hook]),
-        ("follow_up", "metrics"): ("metric", spec.follow_up.metrics if spec.follow_up else []),
-    }
-    for location, (kind, names) in named.items():
-        for name in names:
-            try:
-                registry.get(kind, name)
-            except NashError as error:
-                raise NashError(f"{path}:{_line(document, location)}: {error}") from None
-    suite = Suite(path, spec, gates_error_rate=_is_error_rate(spec.metrics[0], registry))
-    return _under(suite, spec.strategies[0], registry), document
+        return Suite(path, spec, prompting=first_strategy, gates_error_rate=gated_metric in ERROR_RATES), document
+
+    for location, kind, name in _registry_names(spec):
+        try:
+            registry.get(kind, name)
+        except NashError as error:
+            raise NashError(f"{path}:{_line(document, location)}: {error}") from None
+    suite = Suite(path, spec, gates_error_rate=_is_error_rate(gated_metric, registry))
+    return _with_strategy(suite, first_strategy, registry), document
+
+
+def _validate(document: Any, path: Path) -> Spec:
+    """Check a document against the schema. The error lists every problem, each with its line."""
+    try:
+        return Spec.model_validate(document)
+    except ValidationError as error:
+        messages = []
+        for problem in error.errors():
+            line = _line(document, problem["loc"])
+            messages.append(f"{path}:{line}: {_describe(problem)}")
+        raise NashError("\n".join(messages)) from None
+
+
+def _registry_names(spec: Spec) -> Iterator[tuple[Location, HookKind, str]]:
+    """Yield the location, kind and name of each metric and strategy that the registry must have."""
+    for name in spec.metrics:
+        yield ("metrics",), "metric", name
+    if spec.published and spec.published.metric:
+        yield ("published", "metric"), "metric", spec.published.metric
+    for prompting in spec.strategies:
+        if prompting.needs_hook:
+            yield ("strategies",), "strategy", prompting.name
+    if spec.follow_up:
+        for name in spec.follow_up.metrics:
+            yield ("follow_up", "metrics"), "metric", name
 
 
 def _is_error_rate(name: str, registry: Registry) -> bool:
@@ -99,43 +131,57 @@ def _is_error_rate(name: str, registry: Registry) -> bool:
     return is_built_in and name in ERROR_RATES
 
 
-def _line(document: Any, location: tuple[int | str, ...]) -> int:
-    line, node = 0, document
+def _line(document: Any, location: Location) -> int:
+    """Return the line, from 1, of a location's key, or of the innermost key on the way to it that the file has."""
+    line = 0
+    node = document
     for key in location:
         try:
-            line, node = node.lc.data[key][0], node[key]
+            key_line = node.lc.data[key][0]  # ruamel.yaml keeps each key's line and column in `lc`
+            node = node[key]
         except (AttributeError, LookupError, TypeError):
             break
+        line = key_line
     return line + 1
 
 
 def _describe(error: ErrorDetails) -> str:
+    """Reword one of pydantic's errors for the author of a suite."""
     location = error["loc"]
+    given = error["input"]
     key = ".".join(part for part in location if isinstance(part, str) and part != "default")
+    subject = key or "the suite"
     if error["type"] == "extra_forbidden":
-        if location[-2:-1] == ("prompt",) and error["input"] is None:
-            return f'prompt: put it in quotes, as in "{{{location[-1]}}}": YAML reads bare braces as a mapping.'
-        return f"unknown key '{key}'. {suggest(str(location[-1]), _known_keys(location[:-1]))}"
+        section = location[:-1]
+        unknown = location[-1]
+        if section[-1:] == ("prompt",) and given is None:
+            return f'prompt: put it in quotes, as in "{{{unknown}}}": YAML reads bare braces as a mapping.'
+        return f"unknown key '{key}'. {suggest(str(unknown), _known_keys(section))}"
     if error["type"] == "missing":
         return f"the key '{key}' is required. Add it."
     if location == ("nash",):
-        return f"this release reads `nash: 1`, not {error['input']!r}. Correct it, or upgrade pytest-nash."
+        return f"this release reads `nash: 1`, not {given!r}. Correct it, or upgrade pytest-nash."
     if error["type"] == "model_type":
-        return f"{key or 'the suite'}: expected a mapping with keys from: {', '.join(_known_keys(location))}."
-    found = "" if isinstance(error["input"], dict) else f", not {error['input']!r}"
-    return f"{key or 'the suite'}: {error['msg'].removeprefix('Value error, ')}{found}."
+        return f"{subject}: expected a mapping with keys from: {', '.join(_known_keys(location))}."
+    problem = error["msg"].removeprefix("Value error, ")
+    if isinstance(given, dict):
+        return f"{subject}: {problem}."
+    return f"{subject}: {problem}, not {given!r}."
 
 
-def _known_keys(location: tuple[int | str, ...]) -> list[str]:
+def _known_keys(location: Location) -> list[str]:
+    """Return the keys that the section at a location may have."""
     section: type[BaseModel] = Spec
-    for before, key in pairwise(("", *location)):
-        if not isinstance(key, str) or before == "clean":  # a position, or a column's name
+    for parent, key in pairwise(("", *location)):
+        if not isinstance(key, str) or parent == "clean":  # a list position, or a column's name
             continue
-        section = next(_sections(section.model_fields[key].annotation))
+        annotation = section.model_fields[key].annotation
+        section = next(_sections(annotation))
     return [field.alias or name for name, field in section.model_fields.items()]
 
 
 def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
+    """Yield the pydantic models inside a type annotation, such as `Shots` for `Shots | None`."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for inner in get_args(annotation):
@@ -143,7 +189,7 @@ def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _read_yaml(path: Path) -> Any:
-    """With line numbers. No tag makes it build an object."""
+    """Read a YAML file into a document with line numbers. No tag in the file can make it build an object."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise NashError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a suite. Move rows to a data file.")
@@ -162,18 +208,24 @@ def _read_yaml(path: Path) -> Any:
 
 
 def _check_size(text: str, path: Path) -> None:
-    count, sizes = 0, dict[str | None, int]()
-    opened: list[tuple[str | None, int]] = []
+    """Refuse YAML that is nested too deeply, or that has too many values once its aliases are written out."""
+    count = 0
+    sizes_by_anchor: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []  # each one's anchor, and the count when it was opened
     for event in YAML().parse(text):
         if isinstance(event, events.AliasEvent):
-            inside = any(anchor == event.anchor for anchor, _ in opened)
-            count += MAX_VALUES if inside else sizes.get(event.anchor, 1)
-        elif isinstance(event, events.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = count - before
-        else:
-            opened += [(event.anchor, count)] if isinstance(event, events.CollectionStartEvent) else []
+            is_recursive = any(anchor == event.anchor for anchor, _ in open_collections)
+            count += MAX_VALUES if is_recursive else sizes_by_anchor.get(event.anchor, 1)
+        elif isinstance(event, events.CollectionStartEvent):
+            open_collections.append((event.anchor, count))
             count += 1
-        if len(opened) > MAX_DEPTH or count > MAX_VALUES:
-            limit = f"{MAX_DEPTH} levels of nesting" if len(opened) > MAX_DEPTH else f"{MAX_VALUES:,} values"
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, count_before = open_collections.pop()
+            sizes_by_anchor[anchor] = count - count_before
+        else:
+            count += 1
+
+        is_too_deep = len(open_collections) > MAX_DEPTH
+        if is_too_deep or count > MAX_VALUES:
+            limit = f"{MAX_DEPTH} levels of nesting" if is_too_deep else f"{MAX_VALUES:,} values"
             raise NashError(f"{path}:{event.start_mark.line + 1}: past the limit of {limit}. Simplify the suite.")

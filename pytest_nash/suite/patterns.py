@@ -12,19 +12,25 @@ TIME_LIMIT_S = 2.0
 
 
 def last_match(pattern: str, text: str, place: str) -> str | None:
-    """Its first group that matched, or else all of it."""
+    """Return the last match's first group that matched, or else that whole match. Return None if there is none."""
     with _in_time(pattern, text, place):
         matches = list(regex.finditer(pattern, text, timeout=TIME_LIMIT_S))
-    return next((group for group in matches[-1].groups() if group is not None), matches[-1][0]) if matches else None
+    if not matches:
+        return None
+    last = matches[-1]
+    groups: list[str] = [group for group in last.groups() if group is not None]
+    return groups[0] if groups else str(last[0])
 
 
 def removed(pattern: str, text: str, place: str) -> str:
+    """Return the text without the pattern's matches."""
     with _in_time(pattern, text, place):
         return str(regex.sub(pattern, "", text, timeout=TIME_LIMIT_S))
 
 
 @contextmanager
 def _in_time(pattern: str, text: str, place: str) -> Iterator[None]:
+    """Turn a timeout into an error that names the pattern and the text."""
     try:
         yield
     except TimeoutError:

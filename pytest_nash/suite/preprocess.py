@@ -1,4 +1,4 @@
-"""From a file's records to the rows that prompts see: several from one record, and with their text cleaned."""
+"""Turning a file's records into the rows that prompts see: several from one record, and with their text cleaned."""
 
 from collections.abc import Iterator
 from string import ascii_uppercase
@@ -13,44 +13,57 @@ from pytest_nash.suite.sources import Source
 
 
 class Entry(NamedTuple):
+    """A row as prompts see it, with the file's record that it was made from."""
+
     place: str
     row: Row
     record: Row
-    suffix: str = ""  # which of the record's examples
+    suffix: str = ""  # which of the record's examples this is, as in ".2"
 
     @property
     def key(self) -> str:
-        """A record's examples sort together, so a sample takes them together."""
+        """The record's key and the suffix. A record's examples sort together, so a sample takes them together."""
         return cells.key(self.record) + self.suffix
 
 
 def entries(suite: Suite, source: Source, split: str) -> Iterator[Entry]:
-    """The records are divided first, so that a record's examples stay in one split."""
+    """Yield a split's cleaned rows: one for each record, or one for each of the suite's `examples` in each record.
+
+    The records are divided into splits first, so that a record's examples stay in one split.
+    """
     examples = suite.spec.examples
-    unset = {column: "" for example in examples for column in example}
+    empty_cells = {column: "" for example in examples for column in example}
     for place, record in splitting.rows(suite, source, split):
         if not examples:
             yield Entry(place, _cleaned(suite, record, place), record)
         for number, example in enumerate(examples, 1):
-            made = {column: cells.filled(template, record, place) for column, template in example.items()}
-            yield Entry(place, _cleaned(suite, unset | record | made, place), record, f".{number}")
+            made_cells = {column: cells.filled(template, record, place) for column, template in example.items()}
+            row = empty_cells | record | made_cells
+            yield Entry(place, _cleaned(suite, row, place), record, f".{number}")
 
 
 def _cleaned(suite: Suite, row: Row, place: str) -> Row:
+    """Return the row with each column under the suite's `clean` as a list of cleaned texts."""
     for column, cleaning in suite.spec.clean.items():
-        texts = [_clean(text, cleaning, f"{suite.path}: clean") for text in cells.texts(row, column, place)]
-        row = row | {column: _lettered(texts, column, place) if cleaning.lettered else texts}
+        texts = [_clean_text(text, cleaning, f"{suite.path}: clean") for text in cells.texts(row, column, place)]
+        if cleaning.lettered:
+            texts = _lettered(texts, column, place)
+        row = row | {column: texts}
     return row
 
 
 def _lettered(texts: list[str], column: str, place: str) -> list[str]:
+    """Put "A. ", "B. " and so on before the texts."""
     if len(texts) > len(ascii_uppercase):
         raise NashError(f"{place}: '{column}' has {len(texts)} entries, and there are 26 letters. Remove some.")
     return [f"{letter}. {text}" for letter, text in zip(ascii_uppercase, texts, strict=False)]
 
 
-def _clean(text: str, cleaning: Cleaning, place: str) -> str:
-    text = html_tables.readable(text) if cleaning.html else text
+def _clean_text(text: str, cleaning: Cleaning, place: str) -> str:
+    if cleaning.html:
+        text = html_tables.readable(text)
     for pattern in cleaning.remove:
         text = patterns.removed(pattern, text, place)
-    return " ".join(text.split()) if cleaning.one_line else text.strip()
+    if cleaning.one_line:
+        return " ".join(text.split())
+    return text.strip()

@@ -23,8 +23,8 @@ START = re.compile(rf"(segment)?(offset|start|begin){UNIT}")
 END = re.compile(rf"(segment)?(end|stop){UNIT}")
 DURATION = re.compile(rf"(segment)?duration{UNIT}")
 CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)")
-NEMO_CLIPS = "audio_filepath"
-HEAD_ROWS = 1000
+NEMO_CLIPS = "audio_filepath"  # the audio column of a NeMo manifest
+HEAD_ROWS = 1000  # how many of a file's first rows decide
 SLACK_S = 0.15  # for a rounded length, and a codec's padding
 MILLISECONDS = 1000
 MOST = 0.5
@@ -41,33 +41,35 @@ class Span:
     extent: Extent
 
     def seconds(self, per_second: float) -> tuple[float, float]:
+        """Return the start and the end in seconds, given how many of the written units make one second."""
         end = self.extent.seconds if self.end is None else self.end / per_second
         return self.start / per_second, end
 
     def is_whole(self, per_second: float, slack: float = SLACK_S) -> bool:
-        """Tell whether it is as long as the file, which then holds just this segment."""
+        """Tell whether the span is as long as its file, which then holds just this segment."""
         start, end = self.seconds(per_second)
-        return abs(end - start - self.extent.seconds) < (slack if start == 0 else SLACK_S)
+        tolerance = slack if start == 0 else SLACK_S
+        return abs(end - start - self.extent.seconds) < tolerance
 
     def fits(self, per_second: float) -> bool:
+        """Tell whether the span lies within its recording."""
         start, end = self.seconds(per_second)
         return 0 <= start < end <= self.extent.seconds + SLACK_S
 
 
 @dataclass(frozen=True)
 class Plan:
-    """How one file's rows are cut."""
+    """The rule by which one file's rows are cut."""
 
     times: Times
-    slack: float = SLACK_S  # within which a segment from 0 is its whole file
+    slack: float = SLACK_S  # a segment that starts at 0, and is this near its file's length, is the whole file
 
 
 class Segmenter:
-    """Cuts the clips of one source. It remembers each file's plan and each recording's length."""
+    """The cutter of one source's clips. It remembers each file's plan and each recording's length."""
 
     def __init__(self, times: Times | None, reading: Reading) -> None:
-        """`times` are the columns that the suite names, if it does."""
-        self._times = times
+        self._times = times  # the columns that the suite names, if it names any
         self._reading = reading
         self._plans: dict[Part, Plan | None] = {}
         self._extents: dict[str, Extent | None] = {}
@@ -75,12 +77,19 @@ class Segmenter:
     def rows(self, part: Part, read: Callable[[], Rows], audio: str) -> Rows:
         """Yield the rows of `read`, each with its segment in the column `audio`."""
         for place, row in read():
-            if part not in self._plans and (self._times or any(map(_is_time_column, row))):
-                self._plans[part] = Plan(self._times) if self._times else self._plan(part, read, audio)
+            if part not in self._plans:
+                if self._times:
+                    self._plans[part] = Plan(self._times)
+                elif any(map(_is_time_column, row)):
+                    self._plans[part] = self._infer_plan(part, read, audio)
             plan = self._plans.get(part)
-            yield place, self._cut(row, audio, plan, place) if plan else row
+            if plan:
+                yield place, self._cut(row, audio, plan, place)
+            else:
+                yield place, row
 
     def _cut(self, row: Row, audio: str, plan: Plan, place: str) -> Row:
+        """Return the row with its segment in place of its clip, unless the segment is the whole clip."""
         times = plan.times
         remedy = "Mend that row, or set `data.segments: false` for whole files"
         try:
@@ -102,12 +111,17 @@ class Segmenter:
         return row | {audio: Segment(row[audio], start, end)}
 
     def _span(self, row: Row, audio: str, times: Times, place: str) -> Span | None:
-        """Read a row's times, if it has any. It raises ValueError for a cell that is no time."""
+        """Read a row's times. Return None if it has none, or if its recording cannot be read.
+
+        Raise ValueError for a cell that is no time.
+        """
 
         def time(column: str | None) -> float | None:
             if column is None:
                 return None
-            return _number(dig(row, column, place) if self._times else row.get(column))
+            # A column that the suite names must exist. One that was inferred may be missing from a row.
+            cell = dig(row, column, place) if self._times else row.get(column)
+            return _number(cell)
 
         start = time(times.start)
         end = time(times.end)
@@ -120,14 +134,15 @@ class Segmenter:
         return Span(start or 0, end, row[audio].key, extent) if extent else None
 
     def _extent(self, clip: Audio) -> Extent | None:
+        """Return a recording's length and sampling rate, or None if it cannot be read."""
         if clip.key not in self._extents:
             try:
                 self._extents[clip.key] = clip.extent()
-            except NashError:  # which is raised again if the row is drawn
+            except NashError:  # the error is raised again if the row is drawn
                 self._extents[clip.key] = None
         return self._extents[clip.key]
 
-    def _plan(self, part: Part, read: Callable[[], Rows], audio: str) -> Plan | None:
+    def _infer_plan(self, part: Part, read: Callable[[], Rows], audio: str) -> Plan | None:
         """Decide from a file's first rows whether its columns are times in its recordings, and in what unit."""
         columns = dict.fromkeys(column for _, row in islice(read(), HEAD_ROWS) for column in row)
         times = _named_times(columns, audio)
@@ -140,10 +155,11 @@ class Segmenter:
                 spans.append(self._span(row, audio, times, place))
             except ValueError:
                 unreadable += 1
-        if unreadable > len(spans):  # they are dates, say
+        if unreadable > len(spans):  # the columns hold something else, such as dates
             return None
-        plan = _inferred(times, list(filter(None, spans)))
-        if plan is None and any(span and not span.is_whole(times.per_second) for span in spans):
+        timed = [span for span in spans if span is not None]
+        plan = _fitting_plan(times, timed)
+        if plan is None and any(not span.is_whole(times.per_second) for span in timed):
             notice = (
                 f"heard the clips of {part.path.name} whole, as its {_shown(times)} do not look like times in them; "
                 "`data.times` cuts them, and `data.segments: false` ends this notice"
@@ -153,11 +169,12 @@ class Segmenter:
 
 
 def _is_time_column(name: str) -> bool:
+    """Tell whether a column is named like a segment's start or duration."""
     return any(pattern.fullmatch(folded(name)) for pattern in (START, DURATION))
 
 
 def _named_times(columns: Collection[str], audio: str) -> Times | None:
-    """Find the columns whose names are those of a segment's times. A duration alone is one only to NeMo."""
+    """Find the columns whose names are those of a segment's times. A lone duration counts only for NeMo."""
 
     def named(pattern: re.Pattern[str]) -> str | None:
         return next((column for column in columns if pattern.fullmatch(folded(column))), None)
@@ -170,39 +187,54 @@ def _named_times(columns: Collection[str], audio: str) -> Times | None:
     if start is None or not (end or duration or start == "offset"):
         return None
     per_second = MILLISECONDS if folded(start).endswith("ms") else 1
-    if end and not (duration and start == "offset"):
+    is_nemo_pair = duration and start == "offset"
+    if end and not is_nemo_pair:
         return Times(start=start, end=end, per_second=per_second)
     return Times(start=start, duration=duration, per_second=per_second)
 
 
-def _inferred(times: Times, spans: Sequence[Span]) -> Plan | None:
+def _fitting_plan(times: Times, spans: Sequence[Span]) -> Plan | None:
     """Return the plan under which the spans lie in their recordings, if there is one."""
     is_offset = times.start == "offset"
-    is_shared = len(set(spans)) > len({span.recording for span in spans})
+    recordings = {span.recording for span in spans}
+    is_shared = len(set(spans)) > len(recordings)  # some recording has several segments
     whole_numbers = all(span.start % 1 == 0 and (span.end or 0) % 1 == 0 for span in spans)
     in_whole_seconds = whole_numbers and times.per_second == 1 and not is_shared
     slack = 1.0 if in_whole_seconds else SLACK_S
     partial = [span for span in spans if not span.is_whole(times.per_second, slack)]
     if not partial:
         return Plan(times, slack) if is_offset else None
-    if in_whole_seconds and folded(times.start) in ("start", "begin"):  # as likely positions in the text
-        return None
-    needed = MOST if is_shared or is_offset else NEARLY_ALL
-    if fmean(span.fits(times.per_second) for span in partial) > needed:
+    if in_whole_seconds and folded(times.start) in ("start", "begin"):
+        return None  # these are just as likely to be positions in the text
+
+    needed_share = MOST if is_shared or is_offset else NEARLY_ALL
+    fitting_share = fmean(span.fits(times.per_second) for span in partial)
+    if fitting_share > needed_share:
         return Plan(times, slack)
-    if not (is_shared and whole_numbers):
-        return None
-    # Any small number fits as milliseconds or as samples, so these must also reach well into a recording.
-    for per_second in (MILLISECONDS, *{span.extent.rate for span in spans}):
+    if is_shared and whole_numbers:
+        return _plan_in_smaller_unit(times, spans)
+    return None
+
+
+def _plan_in_smaller_unit(times: Times, spans: Sequence[Span]) -> Plan | None:
+    """Return a plan that reads the times as milliseconds or as samples, if every span then fits.
+
+    Any small number fits in such a unit, so some span must also reach well into its recording.
+    """
+    sampling_rates = {span.extent.rate for span in spans}
+    for per_second in (MILLISECONDS, *sampling_rates):
         fitting = [span for span in spans if span.fits(per_second)]
-        reach = max((span.seconds(per_second)[1] / span.extent.seconds for span in fitting), default=0)
+        reach = 0.0
+        for span in fitting:
+            _, end = span.seconds(per_second)
+            reach = max(reach, end / span.extent.seconds)
         if len(fitting) == len(spans) and reach > MOST:
             return Plan(times.model_copy(update={"per_second": per_second}))
     return None
 
 
 def _number(cell: Any) -> float | None:
-    """Read a number, or a time such as 1:02:03.5 as seconds. It raises ValueError for anything else but a blank."""
+    """Read a number, or a time such as 1:02:03.5 as seconds. Return None for a blank, or raise ValueError."""
     if blank(cell):
         return None
     text = str(cell).strip()
@@ -220,4 +252,5 @@ def _number(cell: Any) -> float | None:
 
 
 def _shown(times: Times) -> str:
+    """Name the time columns for a message, as in `'start' and 'end'`."""
     return " and ".join(f"'{column}'" for column in (times.start, times.end, times.duration) if column)

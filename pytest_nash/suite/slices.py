@@ -9,37 +9,49 @@ from pytest_nash.suite.schema.suite import Suite
 
 T = TypeVar("T")
 MAX_SLICES = 1000
-MAX_ANSWERS = 1000
+MAX_ANSWERS = 1000  # counted in one slice
 
 
 def evenly(rows: Iterable[T], limit: int, order: Callable[[T], tuple[str, str]]) -> list[T]:
-    """Each slice's lowest key, then each one's second, and so on. `order` gives a row's key and its slice."""
+    """Draw up to `limit` rows: each slice's lowest key, then each slice's second, and so on.
 
-    def best(held: list[T]) -> list[T]:
-        ranks, ranked = Counter[str](), []
-        for place, row in enumerate(held := sorted(held, key=order)):
-            ranks[name := order(row)[1]] += 1
-            ranked.append((ranks[name], name, place))
-        return [held[place] for place in sorted(place for *_, place in sorted(ranked)[:limit])]
-
+    `order` gives a row's key and its slice, and the result is sorted by it. About twice `limit` rows are held at most.
+    """
     kept: list[T] = []
     for row in rows:
         kept.append(row)
         if len(kept) > 2 * limit:
-            kept = best(kept)
-    return best(kept)
+            kept = _take_in_turns(kept, limit, order)
+    return _take_in_turns(kept, limit, order)
+
+
+def _take_in_turns(rows: list[T], limit: int, order: Callable[[T], tuple[str, str]]) -> list[T]:
+    """Return the `limit` rows that rank best within their slices, sorted by `order`."""
+    rows = sorted(rows, key=order)
+    rows_per_slice = Counter[str]()
+    turns = []  # for each row: its rank within its slice, that slice, and its position
+    for position, row in enumerate(rows):
+        _, name = order(row)
+        rows_per_slice[name] += 1
+        turns.append((rows_per_slice[name], name, position))
+    first_turns = sorted(turns)[:limit]
+    positions = sorted(position for _, _, position in first_turns)
+    return [rows[position] for position in positions]
 
 
 class Answers:
     """The distinct answers of each slice. A suite with no slices has one, whose name is empty."""
 
     def __init__(self, suite: Suite, family: str) -> None:
-        self._suite, self._labels = suite, suite.labels(family)
-        self.seen = defaultdict[str, set[int]](set)
+        self._suite = suite
+        self._labels = suite.labels(family)
+        self.seen = defaultdict[str, set[int]](set)  # by slice: the hashes of its answers
 
-    def note(self, name: str, reference: str) -> None:
+    def note(self, name: str, target: str) -> None:
+        """Count a target's answer in the slice `name`. Too many slices are an error."""
         if len(self.seen[name]) < MAX_ANSWERS:
-            self.seen[name].add(hash(self._suite.answer(reference).casefold()))
+            answer = self._suite.answer(target).casefold()
+            self.seen[name].add(hash(answer))
         if len(self.seen) > MAX_SLICES:
             raise NashError(
                 f"{self._suite.path}: the column '{self._suite.spec.slice_by}' has over {MAX_SLICES:,} values. "
@@ -48,5 +60,5 @@ class Answers:
 
     @property
     def chances(self) -> dict[str, float]:
-        """Of a guess among the labels, or else among those answers."""
+        """The chance of a right guess in each slice: among the suite's labels, or else among the slice's answers."""
         return {name: 1 / len(self._labels or answers) for name, answers in self.seen.items()}

@@ -1,4 +1,4 @@
-"""Deciding where a suite's rows come from: its own source, a folder, or its bundled sample."""
+"""Deciding where a suite's rows come from: the source that it declares, a folder, or its bundled sample."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,20 +21,21 @@ SPLITS = ("train", "validation")
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """The local files that hold a suite's rows, and how to read them."""
+
     kind: str  # hub, files, dir or sample
-    origin: str
-    files: dict[str, Parts]
+    origin: str  # what messages call the source
+    files: dict[str, Parts]  # by split
     reading: Reading = field(default_factory=Reading)
-    join: tuple[Path, str] | None = None
-    columns: dict[str, str] = field(default_factory=dict)
+    join: tuple[Path, str] | None = None  # a second file, and the column that pairs its rows with these
+    columns: dict[str, str] = field(default_factory=dict)  # columns to add, each with the path of its value
     notice: str | None = None
     # Finds a file that goes with the rows, by its name and any base that the suite gives it.
     beside: Callable[[str, str | None], Path] = lambda name, base: Path(name)
-    by_slice: Sequence[
-        tuple[Row, dict[str, Parts]]
-    ] = ()  # with files for each slice: what they add to a row, and which
-    header: Sequence[str] = ()  # for files that have none
-    hub_splits: Sequence[str] = ()  # all that the data set has
+    # If each slice has its own files: the cells that they add to a row, and those files by split.
+    by_slice: Sequence[tuple[Row, dict[str, Parts]]] = ()
+    header: Sequence[str] = ()  # the columns' names, for files that have no header
+    hub_splits: Sequence[str] = ()  # all that the data set has, downloaded or not
     segmenter: Segmenter | None = None
 
     @property
@@ -43,148 +44,235 @@ class Source:
         return "train" if "train" in self.files else "validation"
 
     def name(self, split: str) -> str:
-        return self.files[split][0].path.name + f" and {len(self.files[split]) - 1} more" * (len(self.files[split]) > 1)
+        """Name a split's files for a message, as in "train-0.csv and 3 more"."""
+        first, *others = self.files[split]
+        if others:
+            return f"{first.path.name} and {len(others)} more"
+        return first.path.name
 
     def rows(self, split: str, columns: tuple[str, ...] = ()) -> Rows:
-        """`columns` are those that the suite names."""
-        if split not in self.files and self.hub_splits:
+        """Yield each row of a split, with its place. `columns` are those that the suite names."""
+        self._check_has(split)
+        wanted = self._file_columns(columns)
+        joined_rows = self._joined_rows()
+        file_groups = self.by_slice or [({}, self.files)]
+        for added, files in file_groups:
+            for part in files[split]:
+                read = partial(self._read, part, wanted, added, joined_rows)  # the segmenter reads a file many times
+                rows = self.segmenter.rows(part, read, self._audio) if self.segmenter else read()
+                for place, row in rows:
+                    aliases = {name: dig(row, path, place) for name, path in self.columns.items()}
+                    yield place, row | aliases
+
+    def _check_has(self, split: str) -> None:
+        """Raise if the source has no files for a split."""
+        if split in self.files:
+            return
+        if self.hub_splits:
             raise NashError(
                 f"{self.origin} has no {split} rows. Its splits are {', '.join(self.hub_splits)}: "
                 f"name one under `data.splits.{split}` and run `nash fetch`, or name another suite in `calibrate_on`."
             )
-        if split not in self.files:
-            raise NashError(
-                f"{self.origin} has no {split} rows. Add them, name another suite in `calibrate_on`, "
-                "or give the one file as `files: NAME`, to have it split."
-            )
-        named = (*(name for name in columns if name not in self.columns), *self.columns.values())
-        wanted, partners = (*named, *(self.join[1:] if self.join else ())), self._partners()
-        for added, files in self.by_slice or [({}, self.files)]:
-            for part in files[split]:
-                read = partial(self._read, part, wanted, added, partners)
-                rows = self.segmenter.rows(part, read, self._audio) if self.segmenter else read()
-                for place, row in rows:
-                    yield place, row | {name: dig(row, path, place) for name, path in self.columns.items()}
+        raise NashError(
+            f"{self.origin} has no {split} rows. Add them, name another suite in `calibrate_on`, "
+            "or give the one file as `files: NAME`, to have it split."
+        )
+
+    def _file_columns(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the columns to look for in the files, given those that the suite names."""
+        wanted = [name for name in columns if name not in self.columns]
+        wanted.extend(self.columns.values())
+        if self.join:
+            _, join_column = self.join
+            wanted.append(join_column)
+        return tuple(wanted)
 
     @property
     def _audio(self) -> str:
-        """The column of clips, under its name in the file, so that no key holds a path. Empty if there is none."""
+        """The column of clips, or an empty string. It goes by its name in the file, so that no key holds a path."""
         audio = self.reading.audio or ""
         return self.columns.get(audio, audio)
 
-    def _read(self, part: Part, wanted: tuple[str, ...], added: Row, partners: dict[str, Row]) -> Rows:
+    def _read(self, part: Part, wanted: tuple[str, ...], added: Row, joined_rows: dict[str, Row]) -> Rows:
+        """Yield one file's rows, each with the `added` cells, its joined row and its clip."""
         if self.header:
             rows = headerless.read(part, self.header, self.reading)
         else:
-            rows = read_rows(part, tuple(name for name in wanted if name not in added), self.reading)
+            in_file = tuple(name for name in wanted if name not in added)
+            rows = read_rows(part, in_file, self.reading)
         for place, row in rows:
             row = row | added
             if self.join:
                 file, column = self.join
                 key = str(dig(row, column, place))
-                if key not in partners:
+                if key not in joined_rows:
                     raise NashError(f"{place}: no row of {file} has {column} = {key}. Add one, or remove this row.")
-                row["joined"] = partners[key]
+                row["joined"] = joined_rows[key]
             if self._audio:
                 row = clips.with_clip(row, self._audio, part.path.parent, place)
             yield place, row
 
-    def _partners(self) -> dict[str, Row]:
-        partners: dict[str, Row] = {}
-        if self.join:
-            file, column = self.join
-            for place, row in read_rows(file, (column,), self.reading):
-                if partners.setdefault(key := str(dig(row, column, place)), row) is not row:
-                    raise NashError(f"{place}: {column} = {key} occurs twice. Join on a column that is unique.")
-        return partners
+    def _joined_rows(self) -> dict[str, Row]:
+        """Read the rows of the joined file, by their cell in the join column. A repeated cell is an error."""
+        if not self.join:
+            return {}
+        file, column = self.join
+        by_key: dict[str, Row] = {}
+        for place, row in read_rows(file, (column,), self.reading):
+            key = str(dig(row, column, place))
+            first_with_key = by_key.setdefault(key, row)
+            if first_with_key is not row:
+                raise NashError(f"{place}: {column} = {key} occurs twice. Join on a column that is unique.")
+        return by_key
 
 
 def find_source(suite: Suite, mode: str | Path, strict: bool, downloads: Downloads) -> Source:
+    """Return the source that `--nash-data` asks for, whose value is `mode`.
+
+    Under `auto`, a run that is not strict falls back on the bundled sample if the declared source is out of reach.
+    """
     sample = suite.path.parent / "samples" / suite.name
     if isinstance(mode, Path):
-        return _folder("dir", mode / suite.name, suite)
+        return _folder_source("dir", mode / suite.name, suite)
     if mode == "sample":
-        return _folder("sample", sample, suite)
+        return _folder_source("sample", sample, suite)
     try:
         return declared_source(suite, downloads)
     except UnreachableError as error:
         problem = f"{suite.spec.data.hub or 'its data'} cannot be had ({error})"
+
     if mode == "auto" and not strict and sample.is_dir():
-        return replace(_folder("sample", sample, suite), notice=f"ran on its bundled sample, as {problem}")
-    remedy = ", or ask for the bundled sample with --nash-data=sample" if sample.is_dir() else ""
-    fetch = "Run `nash fetch` where it can be reached, or give" if suite.spec.data.public else "Give"
-    raise NashError(f"{problem}. {fetch} --nash-data=DIR{remedy}.")
+        source = _folder_source("sample", sample, suite)
+        return replace(source, notice=f"ran on its bundled sample, as {problem}")
+    if suite.spec.data.public:
+        remedy = "Run `nash fetch` where it can be reached, or give --nash-data=DIR"
+    else:
+        remedy = "Give --nash-data=DIR"
+    if sample.is_dir():
+        remedy += ", or ask for the bundled sample with --nash-data=sample"
+    raise NashError(f"{problem}. {remedy}.")
 
 
 def declared_source(suite: Suite, downloads: Downloads) -> Source:
+    """Return the source under the suite's `data`, downloading whatever is remote."""
     data = suite.spec.data
     if not data.public:
         raise UnreachableError("it has no public source")
 
-    def local(name: str, any_kind: bool = False) -> Path:
-        remote = name.startswith(("http://", "https://"))
-        return downloads.url(name, any_kind) if remote else suite.path.parent / Path(name).expanduser()
-
     def beside(name: str, base: str | None) -> Path:
-        return local(f"{base.rstrip('/')}/{name}" if base else name, any_kind=True)
+        if base:
+            name = f"{base.rstrip('/')}/{name}"
+        return _local_path(suite, downloads, name, any_kind=True)
 
-    def named(slice_name: str = SLICE) -> dict[str, Parts]:
-        paths = {split: local(name.replace(SLICE, slice_name)) for split, name in data.files or () if name}
-        return files_by_split(paths, reading, local(data.join.file) if data.join else None)
-
-    reading, origin = _reading(suite), f"`data.files` in {suite.path}"
+    reading = _reading(suite)
     try:
-        if data.slices:
-            by_slice = [({str(suite.spec.slice_by): name}, named(name)) for name in dict.fromkeys(data.slices)]
-            source = Source("files", origin, by_slice[0][1], reading, by_slice=by_slice)
-        elif data.files:
-            source = Source("files", origin, named(), reading)
-        else:
-            folder = downloads.hub(data, reading)
-            files = hub.files(folder, data, reading)
-            source = Source("hub", str(data.hub), files, reading, hub_splits=hub.split_names(folder))
-        join = (local(data.join.file), data.join.on) if data.join else None
-        segmenter = _segmenter(suite, reading)
-        return replace(source, join=join, columns=data.columns, beside=beside, header=data.header, segmenter=segmenter)
+        source = _files_source(suite, downloads, reading) if data.files else _hub_source(suite, downloads, reading)
+        join = None
+        if data.join:
+            join = (_local_path(suite, downloads, data.join.file), data.join.on)
     except OSError as error:
         raise NashError(
             f"Cannot store the download: {error}. Give --nash-cache a folder that can be written."
         ) from None
+    segmenter = _segmenter(suite, reading)
+    return replace(source, join=join, columns=data.columns, beside=beside, header=data.header, segmenter=segmenter)
+
+
+def _hub_source(suite: Suite, downloads: Downloads, reading: Reading) -> Source:
+    data = suite.spec.data
+    folder = downloads.hub(data, reading)
+    files = hub.files(folder, data, reading)
+    return Source("hub", str(data.hub), files, reading, hub_splits=hub.split_names(folder))
+
+
+def _files_source(suite: Suite, downloads: Downloads, reading: Reading) -> Source:
+    """Return the source for `data.files`, with a group of files for each name under `data.slices`."""
+    origin = f"`data.files` in {suite.path}"
+    if not suite.spec.data.slices:
+        return Source("files", origin, _declared_files(suite, downloads, reading), reading)
+    by_slice = []
+    for name in dict.fromkeys(suite.spec.data.slices):
+        added = {str(suite.spec.slice_by): name}
+        by_slice.append((added, _declared_files(suite, downloads, reading, name)))
+    _, first_files = by_slice[0]
+    return Source("files", origin, first_files, reading, by_slice=by_slice)
+
+
+def _declared_files(suite: Suite, downloads: Downloads, reading: Reading, slice_name: str = SLICE) -> dict[str, Parts]:
+    """Return the files under `data.files` by split, with `slice_name` in place of `{slice}` in their names."""
+    data = suite.spec.data
+    paths = {}
+    for split, name in data.files or ():
+        if name:
+            paths[split] = _local_path(suite, downloads, name.replace(SLICE, slice_name))
+    joined = _local_path(suite, downloads, data.join.file) if data.join else None
+    return files_by_split(paths, reading, joined)
+
+
+def _local_path(suite: Suite, downloads: Downloads, name: str, any_kind: bool = False) -> Path:
+    """Return the path of a file that a suite names. A URL is downloaded, and a path starts from the suite's folder."""
+    if name.startswith(("http://", "https://")):
+        return downloads.url(name, any_kind)
+    return suite.path.parent / Path(name).expanduser()
 
 
 def files_by_split(paths: dict[str, Path], reading: Reading, joined: Path | None = None) -> dict[str, Parts]:
-    """What is named as `train` alone may hold both splits."""
+    """Return each split's files, given the path that is named for each. A lone `train` path may hold both splits.
+
+    The `joined` file is no table of the folder that it lies in.
+    """
+    is_train_alone = list(paths) == ["train"]
     files: dict[str, Parts] = {}
     for split, path in paths.items():
-        found = [table for table in layout.tables(path) if table.parts[0].path != joined or path == joined]
-        files |= layout.splits(found, path, reading, SPLITS if list(paths) == ["train"] else [split])
+        found = layout.tables(path)
+        if path != joined:
+            found = [table for table in found if table.parts[0].path != joined]
+        wanted = SPLITS if is_train_alone else [split]
+        files |= layout.splits(found, path, reading, wanted)
     return files
 
 
 def _reading(suite: Suite) -> Reading:
+    """Collect what the suite says about reading its files."""
     spec = suite.spec
-    labelled = spec.reference if any(vars(spec.labels).values()) else ()
-    return Reading(spec.data.encoding, spec.data.literals, labelled, spec.audio)
+    has_labels = any(vars(spec.labels).values())  # for any family
+    labelled_columns = spec.reference if has_labels else ()
+    return Reading(spec.data.encoding, spec.data.literals, labelled_columns, spec.audio)
 
 
 def _segmenter(suite: Suite, reading: Reading) -> Segmenter | None:
+    """Return a segmenter if the suite has audio, unless it asks for whole files."""
     data = suite.spec.data
-    return Segmenter(data.times, reading) if suite.spec.audio and data.segments else None
+    if suite.spec.audio and data.segments:
+        return Segmenter(data.times, reading)
+    return None
 
 
-def _folder(kind: str, folder: Path, suite: Suite) -> Source:
-    reading, others = _reading(suite), suite.spec.calibrate_on
-    if not (found := layout.tables(folder) if folder.is_dir() else []):
+def _folder_source(kind: str, folder: Path, suite: Suite) -> Source:
+    """Return the source for a folder that stands in for the suite's declared data."""
+    reading = _reading(suite)
+    found = layout.tables(folder) if folder.is_dir() else []
+    if not found:
+        other_suffixes = ", ".join(list(READERS)[1:])
         raise NashError(
             f"{folder} has no validation file. Put validation.jsonl and train.jsonl there "
-            f"(or {', '.join(list(READERS)[1:])}), or choose another --nash-data."
+            f"(or {other_suffixes}), or choose another --nash-data."
         )
-    names = {table.split for table in found}
-    if names == {None} or (len(found) == 1 and not names & set(SPLITS)):
-        # A lone file is split, unless the suite's model is pruned on other suites.
-        wanted: Sequence[str] = ["validation" if others and suite.name not in others else "train"]
-    else:  # a suite that says how to divide its training rows takes no other file for its validation rows
-        wanted = ["train"] if suite.spec.data.split and "train" in names and "validation" not in names else SPLITS
-    files = layout.splits(found, folder, reading, wanted)
+    files = layout.splits(found, folder, reading, _wanted_splits(suite, found))
     segmenter = _segmenter(suite, reading)
     return Source(kind, str(folder), files, reading, beside=lambda name, base: folder / name, segmenter=segmenter)
+
+
+def _wanted_splits(suite: Suite, found: Sequence[layout.Table]) -> Sequence[str]:
+    """Decide which splits to look for among a folder's tables."""
+    names = {table.split for table in found}
+    is_lone_file = len(found) == 1 and names.isdisjoint(SPLITS)
+    if names == {None} or is_lone_file:
+        # A lone file is read as `train` and then split, unless the suite's model is pruned on other suites.
+        calibrate_on = suite.spec.calibrate_on
+        is_pruned_on_others = calibrate_on and suite.name not in calibrate_on
+        return ["validation"] if is_pruned_on_others else ["train"]
+    if suite.spec.data.split and "train" in names and "validation" not in names:
+        # A suite that says how to divide its training rows takes no other file for its validation rows.
+        return ["train"]
+    return SPLITS

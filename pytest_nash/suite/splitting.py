@@ -17,58 +17,82 @@ if TYPE_CHECKING:
     from numpy import uint8
     from numpy.typing import NDArray
 
-VALIDATION_SHARE, MOST_VALIDATION = 0.2, 2000
+# The validation rows of a division whose size the suite does not give.
+VALIDATION_SHARE = 0.2
+MAX_VALIDATION_ROWS = 2000
+# The codes that say where a row goes.
+TRAIN = SPLITS.index("train")
+VALIDATION = SPLITS.index("validation")
 LEFT_OUT = len(SPLITS)
 
 
 def rows(suite: Suite, source: Source, split: str) -> Rows:
+    """Return an iterator over a split's rows, each with its place."""
     if _plan(suite, source) is None:
         return source.rows(split, suite.columns)
-    chosen = _assigned(suite, source) == SPLITS.index(split)
-    return (entry for entry, taken in zip(source.rows(source.whole, suite.columns), chosen, strict=False) if taken)
+    in_split = _split_codes(suite, source) == SPLITS.index(split)
+    all_rows = source.rows(source.whole, suite.columns)
+    return (placed_row for placed_row, is_taken in zip(all_rows, in_split, strict=False) if is_taken)
 
 
 def notice(suite: Suite, source: Source) -> str | None:
-    """For a division that the suite does not spell out."""
-    if (plan := _plan(suite, source)) is None or plan.validation:
+    """Return a notice if a file was divided, and the suite does not say how many rows are for validation."""
+    plan = _plan(suite, source)
+    if plan is None or plan.validation:
         return None
-    train, validation = (int((_assigned(suite, source) == index).sum()) for index in range(len(SPLITS)))
+    codes = _split_codes(suite, source)
+    train_count = int((codes == TRAIN).sum())
+    validation_count = int((codes == VALIDATION).sum())
     return (
         f"there is no validation file, so {source.name(source.whole)} was split by seed {plan.seed}: "
-        f"{validation:,} rows for validation and {train:,} for training"
+        f"{validation_count:,} rows for validation and {train_count:,} for training"
     )
 
 
 def _plan(suite: Suite, source: Source) -> Split | None:
-    """A folder that has its own validation file keeps it, unless that is all it has and the split is per slice."""
+    """Return how to divide the source's file, or None if each split is read from its own file.
+
+    A folder that has a validation file keeps it, unless that is all it has and the suite's split is per slice.
+    """
     split = suite.spec.data.split
     if "validation" not in source.files:
         return split or Split()
     if split and split.per_slice and "train" not in source.files:
         return split
-    return None if source.kind in ("dir", "sample") else split
+    if source.kind in ("dir", "sample"):
+        return None
+    return split
 
 
 @lru_cache(maxsize=16)
-def _assigned(suite: Suite, source: Source) -> "NDArray[uint8]":
-    """For each row, the index of its split."""
+def _split_codes(suite: Suite, source: Source) -> "NDArray[uint8]":
+    """Return TRAIN, VALIDATION or LEFT_OUT for each row. The rows with the lowest seeded hashes are for validation."""
     import numpy as np
 
     plan = _plan(suite, source)
     assert plan is not None
-    names: dict[str, int] = {}
-    hashes, groups = array("Q"), array("I")
+    slice_numbers: dict[str, int] = {}  # by name. Unless the split is per slice, the only name is empty
+    row_hashes = array("Q")
+    row_slices = array("I")
     for place, row in source.rows(source.whole, suite.columns):
-        hashes.append(int(digest([plan.seed, cells.key(row)]), 16))
-        groups.append(names.setdefault(cells.slice_name(suite, row, place) if plan.per_slice else "", len(names)))
-    shuffled, assigned = np.argsort(hashes, kind="stable"), np.full(len(hashes), LEFT_OUT, np.uint8)
-    for name, group in (names or {"": 0}).items():
-        order = shuffled[np.asarray(groups)[shuffled] == group]
-        count = plan.validation or min(MOST_VALIDATION, math.ceil(VALIDATION_SHARE * len(order)))
-        if len(order) <= count:
+        seeded_hash = digest([plan.seed, cells.key(row)])
+        row_hashes.append(int(seeded_hash, 16))
+        name = cells.slice_name(suite, row, place) if plan.per_slice else ""
+        row_slices.append(slice_numbers.setdefault(name, len(slice_numbers)))
+    if not slice_numbers:  # a file with no rows must reach the error below
+        slice_numbers[""] = 0
+
+    shuffled = np.argsort(row_hashes, kind="stable")
+    codes = np.full(len(row_hashes), LEFT_OUT, np.uint8)
+    for name, number in slice_numbers.items():
+        in_slice = np.asarray(row_slices)[shuffled] == number
+        positions = shuffled[in_slice]
+        validation_count = plan.validation or min(MAX_VALIDATION_ROWS, math.ceil(VALIDATION_SHARE * len(positions)))
+        if len(positions) <= validation_count:
             remedy = f"Lower `data.split.validation` in {suite.path}" if plan.validation else "Add more"
             where = f"The slice '{name}' of {source.origin}" if name else source.files[source.whole][0]
-            raise NashError(f"{where} has only {len(order)} row(s), too few to split. {remedy}.")
-        assigned[order[:count]] = SPLITS.index("validation")
-        assigned[order[count:][: plan.train]] = SPLITS.index("train")
-    return assigned
+            raise NashError(f"{where} has only {len(positions)} row(s), too few to split. {remedy}.")
+        codes[positions[:validation_count]] = VALIDATION
+        remaining = positions[validation_count:]
+        codes[remaining[: plan.train]] = TRAIN
+    return codes

@@ -15,8 +15,8 @@ from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
 
 T = TypeVar("T", TextOrClip, tuple[str, str], tuple[str, str, str], Example)
-HELD_OUT_SHARE = 3  # at most one training row in so many
-EVENED_FROM = 10  # times as many rows as are wanted
+ROWS_PER_HELD_OUT = 3  # at most one training row in so many is held out
+TUNING_POOL_FACTOR = 10  # a tuning sample is drawn evenly from this many times its size
 
 
 @dataclass(frozen=True)
@@ -28,51 +28,64 @@ class TrainingRows(Generic[T]):
 
 
 def training_inputs(suite: Suite, source: Source, family: str, limit: int) -> TrainingRows[TextOrClip]:
-    """Distinct inputs."""
+    """Draw up to `limit` distinct training inputs, as texts or as clips."""
 
-    def entry(found: preprocess.Entry, text: str) -> tuple[str, TextOrClip]:
-        return found.key, cells.clip(suite, found.row) or text
+    def keyed_input(entry: preprocess.Entry, prompt: str) -> tuple[str, TextOrClip]:
+        return entry.key, cells.clip(suite, entry.row) or prompt
 
-    return _draw(suite, source, family, limit, entry, "")
+    return _draw(suite, source, family, limit, keyed_input, condition="")
 
 
 def training_pairs(suite: Suite, source: Source, family: str, limit: int | None) -> TrainingRows[tuple[str, str]]:
-    """Inputs with their first references."""
+    """Draw training inputs, each with its first target. With no limit, take them all."""
     if not suite.spec.reference:
         raise NashError(f"{suite.path} has no `reference`, and this training learns from references. Add it.")
 
-    def entry(found: preprocess.Entry, text: str) -> tuple[str, tuple[str, str, str]] | None:
-        references = cells.references(suite, family, found.row, found.place)
-        return (key := found.key, (key, text, references[0])) if references else None
+    def keyed_pair(entry: preprocess.Entry, prompt: str) -> tuple[str, tuple[str, str, str]] | None:
+        targets = cells.targets(suite, family, entry.row, entry.place)
+        if not targets:
+            return None
+        key = entry.key
+        return key, (key, prompt, targets[0])  # the key in the value keeps different rows with one pair apart
 
-    drawn = _draw(suite, source, family, limit, entry, "have a reference and ")
-    return TrainingRows([entry[1:] for entry in drawn.rows], drawn.notices)
+    drawn = _draw(suite, source, family, limit, keyed_pair, condition="have a reference and ")
+    pairs = [(prompt, target) for _, prompt, target in drawn.rows]
+    return TrainingRows(pairs, drawn.notices)
 
 
 def held_out_sample(suite: Suite, source: Source, family: str, limit: int) -> ExampleSet:
-    """Training rows to choose a model on. Whoever prunes must then leave their inputs out."""
-    drawn = _training_examples(suite, source, family, HELD_OUT_SHARE * limit)
-    return _as_sample(suite, source, family, drawn.rows[: max(1, len(drawn.rows) // HELD_OUT_SHARE)], drawn.notices)
+    """Draw training rows to choose a model on. The caller must then leave their inputs out of pruning."""
+    drawn = _training_examples(suite, source, family, ROWS_PER_HELD_OUT * limit)
+    count = max(1, len(drawn.rows) // ROWS_PER_HELD_OUT)
+    return _as_example_set(suite, source, family, drawn.rows[:count], drawn.notices)
 
 
 def tuning_sample(suite: Suite, source: Source, family: str, limit: int) -> ExampleSet:
-    """Training rows to tune a strategy on, evenly from the slices."""
-    drawn = _training_examples(suite, source, family, EVENED_FROM * limit)
+    """Draw training rows to tune a strategy on, evenly from the slices."""
+    drawn = _training_examples(suite, source, family, TUNING_POOL_FACTOR * limit)
     examples = slices.evenly(drawn.rows, limit, lambda example: (example.key, example.slice))
-    return _as_sample(suite, source, family, examples, drawn.notices)
+    return _as_example_set(suite, source, family, examples, drawn.notices)
 
 
 def _training_examples(suite: Suite, source: Source, family: str, limit: int) -> TrainingRows[Example]:
-    def entry(found: preprocess.Entry, text: str) -> tuple[str, Example] | None:
-        example = make_example(suite, family, found)
-        return (digest(["held out", cells.key(found.record)]) + found.suffix, example) if example else None
+    """Draw training rows that can be scored, in another order than that of the rows to train on."""
 
-    return _draw(suite, source, family, limit, entry, "can be scored and ")
+    def keyed_example(entry: preprocess.Entry, prompt: str) -> tuple[str, Example] | None:
+        example = make_example(suite, family, entry)
+        if example is None:
+            return None
+        key = digest(["held out", cells.key(entry.record)]) + entry.suffix
+        return key, example
+
+    return _draw(suite, source, family, limit, keyed_example, condition="can be scored and ")
 
 
-def _as_sample(suite: Suite, source: Source, family: str, examples: list[Example], notices: list[str]) -> ExampleSet:
-    examples = list(map(with_length, examples))
-    return ExampleSet(examples, notices, {}, find_preambles(suite, source, family, examples), len(examples))
+def _as_example_set(
+    suite: Suite, source: Source, family: str, examples: list[Example], notices: list[str]
+) -> ExampleSet:
+    examples = [with_length(example) for example in examples]
+    preambles = find_preambles(suite, source, family, examples)
+    return ExampleSet(examples, notices, preambles=preambles, available=len(examples))
 
 
 def _draw(
@@ -80,45 +93,62 @@ def _draw(
     source: Source,
     family: str,
     limit: int | None,
-    entry: Callable[[preprocess.Entry, str], tuple[str, T] | None],
+    keyed: Callable[[preprocess.Entry, str], tuple[str, T] | None],
     condition: str,
 ) -> TrainingRows[T]:
-    """Of each training row whose input is not a validation input too, `entry` gives a key to sort by and a value."""
+    """Draw from the training rows whose input is not a validation input too.
+
+    `keyed` takes such a row and its prompt. It returns a key to sort by and the value to draw, or None to skip the row.
+    `condition` words what `keyed` asks of a row, for the error when there are too few.
+    """
     import numpy as np
 
-    def asked(found: preprocess.Entry) -> Input:
-        return Input(cells.prompt(suite, family, found.row, found.place), cells.clip(suite, found.row))
+    def model_input(entry: preprocess.Entry) -> Input:
+        return Input(cells.prompt(suite, family, entry.row, entry.place), cells.clip(suite, entry.row))
 
-    inputs = map(asked, preprocess.entries(suite, source, "validation"))
-    scored, shared = np.sort(array("q", map(hash, inputs))), 0  # 8 bytes a row
+    # A sorted array of hashes takes 8 bytes a row, far less than a set.
+    hashes = (hash(model_input(entry)) for entry in preprocess.entries(suite, source, "validation"))
+    validation_hashes = np.sort(array("q", hashes))
+    shared_count = 0
 
-    def entries() -> Iterator[tuple[str, T]]:
-        nonlocal shared
-        for found in preprocess.entries(suite, source, "train"):
-            code = hash(given := asked(found))
-            if (at := scored.searchsorted(code)) < len(scored) and scored[at] == code:
-                shared += 1
-            elif drawn := entry(found, given.text):
-                yield drawn
+    def is_in_validation(given: Input) -> bool:
+        input_hash = hash(given)
+        position = validation_hashes.searchsorted(input_hash)
+        return bool(position < len(validation_hashes) and validation_hashes[position] == input_hash)
 
-    if len(rows := _lowest(entries(), limit)) < 2:
+    def keyed_values() -> Iterator[tuple[str, T]]:
+        nonlocal shared_count
+        for entry in preprocess.entries(suite, source, "train"):
+            given = model_input(entry)
+            if is_in_validation(given):
+                shared_count += 1
+                continue
+            keyed_value = keyed(entry, given.text)
+            if keyed_value:
+                yield keyed_value
+
+    rows = _lowest(keyed_values(), limit)
+    if len(rows) < 2:
         raise NashError(
             f"{source.origin} has {len(rows)} training row(s) that {condition}are not also validation rows. "
             "Pruning needs at least 2, and does far better with hundreds: add more."
         )
-    left_out = f"left {shared:,} row(s) out of training, as they are in validation too" if shared else None
-    return TrainingRows(rows, list(filter(None, [left_out, *source.reading.notices])))
+    notices = []
+    if shared_count:
+        notices.append(f"left {shared_count:,} row(s) out of training, as they are in validation too")
+    notices.extend(source.reading.notices)
+    return TrainingRows(rows, notices)
 
 
-def _lowest(entries: Iterable[tuple[str, T]], limit: int | None) -> list[T]:
-    """The distinct entries with the lowest keys."""
-    kept: dict[T, str] = {}
+def _lowest(keyed_values: Iterable[tuple[str, T]], limit: int | None) -> list[T]:
+    """Return the `limit` distinct values with the lowest keys, in that order. About twice as many are held at most."""
+    lowest_keys: dict[T, str] = {}  # by value
 
     def best() -> list[T]:
-        return sorted(kept, key=lambda entry: (kept[entry], entry))[:limit]
+        return sorted(lowest_keys, key=lambda value: (lowest_keys[value], value))[:limit]
 
-    for key, entry in entries:
-        kept[entry] = min(key, kept.get(entry, key))
-        if limit is not None and len(kept) > 2 * limit:
-            kept = {entry: kept[entry] for entry in best()}
+    for key, value in keyed_values:
+        lowest_keys[value] = min(key, lowest_keys.get(value, key))
+        if limit is not None and len(lowest_keys) > 2 * limit:
+            lowest_keys = {kept: lowest_keys[kept] for kept in best()}
     return best()

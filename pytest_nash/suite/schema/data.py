@@ -7,15 +7,16 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from pytest_nash.suite.schema.types import Count, Patterns, Positive, Section
 
-SLICE = "{slice}"  # in a file's name
+SLICE = "{slice}"  # stands for a slice's name in a file's name
 
 
 def _one_file(value: Any) -> Any:
+    """Read `files: NAME` as `files: {train: NAME}`."""
     return {"train": value} if isinstance(value, str) else value
 
 
 def _no_path(name: str) -> str:
-    """The Hub's clients make folders of these."""
+    """Refuse a Hub name that looks like a path, as the Hub's clients make folders of such names."""
     if re.search(r"^[/~.]|^\w:|\\|/\.\.?(/|$)", name):
         raise ValueError("give a name on the Hub; a path belongs under `files`")
     return name
@@ -33,11 +34,15 @@ HubName = Annotated[str, AfterValidator(_no_path)]
 
 
 class Files(Section):
+    """The path or URL of each split's rows."""
+
     train: str | None = None
     validation: str | None = None
 
 
 class HubSplits(Section):
+    """The Hub data set's name for each split."""
+
     train: HubName | None = None
     validation: HubName | None = None
 
@@ -58,11 +63,15 @@ class Times(Section):
 
 
 class Join(Section):
+    """A second file, and the column that gives each row its partner in that file."""
+
     file: str
     on: str
 
 
 class Split(Section):
+    """The division of one file into validation and training rows."""
+
     validation: Count | None = None
     train: Count | None = None
     seed: int = 0
@@ -70,6 +79,8 @@ class Split(Section):
 
 
 class Data(Section):
+    """The keys under a suite's `data`."""
+
     hub: HubName | None = None
     config: HubName | None = None
     revision: HubName | None = None
@@ -82,15 +93,18 @@ class Data(Section):
     public: bool = True
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     literals: dict[str, bool] = {}
-    header: list[str] = []  # for files that have none
+    header: list[str] = []  # the columns' names, for files that have no header
     segments: bool = True
     times: Times | None = None  # without it, the rows show whether they are segments
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if [self.hub is not None, self.files is not None, not self.public].count(True) != 1:
+        """Check that the keys name exactly one source, and that the other keys fit it."""
+        sources = [self.hub is not None, self.files is not None, not self.public]
+        if sources.count(True) != 1:
             raise ValueError("give either `hub` or `files`, or else `public: false`")
-        if self.slices and not (self.files and all(SLICE in name for _, name in self.files if name)):
+        has_file_per_slice = self.files and all(SLICE in name for _, name in self.files if name)
+        if self.slices and not has_file_per_slice:
             raise ValueError(f"`slices` needs `files` with {SLICE} in each name")
         if self.files and (self.config or self.revision):
             raise ValueError("`config` and `revision` go with `hub`, not with `files`")
@@ -112,6 +126,8 @@ class Data(Section):
 
 
 class Cleaning(Section):
+    """The keys for one column under a suite's `clean`."""
+
     html: bool = False
     remove: Patterns = []
     one_line: bool = False

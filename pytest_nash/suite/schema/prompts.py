@@ -22,14 +22,17 @@ def _names_a_column(template: str) -> str:
 
 
 def _prompt_for_all(value: Any) -> Any:
+    """Read a lone prompt as the default for every family."""
     return value if isinstance(value, dict) else {"default": value}
 
 
 def _named(value: Any) -> Any:
+    """Read a bare strategy name as `{name: NAME}`."""
     return value if isinstance(value, dict) else {"name": value}
 
 
 def _counted(value: Any) -> Any:
+    """Read `shots: N` as `shots: {count: N}`."""
     return value if value is None or isinstance(value, dict) else {"count": value}
 
 
@@ -39,18 +42,21 @@ class _ForAllFamilies(Section, Generic[T]):
     default: T | None = None
 
     def of(self, family: str) -> T | None:
-        particular: T | None = vars(self).get(family)
-        return particular or self.default
+        """Return the value for a family, or else the default."""
+        for_family: T | None = vars(self).get(family)
+        return for_family or self.default
 
 
 if TYPE_CHECKING:
     ByFamily = _ForAllFamilies
-else:  # with a key for each family
-    _keys = {family.name: (T | None, None) for family in FAMILIES}
-    ByFamily = create_model("ByFamily", __base__=(_ForAllFamilies[T], Generic[T]), **_keys)
+else:  # at run time, the class also has a key for each family
+    _family_keys = {family.name: (T | None, None) for family in FAMILIES}
+    ByFamily = create_model("ByFamily", __base__=(_ForAllFamilies[T], Generic[T]), **_family_keys)
 
 
 class Generation(Section):
+    """The decoding settings under `generation`."""
+
     max_input_tokens: Annotated[int, Field(gt=2)] = Decoding.max_input_tokens
     max_new_tokens: Count = Decoding.max_new_tokens
     min_new_tokens: Annotated[int, Field(ge=0)] = Decoding.min_new_tokens
@@ -65,11 +71,13 @@ Prompts = Annotated[ByFamily[Template], BeforeValidator(_prompt_for_all)]
 
 
 class Shots(Section):
+    """The worked examples before a question: how many, and which file has them if not the training rows."""
+
     count: Count
     file: str | None = None
-    base: str | None = None
-    after: str | None = None
-    start: str | None = None
+    base: str | None = None  # the URL or folder that `file` starts from
+    after: str | None = None  # this line and all above it are left out
+    start: str | None = None  # what each shot's first line starts with
 
     @model_validator(mode="after")
     def _has_file(self) -> Self:
@@ -99,16 +107,17 @@ class Prompting(Section):
 
     @property
     def sampling(self) -> Sampling | None:
-        """The keys of a built-in strategy that calls the model."""
+        """The keys of the built-in strategy that calls the model many times, if this is one."""
         return self.self_consistency or self.combinatorial
 
     @property
     def needs_hook(self) -> bool:
+        """Whether the suite gives only a name, so that a hook must provide the strategy."""
         return self.model_fields_set == {"name"}
 
 
 class FollowUp(Section):
-    """A second question, for the rows that have a reference for it."""
+    """A second question, for the rows that have a target for it."""
 
     prompt: Prompts
     reference: Names

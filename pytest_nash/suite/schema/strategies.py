@@ -10,35 +10,43 @@ from pytest_nash.suite.schema.types import NotNegative, Positive, Section
 
 SAMPLE = "Give your reasons, one short sentence on each line, and then the answer.\n\n{prompt}"
 FINAL = "These reasons may help. Each has its weight in brackets.\n{reasons}\n\n{prompt}"
-MOST_SAMPLES, MOST_BITS = 10_000, 4
+MOST_SAMPLES = 10_000
+MOST_BITS = 4
 
 
-def _with(*names: str) -> Callable[[str], str]:
+def _has_placeholders(*names: str) -> Callable[[str], str]:
+    """Return a validator for a template that must have these names in braces, and no others."""
+
     def check(template: str) -> str:
         if set(templates.columns(template)) != set(names):
-            raise ValueError(f"give a quoted text with {' and '.join(f'{{{n}}}' for n in names)}, and no other braces")
+            placeholders = " and ".join("{" + name + "}" for name in names)
+            raise ValueError(f"give a quoted text with {placeholders}, and no other braces")
         return template
 
     return check
 
 
 def with_defaults(value: Any) -> Any:
-    """For a key with nothing after it."""
+    """Read a key with nothing after it, or with `true`, as a section whose keys all have their defaults."""
     return {} if value is None or value is True else value
 
 
-SamplePrompt = Annotated[str, AfterValidator(_with("prompt"))]
+SamplePrompt = Annotated[str, AfterValidator(_has_placeholders("prompt"))]
 
 
 class Sampling(Section):
+    """The keys under `self_consistency`, which say how the samples are drawn."""
+
     samples: Annotated[int, Field(ge=2, le=MOST_SAMPLES)] = 16
     temperature: Positive = 1.0
     sample_prompt: SamplePrompt = "{prompt}"
 
 
 class Combinatorial(Sampling):
+    """The keys under `combinatorial`, which also say how reasons are merged and chosen."""
+
     sample_prompt: SamplePrompt = SAMPLE
-    final_prompt: Annotated[str, AfterValidator(_with("reasons", "prompt"))] = FINAL
+    final_prompt: Annotated[str, AfterValidator(_has_placeholders("reasons", "prompt"))] = FINAL
     embedder: Annotated[str, Field(min_length=1)] = "sentence-transformers/all-mpnet-base-v2"
     similarity: Annotated[float, Field(gt=0, le=1)] = 0.9
     select: Literal["qubo", "linear", "random"] = "qubo"

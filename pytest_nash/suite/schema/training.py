@@ -11,10 +11,12 @@ LOGISTICS = {"micro_batch_size", "save_every_seconds"}  # these change a result 
 
 
 class Stage(Section):
+    """The length and the optimizer settings of one stage of training."""
+
     epochs: Positive | None = None
     steps: Annotated[int, Field(ge=0)] | None = None
     batch_size: Count = 8
-    learning_rate: Positive | None = None  # by the model's family
+    learning_rate: Positive | None = None  # the default depends on the model's family
     warm_up: Share = 0
     weight_decay: NotNegative = 0
 
@@ -26,10 +28,12 @@ class Stage(Section):
 
 
 class Masking(Stage):
+    """The stage that learns the masks."""
+
     steps: Count | None = None
     batch_size: Count = 16
     learning_rate: Positive | None = 3e-5
-    mask_rate: Positive | None = None  # by the number of steps
+    mask_rate: Positive | None = None  # the default depends on the number of steps
     multiplier_rate: Positive | None = None
     mask_temperature: Positive = 2 / 3
     sparsity_warm_up: Share = 0.5
@@ -38,6 +42,8 @@ class Masking(Stage):
 
 
 class Training(Section):
+    """The settings that all stages share, and a section for each stage."""
+
     epochs: Positive = 20
     rows: Annotated[int, Field(ge=2)] | None = None
     held_out: Count = 256
@@ -54,20 +60,23 @@ class Training(Section):
     final: Stage = Stage()
 
     def steps(self, stage: Stage, rows: int) -> int:
+        """Return the number of steps in a stage that trains on so many rows."""
         if stage.steps is not None:
             return stage.steps
-        return math.ceil((stage.epochs or self.epochs) * rows / stage.batch_size)
+        epochs = stage.epochs or self.epochs
+        return math.ceil(epochs * rows / stage.batch_size)
 
     def shortened(self, rows: int, steps: int, epochs: int) -> "Training":
-        """Within an effort's budget, wherever the suite file does not say otherwise."""
-        rows, asked = self.rows or rows, "epochs" in self.model_fields_set
-        stages = {
-            name: stage.model_copy(update={"steps": min(steps, math.ceil(epochs * rows / stage.batch_size))})
-            for name, stage in {"masks": self.masks, "final": self.final}.items()
-            if not asked and stage.epochs is None and stage.steps is None
-        }
-        return self.model_copy(update={"rows": rows, **stages})
+        """Return these settings cut to an effort's budget, wherever the suite file does not say otherwise."""
+        rows = self.rows or rows
+        changes: dict[str, Any] = {"rows": rows}
+        for name, stage in (("masks", self.masks), ("final", self.final)):
+            has_length = "epochs" in self.model_fields_set or stage.epochs is not None or stage.steps is not None
+            if not has_length:
+                steps_for_epochs = math.ceil(epochs * rows / stage.batch_size)
+                changes[name] = stage.model_copy(update={"steps": min(steps, steps_for_epochs)})
+        return self.model_copy(update=changes)
 
     def changed(self, *unused: str) -> dict[str, Any]:
-        """The settings that shape the result and are not at their default, leaving out the stages named."""
+        """Return the settings that shape the result and are not at their default, without the `unused` stages."""
         return self.model_dump(mode="json", exclude={*LOGISTICS, *unused}, exclude_defaults=True)

@@ -1,7 +1,6 @@
-"""What the parts of a suite file are made of."""
+"""The value types and the base class that the sections of a suite file share."""
 
 import re
-from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -11,22 +10,34 @@ from pytest_nash.core.text import parse_size
 
 
 def _number(value: Any) -> Any:
-    """`60%` and `2.5x` are numbers too."""
-    if isinstance(value, str) and (text := value.strip().lower()).endswith(("%", "x")):
-        with suppress(ValueError):
-            return round(float(text[:-1]) / (100 if text.endswith("%") else 1), 12)
-    return value
+    """Read `60%` and `2.5x` as numbers. Anything else is left for pydantic to judge."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    if not text.endswith(("%", "x")):
+        return value
+    try:
+        number = float(text[:-1])
+    except ValueError:
+        return value
+    if text.endswith("%"):
+        number /= 100
+    return round(number, 12)
 
 
 def _seconds(value: Any) -> Any:
-    """`250ms` and `1.5s` too."""
-    if isinstance(value, str) and (match := re.fullmatch(r"([\d.]+)\s*(m?)s", value.strip())):
-        return float(match[1]) / (1000 if match[2] else 1)
-    return value
+    """Read `250ms` and `1.5s` as seconds. Anything else is left for pydantic to judge."""
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"([\d.]+)\s*(ms|s)", value.strip())
+    if not match:
+        return value
+    number = float(match[1])
+    return number / 1000 if match[2] == "ms" else number
 
 
 def _bytes(value: Any) -> Any:
-    """A bare number is refused, as its unit would be a guess."""
+    """Read a size such as `2GB` as bytes. A bare number is refused, as its unit would be a guess."""
     try:
         return parse_size(str(value), "")
     except SettingError:
@@ -34,6 +45,7 @@ def _bytes(value: Any) -> Any:
 
 
 def listed(value: Any) -> Any:
+    """Read a lone value as a list of one."""
     return value if isinstance(value, list) else [value]
 
 
@@ -57,4 +69,6 @@ NotNegative = Annotated[Number, Field(ge=0)]
 
 
 class Section(BaseModel):
+    """A mapping in a suite file. It is frozen, and an unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
