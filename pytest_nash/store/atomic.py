@@ -16,7 +16,7 @@ from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError, first_line
 
 DRAFT = re.compile(r"\.nash-(?P<host>\w{8})-(?P<process>\d+)-\w{32}\.tmp")
-ABANDONED_S = 24 * 3600
+ABANDONED_S = 24 * 3600  # the age at which any draft counts as abandoned
 
 
 @contextmanager
@@ -39,51 +39,62 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def discard(target: Path) -> None:
-    """Renamed first, so that no folder is ever seen half deleted."""
+    """Delete a file or a folder. It is renamed first, so that no folder is ever seen half deleted."""
     with suppress(FileNotFoundError):
-        _delete(target.replace(_draft(target)))
+        renamed = target.replace(_draft(target))
+        _delete(renamed)
 
 
 def sweep(folder: Path) -> None:
-    """Delete the drafts that killed processes left. Those of another machine get a day."""
+    """Delete the drafts that killed processes left. A draft from another machine is deleted once it is a day old."""
     for path in folder.glob(".nash-*.tmp"):
-        if match := DRAFT.fullmatch(path.name):
-            import psutil
+        match = DRAFT.fullmatch(path.name)
+        if not match:
+            continue
+        import psutil
 
-            with suppress(OSError):
-                dead = match["host"] == _host() and not psutil.pid_exists(int(match["process"]))
-                if dead or time.time() - path.stat().st_mtime > ABANDONED_S:
-                    _delete(path)
+        with suppress(OSError):
+            writer_is_dead = match["host"] == _host() and not psutil.pid_exists(int(match["process"]))
+            if writer_is_dead or time.time() - path.stat().st_mtime > ABANDONED_S:
+                _delete(path)
 
 
 def _draft(target: Path) -> Path:
+    """Return a new temporary path beside the target, named for this machine and this process."""
     return target.with_name(f".nash-{_host()}-{os.getpid()}-{uuid.uuid4().hex}.tmp")
 
 
 def _host() -> str:
-    """Containers on one machine number their processes apart."""
-    namespace = Path("/proc/self/ns/pid")
-    return digest([platform.node(), namespace.exists() and str(namespace.readlink())], 8)
+    """Return a short id of this machine or container. Each container numbers its processes separately."""
+    link = Path("/proc/self/ns/pid")
+    namespace = str(link.readlink()) if link.exists() else False
+    return digest([platform.node(), namespace], 8)
 
 
 def _delete(path: Path) -> None:
+    """Delete a file or a folder, and ignore any failure."""
     shutil.rmtree(path, ignore_errors=True)
     with suppress(OSError):
         path.unlink()
 
 
 def check_new(folder: Path) -> None:
+    """Raise an error if writing the folder would overwrite something."""
     if is_taken(folder):
         raise NashError(f"{folder} is not empty, and nothing is overwritten. Give a new folder.")
 
 
 def is_taken(folder: Path) -> bool:
+    """Return whether the path is a file, or a folder that is not empty."""
     return folder.exists() and (folder.is_file() or any(folder.iterdir()))
 
 
 @contextmanager
 def new_folder(target: Path, remedy: str = "Choose a new folder with room that can be written") -> Iterator[Path]:
-    """As `replacing`, for a folder that a user named. Call `check_new` before the work, to refuse early too."""
+    """Yield a path at which to make a folder that a user named. It becomes `target` only if the block finishes.
+
+    A `target` that is not empty is refused at the end. Call `check_new` before the work, to refuse it early too.
+    """
     try:
         with replacing(target.resolve()) as draft:
             yield draft
@@ -103,18 +114,24 @@ def write_text(target: Path, text: str) -> None:
 
 
 def _masked(text: str, suffix: str) -> str:
-    """JSON is masked value by value, so that it stays valid. A suite names the user's own files, and stays whole."""
+    """Return a file's text with its secrets masked.
+
+    JSON is masked value by value, so that it stays valid. YAML is left whole, as a suite names the user's own files.
+    """
     masked = secrets.masked(text)
     if masked == text or suffix == ".yaml":
         return text
     if suffix == ".jsonl":
-        return "\n".join(line and _masked_json(line, None) for line in text.split("\n"))
+        lines = [_masked_json(line, indent=None) if line else "" for line in text.split("\n")]
+        return "\n".join(lines)
     if suffix == ".json":
-        return _masked_json(text.removesuffix("\n"), 1) + "\n"
+        return _masked_json(text.removesuffix("\n"), indent=1) + "\n"
     return masked
 
 
 def _masked_json(text: str, indent: int | None) -> str:
     content = json.loads(text)
     masked = secrets.masked_json(content)
-    return text if masked == content else json.dumps(masked, indent=indent, ensure_ascii=False)
+    if masked == content:
+        return text
+    return json.dumps(masked, indent=indent, ensure_ascii=False)

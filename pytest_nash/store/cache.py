@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,22 +21,26 @@ OUTPUTS = "outputs/*.json"  # the entries that hold what a model wrote
 
 
 class _HoldsSecretError(Exception):
-    """An entry is not kept, as its masked text would be scored differently."""
+    """The signal to drop an entry that holds a secret, as its masked text would be scored differently."""
 
 
 class Cache:
+    """A folder of cached entries. `cap` limits the bytes of pruned models and outputs in it."""
+
     def __init__(self, root: Path, cap: int | None = None) -> None:
-        self.root, self._cap = root, cap
+        self.root = root
+        self._cap = cap
 
     def path(self, kind: str, key: object) -> Path:
+        """Return the path of the entry for a key, whether or not it exists."""
         return self.root / kind / digest([FORMAT, key], eviction.NAME_LENGTH)
 
     def holds(self, path: Path) -> bool:
-        """Whether an entry is there, and as it was written."""
+        """Return whether an entry exists and is unchanged since it was written."""
         return path.exists() and not integrity.is_altered(path)
 
     def store(self, path: Path, write: Callable[[Path], object]) -> None:
-        """Store an entry, unless it is of outputs that hold a secret. Those are made again when they are needed."""
+        """Store an entry. Outputs that hold a secret are not stored, and are made again when they are needed."""
         with suppress(_HoldsSecretError):
             with replacing(path) as draft:
                 write(draft)
@@ -51,13 +54,16 @@ class Cache:
     ) -> T:
         """Read an entry, or make and store it. A cache that is damaged or cannot be written costs only time."""
         with integrity.claimed(path):
-            if (value := self.find(path, read)) is None:
-                self.try_store(path, partial(write, value := make()))
-                self.trim()
+            stored = self.find(path, read)
+            if stored is not None:
+                return stored
+            value = make()
+            self.try_store(path, lambda draft: write(value, draft))
+            self.trim()
             return value
 
     def find(self, path: Path, read: Callable[[Path], T]) -> T | None:
-        """Unless the entry is absent or damaged."""
+        """Read an entry. Return None if it is absent or damaged."""
         try:
             return self._read(path, read) if path.exists() else None
         except (NashError, OSError, ValueError, LookupError, TypeError) as error:
@@ -65,7 +71,7 @@ class Cache:
             return None
 
     def try_store(self, path: Path, write: Callable[[Path], object]) -> bool:
-        """Return whether the cache could be written."""
+        """Store an entry, and return whether the cache could be written."""
         try:
             self.store(path, write)
         except OSError as error:
@@ -74,21 +80,28 @@ class Cache:
         return True
 
     def trim(self) -> None:
-        if self._cap is not None and (freed := eviction.trim(self.root, self._cap)):
-            cap = f"--nash-cache-size={shown_size(self._cap)}"
-            say(f"  removed the least recently used {shown_size(freed)} from the cache, to stay within {cap}")
+        """Remove the least recently used entries if the cache is over its cap, and say how much was removed."""
+        if self._cap is None:
+            return
+        freed = eviction.trim(self.root, self._cap)
+        if freed:
+            option = f"--nash-cache-size={shown_size(self._cap)}"
+            say(f"  removed the least recently used {shown_size(freed)} from the cache, to stay within {option}")
 
     def fetch_json(self, path: Path, make: Callable[[], T]) -> T:
+        """Read an entry that is stored as JSON, or make and store it."""
+
         def write(value: T, draft: Path) -> None:
             draft.write_text(json.dumps(value), encoding="utf-8")
 
         return self.fetch(path, make, lambda stored: json.loads(stored.read_bytes()), write)
 
     def _read(self, path: Path, read: Callable[[Path], T]) -> T:
+        """Read an entry and mark it as used. Raise ValueError if it has changed since it was written."""
         if integrity.is_altered(path):
             raise ValueError("it is not as it was written")
         with suppress(OSError):
-            os.utime(path)  # what `trim` goes by
+            os.utime(path)  # `trim` takes this time for the entry's last use
         return read(path)
 
 

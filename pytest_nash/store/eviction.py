@@ -20,49 +20,62 @@ KINDS = {
     "data": "downloaded data",
     "history": "past results",
 }
-CAPPED = ("models", "outputs")  # any run can make these again, and the same
+CAPPED = ("models", "outputs")  # the kinds that the cap applies to: any run can make them again, identically
 
 
 @dataclass(frozen=True)
 class CacheEntry:
+    """A file or a folder in the cache."""
+
     path: Path
-    size: int
-    used: float
+    size: int  # bytes
+    used: float  # the time of its last use
 
 
 def entries(root: Path, kinds: Iterable[str]) -> list[CacheEntry]:
+    """List the cache's entries of the given kinds. A file that the cache did not name is no entry."""
     found = []
     for kind in kinds:
+        name_pattern = HISTORY if kind == "history" else ENTRY
         for path in (root / kind).glob("*"):
-            if (HISTORY if kind == "history" else ENTRY).fullmatch(path.name):
-                with suppress(OSError):  # another run has just removed it
-                    size = sum(file.stat().st_size for file in integrity.files(path))
-                    found.append(CacheEntry(path, size, path.stat().st_mtime))
+            if not name_pattern.fullmatch(path.name):
+                continue
+            with suppress(OSError):  # another run has just removed it
+                size = sum(file.stat().st_size for file in integrity.files(path))
+                found.append(CacheEntry(path, size, path.stat().st_mtime))
     return found
 
 
 def trim(root: Path, cap: int) -> int:
-    """Remove the least recently used entries that no process is working on. Returns the bytes freed."""
-    held, freed = sorted(entries(root, CAPPED), key=lambda entry: entry.used), 0
-    excess = sum(entry.size for entry in held) - cap
-    for entry in held:
+    """Remove the least recently used entries until the rest fit in `cap` bytes, and return the bytes freed.
+
+    An entry that a process is working on stays.
+    """
+    oldest_first = sorted(entries(root, CAPPED), key=lambda entry: entry.used)
+    excess = sum(entry.size for entry in oldest_first) - cap
+    freed = 0
+    for entry in oldest_first:
         with suppress(OSError):
-            if freed < excess and _removed(entry):
+            if freed < excess and _try_remove(entry):
                 freed += entry.size
     return freed
 
 
 def clear(root: Path, kinds: Iterable[str]) -> int:
+    """Remove every entry of the given kinds that no process is working on, and return the bytes freed."""
     freed = 0
     for kind in kinds:
         sweep(root / kind)
-        freed += sum(entry.size for entry in entries(root, [kind]) if _removed(entry))
+        for entry in entries(root, [kind]):
+            if _try_remove(entry):
+                freed += entry.size
     return freed
 
 
-def _removed(entry: CacheEntry) -> bool:
-    with integrity.claimed(entry.path, wait=False) as free:
-        if free:
+def _try_remove(entry: CacheEntry) -> bool:
+    """Remove an entry unless a process is working on it. Return whether it was removed."""
+    with integrity.claimed(entry.path, wait=False) as is_free:
+        if is_free:
             discard(entry.path)
             integrity.forget(entry.path)
-        return free
+        return is_free

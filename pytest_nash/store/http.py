@@ -12,12 +12,17 @@ from pytest_nash.store.pacing import BLOCK, PacedAdapter
 
 RETRIES = 2
 BACKOFF_S = 2.0  # the first retry comes at once, and the second after twice this
-MAX_PAUSE_S = 60  # that `Retry-After` can ask for
-TEMPORARY = frozenset({408, 429, *range(500, 600)})
-# These log the URL of a request.
+MAX_PAUSE_S = 60  # the longest pause that `Retry-After` can ask for
+TEMPORARY = frozenset({408, 429, *range(500, 600)})  # the statuses that are worth a retry
+# These log the URL of a request, which may hold a secret.
 LOGGERS = (
-    *(f"urllib3.{module}" for module in ("connection", "connectionpool", "poolmanager", "response", "util.retry")),
-    *(f"huggingface_hub.{module}" for module in ("file_download", "utils._http")),
+    "urllib3.connection",
+    "urllib3.connectionpool",
+    "urllib3.poolmanager",
+    "urllib3.response",
+    "urllib3.util.retry",
+    "huggingface_hub.file_download",
+    "huggingface_hub.utils._http",
     "httpx",
     "httpx2",
 )
@@ -33,12 +38,15 @@ class _Retry(Retry):
 
 
 def client(retry_silence: bool = False) -> requests.Session:
-    """It retries a temporary status and, if asked, a request that got no answer. Close each answer after use."""
-    unanswered = RETRIES if retry_silence else 0
+    """Return a session that retries a temporary status and, with `retry_silence`, a request that got no answer.
+
+    Answers are streamed, so close each one after use.
+    """
+    silence_retries = RETRIES if retry_silence else 0
     retry = _Retry(
         total=RETRIES,
-        connect=unanswered,
-        read=unanswered,
+        connect=silence_retries,
+        read=silence_retries,
         other=0,
         allowed_methods=None,
         status_forcelist=TEMPORARY,
@@ -46,8 +54,9 @@ def client(retry_silence: bool = False) -> requests.Session:
         retry_after_max=MAX_PAUSE_S,
         raise_on_status=False,
     )
-    session, trusted = requests.Session(), ssl.get_default_verify_paths()
-    session.verify = trusted.cafile or True  # the system's authorities, which a company's proxy may be among
+    session = requests.Session()
+    # Trust the system's certificate authorities, as a company's proxy may be among them.
+    session.verify = ssl.get_default_verify_paths().cafile or True
     for scheme in ("http://", "https://"):
         session.mount(scheme, PacedAdapter(max_retries=retry))
     session.stream = True
@@ -68,17 +77,19 @@ def body(answer: requests.Response, limit: int) -> bytes | None:
 
 
 def root_cause(error: BaseException) -> BaseException:
-    """The system's error below the client's wrappers, whose texts quote the URL."""
-    return root_cause(inner) if (inner := error.__cause__ or error.__context__) else error
+    """Return the system's error from below the client's wrappers, whose texts quote the URL."""
+    inner = error.__cause__ or error.__context__
+    return root_cause(inner) if inner else error
 
 
 def _close_redirect(answer: requests.Response, **options: Any) -> None:
-    """The client would read a redirect's body to the end, even if it is not to follow it."""
+    """Close a redirect, or the client would read its body to the end, even when it does not follow redirects."""
     if answer.is_redirect:
         answer.close()
 
 
 def _mask_record(record: logging.LogRecord) -> bool:
+    """Mask the secrets in a log record, and let the record through."""
     record.msg = masked_message(record.getMessage())
     record.args = ()
     return True

@@ -13,48 +13,61 @@ from pytest_nash.store.atomic import write_text
 
 FOLDER = "ledger"
 BLOCK = 2**20
-LOOK_S = 0.25
-QUIET_LOOKS = 40
+ATTEMPT_S = 0.25  # how long one attempt to take a lock waits
+QUIET_ATTEMPTS = 40  # after this many, the user is told of the wait
 
 
 def files(entry: Path) -> list[Path]:
-    return sorted(file for file in entry.rglob("*") if file.is_file()) if entry.is_dir() else [entry]
+    """List the files of an entry, which is a folder or a single file."""
+    if not entry.is_dir():
+        return [entry]
+    return sorted(file for file in entry.rglob("*") if file.is_file())
 
 
 @contextmanager
 def claimed(entry: Path, wait: bool = True) -> Iterator[bool]:
-    """Keep other processes off an entry. Yields False if one has it, and there is no waiting.
+    """Lock an entry against other processes, and yield True. Without `wait`, yield False if another has the lock.
 
-    Where no lock can be made, as in a read-only cache, the worst is that work is done twice.
+    Where no lock can be made, as in a read-only cache, the block runs without one. At worst, work is done twice.
     """
-    lock, free, looks = None, True, 0
+    lock = None
+    is_free = True
     with suppress(OSError, NotImplementedError):
-        lock = FileLock(_record(entry, "lock"))
-        while not (free := _acquired(lock, LOOK_S if wait else 0)) and wait:
-            workers.current().give_way()  # the holder may itself be waiting for a worker that times
-            if (looks := looks + 1) == QUIET_LOOKS:
+        lock = FileLock(_record_path(entry, "lock"))
+        is_free = _try_acquire(lock, ATTEMPT_S if wait else 0)
+        failed_attempts = 0
+        while wait and not is_free:
+            workers.current().give_way()  # the lock's holder may itself be waiting for a worker that is timing
+            failed_attempts += 1
+            if failed_attempts == QUIET_ATTEMPTS:
                 say(f"  waiting for another process, which is making {entry}")
+            is_free = _try_acquire(lock, ATTEMPT_S)
     try:
-        yield free
+        yield is_free
     finally:
         if lock:
             lock.release()
 
 
 def record(entry: Path) -> None:
+    """Store the checksum of an entry, if the cache can be written."""
     with suppress(OSError):
-        write_text(_record(entry, "crc"), _checksum(entry))
+        write_text(_record_path(entry, "crc"), _checksum(entry))
 
 
 def forget(entry: Path) -> None:
+    """Delete the stored checksum of an entry, if there is one."""
     with suppress(OSError):
-        _record(entry, "crc").unlink()
+        _record_path(entry, "crc").unlink()
 
 
 def is_altered(entry: Path) -> bool:
-    """An entry with no record, such as one copied from another machine, is taken as it is."""
+    """Return whether an entry differs from its stored checksum.
+
+    An entry with no checksum, such as one copied from another machine, counts as unaltered.
+    """
     try:
-        recorded = _record(entry, "crc").read_bytes()
+        recorded = _record_path(entry, "crc").read_bytes()
     except OSError:
         return False
     try:
@@ -63,13 +76,13 @@ def is_altered(entry: Path) -> bool:
         return True
 
 
-def _acquired(lock: FileLock, seconds: float) -> bool:
+def _try_acquire(lock: FileLock, seconds: float) -> bool:
     with suppress(Timeout):
         lock.acquire(timeout=seconds)
     return lock.is_locked
 
 
-def _record(entry: Path, suffix: str) -> Path:
+def _record_path(entry: Path, suffix: str) -> Path:
     return entry.parents[1] / FOLDER / f"{entry.parent.name}-{entry.name}.{suffix}"
 
 

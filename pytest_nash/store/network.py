@@ -15,30 +15,37 @@ PROBE_TIMEOUT_S = 5.0
 READ_TIMEOUT_S = 60.0
 BLOCK = 2**20
 MAX_DOWNLOAD = 50 * 10**9  # bytes
-MAX_UNSIZED = 10**9  # of a download whose server does not state its size
+MAX_UNSIZED = 10**9  # bytes, of a download whose server does not state its size
 
 
 class Network:
-    """Remembers the hosts that did not answer, and the downloads that failed, as each item would ask again."""
+    """A downloader that remembers silent hosts and failed downloads, so that each item does not ask again."""
 
     def __init__(self) -> None:
-        self._silent: dict[str, str] = {}  # the Hub's own client would retry each for minutes
-        self._failed: dict[str, UnreachableError] = {}
+        # The message for each host that did not answer. The Hub's own client would retry such a host for minutes.
+        self._silent: dict[str, str] = {}
+        self._failed: dict[str, UnreachableError] = {}  # by URL
 
     def probe_hub(self, url: str) -> None:
+        """Raise an error within seconds if a file on the Hugging Face Hub cannot be fetched."""
         from huggingface_hub import constants, get_token
 
         if constants.HF_HUB_OFFLINE:
             raise UnreachableError("HF_HUB_OFFLINE is set")
         token = get_token()
         secrets.remember(token or "")
-        with self._get(url, PROBE_TIMEOUT_S, {"Authorization": f"Bearer {token}"} if token else {}) as answer:
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        with self._get(url, PROBE_TIMEOUT_S, headers) as answer:
             if token and answer.history:  # a redirect is an answer, even if its target wants the token
                 return
-            wanted = f": if it is private or gated, set HF_TOKEN to {'another' if token else 'a'} token"
-            _check(answer, url, wanted if answer.status_code in (401, 403) else "")
+            remedy = ""
+            if answer.status_code in (401, 403):
+                article = "another" if token else "a"
+                remedy = f": if it is private or gated, set HF_TOKEN to {article} token"
+            _check(answer, url, remedy)
 
     def download(self, url: str, target: Path) -> None:
+        """Download a URL to a file. A URL that was unreachable before raises the same error at once."""
         if url in self._failed:
             raise self._failed[url]
         try:
@@ -48,6 +55,7 @@ class Network:
             raise
 
     def _download(self, url: str, target: Path) -> None:
+        """Probe the URL with a short time-out, and then download it with a longer one."""
         with self._get(url, PROBE_TIMEOUT_S, {}) as answer:
             _check(answer, url)
         with self._get(url, READ_TIMEOUT_S, {}) as answer, target.open("wb") as file:
@@ -58,12 +66,13 @@ class Network:
                 raise UnreachableError(f"the download from {_host(url)} broke off: {http.root_cause(error)}") from None
 
     def _get(self, url: str, timeout: float, headers: dict[str, str]) -> Response:
+        """Send a GET request, unless the host has already failed to answer."""
         secrets.remember_url(url)
         host = _host(url)
         if host not in self._silent:
             try:
                 return http.client().get(url, headers=headers, timeout=timeout)
-            except ValueError:  # whose text would quote a part of the password
+            except ValueError:  # its text is not shown, as it would quote a part of the password
                 remedy = "write any / ? # or @ in a password as %2F %3F %23 or %40"
                 raise RefusedError(f"a URL at {host} is not valid: {remedy}") from None
             except RequestException as error:
@@ -72,20 +81,24 @@ class Network:
 
 
 def _check(answer: Response, url: str, remedy: str = "") -> None:
-    if not answer.ok:
-        kind = UnreachableError if answer.status_code in http.TEMPORARY else RefusedError
-        raise kind(f"{_host(url)} answered {answer.status_code}{remedy}")
+    """Raise an error for a failed status: UnreachableError if it is temporary, and otherwise RefusedError."""
+    if answer.ok:
+        return
+    message = f"{_host(url)} answered {answer.status_code}{remedy}"
+    if answer.status_code in http.TEMPORARY:
+        raise UnreachableError(message)
+    raise RefusedError(message)
 
 
 def _blocks(answer: Response, url: str) -> Iterator[bytes]:
-    """Yield a download, and refuse one that passes its limit."""
-    stated = answer.raw.length_remaining or 0  # before it is decompressed
-    if stated > MAX_DOWNLOAD:
+    """Yield the blocks of a download. Raise RefusedError if it passes the limit on its size."""
+    stated_size = answer.raw.length_remaining or 0  # before it is decompressed
+    if stated_size > MAX_DOWNLOAD:
         raise RefusedError(f"the file at {_host(url)} is over {shown_size(MAX_DOWNLOAD)}, the limit for a download")
     size = 0
     for block in answer.iter_content(BLOCK):
         size += len(block)
-        if size > max(stated, MAX_UNSIZED):
+        if size > max(stated_size, MAX_UNSIZED):
             limit = f"{shown_size(MAX_UNSIZED)}, the limit for a download that does not state its size"
             raise RefusedError(f"{_host(url)} sent over {limit}")
         yield block
@@ -93,4 +106,5 @@ def _blocks(answer: Response, url: str) -> Iterator[bytes]:
 
 def _host(url: str) -> str:
     """Return the host and the port, without the user and the password."""
-    return urlsplit(secrets.masked_message(url)).netloc.rpartition("@")[2]
+    location = urlsplit(secrets.masked_message(url)).netloc
+    return location.rpartition("@")[2]

@@ -13,6 +13,8 @@ BLOCK = 64_000  # bytes that must arrive within a request's time-out, unless the
 
 
 class PacedAdapter(HTTPAdapter):
+    """An adapter whose requests time out unless each block of the answer arrives within the time-out."""
+
     def get_connection_with_tls_context(self, *args: Any, **options: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*args, **options)
         pool.ConnectionCls = _paced(type(pool).ConnectionCls)
@@ -21,19 +23,23 @@ class PacedAdapter(HTTPAdapter):
 
 @cache
 def _paced(connection: type) -> type:
+    """Return a subclass of a connection class that reads its answers through `_PacedReader`."""
     return type(connection.__name__, (connection,), {"response_class": _PacedResponse})
 
 
 class _PacedResponse(HTTPResponse):
+    """An answer that is read through `_PacedReader`, if its socket has a time-out."""
+
     def __init__(self, sock: socket.socket, *args: Any, **options: Any) -> None:
         super().__init__(sock, *args, **options)
         timeout = sock.gettimeout()
         if timeout:
-            self.fp = io.BufferedReader(_PacedReader(self.fp.detach(), timeout))
+            paced = _PacedReader(self.fp.detach(), timeout)
+            self.fp = io.BufferedReader(paced)
 
 
 class _PacedReader(io.RawIOBase):
-    """It lies below the HTTP parser, and so covers the headers too."""
+    """A stream that times out if a block is too slow. It lies below the HTTP parser, and so covers the headers too."""
 
     def __init__(self, source: io.RawIOBase, timeout: float) -> None:
         self._source = source
@@ -44,13 +50,13 @@ class _PacedReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int | None:
-        if self._waited > self._timeout:
+        if self._waited_s > self._timeout:
             raise TimeoutError(f"timed out, with under {BLOCK // 1000} kB in {self._timeout:g} s")
         start = time.monotonic()
         count = self._source.readinto(buffer)
-        self._waited += time.monotonic() - start
-        self._awaited -= count or 0
-        if self._awaited <= 0:
+        self._waited_s += time.monotonic() - start
+        self._missing_bytes -= count or 0
+        if self._missing_bytes <= 0:
             self._start_block()
         return count
 
@@ -59,5 +65,5 @@ class _PacedReader(io.RawIOBase):
         super().close()
 
     def _start_block(self) -> None:
-        self._awaited = BLOCK
-        self._waited = 0.0  # for the server, without the time that the reader itself takes
+        self._missing_bytes = BLOCK
+        self._waited_s = 0.0  # time spent waiting for the server, without the time between reads

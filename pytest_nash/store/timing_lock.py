@@ -10,7 +10,7 @@ from pytest_nash.core.workers import MachineShare
 
 
 class TimingLock(MachineShare):
-    """Made of file locks, which the system frees when a worker is killed.
+    """A readers-writer lock made of file locks, which the system frees when a worker is killed.
 
     A worker holds its read lock while it works, and can take it only while nobody holds the write lock. So the holder
     of the write lock has the machine to itself once it has found each read lock free.
@@ -19,10 +19,12 @@ class TimingLock(MachineShare):
     def __init__(self, folder: Path, worker: str, workers: int) -> None:
         super().__init__(worker, workers)
         self._folder = folder
-        self._write, self._read = FileLock(folder / "write"), FileLock(folder / f"{worker}.read")
+        self._write = FileLock(folder / "write")
+        self._read = FileLock(folder / f"{worker}.read")
 
     @contextmanager
     def working(self) -> Iterator[None]:
+        """Hold this worker's read lock, so that no other worker starts timing meanwhile."""
         self._acquire_read()
         try:
             yield
@@ -30,17 +32,19 @@ class TimingLock(MachineShare):
             self._read.release()
 
     def give_way(self) -> None:
+        """Let a waiting worker do its timing, and return when it has finished."""
         if self._read.is_locked:
             self._read.release()
             self._acquire_read()
 
     @contextmanager
     def alone(self) -> Iterator[None]:
+        """Wait until no other worker is working, and hold the others back until the block ends."""
         was_working = self._read.is_locked
         self._read.release()
         with self._write:
             for other in self._folder.glob("*.read"):
-                with FileLock(other):
+                with FileLock(other):  # waits until that worker gives way
                     pass
             try:
                 yield
@@ -49,5 +53,6 @@ class TimingLock(MachineShare):
                     self._read.acquire()
 
     def _acquire_read(self) -> None:
+        """Take this worker's read lock, as soon as nobody holds the write lock."""
         with self._write:
             self._read.acquire()
