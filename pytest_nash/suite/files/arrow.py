@@ -16,11 +16,12 @@ from pytest_nash.suite.files.limits import Tally, out_of_memory
 from pytest_nash.suite.files.rows import MAX_ROW, Part, Reading, Rows, too_long
 
 STATE = "state.json"
-AT_ONCE = Size(values=10**6, bytes=MAX_ROW)  # of several rows that are turned into Python values together
+AT_ONCE = Size(values=10**6, bytes=MAX_ROW)  # the limit on several rows that are turned into Python values together
 MAX_ROW_VALUES = MAX_ROW // 3  # as text, an entry of a list takes three characters or more
 
 
 def is_saved_split(path: Path) -> bool:
+    """Return whether the path is a folder in which `datasets` saved a split."""
     return (path / STATE).is_file()
 
 
@@ -32,34 +33,40 @@ def files(path: Path) -> list[Path]:
     with _explained(path):
         try:
             entries = json.loads((path / STATE).read_bytes())["_data_files"]
-            found = list(dict.fromkeys(path / Path(entry["filename"]).name for entry in entries))
+            listed = [path / Path(entry["filename"]).name for entry in entries]
         except (LookupError, TypeError):
             raise ValueError(f"its {STATE} lists no files") from None
-    for file in found:
+    unique = list(dict.fromkeys(listed))
+    for file in unique:
         refuse_pointer(file)
-    return found
+    return unique
 
 
 def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
+    """Yield the rows of a Parquet file, an Arrow file or a saved split, each with its place."""
     path = part.path
     tally = Tally(files(path))
+    row_limit = Size(MAX_ROW_VALUES, tally.max_bytes)
     number = 0
-    decoded = 0
+    decoded_bytes = 0
     with _explained(path):
-        for batch, size in _slices(path, Size(MAX_ROW_VALUES, tally.max_bytes)):
+        for batch, size in _slices(path, row_limit):
+            first_place = f"{path}, row {number + 1}"
             if size.values > MAX_ROW_VALUES:
-                raise too_long(f"{path}, row {number + 1}")
-            decoded += size.bytes
-            tally.check_bytes(path, decoded)
-            tally.add_values(f"{path}, row {number + 1}", size.values)
+                raise too_long(first_place)
+            decoded_bytes += size.bytes
+            tally.check_bytes(path, decoded_bytes)
+            tally.add_values(first_place, size.values)
             for row in _as_written(batch, wanted).to_pylist():
                 number += 1
-                if size.bytes > MAX_ROW and sum(map(_length, row.values())) > MAX_ROW:
-                    raise too_long(f"{path}, row {number}")
-                yield f"{path}, row {number}", row
+                place = f"{path}, row {number}"
+                if size.bytes > MAX_ROW and sum(_length(value) for value in row.values()) > MAX_ROW:
+                    raise too_long(place)
+                yield place, row
 
 
 def _slices(path: Path, row_limit: Size) -> Iterator[tuple[Any, Size]]:
+    """Yield the data in batches that are small or are one row, each with its size as Python values."""
     for batch in _batches(path):
         for start in range(0, len(batch), BATCH_ROWS):
             yield from _halved(batch.slice(start, BATCH_ROWS), row_limit)
@@ -67,8 +74,9 @@ def _slices(path: Path, row_limit: Size) -> Iterator[tuple[Any, Size]]:
 
 def _halved(batch: Any, row_limit: Size) -> Iterator[tuple[Any, Size]]:
     """Yield the batch in parts that are small or are one row, each with its size."""
-    size = expanded(batch, row_limit if len(batch) == 1 else AT_ONCE)
-    if len(batch) == 1 or not size.exceeds(AT_ONCE):
+    is_one_row = len(batch) == 1
+    size = expanded(batch, row_limit if is_one_row else AT_ONCE)
+    if is_one_row or not size.exceeds(AT_ONCE):
         yield batch, size
         return
     middle = len(batch) // 2
@@ -77,32 +85,43 @@ def _halved(batch: Any, row_limit: Size) -> Iterator[tuple[Any, Size]]:
 
 
 def _length(value: Any) -> int:
-    """A clip is no text, and does not count."""
-    return 0 if isinstance(value, dict) and isinstance(value.get("bytes"), bytes) else len(str(value))
+    """Return the length of a cell as text. An audio clip is no text, and counts as 0."""
+    is_clip = isinstance(value, dict) and isinstance(value.get("bytes"), bytes)
+    return 0 if is_clip else len(str(value))
 
 
 def _as_written(batch: Any, wanted: Collection[str]) -> Any:
-    """A float32's 3.8 would become 3.799999952316284."""
+    """Convert the wanted float32 columns to float64 by way of text, so that 3.8 does not become 3.799999952316284."""
     import pyarrow
 
-    for place, field in enumerate(batch.schema):
-        nested = pyarrow.types.is_list(field.type)
-        if (field.type.value_type if nested else field.type) == pyarrow.float32() and matches([field.name], wanted):
-            text, double = (pyarrow.list_(kind) if nested else kind for kind in (pyarrow.string(), pyarrow.float64()))
-            columns = [*batch.columns[:place], batch[place].cast(text).cast(double), *batch.columns[place + 1 :]]
-            batch = pyarrow.RecordBatch.from_arrays(columns, batch.schema.names)
+    for index, field in enumerate(batch.schema):
+        is_list = pyarrow.types.is_list(field.type)
+        value_type = field.type.value_type if is_list else field.type
+        if value_type != pyarrow.float32() or not matches([field.name], wanted):
+            continue
+        text_type = pyarrow.string()
+        double_type = pyarrow.float64()
+        if is_list:
+            text_type = pyarrow.list_(text_type)
+            double_type = pyarrow.list_(double_type)
+        columns = list(batch.columns)
+        columns[index] = batch[index].cast(text_type).cast(double_type)
+        batch = pyarrow.RecordBatch.from_arrays(columns, batch.schema.names)
     return batch
 
 
 def class_names(path: Path, column: str) -> list[str]:
-    """The words of a column of class numbers, if `datasets` stored them."""
+    """Return the names that `datasets` stored for a column of class numbers, or an empty list if there are none."""
     with _explained(path), suppress(StopIteration, LookupError, TypeError):
-        features = json.loads(next(_batches(path)).schema.metadata[b"huggingface"])["info"]["features"]
-        return list(map(str, features[column]["names"]))
+        first_batch = next(_batches(path))
+        metadata = json.loads(first_batch.schema.metadata[b"huggingface"])
+        names = metadata["info"]["features"][column]["names"]
+        return [str(name) for name in names]
     return []
 
 
 def _batches(path: Path) -> Iterator[Any]:
+    """Yield the batches of each file, after checking that decoding the file cannot fill the memory."""
     is_parquet = not path.is_dir() and path.suffix.lower() not in (".arrow", ".feather")
     for file in files(path):
         arrow_trial.check(file, is_parquet)
@@ -111,6 +130,7 @@ def _batches(path: Path) -> Iterator[Any]:
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
+    """Turn an error from decoding into a NashError that names the file. The system's own errors pass unchanged."""
     import pyarrow
 
     try:

@@ -10,6 +10,7 @@ BUFFER = 2**20  # without one, a whole row group is read at once
 
 
 def batches(path: Path, is_parquet: bool) -> Iterator[Any]:
+    """Yield the record batches of a Parquet file, or of an Arrow file in the stream or the file format."""
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
@@ -24,7 +25,8 @@ def batches(path: Path, is_parquet: bool) -> Iterator[Any]:
             yield from pyarrow.ipc.open_stream(file)
         else:
             opened = pyarrow.ipc.open_file(file)
-            yield from map(opened.get_batch, range(opened.num_record_batches))
+            for index in range(opened.num_record_batches):
+                yield opened.get_batch(index)
 
 
 def _decoded_bytes(path: Path, is_parquet: bool, max_bytes: int) -> int:
@@ -38,4 +40,4 @@ def _decoded_bytes(path: Path, is_parquet: bool, max_bytes: int) -> int:
 
 
 if __name__ == "__main__":
-    print(_decoded_bytes(Path(sys.argv[1]), sys.argv[2] == "parquet", int(sys.argv[3])))
+    print(_decoded_bytes(path=Path(sys.argv[1]), is_parquet=sys.argv[2] == "parquet", max_bytes=int(sys.argv[3])))

@@ -14,6 +14,8 @@ VIEW = struct.Struct("=I12x")  # a view of a text starts with its length
 
 @dataclass(frozen=True)
 class Size:
+    """An amount of data: how many values it has, and how many bytes they take."""
+
     values: int
     bytes: int
 
@@ -33,26 +35,29 @@ def expanded(batch: Any, limit: Size) -> Size:
 
 
 def _sizes(array: Any, times: int) -> Iterator[Size]:
-    """Yield the size of an array that occurs so many times, and then the sizes of the arrays inside it."""
+    """Yield the size of an array that occurs `times` times, and then the sizes of the arrays inside it."""
     import pyarrow
 
     if not len(array):
         return
     if isinstance(array, pyarrow.ExtensionArray):
         array = array.storage
+    values = times * len(array)
     if array.type.num_fields or pyarrow.types.is_dictionary(array.type):
-        yield Size(times * len(array), 0)
+        yield Size(values, 0)
         for inner, repeats in _inside(array):
             yield from _sizes(inner, times * repeats)
     elif str(array.type) in ("string_view", "binary_view"):
-        yield Size(times * len(array), times * _viewed_bytes(array))
+        yield Size(values, times * _viewed_bytes(array))
     else:
-        yield Size(times * len(array), times * array.nbytes)
+        yield Size(values, times * array.nbytes)
 
 
 def _viewed_bytes(array: Any) -> int:
+    """Return the total length of the texts that an array of views refers to."""
     start = array.offset * VIEW.size
-    views = memoryview(array.buffers()[1])[start : start + len(array) * VIEW.size]
+    end = start + len(array) * VIEW.size
+    views = memoryview(array.buffers()[1])[start:end]
     return sum(length for (length,) in VIEW.iter_unpack(views))
 
 
@@ -61,25 +66,41 @@ def _inside(array: Any) -> Iterable[tuple[Any, int]]:
     import pyarrow
 
     if isinstance(array, pyarrow.DictionaryArray):
-        uses = Counter(array.indices.to_pylist())
-        return ((array.dictionary.slice(index, 1), count) for index, count in uses.items() if index is not None)
+        return _dictionary_entries(array)
     if isinstance(array, pyarrow.RunEndEncodedArray):
         return _runs(array)
     if isinstance(array, pyarrow.FixedSizeListArray):
         width = array.type.list_size
         return [(array.values.slice(array.offset * width, len(array) * width), 1)]
-    if isinstance(array, pyarrow.ListArray | pyarrow.LargeListArray):  # as a map is, too
+    if isinstance(array, pyarrow.ListArray | pyarrow.LargeListArray):  # a map is a ListArray too
         start = array.offsets[0].as_py()
-        return [(array.values.slice(start, array.offsets[-1].as_py() - start), 1)]
+        end = array.offsets[-1].as_py()
+        return [(array.values.slice(start, end - start), 1)]
     if hasattr(array, "sizes"):  # views of lists
-        spans = Counter(zip(array.offsets.to_pylist(), array.sizes.to_pylist(), strict=True))
-        return ((array.values.slice(start, length), count) for (start, length), count in spans.items() if length)
+        return _viewed_lists(array)
     if isinstance(array, pyarrow.UnionArray) and array.type.mode == "dense":
         return _alternatives(array)
     return [(array.field(index), 1) for index in range(array.type.num_fields)]
 
 
+def _dictionary_entries(array: Any) -> Iterator[tuple[Any, int]]:
+    """Yield each entry of its dictionary that an array uses, with the number of uses."""
+    uses = Counter(array.indices.to_pylist())
+    for index, count in uses.items():
+        if index is not None:
+            yield array.dictionary.slice(index, 1), count
+
+
+def _viewed_lists(array: Any) -> Iterator[tuple[Any, int]]:
+    """Yield each list that an array of list views refers to, with the number of views of it."""
+    spans = Counter(zip(array.offsets.to_pylist(), array.sizes.to_pylist(), strict=True))
+    for (start, length), count in spans.items():
+        if length:
+            yield array.values.slice(start, length), count
+
+
 def _runs(array: Any) -> Iterator[tuple[Any, int]]:
+    """Yield the value of each run in a run-end encoded array, with the run's length."""
     first = array.find_physical_offset()
     start = array.offset
     for index in range(first, first + array.find_physical_length()):
@@ -89,9 +110,14 @@ def _runs(array: Any) -> Iterator[tuple[Any, int]]:
 
 
 def _alternatives(union: Any) -> Iterator[tuple[Any, int]]:
-    """Yield the entries that a dense union picks. Its `type_codes` and `offsets` would ignore a slice's start."""
+    """Yield each entry that a dense union picks, with the number of picks."""
+    # The buffers are read directly, as the union's `type_codes` and `offsets` would ignore a slice's start.
     rows = slice(union.offset, union.offset + len(union))
-    codes = memoryview(union.buffers()[1]).cast("b")[rows]
-    offsets = memoryview(union.buffers()[2]).cast("B")[: 4 * rows.stop].cast("i")[rows]
-    for (code, offset), count in Counter(zip(codes, offsets, strict=True)).items():
-        yield union.field(union.type.type_codes.index(code)).slice(offset, 1), count
+    buffers = union.buffers()
+    codes = memoryview(buffers[1]).cast("b")[rows]  # int8
+    offset_bytes = memoryview(buffers[2]).cast("B")[: 4 * rows.stop]
+    offsets = offset_bytes.cast("i")[rows]  # int32
+    picks = Counter(zip(codes, offsets, strict=True))
+    for (code, offset), count in picks.items():
+        alternative = union.field(union.type.type_codes.index(code))
+        yield alternative.slice(offset, 1), count

@@ -9,8 +9,8 @@ from pytest_nash.suite.files import arrow_batches, child_process
 from pytest_nash.suite.files.limits import REMEDY, Tally
 
 LARGEST_TRIED = 10**8  # bytes on disk; a larger file may take more memory than most machines have
-ZSTANDARD_FRAME = b"\x28\xb5\x2f\xfd"
-VALUE_BYTES = 16
+ZSTANDARD_FRAME = b"\x28\xb5\x2f\xfd"  # the bytes that start one
+VALUE_BYTES = 16  # allowed for each value, beside its content
 
 
 def check(path: Path, is_parquet: bool) -> None:
@@ -22,6 +22,7 @@ def check(path: Path, is_parquet: bool) -> None:
 
 @lru_cache(maxsize=4096)
 def _check(path: Path, is_parquet: bool, size: int, modified: int) -> None:
+    """Decode the file in a child process, unless it is known to be safe. `modified` serves only as a cache key."""
     if is_parquet:  # a buffer doubles as it grows
         is_safe = 2 * _largest_batch(path) <= child_process.max_memory(size)
     else:  # LZ4, which is Arrow's other compression, expands 255 times at most
@@ -29,13 +30,14 @@ def _check(path: Path, is_parquet: bool, size: int, modified: int) -> None:
     if is_safe:
         return
     tally = Tally([path])
+    file_format = "parquet" if is_parquet else "arrow"
     try:
-        decoded = child_process.run(arrow_batches, path, "parquet" if is_parquet else "arrow", str(tally.max_bytes))
+        decoded_bytes = child_process.run(arrow_batches, path, file_format, str(tally.max_bytes))
     except child_process.TooCostlyError as error:
         raise NashError(f"{path}: the file expands so far that reading it needs {error}. {REMEDY}.") from None
-    except child_process.FailedError:  # which reading the file will explain
+    except child_process.FailedError:  # reading the file will raise the same error, and explain it
         return
-    tally.check_bytes(path, int(decoded))
+    tally.check_bytes(path, int(decoded_bytes))
 
 
 def _largest_batch(path: Path) -> int:
@@ -45,7 +47,8 @@ def _largest_batch(path: Path) -> int:
     footer = read_metadata(path)
     columns = [footer.schema.column(index) for index in range(footer.num_columns)]
     largest = 0
-    for group in map(footer.row_group, range(footer.num_row_groups)):
+    for group_index in range(footer.num_row_groups):
+        group = footer.row_group(group_index)
         size = sum(_largest_part(column, group.column(index)) for index, column in enumerate(columns))
         largest = max(largest, size)
     return largest
@@ -54,8 +57,8 @@ def _largest_batch(path: Path) -> int:
 def _largest_part(column: Any, chunk: Any) -> int:
     """Return the most bytes that one column could take in a batch. Each text may repeat all that its chunk stores."""
     values: int = chunk.num_values
-    if not column.max_repetition_level:
+    if not column.max_repetition_level:  # the column holds no lists, so it has one value a row
         values = min(values, arrow_batches.BATCH_ROWS)
-    stored: int = chunk.total_uncompressed_size
-    longest: int = stored if column.physical_type == "BYTE_ARRAY" else column.length
-    return stored + values * (longest + VALUE_BYTES)
+    stored_bytes: int = chunk.total_uncompressed_size
+    longest_value: int = stored_bytes if column.physical_type == "BYTE_ARRAY" else column.length
+    return stored_bytes + values * (longest_value + VALUE_BYTES)

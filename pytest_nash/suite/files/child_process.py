@@ -14,7 +14,7 @@ import psutil
 
 from pytest_nash.core.text import shown_size
 
-# Any file may take the first figure. A larger one may take the second for each of its bytes.
+# Each limit is the larger of two figures: a fixed one, and one for each byte of the file.
 MEMORY = 10**9
 MEMORY_PER_BYTE = 100
 SECONDS = 6  # of CPU time, so that a busy machine refuses nothing more
@@ -26,11 +26,11 @@ TOO_MANY_CELLS = "Cell limit exceeded"  # calamine's own refusal of a grid that 
 
 
 class TooCostlyError(Exception):
-    """The reader was stopped. The text says what it needed, as in "more than 1GB of memory"."""
+    """The error for a reader that was stopped. Its text says what was needed, as in "more than 1GB of memory"."""
 
 
 class FailedError(Exception):
-    """The reader ended with an error of its own, whose last line is the text."""
+    """The error for a reader that failed by itself. Its text is the last line of the reader's error."""
 
 
 def run(script: ModuleType, path: Path, *arguments: str) -> str:
@@ -48,12 +48,18 @@ def run(script: ModuleType, path: Path, *arguments: str) -> str:
             return output.read().decode()
         errors.seek(0)
         message = errors.read().decode(errors="replace").strip()
+    raise _failure(child.returncode, message)
+
+
+def _failure(status: int, message: str) -> TooCostlyError | FailedError:
+    """Return the error for a reader that ended with this exit status and wrote this to its standard error."""
     if TOO_MANY_CELLS in message:
-        raise TooCostlyError("too much memory")
-    killed = child.returncode == -9  # as the kernel ends a process when the memory runs out
-    if killed or any(sign in message for sign in OUT_OF_MEMORY):
-        raise TooCostlyError("more memory than is free")
-    raise FailedError(message.rpartition("\n")[2] or f"its reader ended with status {child.returncode}")
+        return TooCostlyError("too much memory")
+    was_killed = status == -9  # as the kernel ends a process when the memory runs out
+    if was_killed or any(sign in message for sign in OUT_OF_MEMORY):
+        return TooCostlyError("more memory than is free")
+    last_line = message.rpartition("\n")[2]
+    return FailedError(last_line or f"its reader ended with status {status}")
 
 
 def max_memory(size: int) -> int:
@@ -62,9 +68,10 @@ def max_memory(size: int) -> int:
 
 
 def _watch(child: "subprocess.Popen[bytes]", size: int) -> None:
+    """Wait for the child to end. Raise TooCostlyError if it passes the limits for a file of `size` bytes."""
     max_seconds = max(SECONDS, SECONDS_PER_BYTE * size)
     while child.poll() is None:
-        with suppress(psutil.Error):  # it has just ended
+        with suppress(psutil.Error):  # the child has just ended
             process = psutil.Process(child.pid)
             if process.memory_info().rss > max_memory(size):
                 raise TooCostlyError(f"more than {shown_size(max_memory(size))} of memory")

@@ -1,10 +1,9 @@
-"""Giving a column the values that it would have in any other format. Its first rows decide.
+"""Giving a column the values that it would have in any other format. The first rows decide its type.
 
-Only the columns that a suite names are changed. Baselines are stored under hashes of whole rows.
+Only the columns that a suite names are changed, as baselines are stored under hashes of whole rows.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,79 +14,138 @@ from pytest_nash.suite.files import literals
 from pytest_nash.suite.files.limits import Tally
 from pytest_nash.suite.files.rows import Reading, Row, Rows, blank, count_values
 
-HEAD_ROWS, HEAD_CHARACTERS = 1000, 500_000
+HEAD_ROWS = 1000
+HEAD_CHARACTERS = 500_000
 PARSED_VALUES = 20  # a value that is parsed from a cell takes as long as that many others
-Converter = Callable[[str, str], Any]  # of a cell and its place
+Converter = Callable[[str, str], Any]  # takes a cell and its place, and returns the cell's value
 
 
 def typed(
     rows: Rows, wanted: Collection[str], reading: Reading, path: Path, holds: Collection[type], tally: Tally
 ) -> Rows:
-    """`holds` are those of `list` and `float` that the format can only write as text. With none wanted, all are."""
-    head: list[tuple[str, Row]] = []
-    size = 0
-    for entry in rows:
-        head.append(entry)
-        if len(head) == HEAD_ROWS or (size := size + len(str(entry[1]))) > HEAD_CHARACTERS:
-            break
+    """Yield the rows, with the wanted columns parsed where their text stands for lists, mappings or numbers.
+
+    If `wanted` is empty, every column is wanted. `holds` says which of `list` and `float` the file's format can only
+    write as text.
+    """
+    head = _head(rows)
     known = dict.fromkeys(column for _, row in head for column in row)
     roots = {name if name in known else name.partition(".")[0] for name in wanted or known}
-    entered = {name.partition(".")[0] for name in wanted if name not in known}
-    entered |= {part for name in wanted if (match := INDEXED.fullmatch(name)) for part in match.groups()}
-    columns, converters = [column for column in known if column in roots], dict[str, Converter]()
+    columns = [column for column in known if column in roots]
+    must_be_nested = _looked_into(wanted, known) if list in holds else set()
+
+    converters: dict[str, Converter] = {}
     for column in columns:
+        setting = reading.literals.get(column)
         cells = [row[column] for _, row in head if not blank(row.get(column))]
-        asked = reading.literals.get(column, (column in entered and list in holds) or None)
-        if asked is not False and cells and all(isinstance(cell, str) for cell in cells):
-            converters |= _converter(column, cells, bool(asked), bool(wanted), holds, reading, path)
+        if setting is False or not cells or not all(isinstance(cell, str) for cell in cells):
+            continue
+        if setting or column in must_be_nested:
+            converters[column] = _literal_converter(column)
+            continue
+        guessed = _guessed_converter(column, cells, bool(wanted), holds, reading, path)
+        if guessed:
+            converters[column] = guessed
+
+    required = set(columns)
     for place, row in chain(head, rows):
-        # Spark, among others, writes no key for a missing value.
-        row = row if all(map(row.__contains__, columns)) else dict.fromkeys(columns) | row
+        if not required <= row.keys():  # Spark, among others, writes no key for a missing value
+            row = dict.fromkeys(columns) | row
         for column, convert in converters.items():
-            if isinstance(row[column], str):
-                row[column] = None if blank(row[column]) else convert(row[column], place)
+            cell = row[column]
+            if isinstance(cell, str):
+                row[column] = None if blank(cell) else convert(cell, place)
                 tally.add_values(place, PARSED_VALUES * count_values(row[column], place))
         yield place, row
 
 
-def _converter(
-    column: str, cells: Sequence[str], asked: bool, named: bool, holds: Collection[type], reading: Reading, path: Path
-) -> dict[str, Converter]:
-    """A mapping that a suite names whole is the text of one, as it can be nothing else."""
-    keep = f"`data.literals: {{{column}: false}}` keeps the text"
-    if asked:
-        return {column: partial(_literal, column, keep)}
-    if list in holds and all(_is_literal(cell, "[" if named else "[{") for cell in cells):
+def _head(rows: Rows) -> list[tuple[str, Row]]:
+    """Take the first rows from the iterator: fewer of them if they are very long."""
+    head = []
+    size = 0
+    for place, row in rows:
+        head.append((place, row))
+        if len(head) == HEAD_ROWS:
+            break
+        size += len(str(row))
+        if size > HEAD_CHARACTERS:
+            break
+    return head
+
+
+def _looked_into(wanted: Collection[str], known: Collection[str]) -> set[str]:
+    """Return the columns that the wanted names look into: `a` for `a.b`, and both `a` and `b` for `a[b]`."""
+    columns = set()
+    for name in wanted:
+        if name not in known:
+            columns.add(name.partition(".")[0])
+        indexed = INDEXED.fullmatch(name)
+        if indexed:
+            columns.update(indexed.groups())
+    return columns
+
+
+def _guessed_converter(
+    column: str, cells: Sequence[str], is_named: bool, holds: Collection[type], reading: Reading, path: Path
+) -> Converter | None:
+    """Return the converter that a column's first cells call for, or None if the column stays text."""
+    keep = _how_to_keep(column)
+    # A mapping that a suite names whole stays text, as the suite can use it as nothing else.
+    openings = "[" if is_named else "[{"
+    if list in holds and all(_is_literal(cell, openings) for cell in cells):
         filled = [cell for cell in cells if cell.strip() != "[]"]
-        if filled and all(map(literals.is_pythons, filled)):
+        if filled and all(literals.is_pythons(cell) for cell in filled):
             reading.notices[f"read the column '{column}' of {path.name} as lists; {keep}"] = None
-            return {column: partial(_literal, column, keep)}
-    if float in holds and column not in reading.labelled and all(map(_is_float, cells)):
+            return _literal_converter(column)
+    if float in holds and column not in reading.labelled and all(_is_float(cell) for cell in cells):
         if any(cell.endswith(".0") for cell in cells):
             reading.notices[f"read the column '{column}' of {path.name} as numbers, so 1.0 is 1; {keep}"] = None
-        return {column: lambda cell, place: float(cell) if _is_float(cell) else cell}
-    return {}
+        return _float_or_text
+    return None
 
 
 def _is_literal(cell: str, openings: str) -> bool:
+    """Return whether a cell is a list or a mapping that starts with one of the `openings`.
+
+    One that is shortened or too long counts, so that converting it reports the fault.
+    """
+    if cell.lstrip()[0] not in openings:
+        return False
     try:
-        return cell.lstrip()[0] in openings and literals.parse(cell) is not None
-    except ValueError as error:
-        return isinstance(error, literals.ShortenedError | literals.TooLongError)
+        literals.parse(cell)
+    except (literals.ShortenedError, literals.TooLongError):
+        return True
+    except ValueError:
+        return False
+    return True
 
 
 def _is_float(cell: str) -> bool:
-    """As Python writes one, so that 007 and 1.50 stay text."""
+    """Return whether a cell is a float exactly as Python writes one, so that 007 and 1.50 stay text."""
     try:
         return repr(float(cell)) == cell and cell[-1].isdigit()
     except ValueError:
         return False
 
 
-def _literal(column: str, keep: str, cell: str, place: str) -> Any:
-    try:
-        return int(cell) if cell.isdecimal() else literals.parse(cell)
-    except ValueError as error:
-        raise NashError(
-            f"{place}: the column '{column}' holds lists or mappings, but {error}. Mend it; {keep}."
-        ) from None
+def _float_or_text(cell: str, place: str) -> float | str:
+    return float(cell) if _is_float(cell) else cell
+
+
+def _literal_converter(column: str) -> Converter:
+    """Return a converter that parses a cell as a list, a mapping or a whole number, and refuses any other text."""
+
+    def convert(cell: str, place: str) -> Any:
+        try:
+            return int(cell) if cell.isdecimal() else literals.parse(cell)
+        except ValueError as error:
+            raise NashError(
+                f"{place}: the column '{column}' holds lists or mappings, but {error}. Mend it; {_how_to_keep(column)}."
+            ) from None
+
+    return convert
+
+
+def _how_to_keep(column: str) -> str:
+    """Return the advice on how to keep a column as text."""
+    return f"`data.literals: {{{column}: false}}` keeps the text"

@@ -15,23 +15,25 @@ from pytest_nash.store.pointers import refuse_pointer
 from pytest_nash.suite.files.limits import Tally
 
 BLOCK = 2**16
-LARGEST_MEASURED = 10**7  # bytes on disk
+LARGEST_MEASURED = 10**7  # bytes on disk; a file up to this size is decompressed once before it is parsed
 
 
-def _zstandard(path: Path) -> Any:
+def _open_zstandard(path: Path) -> Any:
     import pyarrow
 
     return pyarrow.input_stream(path, compression="zstd")
 
 
-def _only_member(path: Path) -> Any:
+def _open_zip(path: Path) -> Any:
+    """Open the one file in a zip archive, unless its declared size passes the limit."""
     with zipfile.ZipFile(path) as archive:
-        member = archive.getinfo(_member(archive, path))
+        member = archive.getinfo(_member_name(archive, path))
         Tally([path]).check_bytes(path, member.file_size)
         return archive.open(member)
 
 
-def _member(archive: zipfile.ZipFile, path: Path) -> str:
+def _member_name(archive: zipfile.ZipFile, path: Path) -> str:
+    """Return the name of the one file in a zip archive. Folders and the metadata of macOS do not count."""
     names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
     if len(names) != 1:
         raise NashError(f"{path} holds {len(names)} files, not one. Unpack it, and name the folder.")
@@ -43,26 +45,28 @@ OPENERS: dict[str, Callable[[Path], Any]] = {
     ".gzip": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": _zstandard,
-    ".zip": _only_member,
+    ".zst": _open_zstandard,
+    ".zip": _open_zip,
 }
+# What the openers raise for a damaged file.
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
 
 
 def bare(path: PurePath) -> PurePath:
-    """Without the suffix of its compression."""
+    """Return the path without the suffix of its compression, such as a.csv for a.csv.gz."""
     return path.with_suffix("") if path.suffix.lower() in OPENERS else path
 
 
 def suffix(path: Path) -> str:
-    """Of what it holds."""
+    """Return the lower-case suffix of a file's content, such as .csv for a.csv.gz or for a zip archive of a.csv."""
     if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            return PurePath(_member(archive, path)).suffix.lower()
+            return PurePath(_member_name(archive, path)).suffix.lower()
     return bare(path).suffix.lower()
 
 
 def open_bytes(path: Path) -> BinaryIO:
+    """Open a file to read its bytes, which are decompressed if its suffix names a compression."""
     refuse_pointer(path)
     if path.suffix.lower() not in OPENERS or not path.stat().st_size:
         return path.open("rb")
@@ -79,10 +83,11 @@ def _measure(path: Path) -> None:
 
 
 class _Decompressed(io.RawIOBase):
-    """It can go back to its start, and nowhere else."""
+    """The decompressed content of a file, as a stream that can seek to its start and nowhere else."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._position = path, 0
+        self._path = path
+        self._position = 0
         self._file: Any = None
         self._tally = Tally([path])
 
@@ -94,12 +99,14 @@ class _Decompressed(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence == io.SEEK_SET and offset == 0:
-            self._let_go()
+            self._rewind()
         return self._position
 
     def readinto(self, buffer: Any) -> int:
         try:
-            self._file = self._file or OPENERS[self._path.suffix.lower()](self._path)
+            if self._file is None:
+                opener = OPENERS[self._path.suffix.lower()]
+                self._file = opener(self._path)
             content = self._file.read(len(buffer))
         except DAMAGE as error:
             raise NashError(f"{self._path} cannot be decompressed ({first_line(error)}). Fetch it again.") from None
@@ -109,10 +116,12 @@ class _Decompressed(io.RawIOBase):
         return len(content)
 
     def close(self) -> None:
-        self._let_go()
+        self._rewind()
         super().close()
 
-    def _let_go(self) -> None:
+    def _rewind(self) -> None:
+        """Close the file, so that the next read opens it again at its start."""
         if self._file is not None:
             self._file.close()
-        self._file, self._position = None, 0
+        self._file = None
+        self._position = 0

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -20,24 +20,38 @@ from pytest_nash.suite.files.rows import MAX_ROW, Part, Reading, Rows, too_long
 DELIMITERS = ",;\t|"
 HEAD_CHARACTERS = 5_000_000
 ONE_SPACE = re.compile(r" \S")
+# A TSV cell that opens with a quote, and is not one well quoted text.
 BADLY_QUOTED = re.compile(r'(?:^|\t) *"(?!(?:[^"\t]|"")*+"(?:\t|$))')
 
 
-def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW + 1))
-    with open_text(path := part.path, reading) as file:
+@dataclass(frozen=True)
+class _RecordSpan:
+    """The lines that one record takes among a file's first lines."""
 
-        def lines(start: int = 0) -> Iterator[str]:
+    start: int  # the index of its first line
+    lines: int
+    filled_cells: int
+
+
+def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
+    """Yield the rows of a CSV or TSV file, after finding its delimiter, its header and how it quotes."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW + 1))
+    path = part.path
+    with open_text(path, reading) as file:
+
+        def lines_from(start: int) -> Iterator[str]:
             file.seek(0)
             return islice(lines_of(file, path), start, None)
 
-        head = _head(lines())
-        delimiter, start = _header(head, compression.suffix(path) != ".csv", wanted)
-        quoted = delimiter != "\t" or not _never_quoted(lines(start), path, start)
-        dialect: dict[str, Any] = {"delimiter": delimiter, "quoting": csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE}
+        head = _head(lines_from(0))
+        prefer_tabs = compression.suffix(path) != ".csv"
+        delimiter, start = _header(head, prefer_tabs, wanted)
+        dialect: dict[str, Any] = {"delimiter": delimiter, "quoting": csv.QUOTE_MINIMAL}
+        if delimiter == "\t" and _never_quoted(lines_from(start), path, start):
+            dialect["quoting"] = csv.QUOTE_NONE
         dialect["skipinitialspace"] = _is_padded(head[start:], dialect)
         remedy = f"Quote a cell that holds {delimiter!r} or a line break, and remove any line that is no row"
-        yield from headed.rows(records(lines(start), dialect, path, start), remedy)
+        yield from headed.rows(records(lines_from(start), dialect, path, start), remedy)
 
 
 def _head(lines: Iterable[str]) -> list[str]:
@@ -53,103 +67,147 @@ def _head(lines: Iterable[str]) -> list[str]:
 
 
 def _is_padded(head: list[str], dialect: dict[str, Any]) -> bool:
-    """Whether a space after a delimiter is there for the eye, as people type it, and is no part of the cell."""
+    """Return whether a space after a delimiter is padding, as people type it, and is no part of the cell."""
     try:
-        tight, loose = ([*filter(any, csv.reader(head, **dialect, skipinitialspace=skip))] for skip in (False, True))
-    except csv.Error:  # which reading the file will explain
+        with_spaces = [row for row in csv.reader(head, **dialect, skipinitialspace=False) if any(row)]
+        without_spaces = [row for row in csv.reader(head, **dialect, skipinitialspace=True) if any(row)]
+    except csv.Error:  # reading the file will raise the same error, and explain it
         return False
-    if list(map(len, tight)) != list(map(len, loose)) or any(cell.startswith(" ") for row in tight[:1] for cell in row):
+    if [len(row) for row in with_spaces] != [len(row) for row in without_spaces]:
+        return True  # as when a space stands before an opening quote
+    if with_spaces and any(name.startswith(" ") for name in with_spaces[0]):
         return True
-    cells = [cell for row in tight[1:] for cell in row[1:] if cell]
-    return 2 * sum(bool(ONE_SPACE.match(cell)) for cell in cells) > len(cells)
+    cells = [cell for row in with_spaces[1:] for cell in row[1:] if cell]
+    padded = [cell for cell in cells if ONE_SPACE.match(cell)]
+    return 2 * len(padded) > len(cells)
 
 
 def lines_of(file: TextIO, path: Path) -> Iterator[str]:
-    for number, line in enumerate(iter(partial(file.readline, MAX_ROW + 1), ""), 1):
+    """Yield the lines of a file. A line that is too long for a row is refused before all of it is read."""
+    number = 0
+    while line := file.readline(MAX_ROW + 1):
+        number += 1
         if len(line) > MAX_ROW:
             raise too_long(f"{path}:{number}")
         yield line
 
 
-def _header(head: list[str], tabs: bool, wanted: Collection[str]) -> tuple[str, int]:
-    """The delimiter and the line with most of the wanted columns. Failing that, the first of the table's width."""
-    options, delimiters = [], dict.fromkeys("\t" * tabs + DELIMITERS)
+def _header(head: list[str], prefer_tabs: bool, wanted: Collection[str]) -> tuple[str, int]:
+    """Return the delimiter, and the index of the header's line.
+
+    The header is the line with most of the wanted columns. If no line has any, it is the first well filled line of
+    the longest table. The earlier delimiter and the earlier line win a tie.
+    """
+    delimiters = list(DELIMITERS)
+    if prefer_tabs:
+        delimiters.remove("\t")
+        delimiters.insert(0, "\t")
+
+    best = (delimiters[0], 0)
+    most_columns = 0
     for delimiter in delimiters:
-        records = (set(_cells(line, delimiter)) for line in head)
-        options += [(matches(cells, wanted), delimiter, start) for start, cells in enumerate(records)]
-    found, delimiter, start = max(options, key=lambda option: option[0], default=(0, ",", 0))
-    if found:
-        return delimiter, start
-    return max((_table(head, each) for each in delimiters), key=lambda t: t[0])[1:]
+        for start, line in enumerate(head):
+            columns = matches(set(_cells(line, delimiter)), wanted)
+            if columns > most_columns:
+                most_columns = columns
+                best = (delimiter, start)
+    if most_columns:
+        return best
+
+    tables = {delimiter: _table(head, delimiter) for delimiter in delimiters}
+    delimiter = max(delimiters, key=lambda candidate: _line_count(tables[candidate]))
+    return delimiter, _first_well_filled(tables[delimiter])
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _table(head: list[str], delimiter: str) -> tuple[int, str, int]:
-    """How many lines the records of the commonest width above one take, and where the first well filled one starts."""
-    reader, start, width = csv.reader(head, delimiter=delimiter, skipinitialspace=True), 0, 0
-    by_width: dict[int, list[tuple[int, int, int]]] = {}
+def _table(head: list[str], delimiter: str) -> list[_RecordSpan]:
+    """Return the records of the width that takes most lines. A record needs two filled cells to count."""
+    reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
+    by_width: dict[int, list[_RecordSpan]] = {}
+    start = 0
+    width = 0  # of the last record that counted
     with suppress(csv.Error):
         for cells in reader:
-            lines, filled = reader.line_num - start, sum(bool(cell.strip()) for cell in cells)
-            is_cut = reader.line_num == HEAD_LINES and lines > 1  # a cell goes on past the head
-            if filled > 1 or (is_cut and width):
-                width = width if is_cut and width else len(cells)
-                by_width.setdefault(width, []).append((start, filled, lines))
+            filled_cells = sum(1 for cell in cells if cell.strip())
+            span = _RecordSpan(start, reader.line_num - start, filled_cells)
+            is_cut = reader.line_num == HEAD_LINES and span.lines > 1  # a cell goes on past the head
+            if is_cut and width:  # its own width is unknown, so it counts with the record before it
+                by_width[width].append(span)
+            elif filled_cells > 1:
+                width = len(cells)
+                by_width.setdefault(width, []).append(span)
             start = reader.line_num
-    records = max(by_width.values(), key=lambda found: sum(lines for *_, lines in found), default=[])
-    most = max((filled for _, filled, _ in records), default=0)
-    first = next((start for start, filled, _ in records if filled >= most - 1), 0)
-    return sum(lines for *_, lines in records), delimiter, first
+    return max(by_width.values(), key=_line_count, default=[])
+
+
+def _line_count(table: list[_RecordSpan]) -> int:
+    return sum(span.lines for span in table)
+
+
+def _first_well_filled(table: list[_RecordSpan]) -> int:
+    """Return where the first record starts that has at most one filled cell fewer than the fullest, or else 0."""
+    most = max((span.filled_cells for span in table), default=0)
+    for span in table:
+        if span.filled_cells >= most - 1:
+            return span.start
+    return 0
 
 
 def _never_quoted(lines: Iterable[str], path: Path, start: int) -> bool:
-    """Whether a TSV file's quotation marks are text: each line is a whole row, and some quote does not pair up."""
-    widths, stray = set(), False
+    """Return whether a TSV file's quotation marks are text: each line is a whole row, and some quote is unpaired."""
+    tab_counts = set()
+    has_stray_quote = False
     tally = Tally([path])
     name = str(path)
     for number, line in enumerate(lines, start + 1):
+        place = f"{name}:{number}"
         if not line.strip():
-            tally.add_empty_row(f"{name}:{number}")
-        else:
-            tally.add_row(f"{name}:{number}")
-            widths.add(line.count("\t"))
-            stray = stray or ('"' in line and bool(BADLY_QUOTED.search(line.rstrip("\r\n"))))
-        if len(widths) > 1:
+            tally.add_empty_row(place)
+            continue
+        tally.add_row(place)
+        tab_counts.add(line.count("\t"))
+        if not has_stray_quote and '"' in line:
+            has_stray_quote = bool(BADLY_QUOTED.search(line.rstrip("\r\n")))
+        if len(tab_counts) > 1:
             return False
-    return stray and widths != {0}
+    return has_stray_quote and tab_counts != {0}
 
 
 def records(lines: Iterable[str], dialect: dict[str, Any], path: Path, start: int) -> Records:
-    """Those that are not empty, each with the line that it starts on."""
-    line, size = start + 1, 0
+    """Yield each record that is not empty, with the line that it starts on. `start` lines come before `lines`."""
+    first_line = start + 1  # of the record that is being read
+    record_size = 0
     tally = Tally([path])
     name = str(path)
 
-    def counted() -> Iterator[str]:
-        nonlocal size
-        for text in lines:
-            if (size := size + len(text)) > MAX_ROW:
-                raise too_long(f"{path}:{line}", "Shorten it, or close the quote that opens in it")
-            yield text
+    def limited_lines() -> Iterator[str]:
+        """Yield the lines, and raise an error as soon as one record has taken too many characters."""
+        nonlocal record_size
+        for line in lines:
+            record_size += len(line)
+            if record_size > MAX_ROW:
+                raise too_long(f"{path}:{first_line}", "Shorten it, or close the quote that opens in it")
+            yield line
 
-    reader = csv.reader(counted(), strict=True, **dialect)
+    reader = csv.reader(limited_lines(), strict=True, **dialect)
     try:
         for cells in reader:
-            place = f"{name}:{line}"
-            following = start + reader.line_num + 1
+            place = f"{name}:{first_line}"
+            next_line = start + reader.line_num + 1
+            line_count = next_line - first_line
             if "".join(cells).strip():
                 tally.add_row(place)
-                tally.add_values(place, len(cells) + following - line)  # a line in a cell costs as much as a cell
+                tally.add_values(place, len(cells) + line_count)  # a line in a cell costs as much as a cell
                 yield place, cells
             else:
                 tally.add_empty_row(place)
-                tally.add_values(place, following - line)
-            line = following
-            size = 0
+                tally.add_values(place, line_count)
+            first_line = next_line
+            record_size = 0
     except csv.Error as error:
         raise NashError(
-            f"{path}:{line}: {error}. Close each quote, and double a quote that is inside quotes."
+            f"{path}:{first_line}: {error}. Close each quote, and double a quote that is inside quotes."
         ) from None

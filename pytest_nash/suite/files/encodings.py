@@ -9,7 +9,6 @@ import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -25,12 +24,15 @@ REMEDY = "Save the file as UTF-8, or set `data.encoding` (for `nash init`, --enc
 def open_text(path: Path, reading: Reading | None = None, newline: str = "") -> Iterator[TextIO]:
     """Open a file as text, with its line ends as they are. A suite file has no `reading`, so it must be Unicode."""
     with open_bytes(path) as content:
-        named = reading.encoding if reading else None
-        # This tells UTF-8, UTF-16 and UTF-32 apart by the first four bytes, whatever the text.
-        encoding = codecs.lookup(named or json.detect_encoding(content.read(4))).name.removesuffix("-sig")
+        name = reading.encoding if reading else None
+        if not name:
+            # This tells UTF-8, UTF-16 and UTF-32 apart by the first four bytes, whatever the text.
+            name = json.detect_encoding(content.read(4))
+        encoding = codecs.lookup(name).name.removesuffix("-sig")
+        codec = "utf-8-sig" if encoding == "utf-8" else encoding  # skips a byte order mark, if there is one
         content.seek(0)
         try:
-            with io.TextIOWrapper(content, "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline) as file:
+            with io.TextIOWrapper(content, codec, newline=newline) as file:
                 yield file
         except UnicodeError:
             line = _first_bad_line(path, encoding)
@@ -39,11 +41,12 @@ def open_text(path: Path, reading: Reading | None = None, newline: str = "") -> 
 
 
 def _first_bad_line(path: Path, encoding: str) -> int:
+    """Return the number of the first line that cannot be decoded."""
     line = 1
-    mark = "\udc00"
+    mark = "\udc00"  # stands in for bad bytes; valid text holds no lone surrogate
     codecs.register_error("nash-mark", lambda error: (mark, error.end))
     with io.TextIOWrapper(open_bytes(path), encoding, errors="nash-mark") as file, suppress(UnicodeError):
-        for block in iter(partial(file.read, BLOCK), ""):
+        while block := file.read(BLOCK):
             before, found, _ = block.partition(mark)
             line += before.count("\n")
             if found:

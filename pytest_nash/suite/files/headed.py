@@ -7,22 +7,29 @@ from typing import Any
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite.files.rows import Rows, blank
 
-HEAD_LINES = 50  # among which the header is
-Records = Iterator[tuple[str, Sequence[Any]]]  # that are not empty, each with its place
+HEAD_LINES = 50  # the header is looked for among this many lines
+Records = Iterator[tuple[str, Sequence[Any]]]  # the place and the cells of each record that is not empty
 
 
 def rows(records: Records, remedy: str) -> Rows:
-    """The first record is the header. `remedy` is for a record of another width."""
-    if (first := next(records, None)) is None:
+    """Yield a row for each record after the first, which is the header.
+
+    `remedy` ends the error for a record that does not fit the header.
+    """
+    first = next(records, None)
+    if first is None:
         return
-    place, header = first[0], [name.strip() for name in first[1]]
+    header_place, header_cells = first
+    header = [name.strip() for name in header_cells]
     while not header[-1]:
         header.pop()
     repeated = [name for name, count in Counter(header).items() if name and count > 1]
     if repeated:
-        raise NashError(f"{place}: two columns are named '{repeated[0]}'. Rename one.")
+        raise NashError(f"{header_place}: two columns are named '{repeated[0]}'. Rename one.")
     for place, cells in records:
-        if len(cells) < len(header) or not all(map(blank, cells[len(first[1]) :])):
+        extra_cells = cells[len(header_cells) :]
+        if len(cells) < len(header) or not all(map(blank, extra_cells)):
             raise NashError(f"{place}: {len(cells)} cells under a header of {len(header)}. {remedy}.")
-        if cells != first[1]:  # as in files that were joined end to end
-            yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        if cells == header_cells:  # the header repeats in files that were joined end to end
+            continue
+        yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}

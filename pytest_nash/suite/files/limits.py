@@ -7,7 +7,7 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.core.text import shown_size
 from pytest_nash.suite.files import rows
 
-# Any file may hold the first figure. A larger one may hold the second for each of its bytes.
+# Each limit is the larger of two figures: a fixed one, and one for each byte of the file.
 BYTES = 250 * 10**6
 BYTES_PER_BYTE = 200
 ROWS = 100_000
@@ -16,12 +16,12 @@ VALUES = 5_000_000
 VALUES_PER_BYTE = 50
 
 EMPTY_ROWS = 1_100_000  # a spreadsheet may export all of its 1,048,576 rows
-EMPTY_ROWS_PER_ROW = 10
+EMPTY_ROWS_PER_ROW = 10  # each filled row allows this many more
 REMEDY = "Remove what is empty or repeated in it, or save it as JSON Lines without compression"
 
 
 class Tally:
-    """Counts what is read from a file, and raises an error at the place where it passes a limit."""
+    """A count of what has been read from a file, which raises an error at the place where it passes a limit."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         self.size = sum(file.stat().st_size for file in files)
@@ -55,10 +55,12 @@ class Tally:
             raise self._too_much(place, f"{self._max_values:,} values")
 
     def _too_much(self, place: str, limit: str) -> NashError:
+        """Return the error for a file that has passed a limit."""
         return NashError(
             f"{place}: the file expands to more than {limit}, the limit for one of {shown_size(self.size)}. {REMEDY}."
         )
 
 
 def out_of_memory(path: Path) -> NashError:
+    """Return the error for a file whose reading used up the memory."""
     return NashError(f"{path}: the memory ran out while reading it. Give a part of it, or free some memory.")

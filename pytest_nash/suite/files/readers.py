@@ -17,39 +17,53 @@ READERS: dict[str, Reader] = {
     **dict.fromkeys((".parquet", ".arrow", ".feather"), arrow.read),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), workbooks.read),
 }
+# The types that a reader's format can only write as text.
 AS_TEXT: dict[Reader, tuple[type, ...]] = {delimited.read: (list, float), workbooks.read: (list,)}
 
 
 def reader(path: Path) -> Reader | None:
+    """Return the reader for a file or a saved split, or None if its kind is unknown."""
     if arrow.is_saved_split(path):
         return arrow.read
-    return READERS.get(compression.suffix(path)) or (parallel.read if parallel.files(path) else None)
+    suffix = compression.suffix(path)
+    if suffix in READERS:
+        return READERS[suffix]
+    if parallel.files(path):
+        return parallel.read
+    return None
 
 
 def read_rows(part: Part | Path, wanted: tuple[str, ...] = (), reading: Reading | None = None) -> Rows:
-    """Those that are not empty. The `wanted` columns tell the header from a title, and are found in any spelling."""
-    part, reading = Part(part) if isinstance(part, Path) else part, reading or Reading()
+    """Yield the rows of a data file that are not empty, each with its place.
+
+    The `wanted` columns tell the header from a title, and are found in any spelling.
+    """
+    if isinstance(part, Path):
+        part = Part(part)
+    reading = reading or Reading()
     try:
         refuse_pointer(part.path)
         if part.path.stat().st_size > rows.MAX_FILE:
             raise rows.too_large(part.path, rows.MAX_FILE)
-        if (read := reader(part.path)) is None:
+        read = reader(part.path)
+        if read is None:
             raise NashError(
                 f"{part.path}: unknown kind of file. Use one of {', '.join(READERS)}, parallel text such as "
                 "val.source and val.target, or a folder. Unpack a tar archive first."
             )
         tally = Tally(_files(part.path, read))
-        checked = _checked(read(part, wanted, reading), wanted, dict(part.added), tally)
+        found = read(part, wanted, reading)
+        checked = _checked(found, wanted, dict(part.added), tally)
         yield from column_types.typed(checked, wanted, reading, part.path, AS_TEXT.get(read, ()), tally)
     except MemoryError:
         raise out_of_memory(part.path) from None
     except OSError as error:
-        raise NashError(
-            f"Cannot read {error.filename or part.path}: {error.strerror or error}. Check the path."
-        ) from None
+        file = error.filename or part.path
+        raise NashError(f"Cannot read {file}: {error.strerror or error}. Check the path.") from None
 
 
 def _files(path: Path, read: Reader) -> list[Path]:
+    """Return the files that a reader will read for the path. Refuse any that is only a pointer to its content."""
     if read is arrow.read:
         return arrow.files(path)
     files = parallel.files(path) if read is parallel.read else [path]
@@ -59,12 +73,15 @@ def _files(path: Path, read: Reader) -> list[Path]:
 
 
 def _checked(found: Rows, wanted: tuple[str, ...], added: dict[str, str], tally: Tally) -> Rows:
+    """Count the rows against the limits. Yield the filled ones, with the `added` columns and the wanted spelling."""
     for place, row in found:
         if row is not None and not isinstance(row, dict):
             raise NashError(f"{place}: a row must be an object with a key per column, not {type(row).__name__}.")
-        if row and not all(map(blank, row.values())):
-            tally.add_row(place)
-            tally.add_values(place, count_values(row, place))
-            yield place, respelled(added | row if added else row, wanted, place)
-        else:
+        if not row or all(map(blank, row.values())):
             tally.add_empty_row(place)
+            continue
+        tally.add_row(place)
+        tally.add_values(place, count_values(row, place))
+        if added:
+            row = added | row
+        yield place, respelled(row, wanted, place)

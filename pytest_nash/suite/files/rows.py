@@ -31,36 +31,45 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """What a suite says about reading its files, and what reading them has had to say."""
+    """A suite's settings for reading its files, and the notices that reading them gives."""
 
     encoding: str | None = None
     literals: Mapping[str, bool] = field(default_factory=dict)  # by column: whether its cells are parsed
     labelled: Collection[str] = ()  # columns whose `labels` take 1.0 for 1 already
     audio: str | None = None  # the column of clips
-    notices: dict[str, None] = field(default_factory=dict)
+    notices: dict[str, None] = field(default_factory=dict)  # used as an ordered set
 
 
 def too_large(path: Path, limit: int) -> NashError:
+    """Return the error for a file that has more than `limit` bytes once it is decompressed."""
     return NashError(f"{path} is too large: the limit is {shown_size(limit)}, once decompressed. Give a part of it.")
 
 
 def too_long(place: str, remedy: str = "Shorten it") -> NashError:
+    """Return the error for a row that is longer than the limit."""
     return NashError(f"{place}: a row is longer than the limit of {MAX_ROW:,} characters. {remedy}.")
 
 
 def count_values(value: Any, place: str) -> int:
     """Count the values in a row or a cell, at every depth. Nesting past the limit is an error."""
     count = 0
-    level = [value] if isinstance(value, NESTED) else []
+    level = [value] if isinstance(value, NESTED) else []  # the lists and objects at one depth
     for _ in range(MAX_DEPTH):
-        count += NESTED_VALUES * len(level) + sum(map(len, level))
-        inner = (entry for outer in level for entry in (outer.values() if isinstance(outer, dict) else outer))
-        level = [entry for entry in inner if isinstance(entry, NESTED)]
-        if not level:
+        next_level = []
+        for container in level:
+            count += NESTED_VALUES + len(container)
+            entries = container.values() if isinstance(container, dict) else container
+            for entry in entries:
+                if isinstance(entry, NESTED):
+                    next_level.append(entry)
+        if not next_level:
             return count
+        level = next_level
     raise NashError(f"{place}: a value is nested deeper than the limit of {MAX_DEPTH}. Flatten that row.")
 
 
 def blank(value: Any) -> bool:
-    """NaN is how pandas writes a missing value."""
-    return not value.strip() if isinstance(value, str) else value is None or value != value
+    """Return whether a cell is empty: only white space, None, or NaN, which pandas writes for a missing value."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or value != value  # only NaN differs from itself

@@ -13,6 +13,7 @@ Record = tuple[int, list[Any]]  # a row's number, from 1, and its cells from the
 
 
 def sheet_file(folder: Path, index: int) -> Path:
+    """Return the path of the copy of the sheet at an index."""
     return folder / f"{index}.jsonl"
 
 
@@ -26,23 +27,29 @@ def records(file: Path) -> Iterator[Record]:
 
 
 def _to_json(cell: date | time | timedelta) -> dict[str, Any]:
+    """Encode a cell of a type that JSON lacks: a date, a time or a duration."""
     if isinstance(cell, timedelta):
         return {"kind": "timedelta", "value": [cell.days, cell.seconds, cell.microseconds]}
     return {"kind": type(cell).__name__, "value": cell.isoformat()}
 
 
 def _from_json(cell: dict[str, Any]) -> Any:
+    """Decode a cell that `_to_json` encoded."""
     if cell["kind"] == "timedelta":
         return timedelta(*cell["value"])
     return MOMENTS[cell["kind"]].fromisoformat(cell["value"])
 
 
 def _filled(sheet: Any) -> Iterator[Record]:
+    """Yield the rows of a sheet that are not empty."""
     if sheet.start is None:
         return
-    margin = [""] * sheet.start[1]
+    empty_columns = sheet.start[1]  # to the left of the first filled cell
+    margin = [""] * empty_columns
     for number, cells in enumerate(sheet.iter_rows(), 1):
-        if cells.count("") < len(cells) and any(str(cell).strip() for cell in cells):
+        if cells.count("") == len(cells):  # far quicker than the test below
+            continue
+        if any(str(cell).strip() for cell in cells):
             yield number, margin + cells[-sheet.width :]
 
 
@@ -59,10 +66,11 @@ def _copy(path: str, folder: Path, max_bytes: int, only: list[str] | None) -> No
             continue
         with sheet_file(folder, index).open("wb") as file:
             for record in _filled(workbook.get_sheet_by_name(name)):
-                written += file.write(f"{encoder.encode(record)}\n".encode())
+                line = encoder.encode(record) + "\n"
+                written += file.write(line.encode())
                 if written > max_bytes:
                     return
 
 
 if __name__ == "__main__":
-    _copy(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), json.loads(sys.argv[4]))
+    _copy(path=sys.argv[1], folder=Path(sys.argv[2]), max_bytes=int(sys.argv[3]), only=json.loads(sys.argv[4]))

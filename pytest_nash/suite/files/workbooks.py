@@ -6,7 +6,6 @@ import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +17,29 @@ from pytest_nash.suite.files.headed import HEAD_LINES, Records
 from pytest_nash.suite.files.limits import Tally
 from pytest_nash.suite.files.rows import MAX_ROW, Part, Reading, Rows, too_large, too_long
 
-MAX_BYTES = 10**9
+MAX_BYTES = 10**9  # of a workbook's archive, once decompressed
 
 
 @dataclass(frozen=True)
 class _Copy:
-    """What the child process has written of a workbook."""
+    """The part of a workbook that the child process has copied."""
 
-    names: list[str]
-    files: dict[str, Path]  # of the sheets that it has begun, in order
+    names: list[str]  # of all sheets
+    files: dict[str, Path]  # by name and in order, for the sheets that the child has begun to copy
 
 
 def sheet_names(path: Path) -> list[str]:
-    with _copied(path, []) as copy:
+    with _copied(path, only=[]) as copy:
         return copy.names
 
 
 def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
-    """Unless a sheet is named: the one that has the wanted columns or, if none are, the one with most rows."""
-    with _copied(part.path, None if part.sheet is None else [part.sheet]) as copy:
+    """Yield the rows of one sheet of a workbook.
+
+    Unless `part` names a sheet, it is the one with the wanted columns or, if none are wanted, the one with most rows.
+    """
+    only = None if part.sheet is None else [part.sheet]
+    with _copied(part.path, only) as copy:
         if part.sheet is not None and part.sheet not in copy.names:
             raise NashError(f"{part.path} has no sheet '{part.sheet}'. {suggest(part.sheet, copy.names)}")
         sheets = {name: file for name, file in copy.files.items() if file.stat().st_size}
@@ -46,49 +49,76 @@ def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
         others = [other for other in sheets if other != name]
         if others:
             reading.notices[f"read the sheet '{name}' of {part.path.name}, and not: {', '.join(others)}"] = None
-        yield from headed.rows(_records(Part(part.path, name), sheets[name], wanted), "Give each column a name")
+        records = _records(Part(part.path, name), sheets[name], wanted)
+        yield from headed.rows(records, "Give each column a name")
 
 
 def _chosen(path: Path, sheets: dict[str, Path], wanted: Collection[str]) -> str:
+    """Return the name of the sheet with most wanted columns or, if none are wanted, most rows. A tie is an error."""
     if len(sheets) == 1:
         return next(iter(sheets))
-    fits = {name: _header(file, wanted)[0] if wanted else _last_row(file) for name, file in sheets.items()}
-    best = max(fits.values())
-    name, *equals = (name for name in fits if fits[name] == best)
-    if equals and best:
-        raise NashError(f"{path} has such rows in '{name}' and '{equals[0]}'. Name one, as {path.name}#{name}.")
-    return name
+    scores = {}
+    for name, file in sheets.items():
+        if wanted:
+            scores[name], _ = _header(file, wanted)
+        else:
+            scores[name] = _last_row(file)
+    best_score = max(scores.values())
+    best, *tied = [name for name, score in scores.items() if score == best_score]
+    if tied and best_score:
+        raise NashError(f"{path} has such rows in '{best}' and '{tied[0]}'. Name one, as {path.name}#{best}.")
+    return best
 
 
 def _last_row(file: Path) -> int:
+    """Return the number of the last filled row in a sheet's copy."""
     return max(number for number, _ in sheet_cells.records(file))
 
 
 def _header(file: Path, wanted: Collection[str]) -> tuple[int, int]:
-    """Return how many wanted columns the header has, and its row. Failing those, it is the first well filled row."""
-    records = sheet_cells.records(file)
-    head = [next(records), *takewhile(lambda record: record[0] <= HEAD_LINES, records)]
+    """Return how many wanted columns a sheet's header has, and the number of its row.
+
+    The header is the row with most of the wanted columns. If no row has any, it is the first well filled row.
+    """
+    head = _head(file)
     found = {number: matches(_names(cells), wanted) for number, cells in head}
-    best = max(found, key=found.__getitem__)
+    best = max(found, key=lambda number: found[number])
     if found[best]:
         return found[best], best
-    filled = {number: sum(map(bool, _names(cells))) for number, cells in head}
+    filled = {number: sum(1 for name in _names(cells) if name) for number, cells in head}
     most = max(filled.values())
     enough = most - 1 if most > 2 else most
-    return 0, next(number for number in filled if filled[number] >= enough)
+    well_filled = [number for number, count in filled.items() if count >= enough]
+    return 0, well_filled[0]
+
+
+def _head(file: Path) -> list[sheet_cells.Record]:
+    """Return the rows that may be a sheet's header: the first filled one, and any others among the top rows."""
+    records = sheet_cells.records(file)
+    head = [next(records)]
+    for number, cells in records:
+        if number > HEAD_LINES:
+            break
+        head.append((number, cells))
+    return head
 
 
 def _records(sheet: Part, file: Path, wanted: Collection[str]) -> Records:
-    start = _header(file, wanted)[1]
+    """Yield a sheet's header and the records below it, each with its place."""
+    _, header_number = _header(file, wanted)
     for number, cells in sheet_cells.records(file):
         place = f"{sheet}, row {number}"
-        if sum(len(cell) for cell in filter(None, cells) if isinstance(cell, str)) > MAX_ROW:
+        characters = sum(len(cell) for cell in cells if cell and isinstance(cell, str))
+        if characters > MAX_ROW:
             raise too_long(place)
-        if number >= start:
-            yield place, _names(cells) if number == start else cells
+        if number == header_number:
+            yield place, _names(cells)
+        elif number > header_number:
+            yield place, cells
 
 
 def _names(record: Sequence[Any]) -> list[str]:
+    """Return a row's cells as names of columns, so that the number 2024.0 is named 2024."""
     return [f"{cell:g}" if isinstance(cell, float) else str(cell) for cell in record]
 
 
@@ -102,7 +132,8 @@ def _copied(path: Path, only: list[str] | None) -> Iterator[_Copy]:
             _check_archive(path, tally)
             child_process.run(sheet_cells, path, folder, str(tally.max_bytes), json.dumps(only))
         except child_process.TooCostlyError as error:
-            sheet = next(reversed(_found(Path(folder)).files), None)
+            begun = list(_found(Path(folder)).files)
+            sheet = begun[-1] if begun else None
             raise NashError(
                 f"{Part(path, sheet)}: reading it needs {error}. A stray cell far from the table does that, as does a "
                 "cell repeated many times. Delete what is past the table (Ctrl+End goes there), or save it as CSV."
@@ -111,11 +142,13 @@ def _copied(path: Path, only: list[str] | None) -> Iterator[_Copy]:
             cause = first_line(error).removeprefix("python_calamine.")
             raise NashError(f"{path} is no workbook that can be read ({cause}). Save it again.") from None
         copy = _found(Path(folder))
-        tally.check_bytes(path, sum(file.stat().st_size for file in copy.files.values()))
+        copied_bytes = sum(file.stat().st_size for file in copy.files.values())
+        tally.check_bytes(path, copied_bytes)
         yield copy
 
 
 def _check_archive(path: Path, tally: Tally) -> None:
+    """Refuse a workbook that is a zip archive whose declared content is too large."""
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
@@ -126,7 +159,11 @@ def _check_archive(path: Path, tally: Tally) -> None:
 
 
 def _found(folder: Path) -> _Copy:
+    """Return what the child process has written to the folder, even if it was stopped."""
     listing = folder / sheet_cells.NAMES
-    names = json.loads(listing.read_bytes() or "[]") if listing.exists() else []
+    names = []
+    if listing.exists():
+        names = json.loads(listing.read_bytes() or "[]")
     files = {name: sheet_cells.sheet_file(folder, index) for index, name in enumerate(names)}
-    return _Copy(names, {name: file for name, file in files.items() if file.exists()})
+    begun = {name: file for name, file in files.items() if file.exists()}
+    return _Copy(names, begun)
