@@ -8,14 +8,21 @@ from pytest_nash.suite.guessing.table import Table, as_list
 
 FORMS = (("role", "content"), ("from", "value"), ("type", "content"))  # the keys of a message's speaker and text
 ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "ai", "model"), "assistant"),
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "gpt": "assistant",
+    "ai": "assistant",
+    "model": "assistant",
 }
 
 
 @dataclass(frozen=True)
 class Chat:
+    """A column of chats that each ask one question, as the paths that a suite would name."""
+
     column: str
     inputs: list[str]  # the paths of the texts that are sent
     reply: str | None  # the path of the assistant's text, if the chats end with one
@@ -24,49 +31,71 @@ class Chat:
 
 def column(table: Table) -> str | None:
     """Find the first column of messages."""
-    found = (name for row in table.head for name, cell in row.items() if _form(cell))
-    return next(found, None)
+    for row in table.head:
+        for name, cell in row.items():
+            if _form(cell):
+                return name
+    return None
 
 
 def one_turn(table: Table, name: str) -> Chat:
-    """Describe a column whose every chat asks one question. It raises NashError for any other."""
-    speaker, text = next(filter(None, (_form(row.get(name)) for row in table.head)))
-    shapes: dict[tuple[str, ...], str] = {}  # each order of roles, with a place that has it
+    """Describe a column whose every chat asks one question. Raise NashError for any other."""
+    forms = (_form(row.get(name)) for row in table.head)
+    speaker_key, text_key = next(form for form in forms if form)
+    orders = _role_orders(table, name, speaker_key, text_key)
+    has_system = any("system" in roles for roles in orders)
+    has_reply = any("assistant" in roles for roles in orders)
+    if not has_reply:
+        return Chat(name, [f"{name}.{text_key}"], None, has_system)
+    first, *others = orders
+    if others:
+        second = others[0]
+        raise NashError(
+            f"{orders[second]}: the messages are by {', '.join(second)}, and earlier ones by {', '.join(first)}. "
+            "Give every chat the same roles, or put each kind in a file of its own."
+        )
+    paths = [f"{name}.{position}.{text_key}" for position in range(len(first))]
+    return Chat(name, paths[:-1], paths[-1], has_system)
+
+
+def _role_orders(table: Table, name: str, speaker_key: str, text_key: str) -> dict[tuple[str, ...], str]:
+    """Return each order of roles that the column's chats have, with the first place that has it.
+
+    Raise NashError for a chat that is not plain text, or has several turns.
+    """
+    orders: dict[tuple[str, ...], str] = {}
     for place, row in table.rows():
         messages = as_list(row.get(name))
-        if not messages or not all(isinstance(entry, dict) and isinstance(entry.get(text), str) for entry in messages):
+        are_plain = all(isinstance(message, dict) and isinstance(message.get(text_key), str) for message in messages)
+        if not messages or not are_plain:
             raise NashError(f"{place}: '{name}' is not a list of plain text messages. Mend that row, or remove it.")
-        roles = tuple(_role(message, speaker) for message in messages)
-        asked = roles[:-1] if roles[-1] == "assistant" else roles
-        if not asked or asked.count("user") > 1 or set(asked) - {"system", "user"}:
+        roles = tuple(_role(message, speaker_key) for message in messages)
+        sent = roles[:-1] if roles[-1] == "assistant" else roles
+        if not sent or sent.count("user") > 1 or set(sent) - {"system", "user"}:
             raise NashError(
                 f"{place}: '{name}' is a chat of several turns, which a suite cannot send yet. "
                 "Keep only the chats with one question, or write each as one text in a column of its own."
             )
-        shapes.setdefault(roles, place)
-    has_system = any("system" in roles for roles in shapes)
-    if not any("assistant" in roles for roles in shapes):
-        return Chat(name, [f"{name}.{text}"], None, has_system)
-    first, *others = shapes
-    if others:
-        raise NashError(
-            f"{shapes[others[0]]}: the messages are by {', '.join(others[0])}, and earlier ones by {', '.join(first)}. "
-            "Give every chat the same roles, or put each kind in a file of its own."
-        )
-    paths = [f"{name}.{position}.{text}" for position in range(len(first))]
-    return Chat(name, paths[:-1], paths[-1], has_system)
+        orders.setdefault(roles, place)
+    return orders
 
 
 def _form(cell: Any) -> tuple[str, str] | None:
     """Return the keys of the speaker and the text, if the cell is a list of messages."""
-    first = next(iter(as_list(cell)), None)
-    if not isinstance(first, dict):
+    messages = as_list(cell)
+    if not messages or not isinstance(messages[0], dict):
         return None
-    return next((form for form in FORMS if form[1] in first and str(first.get(form[0])).lower() in ROLES), None)
+    first = messages[0]
+    for speaker_key, text_key in FORMS:
+        if text_key in first and str(first.get(speaker_key)).lower() in ROLES:
+            return speaker_key, text_key
+    return None
 
 
-def _role(message: dict[str, Any], speaker: str) -> str:
-    """OpenAI's evals write the turns of a worked example as system messages with names such as `example_user`."""
+def _role(message: dict[str, Any], speaker_key: str) -> str:
+    """Return the role of a message: system, user, assistant, example or other."""
+    # OpenAI's evals write the turns of a worked example as system messages with names such as `example_user`.
     if str(message.get("name")).startswith("example_"):
         return "example"
-    return ROLES.get(str(message.get(speaker)).lower(), "other")
+    speaker = str(message.get(speaker_key)).lower()
+    return ROLES.get(speaker, "other")

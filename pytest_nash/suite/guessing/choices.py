@@ -11,13 +11,15 @@ from pytest_nash.suite.files.rows import Row
 from pytest_nash.suite.guessing.table import MIN_CHOICES, Table, as_list, value_at
 
 LETTERS = string.ascii_uppercase
-LISTS = ("choices", "options", "endings", "choicestext", "optionstext")
-PREFIXES = ("", "option", "choice", "ending", "op", "options", "choices")
+LISTS = ("choices", "options", "endings", "choicestext", "optionstext")  # names for a column of lists
+PREFIXES = ("", "option", "choice", "ending", "op", "options", "choices")  # for a column per choice
 NUMBER = re.compile(r"\d+")
 
 
 @dataclass(frozen=True)
 class Choices:
+    """The columns that hold a question's choices."""
+
     columns: list[str]  # one for each choice, or one of lists
     count: int  # the most that a row has
 
@@ -30,32 +32,46 @@ class Choices:
         return list(LETTERS[: self.count])
 
     def of(self, row: Row) -> list[str]:
+        """Return the texts of a row's choices."""
         if self.is_list:
-            return [cells.text(choice).strip() for choice in as_list(value_at(row, self.columns[0]))]
-        return [cells.text(value_at(row, column)).strip() for column in self.columns]
+            values = as_list(value_at(row, self.columns[0]))
+            return [cells.text(value).strip() for value in values]
+        return [_text_at(row, column) for column in self.columns]
 
 
 def find(table: Table) -> Choices | None:
     """Find a column of lists such as `choices`, or a run of columns such as `A`, `B`, `C` or `option1`, `option2`."""
     columns = {folded(name): name for name in table.texts}
-    for name in (columns[name] for name in LISTS if name in columns):
-        count = max(len(as_list(value_at(row, name))) for row in table.head)
+    for list_name in LISTS:
+        if list_name not in columns:
+            continue
+        column = columns[list_name]
+        count = max(len(as_list(value_at(row, column))) for row in table.head)
         if MIN_CHOICES <= count <= len(LETTERS):
-            return Choices([name], count)
+            return Choices([column], count)
     for prefix in PREFIXES:
-        for marks in (string.ascii_lowercase, string.digits, string.digits[1:]):
-            run = []
-            for mark in marks:
-                if prefix + mark not in columns:
-                    break
-                run.append(columns[prefix + mark])
+        for marks in (string.ascii_lowercase, "0123456789", "123456789"):
+            run = _run(columns, prefix, marks)
             if len(run) >= MIN_CHOICES:
                 return Choices(run, len(run))
     return None
 
 
+def _run(columns: dict[str, str], prefix: str, marks: str) -> list[str]:
+    """List the columns that are named by the prefix and each mark in turn, up to the first that is missing.
+
+    `columns` maps each folded name to the column's own name.
+    """
+    run = []
+    for mark in marks:
+        if prefix + mark not in columns:
+            break
+        run.append(columns[prefix + mark])
+    return run
+
+
 def labels(table: Table, choices: Choices, reference: str, classes: Sequence[str]) -> dict[str, str] | None:
-    """Give the letter for each way in which the references name a choice, if they are letters or positions.
+    """Map each reference to the letter of its choice. Return None unless the references are letters or positions.
 
     `classes` are the names that the file stores for the reference's numbers.
     """
@@ -66,18 +82,31 @@ def labels(table: Table, choices: Choices, reference: str, classes: Sequence[str
         return None
     if not numbers:
         return {letter: letter for letter in choices.letters}
-    from_one = not classes and 0 not in numbers and (bool(letters) or choices.count in numbers)
-    found = {str(number): letter for number, letter in enumerate(choices.letters, int(from_one))}
-    return found if all(str(number) in found for number in numbers) else None
+    may_count_from_one = not classes and 0 not in numbers
+    counts_from_one = may_count_from_one and (bool(letters) or choices.count in numbers)
+    first_number = 1 if counts_from_one else 0
+    by_number = {str(number): letter for number, letter in enumerate(choices.letters, first_number)}
+    if not all(str(number) in by_number for number in numbers):
+        return None
+    return by_number
 
 
 def are_quoted(table: Table, choices: Choices, reference: str) -> bool:
-    """Tell whether every reference is the text of one of its row's choices."""
-    answers = [(cells.text(value_at(row, reference)).strip(), row) for row in table.head]
-    return reference in table.texts and all(answer in choices.of(row) for answer, row in answers if answer)
+    """Return whether every reference is the text of one of its row's choices."""
+    answers = [(_text_at(row, reference), row) for row in table.head]
+    if reference not in table.texts:
+        return False
+    return all(answer in choices.of(row) for answer, row in answers if answer)
+
+
+def _text_at(row: Row, path: str) -> str:
+    return cells.text(value_at(row, path)).strip()
 
 
 def letter_patterns(letters: Sequence[str]) -> list[str]:
     """Return `answer` patterns for "The answer is B", "B. Paris" and "I would say (B)", in that order of trust."""
     letter = rf"([A-{letters[-1]}])\b(?!(?<=[AI]) [a-z])"  # but not the words "A" and "I"
-    return [rf"(?i:answer(?: is)?)\W+{letter}", rf"\A\W*{letter}(?!')", rf"\b{letter}(?:[.):*]|\Z)"]
+    announced = rf"(?i:answer(?: is)?)\W+{letter}"
+    at_the_start = rf"\A\W*{letter}(?!')"
+    set_apart = rf"\b{letter}(?:[.):*]|\Z)"
+    return [announced, at_the_start, set_apart]

@@ -10,23 +10,28 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.suite.columns import folded
 from pytest_nash.suite.files import arrow
 from pytest_nash.suite.files.readers import reader
-from pytest_nash.suite.files.rows import Part, Reading
+from pytest_nash.suite.files.rows import Part, Reading, Row
 from pytest_nash.suite.guessing import chats, choices, roles, solutions, speech
 from pytest_nash.suite.guessing.choices import Choices
 from pytest_nash.suite.guessing.table import Table, likely_tokens, read
 
+# References are taken for classes if they have few distinct values, and those are short.
 MAX_CLASSES = 30
 CLASS_WORDS = 4
 CLASS_TOKENS = 32
+
 LETTER_TOKENS = 32  # for a letter in a short sentence
 WORKING_TOKENS = 512  # as a chat model's working is longer than a reference's
-CHARACTERS_PER_TOKEN = 2.5  # of formulas, and so at most
-INPUT_STEP = 256
-POSITION = re.compile(r"\.\d+(?=\.|$)")  # in a path
+CHARACTERS_PER_TOKEN = 2.5  # as in formulas, so that other text is overestimated
+INPUT_STEP = 256  # tokens; the limit on a prompt is rounded up to a multiple of this
+OUTPUT_STEP = 8  # the same for the limit on an output
+POSITION = re.compile(r"\.\d+(?=\.|$)")  # in a path, such as the .1 of messages.1.content
 
 
 @dataclass(frozen=True)
 class Guess:
+    """The settings that `nash init` proposes for a suite, and what it tells the user about them."""
+
     inputs: list[str]
     reference: str | None
     prompt: str = ""
@@ -54,7 +59,8 @@ def guess(
 ) -> Guess:
     """Guess a suite from the first of the files. Whichever of `inputs` and `reference` is given is taken as it is."""
     parts = [Part(files)] if isinstance(files, Path) else files
-    table = read(parts, (*inputs, *filter(None, [reference])), reading or Reading())
+    named = (*inputs, reference) if reference else tuple(inputs)
+    table = read(parts, named, reading or Reading())
     must_choose = has_reference and reference is None
     audio = _clips(table, inputs)
     chat = chats.column(table)
@@ -64,23 +70,36 @@ def guess(
         found = _for_chat(table, chats.one_turn(table, chat), inputs, reference, must_choose)
     else:
         found = _for_text(table, inputs, reference, must_choose, chat)
-    used = [*found.inputs, *filter(None, [found.reference])]
-    used += [POSITION.sub("", name) for name in used]
-    return replace(found, header=table.header, unused=[name for name in table.texts if name not in used])
+    return replace(found, header=table.header, unused=_unused(table, found))
+
+
+def _unused(table: Table, found: Guess) -> list[str]:
+    """List the columns that the guess takes neither as an input nor as the reference."""
+    paths = list(found.inputs)
+    if found.reference:
+        paths.append(found.reference)
+    without_positions = [POSITION.sub("", path) for path in paths]
+    return [name for name in table.texts if name not in paths and name not in without_positions]
 
 
 def _clips(table: Table, inputs: Sequence[str]) -> str | None:
-    """Find the column of clips, unless the other columns make a task of text."""
-    heard = [name for name in inputs or table.texts if table.holds_clips(name)]
-    texts = [name for name in table.texts if name not in heard]
+    """Find the column of clips, unless the other columns make a task of text. One named `audio` is preferred."""
+    clip_columns = [name for name in inputs or table.texts if table.holds_clips(name)]
+    if not clip_columns:
+        return None
+    texts = [name for name in table.texts if name not in clip_columns]
     outputs = roles.named_references(texts, (*roles.EXPECTED, *roles.OUTPUTS, *roles.GROUPS))
     is_text_task = roles.known_inputs(texts) and any(len(roles.words(name)) == 1 for name in outputs)
-    if not heard or (is_text_task and not inputs):
+    if is_text_task and not inputs:
         return None
-    return min(heard, key=lambda name: folded(name) != "audio")
+    for name in clip_columns:
+        if folded(name) == "audio":
+            return name
+    return clip_columns[0]
 
 
 def _for_audio(table: Table, audio: str, reference: str | None, must_choose: bool) -> Guess:
+    """Guess a suite that transcribes the clips in the column `audio`."""
     if must_choose:
         reference = speech.transcripts(table, roles.unclaimed(table, [audio]))
     language, reason = speech.language(table, reference)
@@ -88,31 +107,41 @@ def _for_audio(table: Table, audio: str, reference: str | None, must_choose: boo
 
 
 def _for_chat(table: Table, chat: chats.Chat, inputs: Sequence[str], reference: str | None, must_choose: bool) -> Guess:
-    free = roles.unclaimed(table, _within(table, chat.column))
+    """Guess a suite that sends each chat's question, followed by any other inputs that the user named."""
+    chat_columns = _within(table, chat.column)
+    free = roles.unclaimed(table, chat_columns)
     if must_choose and chat.reply:
         reference = roles.only(table, [chat.reply, *roles.named_references(free)])
     elif must_choose:
         reference = roles.reference(table, free, has_inputs=True)
-    if chat.reply and reference in _within(table, chat.column):
+    if chat.reply and reference in chat_columns:
         reference = chat.reply
-    asked = [*chat.inputs, *(name for name in inputs if name.partition(".")[0] != chat.column)]
-    prompt = "\n\n".join(f"{{{name}}}" for name in asked)
+    other_inputs = [name for name in inputs if name.partition(".")[0] != chat.column]
+    all_inputs = chat.inputs + other_inputs
+    prompt = "\n\n".join(_placeholder(name) for name in all_inputs)
     notes = ["the system message is sent as the start of the prompt"] if chat.has_system else []
-    found = Guess(asked, reference, prompt, literals=table.written_as_text(chat.column), notes=notes)
+    found = Guess(all_inputs, reference, prompt, literals=table.written_as_text(chat.column), notes=notes)
     return _with_room(table, _scored(table, found))
 
 
 def _for_text(table: Table, inputs: Sequence[str], reference: str | None, must_choose: bool, chat: str | None) -> Guess:
-    free = roles.unclaimed(table, _within(table, chat) if chat else [])
+    """Guess a suite for columns of plain text, which may be multiple-choice questions. The `chat` is left out."""
+    chat_columns = _within(table, chat) if chat else []
+    free = roles.unclaimed(table, chat_columns)
     if must_choose:
-        reference = roles.reference(table, free, bool(inputs))
+        reference = roles.reference(table, free, has_inputs=bool(inputs))
     free = [name for name in free if name != reference]
+
     offered = choices.find(table)
-    question = [name for name in inputs or free if offered and name not in offered.columns]
-    if offered and question and reference not in offered.columns:
-        found = _for_choices(table, offered, question if inputs else roles.inputs(table, question), reference)
-        if found:
-            return _with_room(table, found)
+    if offered and reference not in offered.columns:
+        question = [name for name in inputs or free if name not in offered.columns]
+        if question:
+            if not inputs:
+                question = roles.inputs(table, question)
+            found = _for_choices(table, offered, question, reference)
+            if found:
+                return _with_room(table, found)
+
     chosen = list(inputs) or roles.inputs(table, free)
     found = _scored(table, Guess(chosen, reference, _prompt(chosen, reference)))
     has_contexts = any(folded(name) in (*roles.CONTEXTS, "context") for name in chosen)
@@ -120,26 +149,27 @@ def _for_text(table: Table, inputs: Sequence[str], reference: str | None, must_c
 
 
 def _for_choices(table: Table, offered: Choices, question: list[str], reference: str | None) -> Guess | None:
-    """Show the choices after the question. There is no guess if the references are not among them."""
-    labels = choices.labels(table, offered, reference, _class_names(table, reference)) if reference else None
+    """Guess a suite that shows the choices after the question. Return None if the references are not among them.
+
+    Without a reference, only a column of lists is taken for choices.
+    """
+    labels = None
+    if reference:
+        labels = choices.labels(table, offered, reference, _class_names(table, reference))
     is_quoted = reference is not None and choices.are_quoted(table, offered, reference)
     if not labels and not is_quoted and (reference or not offered.is_list):
         return None
+
     asked = _prompt(question, None)
     literals = table.written_as_text(offered.columns[0]) if offered.is_list else []
     found = Guess([*question, *offered.columns], reference, metric="accuracy", literals=literals)
     if is_quoted and not labels:
-        listed = "\n".join(f"{{{column}}}" for column in offered.columns)
+        listed = "\n".join(_placeholder(column) for column in offered.columns)
         prompt = f"{asked}\n\nAnswer with one of these, word for word:\n{listed}"
         return replace(_scored(table, found), prompt=prompt, metric="accuracy")
-    if offered.is_list:
-        listed = f"{{{offered.columns[0]}}}"
-    else:
-        pairs = zip(offered.letters, offered.columns, strict=True)
-        listed = "\n".join(f"{letter}. {{{column}}}" for letter, column in pairs)
     return replace(
         found,
-        prompt=f"{asked}\n{listed}\nAnswer with the letter of the right choice.",
+        prompt=f"{asked}\n{_lettered_choices(offered)}\nAnswer with the letter of the right choice.",
         max_new_tokens=LETTER_TOKENS,
         labels=labels or {},
         answer=choices.letter_patterns(offered.letters),
@@ -147,48 +177,92 @@ def _for_choices(table: Table, offered: Choices, question: list[str], reference:
     )
 
 
+def _lettered_choices(offered: Choices) -> str:
+    """Return the part of a prompt that shows the choices with their letters. A list gets its letters when read."""
+    if offered.is_list:
+        return _placeholder(offered.columns[0])
+    pairs = zip(offered.letters, offered.columns, strict=True)
+    return "\n".join(f"{letter}. {_placeholder(column)}" for letter, column in pairs)
+
+
 def _scored(table: Table, found: Guess) -> Guess:
     """Add the metric and the length of an output, as the references suggest them."""
-    answers = table.column(found.reference) if found.reference else []
-    if not found.reference or not answers:
+    if not found.reference:
+        return found
+    answers = table.column(found.reference)
+    if not answers:
         return found
     patterns = solutions.answer_patterns(answers)
     if patterns:
-        tokens = max(WORKING_TOKENS, _rounded_up(max(map(len, answers)) / CHARACTERS_PER_TOKEN, 8))
-        prompt = f"{found.prompt}\n\n{solutions.INSTRUCTION}" if patterns == solutions.TEXT_PATTERNS else found.prompt
-        return replace(found, prompt=prompt, metric="accuracy", answer=patterns, max_new_tokens=tokens)
-    usual = int(0.95 * len(answers))
-    longest = sorted(map(likely_tokens, answers))[usual]
-    is_short = sorted(len(text.split()) for text in answers)[usual] <= CLASS_WORDS and longest <= CLASS_TOKENS
+        return _scored_as_solutions(found, answers, patterns)
+    # Lengths are taken at the 95th percentile, so that a few long references decide nothing.
+    percentile = int(0.95 * len(answers))
+    tokens = sorted(likely_tokens(answer) for answer in answers)[percentile]
+    words = sorted(len(answer.split()) for answer in answers)[percentile]
+    is_short = words <= CLASS_WORDS and tokens <= CLASS_TOKENS
     is_class = is_short and len(set(answers)) <= min(MAX_CLASSES, len(answers) / 3)
     return replace(
         found,
         metric="accuracy" if is_class else "rougeL",
-        max_new_tokens=_rounded_up(longest + 2, 8),
+        max_new_tokens=_rounded_up(tokens + 2, OUTPUT_STEP),
         labels=_class_names(table, found.reference),
     )
 
 
+def _scored_as_solutions(found: Guess, answers: Sequence[str], patterns: list[str]) -> Guess:
+    """Score only the final answer of each worked solution, and give the model room for its working."""
+    longest = max(len(answer) for answer in answers)
+    tokens = max(WORKING_TOKENS, _rounded_up(longest / CHARACTERS_PER_TOKEN, OUTPUT_STEP))
+    prompt = found.prompt
+    if patterns == solutions.TEXT_PATTERNS:
+        prompt += f"\n\n{solutions.INSTRUCTION}"
+    return replace(found, prompt=prompt, metric="accuracy", answer=patterns, max_new_tokens=tokens)
+
+
 def _with_room(table: Table, found: Guess) -> Guess:
     """Raise the limit on a prompt's length, as cutting this one would lose its question or its choices."""
-    longest = max(sum(len(text) for name in found.inputs for text in table.cell(row, name)) for row in table.head)
+    longest = max(_input_characters(table, row, found.inputs) for row in table.head)
     tokens = _rounded_up((longest + len(found.prompt)) / CHARACTERS_PER_TOKEN, INPUT_STEP)
     return replace(found, max_input_tokens=max(found.max_input_tokens, tokens))
 
 
+def _input_characters(table: Table, row: Row, inputs: Sequence[str]) -> int:
+    """Return the total length of a row's inputs."""
+    return sum(len(text) for name in inputs for text in table.cell(row, name))
+
+
 def _within(table: Table, column: str) -> list[str]:
+    """List a column and the paths inside it, such as `messages.content` for `messages`."""
     return [name for name in table.texts if name == column or name.startswith(f"{column}.")]
 
 
 def _class_names(table: Table, column: str) -> list[str]:
+    """Return the names that the first file stores for a column's class numbers. Only Parquet and Arrow have any."""
     file = table.parts[0].path
     return arrow.class_names(file, column) if reader(file) is arrow.read else []
 
 
 def _prompt(inputs: Sequence[str], reference: str | None) -> str:
-    body = " ".join(f"{name.split('.')[-1].lower()}: {{{name}}}" for name in inputs)
-    body = body if len(inputs) > 1 else f"{{{inputs[0]}}}"
-    return f"summarize: {body}" if folded(reference or "") in roles.SUMMARIES else body
+    """Return a prompt that shows the inputs, each after its name if there are several.
+
+    It asks for a summary if the reference is named like one.
+    """
+    if len(inputs) > 1:
+        parts = []
+        for name in inputs:
+            label = name.split(".")[-1].lower()
+            parts.append(f"{label}: {_placeholder(name)}")
+        body = " ".join(parts)
+    else:
+        body = _placeholder(inputs[0])
+    if folded(reference or "") in roles.SUMMARIES:
+        return f"summarize: {body}"
+    return body
+
+
+def _placeholder(column: str) -> str:
+    """Return the text that stands for a column in a prompt, such as `{question}`."""
+    return "{" + column + "}"
 
 
 def _rounded_up(value: float, step: int) -> int:

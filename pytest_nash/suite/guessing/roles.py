@@ -9,28 +9,31 @@ from pytest_nash.suite.columns import folded
 from pytest_nash.suite.guessing.table import Table
 
 SUMMARIES = ("summary", "summaries", "highlights", "abstract", "tldr", "headline")
-# Words for a right output, and then for one that may be the right output or a model's.
+# Words for a right output.
 EXPECTED = ("reference", "references", "target", "targets", "expected", "ideal", "gold", "golden", "truth", "truths")
+# Words for an output that may be the right one or a model's.
 OUTPUTS = (*SUMMARIES, "answer", "answers", "output", "outputs", "response", "completion", "label", "labels")
-GROUPS = ("class", "category", "sentiment")  # which only sort the rows, if there is another reference
+GROUPS = ("class", "category", "sentiment")  # the reference only if no other column is named like one
+# The usual names for inputs, in the order in which a prompt shows them.
 INPUTS = (
-    *("instruction", "prompt", "question", "userinput", "query", "input", "source", "premise", "hypothesis"),
-    *("sentence", "sentence1", "sentence2", "context", "passage", "text", "dialogue", "article", "document"),
-    *("body", "review"),
-)
+    "instruction", "prompt", "question", "userinput", "query", "input", "source", "premise", "hypothesis",
+    "sentence", "sentence1", "sentence2", "context", "passage", "text", "dialogue", "article", "document",
+    "body", "review",
+)  # fmt: skip
 # What deepeval and ragas retrieved for a question. A prompt takes the first of them that there is.
 CONTEXTS = ("retrievalcontext", "retrievedcontexts", "contexts", "referencecontexts")
-DEEPEVAL_OTHERS = ("actualoutput", "sourcefile")  # which are never the reference
-# ragas keeps a model's output under these names, beside its names for the reference.
+DEEPEVAL_OTHERS = ("actualoutput", "sourcefile")  # never the reference
+# For each of ragas's names for the reference, the name under which it keeps a model's output.
 RAGAS_OUTPUTS = {"groundtruth": "answer", "groundtruths": "answer", "reference": "response"}
-# A name with one of these words holds what a model wrote, or says something about another column.
+# A column with one of these words in its name holds what a model wrote.
 WRITTEN = {"actual", "pred", "predicted", "prediction", "predictions", "generated", "model"}
+# A column with one of these words in its name says something about another column.
 ABOUT = {
-    *("context", "contexts", "tools", "type", "start", "end", "lang", "language", "locale", "time", "tokens"),
-    *("score", "length", "count", "format", "file", "metadata", "comments", "choices", "options"),
-}
+    "context", "contexts", "tools", "type", "start", "end", "lang", "language", "locale", "time", "tokens",
+    "score", "length", "count", "format", "file", "metadata", "comments", "choices", "options",
+}  # fmt: skip
 IDENTIFIER = re.compile(r"(?i:(?:.*[\W_])?(?:id|ids|idx|qid|uuid|index|url))|.*[a-z]I[dD]|Unnamed: \d+|__index.*")
-DOCUMENT_SHARE = 0.7  # of a row's words, from which a column is its input
+DOCUMENT_SHARE = 0.7  # a column with at least this share of a row's words is the input
 
 
 def words(name: str) -> set[str]:
@@ -47,21 +50,21 @@ def unclaimed(table: Table, taken: Collection[str]) -> list[str]:
 
 def named_references(columns: Sequence[str], vocabulary: Collection[str] = (*EXPECTED, *OUTPUTS)) -> list[str]:
     """List the columns whose names say that they could hold the right outputs."""
-    names = set(map(folded, columns))
-    of_models = {output for reference, output in RAGAS_OUTPUTS.items() if reference in names}
+    names = {folded(column) for column in columns}
+    model_outputs = {output for reference, output in RAGAS_OUTPUTS.items() if reference in names}
     found = []
     for column in columns:
         parts = words(column)
         is_named = folded(column) in RAGAS_OUTPUTS or not parts.isdisjoint(vocabulary)
-        if is_named and parts.isdisjoint(WRITTEN | ABOUT) and folded(column) not in of_models:
+        if is_named and parts.isdisjoint(WRITTEN | ABOUT) and folded(column) not in model_outputs:
             found.append(column)
     return found
 
 
 def reference(table: Table, free: Sequence[str], has_inputs: bool) -> str | None:
-    """Choose the one column that can be the reference. There is none in a file of inputs alone.
+    """Choose the one column that can be the reference. Return None for a file of inputs alone.
 
-    It raises NashError where that would be a guess between columns, as a wrong one becomes a wrong baseline.
+    Raise NashError where that would be a guess between columns, as a wrong reference becomes a wrong baseline.
     """
     named = named_references(free)
     is_retrieval = any(folded(name) in CONTEXTS for name in free)
@@ -70,7 +73,8 @@ def reference(table: Table, free: Sequence[str], has_inputs: bool) -> str | None
             f"{table}: '{named[0]}' may hold a model's outputs, as it does for ragas. "
             f"If they are the right ones, add --reference={shlex.quote(named[0])}, and otherwise --no-reference."
         )
-    named = named or [name for name in free if folded(name) in GROUPS]
+    if not named:
+        named = [name for name in free if folded(name) in GROUPS]
     if named:
         return only(table, named)
     rest = [name for name in free if folded(name) not in (*CONTEXTS, *DEEPEVAL_OTHERS)]
@@ -95,19 +99,20 @@ def _unnamed_reference(table: Table, rest: Sequence[str], has_inputs: bool) -> s
             "If it has only inputs, add --no-reference."
         )
     if not inputs:
-        length = sum(map(table.words, others))
-        others = [name for name in others if table.words(name) < DOCUMENT_SHARE * length]
+        row_length = sum(table.words(name) for name in others)
+        others = [name for name in others if table.words(name) < DOCUMENT_SHARE * row_length]
     return only(table, others)
 
 
 def only(table: Table, candidates: Sequence[str]) -> str:
-    """Return the lone candidate for the reference. It raises NashError if there are several."""
+    """Return the lone candidate for the reference. Raise NashError if there are several."""
     if len(candidates) > 1:
         raise undecided(table, candidates)
     return candidates[0]
 
 
 def undecided(table: Table, candidates: Sequence[str]) -> NashError:
+    """Return the error that asks the user to name the reference."""
     return NashError(
         f"{table}: the reference could be among these columns: {', '.join(candidates)}. "
         "Name the one with the right outputs by --reference=COLUMN, or add --no-reference. Nothing was written."
@@ -117,13 +122,19 @@ def undecided(table: Table, candidates: Sequence[str]) -> NashError:
 def inputs(table: Table, free: Sequence[str]) -> list[str]:
     """Choose the columns with the usual names for inputs, or else the longest that holds no outputs."""
     if not free:
-        raise NashError(f"{table} needs a header, and a column of inputs. Found: {', '.join(table.texts) or 'none'}.")
+        found = ", ".join(table.texts) or "none"
+        raise NashError(f"{table} needs a header, and a column of inputs. Found: {found}.")
     outputs = named_references(free)
     contexts = [name for context in CONTEXTS for name in free if folded(name) == context]
     plain = [name for name in free if name not in (*outputs, *contexts) and words(name).isdisjoint(WRITTEN)]
-    chosen = known_inputs(plain) or [max(plain or free, key=table.words)]
+    chosen = known_inputs(plain)
+    if not chosen:
+        longest = max(plain or free, key=table.words)
+        chosen = [longest]
     if contexts and contexts[0] not in chosen:
-        return [*(name for name in chosen if folded(name) != "context"), contexts[0]]
+        # The retrieved context takes the place of any column that is named `context`.
+        chosen = [name for name in chosen if folded(name) != "context"]
+        chosen.append(contexts[0])
     return chosen
 
 
@@ -131,7 +142,9 @@ def known_inputs(columns: Sequence[str]) -> list[str]:
     """List the columns with the usual names for inputs, in those names' order. `input.text` goes by `input`."""
     ranked = []
     for column in columns:
-        places = [INPUTS.index(part) for part in map(folded, column.split(".")) if part in INPUTS]
-        if places and "metadata" not in words(column) and not named_references([column]):
-            ranked.append((places[0], "text" not in column, column))
-    return [column for *_, column in sorted(ranked)]
+        parts = [folded(part) for part in column.split(".")]
+        ranks = [INPUTS.index(part) for part in parts if part in INPUTS]
+        if ranks and "metadata" not in words(column) and not named_references([column]):
+            tie_break = 0 if "text" in column else 1
+            ranked.append((ranks[0], tie_break, column))
+    return [column for _, _, column in sorted(ranked)]

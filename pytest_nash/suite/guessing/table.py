@@ -24,12 +24,14 @@ TOKENS_PER_BYTE = 0.5  # outside ASCII, where tokenizers know fewer words and a 
 
 @dataclass(frozen=True)
 class Table:
-    parts: Sequence[Part]  # of every split; the head is the first one's
+    """A data set as the guesses see it: its files, its first rows, and the texts in those rows."""
+
+    parts: Sequence[Part]  # the files of every split
     named: tuple[str, ...]  # the columns that the user gave
     reading: Reading
-    header: list[str]  # if the files have none
-    head: list[Row]
-    texts: dict[str, list[str]]  # those that are not empty, by the name that a suite would give their column
+    header: list[str]  # names for the columns if the files have no header, and otherwise empty
+    head: list[Row]  # the first rows of the first file
+    texts: dict[str, list[str]]  # the head's filled texts, by the name that a suite would give their column
 
     def __str__(self) -> str:
         return str(self.parts[0])
@@ -44,11 +46,12 @@ class Table:
         return [text for _, text in _leaves(value_at(row, path))]
 
     def column(self, path: str) -> list[str]:
+        """Return the texts at a path in all of the first rows."""
         return [text for row in self.head for text in self.cell(row, path)]
 
     def words(self, column: str) -> float:
-        """Return the mean length of the column's texts."""
-        return fmean(map(likely_tokens, self.texts[column]))
+        """Return the mean length of the column's texts, in estimated tokens."""
+        return fmean(likely_tokens(text) for text in self.texts[column])
 
     def is_numeric(self, column: str) -> bool:
         try:
@@ -59,10 +62,16 @@ class Table:
         return True
 
     def holds_clips(self, column: str) -> bool:
-        return all(text.lower().endswith(clips.SUFFIXES) for text in self.texts.get(column, [""]))
+        """Return whether every text in the column names an audio file."""
+        if column not in self.texts:
+            return False
+        return all(text.lower().endswith(clips.SUFFIXES) for text in self.texts[column])
 
     def written_as_text(self, column: str) -> list[str]:
-        """Return the top-level column in a list if it holds its lists as text, which a suite must have parsed."""
+        """Return a list of the path's top-level column if it holds its lists as text, and otherwise an empty list.
+
+        A suite must have such a column parsed.
+        """
         root = column.partition(".")[0]
         return [root] if any(isinstance(row.get(root), str) for row in self.head) else []
 
@@ -84,7 +93,7 @@ def read(parts: Sequence[Part], named: tuple[str, ...], reading: Reading) -> Tab
 
 
 def value_at(row: Row, path: str) -> Any:
-    """Return the value at a path, which may lead into a list that is held as text. A row may have none."""
+    """Return the value at a path, which may lead into a list that is held as text. Return None if there is none."""
     root = path.partition(".")[0]
     if path not in row and isinstance(row.get(root), str):
         row = row | {root: as_list(row[root])}
@@ -95,7 +104,7 @@ def value_at(row: Row, path: str) -> Any:
 
 
 def as_list(cell: Any) -> list[Any]:
-    """Return the list that a cell holds, as a value or as text. Any other cell gives an empty one."""
+    """Return the list that a cell holds, as a value or as text. Any other cell gives an empty list."""
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         with suppress(ValueError):
             cell = literals.parse(cell)
@@ -103,22 +112,31 @@ def as_list(cell: Any) -> list[Any]:
 
 
 def _rows(part: Part, header: list[str], named: tuple[str, ...], reading: Reading) -> Rows:
-    return headerless.read(part, header, reading) if header else read_rows(part, named, reading)
+    """Return the rows of a file, under the names in `header` if the file has no header of its own."""
+    if header:
+        return headerless.read(part, header, reading)
+    return read_rows(part, named, reading)
 
 
 def _missing_header(part: Part, reading: Reading) -> list[str]:
-    """Name the columns of a file in MMLU's first form: each line is a question, its choices and the right letter."""
+    """Return names for the columns of a file in MMLU's first form, or an empty list for any other file.
+
+    That form has no header. Each line is a question, its choices and the right letter.
+    """
     if reader(part.path) is not delimited.read:
         return []
     try:
         records = [record for _, record in islice(headerless.records(part, reading), ROWS)]
     except NashError:  # the usual reader may manage, and otherwise says why not
         return []
-    count = len(records[0]) - 2 if records else 0
-    if not MIN_CHOICES <= count <= MAX_CHOICES:
+    if not records:
         return []
-    letters = list(string.ascii_uppercase[:count])
-    if all(len(record) == count + 2 and record[-1].strip() in letters for record in records):
+    width = len(records[0])
+    choice_count = width - 2  # without the question and the answer
+    if not MIN_CHOICES <= choice_count <= MAX_CHOICES:
+        return []
+    letters = list(string.ascii_uppercase[:choice_count])
+    if all(len(record) == width and record[-1].strip() in letters for record in records):
         return ["question", *letters, "answer"]
     return []
 
@@ -129,7 +147,8 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
         yield path, value["path"] or clips.SUFFIXES[0]
     elif isinstance(value, dict):
         for key, entry in value.items():
-            yield from _leaves(entry, f"{path}.{key}" if path else key)
+            inner_path = f"{path}.{key}" if path else key
+            yield from _leaves(entry, inner_path)
     elif isinstance(value, list):
         for entry in value:
             yield from _leaves(entry, path)
@@ -141,5 +160,7 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 def likely_tokens(text: str) -> float:
     """Return a generous estimate of a text's length, for any tokenizer and script."""
-    other_bytes = len(text.encode(errors="replace")) - len(text.encode("ascii", errors="ignore"))
+    all_bytes = len(text.encode(errors="replace"))
+    ascii_bytes = len(text.encode("ascii", errors="ignore"))
+    other_bytes = all_bytes - ascii_bytes
     return TOKENS_PER_WORD * len(text.split()) + TOKENS_PER_BYTE * other_bytes
