@@ -14,13 +14,14 @@ BASE = "base_model_name_or_path"
 
 
 def base_folder(adapter: Path, start: Path) -> Path:
-    """A relative path is the one that training was given, so it is tried from `start`, and from around the adapter."""
-    config = safety.read_config(file := adapter / folders.ADAPTER_CONFIG)
-    if not isinstance(name := config.get(BASE), str) or not name:
+    """Return the folder of an adapter's base model, which is downloaded if need be."""
+    file = adapter / folders.ADAPTER_CONFIG
+    config = safety.read_config(file)
+    name = config.get(BASE)
+    if not isinstance(name, str) or not name:
         raise NashError(f"{file} names no base model. Set `{BASE}` in it.")
-    places = (folder / name for folder in (start, adapter.parent, adapter))
     try:
-        base = hub.locate(str(next(filter(Path.is_dir, places), name)), Network(), config.get("revision"))
+        base = hub.locate(_resolve(name, adapter, start), Network(), config.get("revision"))
     except NashError as error:
         raise NashError(f"The base model of the adapter {adapter}: {error} `{BASE}` in {file} names it.") from None
     if folders.kind(base) not in ("prunable", "transformers"):
@@ -28,9 +29,21 @@ def base_folder(adapter: Path, start: Path) -> Path:
     return base
 
 
+def _resolve(name: str, adapter: Path, start: Path) -> str:
+    """Return the folder that a base model's name stands for, or the name itself if there is none.
+
+    A relative path is the one that training was given, so it is tried from `start`, and from around the adapter.
+    """
+    for folder in (start, adapter.parent, adapter):
+        if (folder / name).is_dir():
+            return str(folder / name)
+    return name
+
+
 def attach(model: Any, adapter: Path) -> Any:
-    """It is not merged, as the folder's owner may serve it apart."""
-    if not (weights := adapter / folders.ADAPTER_WEIGHTS).exists():
+    """Return the model with the adapter on it. The two are not merged, as their owner may serve them apart."""
+    weights = adapter / folders.ADAPTER_WEIGHTS
+    if not weights.exists():
         raise NashError(f"{adapter} has no {weights.name}, and pickled weights are not read. Save it again with PEFT.")
     with pretrained.loading(adapter), warnings.catch_warnings(action="ignore"):
         try:
@@ -43,17 +56,20 @@ def attach(model: Any, adapter: Path) -> Any:
         adapted = peft.PeftModel.from_pretrained(model, str(adapter))
         needed = set(peft.get_peft_model_state_dict(adapted, save_embedding_layers=False))
         loadable = needed | set(peft.get_peft_model_state_dict(adapted, save_embedding_layers=True))
+
+    # PEFT only warns of weights that do not fit, and the base model would be gated in the adapter's name.
     stored = set(shapes)
-    # PEFT only warns, and the base model would be gated in the adapter's name.
-    if odd := sorted(needed - stored) or sorted(stored - loadable):
-        raise NashError(f"The adapter {adapter} does not fit its base model, as at {odd[0]}. Check `{BASE}` in it.")
+    misfits = sorted(needed - stored) or sorted(stored - loadable)
+    if misfits:
+        raise NashError(f"The adapter {adapter} does not fit its base model, as at {misfits[0]}. Check `{BASE}` in it.")
     return adapted
 
 
 def _resize_embeddings(model: Any, shapes: dict[str, list[int]]) -> None:
-    """An adapter that was trained with added tokens holds the whole embedding."""
+    """Resize the model's embedding to the adapter's. An adapter that was trained with added tokens holds all of it."""
     embedding = model.get_input_embeddings()
     path = next(name for name, module in model.named_modules() if module is embedding)
+    suffixes = (f".{path}.weight", f".{path}.base_layer.weight")
     for name, shape in shapes.items():
-        if name.endswith((f".{path}.weight", f".{path}.base_layer.weight")) and shape[0] != len(embedding.weight):
+        if name.endswith(suffixes) and shape[0] != len(embedding.weight):
             model.resize_token_embeddings(shape[0], mean_resizing=False)

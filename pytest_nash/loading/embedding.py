@@ -17,14 +17,17 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.hardware.arithmetic import large_products
 from pytest_nash.loading import folders, pretrained
 
-BATCH, MOST_TOKENS = 32, 128
+BATCH = 32
+MOST_TOKENS = 128
 
 
 class Embedder:
-    """Its weights are loaded when they are first needed."""
+    """A model that turns texts into vectors. Its weights are loaded when they are first needed."""
 
     def __init__(self, folder: Path, device: str) -> None:
-        self._folder, self._device, self._config = folder, device, pretrained.load_config(folder)
+        self._folder = folder
+        self._device = device
+        self._config = pretrained.load_config(folder)
         if self._config.is_encoder_decoder:
             raise NashError(f"the embedder in {folder} is an encoder-decoder. Name a model for sentence embeddings.")
         self._tokenizer = pretrained.load_tokenizer(folder)
@@ -40,13 +43,18 @@ class Embedder:
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """[texts, width], each of length 1."""
-        order, found = sorted(range(len(texts)), key=lambda row: len(texts[row])), []
-        for start in range(0, len(order), BATCH):
-            some = [texts[row] for row in order[start : start + BATCH]]
-            inputs = self._tokenizer(some, padding=True, truncation=True, max_length=MOST_TOKENS, return_tensors="pt")
+        """Return a vector of length 1 for each text, as [texts, width]."""
+        shortest_first = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+        sums = []
+        for start in range(0, len(texts), BATCH):
+            batch = [texts[row] for row in shortest_first[start : start + BATCH]]
+            inputs = self._tokenizer(batch, padding=True, truncation=True, max_length=MOST_TOKENS, return_tensors="pt")
             with large_products():
                 states = self._model(**inputs.to(self._device)).last_hidden_state
-            found.append((states * inputs["attention_mask"][..., None]).sum(1))
-        vectors: NDArray[np.float32] = torch.nn.functional.normalize(torch.cat(found)).cpu().numpy()
-        return vectors[np.argsort(order)]
+            mask = inputs["attention_mask"][..., None]  # [texts, length, 1]
+            sums.append((states * mask).sum(1))
+        # Once they are normalised, the sums are the same as the means.
+        normalised = torch.nn.functional.normalize(torch.cat(sums))
+        vectors: NDArray[np.float32] = normalised.cpu().numpy()
+        original_order = np.argsort(shortest_first)
+        return vectors[original_order]

@@ -1,4 +1,4 @@
-"""What a model's folder holds, told by its content."""
+"""Telling from its files what a model's folder holds."""
 
 import hashlib
 import json
@@ -12,10 +12,13 @@ from pytest_nash.core.families import FAMILIES, is_prunable
 from pytest_nash.loading import safety
 from pytest_nash.store.pointers import refuse_pointer
 
-CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 CONVERTED_WEIGHTS = "model.bin"  # CTranslate2's own format, which is no pickle
-FAMILY_KEY = "pytest_nash_family"  # in the config of an export whose weights do not tell it
+FAMILY_KEY = "pytest_nash_family"  # names the family in the config of an export whose weights do not tell it
 VOCABULARY_MAP = "vmap.txt"
 CONVERTED_VOCABULARIES = ("shared_vocabulary", "vocabulary", "source_vocabulary", "target_vocabulary")
 TOKENIZER_FILES = (
@@ -26,105 +29,153 @@ TOKENIZER_FILES = (
     "sentencepiece.bpe.model",
     "vocab.txt",
 )
+# Every file that is read, apart from the weights. A fingerprint depends on their order.
 SMALL_FILES = (
-    *(CONFIG, INDEX, ADAPTER_CONFIG, "generation_config.json", *TOKENIZER_FILES, "source.spm", "target.spm"),
-    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt", "chat_template.jinja"),
-    *("chat_template.json", VOCABULARY_MAP),
+    CONFIG,
+    INDEX,
+    ADAPTER_CONFIG,
+    "generation_config.json",
+    *TOKENIZER_FILES,
+    "source.spm",
+    "target.spm",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "merges.txt",
+    "chat_template.jinja",
+    "chat_template.json",
+    VOCABULARY_MAP,
     *(f"{name}.{suffix}" for name in CONVERTED_VOCABULARIES for suffix in ("json", "txt")),
 )
-# `prunable` is of a family in `FAMILIES`, in floating point, and `transformers` any other model of that library.
+# A `prunable` model is of a family in `FAMILIES`, in floating point. `transformers` is any other model of that library.
 Kind = Literal["prunable", "transformers", "adapter", "ctranslate2"]
 
 
 def kind(folder: Path) -> Kind:
-    """It raises for a folder that is not safe to load."""
-    for file in (*folder.glob("*.safetensors"), *(folder / name for name in SMALL_FILES)):
+    """Return the kind of model that a folder holds. Raise if it holds none, or is not safe to load."""
+    for file in folder.glob("*.safetensors"):
         refuse_pointer(file)
+    for name in SMALL_FILES:
+        refuse_pointer(folder / name)
+
     if (folder / ADAPTER_CONFIG).exists():
         if (folder / CONFIG).exists() and weights_exist(folder, "transformers"):
             raise NashError(f"{folder} holds a model and an adapter. Merge it, or move the adapter to its own folder.")
         safety.read_config(folder / ADAPTER_CONFIG)
         return "adapter"
+
     if not (folder / CONFIG).exists():
         _explain_no_config(folder)
     config = safety.read_config(folder / CONFIG)
-    if any(any(folder.glob(f"{name}.*")) for name in CONVERTED_VOCABULARIES) and not weights_exist(folder, "prunable"):
+    has_converted_vocabulary = any(has_match(folder, f"{name}.*") for name in CONVERTED_VOCABULARIES)
+    if has_converted_vocabulary and not weights_exist(folder, "prunable"):
         refuse_pointer(folder / CONVERTED_WEIGHTS)
         return "ctranslate2"
+
     if not isinstance(config.get("model_type"), str):
         raise NashError(f"{folder / CONFIG} is missing or damaged. Give a folder that `save_pretrained` wrote.")
-    plain = config.get("is_encoder_decoder", True) and not config.get("quantization_config")
-    return "prunable" if plain and is_prunable(config["model_type"]) else "transformers"
+    is_plain = config.get("is_encoder_decoder", True) and not config.get("quantization_config")
+    if is_plain and is_prunable(config["model_type"]):
+        return "prunable"
+    return "transformers"
+
+
+def has_match(folder: Path, pattern: str) -> bool:
+    """Return whether any path in the folder matches a glob pattern."""
+    return any(folder.glob(pattern))
 
 
 def _explain_no_config(folder: Path) -> None:
-    """If the model is nearby, or in another form."""
-    inner = [file.parent for name in (CONFIG, ADAPTER_CONFIG) for file in folder.glob(f"*/{name}")]
-    if inner := sorted(inner, key=lambda path: (len(path.name), path.name)):
-        raise NashError(f"{folder} holds no model, but {len(inner)} folder(s) in it do. Name one, such as {inner[-1]}.")
-    if cause := other_format(folder):
-        raise NashError(cause)
+    """Raise a more helpful error than a missing config, if the model is in a subfolder or in another format."""
+    subfolders = [file.parent for name in (CONFIG, ADAPTER_CONFIG) for file in folder.glob(f"*/{name}")]
+    if subfolders:
+        # Sorting by length first puts checkpoint-1000 after checkpoint-500.
+        subfolders.sort(key=lambda path: (len(path.name), path.name))
+        raise NashError(
+            f"{folder} holds no model, but {len(subfolders)} folder(s) in it do. Name one, such as {subfolders[-1]}."
+        )
+    message = other_format(folder)
+    if message:
+        raise NashError(message)
 
 
 def other_format(folder: Path) -> str | None:
-    """Why it has no weights that are read, if it has others."""
-    if any(folder.glob("*.onnx")) or any(folder.glob("onnx/*.onnx")):
+    """Return a message on how to run the folder's ONNX or GGUF weights, or None if it has neither."""
+    if has_match(folder, "*.onnx") or has_match(folder, "onnx/*.onnx"):
         return f"{folder} holds an ONNX export. Run it by command:PROGRAM, as examples/onnx_model.py shows."
-    if any(folder.glob("*.gguf")):
+    if has_match(folder, "*.gguf"):
         return f"{folder} holds a GGUF file. Serve it with llama.cpp, and name it as openai:MODEL@URL."
     return None
 
 
 def description(folder: Path) -> str:
-    """Of one that cannot be pruned."""
-    if (held := kind(folder)) in ("adapter", "ctranslate2"):
-        return "an adapter" if held == "adapter" else "a CTranslate2 folder"
+    """Describe a model that cannot be pruned in a few words, such as "an adapter"."""
+    held = kind(folder)
+    if held == "adapter":
+        return "an adapter"
+    if held == "ctranslate2":
+        return "a CTranslate2 folder"
     config = safety.read_config(folder / CONFIG)
-    return "a quantised checkpoint" if config.get("quantization_config") else f"a '{config['model_type']}' model"
+    if config.get("quantization_config"):
+        return "a quantised checkpoint"
+    return f"a '{config['model_type']}' model"
 
 
 def prunable_families() -> str:
-    *others, last = (family.title for family in FAMILIES)
-    return f"{', '.join(others)} and {last}"
+    """Return the titles of the families that can be pruned, in the form "A, B and C"."""
+    titles = [family.title for family in FAMILIES]
+    return f"{', '.join(titles[:-1])} and {titles[-1]}"
 
 
 def weight_files(folder: Path, held: Kind) -> list[str]:
-    if held in ("adapter", "ctranslate2"):
-        return [ADAPTER_WEIGHTS if held == "adapter" else CONVERTED_WEIGHTS]
-    shards = safety.shards(folder / INDEX) if (folder / INDEX).exists() else []
-    return shards if shards and not (folder / WEIGHTS).exists() else [WEIGHTS]
+    """Return the names of the weight files that a folder of this kind should have."""
+    if held == "adapter":
+        return [ADAPTER_WEIGHTS]
+    if held == "ctranslate2":
+        return [CONVERTED_WEIGHTS]
+    if (folder / INDEX).exists():
+        shards = safety.shards(folder / INDEX)
+        if shards and not (folder / WEIGHTS).exists():
+            return shards
+    return [WEIGHTS]
 
 
 def weights_exist(folder: Path, held: Kind) -> bool:
-    """A download that broke off leaves the small files without them."""
+    """Return whether all the weight files exist. A download that broke off leaves only the small files."""
     return all((folder / file).exists() for file in weight_files(folder, held))
 
 
 def tokenizer_in(folder: Path) -> Path | None:
-    """`nash export` keeps a CTranslate2 model's in a folder of its own."""
-    places = folder, folder / "tokenizer"
-    files = (*TOKENIZER_FILES, "tokenizer_config.json")  # which is all that a tokenizer of bytes has
-    return next((place for place in places if any((place / file).exists() for file in files)), None)
+    """Return the folder that holds a model's tokenizer, or None. `nash export` gives CTranslate2's a subfolder."""
+    files = (*TOKENIZER_FILES, "tokenizer_config.json")  # a tokenizer of bytes has only its config
+    for place in (folder, folder / "tokenizer"):
+        if any((place / file).exists() for file in files):
+            return place
+    return None
 
 
 def generation_config(folder: Path) -> dict[str, Any]:
-    """Return what its generation_config.json holds, if it has one."""
+    """Return the content of the folder's generation_config.json, or an empty dict if there is no such file."""
     file = folder / "generation_config.json"
     return safety.read_config(file) if file.exists() else {}
 
 
 def update_config(folder: Path, changes: dict[str, object]) -> None:
+    """Set keys in the folder's config.json."""
     config = safety.read_config(folder / CONFIG) | changes
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
 def fingerprint(models: Sequence[Path], tokenizer: Path) -> str:
-    """A hash of the files that are loaded from those folders."""
+    """Return a hash of the files that are loaded from the models' folders and the tokenizer's."""
     files = [file for folder in models for file in sorted(folder.glob("*.safetensors"))]
     files += [folder / name for folder in models for name in (*SMALL_FILES, CONVERTED_WEIGHTS)]
     files += [tokenizer / name for name in SMALL_FILES if name not in (CONFIG, INDEX)]
     hashes = []
-    for file in filter(Path.exists, dict.fromkeys(files)):
+    for file in dict.fromkeys(files):  # each once, in order
+        if not file.exists():
+            continue
         with file.open("rb") as content:
-            hashes.append((file.name, hashlib.file_digest(content, "sha256").hexdigest()))
+            file_hash = hashlib.file_digest(content, "sha256").hexdigest()
+        hashes.append((file.name, file_hash))
     return digest(hashes, 16)

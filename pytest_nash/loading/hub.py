@@ -13,43 +13,47 @@ from pytest_nash.store.network import Network
 
 
 class _NoBar(tqdm):  # type: ignore[type-arg]
+    """A progress bar that is never shown."""
+
     def __init__(self, *args: Any, **options: Any) -> None:
         options["disable"] = True
         super().__init__(*args, **options)
 
 
 def locate(name: str, network: Network, revision: str | None = None, only: folders.Kind | None = None) -> Path:
-    """The folder that holds the model, downloading what is missing. With `only`, another kind gets no weights."""
-    if (folder := Path(name).expanduser()).is_dir():
-        folders.kind(folder)
+    """Return the folder that holds a model, and download what is missing.
+
+    With `only`, the weights of a model of any other kind are not downloaded.
+    """
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        folders.kind(folder)  # raises unless the folder holds a model that is safe to load
         return folder
     try:
         validate_repo_id(name)
     except HFValidationError:
         raise NashError(f"Model {name} is no folder and no Hub name. Give the folder that holds config.json.") from None
+
     try:
         _probe(name, network, revision)
     except UnreachableError as error:
-        for config in (folders.CONFIG, folders.ADAPTER_CONFIG):
-            cached = try_to_load_from_cache(name, config, revision=revision)
-            if isinstance(cached, str) and folders.weights_exist(folder := Path(cached).parent, folders.kind(folder)):
-                return folder
-        remedy = f"run `nash fetch --model={name}` where the Hub can be reached"
-        remedy = f"Check the name, or {remedy}" if isinstance(error, RefusedError) else f"Try again, or {remedy}"
-        raise NashError(
-            f"Model {name} is not a folder, is not downloaded yet, and cannot be had from the Hub ({error}). {remedy}."
-        ) from None
+        cached = _cached_folder(name, revision)
+        if cached:
+            return cached
+        raise _unavailable_error(name, error) from None
+
     try:
         return _download(name, revision, only)
     except NashError:
         raise
-    except Exception as error:  # the client's transport errors have no stable base
+    except Exception as error:  # the client's transport errors have no stable base class
         answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         cause = first_line(error) if answer is None else f"the Hub answered {answer.status_code}"
         raise NashError(f"Downloading {name} failed ({cause}). Run again to retry.") from None
 
 
 def _probe(name: str, network: Network, revision: str | None) -> None:
+    """Raise `UnreachableError` unless the Hub serves a model's config or an adapter's under this name."""
     try:
         network.probe_hub(hf_hub_url(name, folders.CONFIG, revision=revision))
     except RefusedError as refusal:
@@ -59,15 +63,38 @@ def _probe(name: str, network: Network, revision: str | None) -> None:
             raise refusal from None
 
 
+def _cached_folder(name: str, revision: str | None) -> Path | None:
+    """Return the model's folder in the Hub's local cache, or None unless it is there with its weights."""
+    for config in (folders.CONFIG, folders.ADAPTER_CONFIG):
+        cached_config = try_to_load_from_cache(name, config, revision=revision)
+        if not isinstance(cached_config, str):
+            continue
+        folder = Path(cached_config).parent
+        if folders.weights_exist(folder, folders.kind(folder)):
+            return folder
+    return None
+
+
+def _unavailable_error(name: str, cause: UnreachableError) -> NashError:
+    first_remedy = "Check the name" if isinstance(cause, RefusedError) else "Try again"
+    return NashError(
+        f"Model {name} is not a folder, is not downloaded yet, and cannot be had from the Hub ({cause}). "
+        f"{first_remedy}, or run `nash fetch --model={name}` where the Hub can be reached."
+    )
+
+
 def _download(name: str, revision: str | None, only: folders.Kind | None) -> Path:
-    """All from one revision, and the weights only once the config has been checked."""
-    small = [*folders.SMALL_FILES, *(f"tokenizer/{file}" for file in folders.SMALL_FILES)]
-    folder = Path(snapshot_download(name, revision=revision, allow_patterns=small, tqdm_class=_NoBar))
-    weights = folders.weight_files(folder, held := folders.kind(folder))
-    if only not in (None, held):
+    """Download a model's files, all from one revision. The weights come only once the config has been checked."""
+    small_files = list(folders.SMALL_FILES)
+    small_files += [f"tokenizer/{file}" for file in folders.SMALL_FILES]
+    folder = Path(snapshot_download(name, revision=revision, allow_patterns=small_files, tqdm_class=_NoBar))
+    kind = folders.kind(folder)
+    weights = folders.weight_files(folder, kind)
+    if only is not None and kind != only:
         return folder
-    if not folders.weights_exist(folder, held):
-        snapshot_download(name, revision=folder.name, allow_patterns=weights)
-    if not folders.weights_exist(folder, held):
+    if not folders.weights_exist(folder, kind):
+        commit = folder.name  # the cache names a snapshot for its commit
+        snapshot_download(name, revision=commit, allow_patterns=weights)
+    if not folders.weights_exist(folder, kind):
         raise NashError(f"{name} has no {weights[0]} on the Hub, and pickled weights are not read. {safety.RESAVE}")
     return folder

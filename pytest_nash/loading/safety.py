@@ -1,4 +1,4 @@
-"""Keeping a model's folder from running code: nothing is unpickled, imported or fetched on its say."""
+"""Keeping a model's folder from running code: its files cannot have anything unpickled, imported or fetched."""
 
 import json
 import os
@@ -12,20 +12,22 @@ from unittest.mock import patch
 from pytest_nash.core.errors import NashError
 
 RESAVE = "Load the model in transformers, and save it in full with `save_pretrained`."
-# With these PEFT imports a module, opens other files, or passes `trust_remote_code` on.
+# The keys of an adapter's config that make PEFT import a module, open other files, or pass `trust_remote_code` on.
 ADAPTER_KEYS = ("megatron_config", "prompt_tuning_init_state_dict_path", "tokenizer_kwargs", "adapters")
 HUB_KERNELS = "USE_HUB_KERNELS"
 
 
 def read_config(file: Path) -> dict[str, Any]:
-    """A model's or an adapter's, if it is safe to load."""
+    """Read a model's or an adapter's config. Raise if it is missing, damaged, or not safe to load."""
     try:
         config: dict[str, Any] = json.loads(file.read_bytes())
-        unsafe = next(_unsafe_keys(config), None) or next(filter(config.get, ADAPTER_KEYS * is_adapter(file)), None)
+        unsafe_key = _unsafe_key(config)
+        if not unsafe_key and is_adapter(file):
+            unsafe_key = _unsafe_adapter_key(config)
     except (OSError, ValueError, AttributeError, RecursionError):
         raise NashError(f"{file} is missing or damaged. Give a folder that `save_pretrained` wrote.") from None
-    if unsafe:
-        raise NashError(f"{file} sets `{unsafe}`, and only plain safetensors weights are read. Remove that key.")
+    if unsafe_key:
+        raise NashError(f"{file} sets `{unsafe_key}`, and only plain safetensors weights are read. Remove that key.")
     return config
 
 
@@ -33,46 +35,70 @@ def is_adapter(config_file: Path) -> bool:
     return config_file.name.startswith("adapter")
 
 
-def _unsafe_keys(config: dict[str, Any]) -> Iterator[str]:
-    """These make transformers fetch a kernel, or open another weights' file."""
+def _unsafe_key(config: dict[str, Any]) -> str | None:
+    """Return the first key, at any depth, that makes transformers fetch a kernel or open another weight file."""
     for key, value in config.items():
-        if ("implementation" in key and "/" in str(value)) or (value and key == "transformers_weights"):
-            yield key
-        elif isinstance(value, dict):
-            yield from _unsafe_keys(value)
+        names_hub_kernel = "implementation" in key and "/" in str(value)
+        names_weight_file = key == "transformers_weights" and value
+        if names_hub_kernel or names_weight_file:
+            return key
+        if isinstance(value, dict):
+            nested_key = _unsafe_key(value)
+            if nested_key:
+                return nested_key
+    return None
+
+
+def _unsafe_adapter_key(config: dict[str, Any]) -> str | None:
+    """Return the first of `ADAPTER_KEYS` that the config sets."""
+    for key in ADAPTER_KEYS:
+        if config.get(key):
+            return key
+    return None
 
 
 def shards(index: Path) -> list[str]:
-    """The files that an index names. transformers would unpickle one with another suffix."""
+    """Return the files that an index names. Raise unless all are safetensors files beside it.
+
+    transformers would unpickle a file with another suffix.
+    """
     try:
-        names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        odd = [name for name in names if Path(name).name != name or not name.endswith(".safetensors")]
+        weight_map = json.loads(index.read_bytes())["weight_map"]
+        names = sorted(set(weight_map.values()))
+        unsafe = [name for name in names if Path(name).name != name or not name.endswith(".safetensors")]
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise NashError(f"{index} is damaged. {RESAVE}") from None
-    if odd:
-        raise NashError(f"{index} names {odd[0]}, which is no safetensors file beside it. {RESAVE}")
+    if unsafe:
+        raise NashError(f"{index} names {unsafe[0]}, which is no safetensors file beside it. {RESAVE}")
     return names
 
 
 @contextmanager
 def no_hub_kernels(loading: bool = False) -> Iterator[None]:
-    """A kernel from the Hub is remote code. transformers heeds a variable; bitsandbytes asks as it is imported."""
-    with ExitStack() as stack:
-        stack.callback(_set_variable, os.environ.get(HUB_KERNELS))
-        _set_variable("0")
-        if loading and find_spec("kernels"):
-            import transformers.integrations.hub_kernels  # noqa: F401 (first, or it would keep the stand-in)
+    """Keep libraries from fetching a kernel from the Hub in the block, as a kernel is remote code.
 
-            stack.enter_context(patch("kernels.get_kernel", _refuse))
+    transformers heeds an environment variable. bitsandbytes asks for a kernel as it is imported, so with `loading` the
+    function that fetches one is replaced too.
+    """
+    with ExitStack() as stack:
+        previous = os.environ.get(HUB_KERNELS)
+        stack.callback(_set_hub_kernels, previous)
+        _set_hub_kernels("0")
+        if loading and find_spec("kernels"):
+            # This module is imported before the patch, or it would keep the stand-in.
+            import transformers.integrations.hub_kernels  # noqa: F401
+
+            stack.enter_context(patch("kernels.get_kernel", _refuse_kernel))
         yield
 
 
-def _set_variable(value: str | None) -> None:
+def _set_hub_kernels(value: str | None) -> None:
+    """Set the environment variable, or remove it if `value` is None."""
     if value is None:
         del os.environ[HUB_KERNELS]
     else:
         os.environ[HUB_KERNELS] = value
 
 
-def _refuse(*args: object, **options: object) -> NoReturn:
+def _refuse_kernel(*args: object, **options: object) -> NoReturn:
     raise ImportError("pytest-nash runs no code from the Hub")

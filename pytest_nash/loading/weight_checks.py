@@ -1,4 +1,4 @@
-"""The true cause, when a folder's weights are absent, damaged, or not those of its config."""
+"""Errors that give the true cause when a folder's weights are absent, damaged, or do not fit its config."""
 
 import re
 from pathlib import Path
@@ -9,53 +9,73 @@ from safetensors import safe_open
 from pytest_nash.core.errors import NashError
 from pytest_nash.loading import folders, safety
 
-IN_A_LAYER = re.compile(r"\.\d+\.")
+IN_A_LAYER = re.compile(r"\.\d+\.")  # a layer's number, in the name of a weight
+PICKLE_SUFFIXES = ("bin", "pt", "pth", "ckpt")
 
 
 def check_files(folder: Path) -> None:
+    """Raise if any of the folder's weight files is missing."""
     for name in folders.weight_files(folder, "transformers"):
         if (folder / name).exists():
             continue
         if name != folders.WEIGHTS:
             raise NashError(f"{folder} lacks {name}, which its {folders.INDEX} names. Copy or fetch it again.")
-        has_pickles = any(any(folder.glob(f"*.{suffix}")) for suffix in ("bin", "pt", "pth", "ckpt"))
-        pickled = " Pickled weights are not read." if has_pickles else ""
-        raise NashError(folders.other_format(folder) or f"{folder} has no {name}.{pickled} {safety.RESAVE}")
+        has_pickles = any(folders.has_match(folder, f"*.{suffix}") for suffix in PICKLE_SUFFIXES)
+        about_pickles = " Pickled weights are not read." if has_pickles else ""
+        raise NashError(folders.other_format(folder) or f"{folder} has no {name}.{about_pickles} {safety.RESAVE}")
 
 
 def check_loaded(folder: Path, model: Any, found: dict[str, Any]) -> tuple[str, ...]:
-    """transformers fills in what does not fit at random, and goes on. Returns any notices."""
-    if mismatched := sorted(found["mismatched_keys"]):
+    """Raise if the stored weights do not fit the config, and return a notice if some are unused.
+
+    transformers would fill in what does not fit at random, and go on. `found` is its loading info.
+    """
+    mismatched = sorted(found["mismatched_keys"])
+    if mismatched:
         name, stored, wanted = mismatched[0]
         raise NashError(
             f"{folder} holds {name} as {list(stored)}, but its config.json makes that {list(wanted)}. "
             "The two are not of one model: save it again, or correct the config."
         )
-    spare = sorted(found["unexpected_keys"])
-    if absent := sorted(found["missing_keys"]) or _absent_head(folder, model):
-        if wrapped := next((key for key in spare if key.endswith(f".{absent[0]}")), None):
-            prefix = wrapped.removesuffix(absent[0])
-            raise NashError(
+    unexpected = sorted(found["unexpected_keys"])
+    missing = sorted(found["missing_keys"]) or _missing_head(folder, model)
+    if missing:
+        raise _missing_weights_error(folder, missing, unexpected)
+    unused = [name for name in unexpected if IN_A_LAYER.search(name)]
+    if not unused:
+        return ()
+    notice = f"{len(unused)} stored weight(s) are not used, such as {unused[0]}, as config.json has no place for them"
+    return (notice,)
+
+
+def _missing_weights_error(folder: Path, missing: list[str], unexpected: list[str]) -> NashError:
+    """Return the error for missing weights, which says so if they are only stored under a wrapper's prefix."""
+    for name in unexpected:
+        if name.endswith(f".{missing[0]}"):
+            prefix = name.removesuffix(missing[0])
+            return NashError(
                 f"{folder} holds its weights under '{prefix}', as a wrapper names them. Save the inner model."
             )
-        raise NashError(
-            f"{folder} lacks {len(absent)} of its config's weights, such as {absent[0]}, which would be made up. "
-            "Save the whole model again."
-        )
-    if unused := list(filter(IN_A_LAYER.search, spare)):
-        return (
-            f"{len(unused)} stored weight(s) are not used, such as {unused[0]}, as config.json has no place for them",
-        )
-    return ()
+    return NashError(
+        f"{folder} lacks {len(missing)} of its config's weights, such as {missing[0]}, which would be made up. "
+        "Save the whole model again."
+    )
 
 
-def _absent_head(folder: Path, model: Any) -> list[str]:
-    """transformers 5 would put T5's input embedding in its place. Its own configs have the second key."""
-    config, stored = safety.read_config(folder / folders.CONFIG), set[str]()
+def _missing_head(folder: Path, model: Any) -> list[str]:
+    """Return the name of the output projection in a list, if the config unties it but the folder lacks it.
+
+    transformers 5 would put T5's input embedding in its place. The configs that transformers 5 writes are not checked,
+    and are known by `scale_decoder_outputs`.
+    """
+    config = safety.read_config(folder / folders.CONFIG)
     if config.get("tie_word_embeddings") is not False or "scale_decoder_outputs" in config:
         return []
+    stored: set[str] = set()
     for name in folders.weight_files(folder, "transformers"):
         with safe_open(folder / name, "pt") as file:
             stored |= set(file.keys())
     is_tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
-    return ["lm_head.weight"] if is_tied and "lm_head.weight" not in stored else []
+    if is_tied and "lm_head.weight" not in stored:
+        return ["lm_head.weight"]
+    return []
