@@ -20,114 +20,162 @@ from pytest_nash.backends.transformers.token_model import Tokens
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input, ModelInfo
 
-STAGE = 16  # steps, after which the finished rows leave
+STAGE = 16  # the steps after which finished rows leave the batch
+# The text on which a model is tried, to learn whether padding and shared states leave its logits as they are.
 TRIAL = "One two three, four five six. Seven eight nine ten eleven twelve, and so on."
 # The most by which rounding moves a logit, as a share of the logits' spread.
 ROUNDING = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.25}
 
 
 class DecoderOnlyModel(StockModel):
+    """A decoder-only model. It pads batches and shares prompts' states only if a trial shows that to be safe."""
+
     def __init__(self, model: Any, tokenizer: Any, info: ModelInfo) -> None:
         super().__init__(model, tokenizer, info)
-        self.info = replace(
-            self.info, max_total_tokens=self._positions and self._positions - self.tokenizer.template_tokens
-        )
-        self._read: dict[tuple[int, ...], States] = {}  # the latest batch's prompts, each without its last token
+        limit = self._positions
+        if limit:
+            limit -= self.tokenizer.template_tokens
+        self.info = replace(self.info, max_total_tokens=limit)
+        # The states of the latest batch's prompts, each without its last token.
+        self._kept_states: dict[tuple[int, ...], States] = {}
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
-        return super().batches(inputs, decoding) if self._pads else [[row] for row in range(len(inputs))]
+        if self._can_pad:
+            return super().batches(inputs, decoding)
+        return [[row] for row in range(len(inputs))]
 
     def release(self) -> None:
-        self._read = {}
+        self._kept_states = {}
 
     def write(self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int] = ()) -> list[Tokens]:
-        if decoding.no_repeat_ngram_size or not (self._pads or len(prompts) == 1):  # padding would count as text
-            return [self._generate([prompt], decoding, seeds[row : row + 1])[0] for row, prompt in enumerate(prompts)]
+        if decoding.no_repeat_ngram_size or not (self._can_pad or len(prompts) == 1):
+            return self._write_one_by_one(prompts, decoding, seeds)  # padding would count as text
         if decoding.num_beams > 1 or not self._shares_states(prompts):
             return self._generate(prompts, decoding, seeds)
-        cache, width = prompt_cache.joined(self._states(prompts), decoding.max_new_tokens), max(map(len, prompts))
+        return self._write_in_stages(prompts, decoding, seeds)
+
+    def log_probabilities(
+        self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]], decoding: Decoding
+    ) -> list[list[float]]:
+        if not self._shares_states(prompts):
+            return super().log_probabilities(prompts, targets, decoding)
+        rows = zip(self._states(prompts), prompts, targets, strict=False)
+        return [self._score_after_states(states, prompt, row_targets) for states, prompt, row_targets in rows]
+
+    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding) -> list[float]:
+        rows = [prompt + target[:-1] for prompt, target in zip(prompts, targets, strict=True)]
+        first = min(len(prompt) for prompt in prompts) - 1  # the first position whose logits are needed
+        width = max(len(row) for row in rows)
+        logits = self._last_logits(rows, count=width - first)
+        target_logits = []
+        for row_logits, prompt in zip(logits, prompts, strict=True):
+            prompt_end = len(prompt) - 1 - first  # the prompt's last token predicts the target's first
+            target_logits.append(row_logits[prompt_end:])
+        return self._score_logits(target_logits, targets)
+
+    def _write_one_by_one(self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int]) -> list[Tokens]:
+        written = []
+        for row, prompt in enumerate(prompts):
+            row_seeds = seeds[row : row + 1]  # empty without sampling
+            written.append(self._generate([prompt], decoding, row_seeds)[0])
+        return written
+
+    def _write_in_stages(self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int]) -> list[Tokens]:
+        """Continue from the prompts' states, `STAGE` steps at a time, and drop the finished rows after each stage."""
+        cache = prompt_cache.joined(self._states(prompts), decoding.max_new_tokens)
+        width = max(len(prompt) for prompt in prompts)
         written: list[Tokens] = [[] for _ in prompts]
         active = list(range(len(prompts)))
         for done in range(0, decoding.max_new_tokens, STAGE):
             inputs = self._padded([prompts[row] + written[row] for row in active], "left", width + done)
             steps = min(STAGE, decoding.max_new_tokens - done)
-            stage = replace(
-                decoding, max_new_tokens=steps, min_new_tokens=min(steps, max(0, decoding.min_new_tokens - done))
-            )
-            rows = self._continue(inputs, width, stage, [seeds[row] for row in active if seeds], **{ARGUMENT: cache})
-            for row, tokens in zip(active, rows, strict=True):
+            still_required = max(0, decoding.min_new_tokens - done)
+            stage = replace(decoding, max_new_tokens=steps, min_new_tokens=min(steps, still_required))
+            active_seeds = [seeds[row] for row in active] if seeds else []
+            outputs = self._continue(inputs, width, stage, active_seeds, **{ARGUMENT: cache})
+
+            unfinished = []  # places in `active`, which are also the cache's rows
+            for place, (row, tokens) in enumerate(zip(active, outputs, strict=True)):
                 written[row] = tokens
-            going = [place for place, row in enumerate(active) if self.tokenizer.length(written[row], decoding) is None]
-            if not going:
+                if self.tokenizer.length(tokens, decoding) is None:
+                    unfinished.append(place)
+            if not unfinished:
                 break
-            if len(going) < len(active):
-                cache.batch_select_indices(torch.tensor(going, device=self.model.device))
-                active = [active[place] for place in going]
+            if len(unfinished) < len(active):
+                cache.batch_select_indices(torch.tensor(unfinished, device=self.model.device))
+                active = [active[place] for place in unfinished]
         return written
 
-    def log_probabilities(
-        self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]], decoding: Decoding
-    ) -> list[list[float]]:
-        if self._shares_states(prompts):
-            return list(map(self._after_states, self._states(prompts), prompts, targets))
-        return super().log_probabilities(prompts, targets, decoding)
-
-    def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding) -> list[float]:
-        rows = [prompt + target[:-1] for prompt, target in zip(prompts, targets, strict=True)]
-        first = min(map(len, prompts)) - 1  # the first position whose logits are needed
-        logits = self._logits(rows, last=max(map(len, rows)) - first)
-        return self._chances(
-            (row[len(prompt) - 1 - first :] for row, prompt in zip(logits, prompts, strict=True)), targets
-        )
-
-    def _after_states(self, states: States, prompt: Tokens, targets: Sequence[Tokens]) -> list[float]:
-        ids = self._padded([prompt[-1:] + target[:-1] for target in targets], "right")["input_ids"]
+    def _score_after_states(self, states: States, prompt: Tokens, targets: Sequence[Tokens]) -> list[float]:
+        """Return the log-probability of each of one prompt's targets. `states` lacks the prompt's last token."""
+        rows = [prompt[-1:] + target[:-1] for target in targets]
+        ids = self._padded(rows, "right")["input_ids"]
         with self._running():
+            # The cache gets no name, so that it is freed before the logits are scored.
             logits = self.model(input_ids=ids, **{ARGUMENT: prompt_cache.repeated(states, len(targets))}).logits
-        return self._chances(logits, targets)
+        return self._score_logits(logits, targets)
 
     def _states(self, prompts: Sequence[Tokens]) -> list[States]:
-        keys = [tuple(prompt[:-1]) for prompt in prompts]
-        self._read = {key: self._read[key] for key in keys if key in self._read}
+        """Return the keys and values of each prompt without its last token, and keep only these for the next call."""
+        prefixes = [tuple(prompt[:-1]) for prompt in prompts]
+        self._kept_states = {prefix: self._kept_states[prefix] for prefix in prefixes if prefix in self._kept_states}
+        unread = [prefix for prefix in prefixes if prefix not in self._kept_states]
         with self._running():
-            self._read |= prompt_cache.read(self.model, [key for key in keys if key not in self._read], self._ids)
-        return [self._read[key] for key in keys]
+            self._kept_states |= prompt_cache.read(self.model, unread, self._as_ids)
+        return [self._kept_states[prefix] for prefix in prefixes]
 
-    def _ids(self, tokens: Sequence[int]) -> Tensor:
+    def _as_ids(self, tokens: Sequence[int]) -> Tensor:
+        """Return the tokens as a batch of one row, [1, length]."""
         return self._padded([list(tokens)], "right")["input_ids"]
 
-    def _logits(self, rows: Sequence[Tokens], last: int) -> Any:
-        """At so many of the padded rows' last positions."""
-        fewer = {"logits_to_keep": last} if self.model._supports_logits_to_keep() else {}
+    def _last_logits(self, rows: Sequence[Tokens], count: int) -> Any:
+        """Return the logits at the last `count` positions of the rows, which are padded on the right."""
+        options = {"logits_to_keep": count} if self.model._supports_logits_to_keep() else {}
         with self._running():
-            return self.model(**self._padded(rows, "right"), use_cache=False, **fewer).logits[:, -last:]
+            logits = self.model(**self._padded(rows, "right"), use_cache=False, **options).logits
+            return logits[:, -count:]
 
     def _shares_states(self, prompts: Sequence[Tokens]) -> bool:
-        return self._device_type == "cpu" and min(map(len, prompts)) > 1 and self._has_plain_states
+        """Return whether these prompts are read once, for both their outputs and their likelihoods."""
+        if self._device_type != "cpu":
+            return False
+        shortest = min(len(prompt) for prompt in prompts)
+        return shortest > 1 and self._has_plain_states
 
     @cached_property
-    def _trial(self) -> list[Tokens]:
-        long = self.tokenizer.prompt(TRIAL, Decoding(chat=False), 64) * 2
-        return [long[len(long) // 2 :][:4], long]
+    def _trial_rows(self) -> list[Tokens]:
+        """A short row and a long row, on which the model is tried."""
+        tokens = self.tokenizer.prompt(TRIAL, Decoding(chat=False), 64)
+        return [tokens[:4], tokens * 2]
 
     @cached_property
-    def _pads(self) -> bool:
+    def _can_pad(self) -> bool:
         """Whether padding on the left leaves a row's logits as they are. Some models count it as positions."""
-        return self._agrees(self._first_step())
+        return self._matches_unpadded(self._trial_step())
 
     @cached_property
     def _has_plain_states(self) -> bool:
         """Whether every layer keeps keys and values and no more, and their copies give the same logits."""
-        if not (self._pads and prompt_cache.is_plain(self._first_step().get(ARGUMENT), len(self._trial[1]))):
+        if not self._can_pad:
             return False
-        return self._agrees(self._first_step(**{ARGUMENT: prompt_cache.joined(self._states(self._trial), 1)}))
+        _, long_row = self._trial_rows
+        if not prompt_cache.is_plain(self._trial_step().get(ARGUMENT), len(long_row)):
+            return False
+        cache = prompt_cache.joined(self._states(self._trial_rows), room=1)
+        return self._matches_unpadded(self._trial_step(**{ARGUMENT: cache}))
 
-    def _first_step(self, **arguments: Any) -> Any:
-        """Of the short trial row, padded beside the long one."""
+    def _trial_step(self, **arguments: Any) -> Any:
+        """Return the result of one step of `generate` on the short trial row, padded beside the long one."""
         settings = {"max_new_tokens": 1, "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
         with self._running():
-            return self.model.generate(**self._padded(self._trial, "left"), **settings, **arguments, use_cache=True)
+            inputs = self._padded(self._trial_rows, "left")
+            return self.model.generate(**inputs, **settings, **arguments, use_cache=True)
 
-    def _agrees(self, step: Any) -> bool:
-        alone = self._logits(self._trial[:1], last=1)[0, -1].float()
-        return bool((step.logits[0][0] - alone).abs().max() <= ROUNDING.get(self.model.dtype, 0.25) * alone.std())
+    def _matches_unpadded(self, step: Any) -> bool:
+        """Return whether a trial step gave the short row the logits that it gets alone, apart from rounding."""
+        short_row, _ = self._trial_rows
+        unpadded = self._last_logits([short_row], count=1)[0, -1].float()
+        padded = step.logits[0][0]  # of the first step and the first row
+        difference = (padded - unpadded).abs().max()
+        tolerance = ROUNDING.get(self.model.dtype, 0.25) * unpadded.std()
+        return bool(difference <= tolerance)

@@ -12,18 +12,26 @@ from pytest_nash.loading import special_tokens
 
 
 class EncoderDecoderModel(StockModel):
+    """An encoder-decoder that runs through transformers' own `generate` and forward pass."""
+
     def __init__(self, model: Any, tokenizer: Any, info: ModelInfo) -> None:
         super().__init__(model, tokenizer, info)
-        around = self.tokenizer.template_tokens if tokenizer.chat_template else 0
-        self.info = replace(self.info, max_input_tokens=self._positions and self._positions - around)
+        template_tokens = self.tokenizer.template_tokens if tokenizer.chat_template else 0
+        limit = self._positions
+        if limit:
+            limit -= template_tokens
+        self.info = replace(self.info, max_input_tokens=limit)
 
     def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding) -> list[float]:
-        """Given as `labels`, the targets are shifted as the model's family does it, which knows no languages."""
         targets = [target[: self._positions] for target in targets]
-        given = {"labels": self._padded(targets, "right")["input_ids"]}
-        if special_tokens.has_languages(special := self.tokenizer.special):
+        # The model shifts `labels` into the decoder's inputs in the way of its family.
+        decoder_arguments = {"labels": self._padded(targets, "right")["input_ids"]}
+        special = self.tokenizer.special
+        if special_tokens.has_languages(special):
+            # The model's own shift knows no languages.
             start = special_tokens.opening(special, decoding).start
-            given = {"decoder_input_ids": self._padded([[start, *each[:-1]] for each in targets], "right")["input_ids"]}
+            shifted = [[start, *target[:-1]] for target in targets]
+            decoder_arguments = {"decoder_input_ids": self._padded(shifted, "right")["input_ids"]}
         with self._running():
-            logits = self.model(**self._padded(prompts, "right"), **given, use_cache=False).logits
-        return self._chances(logits, targets)
+            logits = self.model(**self._padded(prompts, "right"), **decoder_arguments, use_cache=False).logits
+        return self._score_logits(logits, targets)

@@ -17,35 +17,43 @@ from pytest_nash.loading import pretrained, special_tokens, speech
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import architecture
 
-# Rows and padded input tokens in a batch, counting each beam.
+# The most rows and padded input tokens in a batch, counting each beam.
 BATCH_LIMITS = {"cpu": (64, 8192), "cuda": (128, 32768)}
-CHECKED_ROWS, CHECKED_STEPS = 2, 8
+# The size of the brief comparison in `like_generate`.
+CHECKED_ROWS = 2
+CHECKED_STEPS = 8
 
 
 class Runtime(Protocol):
+    """A way to run an encoder-decoder. A "memory" is the encoder's output for one row."""
+
     def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
-        """The encoder's outputs, [length, width], for rows of token ids."""
+        """Return the encoder's output, [length, width], for each row of token ids."""
 
     def decode(
         self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False, seeds: Sequence[int] = ()
     ) -> list[list[int]]:
-        """Each row's new tokens, up to and including its end token. With seeds, they are sampled."""
+        """Return each row's new tokens, up to and including its end token. With seeds, they are sampled."""
 
     def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
-        """Each text's loss after its first token. With more texts than memories, the memories repeat."""
+        """Return each text's loss after its first token. With more texts than memories, the memories repeat."""
 
 
 def tokenize(
     checkpoint: Checkpoint, inputs: Sequence[TextOrClip], max_tokens: int, language: str | None = None
 ) -> list[Tensor]:
-    """What the encoder reads: token ids, or a clip's spectrogram."""
-    model, texts = checkpoint.model, [each for each in inputs if isinstance(each, str)]
+    """Return what the encoder reads for each input: a text's token ids, or a clip's spectrogram."""
+    model = checkpoint.model
     if checkpoint.family.takes_audio:
-        spectra = speech.rows(speech.extractor_of(checkpoint.config), speech.as_clips(inputs))
-        return [row.to(model.device) for row in spectra]
+        extractor = speech.extractor_of(checkpoint.config)
+        spectrograms = speech.rows(extractor, speech.as_clips(inputs))
+        return [row.to(model.device) for row in spectrograms]
+
+    texts = [entry for entry in inputs if isinstance(entry, str)]
     if len(texts) < len(inputs):
         raise NashError(f"The suite has `audio`, which {checkpoint.family.title} does not take. Leave that suite out.")
-    limit = min(max_tokens, architecture(checkpoint.config).max_positions(checkpoint.config) or max_tokens)
+    positions = architecture(checkpoint.config).max_positions(checkpoint.config)
+    limit = min(max_tokens, positions or max_tokens)
     rows = checkpoint.tokenizer(texts, truncation=True, max_length=limit)["input_ids"]
     rows = [special_tokens.in_language(row, model.generation_config, language) for row in rows]
     pretrained.check_tokens(model, checkpoint.tokenizer, rows)
@@ -53,42 +61,52 @@ def tokenize(
 
 
 def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
-    """The native loop, unless its tokens may not be `generate`'s.
+    """Return the native runtime, or the transformers runtime if the two may write different tokens.
 
-    Half precision rounds differently in the two. And they are compared, briefly on the shortest rows and in full on
-    the longest, so that a release of transformers that breaks a model still shows in its score.
+    Half precision rounds differently in the two. In float32 they are compared, briefly on the shortest rows and in
+    full on the longest, so that a release of transformers that breaks a model still shows in its score.
     """
     stock = TransformersRuntime(model)
     if model.dtype != torch.float32:
         return stock
-    native, by_length = NativeRuntime(model), sorted(rows, key=len)
+    native = NativeRuntime(model)
+
+    def agree(trial_rows: Sequence[Tensor], trial: Decoding) -> bool:
+        native_tokens = native.decode(native.encode(trial_rows), trial)
+        return native_tokens == stock.decode(trial_rows, trial)
+
+    by_length = sorted(rows, key=len)
     steps = min(decoding.max_new_tokens, CHECKED_STEPS)
     brief = replace(decoding, max_new_tokens=steps, min_new_tokens=min(steps, decoding.min_new_tokens))
-    trials = (by_length[:CHECKED_ROWS], brief), (by_length[-1:], decoding)
-    agree = all(native.decode(native.encode(some), trial) == stock.decode(some, trial) for some, trial in trials)
-    return native if agree else stock
+    if agree(by_length[:CHECKED_ROWS], brief) and agree(by_length[-1:], decoding):
+        return native
+    return stock
 
 
 def batch_rows(rows: Sequence[Tensor], decoding: Decoding, device: torch.device) -> list[list[int]]:
-    """Each batch's row numbers."""
-    max_rows, max_tokens = (limit // decoding.num_beams for limit in BATCH_LIMITS[device.type])
-    return batches([len(row) for row in rows], max_rows, max_tokens)
+    """Split the rows into batches that suit the device, and return each batch's row numbers."""
+    max_rows, max_tokens = BATCH_LIMITS[device.type]
+    lengths = [len(row) for row in rows]
+    return batches(lengths, max_rows // decoding.num_beams, max_tokens // decoding.num_beams)
 
 
 def as_output(checkpoint: Checkpoint, tokens: Sequence[int]) -> Output:
+    """Turn the tokens that a runtime wrote for one row into an `Output`."""
     text = checkpoint.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
     count = len(tokens) - special_tokens.prompt_length(checkpoint.model.generation_config)
-    return Output(text.strip(), count, cut_off=tokens[-1] not in end_tokens(checkpoint.model))
+    cut_off = tokens[-1] not in end_tokens(checkpoint.model)
+    return Output(text.strip(), count, cut_off)
 
 
 def fixed_length_work(runtime: Runtime, inputs: Sequence[Tensor], steps: int, decoding: Decoding) -> Callable[[], None]:
-    """Generation for one batch that cannot stop early."""
+    """Return a function that generates `steps` tokens for one batch, and cannot stop early."""
     decoding = replace(decoding, max_new_tokens=steps)
 
     def work() -> None:
-        # `generate` runs the encoder itself, as it does for its users.
-        runtime.decode(
-            inputs if isinstance(runtime, TransformersRuntime) else runtime.encode(inputs), decoding, fixed_length=True
-        )
+        if isinstance(runtime, TransformersRuntime):
+            # `generate` runs the encoder itself, as it does for its users.
+            runtime.decode(inputs, decoding, fixed_length=True)
+        else:
+            runtime.decode(runtime.encode(inputs), decoding, fixed_length=True)
 
     return work

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,15 @@ from pytest_nash.metrics.text import WITHOUT_SPACES
 
 CORRECTION = "a clip that is longer than Whisper's window is now transcribed whole"
 PAUSE_S = 0.3
-SEARCHED_SHARE = 1 / 3  # of a window, at its end
-LEAST_LAST_SHARE = 0.1  # of a window, as Whisper invents words for a scrap of sound
+SEARCHED_SHARE = 1 / 3  # the share of a window, at its end, that is searched for a pause
+LEAST_LAST_SHARE = 0.1  # the least share of a window in the last part, as Whisper invents words for a scrap of sound
 
 
 def any_long(inputs: Sequence[Input], window: float | None) -> bool:
-    return window is not None and any(entry.audio and entry.audio.seconds > window for entry in inputs)
+    """Return whether any input has a clip of over `window` seconds. A model of text has None for a window."""
+    if window is None:
+        return False
+    return any(entry.audio and entry.audio.seconds > window for entry in inputs)
 
 
 def whole(
@@ -27,43 +29,62 @@ def whole(
     """Return an output for each input, from `write`, which gets no larger batch and no clip longer than `window`."""
     if window is None or not any_long(inputs, window):
         return write(inputs)
-    parts = [_parts(entry, window) for entry in inputs]
-    flat = [part for some in parts for part in some]
-    written = (output for start in range(0, len(flat), len(inputs)) for output in write(flat[start:][: len(inputs)]))
-    return [_joined(list(islice(written, len(some)))) for some in parts]
+    parts_by_input = [_parts(entry, window) for entry in inputs]
+    all_parts = [part for parts in parts_by_input for part in parts]
+    batch_size = len(inputs)
+    part_outputs = []
+    for start in range(0, len(all_parts), batch_size):
+        part_outputs += write(all_parts[start : start + batch_size])
+
+    outputs = []
+    start = 0
+    for parts in parts_by_input:
+        end = start + len(parts)
+        outputs.append(_joined(part_outputs[start:end]))
+        start = end
+    return outputs
 
 
 def _parts(entry: Input, window: float) -> list[Input]:
+    """Split an input into inputs whose clips last no more than `window` seconds."""
     clip = entry.audio
     if clip is None or clip.seconds <= window:
         return [entry]
     samples = clip.samples()
-    return [
-        replace(entry, audio=_as_clip(part, clip)) for part in np.split(samples, _cuts(samples, int(window * RATE)))
-    ]
+    cuts = _cuts(samples, int(window * RATE))
+    return [replace(entry, audio=_as_clip(part, clip)) for part in np.split(samples, cuts)]
 
 
 def _cuts(samples: Any, window: int) -> list[int]:
-    """Return the middle of the quietest stretch near the end of each window."""
+    """Return the middle of the quietest stretch near the end of each window. All lengths are in samples."""
     pause = int(min(PAUSE_S * RATE, LEAST_LAST_SHARE * window))
-    cuts = [0]
-    while len(samples) - cuts[-1] > window:
-        first = cuts[-1] + int((1 - SEARCHED_SHARE) * window)
-        last = min(cuts[-1] + window, len(samples) - int(LEAST_LAST_SHARE * window))
-        energy = np.cumsum(np.square(samples[first:last], dtype=np.float64))
-        cuts.append(first + int(np.argmin(energy[pause:] - energy[:-pause])) + pause // 2)
-    return cuts[1:]
+    latest_cut = len(samples) - int(LEAST_LAST_SHARE * window)
+    cuts = []
+    start = 0
+    while len(samples) - start > window:
+        search_start = start + int((1 - SEARCHED_SHARE) * window)
+        search_end = min(start + window, latest_cut)
+        running_energy = np.cumsum(np.square(samples[search_start:search_end], dtype=np.float64))
+        stretch_energy = running_energy[pause:] - running_energy[:-pause]
+        quietest = search_start + int(np.argmin(stretch_energy))
+        start = quietest + pause // 2
+        cuts.append(start)
+    return cuts
 
 
 def _as_clip(samples: Any, source: Audio) -> Audio:
-    whole_numbers = np.rint(samples * 2**15).clip(-(2**15), 2**15 - 1).astype(np.int16)
-    content = wav_file(whole_numbers[:, None], RATE)
+    """Return the samples as a clip of 16-bit WAV, with the name and the place of the clip that they came from."""
+    integers = np.rint(samples * 2**15).clip(-(2**15), 2**15 - 1).astype(np.int16)
+    content = wav_file(integers[:, None], RATE)
     return Audio(content, hashed(content), source.name, source.place)
 
 
 def _joined(parts: Sequence[Output]) -> Output:
+    """Join the outputs of a clip's parts. A space goes between them, unless the script is written without spaces."""
     text = ""
     for part in parts:
         space = "" if WITHOUT_SPACES.match(part.text) else " "
         text = f"{text}{space}{part.text}".strip()
-    return Output(text, sum(part.tokens or 0 for part in parts), any(part.cut_off for part in parts))
+    tokens = sum(part.tokens or 0 for part in parts)
+    cut_off = any(part.cut_off for part in parts)
+    return Output(text, tokens, cut_off)

@@ -1,7 +1,6 @@
 """The keys and values of a decoder-only model's prompts: read once, and then shared."""
 
 from collections.abc import Callable, Sequence
-from itertools import takewhile
 from typing import Any
 
 from torch import Tensor
@@ -11,51 +10,77 @@ from transformers.generation.utils import GenerateDecoderOnlyOutput
 
 States = list[tuple[Tensor, Tensor]]  # each layer's keys and values, [1, heads, length, width]
 Prompt = tuple[int, ...]
-# What a cache is called, by transformers' version.
+# The name of a model's argument for its cache, which depends on transformers' version.
 ARGUMENT = "cache" if "cache" in GenerateDecoderOnlyOutput.__annotations__ else "past_key_values"
 
 
 def is_plain(cache: Any, length: int) -> bool:
-    """Whether it holds the keys and values of so many tokens, and no more, as a learned prompt or an RNN would."""
+    """Return whether a cache holds just the keys and values of `length` tokens. A learned prompt or RNN holds more."""
     return (
         type(cache) is DynamicCache
         and all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers)
-        and cache.get_seq_length() == length  # last, as an RNN's cache may have no length
+        and cache.get_seq_length() == length  # checked last, as an RNN's cache may have no length
     )
 
 
 def read(model: Any, prompts: Sequence[Prompt], as_ids: Callable[[Prompt], Tensor]) -> dict[Prompt, States]:
-    """What all of them start with, such as a system message or shots, is read once."""
+    """Return each prompt's keys and values. A start that all share, such as a system message or shots, is read once."""
 
-    def after(states: States, tokens: Prompt) -> States:
+    def extended(states: States, tokens: Prompt) -> States:
         if not tokens:
             return states
-        cache, ids = repeated(states, 1), as_ids(tokens)
-        model(input_ids=ids, **{ARGUMENT: cache}, use_cache=True, logits_to_keep=ids[0, :0])  # which is none
+        cache = repeated(states, 1)
+        ids = as_ids(tokens)
+        no_positions = ids[0, :0]
+        model(input_ids=ids, **{ARGUMENT: cache}, use_cache=True, logits_to_keep=no_positions)
         return [(layer.keys, layer.values) for layer in cache.layers]
 
-    start = tuple(tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, zip(*prompts, strict=False)))
-    shared = after([], start)
-    return {prompt: after(shared, prompt[len(start) :]) for prompt in dict.fromkeys(prompts)}
+    prefix = _common_prefix(prompts)
+    prefix_states = extended([], prefix)
+    return {prompt: extended(prefix_states, prompt[len(prefix) :]) for prompt in dict.fromkeys(prompts)}
 
 
 def repeated(states: States, rows: int) -> Any:
-    """A cache that leaves the states as they are, as it grows by copying."""
-    return _cache([_Layer(*(part.expand(rows, -1, -1, -1) for part in pair)) for pair in states])
+    """Return a cache with one prompt's states in each row. It grows by copying, so it never changes the states."""
+    layers = [_Layer(keys.expand(rows, -1, -1, -1), values.expand(rows, -1, -1, -1)) for keys, values in states]
+    return _cache(layers)
 
 
 def joined(rows: Sequence[States], room: int) -> Any:
-    """One cache, padded on the left, with room for so many more tokens."""
-    length = max(states[0][0].shape[2] for states in rows)
+    """Return one cache for several prompts' states, padded on the left, with room for `room` more tokens."""
+    length = max(_length(states) for states in rows)
+    layers = []
+    for layer_of_each_row in zip(*rows, strict=True):
+        row_keys, row_values = zip(*layer_of_each_row, strict=True)
+        keys = _stacked(row_keys, length, room)
+        values = _stacked(row_values, length, room)
+        layers.append(_LayerWithRoom(keys, values, length))
+    return _cache(layers)
 
-    def stacked(parts: Sequence[Tensor]) -> Tensor:
-        whole = parts[0].new_zeros(len(parts), parts[0].shape[1], length + room, parts[0].shape[3])
-        for row, part in zip(whole, parts, strict=True):
-            row[:, length - part.shape[2] : length] = part[0]
-        return whole
 
-    layers = (map(stacked, zip(*pairs, strict=True)) for pairs in zip(*rows, strict=True))
-    return _cache([_LayerWithRoom(keys, values, length) for keys, values in layers])
+def _common_prefix(prompts: Sequence[Prompt]) -> Prompt:
+    prefix = []
+    for column in zip(*prompts, strict=False):
+        if len(set(column)) > 1:
+            break
+        prefix.append(column[0])
+    return tuple(prefix)
+
+
+def _length(states: States) -> int:
+    """Return the number of tokens that the states hold."""
+    keys, _ = states[0]
+    return keys.shape[2]
+
+
+def _stacked(parts: Sequence[Tensor], length: int, room: int) -> Tensor:
+    """Stack the rows' keys or values as [rows, heads, length + room, width], so that each row ends at `length`."""
+    _, heads, _, width = parts[0].shape
+    stacked = parts[0].new_zeros(len(parts), heads, length + room, width)
+    for row, part in zip(stacked, parts, strict=True):
+        start = length - part.shape[2]
+        row[:, start:length] = part[0]
+    return stacked
 
 
 def _cache(layers: list[Any]) -> Any:
@@ -65,28 +90,37 @@ def _cache(layers: list[Any]) -> Any:
 
 
 class _Layer(DynamicLayer):
+    """A layer of a cache that starts with the given keys and values."""
+
     def __init__(self, keys: Tensor, values: Tensor) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.lazy_initialization(keys, values)
-        self.keys, self.values = keys, values
+        self.keys = keys
+        self.values = values
 
 
 class _LayerWithRoom(_Layer):
-    """It grows in place, where transformers' own copies all of it at every step."""
+    """A layer of a cache that grows in place. transformers' own layer copies all that it holds at every step."""
 
     def __init__(self, keys: Tensor, values: Tensor, length: int) -> None:
         super().__init__(keys[:, :, :length], values[:, :, :length])
-        self._whole = keys, values
+        self._key_buffer = keys
+        self._value_buffer = values
 
     def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **options: Any) -> tuple[Tensor, Tensor]:
-        start, end = self.get_seq_length(), self.get_seq_length() + key_states.shape[2]
-        self._whole[0][:, :, start:end], self._whole[1][:, :, start:end] = key_states, value_states
-        return self._show(end)
+        start = self.get_seq_length()
+        end = start + key_states.shape[2]
+        self._key_buffer[:, :, start:end] = key_states
+        self._value_buffer[:, :, start:end] = value_states
+        return self._expose(end)
 
     def batch_select_indices(self, indices: Tensor) -> None:
-        self._whole = self._whole[0][indices], self._whole[1][indices]
-        self._show(self.get_seq_length())
+        self._key_buffer = self._key_buffer[indices]
+        self._value_buffer = self._value_buffer[indices]
+        self._expose(self.get_seq_length())
 
-    def _show(self, length: int) -> tuple[Tensor, Tensor]:
-        self.keys, self.values = self._whole[0][:, :, :length], self._whole[1][:, :, :length]
+    def _expose(self, length: int) -> tuple[Tensor, Tensor]:
+        """Make `keys` and `values` views of the buffers' first `length` tokens, and return them."""
+        self.keys = self._key_buffer[:, :, :length]
+        self.values = self._value_buffer[:, :, :length]
         return self.keys, self.values

@@ -13,7 +13,7 @@ from transformers import GenerationMixin, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
 from pytest_nash.backends.transformers import sampling
-from pytest_nash.backends.transformers.tokenizing import token_list
+from pytest_nash.backends.transformers.tokenizing import length_to_end, token_list
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
 from pytest_nash.hardware.transfer import upload
@@ -21,67 +21,86 @@ from pytest_nash.loading import special_tokens, speech
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import architecture
 
-ENCODER_TOKENS = {"cpu": 1000, "cuda": 16384}
+ENCODER_TOKENS = {"cpu": 1000, "cuda": 16384}  # the most padded tokens that are encoded at once
 
 
 class TransformersRuntime:
+    """A `Runtime` that calls the model as a user of transformers would."""
+
     def __init__(self, model: Any) -> None:
         self.model = model
 
     @torch.no_grad()
     def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
-        def run(some: Sequence[Tensor]) -> list[Tensor]:
-            states = self.model.get_encoder()(**pad(self.model, some)).last_hidden_state
-            return [state[: len(row)] for state, row in zip(states, some, strict=True)]
+        def encode_batch(batch: Sequence[Tensor]) -> list[Tensor]:
+            encoder = self.model.get_encoder()
+            states = encoder(**pad(self.model, batch)).last_hidden_state
+            return [state[: len(row)] for state, row in zip(states, batch, strict=True)]
 
-        return in_small_batches(run, rows)
+        return in_small_batches(encode_batch, rows)
 
     @torch.no_grad()
     def decode(
         self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False, seeds: Sequence[int] = ()
     ) -> list[list[int]]:
-        """Rows of token ids will do for `memories`."""
-        arguments, generate = generate_arguments(self.model, decoding), self.model.generate
-        if (opening := special_tokens.opening(self.model.generation_config, decoding)).prompt:
+        """Return each row's new tokens. `memories` may also be rows of token ids, which `generate` then encodes."""
+        arguments = generate_arguments(self.model, decoding)
+        opening = special_tokens.opening(self.model.generation_config, decoding)
+        if opening.prompt:
             # Whisper's own `generate` does this for one window, but cannot fix a length or take the encoder's outputs.
             generate = partial(GenerationMixin.generate, self.model)
-            arguments["decoder_input_ids"] = upload(
-                [[opening.start, *opening.forced]] * len(memories), self.model.device
-            )
+            prompt = [opening.start, *opening.forced]
+            arguments["decoder_input_ids"] = upload([prompt] * len(memories), self.model.device)
         else:
+            generate = self.model.generate
             arguments |= dict(opening.settings)
         if fixed_length:
             arguments["min_new_tokens"] = arguments["max_new_tokens"]
         arguments |= architecture(self.model.config).generate_arguments(self.model)
         if seeds:
-            arguments["logits_processor"] = LogitsProcessorList(sampling.processors(decoding.temperature, seeds, 1))
-        with nullcontext() if fixed_length else _finite_logits(self.model):
-            rows = generate(**pad(self.model, memories), **arguments)[:, 1:].tolist()
+            processors = sampling.processors(decoding.temperature, seeds, start=1)
+            arguments["logits_processor"] = LogitsProcessorList(processors)
+
+        overflow_check = nullcontext() if fixed_length else _finite_logits(self.model)
+        with overflow_check:
+            generated = generate(**pad(self.model, memories), **arguments)
+            rows = generated[:, 1:].tolist()  # without the start token
         ends = end_tokens(self.model)
-        return [row[: next((n for n, token in enumerate(row, 1) if token in ends), None)] for row in rows]
+        return [row[: length_to_end(row, ends)] for row in rows]
 
     @torch.no_grad()
     def logits(self, memories: Sequence[Tensor], prefixes: Sequence[Tensor]) -> Packed:
-        encoded = pad(self.model, list(memories) * (len(prefixes) // len(memories)))
+        """Return the logits after each token of each prefix. With more prefixes than memories, the memories repeat."""
+        repeats = len(prefixes) // len(memories)
+        encoded = pad(self.model, list(memories) * repeats)
         ids = pad_sequence(list(prefixes), batch_first=True)
         scores = self.model(**encoded, decoder_input_ids=ids, use_cache=False).logits
         return Packed.of([row[: len(prefix)] for row, prefix in zip(scores, prefixes, strict=True)])
 
     def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
-        return cross_entropies(self.logits(memories, [text[:-1] for text in texts]), texts)
+        prefixes = [text[:-1] for text in texts]
+        return cross_entropies(self.logits(memories, prefixes), texts)
 
 
 def cross_entropies(logits: Packed, texts: Sequence[Tensor]) -> list[float]:
-    pairs = zip(logits.rows(), texts, strict=True)
-    sums = [cross_entropy(scores.float(), text[1:], reduction="none").sum() for scores, text in pairs]
+    """Return each text's total loss after its first token, in nats."""
+    sums = []
+    for scores, text in zip(logits.rows(), texts, strict=True):
+        losses = cross_entropy(scores.float(), text[1:], reduction="none")
+        sums.append(losses.sum())
     return torch.stack(sums).tolist()
 
 
 def pad(model: Any, rows: Sequence[Tensor]) -> dict[str, Any]:
-    """Arguments for `generate`, from token ids [length], clips, or the encoder's outputs [length, width]."""
+    """Pad a batch into arguments for `generate`.
+
+    The rows are token ids [length], spectrograms, or the encoder's outputs [length, width].
+    """
     if speech.is_speech(rows[0]):
-        features = speech.spectrograms(rows).to(model.dtype)  # Whisper reads no mask, but `generate` warns without one
-        return {"input_features": features, "attention_mask": torch.ones_like(features[:, 0], dtype=torch.long)}
+        features = speech.spectrograms(rows).to(model.dtype)
+        # Whisper reads no mask, but `generate` warns without one.
+        mask = torch.ones_like(features[:, 0], dtype=torch.long)
+        return {"input_features": features, "attention_mask": mask}
     mask = pad_sequence([row.new_ones(len(row), dtype=torch.long) for row in rows], batch_first=True)
     if rows[0].ndim == 2:
         states: Any = pad_sequence(list(rows), batch_first=True)
@@ -91,19 +110,23 @@ def pad(model: Any, rows: Sequence[Tensor]) -> dict[str, Any]:
 
 
 def generate_arguments(model: Any, decoding: Decoding) -> dict[str, Any]:
-    arguments = {
+    """Return the decoding settings as arguments for `generate`."""
+    arguments: dict[str, Any] = {
         "do_sample": False,
         "use_cache": True,
         "max_new_tokens": max_steps(model, decoding) - special_tokens.prompt_length(model.generation_config),
         "num_beams": decoding.num_beams,
         "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
     }
-    arguments |= {"min_new_tokens": decoding.min_new_tokens} if decoding.min_new_tokens else {}
-    return arguments | ({"length_penalty": decoding.length_penalty} if decoding.num_beams > 1 else {})
+    if decoding.min_new_tokens:
+        arguments["min_new_tokens"] = decoding.min_new_tokens
+    if decoding.num_beams > 1:
+        arguments["length_penalty"] = decoding.length_penalty
+    return arguments
 
 
 def max_steps(model: Any, decoding: Decoding) -> int:
-    """With those of any prompt."""
+    """Return the most tokens that may follow the decoder's start token, counting those of Whisper's prompt."""
     steps = decoding.max_new_tokens + special_tokens.prompt_length(model.generation_config)
     positions = architecture(model.config).max_positions(model.config)
     return min(steps, positions - 1) if positions else steps
@@ -114,38 +137,51 @@ def end_tokens(model: Any) -> frozenset[int]:
 
 
 def not_finite(model: Any, precision: str | None = None) -> NashError:
-    """`precision` is the one that it ran in, if that is not its own."""
+    """Return the error for logits that are infinite or NaN. Give `precision` if it ran in another than its dtype."""
     precision = precision or str(model.dtype).removeprefix("torch.")
     remedy = "Use --nash-dtype=bfloat16 or float32" if precision == "float16" else "Check its weights"
     return NashError(f"the model in {model.name_or_path} gave non-finite logits in {precision}. {remedy}.")
 
 
 def batches(lengths: Sequence[int], max_rows: int, max_tokens: int) -> list[list[int]]:
-    """Row numbers, longest first, so that a batch holds little padding."""
-    found: list[list[int]] = []
-    for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
-        if found and len(found[-1]) < min(max_rows, max_tokens // lengths[found[-1][0]]):
-            found[-1].append(index)
+    """Return each batch's row numbers. The rows are taken longest first, so that a batch holds little padding."""
+
+    def has_room(batch: list[int]) -> bool:
+        padded_length = lengths[batch[0]]
+        return len(batch) < min(max_rows, max_tokens // padded_length)
+
+    groups: list[list[int]] = []
+    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
+        if groups and has_room(groups[-1]):
+            groups[-1].append(row)
         else:
-            found.append([index])
-    return found
+            groups.append([row])
+    return groups
 
 
 def in_small_batches(encode: Callable[[Sequence[Tensor]], Sequence[Tensor]], rows: Sequence[Tensor]) -> list[Tensor]:
-    """Decoding wants a large batch, but a CPU encodes faster in small ones."""
+    """Encode the rows a few at a time, and return their outputs in order.
+
+    Decoding is faster in a large batch, but a CPU encodes faster in small ones.
+    """
+    lengths = [len(row) for row in rows]
+    max_tokens = ENCODER_TOKENS[rows[0].device.type]
     memories: dict[int, Tensor] = {}
-    for batch in batches([len(row) for row in rows], len(rows), ENCODER_TOKENS[rows[0].device.type]):
-        memories.update(zip(batch, encode([rows[i] for i in batch]), strict=True))
+    for batch in batches(lengths, len(rows), max_tokens):
+        encoded = encode([rows[index] for index in batch])
+        memories.update(zip(batch, encoded, strict=True))
     return [memories[index] for index in range(len(rows))]
 
 
 @contextmanager
 def _finite_logits(model: Any) -> Iterator[None]:
-    """Raise if any step overflows: an argmax over NaN would pass for text."""
+    """Raise if any step in the block overflows, as an argmax over NaN would pass for text."""
     finite: list[Tensor] = []
-    hook = model.get_output_embeddings().register_forward_hook(
-        lambda module, args, scores: finite.append(scores.amax().isfinite())
-    )
+
+    def record(module: Any, args: Any, scores: Tensor) -> None:
+        finite.append(scores.amax().isfinite())
+
+    hook = model.get_output_embeddings().register_forward_hook(record)
     try:
         yield
     finally:

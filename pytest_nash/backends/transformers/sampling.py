@@ -14,22 +14,37 @@ from torch import Tensor
 
 from pytest_nash.core.digest import digest
 
-TABLE = 2**21
+TABLE = 2**21  # the length of the table of noise
 
 
 def perturbed(scores: Tensor, temperature: float, seeds: Sequence[int], step: int) -> Tensor:
-    """[rows, vocabulary], with a seed for each row."""
-    noise, size = _noise(scores.device), scores.shape[1]
-    starts = (int(digest([seed, step]), 16) % (TABLE - size) for seed in seeds)
-    return scores.float() / temperature + torch.stack([noise[start : start + size] for start in starts])
+    """Return the scores, [rows, vocabulary], divided by the temperature and with noise added. Each row has a seed."""
+    noise = _noise(scores.device)
+    vocabulary_size = scores.shape[1]
+    row_noise = []
+    for seed in seeds:
+        start = int(digest([seed, step]), 16) % (TABLE - vocabulary_size)
+        row_noise.append(noise[start : start + vocabulary_size])
+    return scores.float() / temperature + torch.stack(row_noise)
 
 
 def processors(temperature: float, seeds: Sequence[int], start: int) -> list[Callable[[Tensor, Tensor], Tensor]]:
-    """For transformers' `generate`, whose outputs begin at `start`. There is none without seeds."""
-    return [lambda tokens, scores: perturbed(scores, temperature, seeds, tokens.shape[1] - start)] if seeds else []
+    """Return the logits processors that make transformers' `generate` sample, or none if there are no seeds.
+
+    `start` is the position at which the outputs begin.
+    """
+    if not seeds:
+        return []
+
+    def add_noise(tokens: Tensor, scores: Tensor) -> Tensor:
+        step = tokens.shape[1] - start
+        return perturbed(scores, temperature, seeds, step)
+
+    return [add_noise]
 
 
 @cache
 def _noise(device: torch.device) -> Tensor:
-    """numpy keeps this generator's stream the same in every release."""
-    return torch.from_numpy(np.random.RandomState(0).gumbel(size=TABLE).astype(np.float32)).to(device)
+    """Return the table of Gumbel noise. numpy keeps the stream of `RandomState` the same in every release."""
+    noise = np.random.RandomState(0).gumbel(size=TABLE).astype(np.float32)
+    return torch.from_numpy(noise).to(device)

@@ -40,54 +40,64 @@ from pytest_nash.models.operations import architecture, cast
 from pytest_nash.models.shortlist import with_shortlist
 
 LIBRARIES = ("torch", "transformers", "tokenizers")
-SCORED_TEXTS = {"cpu": 8, "cuda": 32}  # at once; each holds logits of [length, vocabulary]
+# How many texts are scored at once. Each holds logits of [length, vocabulary].
+SCORED_TEXTS = {"cpu": 8, "cuda": 32}
 
 
 def check(execution: Execution, device: torch.device) -> None:
+    """Raise if the execution settings cannot run on the device."""
     if execution.cuda_graphs and device.type != "cuda":
         raise SettingError("--nash-cuda-graphs=on needs a GPU, and this run is on the CPU. Leave it out.")
-    if execution.projection == "shortlist" and (device.type, execution.precision) != ("cpu", "float32"):
+    if execution.projection == "shortlist" and (device.type != "cpu" or execution.precision != "float32"):
         raise SettingError("--nash-projection=shortlist needs --nash-device=cpu and --nash-dtype=float32.")
     if execution.runtime == "ctranslate2":
         ctranslate2_runtime.check(device, execution.precision)
 
 
 def in_precision(model: Any, execution: Execution) -> Any:
-    """CTranslate2 changes the precision itself."""
-    return model if execution.runtime == "ctranslate2" else cast(model, getattr(torch, execution.precision))
+    """Cast the model to the execution's precision, except for CTranslate2, which changes the precision itself."""
+    if execution.runtime == "ctranslate2":
+        return model
+    return cast(model, getattr(torch, execution.precision))
 
 
 def torch_runtime(execution: Execution) -> Callable[[Any], Runtime]:
-    """For CTranslate2, the native loop stands in."""
+    """Return a function that makes a model's runtime in torch. The native runtime stands in for CTranslate2."""
     if execution.runtime == "transformers":
         return TransformersRuntime
     return partial(NativeRuntime, graphs=execution.cuda_graphs)
 
 
 def _corrections(loaded: Checkpoint, execution: Execution) -> tuple[str, ...]:
+    """Say what is done differently for this model since revision 2 of the baselines."""
     special = loaded.model.generation_config
-    found = []
+    corrections = []
     if execution.precision == "int8":
-        found.append("int8 is now balanced and bounded, which brings it closer to float32")
+        corrections.append("int8 is now balanced and bounded, which brings it closer to float32")
     if loaded.family.name in FIRST_FAMILIES and (special_tokens.banned(special) or special.begin_suppress_tokens):
-        found.append("the checkpoint's banned tokens now apply")
-    return tuple(found)
+        corrections.append("the checkpoint's banned tokens now apply")
+    return tuple(corrections)
 
 
 class Seq2SeqModel(Model):
+    """A checkpoint of a family that can be pruned, run in the precision and the runtime of an `Execution`."""
+
     def __init__(
         self, float32: Checkpoint, execution: Execution, folder: Path | None = None, device: str | None = None
     ) -> None:
-        """It moves the model to the device, once that is hashed and cast. CTranslate2 takes its own copy there."""
-        self._execution, self._converts = execution, execution.runtime == "ctranslate2"
-        self.device, fingerprint = torch.device(device or float32.model.device), float32.fingerprint()
-        self._full = in_precision(float32.model, execution).to("cpu" if self._converts else self.device)
+        """Hash the model, cast it, and move it to the device. CTranslate2 takes its own copy there instead."""
+        self._execution = execution
+        self._uses_ctranslate2 = execution.runtime == "ctranslate2"
+        self.device = torch.device(device or float32.model.device)
+        fingerprint = float32.fingerprint()
+        weights_device = "cpu" if self._uses_ctranslate2 else self.device
+        self._full = in_precision(float32.model, execution).to(weights_device)  # with the full output projection
         model = with_shortlist(self._full) if execution.projection == "shortlist" else self._full
         self.checkpoint = replace(float32, model=model)
         self.info = ModelInfo(
             family=float32.family.name,
             fingerprint=fingerprint,
-            libraries=(*LIBRARIES, "ctranslate2") if self._converts else LIBRARIES,
+            libraries=(*LIBRARIES, "ctranslate2") if self._uses_ctranslate2 else LIBRARIES,
             max_input_tokens=architecture(float32.config).max_positions(float32.config),
             folder=folder,
             variation=execution.changed,
@@ -96,24 +106,28 @@ class Seq2SeqModel(Model):
             own_decoding=float32.own_decoding,
             notices=float32.notices,
             takes_audio=float32.family.takes_audio,
-            repeats_samples=not self._converts,
+            repeats_samples=not self._uses_ctranslate2,
             corrections=_corrections(float32, execution),
         )
+        # The seconds of audio that the encoder reads at once.
         self._window = speech.extractor_of(float32.config).chunk_length if self.info.takes_audio else None
         self._tokenizer = ModelTokenizer(float32.tokenizer, end_tokens(model), decoder_only=False)
-        self._converted: dict[int, CTranslate2Runtime] = {}  # by threads
+        self._converted: dict[int, CTranslate2Runtime] = {}  # by the number of threads
         self._scoring: Runtime | None = None
-        self._encoded: tuple[object, list[Tensor]] | None = None  # the latest batch, which serves both methods
+        # The latest batch's key and memories, which serve both `generate` and `loglikelihood`.
+        self._encoded: tuple[object, list[Tensor]] | None = None
 
     def float32(self) -> Checkpoint:
-        """What pruning starts from. It is on the host, unless this model runs those very weights."""
-        if self._converts or self._execution.precision == "float32":
+        """Return the checkpoint that pruning starts from. It is on the host, unless this model runs those weights."""
+        if self._uses_ctranslate2 or self._execution.precision == "float32":
             return replace(self.checkpoint, model=self._full)
         assert self.info.folder is not None
         return checkpoint.load(self.info.folder)
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
-        if self.info.takes_audio:  # all are as long, and only a batch of them is held at a time
+        """Choose the runtime that scores this pass, and return each batch's row numbers."""
+        if self.info.takes_audio:
+            # All spectrograms are as long, and only a batch of them is held at a time. So the first stands for all.
             rows = self._tokenize(inputs[:1], decoding) * len(inputs)
         else:
             rows = self._tokenize(inputs, decoding)
@@ -121,37 +135,45 @@ class Seq2SeqModel(Model):
         return generation.batch_rows(rows, decoding, self.device)
 
     def release(self) -> None:
-        """The native loop holds a packed copy of the weights."""
-        self._scoring = self._encoded = None
+        """Drop the latest batch, and the scoring runtime, as the native one holds a packed copy of the weights."""
+        self._scoring = None
+        self._encoded = None
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
-        return long_clips.whole(partial(self._write, decoding), inputs, self._window)
+        def write(batch: Sequence[Input]) -> list[Output]:
+            runtime, memories = self._encode(batch, decoding)
+            rows = runtime.decode(memories, decoding, seeds=seeds_of(batch, decoding))
+            return [generation.as_output(self.checkpoint, tokens) for tokens in rows]
+
+        return long_clips.whole(write, inputs, self._window)
 
     def corrections(self, inputs: Sequence[Input], decoding: Decoding) -> list[str]:
-        whole_clips = [long_clips.CORRECTION] if long_clips.any_long(inputs, self._window) else []
-        return [*self.info.corrections, *whole_clips]
-
-    def _write(self, decoding: Decoding, inputs: Sequence[Input]) -> list[Output]:
-        runtime, memories = self._encode(inputs, decoding)
-        rows = runtime.decode(memories, decoding, seeds=seeds_of(inputs, decoding))
-        return [generation.as_output(self.checkpoint, tokens) for tokens in rows]
+        corrections = list(self.info.corrections)
+        if long_clips.any_long(inputs, self._window):
+            corrections.append(long_clips.CORRECTION)
+        return corrections
 
     def loglikelihood(
         self, inputs: Sequence[Input], texts: Sequence[Sequence[str]], decoding: Decoding
     ) -> list[list[Likelihood]] | None:
-        """Every input has as many texts."""
-        if self._converts and self.info.takes_audio:  # CTranslate2's Whisper cannot score a text
+        """Return the likelihood of each text of each input. Every input must have the same number of texts."""
+        if self._uses_ctranslate2 and self.info.takes_audio:  # CTranslate2's Whisper cannot score a text
             return None
         if long_clips.any_long(inputs, self._window):  # nothing says which of a text's words are in which part
             return None
-        (runtime, memories), found = self._encode(inputs, decoding), []
-        size = max(1, SCORED_TEXTS[self.device.type] // len(texts[0]))
-        for start in range(0, len(inputs), size):
-            some = memories[start : start + size]
-            by_place = [text for column in zip(*texts[start : start + size], strict=True) for text in column]
-            scored = self._likelihoods(runtime, some, by_place, decoding)
-            found += [scored[row :: len(some)] for row in range(len(some))]
-        return found
+        runtime, memories = self._encode(inputs, decoding)
+        group_size = max(1, SCORED_TEXTS[self.device.type] // len(texts[0]))
+        likelihoods = []
+        for start in range(0, len(inputs), group_size):
+            group_memories = memories[start : start + group_size]
+            group_texts = texts[start : start + group_size]
+            # The memories repeat, so the order is every input's first text, then every input's second, and so on.
+            interleaved = [text for column in zip(*group_texts, strict=True) for text in column]
+            scored = self._likelihoods(runtime, group_memories, interleaved, decoding)
+            row_count = len(group_memories)
+            for row in range(row_count):
+                likelihoods.append(scored[row::row_count])
+        return likelihoods
 
     def count_tokens(self, text: str) -> int:
         return self._tokenizer.count(text)
@@ -160,13 +182,16 @@ class Seq2SeqModel(Model):
         return None if self.info.takes_audio else self._tokenizer.unknown(text)
 
     def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
-        runtime, captured = self._timed_runtime(self.checkpoint.model), set[int]()
+        runtime = self._timed_runtime(self.checkpoint.model)
+        captured_batch_sizes: set[int] = set()
 
         def write(inputs: Sequence[Input]) -> list[Output]:
             rows = self._tokenize(inputs, decoding)
-            if isinstance(runtime, NativeRuntime) and len(rows) not in captured:
-                runtime.capture_ahead(len(rows), max(input_limit(self, decoding), len(rows[0])), decoding)
-                captured.add(len(rows))
+            if isinstance(runtime, NativeRuntime) and len(rows) not in captured_batch_sizes:
+                longest = max(input_limit(self, decoding), len(rows[0]))
+                runtime.capture_ahead(len(rows), longest, decoding)
+                captured_batch_sizes.add(len(rows))
+            # transformers' `generate` runs the encoder itself.
             memories = rows if isinstance(runtime, TransformersRuntime) else runtime.encode(rows)
             tokens = runtime.decode(memories, decoding, seeds=seeds_of(inputs, decoding))
             return [generation.as_output(self.checkpoint, row) for row in tokens]
@@ -174,64 +199,83 @@ class Seq2SeqModel(Model):
         return partial(long_clips.whole, write, window=self._window)
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:
-        if self._window:  # of a longer clip, one window is timed
+        if self._window:  # only one window of a longer clip is timed
             steps = min(steps, decoding.max_new_tokens)
-        warmed_up = partial(self._warmed_up, self._tokenize(inputs, decoding), decoding, steps)
-        if (model := self.checkpoint.model) is self._full:
-            return warmed_up(model)
-        return replace(warmed_up(model), with_full_projection=partial(warmed_up, self._full))
+        rows = self._tokenize(inputs, decoding)
+        model = self.checkpoint.model
+        workload = self._warmed_up(rows, decoding, steps, model)
+        if model is self._full:
+            return workload
+        return replace(workload, with_full_projection=partial(self._warmed_up, rows, decoding, steps, self._full))
 
     def _warmed_up(self, rows: Sequence[Tensor], decoding: Decoding, steps: int, model: Any) -> Workload:
-        """The peak memory includes what the runtime packs."""
-        if self._converts:
+        """Return a workload that has run once. Its peak memory includes the weights that the runtime packs."""
+        if self._uses_ctranslate2:
             runtime = self._timed_runtime(model)
             assert isinstance(runtime, CTranslate2Runtime)
             with runtime.engine.loaded_anew() as peak:
-                (run := generation.fixed_length_work(runtime, rows, steps, decoding))()
+                run = generation.fixed_length_work(runtime, rows, steps, decoding)
+                run()
         else:
             with memory.watching(model) as peak:
-                (run := generation.fixed_length_work(self._timed_runtime(model), rows, steps, decoding))()
+                runtime = self._timed_runtime(model)
+                run = generation.fixed_length_work(runtime, rows, steps, decoding)
+                run()
         return Workload(run, peak())
 
     def _timed_runtime(self, model: Any) -> Runtime:
-        if not self._converts:
-            return torch_runtime(self._execution)(model)
-        if (threads := torch.get_num_threads()) not in self._converted:
+        """Return the runtime that the execution names. CTranslate2's is kept for each number of threads."""
+        if not self._uses_ctranslate2:
+            make_runtime = torch_runtime(self._execution)
+            return make_runtime(model)
+        threads = torch.get_num_threads()
+        if threads not in self._converted:
             self._converted[threads] = ctranslate2_runtime.converted(model, self._execution.precision, self.device)
         return self._converted[threads]
 
     def _scoring_runtime(self, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
+        """Return the runtime that quality is measured in. The native one may stand in for transformers'."""
         if self._execution.runtime == "transformers":
             return generation.like_generate(self.checkpoint.model, rows, decoding)
         return self._timed_runtime(self.checkpoint.model)
 
     def _tokenize(self, inputs: Sequence[Input], decoding: Decoding) -> list[Tensor]:
-        read = speech.clips(inputs) if self.info.takes_audio else [entry.text for entry in inputs]
-        return generation.tokenize(self.checkpoint, read, decoding.max_input_tokens, decoding.source_language)
+        contents = speech.clips(inputs) if self.info.takes_audio else [entry.text for entry in inputs]
+        return generation.tokenize(self.checkpoint, contents, decoding.max_input_tokens, decoding.source_language)
 
     def _encode(self, inputs: Sequence[Input], decoding: Decoding) -> tuple[Runtime, list[Tensor]]:
-        self._scoring = self._scoring or self._scoring_runtime(self._tokenize(inputs, decoding), decoding)
-        key = tuple(inputs), decoding.max_input_tokens
+        """Return the scoring runtime, and the encoder's output for each input. The latest batch's is reused."""
+        if self._scoring is None:
+            self._scoring = self._scoring_runtime(self._tokenize(inputs, decoding), decoding)
+        key = (tuple(inputs), decoding.max_input_tokens)
         if self._encoded is None or self._encoded[0] != key:
-            self._encoded = None  # first, so that two batches are never held
-            read = [Input(entry.text, entry.audio) for entry in inputs]  # a row's samples share its encoding
-            distinct = list(dict.fromkeys(read))
-            memories = dict(zip(distinct, self._scoring.encode(self._tokenize(distinct, decoding)), strict=True))
-            self._encoded = key, [memories[entry] for entry in read]
+            self._encoded = None  # dropped first, so that two batches are never held
+            seedless = [Input(entry.text, entry.audio) for entry in inputs]  # a row's samples share its encoding
+            distinct = list(dict.fromkeys(seedless))
+            memories = self._scoring.encode(self._tokenize(distinct, decoding))
+            memory_of = dict(zip(distinct, memories, strict=True))
+            self._encoded = (key, [memory_of[entry] for entry in seedless])
         return self._scoring, self._encoded[1]
 
     def _likelihoods(
         self, runtime: Runtime, memories: Sequence[Tensor], texts: list[str], decoding: Decoding
     ) -> list[Likelihood]:
-        """With more texts than memories, the memories repeat."""
-        model, tokenizer = self.checkpoint.model, self.checkpoint.tokenizer
-        special, longest = model.generation_config, max_steps(model, decoding)
+        """Return each text's likelihood, from one pass. With more texts than memories, the memories repeat."""
+        model = self.checkpoint.model
+        tokenizer = self.checkpoint.tokenizer
+        special = model.generation_config
+        longest = max_steps(model, decoding)
         start = special_tokens.opening(special, decoding).start
         targets = [special_tokens.target(tokenizer, special, text, decoding)[:longest] for text in texts]
         pretrained.check_tokens(model, tokenizer, targets)
-        nats = runtime.nats(memories, upload_rows([[start, *ids] for ids in targets], model.device))
-        if not math.isfinite(sum(nats)):
+
+        decoder_rows = upload_rows([[start, *target] for target in targets], model.device)
+        losses = runtime.nats(memories, decoder_rows)
+        if not math.isfinite(sum(losses)):
             raise not_finite(model, self.info.precision)
         with pretrained.quiet():  # Whisper's tokenizer asks for a clean-up that transformers declines, with a warning
-            read = tokenizer.batch_decode(targets, skip_special_tokens=True)
-        return [Likelihood(-loss, text, len(ids)) for loss, text, ids in zip(nats, read, targets, strict=True)]
+            texts_as_read = tokenizer.batch_decode(targets, skip_special_tokens=True)
+        return [
+            Likelihood(-loss, text, len(target))
+            for loss, text, target in zip(losses, texts_as_read, targets, strict=True)
+        ]

@@ -24,33 +24,47 @@ from pytest_nash.loading.special_tokens import BANNED_TOKENS, SPECIAL_TOKENS
 
 
 class StockModel(TokenModel):
+    """A base class for the models that run through transformers' own `generate` and forward pass."""
+
     def __init__(self, model: Any, tokenizer: Any, info: ModelInfo) -> None:
-        self.model, self._decoder_only = model, not model.config.is_encoder_decoder
+        """Wrap the model, and strip its generation config of all but its special and banned tokens."""
+        self.model = model
+        self._decoder_only = not model.config.is_encoder_decoder
         info = replace(info, own_decoding=pretrained.own_decoding(model), repeats_samples=True)
+
         kept = {name: getattr(model.generation_config, name) for name in (*SPECIAL_TOKENS, *BANNED_TOKENS)}
-        kept |= {} if self._decoder_only else special_tokens.of_languages(tokenizer)
+        if not self._decoder_only:
+            kept |= special_tokens.of_languages(tokenizer)
         ends = end_tokens_or_default(kept["eos_token_id"], tokenizer)
-        self._pad = next(token for token in (kept["pad_token_id"], *ends, 0) if token is not None and token >= 0)
-        settings = GenerationConfig(**kept | {"eos_token_id": ends or None, "pad_token_id": self._pad})
-        for part in model.modules():  # an adapter and its base model each hold one
-            if "generation_config" in vars(part):
-                part.generation_config = settings
-        super().__init__(ModelTokenizer(tokenizer, ends, self._decoder_only, settings), info, model.device.type)
-        self._positions = getattr(model.config.get_text_config(decoder=True), "max_position_embeddings", None)
+        self._pad_token = _first_valid_token([kept["pad_token_id"], *ends])
+        kept["eos_token_id"] = ends or None
+        kept["pad_token_id"] = self._pad_token
+        generation_config = GenerationConfig(**kept)
+        for module in model.modules():  # an adapter and its base model each hold a generation config
+            if "generation_config" in vars(module):
+                module.generation_config = generation_config
+
+        model_tokenizer = ModelTokenizer(tokenizer, ends, self._decoder_only, generation_config)
+        super().__init__(model_tokenizer, info, model.device.type)
+        decoder_config = model.config.get_text_config(decoder=True)
+        self._positions = getattr(decoder_config, "max_position_embeddings", None)
 
     def write(self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int] = ()) -> list[Tokens]:
         return self._generate(prompts, decoding, seeds)
 
     def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
         def write(inputs: Sequence[Input]) -> object:
-            rows = self._generate(self.prompts(inputs, decoding), decoding, seeds_of(inputs, decoding))
+            prompts = self.prompts(inputs, decoding)
+            rows = self._generate(prompts, decoding, seeds_of(inputs, decoding))
             return [self.tokenizer.output(row, decoding) for row in rows]
 
         return write
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:
-        fixed = replace(decoding, max_new_tokens=min(steps, decoding.max_new_tokens), stop=())
-        run = partial(self._generate, self.prompts(inputs, decoding), fixed, min_new_tokens=fixed.max_new_tokens)
+        steps = min(steps, decoding.max_new_tokens)
+        fixed_length = replace(decoding, max_new_tokens=steps, stop=())
+        prompts = self.prompts(inputs, decoding)
+        run = partial(self._generate, prompts, fixed_length, min_new_tokens=steps)
         with memory.watching(self.model) as peak:
             run()
         return Workload(run, peak())
@@ -58,69 +72,96 @@ class StockModel(TokenModel):
     def _generate(
         self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int] = (), **arguments: Any
     ) -> list[Tokens]:
-        inputs = self._padded(prompts, "left" if self._decoder_only else "right")
-        start = inputs["input_ids"].shape[1] if self._decoder_only else 1
-        arguments |= dict(special_tokens.opening(self.tokenizer.special, decoding).settings)
+        """Return each prompt's new tokens, from one padded call of `generate`."""
+        if self._decoder_only:
+            inputs = self._padded(prompts, "left")
+            start = inputs["input_ids"].shape[1]
+        else:
+            inputs = self._padded(prompts, "right")
+            start = 1  # after the decoder's start token
+        opening = special_tokens.opening(self.tokenizer.special, decoding)
+        arguments |= dict(opening.settings)
         return self._continue(inputs, start, decoding, seeds, **arguments)
 
     def _continue(
         self, inputs: dict[str, Any], start: int, decoding: Decoding, seeds: Sequence[int], **arguments: Any
     ) -> list[Tokens]:
-        """Each row's tokens from `start`, where its output begins."""
-        peaks: list[Tensor] = []
+        """Call `generate` on padded inputs, and return each row's tokens from `start`, where its output begins."""
+        top_scores: list[Tensor] = []
 
-        def note_peak(tokens: Tensor, scores: Tensor) -> Tensor:
-            peaks.append(scores.amax())
+        def record_top_score(tokens: Tensor, scores: Tensor) -> Tensor:
+            top_scores.append(scores.amax())
             return scores
 
-        def stopped(tokens: Tensor, scores: Tensor, **_: Any) -> Tensor:
+        def reached_stop_text(tokens: Tensor, scores: Tensor, **_: Any) -> Tensor:
             rows = tokens[:, start:].tolist()
             return upload([self.tokenizer.stops(row, decoding) for row in rows], tokens.device)
 
+        processors = [record_top_score, *sampling.processors(decoding.temperature, seeds, start)]
+        criteria = [reached_stop_text] if decoding.stop else []
+        positions = self._positions or math.inf
         settings = {
             "do_sample": False,
             "use_cache": True,
-            "max_new_tokens": min(decoding.max_new_tokens, (self._positions or math.inf) - 1),
+            "max_new_tokens": min(decoding.max_new_tokens, positions - 1),
             "min_new_tokens": decoding.min_new_tokens or None,
             "num_beams": decoding.num_beams,
             "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
-            "logits_processor": LogitsProcessorList(
-                [note_peak, *sampling.processors(decoding.temperature, seeds, start)]
-            ),
-            "stopping_criteria": StoppingCriteriaList([stopped] * bool(decoding.stop)),
-        } | ({"length_penalty": decoding.length_penalty} if decoding.num_beams > 1 else {})
+            "logits_processor": LogitsProcessorList(processors),
+            "stopping_criteria": StoppingCriteriaList(criteria),
+        }
+        if decoding.num_beams > 1:
+            settings["length_penalty"] = decoding.length_penalty
+        settings |= arguments
+
         with self._running():
-            rows: list[Tokens] = self.model.generate(**inputs, **settings | arguments)[:, start:].tolist()
-        if not torch.stack(peaks).isfinite().all():  # an argmax over NaN would pass for text
+            rows: list[Tokens] = self.model.generate(**inputs, **settings)[:, start:].tolist()
+        if not torch.stack(top_scores).isfinite().all():  # an argmax over NaN would pass for text
             raise not_finite(self.model)
         return rows
 
     def _padded(self, rows: Sequence[Tokens], side: str, width: int = 0) -> dict[str, Tensor]:
+        """Return the rows' `input_ids` and `attention_mask`, padded on one side to at least `width` tokens."""
         pretrained.check_tokens(self.model, self.tokenizer.tokenizer, rows)
-        width = max(width, *map(len, rows))
+        longest = max(len(row) for row in rows)
+        width = max(width, longest)
 
         def filled(row: Tokens, filler: int) -> Tokens:
             gap = [filler] * (width - len(row))
             return gap + row if side == "left" else row + gap
 
-        ids, mask = [filled(row, self._pad) for row in rows], [filled([1] * len(row), 0) for row in rows]
+        ids = [filled(row, self._pad_token) for row in rows]
+        mask = [filled([1] * len(row), 0) for row in rows]
         return {"input_ids": upload(ids, self.model.device), "attention_mask": upload(mask, self.model.device)}
 
-    def _chances(self, logits: Iterable[Tensor], targets: Sequence[Tokens]) -> list[float]:
-        """Log-probabilities, from each target's [length or more, vocabulary]. Any end token will do for its end."""
-        ends, *uploaded = upload_rows([self.tokenizer.ends, *targets], self.model.device)
+    def _score_logits(self, logits: Iterable[Tensor], targets: Sequence[Tokens]) -> list[float]:
+        """Return each target's log-probability, from its logits of [length or more, vocabulary].
+
+        If a target closes with an end token, any end token will do in its place.
+        """
+        end_ids, *target_ids = upload_rows([self.tokenizer.ends, *targets], self.model.device)
         sums = []
-        for row, target, tokens in zip(logits, targets, uploaded, strict=True):
+        for row, target, ids in zip(logits, targets, target_ids, strict=True):
             scores = row[: len(target)].float().log_softmax(-1)
-            chosen = scores.gather(1, tokens[:, None])[:, 0]
+            chosen = scores.gather(1, ids[:, None])[:, 0]
             if target[-1] in self.tokenizer.ends:
-                chosen[-1] = scores[-1, ends].logsumexp(0)
+                chosen[-1] = scores[-1, end_ids].logsumexp(0)
             sums.append(chosen.sum())
-        if not math.isfinite(sum(totals := torch.stack(sums).tolist())):
+        totals = torch.stack(sums).tolist()
+        if not math.isfinite(sum(totals)):
             raise not_finite(self.model)
         return [min(0.0, total) for total in totals]
 
     @contextmanager
     def _running(self) -> Iterator[None]:
+        """Run the block without gradients, transformers' warnings, or kernels from the Hub."""
         with torch.no_grad(), pretrained.quiet(), safety.no_hub_kernels():
             yield
+
+
+def _first_valid_token(tokens: Sequence[int | None]) -> int:
+    """Return the first token that is neither None nor negative, or 0 if there is none."""
+    for token in tokens:
+        if token is not None and token >= 0:
+            return token
+    return 0

@@ -11,33 +11,44 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Output
 from pytest_nash.loading import special_tokens
 
-CONTEXT = 32  # characters of a prompt that may change how the text after it is split
+CONTEXT = 32  # the characters at a prompt's end that may change how the text after it is split
 MIN_INPUT_TOKENS = 3
-PROBES = ("yes", "A", "1")  # replies that show whether their context matters
+NO_LIMIT = 2**20  # tokens
+PROBES = ("yes", "A", "1")  # replies that show whether a chat around them changes their tokens
 ENDS_CORRECTION = "a turn now ends at every end token that the model's files name"
 
 
 class ModelTokenizer:
+    """A transformers tokenizer, with the rules by which one model reads prompts and ends outputs.
+
+    `ends` are the model's end tokens, and `special` is an encoder-decoder's generation config.
+    """
+
     def __init__(self, tokenizer: Any, ends: Collection[int], decoder_only: bool, special: Any = None) -> None:
-        """`special` is an encoder-decoder's generation config."""
         self.special = special
-        self.tokenizer, self.ends, self._decoder_only = tokenizer, sorted(ends), decoder_only
+        self.tokenizer = tokenizer
+        self.ends = sorted(ends)
+        self._decoder_only = decoder_only
 
     def chats(self, decoding: Decoding) -> bool:
+        """Return whether prompts go through a chat template."""
         return decoding.chat and bool(self.tokenizer.chat_template)
 
     @property
     def template_tokens(self) -> int:
-        """The most that are put around a prompt."""
-        return max(len(self.prompt("a", Decoding(chat=chat), 2**20)) for chat in (True, False))
+        """The most tokens that are put around a prompt, with or without the chat template."""
+        in_chat = self.prompt("a", Decoding(chat=True), NO_LIMIT)
+        plain = self.prompt("a", Decoding(chat=False), NO_LIMIT)
+        return max(len(in_chat), len(plain))
 
     def count(self, text: str) -> int:
-        """With its end."""
+        """Return the number of tokens in a text, including its end token."""
         if self._decoder_only:
-            return 1 + len(self._plain(text))
+            return 1 + len(self._encode(text))
         return len(self.tokenizer(text, verbose=False)["input_ids"])
 
     def unknown(self, text: str) -> list[str] | None:
+        """Return the parts of a text that become the unknown token, or None if the tokenizer gives no offsets."""
         if not self.tokenizer.is_fast:
             return None
         encoded = self.tokenizer(text, return_offsets_mapping=True, verbose=False)
@@ -45,57 +56,76 @@ class ModelTokenizer:
         return [text[start:end] for token, (start, end) in spans if token == self.tokenizer.unk_token_id]
 
     def prompt(self, text: str, decoding: Decoding, limit: int) -> list[int]:
-        """A long text is cut at its end or, if the model continues it, in the middle: a cue often comes last."""
+        """Return the tokens that the model reads for a text, which is cut to `limit` tokens.
+
+        A long text loses its end. If the model continues it or chats, it loses its middle, as a cue often comes last.
+        """
         if limit < MIN_INPUT_TOKENS:
             raise NashError("generation.max_new_tokens leaves no room for an input in this model. Lower it.")
-        if not (self._decoder_only or self.chats(decoding)):
+        if not self._decoder_only and not self.chats(decoding):
             tokens = list(self.tokenizer(text, truncation=True, max_length=limit)["input_ids"])
             return special_tokens.in_language(tokens, self.special, decoding.source_language)
-        if len(tokens := self._plain(text)) >= limit:
+
+        tokens = self._encode(text)
+        if len(tokens) >= limit:
             head = (limit - 1) // 2
-            text = self._text([*tokens[:head], *tokens[head + 1 - limit :]], keep_special=True)
-        if not self.chats(decoding):
-            return self.tokenizer(text, verbose=False)["input_ids"] or self.ends[:1]
-        return self._plain(chat_template.prompt(self.tokenizer, text))
+            tail = limit - 1 - head
+            text = self._decode(tokens[:head] + tokens[-tail:], keep_special=True)
+        if self.chats(decoding):
+            return self._encode(chat_template.prompt(self.tokenizer, text))
+        return self.tokenizer(text, verbose=False)["input_ids"] or self.ends[:1]
 
     def target(self, prompt: str, text: str, decoding: Decoding) -> list[int]:
-        """The tokens with which the model would write `text`. Plain continuations have no end, as they seldom stop."""
+        """Return the tokens with which the model would write `text` after `prompt`.
+
+        A plain continuation gets no end token, as a model seldom stops one.
+        """
         if not self._decoder_only:
             tokens = special_tokens.target(self.tokenizer, self.special, text, decoding)
         elif self.chats(decoding):
             tokens = [*self._as_reply(text), *self.ends[:1]]
         else:
-            context, text = prompt[-CONTEXT:], text if prompt[-1:].isspace() else f" {text}"
-            tokens = self._after(context, text) or self._plain(text) or self.ends[:1]
+            continuation = text if prompt[-1:].isspace() else f" {text}"
+            tokens = self._after(prompt[-CONTEXT:], continuation) or self._encode(continuation) or self.ends[:1]
         return list(tokens[: decoding.max_new_tokens])
 
     def stops(self, tokens: Sequence[int], decoding: Decoding) -> bool:
-        """Whether they hold a stop text."""
-        return bool(decoding.stop) and decoding.before_stop(text := self._text(tokens)) != text
+        """Return whether the tokens hold a stop text."""
+        if not decoding.stop:
+            return False
+        text = self._decode(tokens)
+        return decoding.before_stop(text) != text
 
     def length(self, tokens: Sequence[int], decoding: Decoding) -> int | None:
-        """Of an output that has finished: up to its end token, or to its first stop text."""
-        ended = next((count for count, token in enumerate(tokens, 1) if token in self.ends), None)
-        if self.stops(tokens[:ended], decoding):
-            return bisect_left(range(len(tokens)), True, key=lambda count: self.stops(tokens[:count], decoding))
-        return ended
+        """Return an output's length through its end token or its first stop text, or None if it has not finished."""
+        length = length_to_end(tokens, self.ends)
+        if not self.stops(tokens[:length], decoding):
+            return length
+        # Search for the fewest tokens that hold a stop text.
+        return bisect_left(range(len(tokens)), True, key=lambda count: self.stops(tokens[:count], decoding))
 
     def output(self, tokens: Sequence[int], decoding: Decoding) -> Output:
+        """Turn the tokens that the model wrote into an `Output`, which ends at an end token or a stop text."""
         length = self.length(tokens, decoding)
-        text = decoding.before_stop(self._text([token for token in tokens[:length] if token not in self.ends]))
-        return Output(text.strip(), length or max(1, len(tokens)), cut_off=length is None)
+        text_tokens = [token for token in tokens[:length] if token not in self.ends]
+        text = decoding.before_stop(self._decode(text_tokens))
+        count = length or max(1, len(tokens))
+        return Output(text.strip(), count, cut_off=length is None)
 
     def spelled(self, tokens: Sequence[int]) -> str:
-        return self._text(tokens).strip()
+        """Return the text of the tokens, without special tokens or surrounding whitespace."""
+        return self._decode(tokens).strip()
 
     def corrections(self, decoding: Decoding) -> list[str]:
         """Say what is done differently for this chat template since revision 2 of the baselines."""
-        found = []
-        if self.chats(decoding) and chat_template.reads_date(self.tokenizer):
-            found.append("a chat template now gets a fixed date")
-        if self.chats(decoding) and self._decoder_only and any(self._as_reply(w) != self._plain(w) for w in PROBES):
-            found.append("a label or a reference is now split into tokens as it would be in the chat")
-        return found
+        if not self.chats(decoding):
+            return []
+        corrections = []
+        if chat_template.reads_date(self.tokenizer):
+            corrections.append("a chat template now gets a fixed date")
+        if self._decoder_only and any(self._as_reply(probe) != self._encode(probe) for probe in PROBES):
+            corrections.append("a label or a reference is now split into tokens as it would be in the chat")
+        return corrections
 
     @cached_property
     def _reply(self) -> chat_template.Reply:
@@ -103,32 +133,47 @@ class ModelTokenizer:
 
     def _as_reply(self, text: str) -> list[int]:
         """Split a text as it stands in a chat. Alone, SentencePiece would put a space before it."""
-        spaced = self._reply.space + text if text else ""
-        return self._after(self._reply.prompt, spaced) or self._after("\n", spaced) or self._plain(spaced)
+        spaced = (self._reply.space + text) if text else ""
+        return self._after(self._reply.prompt, spaced) or self._after("\n", spaced) or self._encode(spaced)
 
     def _after(self, context: str, text: str) -> list[int]:
-        """Return the tokens that a text adds to its context, or none if it changes the context's own."""
-        before = self._plain(context)
-        whole = self._plain(context + text)
-        return whole[len(before) :] if whole[: len(before)] == before else []
+        """Return the tokens that a text adds to its context, or none if it changes the context's tokens."""
+        context_tokens = self._encode(context)
+        tokens = self._encode(context + text)
+        if tokens[: len(context_tokens)] != context_tokens:
+            return []
+        return tokens[len(context_tokens) :]
 
-    def _plain(self, text: str) -> list[int]:
+    def _encode(self, text: str) -> list[int]:
+        """Split a text into tokens, and add no special tokens."""
         return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
-    def _text(self, tokens: Sequence[int], keep_special: bool = False) -> str:
+    def _decode(self, tokens: Sequence[int], keep_special: bool = False) -> str:
         options = {"skip_special_tokens": not keep_special, "clean_up_tokenization_spaces": False}
         return str(self.tokenizer.decode(list(tokens), **options))
 
 
+def length_to_end(tokens: Sequence[int], ends: Collection[int]) -> int | None:
+    """Return the number of tokens up to and including the first end token, or None if there is no end token."""
+    for count, token in enumerate(tokens, 1):
+        if token in ends:
+            return count
+    return None
+
+
 def token_list(setting: int | Sequence[int] | None) -> list[int]:
-    """From a generation config, which gives one token, several or none."""
-    return [setting] if isinstance(setting, int) else list(setting or ())
+    """Return a generation config's setting as a list. The setting may be one token, several, or None."""
+    if isinstance(setting, int):
+        return [setting]
+    return list(setting or ())
 
 
 def end_tokens_or_default(configured: int | Sequence[int] | None, tokenizer: Any) -> list[int]:
+    """Return the configured end tokens, or the tokenizer's if none are configured."""
     return token_list(configured) or token_list(tokenizer.eos_token_id)
 
 
 def more_end_tokens(known: Sequence[int], named: Iterable[int | None], vocabulary: int) -> list[int]:
-    """Return those of the named tokens that are new, and that the model can write."""
-    return sorted({token for token in named if token is not None and token < vocabulary} - set(known))
+    """Return the named tokens that are not yet known, and that a model with `vocabulary` tokens can write."""
+    writable = {token for token in named if token is not None and token < vocabulary}
+    return sorted(writable - set(known))
