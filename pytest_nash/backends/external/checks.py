@@ -5,11 +5,16 @@ from pytest_nash.core.model import ModelSpec
 
 
 def refuse_execution(spec: ModelSpec) -> None:
-    if spec.asked:
-        remedy = "Leave it out" + ", or use the option with `candidate-` in it" * (spec.role == "reference")
-        raise SettingError(f"{spec.option(min(spec.asked))} cannot change how {spec} runs. {remedy}.")
+    """Raise if a dtype or a runtime was set for this model, as neither can change how another process runs it."""
+    if not spec.asked:
+        return
+    remedy = "Leave it out"
+    if spec.role == "reference":
+        remedy += ", or use the option with `candidate-` in it"
+    option = spec.option(min(spec.asked))
+    raise SettingError(f"{option} cannot change how {spec} runs. {remedy}.")
 
 
 def well_formed(text: str) -> str:
-    """JSON can hold half a character, which no file can."""
+    """Replace each lone surrogate with "?". JSON can hold such half a character, but no file can."""
     return text.encode(errors="replace").decode()

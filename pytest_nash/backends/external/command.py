@@ -16,10 +16,11 @@ from pytest_nash.core.model import Input, Model, ModelInfo, ModelSpec, Output
 from pytest_nash.core.text import clipped
 
 BATCH_ROWS = 8  # few, as one time-out covers them all
-QUOTED = 200
+QUOTED = 200  # the characters of a bad answer that an error shows
 
 
 def load(spec: ModelSpec, environment: Environment) -> Model:
+    """Return the model for `command:PROGRAM`. The program starts when it is first asked."""
     refuse_execution(spec)
     try:
         arguments = split(spec.location, windows=os.name == "nt")
@@ -41,28 +42,30 @@ def split(command: str, windows: bool) -> list[str]:
 
 
 class CommandModel(Model):
+    """A model that a program runs. Each batch is one request."""
+
     def __init__(self, spec: ModelSpec, arguments: Sequence[str], timeout: float) -> None:
         self.info = ModelInfo(in_process=False, variation={"model": str(spec)}, runtime="a program", takes_audio=True)
-        self._spec, self._arguments, self._timeout = spec, arguments, timeout
+        self._spec = spec
+        self._arguments = arguments
+        self._timeout = timeout
         self._program: Program | None = None  # after a fault, the next item starts it again
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
-        rows = sorted(range(len(inputs)), key=lambda row: -len(inputs[row].text))
-        return [rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS)]
+        longest_first = sorted(range(len(inputs)), key=lambda row: -len(inputs[row].text))
+        return [longest_first[start : start + BATCH_ROWS] for start in range(0, len(inputs), BATCH_ROWS)]
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
-        request = {"inputs": [entry.text for entry in inputs], **asdict(decoding)}
-        if decoding.temperature:
-            request["seeds"] = [entry.seed for entry in inputs]
-        if clips := [entry.audio for entry in inputs if entry.audio]:
-            request["audio"] = [b64encode(clip.read()).decode() for clip in clips]
+        request = _request(inputs, decoding)
         try:
-            self._program = self._program or Program(self._arguments, self._spec.base)
-            texts = _outputs(self._program.ask(json.dumps(request).encode(), self._timeout), len(inputs))
+            if self._program is None:
+                self._program = Program(self._arguments, self._spec.base)
+            answer = self._program.ask(json.dumps(request).encode(), self._timeout)
+            texts = _parse_answer(answer, len(inputs))
         except ProgramError as error:
-            said = self._program.last_words() if self._program else ""
+            stderr = self._program.last_words() if self._program else ""
             self.close()
-            raise NashError(f"the program {self._spec} {error}{said}") from None
+            raise NashError(f"the program {self._spec} {error}{stderr}") from None
         except BaseException:
             self.close()
             raise
@@ -77,14 +80,27 @@ class CommandModel(Model):
         self._program = None
 
 
-def _outputs(line: bytes, count: int) -> list[str]:
+def _request(inputs: Sequence[Input], decoding: Decoding) -> dict[str, object]:
+    """Return the JSON object that asks the program for one batch."""
+    request = {"inputs": [entry.text for entry in inputs], **asdict(decoding)}
+    if decoding.temperature:
+        request["seeds"] = [entry.seed for entry in inputs]
+    clips = [entry.audio for entry in inputs if entry.audio]
+    if clips:
+        request["audio"] = [b64encode(clip.read()).decode() for clip in clips]
+    return request
+
+
+def _parse_answer(line: bytes, count: int) -> list[str]:
+    """Return the texts in the program's answer. Raise `ProgramError` unless it holds `count` of them."""
     try:
         texts = json.loads(line)["outputs"]
     except (ValueError, LookupError, TypeError, RecursionError):
         texts = None
-    if not (isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        shown = clipped(line.decode(errors="replace").strip(), QUOTED)
         raise ProgramError(
-            f"wrote {clipped(line.decode(errors='replace').strip(), QUOTED)!r}. It must answer with one line, "
+            f"wrote {shown!r}. It must answer with one line, "
             'such as {"outputs": ["text"]}, and print all else to standard error.'
         )
     if len(texts) != count:

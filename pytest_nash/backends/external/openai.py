@@ -24,49 +24,64 @@ from pytest_nash.store import http
 
 KEY = "OPENAI_API_KEY"
 LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-BROKEN_OFF = ("abort", "error", "content_filter")  # reasons for an end that leave a part of an answer
-QUOTED = 300
+BROKEN_OFF = ("abort", "error", "content_filter")  # the finish reasons that leave only a part of an answer
+QUOTED = 300  # the characters of a bad answer that an error shows
 MAX_ANSWER = 8 * 10**6  # bytes, once decompressed
+REMEDIES = {401: f"Check {KEY}", 403: f"Check {KEY}", 404: "Check the model's name, and the URL's path"}
 
 
 def load(spec: ModelSpec, environment: Environment) -> Model:
+    """Return the model for `openai:MODEL@URL`, with the API key that the environment holds."""
     refuse_execution(spec)
-    if not (key := os.environ.get(KEY, "").strip()).isascii() or not key.isprintable():
+    key = os.environ.get(KEY, "").strip()
+    if not key.isascii() or not key.isprintable():
         raise SettingError(f"{KEY} holds a line break, or another character that no key has. Set it again.")
     secrets.remember(key)
-    return ServerModel(*parse_server(spec.location), key, environment)
+    name, url = parse_server(spec.location)
+    return ServerModel(name, url, key, environment)
 
 
 class ServerModel(Model):
+    """A model that a server runs. Each input is one request, and several are sent at once."""
+
     def __init__(self, name: str, url: str, key: str, environment: Environment) -> None:
         self.info = ModelInfo(in_process=False, variation={"model": f"{name}@{url}"}, runtime="a server")
-        self._name, self._url, self._key = name, url, key
-        self._timeout, self._concurrency = environment.timeout, environment.concurrency
+        self._name = name
+        self._url = url
+        self._key = key
+        self._timeout = environment.timeout
+        self._concurrency = environment.concurrency
         self._is_local = urlsplit(url).hostname in LOOPBACK
         self._pool: ThreadPool | None = None  # its threads, unlike an executor's, do not hold up the exit
         self._clients = threading.local()
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
-        rows, size = list(range(len(inputs))), 4 * self._concurrency
+        rows = list(range(len(inputs)))
+        size = 4 * self._concurrency
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
         if decoding.num_beams > 1 or decoding.no_repeat_ngram_size or decoding.min_new_tokens:
             keys = "num_beams, no_repeat_ngram_size and min_new_tokens"
             raise NashError(f"a server has no beam search, and no such rules. Leave {keys} out of `generation`.")
-        self._pool = self._pool or ThreadPool(self._concurrency)
+        if self._pool is None:
+            self._pool = ThreadPool(self._concurrency)
         answers = self._pool.imap(lambda entry: self._ask(entry, decoding), inputs)
         try:
             return [answers.next(self._timeout) for _ in inputs]
         except BaseException as error:
-            self.close()  # which drops the requests that are not yet sent
+            self.close()  # closing drops the requests that are not yet sent
             if isinstance(error, PoolTimeoutError):
-                raise self._silent() from None
+                raise self._timeout_error() from None
             raise
 
     def processes(self) -> list[int]:
+        """Return the processes that listen on the server's port, if the server is on this machine."""
+        if not self._is_local:
+            return []
         parts = urlsplit(self._url)
-        return processes.listening(parts.port or (443 if parts.scheme == "https" else 80)) if self._is_local else []
+        default_port = 443 if parts.scheme == "https" else 80
+        return processes.listening(parts.port or default_port)
 
     def close(self) -> None:
         if self._pool:
@@ -74,65 +89,91 @@ class ServerModel(Model):
         self._pool = None
 
     def _ask(self, entry: Input, decoding: Decoding) -> Output:
+        """Request one completion, and return its output."""
+        body = self._request_body(entry, decoding)
+        endpoint = "chat/completions" if decoding.chat else "completions"
+        received = self._post(f"{self._url}/{endpoint}", body)
+        return self._parse_answer(received, decoding)
+
+    def _request_body(self, entry: Input, decoding: Decoding) -> dict[str, Any]:
         body: dict[str, Any] = {"model": self._name, "max_tokens": decoding.max_new_tokens, "temperature": 0}
-        body |= {"messages": [{"role": "user", "content": entry.text}]} if decoding.chat else {"prompt": entry.text}
-        body |= {"temperature": decoding.temperature, "top_p": 1, "seed": entry.seed} if decoding.temperature else {}
-        body |= {"stream": False} | ({"stop": list(decoding.stop)} if decoding.stop else {})
-        url = f"{self._url}{'/chat' * decoding.chat}/completions"
-        try:  # a redirect would take the key along, or lose the body
+        if decoding.chat:
+            body["messages"] = [{"role": "user", "content": entry.text}]
+        else:
+            body["prompt"] = entry.text
+        if decoding.temperature:
+            body["temperature"] = decoding.temperature
+            body["top_p"] = 1
+            body["seed"] = entry.seed
+        body["stream"] = False
+        if decoding.stop:
+            body["stop"] = list(decoding.stop)
+        return body
+
+    def _post(self, url: str, body: dict[str, Any]) -> bytes:
+        """Send a request, and return the body of the answer. Any status but 200 is an error."""
+        try:
+            # A redirect would take the key along, or lose the body.
             answer = self._client().post(url, json=body, timeout=self._timeout, allow_redirects=False, auth=self._sign)
             with answer:
                 received = http.body(answer, MAX_ANSWER)
         except (RequestException, ValueError) as error:
-            if isinstance(cause := http.root_cause(error), TimeoutError):
-                raise self._silent() from None
-            raise self._fault(f"cannot be reached ({cause})", "Start it, or correct the URL") from None
+            cause = http.root_cause(error)
+            if isinstance(cause, TimeoutError):
+                raise self._timeout_error() from None
+            raise self._error(f"cannot be reached ({cause})", "Start it, or correct the URL") from None
         if received is None:
-            what = f"answered {answer.status_code} with over {shown_size(MAX_ANSWER)}, the limit for one answer"
-            raise self._fault(what, "Check the URL, and see its log")
+            problem = f"answered {answer.status_code} with over {shown_size(MAX_ANSWER)}, the limit for one answer"
+            raise self._error(problem, "Check the URL, and see its log")
         if answer.status_code != 200:
-            remedies = {401: f"Check {KEY}", 403: f"Check {KEY}", 404: "Check the model's name, and the URL's path"}
-            remedy = remedies.get(answer.status_code, "See its log")
-            raise self._fault(f"answered {answer.status_code}: {_quoted(received)}", remedy)
-        return self._output(received, decoding)
+            remedy = REMEDIES.get(answer.status_code, "See its log")
+            raise self._error(f"answered {answer.status_code}: {_quoted(received)}", remedy)
+        return received
 
-    def _output(self, received: bytes, decoding: Decoding) -> Output:
+    def _parse_answer(self, received: bytes, decoding: Decoding) -> Output:
+        """Return the output that an answer holds. Raise unless it holds exactly one whole completion."""
         try:
             content = json.loads(received.decode("utf-8-sig", errors="replace"))
             [choice] = content["choices"]
-            text, reason = (
-                choice["message"]["content"] if decoding.chat else choice["text"],
-                choice.get("finish_reason"),
-            )
-            tokens = (content.get("usage") or {}).get("completion_tokens")
+            text = choice["message"]["content"] if decoding.chat else choice["text"]
+            finish_reason = choice.get("finish_reason")
+            usage = content.get("usage") or {}
+            tokens = usage.get("completion_tokens")
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            text = reason = tokens = None
-        if not isinstance(text, str) or reason in BROKEN_OFF:
-            raise self._fault(f"gave no whole completion: {_quoted(received)}", "See its log")
+            text = finish_reason = tokens = None
+        if not isinstance(text, str) or finish_reason in BROKEN_OFF:
+            raise self._error(f"gave no whole completion: {_quoted(received)}", "See its log")
         tokens = max(1, tokens) if isinstance(tokens, int) else None
-        return Output(decoding.before_stop(well_formed(text)).strip(), tokens, reason == "length" if reason else None)
+        cut_off = (finish_reason == "length") if finish_reason else None
+        text = decoding.before_stop(well_formed(text))
+        return Output(text.strip(), tokens, cut_off)
 
     def _client(self) -> Session:
+        """Return this thread's HTTP client."""
         if not hasattr(self._clients, "client"):
             self._clients.client = http.client(retry_silence=True)
-            self._clients.client.trust_env = not self._is_local  # a proxy's loopback address is another machine's
+            # A local server is asked directly, as a proxy's loopback address is another machine's.
+            self._clients.client.trust_env = not self._is_local
         client: Session = self._clients.client
         return client
 
     def _sign(self, request: PreparedRequest) -> PreparedRequest:
+        """Add the API key to a request, if there is a key."""
         if self._key:
             request.headers["Authorization"] = f"Bearer {self._key}"
         return request
 
-    def _silent(self) -> NashError:
-        return self._fault(
-            f"gave no answer in {self._timeout:g} s", "Raise --nash-timeout, or lower --nash-concurrency"
-        )
+    def _timeout_error(self) -> NashError:
+        problem = f"gave no answer in {self._timeout:g} s"
+        return self._error(problem, "Raise --nash-timeout, or lower --nash-concurrency")
 
-    def _fault(self, what: str, remedy: str) -> NashError:
-        return NashError(f"the server openai:{self._name}@{self._url} {what}. {remedy}.")
+    def _error(self, problem: str, remedy: str) -> NashError:
+        return NashError(f"the server openai:{self._name}@{self._url} {problem}. {remedy}.")
 
 
 def _quoted(received: bytes) -> str:
-    text = secrets.masked(received.decode(errors="replace"))  # while a key's own spaces are as they were
-    return clipped(" ".join(text.split(maxsplit=QUOTED)), QUOTED) or "(nothing)"
+    """Return the start of an answer for a message: on one line, and without secrets."""
+    # Masking comes first, as joining the words would change any spaces within a key.
+    text = secrets.masked(received.decode(errors="replace"))
+    one_line = " ".join(text.split(maxsplit=QUOTED))
+    return clipped(one_line, QUOTED) or "(nothing)"

@@ -19,37 +19,43 @@ from pytest_nash.core.text import clipped, shown_size
 from pytest_nash.hardware import processes
 
 MAX_LINE = 16 * 10**6  # bytes
-MAX_LOG = 16 * 10**6  # of standard error, while one answer is awaited
-KEPT_LOG = 64_000
-LOOK_S = 0.1
-GRACE_S = 1.0  # for it to end by itself once its input is closed
+MAX_LOG = 16 * 10**6  # bytes of standard error, while one answer is awaited
+KEPT_LOG = 64_000  # bytes at the end of standard error
+LOG_WAIT_S = 0.1
+GRACE_S = 1.0  # for the program to end by itself once its input is closed
+# The most of standard error that a message shows.
 LAST_LINES = 6
 LAST_CHARACTERS = 4000
-# It leads the program's process group, and kills that when its input closes: so also when this process is killed.
+# The watchdog leads the program's process group, and kills the group when its own input closes.
+# That also happens when this process is killed.
 WATCHDOG = "import os, sys; sys.stdin.read(); os.killpg(0, 9)"
 
 
 class ProgramError(Exception):
-    """Its text follows the program's name."""
+    """A fault of the program. The message is worded to follow the program's name."""
 
 
 class _Log:
-    """The end of a program's standard error."""
+    """The end of a program's standard error, which a thread keeps reading."""
 
     def __init__(self, pipe: IO[bytes]) -> None:
-        self.size = 0  # of all that was written
+        self.size = 0  # of all that was written, in bytes
         self._end = bytearray()
         self._reader = threading.Thread(target=self._read, args=(pipe,), daemon=True)
         self._reader.start()
 
     def last_lines(self) -> list[str]:
-        self._reader.join(LOOK_S)  # for what is still in the pipe
-        # Either end may lie inside a secret. An ellipsis has its start masked, and a cut start is dropped.
+        """Return the last few lines, with secrets masked."""
+        self._reader.join(LOG_WAIT_S)  # wait for what is still in the pipe
         end = bytes(self._end)
+        # The text may stop inside a secret. The start of a secret is masked if an ellipsis follows it.
         text = masked(end.decode(errors="replace") + "…").removesuffix("…")
         if len(end) >= KEPT_LOG:
-            text = text[min(KEPT_LOG // 4, len(text) // 2) :]
-        return text[-LAST_CHARACTERS:].strip().splitlines()[-LAST_LINES:]
+            # The text was cut, so it may also start inside a secret.
+            dropped = min(KEPT_LOG // 4, len(text) // 2)
+            text = text[dropped:]
+        lines = text[-LAST_CHARACTERS:].strip().splitlines()
+        return lines[-LAST_LINES:]
 
     def _read(self, pipe: IO[bytes]) -> None:
         with suppress(OSError, ValueError), pipe:
@@ -60,15 +66,18 @@ class _Log:
 
 
 class Program:
+    """A running program that answers each line with a line. Calling `stop` ends it, and its children."""
+
     def __init__(self, arguments: Sequence[str], folder: Path) -> None:
-        started: list[subprocess.Popen[bytes]] = []
+        started: list[subprocess.Popen[bytes]] = []  # the watchdog, if there is one, and then the program
         self.stop = weakref.finalize(self, _stop, started)
         try:
             if os.name == "posix":
                 watchdog = [sys.executable, "-I", "-S", "-c", WATCHDOG]
                 started.append(subprocess.Popen(watchdog, stdin=subprocess.PIPE, process_group=0))
+            executable = os.path.expanduser(arguments[0])  # noqa: PTH111 (a path would lose its "./")
             self._process = subprocess.Popen(
-                [os.path.expanduser(arguments[0]), *arguments[1:]],  # noqa: PTH111 (a path would lose its "./")
+                [executable, *arguments[1:]],
                 cwd=folder,
                 bufsize=0,
                 stdin=subprocess.PIPE,
@@ -82,34 +91,27 @@ class Program:
         started.append(self._process)
         assert self._process.stderr is not None
         self._log = _Log(self._process.stderr)
-        self.pid, self._lines = self._process.pid, queue.Queue[bytes](maxsize=2)
-        threading.Thread(target=_read, args=(self._process.stdout, self._lines), daemon=True).start()
+        self.pid = self._process.pid
+        self._lines: queue.Queue[bytes] = queue.Queue(maxsize=2)
+        threading.Thread(target=_read_lines, args=(self._process.stdout, self._lines), daemon=True).start()
 
     def ask(self, line: bytes, timeout: float) -> bytes:
-        if not self._lines.empty() and (unasked := self._next(0)):
-            text = clipped(unasked.decode(errors="replace").strip(), 200)
-            raise ProgramError(f"wrote {text!r} unasked. Print all but the answers to standard error.")
-        # In a thread, as a program that does not read would block a long line for ever.
-        threading.Thread(target=_write, args=(self._process.stdin, line), daemon=True).start()
-        return self._next(timeout)
+        """Send a line, and return the line that answers it within `timeout` seconds."""
+        if not self._lines.empty():
+            unasked = self._next_line(0)
+            shown = clipped(unasked.decode(errors="replace").strip(), 200)
+            raise ProgramError(f"wrote {shown!r} unasked. Print all but the answers to standard error.")
+        # A thread writes the line, as a program that does not read would block a long line for ever.
+        threading.Thread(target=_write_line, args=(self._process.stdin, line), daemon=True).start()
+        return self._next_line(timeout)
 
     def last_words(self) -> str:
-        """The end of its standard error, to follow a message."""
+        """Return the end of the program's standard error, formatted to follow a message."""
         return "".join(f"\n  stderr    {clipped(line, 300)}" for line in self._log.last_lines())
 
-    def _next(self, timeout: float) -> bytes:
-        deadline, line = time.monotonic() + timeout, None
-        logged = self._log.size
-        while line is None:
-            if self._log.size - logged > MAX_LOG:
-                raise ProgramError(
-                    f"wrote over {shown_size(MAX_LOG)} to standard error, the limit for one answer. Make it log less."
-                )
-            ended = self._process.poll() is not None  # a child of it may still hold its output open
-            with suppress(queue.Empty):
-                line = self._lines.get(timeout=min(GRACE_S, timeout))
-            if ended or time.monotonic() >= deadline:
-                break
+    def _next_line(self, timeout: float) -> bytes:
+        """Return the program's next line, which is never empty, or raise an error that says why there is none."""
+        line = self._wait_for_line(timeout)
         if line and len(line) > MAX_LINE:
             raise ProgramError(
                 f"wrote a line of over {shown_size(MAX_LINE)}, the limit for one answer. "
@@ -117,44 +119,67 @@ class Program:
             )
         if line:
             return line
-        if line is not None:
+
+        output_closed = line is not None
+        if output_closed:
             try:
                 self._process.wait(GRACE_S)
             except subprocess.TimeoutExpired:
                 raise ProgramError("closed its standard output. It must stay up, and answer each line.") from None
-        if (code := self._process.poll()) is None:
+        exit_code = self._process.poll()
+        if exit_code is None:
             raise ProgramError(
                 f"gave no answer in {timeout:g} s. Flush each line that it writes, or raise --nash-timeout."
             )
-        how = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
-        raise ProgramError(f"{how}. It must stay up, and answer each line.")
+        ending = f"was killed by signal {-exit_code}" if exit_code < 0 else f"ended with exit code {exit_code}"
+        raise ProgramError(f"{ending}. It must stay up, and answer each line.")
+
+    def _wait_for_line(self, timeout: float) -> bytes | None:
+        """Return the next line, b"" if the output was closed, or None if the program ended or the time ran out."""
+        deadline = time.monotonic() + timeout
+        logged_before = self._log.size
+        while True:
+            if self._log.size - logged_before > MAX_LOG:
+                raise ProgramError(
+                    f"wrote over {shown_size(MAX_LOG)} to standard error, the limit for one answer. Make it log less."
+                )
+            # The output need not close when the program ends, as a child of it may still hold the pipe.
+            ended = self._process.poll() is not None
+            with suppress(queue.Empty):
+                return self._lines.get(timeout=min(GRACE_S, timeout))
+            if ended or time.monotonic() >= deadline:
+                return None
 
 
-def _read(output: IO[bytes], lines: queue.Queue[bytes]) -> None:
-    """An empty line marks the end. A program that floods its output is left to block."""
+def _read_lines(output: IO[bytes], lines: queue.Queue[bytes]) -> None:
+    """Put each line of the output in the queue, and b"" at its end. A program that floods it is left to block."""
     with suppress(OSError, ValueError, queue.Full), open(output.fileno(), "rb", closefd=False) as buffered, output:
-        while line := buffered.readline(MAX_LINE + 1):
+        while True:
+            line = buffered.readline(MAX_LINE + 1)
             lines.put(line, timeout=GRACE_S)
-        lines.put(b"", timeout=GRACE_S)
+            if not line:
+                break
 
 
-def _write(pipe: IO[bytes], line: bytes) -> None:
-    """If it fails, the program has ended, which the reader reports."""
+def _write_line(pipe: IO[bytes], line: bytes) -> None:
+    """Write a whole line. A failure is ignored: it means that the program has ended, which the reader reports."""
     rest = memoryview(line + b"\n")
     with suppress(OSError, ValueError):
         while rest:
-            rest = rest[pipe.write(rest) :]
+            written = pipe.write(rest)
+            rest = rest[written:]
 
 
 def _stop(started: list["subprocess.Popen[bytes]"]) -> None:
-    """The program first, and then its watchdog."""
-    family = processes.with_children([process.pid for process in started if process.poll() is None])
+    """Stop the program, then its watchdog, and then any of their children that remain."""
+    running = [process.pid for process in started if process.poll() is None]
+    family = processes.with_children(running)
     for process in reversed(started):
         with suppress(OSError, subprocess.TimeoutExpired):
             assert process.stdin is not None
             process.stdin.close()
             process.wait(GRACE_S)
-    for member in family:  # any that left the group
+    for member in family:  # the watchdog misses any that left the process group
         with suppress(psutil.Error):
             member.kill()
     for process in started:
