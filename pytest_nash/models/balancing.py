@@ -1,7 +1,7 @@
 """Making a model ready for int8, without changing what it computes in float32.
 
-int8 rounds a token's features on one scale, so a few large ones leave the rest no digits. Each such feature is shrunk
-where it is written, and its weights grow to match where it is read, as in SmoothQuant (Xiao et al., 2023).
+int8 rounds all of a token's features on one scale, so a few large features leave the rest no digits. Each large feature
+is shrunk where it is written, and the weights that read it grow to match, as in SmoothQuant (Xiao et al., 2023).
 """
 
 import copy
@@ -12,14 +12,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pytest_nash.core.shape import SIDES
 from pytest_nash.models import made_up_rows
 from pytest_nash.models.operations import head, stack
-from pytest_nash.models.view import Sublayer
+from pytest_nash.models.view import Stack, Sublayer
 
 TINY = 1e-12
-STEPS = 4  # to a doubling. Scales are rounded to these, so that other threads or another CPU give the same weights
-LEAST_SHARE = 0.1  # of the mean size: a feature that these rows leave silent may be used by others
+# Scales are rounded to this many steps per doubling, so that other threads or another CPU give the same weights.
+STEPS = 4
+# No feature counts as smaller than this share of the mean size: real inputs may use what made-up rows leave silent.
+LEAST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,11 @@ class _Link:
 
 @torch.no_grad()
 def balanced(model: Any) -> Any:
-    """Return a balanced copy on the CPU. It needs no data, as much the same features are large on any input."""
-    model = copy.deepcopy(model, {id(weight): _on_cpu(weight) for weight in model.parameters()}).cpu()
+    """Return a balanced copy on the CPU. No data is needed, as much the same features are large on any input."""
+    model = _copy_to_cpu(model)
     links = list(_links(model))
-    for link, sizes in zip(links, _feature_sizes(model, links), strict=True):
-        weights = torch.cat([reader.weight for reader in link.readers])
-        scales = (_floored(sizes) / _floored(_relative_sizes(weights))).sqrt()  # both sides take half of the unevenness
-        scales = 2 ** (scales.log2().mul(STEPS).round() / STEPS)
+    for link, feature_sizes in zip(links, _feature_sizes(model, links), strict=True):
+        scales = _scales(link, feature_sizes)
         for weight in link.writer.parameters():
             weight.div_(scales if weight.ndim == 1 else scales[:, None])
         for reader in link.readers:
@@ -46,50 +45,91 @@ def balanced(model: Any) -> Any:
     return model
 
 
-def _on_cpu(weight: Tensor) -> nn.Parameter:
-    return nn.Parameter(weight.detach().to("cpu", copy=True), requires_grad=False)
+def _copy_to_cpu(model: Any) -> Any:
+    """Return a copy of the model on the CPU, without first duplicating its weights on their device."""
+    copies = {}
+    for weight in model.parameters():
+        copies[id(weight)] = nn.Parameter(weight.detach().to("cpu", copy=True), requires_grad=False)
+    return copy.deepcopy(model, copies).cpu()
+
+
+def _scales(link: _Link, feature_sizes: Tensor) -> Tensor:
+    """Return the number by which to divide each feature, and to multiply the weights that read it."""
+    weights = torch.cat([reader.weight for reader in link.readers])
+    weight_sizes = _relative_sizes(weights)
+    # The square root leaves half of the unevenness in the features, and moves half to the weights.
+    scales = (_floored(feature_sizes) / _floored(weight_sizes)).sqrt()
+    exponents = scales.log2().mul(STEPS).round() / STEPS
+    return 2**exponents
 
 
 def _links(model: Any) -> Iterator[_Link]:
-    encoder, decoder = (stack(model, side) for side in SIDES)
-    for view in (encoder, decoder):
-        for sublayer in filter(lambda sublayer: sublayer.units, view.sublayers):
-            if sublayer.pre_norm:
-                yield _Link(sublayer.norm, sublayer.inputs[: 1 if sublayer.kind == "cross" else None])
-            if _is_linear_in_last_input(sublayer, view.activation_name):
-                yield _Link(sublayer.inputs[-1], [sublayer.output])
-    if decoder.sublayers[0].pre_norm:
-        crossing = [sub for sub in decoder.sublayers if sub.kind == "cross" and sub.units]
-        yield from [_Link(encoder.final_norm, [each for sub in crossing for each in sub.inputs[1:]])] * bool(crossing)
-        projection = head(model).linear  # which may be tied to the embedding
-        projection.weight = nn.Parameter(projection.weight.clone(), requires_grad=False)
-        yield _Link(decoder.final_norm, [projection])
+    """Yield every link of the model. In a pre-norm model, this unties the output projection from the embedding."""
+    encoder = stack(model, "encoder")
+    decoder = stack(model, "decoder")
+    yield from _links_within(encoder)
+    yield from _links_within(decoder)
+    if not decoder.sublayers[0].pre_norm:
+        return
+    memory_readers: list[nn.Linear] = []
+    for sublayer in decoder.sublayers:
+        if sublayer.kind == "cross" and sublayer.units:
+            memory_readers.extend(sublayer.inputs[1:])  # keys and values
+    if memory_readers:
+        yield _Link(encoder.final_norm, memory_readers)
+    projection = head(model).linear
+    projection.weight = nn.Parameter(projection.weight.clone(), requires_grad=False)
+    yield _Link(decoder.final_norm, [projection])
+
+
+def _links_within(view: Stack) -> Iterator[_Link]:
+    """Yield the links that lie inside a stack's sublayers."""
+    for sublayer in view.sublayers:
+        if not sublayer.units:
+            continue
+        if sublayer.pre_norm:
+            # In cross-attention, only the queries read the norm's output.
+            readers = sublayer.inputs[:1] if sublayer.kind == "cross" else sublayer.inputs
+            yield _Link(sublayer.norm, readers)
+        if _is_linear_in_last_input(sublayer, view.activation_name):
+            yield _Link(sublayer.inputs[-1], [sublayer.output])
 
 
 def _is_linear_in_last_input(sublayer: Sublayer, activation: str) -> bool:
-    """That is attention's values, or an FFN's gate. ReLU passes a positive scale on too."""
+    """Return whether scaling the rows of the sublayer's last input matrix scales its features by as much.
+
+    That holds for attention's values and for an FFN's gate. ReLU passes a positive scale on too.
+    """
     return len(sublayer.inputs) > 1 or activation == "relu"
 
 
 def _feature_sizes(model: Any, links: Sequence[_Link]) -> list[Tensor]:
+    """Run the model on made-up rows, and return the relative size of each link's features."""
     sizes: dict[nn.Module, Tensor] = {}
 
-    def note(reader: nn.Module, inputs: tuple[Tensor]) -> None:
+    def record(reader: nn.Module, inputs: tuple[Tensor]) -> None:
         sizes[reader] = _relative_sizes(inputs[0])
 
-    hooks = [link.readers[0].register_forward_pre_hook(note) for link in links]
+    hooks = [link.readers[0].register_forward_pre_hook(record) for link in links]
     rows = made_up_rows.draw(model)
     memory = stack(model, "encoder").run([row.source for row in rows])
-    head(model)(stack(model, "decoder").run([row.prefix for row in rows], memory).values)
+    hidden = stack(model, "decoder").run([row.prefix for row in rows], memory)
+    head(model)(hidden.values)  # only for the output projection's hook
     for hook in hooks:
         hook.remove()
     return [sizes[link.readers[0]] for link in links]
 
 
 def _relative_sizes(matrix: Tensor) -> Tensor:
-    """Of each column, where every row counts alike, as each has a scale of its own."""
-    return (matrix / matrix.square().mean(1, keepdim=True).sqrt().clamp_min(TINY)).square().mean(0).sqrt()
+    """Return each column's root mean square, after each row is divided by its own.
+
+    Every row counts alike, because int8 gives each row a scale of its own.
+    """
+    row_sizes = matrix.square().mean(1, keepdim=True).sqrt().clamp_min(TINY)
+    return (matrix / row_sizes).square().mean(0).sqrt()
 
 
 def _floored(sizes: Tensor) -> Tensor:
-    return (sizes / sizes.mean().clamp_min(TINY)).clamp_min(LEAST_SHARE)
+    """Return the sizes as shares of their mean, with none below `LEAST_SHARE`."""
+    shares = sizes / sizes.mean().clamp_min(TINY)
+    return shares.clamp_min(LEAST_SHARE)

@@ -20,6 +20,8 @@ HARMONICS = 24
 
 
 class Row(NamedTuple):
+    """A made-up input, with the start of an output."""
+
     source: Tensor  # what the encoder reads
     prefix: Tensor  # what the decoder reads
 
@@ -30,29 +32,37 @@ def draw(model: Any) -> list[Row]:
     special = model.generation_config
     end = special.eos_token_id[0] if isinstance(special.eos_token_id, list) else special.eos_token_id
     longest = architecture(model.config).max_positions(model.config) or INPUT_TOKENS
-    hears = takes_audio(model.config)
+    token_count = min(INPUT_TOKENS, longest) - 1  # leaves room for the end token
+    reads_audio = takes_audio(model.config)
+    row_count = AUDIO_ROWS if reads_audio else TEXT_ROWS
     rows = []
-    for _ in range(AUDIO_ROWS if hears else TEXT_ROWS):
-        tokens = _tokens(rng, model.config.vocab_size, min(INPUT_TOKENS, longest) - 1)
-        source = _sound(rng, model.config) if hears else torch.tensor([*tokens, end])
+    for _ in range(row_count):
+        tokens = _tokens(rng, model.config.vocab_size, token_count)
+        source = _sound(rng, model.config) if reads_audio else torch.tensor([*tokens, end])
         prefix = torch.tensor([special.decoder_start_token_id, *tokens[:OUTPUT_TOKENS]])
         rows.append(Row(source.to(model.device), prefix.to(model.device)))
     return rows
 
 
 def _tokens(rng: np.random.RandomState, vocabulary: int, count: int) -> list[int]:
-    """Draw by Zipf's law, as tokenizers number their frequent tokens first."""
+    """Draw token ids by Zipf's law, as tokenizers number their frequent tokens first."""
     return [int(vocabulary**power) for power in rng.uniform(size=count)]
 
 
 def _sound(rng: np.random.RandomState, config: Any) -> Tensor:
     """Return the spectrogram of voiced syllables that fill half of the window, before silence."""
     extractor = speech.extractor_of(config)
-    times = np.arange(extractor.sampling_rate // SYLLABLES_A_SECOND) / extractor.sampling_rate
+    samples = extractor.sampling_rate // SYLLABLES_A_SECOND  # in one syllable
+    times = np.arange(samples) / extractor.sampling_rate
     harmonics = np.arange(1, HARMONICS + 1)
+    syllable_count = max(1, SYLLABLES_A_SECOND * extractor.chunk_length // 2)
     syllables = []
-    for _ in range(max(1, SYLLABLES_A_SECOND * extractor.chunk_length // 2)):
-        waves = np.sin(2 * np.pi * rng.uniform(*VOICE_HZ) * np.outer(times, harmonics))
-        voiced = waves @ (rng.uniform(size=HARMONICS) ** 3 / harmonics)
-        syllables.append(0.2 * voiced * np.hanning(len(times)) + 0.002 * rng.normal(size=len(times)))
-    return speech.row(extractor, np.concatenate(syllables).astype(np.float32))
+    for _ in range(syllable_count):
+        pitch = rng.uniform(*VOICE_HZ)
+        waves = np.sin(2 * np.pi * pitch * np.outer(times, harmonics))  # [samples, harmonics]
+        amplitudes = rng.uniform(size=HARMONICS) ** 3 / harmonics
+        voice = 0.2 * (waves @ amplitudes) * np.hanning(samples)
+        noise = 0.002 * rng.normal(size=samples)
+        syllables.append(voice + noise)
+    waveform = np.concatenate(syllables).astype(np.float32)
+    return speech.row(extractor, waveform)

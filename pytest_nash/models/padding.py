@@ -10,31 +10,45 @@ from pytest_nash.models.view import Sublayer
 
 
 class Matrix(NamedTuple):
+    """A linear layer's weight and bias."""
+
     weight: Tensor
     bias: Tensor | None
 
 
 class Padded(NamedTuple):
+    """The widened weights of a sublayer, under the names that `Sublayer` gives them."""
+
     inputs: list[Matrix]
     output: Matrix
     position_table: Tensor | None
 
 
 def padded(sublayer: Sublayer, units: int, places: Sequence[int] | None = None) -> Padded:
-    """`places` says where each of its own units goes. By default they come first."""
+    """Return a sublayer's weights on the CPU, widened with zeros to `units` heads or neurons.
+
+    `places` says where each of the sublayer's units goes. By default they come first.
+    """
     slots = torch.tensor(range(sublayer.units) if places is None else places, dtype=torch.long)
 
-    def spread(weight: Tensor, dim: int, width: int = sublayer.unit_width) -> Tensor:
+    def widen(weight: Tensor, dim: int, unit_width: int = sublayer.unit_width) -> Tensor:
         narrow = weight.detach().cpu()
-        wide = narrow.new_zeros(*narrow.shape[:dim], units * width, *narrow.shape[dim + 1 :])
-        return wide.index_copy_(dim, (slots[:, None] * width + torch.arange(width)).flatten(), narrow)
+        wide_shape = list(narrow.shape)
+        wide_shape[dim] = units * unit_width
+        wide = narrow.new_zeros(wide_shape)
+        features = slots[:, None] * unit_width + torch.arange(unit_width)  # [the sublayer's units, unit width]
+        return wide.index_copy_(dim, features.flatten(), narrow)
 
-    output, table = sublayer.output, sublayer.position_table
-    return Padded(
-        [
-            Matrix(spread(linear.weight, 0), None if linear.bias is None else spread(linear.bias, 0))
-            for linear in sublayer.inputs
-        ],
-        Matrix(spread(output.weight, 1), None if output.bias is None else output.bias.detach().cpu()),
-        None if table is None else spread(table, 1, 1),
-    )
+    inputs = []
+    for linear in sublayer.inputs:
+        weight = widen(linear.weight, 0)
+        bias = None if linear.bias is None else widen(linear.bias, 0)
+        inputs.append(Matrix(weight, bias))
+
+    output = sublayer.output
+    output_weight = widen(output.weight, 1)
+    output_bias = None if output.bias is None else output.bias.detach().cpu()
+
+    table = sublayer.position_table
+    wide_table = None if table is None else widen(table, 1, unit_width=1)
+    return Padded(inputs, Matrix(output_weight, output_bias), wide_table)

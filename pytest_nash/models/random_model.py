@@ -12,6 +12,7 @@ WORDS = [first + second for first in ("ba", "de", "fi", "go", "ku", "la", "me", 
 
 
 def tokenizer(words: Sequence[str] = WORDS) -> Any:
+    """Return a tokenizer that has one token for each word, and ends every text with `</s>`."""
     vocabulary = {word: index for index, word in enumerate(["<pad>", "</s>", "<unk>", *words])}
     backend = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -20,33 +21,43 @@ def tokenizer(words: Sequence[str] = WORDS) -> Any:
 
 
 def texts(count: int, seed: int = 0, longest: int = 14) -> list[str]:
+    """Return `count` texts, each of 3 to `longest` random words."""
     rng = random.Random(seed)
-    return [" ".join(rng.choices(WORDS, k=rng.randint(3, longest))) for _ in range(count)]
+    drawn = []
+    for _ in range(count):
+        length = rng.randint(3, longest)
+        drawn.append(" ".join(rng.choices(WORDS, k=length)))
+    return drawn
 
 
 def config(family: str, **changes: Any) -> Any:
-    common: dict[str, Any] = {"vocab_size": len(WORDS) + 3, "d_model": 32, "pad_token_id": 0, "eos_token_id": 1}
+    """Return the config of a tiny "t5", "flan-t5" or "bart", with any changes to its settings."""
+    settings: dict[str, Any] = {"vocab_size": len(WORDS) + 3, "d_model": 32, "pad_token_id": 0, "eos_token_id": 1}
     if family == "bart":
-        sizes = {"layers": 4, "attention_heads": 4, "ffn_dim": 128}
-        stacks = {f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in sizes.items()}
-        tokens = {"bos_token_id": 2, "decoder_start_token_id": 2, "forced_eos_token_id": None}
-        common |= stacks | tokens | {"init_std": 0.25, "max_position_embeddings": 1024}
-        return BartConfig(**common | changes)
-    # A head is not d_model / heads wide, as in flan-t5-small.
-    common |= {"d_kv": 6, "num_heads": 4, "d_ff": 128, "num_layers": 4, "decoder_start_token_id": 0}
-    common |= {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False} if family == "flan-t5" else {}
-    return T5Config(**common | changes)
+        for side in ("encoder", "decoder"):
+            settings |= {f"{side}_layers": 4, f"{side}_attention_heads": 4, f"{side}_ffn_dim": 128}
+        settings |= {"bos_token_id": 2, "decoder_start_token_id": 2, "forced_eos_token_id": None}
+        settings |= {"init_std": 0.25, "max_position_embeddings": 1024}
+        return BartConfig(**(settings | changes))
+    # As in flan-t5-small, a head's width differs from d_model / heads.
+    settings |= {"d_kv": 6, "num_heads": 4, "d_ff": 128, "num_layers": 4, "decoder_start_token_id": 0}
+    if family == "flan-t5":
+        settings |= {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+    return T5Config(**(settings | changes))
 
 
 def encoder_decoder(family: str, attention: str = "sdpa", **changes: Any) -> Any:
-    """Of "t5", "flan-t5" or "bart", drawn from torch's global generator. Only "flan-t5" writes varied text."""
-    built = AutoModelForSeq2SeqLM.from_config(config(family, **changes), attn_implementation=attention)
-    built.eval().requires_grad_(False)
-    for name, weight in built.named_parameters():
+    """Return a tiny "t5", "flan-t5" or "bart", whose weights are drawn from torch's global generator.
+
+    Only "flan-t5" writes varied text.
+    """
+    model = AutoModelForSeq2SeqLM.from_config(config(family, **changes), attn_implementation=attention)
+    model.eval().requires_grad_(False)
+    for name, weight in model.named_parameters():
         if "relative_attention_bias" in name:
             weight.normal_()
         elif name.endswith(".bias") or "norm" in name:
             weight.add_(0.1 * torch.randn_like(weight))
     if family == "flan-t5":
-        built.lm_head.weight = torch.nn.Parameter(0.3 * torch.randn_like(built.lm_head.weight), requires_grad=False)
-    return built
+        model.lm_head.weight = torch.nn.Parameter(0.3 * torch.randn_like(model.lm_head.weight), requires_grad=False)
+    return model

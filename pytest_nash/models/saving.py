@@ -22,19 +22,12 @@ WEIGHTS = "pruned.safetensors"
 
 
 def save(folder: Path, model: Any, tokenizer: Any, dense_config: Any, shape: Shape) -> None:
-    tensors: dict[str, torch.Tensor] = {}
-    first_names: dict[int, str] = {}
-    ties = {}
-    for name, tensor in model.state_dict(keep_vars=True).items():
-        first = first_names.setdefault(id(tensor), name)
-        if first == name:
-            tensors[name] = tensor.detach().cpu().contiguous()
-        else:
-            ties[name] = first
+    """Write a pruned model's weights, configs, tokenizer and manifest to a folder."""
+    tensors, ties = _distinct_tensors(model)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         save_file(tensors, folder / WEIGHTS)
-    except SafetensorError as error:  # how it reports a full disk
+    except SafetensorError as error:  # safetensors reports a full disk this way
         raise OSError(str(error)) from error
     for part in (dense_config, model.generation_config, tokenizer):
         part.save_pretrained(folder)
@@ -42,21 +35,37 @@ def save(folder: Path, model: Any, tokenizer: Any, dense_config: Any, shape: Sha
     (folder / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
 
 
+def _distinct_tensors(model: Any) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+    """Return each tensor under its first name, and a map from the other names of tied tensors to their first."""
+    tensors: dict[str, torch.Tensor] = {}
+    first_names: dict[int, str] = {}  # by the tensor's id
+    ties = {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        first_name = first_names.setdefault(id(tensor), name)
+        if first_name == name:
+            tensors[name] = tensor.detach().cpu().contiguous()
+        else:
+            ties[name] = first_name
+    return tensors, ties
+
+
 def load(folder: Path, dense_config: Any) -> tuple[Any, Shape]:
+    """Return the pruned model that `save` wrote to a folder, and its shape."""
     manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
     if manifest["format"] != FORMAT:
         raise NashError(f"{folder / MANIFEST} has format {manifest['format']}, not {FORMAT}: upgrade pytest-nash.")
     shape = Shape.from_json(manifest["shape"])
     with torch.device("meta"):
-        model = cut(auto_class(dense_config).from_config(copy.deepcopy(dense_config), dtype=torch.float32), shape)
+        dense = auto_class(dense_config).from_config(copy.deepcopy(dense_config), dtype=torch.float32)
+        model = cut(dense, shape)
     # Copied out of the memory map, so that speed does not depend on the page cache or the file's alignment.
-    tensors = {name: tensor.clone() for name, tensor in load_file(folder / WEIGHTS).items()}
-    parameters = {name for name, _ in model.named_parameters(remove_duplicate=False)}
-    state = {
-        name: torch.nn.Parameter(t, requires_grad=False) if name in parameters else t for name, t in tensors.items()
-    }
+    state = {name: tensor.clone() for name, tensor in load_file(folder / WEIGHTS).items()}
+    for name, _ in model.named_parameters(remove_duplicate=False):
+        if name in state:
+            state[name] = torch.nn.Parameter(state[name], requires_grad=False)
     # The config cannot say which weights are tied: T5's claims that the head always is.
-    model.load_state_dict(state | {name: state[first] for name, first in manifest["ties"].items()}, assign=True)
+    tied = {name: state[first_name] for name, first_name in manifest["ties"].items()}
+    model.load_state_dict(state | tied, assign=True)
     architecture(dense_config).finish_loading(model)
     model.generation_config = GenerationConfig.from_pretrained(folder)
     return model, shape

@@ -14,6 +14,7 @@ from pytest_nash.models.view import Stack, Sublayer
 
 
 def select(weight: Tensor, dim: int, indices: Sequence[int]) -> nn.Parameter:
+    """Return a frozen copy of a weight that keeps only the given indices along one dimension."""
     index = upload(indices, weight.device, torch.long)
     return nn.Parameter(weight.detach().index_select(dim, index), requires_grad=False)
 
@@ -32,7 +33,10 @@ def narrow(sublayer: Sublayer, kept: Sequence[int]) -> None:
 
 
 class Headless(nn.Module):
-    """Stands in for attention that kept no head: only the output bias, if any, is left of it."""
+    """A stand-in for an attention module that kept no head. Its output is the output bias, or zeros if there is none.
+
+    `results` is the length of the tuple that the replaced module returns.
+    """
 
     def __init__(self, attention: Any, sublayer: Sublayer, results: int) -> None:
         super().__init__()
@@ -48,36 +52,50 @@ class Headless(nn.Module):
         if cache is not None and self.cache_slot is not None:
             # The decoder reads its position from the length of the self-attention cache.
             filler = hidden_states[:, None, :, :1]
-            getattr(cache, "self_attention_cache", cache).update(filler, filler, self.cache_slot)
+            self_attention_cache = getattr(cache, "self_attention_cache", cache)
+            self_attention_cache.update(filler, filler, self.cache_slot)
         bias = self.get_submodule(self.output_name).bias
         output = torch.zeros_like(hidden_states)
-        return (output + bias if isinstance(bias, Tensor) else output, *[None] * (self.results - 1))
+        if isinstance(bias, Tensor):
+            output = output + bias
+        other_results = [None] * (self.results - 1)
+        return (output, *other_results)
 
 
 class WidthParts(NamedTuple):
+    """The parts of a model whose sizes depend on its number of hidden dimensions, its width."""
+
     stacks: Sequence[Stack]
     tables: Sequence[nn.Module]  # embeddings and the output projection, each [entries, width]
 
     @property
+    def _sublayers(self) -> list[Sublayer]:
+        return [sublayer for stack in self.stacks for sublayer in stack.sublayers]
+
+    @property
     def norms(self) -> list[nn.Module]:
-        ends = [norm for stack in self.stacks for norm in (stack.first_norm, stack.final_norm)]
-        return [*ends, *(sub.norm for stack in self.stacks for sub in stack.sublayers)]
+        """The norms at the ends of each stack, and then those of the sublayers."""
+        norms = []
+        for stack in self.stacks:
+            norms += [stack.first_norm, stack.final_norm]
+        return norms + [sublayer.norm for sublayer in self._sublayers]
 
     @property
     def writers(self) -> list[nn.Module]:
-        """Modules whose parameters have the width first."""
-        return [*self.norms, *(sub.output for stack in self.stacks for sub in stack.sublayers)]
+        """The modules that write hidden states. Their parameters have the width as their first dimension."""
+        outputs = [sublayer.output for sublayer in self._sublayers]
+        return [*self.norms, *outputs]
 
     @property
     def readers(self) -> list[nn.Module]:
-        return [linear for stack in self.stacks for sub in stack.sublayers for linear in sub.inputs]
+        """The linear layers that read hidden states. Their weights have the width as their second dimension."""
+        return [linear for sublayer in self._sublayers for linear in sublayer.inputs]
 
 
 def narrow_width(parts: WidthParts, kept: Sequence[int]) -> None:
+    """Shrink every part to the kept hidden dimensions."""
     narrowed: dict[Tensor, nn.Parameter] = {}  # so that tied weights stay tied
-    places = [(module, name, 0) for module in parts.writers for name, _ in module.named_parameters()]
-    module: Any
-    for module, name, dim in (*places, *((module, "weight", 1) for module in (*parts.readers, *parts.tables))):
+    for module, name, dim in _width_parameters(parts):
         weight = getattr(module, name)
         if weight not in narrowed:
             narrowed[weight] = select(weight, dim, kept)
@@ -90,10 +108,22 @@ def narrow_width(parts: WidthParts, kept: Sequence[int]) -> None:
             module.embedding_dim = len(kept)
 
 
+def _width_parameters(parts: WidthParts) -> list[tuple[nn.Module, str, int]]:
+    """List each parameter that has the width: its module, its name, and which of its dimensions is the width."""
+    parameters = []
+    for module in parts.writers:
+        for name, _ in module.named_parameters():
+            parameters.append((module, name, 0))
+    for module in (*parts.readers, *parts.tables):
+        parameters.append((module, "weight", 1))
+    return parameters
+
+
 @torch.no_grad()
 def scale_width(parts: WidthParts, scales: Tensor) -> None:
-    """Scale each dimension wherever it is written, and in the output projection."""
-    for table in {weight for module in parts.tables for weight in module.parameters()}:
+    """Scale each hidden dimension wherever it is written, and in the output projection."""
+    tables = {weight for module in parts.tables for weight in module.parameters()}  # tied weights are scaled once
+    for table in tables:
         table.mul_(scales)
     for module in parts.writers:
         for weight in module.parameters():
@@ -101,13 +131,18 @@ def scale_width(parts: WidthParts, scales: Tensor) -> None:
 
 
 def normalise_over(norm: Any, x: Tensor, present: Tensor) -> Tensor:
-    """What a norm gives once the dimensions that are not `present` are cut. Those come out as rubbish."""
+    """Return what a norm would give if the dimensions that are not `present` were cut.
+
+    The result's values in those dimensions are meaningless.
+    """
 
     def mean(values: Tensor) -> Tensor:
         return (values * present).sum(-1, keepdim=True) / present.sum().clamp_min(1)
 
     if isinstance(norm, nn.LayerNorm):
         x = x - mean(x)
-        return x * (mean(x.square()) + norm.eps).rsqrt() * norm.weight + norm.bias
-    scaled: Tensor = x * (mean(x.square()) + norm.variance_epsilon).rsqrt() * norm.weight
+        variance = mean(x.square())
+        return x * (variance + norm.eps).rsqrt() * norm.weight + norm.bias
+    mean_square = mean(x.square())
+    scaled: Tensor = x * (mean_square + norm.variance_epsilon).rsqrt() * norm.weight
     return scaled

@@ -2,7 +2,6 @@
 
 import copy
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,65 +12,87 @@ from pytest_nash.models.operations import architecture, head, stack
 from pytest_nash.models.padding import padded
 from pytest_nash.models.view import Stack, StackWidths, Sublayer
 
-Places = dict[Sublayer, list[int]]
+Places = dict[Sublayer, list[int]]  # for each head of a pruned sublayer, its index in the stock sublayer
+Column = tuple[float, ...]  # one head's position biases
 
 
 @torch.no_grad()
 def as_stock_model(model: Any) -> Any:
+    """Return a stock transformers model on the CPU that computes what the pruned model does."""
     stacks = {side: stack(model, side) for side in SIDES}
-    places = {sub: slots for view in stacks.values() for sub, slots in _head_places(view).items()}
-    stock = (
-        auto_class(model.config)
-        .from_config(_config(model, stacks, places), dtype=torch.float32)
-        .eval()
-        .requires_grad_(False)
-    )
+    places: Places = {}
+    for view in stacks.values():
+        places |= _head_places(view)
+    stock = auto_class(model.config).from_config(_config(model, stacks, places), dtype=torch.float32)
+    stock.eval().requires_grad_(False)
     for weight in stock.parameters():
         weight.zero_()
     for side, source in stacks.items():
-        target = stack(stock, side)
-        target.first_norm.load_state_dict(source.first_norm.state_dict())
-        target.final_norm.load_state_dict(source.final_norm.state_dict())
-        for narrow, wide in zip(source.sublayers, target.sublayers, strict=False):  # layers of zeros may follow
-            _fill(wide, narrow, places.get(narrow))
-    tables = (architecture(model.config).embeddings(each) for each in (model, stock))
-    for narrow, wide in zip(*tables, strict=True):
-        wide.load_state_dict(narrow.state_dict())
+        _copy_stack(source, stack(stock, side), places)
+    _copy_embeddings(model, stock)
     _copy_head(model, stock)
     stock.generation_config = copy.deepcopy(model.generation_config)
     return stock
 
 
 def _head_places(view: Stack) -> Places:
-    """A stock T5 has one table of position biases, so a head must sit where that table has its column."""
-    slots: dict[tuple[tuple[float, ...], int], int] = {}
+    """Choose a place in the stock model for each head that has position biases.
+
+    A stock T5 has one table of position biases per stack, so a head must sit where that table has its column. Heads of
+    different sublayers share a place if their columns are equal.
+    """
+    slots: dict[tuple[Column, int], int] = {}
     places: Places = {}
-    for sub in view.sublayers:
-        if sub.position_table is not None:
-            seen, places[sub] = Counter[tuple[float, ...]](), []
-            for column in map(tuple, sub.position_table.T.tolist()):
-                seen[column] += 1
-                places[sub].append(slots.setdefault((column, seen[column]), len(slots)))
+    for sublayer in view.sublayers:
+        if sublayer.position_table is None:
+            continue
+        places[sublayer] = []
+        occurrences: Counter[Column] = Counter()  # equal columns within one sublayer need a place each
+        for biases in sublayer.position_table.T.tolist():
+            column = tuple(biases)
+            occurrences[column] += 1
+            slot = slots.setdefault((column, occurrences[column]), len(slots))
+            places[sublayer].append(slot)
     return places
 
 
 def _config(model: Any, stacks: dict[Side, Stack], places: Places) -> Any:
-    def widest(sublayers: Sequence[Sublayer], ffn: bool) -> int:
-        counts = (max(places[s]) + 1 if places.get(s) else s.units for s in sublayers if (s.kind == "ffn") == ffn)
-        return max(1, *counts)
-
+    """Return a stock config that is just large enough to hold the pruned model."""
     config = copy.deepcopy(model.config)
-    widths = {
-        side: StackWidths(len(view.layers), widest(view.sublayers, ffn=False), widest(view.sublayers, ffn=True))
-        for side, view in stacks.items()
-    }
-    architecture(config).fit_config(config, head(model).linear.in_features, widths)
+    widths = {side: _stack_widths(view, places) for side, view in stacks.items()}
+    width = head(model).linear.in_features
+    architecture(config).fit_config(config, width, widths)
     return config
 
 
-def _fill(target: Sublayer, source: Sublayer, places: list[int] | None) -> None:
+def _stack_widths(view: Stack, places: Places) -> StackWidths:
+    """Return the sizes that a stock stack needs to hold this one. It has at least one head and one neuron."""
+    heads = 1
+    neurons = 1
+    for sublayer in view.sublayers:
+        slots = places.get(sublayer)
+        needed = max(slots) + 1 if slots else sublayer.units
+        if sublayer.kind == "ffn":
+            neurons = max(neurons, needed)
+        else:
+            heads = max(heads, needed)
+    return StackWidths(len(view.layers), heads, neurons)
+
+
+def _copy_stack(source: Stack, target: Stack, places: Places) -> None:
+    """Copy a pruned stack's norms and sublayers into a stock stack. Any further layers of that stack stay zero."""
+    target.first_norm.load_state_dict(source.first_norm.state_dict())
+    target.final_norm.load_state_dict(source.final_norm.state_dict())
+    for narrow, wide in zip(source.sublayers, target.sublayers, strict=False):
+        _copy_sublayer(narrow, wide, places.get(narrow))
+
+
+def _copy_sublayer(source: Sublayer, target: Sublayer, places: list[int] | None) -> None:
+    """Copy a pruned sublayer's weights into a stock sublayer, with zeros for the units that it lacks."""
     wide = padded(source, target.units, places)
-    for linear, matrix in zip((*target.inputs, target.output), (*wide.inputs, wide.output), strict=True):
+    linears = (*target.inputs, target.output)
+    matrices = (*wide.inputs, wide.output)
+    for linear, matrix in zip(linears, matrices, strict=True):
         linear.weight.copy_(matrix.weight)
         if matrix.bias is not None:
             linear.bias.copy_(matrix.bias)
@@ -80,11 +101,21 @@ def _fill(target: Sublayer, source: Sublayer, places: list[int] | None) -> None:
         target.position_table[:, places] = wide.position_table[:, places]
 
 
+def _copy_embeddings(model: Any, stock: Any) -> None:
+    embeddings = architecture(model.config).embeddings
+    for source, target in zip(embeddings(model), embeddings(stock), strict=True):
+        target.load_state_dict(source.state_dict())
+
+
 def _copy_head(model: Any, stock: Any) -> None:
-    narrow, wide = head(model), head(stock)
-    if narrow.linear.weight is not stack(model, "decoder").embedding.weight:
-        wide.linear.weight = torch.nn.Parameter(narrow.linear.weight.detach().cpu().clone(), requires_grad=False)
-    if narrow.bias is not None and wide.bias is not None:
-        wide.bias.copy_(narrow.bias)
-    for weight in stack(stock, "decoder").final_norm.parameters():  # T5's output scale follows the width
-        weight.mul_(narrow.scale / wide.scale)
+    """Copy the output projection. A weight that is tied to the embedding was copied with the embedding."""
+    source = head(model)
+    target = head(stock)
+    is_tied = source.linear.weight is stack(model, "decoder").embedding.weight
+    if not is_tied:
+        target.linear.weight = torch.nn.Parameter(source.linear.weight.detach().cpu().clone(), requires_grad=False)
+    if source.bias is not None and target.bias is not None:
+        target.bias.copy_(source.bias)
+    # A stock T5's output scale follows its width, so the final norm makes up any difference.
+    for weight in stack(stock, "decoder").final_norm.parameters():
+        weight.mul_(source.scale / target.scale)

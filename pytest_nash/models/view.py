@@ -1,6 +1,6 @@
 """A family-neutral view of a model's weights, and a plain forward pass over it.
 
-The view holds the model's own modules, so a change made through it is a change to the model. Rows are
+The view holds the model's own modules, so a change made through the view is a change to the model. Rows are
 packed end to end, [tokens, width], which needs neither padding nor attention masks.
 """
 
@@ -15,32 +15,36 @@ from pytest_nash.hardware.transfer import upload
 from pytest_nash.loading import speech
 from pytest_nash.models.attention import Packed, attention
 
+SublayerKind = Literal["self", "causal", "cross", "ffn"]
+
 
 @dataclass(frozen=True, eq=False)
 class Sublayer:
     """Attention or an FFN, with its residual connection. A unit is a head or a neuron."""
 
-    kind: Literal["self", "causal", "cross", "ffn"]
+    kind: SublayerKind
     inputs: tuple[nn.Linear, ...]  # query, key, value; or the FFN's first matrix and its gate
     output: nn.Linear
     norm: nn.Module
-    pre_norm: bool
-    unit_width: int = 1
-    scale: float = 1.0
+    pre_norm: bool  # whether the norm is on the input, or else on the residual sum
+    unit_width: int = 1  # features per unit
+    scale: float = 1.0  # multiplies the attention scores
     activation: Callable[[Tensor], Tensor] = torch.relu
-    position_bias: Callable[[int, int], Tensor] | None = None  # -> [1, heads, queries, keys]
-    position_table: Tensor | None = None  # [buckets, heads], which that bias is looked up in
+    position_bias: Callable[[int, int], Tensor] | None = None  # (queries, keys) -> [1, heads, queries, keys]
+    position_table: Tensor | None = None  # [buckets, heads], in which the position bias is looked up
 
     @property
     def units(self) -> int:
+        """The number of heads or neurons."""
         return self.output.in_features // self.unit_width
 
     def features(self, stream: Packed, memory: Packed | None = None) -> Tensor:
-        """What the output projection reads: [tokens, units * unit_width]."""
-        return self.features_of(stream.holding(self.norm(stream.values)) if self.pre_norm else stream, memory)
+        """Return what the output projection reads: [tokens, units * unit_width]. `memory` is the encoder's output."""
+        normed = stream.holding(self.norm(stream.values)) if self.pre_norm else stream
+        return self.features_of(normed, memory)
 
     def features_of(self, normed: Packed, memory: Packed | None) -> Tensor:
-        """The same, from an input that has had any norm."""
+        """Return what the output projection reads, given an input that has already passed any pre-norm."""
         x = normed.values
         if not self.units:
             return x[:, :0]
@@ -49,37 +53,54 @@ class Sublayer:
             hidden = self.activation(first(x))
             return hidden * gate[0](x) if gate else hidden
         source = memory if self.kind == "cross" and memory else normed
-        projected = (
-            rows.holding(linear(rows.values).unflatten(1, (self.units, self.unit_width)))
-            for linear, rows in zip(self.inputs, (normed, source, source), strict=True)
-        )
-        return self.attend(*projected)
+        to_queries, to_keys, to_values = self.inputs
+        queries = self._project(to_queries, normed)
+        keys = self._project(to_keys, source)
+        values = self._project(to_values, source)
+        return self.attend(queries, keys, values)
 
     def attend(self, queries: Packed, keys: Packed, values: Packed) -> Tensor:
-        return attention(queries, keys, values, self.bias(max(queries.lengths)), self.scale)
+        """Run attention with this sublayer's bias and scale."""
+        bias = self.bias(max(queries.lengths))
+        return attention(queries, keys, values, bias, self.scale)
 
     def add(self, stream: Packed, features: Tensor) -> Tensor:
-        """The residual sum, before any post-norm."""
+        """Return the residual sum, before any post-norm."""
         total: Tensor = stream.values + self.output(features)
         return total
 
     def settle(self, total: Tensor) -> Tensor:
+        """Apply the post-norm to a residual sum. A pre-norm sublayer returns the sum unchanged."""
         return total if self.pre_norm else self.norm(total)
 
     def bias(self, length: int) -> Tensor | None:
-        """What is added to the attention scores, [1, heads or 1, length, length]."""
+        """Return what is added to the attention scores, [1, heads or 1, length, length], or None if nothing is."""
         bias = self.position_bias(length, length).contiguous() if self.position_bias else None
         if self.kind != "causal":
             return bias
         future = self.output.weight.new_full((1, 1, length, length), -torch.inf).triu(1)
         return future if bias is None else bias + future
 
+    def _project(self, linear: nn.Linear, rows: Packed) -> Packed:
+        """Apply a query, key or value matrix, and split the result into [tokens, heads, head width]."""
+        by_head = linear(rows.values).unflatten(1, (self.units, self.unit_width))
+        return rows.holding(by_head)
+
 
 def fused_bias(linears: Sequence[Any]) -> Tensor | None:
-    """Of linear layers side by side. Whisper's keys have none, though its queries and values do."""
+    """Return the bias of linear layers placed side by side, or None if none of them has a bias.
+
+    Zeros stand in for a missing bias: Whisper's keys have none, though its queries and values do.
+    """
     if all(linear.bias is None for linear in linears):
         return None
-    return torch.cat([each.weight.new_zeros(len(each.weight)) if each.bias is None else each.bias for each in linears])
+    biases = []
+    for linear in linears:
+        if linear.bias is None:
+            biases.append(linear.weight.new_zeros(len(linear.weight)))
+        else:
+            biases.append(linear.bias)
+    return torch.cat(biases)
 
 
 @dataclass(frozen=True)
@@ -91,7 +112,7 @@ class Head:
     bias: Tensor | None = None
 
     def __call__(self, hidden: Tensor, tokens: Tensor | None = None) -> Tensor:
-        """The scores of the given tokens, or of all."""
+        """Return the logits of the given tokens, or of the whole vocabulary if no tokens are given."""
         if tokens is not None:
             bias = None if self.bias is None else self.bias[tokens]
             return nn.functional.linear(hidden * self.scale, self.linear.weight[tokens], bias)
@@ -101,7 +122,7 @@ class Head:
 
 @dataclass(frozen=True)
 class StackWidths:
-    """The most that any sublayer of a stack needs."""
+    """A stack's number of layers, and the most heads and neurons that any of its sublayers needs."""
 
     layers: int
     heads: int
@@ -110,56 +131,78 @@ class StackWidths:
 
 @dataclass(frozen=True)
 class Stack:
+    """An encoder or a decoder: its embeddings, its layers, and the norms before and after them."""
+
     embedding: Any  # None in a stack that reads audio
     position_embedding: Any | None
     first_norm: nn.Module
     layers: list[tuple[Sublayer, ...]]
     final_norm: nn.Module
-    activation_name: str  # of the FFNs, as transformers spells it
-    first_position: int = 0  # its row in the position embedding
-    embedding_scale: float = 1  # besides any that the embedding applies itself
-    convolutions: tuple[nn.Module, ...] = ()  # that read audio
+    activation_name: str  # the FFNs' activation, as transformers spells it
+    first_position: int = 0  # the position embedding's row for a text's first token
+    embedding_scale: float = 1  # besides any scale that the embedding applies itself
+    convolutions: tuple[nn.Module, ...] = ()  # these read audio, in place of an embedding
 
     @property
     def position_rows(self) -> Tensor | None:
-        """[positions, width], if positions are added to the embeddings."""
-        if (table := self.position_embedding) is None:
+        """The vectors that are added to the embeddings, [positions, width], or None if positions are not added."""
+        table = self.position_embedding
+        if table is None:
             return None
         rows: Tensor = table.weight if isinstance(table, nn.Embedding) else table.weights
         return rows[self.first_position :]
 
     def tables(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        """[tokens, width], before any norm."""
+        """Return the sum of the token and position embeddings before any norm: [tokens, width]."""
         embedded: Tensor = self.embedding(tokens)
         if self.embedding_scale != 1:
             embedded = embedded * self.embedding_scale
-        return embedded if (rows := self.position_rows) is None else embedded + rows.index_select(0, positions)
+        position_rows = self.position_rows
+        if position_rows is None:
+            return embedded
+        return embedded + position_rows.index_select(0, positions)
 
     @property
     def sublayers(self) -> list[Sublayer]:
+        """The sublayers of all layers, in the order in which they run."""
         return [sublayer for layer in self.layers for sublayer in layer]
 
     def lookup(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        """Return the first layer's input for tokens at the given positions: [tokens, width]."""
         embedded: Tensor = self.first_norm(self.tables(tokens, positions))
         return embedded
 
     def embed(self, tokens: Sequence[Tensor], normalised: bool = True) -> Packed:
-        if self.convolutions and (rows := self.position_rows) is not None:
-            return Packed.of((speech.front_end(self.convolutions, tokens) + rows).unbind())
+        """Return the first layer's input for rows of token ids, or for clips if the stack reads audio.
+
+        If `normalised` is false, the first norm is left out.
+        """
+        if self.convolutions and self.position_rows is not None:
+            frames = speech.front_end(self.convolutions, tokens) + self.position_rows  # [clips, frames, width]
+            return Packed.of(frames.unbind())
         packed = Packed.of(tokens)
-        positions = upload(torch.cat([torch.arange(length) for length in packed.lengths]), packed.values.device)
-        return packed.holding((self.lookup if normalised else self.tables)(packed.values, positions))
+        positions = torch.cat([torch.arange(length) for length in packed.lengths])
+        positions = upload(positions, packed.values.device)
+        if normalised:
+            return packed.holding(self.lookup(packed.values, positions))
+        return packed.holding(self.tables(packed.values, positions))
 
     def streams(self, tokens: Sequence[Tensor], memory: Packed | None = None) -> list[Packed]:
-        """Each layer's output, for rows of token ids."""
-        stream, found = self.embed(tokens), []
+        """Return each layer's output for rows of token ids."""
+        stream = self.embed(tokens)
+        outputs = []
         for layer in self.layers:
             for sublayer in layer:
-                stream = stream.holding(sublayer.settle(sublayer.add(stream, sublayer.features(stream, memory))))
-            found.append(stream)
-        return found
+                stream = _run_sublayer(sublayer, stream, memory)
+            outputs.append(stream)
+        return outputs
 
     def run(self, tokens: Sequence[Tensor], memory: Packed | None = None) -> Packed:
-        """The stack's output for rows of token ids."""
+        """Return the stack's output for rows of token ids."""
         stream = self.streams(tokens, memory)[-1]
         return stream.holding(self.final_norm(stream.values))
+
+
+def _run_sublayer(sublayer: Sublayer, stream: Packed, memory: Packed | None) -> Packed:
+    total = sublayer.add(stream, sublayer.features(stream, memory))
+    return stream.holding(sublayer.settle(total))

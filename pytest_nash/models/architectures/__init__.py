@@ -1,1 +1,1 @@
-"""A module for each way that transformers lays a model out. `operations.Architecture` says what one provides."""
+"""A module for each way that transformers lays a model out. `operations.Architecture` lists what each provides."""
