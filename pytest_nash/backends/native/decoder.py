@@ -1,4 +1,4 @@
-"""The decoder one token at a time, over a preallocated cache."""
+"""A decoder that runs one token at a time, over a preallocated cache."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from pytest_nash.models.view import Stack
 
 
 class Capacity(NamedTuple):
+    """The sizes for which a decoder's caches are allocated."""
+
     rows: int
     beams: int
     steps: int
@@ -24,117 +26,163 @@ class Capacity(NamedTuple):
 
 @dataclass
 class _Cache:
+    """The keys and values of one attention sublayer."""
+
     entries: Tensor  # [rows, beams or 1, 2, heads, positions, head width]
     bias: Tensor | None  # [1, heads or 1, steps, steps] on self-attention
 
 
 class Decoder:
-    """The state of one batch. The beams of a row lie side by side, and share its cross-attention keys."""
+    """The decoding state of one batch. The beams of a row lie side by side, and share its cross-attention keys."""
 
-    steps_per_read = 1  # that a search takes before the host looks at its tokens
+    steps_per_read = 1  # how many steps a search takes before the host reads its tokens
 
     def __init__(
         self, stack: Stack, sublayers: Sequence[Fused], logits: Callable[[Tensor], Tensor], capacity: Capacity
     ) -> None:
-        self._stack, self._sublayers, self._logits, self.capacity = stack, sublayers, logits, capacity
-        self._like: Tensor = stack.embedding.weight  # in its precision and device
-        self.beams, self.steps, self.device = capacity.beams, capacity.steps, self._like.device
-        self.rows: list[int] = []  # those in the batch, in their present order
-        self._done = 0
+        self._stack = stack
+        self._sublayers = sublayers
+        self._logits = logits
+        self._like: Tensor = stack.embedding.weight  # new tensors take its precision and device
+        self.capacity = capacity
+        self.beams = capacity.beams
+        self.steps = capacity.steps
+        self.device = self._like.device
+        self.rows: list[int] = []  # the numbers of the rows that are still in the batch, in their present order
+        self._steps_done = 0
         self._padding: Tensor | None = None  # a bias on cross-attention, [rows, 1, 1, input length]
-        self._caches = {sub: self._cache(sub) for sub in sublayers if sub.units and sub.kind != "ffn"}
+        self._caches = {fused: self._new_cache(fused) for fused in sublayers if fused.units and fused.kind != "ffn"}
 
     def start(self, memories: Sequence[Tensor]) -> None:
-        """With the encoder's outputs, one for each row."""
-        if min(map(len, memories)) < (length := self.capacity.input_length):
+        """Start a batch from the encoder's outputs, one for each row."""
+        length = self.capacity.input_length
+        shortest = min(len(memory) for memory in memories)
+        if shortest < length:
             self._padding = self._padding_bias(memories, length)
         self._read(memories, length)
 
     def step(self, tokens: Tensor) -> Tensor:
-        """The next token's logits, [rows * beams, vocabulary]."""
-        position = torch.full((1,), self._done, device=self.device)
-        self._done += 1
-        return self._forward(tokens, position, self._done)
+        """Take each beam's latest token, and return the next token's logits: [rows * beams, vocabulary]."""
+        position = torch.full((1,), self._steps_done, device=self.device)
+        self._steps_done += 1
+        return self._forward(tokens, position, self._steps_done)
 
     def follow(self, beams: Tensor) -> None:
-        """Let each beam go on from another of its row, numbered over the whole batch."""
-        for sub, cache in self._caches.items():
-            if sub.kind == "causal":
-                written = cache.entries.flatten(0, 1)[:, :, :, : self._done]
+        """Make each beam continue from a given beam of its row. Beams are numbered over the whole batch."""
+        for fused, cache in self._caches.items():
+            if fused.kind == "causal":
+                written = cache.entries.flatten(0, 1)[:, :, :, : self._steps_done]
                 written.copy_(written.index_select(0, beams))
 
     def drop(self, finished: Sequence[bool]) -> Tensor | slice:
-        """Fill the finished rows' places with the last rows, and return where each remaining row was."""
-        count = finished.count(False)
-        last = (place for place in range(count, len(finished)) if not finished[place])
-        order = [next(last) if finished[place] else place for place in range(count)]
+        """Drop the finished rows from the batch, and return the place that each remaining row had before.
 
-        def compact(tensor: Tensor, used: int | None = None) -> Tensor:
+        The last rows move into the finished rows' places, so that the other rows need not move.
+        """
+        remaining = finished.count(False)
+        rows_to_move = (place for place in range(remaining, len(finished)) if not finished[place])
+        order = [next(rows_to_move) if finished[place] else place for place in range(remaining)]
+
+        def compact(tensor: Tensor, used_positions: int | None = None) -> Tensor:
             for place, source in enumerate(order):
                 if place != source:
-                    tensor[place, ..., :used, :] = tensor[source, ..., :used, :]
-            return tensor[:count]
+                    tensor[place, ..., :used_positions, :] = tensor[source, ..., :used_positions, :]
+            return tensor[:remaining]
 
-        for sub, cache in self._caches.items():
-            cache.entries = compact(cache.entries, self._done if sub.kind == "causal" else None)
-        self._padding = None if self._padding is None else compact(self._padding)
+        for fused, cache in self._caches.items():
+            used_positions = self._steps_done if fused.kind == "causal" else None
+            cache.entries = compact(cache.entries, used_positions)
+        if self._padding is not None:
+            self._padding = compact(self._padding)
         self.rows = [self.rows[place] for place in order]
         return upload(order, self.device)
 
-    def _cache(self, sub: Fused) -> _Cache:
-        (rows, beams, steps, length), width = self.capacity, sub.sublayer.unit_width
-        if sub.kind == "causal":
-            return _Cache(empty(self._like, rows, beams, 2, sub.units, steps, width), sub.sublayer.bias(steps))
-        return _Cache(empty(self._like, rows, 1, 2, sub.units, length, width), None)
+    def _new_cache(self, fused: Fused) -> _Cache:
+        rows, beams, steps, input_length = self.capacity
+        head_width = fused.sublayer.unit_width
+        if fused.kind == "causal":
+            entries = empty(self._like, rows, beams, 2, fused.units, steps, head_width)
+            return _Cache(entries, fused.sublayer.bias(steps))
+        entries = empty(self._like, rows, 1, 2, fused.units, input_length, head_width)
+        return _Cache(entries, None)
 
     def _padding_bias(self, memories: Sequence[Tensor], length: int) -> Tensor:
-        beyond = torch.arange(length) >= torch.tensor(list(map(len, memories))).view(-1, 1, 1, 1)
-        return upload(torch.where(beyond, -torch.inf, 0), self.device, self._like.dtype)
+        """Return a bias that hides each row's padding from cross-attention: [rows, 1, 1, length]."""
+        row_lengths = torch.tensor([len(memory) for memory in memories])
+        is_padding = torch.arange(length) >= row_lengths.view(-1, 1, 1, 1)
+        bias = torch.where(is_padding, -torch.inf, 0)
+        return upload(bias, self.device, self._like.dtype)
 
     def _read(self, memories: Sequence[Tensor], length: int) -> None:
-        """Fill the cross-attention caches. A CPU skips the padding, and a GPU the copy for each row."""
-        self.rows, self._done = list(range(len(memories))), 0
-        crossing = [(sub, cache.entries[:, 0]) for sub, cache in self._caches.items() if sub.kind == "cross"]
+        """Reset the rows and the position, and fill the cross-attention caches from the encoder's outputs."""
+        self.rows = list(range(len(memories)))
+        self._steps_done = 0
+        cross_caches = {fused: cache.entries[:, 0] for fused, cache in self._caches.items() if fused.kind == "cross"}
         if self.device.type == "cpu":
-            memory = Packed.of(memories)
-            for sub, entries in crossing:
-                for entry, row in zip(entries, memory.holding(sub.keys_and_values(memory.values)).rows(), strict=True):
-                    entry[:, :, : len(row)] = row.permute(1, 2, 0, 3)
-                    entry[:, :, len(row) :] = 0
-            return
-        padded = pad_sequence(list(memories), batch_first=True)
-        padded = pad(padded, (0, 0, 0, length - padded.shape[1])).flatten(0, 1)
-        for sub, entries in crossing:
-            entries.copy_(sub.keys_and_values(padded).unflatten(0, (-1, length)).permute(0, 2, 3, 1, 4))
+            _fill_row_by_row(cross_caches, memories)
+        else:
+            _fill_padded(cross_caches, memories, length)
 
     def _forward(self, tokens: Tensor, position: Tensor, span: int) -> Tensor:
+        """Return the logits after one token for each beam. Self-attention reads the cache's first `span` positions."""
         stream = self._stack.lookup(tokens, position)
-        for sub in self._sublayers:
-            if not sub.units:
+        for fused in self._sublayers:
+            if not fused.units:
                 features = None
-            elif sub.kind == "ffn":
-                features = sub.activate(sub.enter(stream))
-            elif sub.kind == "cross":
-                features = self._attend_to_input(sub, sub.enter(stream))
+            elif fused.kind == "ffn":
+                features = fused.activate(fused.enter(stream))
+            elif fused.kind == "cross":
+                features = self._attend_to_input(fused, fused.enter(stream))
             else:
-                features = self._attend_to_output(sub, sub.enter(stream), position, span)
-            stream = sub.leave(stream, features)
+                features = self._attend_to_output(fused, fused.enter(stream), position, span)
+            stream = fused.leave(stream, features)
         return self._logits(self._stack.final_norm(stream))
 
-    def _attend_to_input(self, sub: Fused, entered: Tensor) -> Tensor:
-        keys, values = self._caches[sub].entries.select(1, 0).unbind(1)
-        queries = entered.view(-1, self.beams, *entered.shape[2:]).transpose(1, 2)
-        mixed = scaled_dot_product_attention(queries, keys, values, self._padding, scale=sub.sublayer.scale)
+    def _attend_to_input(self, fused: Fused, entered: Tensor) -> Tensor:
+        """Run cross-attention, in which the beams of a row are that row's queries."""
+        keys, values = self._caches[fused].entries.select(1, 0).unbind(1)
+        queries = entered.view(-1, self.beams, *entered.shape[2:]).transpose(1, 2)  # [rows, heads, beams, head width]
+        mixed = scaled_dot_product_attention(queries, keys, values, self._padding, scale=fused.sublayer.scale)
         return mixed.transpose(1, 2).reshape(entered.shape[0], -1)
 
-    def _attend_to_output(self, sub: Fused, entered: Tensor, position: Tensor, span: int) -> Tensor:
-        cache, entered = self._caches[sub], entered.unsqueeze(3)
-        self._write(entries := cache.entries.flatten(0, 1), position, entered.narrow(1, 1, 2))
+    def _attend_to_output(self, fused: Fused, entered: Tensor, position: Tensor, span: int) -> Tensor:
+        """Add this step's keys and values to the cache, and run self-attention over the cache."""
+        cache = self._caches[fused]
+        entered = entered.unsqueeze(3)  # [rows * beams, 3, heads, 1, head width]
+        entries = cache.entries.flatten(0, 1)  # [rows * beams, 2, heads, steps, head width]
+        new_entries = entered.narrow(1, 1, 2)
+        self._write(entries, position, new_entries)
         keys, values = entries.narrow(3, 0, span).unbind(1)
         assert cache.bias is not None
         bias = cache.bias.narrow(3, 0, span).index_select(2, position)
-        mixed = scaled_dot_product_attention(entered.select(1, 0), keys, values, bias, scale=sub.sublayer.scale)
+        queries = entered.select(1, 0)
+        mixed = scaled_dot_product_attention(queries, keys, values, bias, scale=fused.sublayer.scale)
         return mixed.reshape(entered.shape[0], -1)
 
     def _write(self, entries: Tensor, position: Tensor, new: Tensor) -> None:
-        entries.narrow(3, self._done - 1, 1).copy_(new)
+        """Store this step's keys and values in a self-attention cache."""
+        entries.narrow(3, self._steps_done - 1, 1).copy_(new)
+
+
+def _fill_row_by_row(caches: dict[Fused, Tensor], memories: Sequence[Tensor]) -> None:
+    """Fill cross-attention caches with a copy for each row. That spares a CPU the products on padding."""
+    memory = Packed.of(memories)
+    for fused, entries in caches.items():
+        projected = memory.holding(fused.keys_and_values(memory.values))
+        for entry, row in zip(entries, projected.rows(), strict=True):
+            entry[:, :, : len(row)] = row.permute(1, 2, 0, 3)  # [2, heads, row length, head width]
+            entry[:, :, len(row) :] = 0
+
+
+def _fill_padded(caches: dict[Fused, Tensor], memories: Sequence[Tensor], length: int) -> None:
+    """Fill cross-attention caches from rows that are padded to `length`. That spares a GPU a copy for each row."""
+    padded = pad_sequence(list(memories), batch_first=True)
+    extra_positions = length - padded.shape[1]
+    padded = pad(padded, (0, 0, 0, extra_positions)).flatten(0, 1)  # [rows * length, width]
+
+    def new_entries(fused: Fused) -> Tensor:  # [rows, 2, heads, length, head width]
+        by_row: Tensor = fused.keys_and_values(padded).unflatten(0, (-1, length))
+        return by_row.permute(0, 2, 3, 1, 4)
+
+    for fused, entries in caches.items():
+        entries.copy_(new_entries(fused))

@@ -1,4 +1,4 @@
-"""A model as the native loop runs it."""
+"""The `native` runtime: a model as the native loop runs it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,40 +14,53 @@ from pytest_nash.backends.native.decoder import Capacity, Decoder
 from pytest_nash.backends.native.graphs import GraphedDecoder, padded_length
 from pytest_nash.backends.native.rough import RoughDecoder
 from pytest_nash.backends.native.weights import Fused, Product, RoughProduct, RowProduct
-from pytest_nash.backends.transformers import runtime as transformers_runtime
 from pytest_nash.backends.transformers import sampling
+from pytest_nash.backends.transformers.runtime import (
+    TransformersRuntime,
+    cross_entropies,
+    end_tokens,
+    in_small_batches,
+    max_steps,
+    not_finite,
+)
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.shape import SIDES, Side
 from pytest_nash.hardware.transfer import upload
 from pytest_nash.loading import special_tokens
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import head, stack
-from pytest_nash.models.view import Head
+from pytest_nash.models.view import Head, Stack
 
 
 class NativeRuntime:
-    """On a CPU it holds a packed copy of the weights, so it does not see later changes to the model.
+    """A runtime that decodes an encoder-decoder model with the native loop.
 
+    On a CPU it holds a packed copy of the weights, so it does not see later changes to the model.
+    With `graphs`, each decoding step is replayed from a CUDA graph.
     With `rough`, a float32 model's products over several rows are in bfloat16: good for training, but not for scoring.
     """
 
     def __init__(self, model: Any, graphs: bool = False, rough: bool = False) -> None:
+        self.model = model
+        self._graphs = graphs
+        self._rough = rough
         product = RoughProduct if rough else Product
-        self.model, self._graphs, self._rough = model, graphs, rough
         self._stacks = {side: stack(model, side) for side in SIDES}
-        self._sublayers = {side: [Fused(sub, product) for sub in self._stacks[side].sublayers] for side in SIDES}
+        self._sublayers = {side: _fuse(self._stacks[side], product) for side in SIDES}
         self._head = head(model)
         self._project = product([self._head.linear], self._head.bias)
-        self._row_sublayers = [Fused(sublayer, RowProduct) for sublayer in self._stacks["decoder"].sublayers]
+        # The decoder again, laid out for a batch of one row.
+        self._row_sublayers = _fuse(self._stacks["decoder"], RowProduct)
         self._row_project = RowProduct([self._head.linear], self._head.bias)
-        self._graphed: GraphedDecoder | None = None  # the latest alone, as its caches are large
+        self._graphed: GraphedDecoder | None = None  # only the latest is kept, as its caches are large
 
     @torch.no_grad()
     def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
+        """Return the encoder's output for each row: [length, width]."""
         if self.model.device.type != "cpu":  # a GPU gains nothing by skipping the padding
-            return transformers_runtime.TransformersRuntime(self.model).encode(rows)
+            return TransformersRuntime(self.model).encode(rows)
         with torch.autocast("cpu", torch.bfloat16, enabled=self._rough):
-            return transformers_runtime.in_small_batches(lambda some: self._run("encoder", some).rows(), rows)
+            return in_small_batches(lambda batch: self._run("encoder", batch).rows(), rows)
 
     @torch.inference_mode()
     def decode(
@@ -58,89 +71,138 @@ class NativeRuntime:
         seeds: Sequence[int] = (),
         watch: search.Watch | None = None,
     ) -> list[list[int]]:
-        """Only a greedy search can be watched."""
-        decoder = self._decoder(len(memories), max(map(len, memories)), decoding)
+        """Return each row's new tokens, given the encoder's outputs.
+
+        With `fixed_length`, no row ends early. With `seeds`, one for each row, tokens are sampled. Only a greedy search
+        calls `watch`.
+        """
+        longest = max(len(memory) for memory in memories)
+        decoder = self._decoder(len(memories), longest, decoding)
         decoder.start(memories)
         rules = self._rules(decoding, fixed_length)
         if seeds:
             rules = _sampled(rules, decoder, decoding.temperature, seeds)
         try:
-            return search.beam(decoder, rules) if decoding.num_beams > 1 else search.greedy(decoder, rules, watch)
+            if decoding.num_beams > 1:
+                return search.beam(decoder, rules)
+            return search.greedy(decoder, rules, watch)
         except FloatingPointError:
-            raise transformers_runtime.not_finite(self.model) from None
+            raise not_finite(self.model) from None
 
     @torch.inference_mode()
     def capture_ahead(self, rows: int, longest: int, decoding: Decoding) -> None:
-        """Any graphs for batches of so many rows, so that no later call has to capture one."""
-        if self._graphs and isinstance(decoder := self._decoder(rows, longest, decoding), GraphedDecoder):
+        """Capture the graphs for batches of `rows` rows, so that no later call has to. Do nothing without graphs."""
+        if not self._graphs:
+            return
+        decoder = self._decoder(rows, longest, decoding)
+        if isinstance(decoder, GraphedDecoder):
             decoder.capture_all()
 
     @torch.no_grad()
     def logits(self, memories: Sequence[Tensor], prefixes: Sequence[Tensor]) -> Packed:
+        """Return the next token's logits at every position of each prefix."""
         if self.model.device.type != "cpu":
-            return transformers_runtime.TransformersRuntime(self.model).logits(memories, prefixes)
+            return TransformersRuntime(self.model).logits(memories, prefixes)
         hidden = self._run("decoder", prefixes, Packed.of(memories))
         return hidden.holding(_logits(self._head, self._project, hidden.values))
 
     def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
-        return transformers_runtime.cross_entropies(self.logits(memories, [text[:-1] for text in texts]), texts)
+        """Return each text's cross-entropy in nats, summed over the tokens after its first."""
+        prefixes = [text[:-1] for text in texts]
+        return cross_entropies(self.logits(memories, prefixes), texts)
 
     def _run(self, side: Side, tokens: Sequence[Tensor], memory: Packed | None = None) -> Packed:
-        stream = self._stacks[side].embed(tokens)
+        """Return a stack's output for whole rows."""
+        view = self._stacks[side]
+        stream = view.embed(tokens)
         for sublayer in self._sublayers[side]:
             stream = sublayer.run(stream, memory)
-        return stream.holding(self._stacks[side].final_norm(stream.values))
+        return stream.holding(view.final_norm(stream.values))
 
     def _decoder(self, rows: int, longest: int, decoding: Decoding) -> Decoder:
-        sublayers, project = self._sublayers["decoder"], self._project
-        if rows == decoding.num_beams == 1 and self.model.device.type == "cpu" and self.model.dtype == torch.float32:
-            sublayers, project = self._row_sublayers, self._row_project
-        parts = self._stacks["decoder"], sublayers, partial(_logits, self._head, project)
-        capacity = Capacity(rows, decoding.num_beams, transformers_runtime.max_steps(self.model, decoding), longest)
-        if self._rough and decoding.num_beams == 1 and self.model.device.type == "cpu":
-            return RoughDecoder(*parts, capacity)
+        """Return the decoder that suits a batch of `rows` inputs, of at most `longest` tokens each."""
+        on_cpu = self.model.device.type == "cpu"
+        if rows == 1 and decoding.num_beams == 1 and on_cpu and self.model.dtype == torch.float32:
+            sublayers = self._row_sublayers
+            logits = partial(_logits, self._head, self._row_project)
+        else:
+            sublayers = self._sublayers["decoder"]
+            logits = partial(_logits, self._head, self._project)
+        view = self._stacks["decoder"]
+        capacity = Capacity(rows, decoding.num_beams, max_steps(self.model, decoding), longest)
+        if self._rough and decoding.num_beams == 1 and on_cpu:
+            return RoughDecoder(view, sublayers, logits, capacity)
         if not self._graphs:
-            return Decoder(*parts, capacity)
+            return Decoder(view, sublayers, logits, capacity)
         if self._graphed is None or not self._graphed.serves(capacity):
-            self._graphed = None  # first, so that two are never held
-            self._graphed = GraphedDecoder(*parts, capacity._replace(input_length=padded_length(longest)))
+            self._graphed = None  # free the old decoder first, so that two are never held
+            padded_capacity = capacity._replace(input_length=padded_length(longest))
+            self._graphed = GraphedDecoder(view, sublayers, logits, padded_capacity)
         return self._graphed
 
     def _rules(self, decoding: Decoding, fixed_length: bool) -> search.Rules:
-        config, ends = self.model.generation_config, transformers_runtime.end_tokens(self.model)
-        opening, banned = special_tokens.opening(config, decoding), special_tokens.banned(config)
-        size, runs = decoding.no_repeat_ngram_size, [run for run in banned if len(run) > 1]
-        processors: list[Any] = [NoRepeatNGramLogitsProcessor(size)] if size else []
-        processors += [NoBadWordsLogitsProcessor(runs)] if runs else []
-        never, not_first = (
-            upload(tokens, self.model.device) if tokens else None
-            for tokens in ([run[0] for run in banned if len(run) == 1], config.begin_suppress_tokens)
-        )
+        """Return the rules of a search, from the suite's decoding and the model's forced and banned tokens."""
+        config = self.model.generation_config
+        ends = end_tokens(self.model)
+        opening = special_tokens.opening(config, decoding)
+        banned = special_tokens.banned(config)
+        processors = _processors(decoding, banned)
+        banned_always = self._upload_tokens([run[0] for run in banned if len(run) == 1])
+        banned_at_start = self._upload_tokens(config.begin_suppress_tokens)
 
         def constrain(tokens: Tensor, scores: Tensor) -> Tensor:
-            if (written := tokens.shape[1] - 1) < len(opening.forced):
+            written = tokens.shape[1] - 1  # without the start token
+            if written < len(opening.forced):
                 forced = torch.full_like(scores, -torch.inf)
                 forced[:, opening.forced[written]] = 0
                 return forced
-            for end in ends if fixed_length or written - opening.prompt < decoding.min_new_tokens else ():
-                scores[:, end] = -torch.inf
-            for ruled_out in (never, not_first if written == len(opening.forced) else None):
-                if ruled_out is not None:
-                    scores.index_fill_(1, ruled_out, -torch.inf)
+            if fixed_length or written - opening.prompt < decoding.min_new_tokens:
+                for end in ends:
+                    scores[:, end] = -torch.inf
+            if banned_always is not None:
+                scores.index_fill_(1, banned_always, -torch.inf)
+            if banned_at_start is not None and written == len(opening.forced):
+                scores.index_fill_(1, banned_at_start, -torch.inf)
             for processor in processors:
                 scores = processor(tokens, scores)
             return scores
 
         return search.Rules(opening.start, ends, constrain, decoding.length_penalty, opening.prompt)
 
+    def _upload_tokens(self, tokens: Sequence[int] | None) -> Tensor | None:
+        """Return the tokens on the model's device, or None if there are none."""
+        return upload(tokens, self.model.device) if tokens else None
+
+
+def _fuse(view: Stack, product: type[Product]) -> list[Fused]:
+    """Return a stack's sublayers with their matrices fused."""
+    return [Fused(sublayer, product) for sublayer in view.sublayers]
+
+
+def _processors(decoding: Decoding, banned: Sequence[list[int]]) -> list[Any]:
+    """Return transformers' logits processors for the bans that depend on earlier tokens."""
+    processors: list[Any] = []
+    if decoding.no_repeat_ngram_size:
+        processors.append(NoRepeatNGramLogitsProcessor(decoding.no_repeat_ngram_size))
+    banned_runs = [run for run in banned if len(run) > 1]
+    if banned_runs:
+        processors.append(NoBadWordsLogitsProcessor(banned_runs))
+    return processors
+
 
 def _sampled(rules: search.Rules, decoder: Decoder, temperature: float, seeds: Sequence[int]) -> search.Rules:
+    """Return rules that also add each row's seeded noise to its scores, so that the best token is a sample."""
+
     def constrain(tokens: Tensor, scores: Tensor) -> Tensor:
-        left = [seeds[row] for row in decoder.rows]
-        return sampling.perturbed(rules.constrain(tokens, scores), temperature, left, tokens.shape[1] - 1)
+        remaining_seeds = [seeds[row] for row in decoder.rows]
+        written = tokens.shape[1] - 1
+        return sampling.perturbed(rules.constrain(tokens, scores), temperature, remaining_seeds, written)
 
     return replace(rules, constrain=constrain)
 
 
 def _logits(head: Head, project: Product, hidden: Tensor) -> Tensor:
-    return project(hidden * head.scale) if isinstance(head.linear, torch.nn.Linear) else head(hidden)
+    """Apply the output projection through `project`. A shortlist is no linear layer, and runs by itself."""
+    if isinstance(head.linear, torch.nn.Linear):
+        return project(hidden * head.scale)
+    return head(hidden)

@@ -10,108 +10,166 @@ from torch import Tensor
 from pytest_nash.backends.native.decoder import Decoder
 from pytest_nash.hardware.transfer import download_rows, upload
 
-NEVER = -1e9
-NOT_FINITE = -1  # in place of a token
-Watch = Callable[[list[int], Tensor], None]  # is shown the rows in each step's batch, and their logits
+NEVER = -1e9  # a score that keeps a beam from being chosen
+NOT_FINITE = -1  # stands in for a token whose score was not finite
+Watch = Callable[[list[int], Tensor], None]  # called at each step with the rows in the batch, and their logits
 
 
 @dataclass(frozen=True)
 class Rules:
+    """The tokens that start and end a search, and the limits on its choices."""
+
     start: int
     ends: frozenset[int]
     constrain: Callable[[Tensor, Tensor], Tensor]  # (tokens so far, scores) -> scores
     length_penalty: float
-    prompt: int = 0  # leading tokens that count toward no length
+    prompt: int = 0  # the number of leading tokens that do not count toward a text's length
 
 
 def greedy(decoder: Decoder, rules: Rules, watch: Watch | None = None) -> list[list[int]]:
-    """Each row's new tokens, up to and including its end token."""
-    found: list[list[int]] = [[] for _ in decoder.rows]
-    tokens, peaks = torch.full((len(found), 1), rules.start, device=decoder.device), list[Tensor]()
+    """Choose the best token at each step. Return each row's new tokens, up to and including its end token."""
+    outputs: list[list[int]] = [[] for _ in decoder.rows]
+    tokens = torch.full((len(outputs), 1), rules.start, device=decoder.device)
+    unread_scores: list[Tensor] = []  # the chosen tokens' scores, for each step since the host last read
 
     def has_ended(row: int) -> bool:
-        return bool(found[row]) and found[row][-1] in rules.ends
+        return bool(outputs[row]) and outputs[row][-1] in rules.ends
 
     for length in range(1, decoder.steps + 1):
         scores = decoder.step(tokens[:, -1])
         if watch:
             watch(decoder.rows, scores)
-        best, chosen = rules.constrain(tokens, scores).max(1, keepdim=True)
+        best_scores, chosen = rules.constrain(tokens, scores).max(1, keepdim=True)
         tokens = torch.cat([tokens, chosen], 1)
-        peaks.append(best)
+        unread_scores.append(best_scores)
         if not _is_read(decoder, length):
             continue
-        unread = tokens[:, -len(peaks) :].where(torch.cat(peaks, 1).abs() < math.inf, NOT_FINITE)
-        peaks.clear()
-        for row, some in zip(decoder.rows, unread.tolist(), strict=True):
-            for token in some:
+
+        unread_tokens = tokens[:, -len(unread_scores) :]
+        is_finite = torch.cat(unread_scores, 1).abs() < math.inf
+        unread_tokens = unread_tokens.where(is_finite, NOT_FINITE)
+        unread_scores.clear()
+        for row, row_tokens in zip(decoder.rows, unread_tokens.tolist(), strict=True):
+            for token in row_tokens:
                 if not has_ended(row):
                     _require_finite(token != NOT_FINITE)
-                    found[row].append(token)
-        if all(finished := list(map(has_ended, decoder.rows))):
+                    outputs[row].append(token)
+
+        finished = [has_ended(row) for row in decoder.rows]
+        if all(finished):
             break
         if any(finished):
             tokens = tokens[decoder.drop(finished)]
-    return found
+    return outputs
 
 
 @dataclass
 class _Beams:
-    """What the host knows of one row's search."""
+    """The host's record of one row's beam search."""
 
-    best: list[tuple[float, Tensor]] = field(default_factory=list)  # its finished texts, with their scores
+    best: list[tuple[float, Tensor]] = field(default_factory=list)  # (score, tokens) of finished texts, best first
     finished: bool = False
 
     def note(self, report: list[float], texts: Tensor) -> None:
-        """A step's report has the leading candidates' scores, whether each ended, and the best score that goes on."""
+        """Record the texts that ended at one step, and decide whether the search is finished.
+
+        `texts` holds the step's candidates, best first. `report` holds the scores of the first `beams` candidates,
+        then whether each of those ended, and last the best score among the beams that go on.
+        """
         if self.finished:
             return
         beams = len(report) // 2
         _require_finite(math.isfinite(report[0]))
-        ended = [(report[rank], texts[rank, 1:]) for rank in range(beams) if report[beams + rank]]
-        self.best = sorted([*self.best, *ended], key=lambda entry: -entry[0])[:beams]
-        self.finished = len(self.best) == beams and report[-1] <= self.best[-1][0]
+        for rank in range(beams):
+            has_ended = report[beams + rank]
+            if has_ended:
+                self.best.append((report[rank], texts[rank, 1:]))  # without the start token
+        self.best.sort(key=lambda entry: -entry[0])
+        del self.best[beams:]
+        if len(self.best) == beams:
+            worst_score, _ = self.best[-1]
+            self.finished = report[-1] <= worst_score
 
 
 def beam(decoder: Decoder, rules: Rules) -> list[list[int]]:
-    beams, device, found = decoder.beams, decoder.device, [_Beams() for _ in decoder.rows]
-    tokens = torch.full((len(found), beams, 1), rules.start, device=device)
-    totals = upload([[0] + [NEVER] * (beams - 1)] * len(found), device)
-    ends, firsts = upload(sorted(rules.ends), device), upload([[row * beams] for row in decoder.rows], device)
-    reports, candidates = list[Tensor](), list[Tensor]()
+    """Run a beam search. Return the new tokens of each row's best text, up to and including its end token."""
+    beams = decoder.beams
+    device = decoder.device
+    searches = [_Beams() for _ in decoder.rows]
+    tokens = torch.full((len(searches), beams, 1), rules.start, device=device)
+    # All beams of a row start alike, so only the first may be continued at the first step.
+    first_totals = [0] + [NEVER] * (beams - 1)
+    totals = upload([first_totals] * len(searches), device)  # each beam's log-probability, [rows, beams]
+    ends = upload(sorted(rules.ends), device)
+    first_beams = upload([[row * beams] for row in decoder.rows], device)  # numbered over the whole batch
+    candidate_count = beams * (1 + len(ends))  # enough that `beams` of them go on, however many end
+    unread_reports: list[Tensor] = []  # for each step since the host last read, what `_Beams.note` takes
+    unread_candidates: list[Tensor] = []
+
     for length in range(1, decoder.steps + 1):
-        flat = tokens.flatten(0, 1)
-        scores = rules.constrain(flat, decoder.step(flat[:, -1]).float().log_softmax(-1))
-        # Enough candidates that `beams` of them go on, however many end here.
-        tried, picks = (scores.view(*totals.shape, -1) + totals[..., None]).flatten(1).topk(beams * (1 + len(ends)))
-        sources, chosen = picks // scores.shape[1], picks % scores.shape[1]
-        candidates.append(torch.cat([tokens.take_along_dim(sources[..., None], 1), chosen[..., None]], 2))
+        flat_tokens = tokens.flatten(0, 1)
+        scores = rules.constrain(flat_tokens, _log_probabilities(decoder, flat_tokens))
+        candidate_totals, sources, chosen = _best_continuations(scores, totals, candidate_count)
+        prefixes = tokens.take_along_dim(sources[..., None], 1)
+        candidates = torch.cat([prefixes, chosen[..., None]], 2)  # [rows, candidates, length + 1]
         ended = torch.isin(chosen, ends) | (length == decoder.steps)
+        totals, going_on = (candidate_totals + NEVER * ended).topk(beams)
+
         divisor = max(1, length - rules.prompt) ** rules.length_penalty
-        totals, going = (tried + NEVER * ended).topk(beams)
-        reports.append(torch.cat([tried[:, :beams] / divisor, ended[:, :beams], totals[:, :1] / divisor], 1))
-        tokens = candidates[-1].take_along_dim(going[..., None], 1)
-        decoder.follow((sources.gather(1, going) + firsts[: len(going)]).flatten())
+        report = [candidate_totals[:, :beams] / divisor, ended[:, :beams], totals[:, :1] / divisor]
+        unread_reports.append(torch.cat(report, 1))
+        unread_candidates.append(candidates)
+
+        tokens = candidates.take_along_dim(going_on[..., None], 1)
+        followed = sources.gather(1, going_on) + first_beams[: len(going_on)]
+        decoder.follow(followed.flatten())
         if not _is_read(decoder, length):
             continue
-        for step in zip(torch.stack(reports).tolist(), candidates, strict=True):
-            for row, report, texts in zip(decoder.rows, *step, strict=True):
-                found[row].note(report, texts)
-        reports, candidates = [], []
-        if all(finished := [found[row].finished for row in decoder.rows]):
+
+        _read_reports([searches[row] for row in decoder.rows], unread_reports, unread_candidates)
+        unread_reports.clear()
+        unread_candidates.clear()
+        finished = [searches[row].finished for row in decoder.rows]
+        if all(finished):
             break
         if any(finished):
             order = decoder.drop(finished)
-            tokens, totals = tokens[order], totals[order]
-    return download_rows([row.best[0][1] for row in found])
+            tokens = tokens[order]
+            totals = totals[order]
+
+    winners = [search.best[0] for search in searches]
+    return download_rows([text for _, text in winners])
+
+
+def _log_probabilities(decoder: Decoder, tokens: Tensor) -> Tensor:
+    """Take one step, and return the next token's log-probabilities in float32: [rows * beams, vocabulary]."""
+    return decoder.step(tokens[:, -1]).float().log_softmax(-1)
+
+
+def _best_continuations(scores: Tensor, totals: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Find each row's `count` best ways to add a token to one of its beams.
+
+    Return their total scores, the beams that they continue, and the tokens that they add, each [rows, count].
+    """
+    vocabulary = scores.shape[1]
+    new_totals = scores.view(*totals.shape, -1) + totals[..., None]  # [rows, beams, vocabulary]
+    best_totals, picks = new_totals.flatten(1).topk(count)
+    return best_totals, picks // vocabulary, picks % vocabulary
+
+
+def _read_reports(searches: list[_Beams], reports: list[Tensor], candidates: list[Tensor]) -> None:
+    """Copy some steps' reports to the host at once, and show each row's search its part of each step."""
+    for step_reports, step_candidates in zip(torch.stack(reports).tolist(), candidates, strict=True):
+        for search, report, texts in zip(searches, step_reports, step_candidates, strict=True):
+            search.note(report, texts)
 
 
 def _is_read(decoder: Decoder, length: int) -> bool:
-    """Whether the host looks after this step, for which it must wait for the device."""
+    """Return whether the host reads the results after this step. To read them, it must wait for the device."""
     return length % decoder.steps_per_read == 0 or length == decoder.steps
 
 
 def _require_finite(finite: bool) -> None:
-    """A NaN wins any maximum, and would pass for text."""
+    """Raise FloatingPointError unless a score is finite. A NaN wins any maximum, and its token would pass for text."""
     if not finite:
         raise FloatingPointError

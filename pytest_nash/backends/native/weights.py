@@ -12,11 +12,16 @@ from pytest_nash.models.attention import Packed
 from pytest_nash.models.view import Sublayer, fused_bias
 
 PACKED_FOR_ROWS = 64  # oneDNN picks a layout by the expected batch; this one is fast from 2 rows up
-FEW_ROWS, MANY_ROWS = 8, 64  # a rough product pads its rows to a multiple of one of these
+# A rough product pads its rows to a multiple of FEW_ROWS, or of MANY_ROWS if it has more rows than that.
+FEW_ROWS = 8
+MANY_ROWS = 64
 
 
 class Product:
-    """Linear layers of one input, side by side. A layout is built when first used."""
+    """Linear layers that read the same input, applied as one matrix product with their outputs side by side.
+
+    The fused weight is built when it is first used. A given `bias` replaces the layers' biases.
+    """
 
     def __init__(self, linears: Sequence[nn.Linear], bias: Tensor | None = None) -> None:
         self._weights = [linear.weight.detach() for linear in linears]
@@ -35,49 +40,58 @@ class Product:
 
     @cached_property
     def _plain(self) -> Tensor:
+        """The fused weight in torch's usual layout."""
         return self._fused()
 
     @cached_property
     def _packed(self) -> Tensor:
+        """The fused weight in oneDNN's layout."""
         packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(self._fused(), PACKED_FOR_ROWS)
         return packed
 
     def _fused(self) -> Tensor:
+        """Join the layers' weights into one matrix, [outputs, inputs]."""
         return torch.cat(self._weights) if len(self._weights) > 1 else self._weights[0]
 
 
 class RowProduct(Product):
-    """For one row at a time, where reading the weights is all the cost: each CPU thread reads one slab of them."""
+    """A product for one row at a time. Reading the weights is all the cost, so each CPU thread reads one slab."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        if (slabs := self._slabs) is None:
+        slabs = self._slabs
+        if slabs is None:
             return super().__call__(x)
-        product = torch.bmm(x.view(slabs.shape[0], 1, -1), slabs).sum(0)
+        by_thread = x.view(slabs.shape[0], 1, -1)
+        product = torch.bmm(by_thread, slabs).sum(0)
         return product if self._bias is None else product.add_(self._bias)
 
     @cached_property
     def _slabs(self) -> Tensor | None:
-        """[threads, inputs per thread, outputs]"""
-        threads, width = torch.get_num_threads(), self._weights[0].shape[1]
+        """The fused weight as [threads, inputs per thread, outputs], or None where it is not to be split."""
+        threads = torch.get_num_threads()
+        width = self._weights[0].shape[1]
         if not self._packs or threads == 1 or width % threads:
             return None
         weight = self._fused().T
-        return empty(weight, *weight.shape).copy_(weight).view(threads, width // threads, -1)
+        contiguous = empty(weight, *weight.shape).copy_(weight)
+        return contiguous.view(threads, width // threads, -1)
 
 
 class RoughProduct(Product):
-    """Multiplies in bfloat16, between float32 inputs and results."""
+    """A product that multiplies in bfloat16, but takes and returns float32."""
 
     def __init__(self, linears: Sequence[nn.Linear], bias: Tensor | None = None) -> None:
         super().__init__(linears, bias)
         self._packs = self._packs and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self._packs:  # oneDNN compiles for each number of rows, which takes longer than a small product
-            padded = nn.functional.pad(
-                x.bfloat16(), (0, 0, 0, -len(x) % (MANY_ROWS if len(x) > MANY_ROWS else FEW_ROWS))
-            )
-            rough = torch.ops.mkldnn._linear_pointwise.default(padded, self._packed, None, "none", [], "")[: len(x)]
+        if self._packs:
+            # oneDNN compiles for each number of rows, which takes longer than a small product. So rows are padded.
+            rows = len(x)
+            multiple = MANY_ROWS if rows > MANY_ROWS else FEW_ROWS
+            extra_rows = -rows % multiple
+            padded = nn.functional.pad(x.bfloat16(), (0, 0, 0, extra_rows))
+            rough = torch.ops.mkldnn._linear_pointwise.default(padded, self._packed, None, "none", [], "")[:rows]
         else:
             rough = nn.functional.linear(x.bfloat16(), self._plain)
         product: Tensor = rough.float()
@@ -88,29 +102,44 @@ class RoughProduct(Product):
 
 
 class Fused:
-    """A sublayer in two or three matrix products."""
+    """A sublayer that runs in two matrix products, or in three for cross-attention."""
 
     def __init__(self, sublayer: Sublayer, product: type[Product] = Product) -> None:
-        self.sublayer, self.kind, self.units = sublayer, sublayer.kind, sublayer.units
-        per_step = sublayer.inputs[:1] if self.kind == "cross" else sublayer.inputs
-        self._first, self._output = product(per_step), product([sublayer.output])
-        self._keys_and_values = (Product if product is RowProduct else product)(sublayer.inputs[-2:])
-        self._norm = _in_one_call(sublayer.norm) if product is RowProduct else sublayer.norm.forward
+        self.sublayer = sublayer
+        self.kind = sublayer.kind
+        self.units = sublayer.units
+        # In cross-attention, only the queries read the stream. Keys and values read the encoder's output.
+        stream_readers = sublayer.inputs[:1] if self.kind == "cross" else sublayer.inputs
+        self._first = product(stream_readers)
+        self._output = product([sublayer.output])
+        is_for_one_row = product is RowProduct
+        memory_product = Product if is_for_one_row else product  # the encoder's output has a row for each token
+        self._keys_and_values = memory_product(sublayer.inputs[-2:])
+        self._norm = _in_one_call(sublayer.norm) if is_for_one_row else sublayer.norm.forward
 
     def enter(self, stream: Tensor) -> Tensor:
-        """[tokens, matrices, neurons] for an FFN, and [tokens, matrices, heads, head width] for attention."""
-        return self._split(self._first(self._norm(stream) if self.sublayer.pre_norm else stream))
+        """Apply any pre-norm, and then the matrices that read the stream.
+
+        The result is [tokens, matrices, neurons] for an FFN, and [tokens, matrices, heads, head width] for attention.
+        """
+        normed = self._norm(stream) if self.sublayer.pre_norm else stream
+        return self._split(self._first(normed))
 
     def keys_and_values(self, memory: Tensor) -> Tensor:
+        """Project the encoder's output to cross-attention's keys and values: [tokens, 2, heads, head width]."""
         return self._split(self._keys_and_values(memory))
 
     def activate(self, entered: Tensor) -> Tensor:
+        """Apply an FFN's activation and any gate to the result of `enter`."""
         first, *gate = entered.unbind(1)
         hidden = self.sublayer.activation(first)
         return hidden * gate[0] if gate else hidden
 
     def leave(self, stream: Tensor, features: Tensor | None) -> Tensor:
-        """With no features, only the output's bias is left of the sublayer."""
+        """Add the projected features to the stream, and apply any post-norm.
+
+        A sublayer with no units has no features, and adds only its output bias.
+        """
         if features is not None:
             stream = stream + self._output(features)
         elif self.sublayer.output.bias is not None:
@@ -118,32 +147,37 @@ class Fused:
         return stream if self.sublayer.pre_norm else self._norm(stream)
 
     def run(self, stream: Packed, memory: Packed | None) -> Packed:
-        """On whole rows."""
+        """Run the sublayer on all the tokens of each row at once, without a cache."""
         if not self.units:
             return stream.holding(self.leave(stream.values, None))
         entered = self.enter(stream.values)
         if self.kind == "ffn":
             return stream.holding(self.leave(stream.values, self.activate(entered)))
-        source = stream.holding(entered[:, 1:])
         if self.kind == "cross" and memory:
             source = memory.holding(self.keys_and_values(memory.values))
-        keys, values = map(source.holding, source.values.unbind(1))
-        features = self.sublayer.attend(stream.holding(entered[:, 0]), keys, values)
+        else:
+            source = stream.holding(entered[:, 1:])
+        keys, values = source.values.unbind(1)
+        queries = stream.holding(entered[:, 0])
+        features = self.sublayer.attend(queries, source.holding(keys), source.holding(values))
         return stream.holding(self.leave(stream.values, features))
 
     def _split(self, product: Tensor) -> Tensor:
-        unit = (self.units,) if self.kind == "ffn" else (self.units, self.sublayer.unit_width)
-        return product.view(product.shape[0], -1, *unit)
+        """View a fused product's columns by matrix and by unit."""
+        unit_shape = (self.units,) if self.kind == "ffn" else (self.units, self.sublayer.unit_width)
+        return product.view(product.shape[0], -1, *unit_shape)
 
 
 def empty(like: Tensor, *shape: int) -> Tensor:
+    """Return an uninitialised tensor with the precision and device of `like`."""
     if like.device.type == "cpu" and like.dtype == torch.float32:
-        return torch.from_numpy(np.empty(shape, np.float32))  # in huge pages, which are faster to fill and to read
+        # numpy allocates huge pages, which are faster to fill and to read.
+        return torch.from_numpy(np.empty(shape, np.float32))
     return like.new_empty(shape)
 
 
 def _in_one_call(norm: Any) -> Callable[[Tensor], Tensor]:
-    """T5's own norm takes six."""
+    """Return a function that applies the norm in one call to torch. T5's norm module makes six."""
     if isinstance(norm, nn.LayerNorm):
         return norm.forward
     return partial(torch.rms_norm, normalized_shape=norm.weight.shape, weight=norm.weight, eps=norm.variance_epsilon)
