@@ -8,24 +8,31 @@ from typing import Any
 
 import numpy as np
 
-LARGEST = 127  # of a weight, and of two neighbours' sum, to which rounding adds at most 1
+LARGEST = 127  # the limit on a weight, and on two neighbours' sum, to which rounding adds at most 1
 TINY = 1e-12  # stands in for the size of a row of zeros
 
 
 def quantise(spec: Any) -> None:
-    """In place of the quantisation in `spec.optimize`, and after that has found the tied weights."""
+    """Round a spec's weights to int8, in place.
+
+    This replaces the quantisation in `spec.optimize`. Call `spec.optimize(None)` first, which finds the tied weights.
+    """
     from ctranslate2.specs.model_spec import NumpyVariable, Variable, visit_spec
 
     def visit(layer: Any, path: str, variable: Any) -> None:
         if path.endswith("/weight") and hasattr(layer, "weight_scale") and isinstance(variable, Variable):
-            layer.weight, layer.weight_scale = map(NumpyVariable, rounded(variable.to("float32").numpy()))
+            weight, scales = rounded(variable.to("float32").numpy())
+            layer.weight = NumpyVariable(weight)
+            layer.weight_scale = NumpyVariable(scales)
 
     visit_spec(spec, visit)
 
 
 def rounded(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """And what each row was multiplied by."""
+    """Return the weight rounded to int8, and the scale by which each row was multiplied."""
     rows = weight.reshape(len(weight), -1)
-    sizes = (np.abs(part).max(1, initial=TINY) for part in (rows, rows[:, 1:] + rows[:, :-1]))
-    scales = LARGEST / np.maximum(*sizes)
-    return np.rint(rows * scales[:, None]).astype(np.int8).reshape(weight.shape), scales
+    largest_weights = np.abs(rows).max(1, initial=TINY)
+    largest_neighbour_sums = np.abs(rows[:, 1:] + rows[:, :-1]).max(1, initial=TINY)
+    scales = LARGEST / np.maximum(largest_weights, largest_neighbour_sums)
+    rounded_rows = np.rint(rows * scales[:, None]).astype(np.int8)
+    return rounded_rows.reshape(weight.shape), scales

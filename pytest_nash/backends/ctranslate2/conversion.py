@@ -1,6 +1,6 @@
-"""A model, pruned or not, as CTranslate2 stores it. Its own converter reads stock checkpoints only.
+"""Converting a model, pruned or not, to CTranslate2's format. The library's converter reads stock checkpoints only.
 
-There, an FFN may have any width, but a stack has one number of heads.
+In that format an FFN may have any width, but all attentions of a stack have the same number of heads.
 """
 
 import copy
@@ -23,11 +23,13 @@ from pytest_nash.models.padding import Matrix, padded
 from pytest_nash.models.view import Stack, Sublayer, fused_bias
 
 ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_new": "GELUTanh", "gelu_pytorch_tanh": "GELUTanh", "silu": "SWISH"}
+SUBLAYER_NAMES = {"encoder": ("self_attention", "ffn"), "decoder": ("self_attention", "attention", "ffn")}
 FEWEST_NEURONS = 8  # for an FFN that kept none
-STREAM_SCALE = 2**-6  # a power of two, which rounds nothing
+STREAM_SCALE = 2**-6  # a power of two, so that scaling rounds nothing
 
 
 def library() -> Any:
+    """Import and return the `ctranslate2` module. Raise SettingError if it is not installed."""
     try:
         import ctranslate2
     except ImportError:
@@ -36,152 +38,209 @@ def library() -> Any:
 
 
 def widths(view: Stack) -> list[int]:
-    """The units that each sublayer gets."""
-    heads = max(1, *(sub.units for sub in view.sublayers if sub.kind != "ffn"))
-    return [(sub.units or FEWEST_NEURONS) if sub.kind == "ffn" else heads for sub in view.sublayers]
+    """Return the number of heads or neurons that each sublayer of a stack has once it is converted."""
+    head_counts = [sublayer.units for sublayer in view.sublayers if sublayer.kind != "ffn"]
+    heads = max(1, *head_counts)
+    units = []
+    for sublayer in view.sublayers:
+        if sublayer.kind == "ffn":
+            units.append(sublayer.units or FEWEST_NEURONS)
+        else:
+            units.append(heads)
+    return units
 
 
 def vocabulary(model: Any, tokenizer: Any) -> list[str]:
-    """A distinct string for every row of the embedding, which can have more than the tokenizer."""
+    """Return a distinct string for every row of the embedding, which can have more tokens than the tokenizer."""
     known = {index: token for token, index in every_token(tokenizer).items()}
     return [known.get(index, f"<no token {index}>") for index in range(model.config.vocab_size)]
 
 
 def convert(model: Any, tokens: Sequence[str], unknown: int, dtype: str, folder: Path) -> None:
-    model = balanced(model) if dtype == "int8" else model
-    model = with_small_stream(model) if dtype == "float16" else model
+    """Write a model to a folder in CTranslate2's format, in the precision `dtype`.
+
+    `tokens` spells each token of the vocabulary, and `unknown` is the id of the unknown token.
+    """
+    if dtype == "int8":
+        model = balanced(model)
+    elif dtype == "float16":
+        model = with_small_stream(model)
     spec = _whisper_spec(model, tokens) if takes_audio(model.config) else _translator_spec(model, tokens, unknown)
-    _set(spec.decoder.projection, Matrix((projection := head(model)).linear.weight, projection.bias))
+    projection = head(model)
+    _set_weights(spec.decoder.projection, Matrix(projection.linear.weight, projection.bias))
     spec.decoder.scale_outputs = projection.scale
     save(spec, dtype, folder)
 
 
 def save(spec: Any, dtype: str, folder: Path) -> None:
-    """Write a model's weights in that precision. int8 is bounded, so that it overflows on no CPU."""
+    """Write a spec to a folder in the precision `dtype`. int8 is bounded, so that it overflows on no CPU."""
     spec.validate()
-    spec.optimize(None if dtype == "int8" else dtype)
     if dtype == "int8":
+        spec.optimize(None)
         bounded_int8.quantise(spec)
+    else:
+        spec.optimize(dtype)
     folder.mkdir(parents=True, exist_ok=True)
     spec.save(str(folder))
 
 
 def _translator_spec(model: Any, tokens: Sequence[str], unknown: int) -> Any:
+    """Return the spec of a model of text, complete but for its output projection."""
     special = model.generation_config
     if not getattr(model.config, "share_encoder_decoder_embeddings", True):
         raise NashError("This model has a vocabulary for each language, which is not converted. Use another format.")
-    spec = library().specs.TransformerSpec(*(_stack_spec(model, side) for side in SIDES))
+    spec = library().specs.TransformerSpec(_stack_spec(model, "encoder"), _stack_spec(model, "decoder"))
     spec.register_source_vocabulary(list(tokens))
     spec.register_target_vocabulary(list(tokens))
-    end, config = special.eos_token_id, spec.config
+
+    config = spec.config
     config.bos_token = tokens[special.decoder_start_token_id]
     config.decoder_start_token = None if language_starts(special) else config.bos_token
-    config.eos_token, config.unk_token = tokens[end[0] if isinstance(end, list) else end], tokens[unknown]
+    end = special.eos_token_id[0] if isinstance(special.eos_token_id, list) else special.eos_token_id
+    config.eos_token = tokens[end]
+    config.unk_token = tokens[unknown]
     norm: Any = stack(model, "encoder").sublayers[0].norm
     config.layer_norm_epsilon = norm.eps if isinstance(norm, nn.LayerNorm) else norm.variance_epsilon
     return spec
 
 
 def _whisper_spec(model: Any, tokens: Sequence[str]) -> Any:
-    special, (encoder, decoder) = model.generation_config, (stack(model, side) for side in SIDES)
-    spec = library().specs.WhisperSpec(len(encoder.layers), widths(encoder)[0], 1, 1)
-    spec.decoder, plain = _stack_spec(model, "decoder"), _stack_spec(model, "encoder")
-    for name in ("layer", "layer_norm", "position_encodings"):
-        setattr(spec.encoder, name, getattr(plain, name))
+    """Return the spec of a Whisper model, complete but for its output projection."""
+    special = model.generation_config
+    encoder = stack(model, "encoder")
+    decoder = stack(model, "decoder")
+    encoder_heads = widths(encoder)[0]
+    spec = library().specs.WhisperSpec(len(encoder.layers), encoder_heads, 1, 1)  # its decoder is replaced next
+    spec.decoder = _stack_spec(model, "decoder")
+
+    # Whisper's encoder has a spec of its own class, which takes these parts from an ordinary encoder's.
+    ordinary_encoder = _stack_spec(model, "encoder")
+    spec.encoder.layer = ordinary_encoder.layer
+    spec.encoder.layer_norm = ordinary_encoder.layer_norm
+    spec.encoder.position_encodings = ordinary_encoder.position_encodings
     convolution: Any
     for target, convolution in zip((spec.encoder.conv1, spec.encoder.conv2), encoder.convolutions, strict=True):
-        _set(target, convolution)
+        _set_weights(target, convolution)
     spec.register_vocabulary(list(tokens))
-    config, layers = spec.config, len(decoder.layers)
-    config.suppress_ids, config.suppress_ids_begin = special.suppress_tokens or [], special.begin_suppress_tokens or []
+
+    config = spec.config
+    config.suppress_ids = special.suppress_tokens or []
+    config.suppress_ids_begin = special.begin_suppress_tokens or []
     config.lang_ids = sorted(getattr(special, "lang_to_id", {}).values())
-    # For word times. The checkpoint's chosen heads may be gone, so this is the library's default.
-    config.alignment_heads = list(product(range(layers // 2, layers), range(widths(decoder)[0])))
+    # Alignment heads give the times of words. The checkpoint's chosen heads may be pruned, so this is the library's
+    # default: every head in the later half of the decoder.
+    layers = len(decoder.layers)
+    decoder_heads = widths(decoder)[0]
+    config.alignment_heads = list(product(range(layers // 2, layers), range(decoder_heads)))
     return spec
 
 
 def with_small_stream(model: Any) -> Any:
-    """A twin with the same logits, whose residual stream fits float16.
+    """Return a twin of the model with the same logits, whose residual stream is small enough for float16.
 
-    Flan-T5's passes 300,000. torch keeps that in float32, which CTranslate2 cannot. But only RMS norms read it, and
-    they undo any scale. A family with LayerNorm is returned as it is.
+    Flan-T5's stream passes 300,000. torch keeps the stream in float32, which CTranslate2 cannot. But only RMS norms
+    read the stream, and they undo any scale. A model with LayerNorm is returned as it is.
     """
     if isinstance(stack(model, "encoder").sublayers[0].norm, nn.LayerNorm):
         return model
     twin = copy.deepcopy(model, sharing_weights(model))
-    views = [stack(twin, side) for side in SIDES]
-    sublayers = [sublayer for view in views for sublayer in view.sublayers]
-    for writer in {*(view.embedding for view in views), *(sublayer.output for sublayer in sublayers)}:
+    writers: set[Any] = set()  # a set, as the two stacks may share their embedding
+    norms: list[Any] = []
+    for side in SIDES:
+        view = stack(twin, side)
+        writers.add(view.embedding)
+        norms.append(view.final_norm)
+        for sublayer in view.sublayers:
+            writers.add(sublayer.output)
+            norms.append(sublayer.norm)
+    for writer in writers:
         writer.weight = nn.Parameter(writer.weight * STREAM_SCALE, requires_grad=False)
-    norm: Any
-    for norm in (*(view.final_norm for view in views), *(sublayer.norm for sublayer in sublayers)):
+    for norm in norms:
         norm.variance_epsilon *= STREAM_SCALE**2
     return twin
 
 
 def _stack_spec(model: Any, side: Side) -> Any:
-    specs, view = library().specs, stack(model, side)
-    first, units = view.sublayers[0], widths(view)
-    if (activation := view.activation_name) not in ACTIVATIONS:
-        raise NashError(f"CTranslate2 lacks this model's activation, {activation}. Use another runtime or format.")
-    ends = {"layernorm_embedding": view.first_norm, "layer_norm": view.final_norm}
-    ends = {name: norm for name, norm in ends.items() if not isinstance(norm, nn.Identity)}
-    spec = (specs.TransformerEncoderSpec if side == "encoder" else specs.TransformerDecoderSpec)(
-        len(view.layers),
-        units[0],
-        pre_norm=first.pre_norm,
-        activation=specs.Activation[ACTIVATIONS[activation]],
-        layernorm_embedding="layernorm_embedding" in ends,
-        relative_attention_bias=first.position_table is not None,
-        ffn_glu=len(view.sublayers[-1].inputs) > 1,
-        rms_norm=not isinstance(first.norm, nn.LayerNorm),
-        head_dim=first.unit_width,
-    )
+    """Return the spec of the model's encoder or decoder, with its weights."""
+    view = stack(model, side)
+    spec = _empty_stack_spec(view, side)
     if view.embedding is not None:
-        (spec.embeddings[0] if side == "encoder" else spec.embeddings).weight = _array(view.embedding.weight)
+        embedding_spec = spec.embeddings[0] if side == "encoder" else spec.embeddings
+        embedding_spec.weight = _array(view.embedding.weight)
     scale = view.embedding_scale * getattr(view.embedding, "embed_scale", 1)
     spec.scale_embeddings = float(scale) if scale != 1 else False
-    for name, norm in ends.items():
-        _set_norm(getattr(spec, name), norm)
+    if not isinstance(view.first_norm, nn.Identity):
+        _set_norm(spec.layernorm_embedding, view.first_norm)
+    if not isinstance(view.final_norm, nn.Identity):
+        _set_norm(spec.layer_norm, view.final_norm)
     if view.position_rows is not None:
         spec.position_encodings.encodings = _array(view.position_rows)
-    names = ("self_attention", "ffn") if side == "encoder" else ("self_attention", "attention", "ffn")
-    targets = [getattr(layer, name) for layer in spec.layer for name in names]
-    for target, sublayer, count in zip(targets, view.sublayers, units, strict=True):
-        _set_sublayer(target, sublayer, count, model.config)
+    targets = [getattr(layer, name) for layer in spec.layer for name in SUBLAYER_NAMES[side]]
+    for target, sublayer, units in zip(targets, view.sublayers, widths(view), strict=True):
+        _set_sublayer(target, sublayer, units, model.config)
     return spec
 
 
+def _empty_stack_spec(view: Stack, side: Side) -> Any:
+    """Return a spec that has a stack's structure, but no weights yet."""
+    specs = library().specs
+    activation = view.activation_name
+    if activation not in ACTIVATIONS:
+        raise NashError(f"CTranslate2 lacks this model's activation, {activation}. Use another runtime or format.")
+    spec_class = specs.TransformerEncoderSpec if side == "encoder" else specs.TransformerDecoderSpec
+    attention = view.sublayers[0]
+    ffn = view.sublayers[-1]
+    heads = widths(view)[0]
+    return spec_class(
+        len(view.layers),
+        heads,
+        pre_norm=attention.pre_norm,
+        activation=specs.Activation[ACTIVATIONS[activation]],
+        layernorm_embedding=not isinstance(view.first_norm, nn.Identity),
+        relative_attention_bias=attention.position_table is not None,
+        ffn_glu=len(ffn.inputs) > 1,
+        rms_norm=not isinstance(attention.norm, nn.LayerNorm),
+        head_dim=attention.unit_width,
+    )
+
+
 def _set_sublayer(spec: Any, sublayer: Sublayer, units: int, config: Any) -> None:
-    inputs, output, table = padded(sublayer, units)
+    """Copy a sublayer into its spec, widened with zeros to `units` heads or neurons."""
+    inputs, output, position_table = padded(sublayer, units)
     _set_norm(spec.layer_norm, sublayer.norm)
     if sublayer.kind == "ffn":
-        for name, matrix in zip(("linear_0", "linear_0_noact"), inputs, strict=False):
-            _set(getattr(spec, name), matrix)
-        _set(spec.linear_1, output)
+        first, *gate = inputs
+        _set_weights(spec.linear_0, first)
+        if gate:
+            _set_weights(spec.linear_0_noact, gate[0])
+        _set_weights(spec.linear_1, output)
         return
+    # The library fuses queries, keys and values. In cross-attention, it fuses only keys and values.
     groups = [inputs[:1], inputs[1:], [output]] if sublayer.kind == "cross" else [inputs, [output]]
     for linear, group in zip(spec.linear, groups, strict=True):
-        _set(linear, *group)
+        _set_weights(linear, *group)
     spec.queries_scale = sublayer.scale
-    if table is not None:
-        spec.relative_attention_bias = _array(table)
-        spec.relative_attention_max_distance = _array(torch.tensor(config.relative_attention_max_distance).int())
+    if position_table is not None:
+        spec.relative_attention_bias = _array(position_table)
+        max_distance = torch.tensor(config.relative_attention_max_distance).int()
+        spec.relative_attention_max_distance = _array(max_distance)
 
 
-def _set(spec: Any, *matrices: Matrix) -> None:
-    """Several are fused."""
+def _set_weights(spec: Any, *matrices: Matrix) -> None:
+    """Copy a weight and any bias into a layer's spec. Several matrices are fused into one."""
     spec.weight = _array(torch.cat([matrix.weight for matrix in matrices]))
-    if (bias := fused_bias(matrices)) is not None:
+    bias = fused_bias(matrices)
+    if bias is not None:
         spec.bias = _array(bias)
 
 
 def _set_norm(spec: Any, norm: Any) -> None:
+    """Copy a norm's weight and any bias into its spec."""
     spec.gamma = _array(norm.weight)
     if isinstance(norm, nn.LayerNorm):
         spec.beta = _array(norm.bias)
 
 
 def _array(tensor: Tensor) -> Any:
-    """A copy, as quantising scales it in place."""
+    """Return a tensor as a numpy array. The array is a copy, because quantising scales it in place."""
     return tensor.detach().cpu().numpy().copy()

@@ -20,37 +20,57 @@ from pytest_nash.hardware import memory
 from pytest_nash.loading import special_tokens, speech
 
 WHISPER = "models.Whisper"
+CONFIGURED_BANS = -1  # in Whisper's `suppress_tokens`, this stands for the tokens that the folder's config bans
 
 
 class Engine:
-    """A CTranslate2 `Translator`, `Generator` or `Whisper`, with as many threads as torch has now."""
+    """A CTranslate2 `Translator`, `Generator` or `Whisper`, with as many threads as torch has now.
+
+    `kind` is the dotted name of that class within the `ctranslate2` module.
+    """
 
     def __init__(self, kind: str, folder: Path, dtype: str, device: torch.device) -> None:
-        self._tuning, self._threads = Tuning.of(folder), torch.get_num_threads()
-        if device.type != "cpu":
+        self._tuning = Tuning.of(folder)
+        self._threads = torch.get_num_threads()
+        self._on_cpu = device.type == "cpu"
+        if not self._on_cpu:
             self._tuning = replace(self._tuning, split_batches=False)
-        place = {"device": device.type, "device_index": device.index or 0, **self._tuning.threads(self._threads)}
-        self._new = partial(attrgetter(kind)(conversion.library()), str(folder), compute_type=dtype, **place)
-        self.loaded, self._on_cpu = self._load(), device.type == "cpu"
+        model_class = attrgetter(kind)(conversion.library())
+        self._new_model = partial(
+            model_class,
+            str(folder),
+            compute_type=dtype,
+            device=device.type,
+            device_index=device.index or 0,
+            **self._tuning.threads(self._threads),
+        )
+        self.loaded = self._load()
 
     def _load(self) -> Any:
         try:
-            return self._new()
-        finally:  # it sets OpenMP's threads for the caller too, which would slow any model that is timed beside it
+            return self._new_model()
+        finally:
+            # The library sets OpenMP's threads for the caller too, which would slow any model that is timed beside it.
             torch.set_num_threads(self._threads)
 
     def write(self, rows: Sequence[Sequence[str]], **settings: Any) -> Any:
-        call = getattr(self.loaded, "translate_batch", None) or self.loaded.generate_batch
-        return call(rows, **settings, **self._tuning.decoding, **self._tuning.batching(len(rows), self._threads))
+        """Translate or continue rows of spelled tokens, and return the library's results."""
+        write_batch = getattr(self.loaded, "translate_batch", None) or self.loaded.generate_batch
+        batching = self._tuning.batching(len(rows), self._threads)
+        return write_batch(rows, **settings, **self._tuning.decoding, **batching)
 
     def score(self, *sides: Sequence[Sequence[str]]) -> Any:
-        return self.loaded.score_batch(
-            *sides, max_input_length=0, **self._tuning.batching(len(sides[0]), self._threads)
-        )
+        """Return the library's scores: of sources and targets for a `Translator`, or of texts for a `Generator`."""
+        batching = self._tuning.batching(len(sides[0]), self._threads)
+        return self.loaded.score_batch(*sides, max_input_length=0, **batching)
 
     @contextmanager
     def loaded_anew(self) -> Iterator[Callable[[], int | None]]:
-        """Yield a reading of the memory that it holds in the block. It keeps no count, so the process is watched."""
+        """Load the model again, and yield a function that returns its peak memory within the block.
+
+        The library keeps no count of its memory, so the whole process is watched. On a GPU nothing is loaded again,
+        and the function returns None.
+        """
         if not self._on_cpu:
             yield lambda: None
             return
@@ -61,43 +81,63 @@ class Engine:
 
 
 class Engines:
-    """A worker scores with its share of the threads, and times with all."""
+    """The engines of one folder, one for each number of threads.
+
+    A worker needs two: it scores with its share of the threads, and times with all of them.
+    """
 
     def __init__(self, kind: str, folder: Path, dtype: str, device: torch.device) -> None:
-        self._new, self._by_threads = partial(Engine, kind, folder, dtype, device), dict[int, Engine]()
+        self._new_engine = partial(Engine, kind, folder, dtype, device)
+        self._by_threads: dict[int, Engine] = {}
 
     @property
     def current(self) -> Engine:
-        if (threads := torch.get_num_threads()) not in self._by_threads:
-            self._by_threads[threads] = self._new()
+        """The engine for torch's present number of threads. It is loaded on first use."""
+        threads = torch.get_num_threads()
+        if threads not in self._by_threads:
+            self._by_threads[threads] = self._new_engine()
         return self._by_threads[threads]
 
     @property
     def precision(self) -> str:
+        """The precision in which the model runs. The library's "int8_float32" is called "int8"."""
         return str(self.current.loaded.compute_type).removesuffix("_float32")
 
 
 def search_settings(decoding: Decoding) -> dict[str, Any]:
-    return {
+    """Return the library's arguments for a suite's beams, length penalty, ban on repeats and temperature."""
+    settings: dict[str, Any] = {
         "beam_size": decoding.num_beams,
         "length_penalty": decoding.length_penalty,
         "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
-    } | ({"sampling_topk": 0, "sampling_temperature": decoding.temperature} if decoding.temperature else {})
+    }
+    if decoding.temperature:
+        settings |= {"sampling_topk": 0, "sampling_temperature": decoding.temperature}
+    return settings
 
 
 def transcribe(
     engine: Engine, special: Any, rows: Sequence[Tensor], decoding: Decoding, steps: int, fixed_length: bool
 ) -> list[list[int]]:
-    """Each clip's prompt and at most `steps` tokens. Whisper has no least length there, so its end is suppressed."""
+    """Return each clip's prompt, followed by at most `steps` new tokens.
+
+    CTranslate2's Whisper has no minimum length, so `fixed_length` bans the end token instead.
+    """
     if decoding.min_new_tokens:
         raise NashError("CTranslate2's Whisper has no `min_new_tokens`. Remove it from the suite's `generation`.")
-    opening, [end, *_] = special_tokens.opening(special, decoding), token_list(special.eos_token_id)
+    opening = special_tokens.opening(special, decoding)
+    end, *_ = token_list(special.eos_token_id)
     features = speech.spectrograms(rows).cpu().contiguous().numpy()
+    prompt = [opening.start, *opening.forced]
     results = engine.loaded.generate(
         conversion.library().StorageView.from_array(features),
-        [[opening.start, *opening.forced]] * len(rows),
+        [prompt] * len(rows),
         max_length=special_tokens.whisper_max_length(opening, steps),
-        suppress_tokens=[-1, *[end] * fixed_length],
+        suppress_tokens=[CONFIGURED_BANS, end] if fixed_length else [CONFIGURED_BANS],
         **search_settings(decoding),
     )
-    return [[*opening.forced, *[*result.sequences_ids[0], end][:steps]] for result in results]
+    outputs = []
+    for result in results:
+        new_tokens = [*result.sequences_ids[0], end]  # the library leaves the end token out
+        outputs.append([*opening.forced, *new_tokens[:steps]])
+    return outputs

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from pytest_nash.backends.ctranslate2 import conversion
 from pytest_nash.backends.ctranslate2.engine import WHISPER, Engine, search_settings, transcribe
-from pytest_nash.backends.transformers import runtime as transformers_runtime
+from pytest_nash.backends.transformers.runtime import end_tokens
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError, SettingError, first_line
 from pytest_nash.core.families import takes_audio
@@ -29,26 +29,31 @@ CUBLAS = "nvidia-cublas-cu12"  # CTranslate2's wheel needs this version, and PyP
 
 
 def check(device: torch.device, dtype: str) -> None:
-    """That it can run on the device, in that precision or, for "default", in whichever a folder holds."""
+    """Raise SettingError unless CTranslate2 can run on the device in the precision `dtype`.
+
+    The precision "default" stands for whichever one a folder holds, and is always accepted.
+    """
     if device.type == "cuda":
         _try_gpu(device)
-    if dtype not in (*(known := precisions(device)), "default"):
+    known = precisions(device)
+    if dtype not in known and dtype != "default":
         choices = " or ".join(known)
         raise SettingError(f"CTranslate2 has no --nash-dtype={dtype} on this {device.type} device. Choose {choices}.")
 
 
 def precisions(device: torch.device) -> list[str]:
+    """Return the precisions that CTranslate2 supports on the device, without int16 and mixtures like int8_float16."""
     known = conversion.library().get_supported_compute_types(device.type, device.index or 0)
     return sorted(name for name in known if "_" not in name and name != "int16")
 
 
 @cache
 def _try_gpu(device: torch.device) -> None:
-    """It looks for cuBLAS only at its first product, and only where the system's loader does."""
-    with suppress(metadata.PackageNotFoundError, OSError):
-        for file in metadata.files(CUBLAS) or ():
-            if file.name.startswith("libcublas.so"):
-                ctypes.CDLL(str(file.locate()))
+    """Run a tiny model on the GPU, and raise SettingError if that fails.
+
+    Loading a model would prove too little, as CTranslate2 looks for cuBLAS only at its first product.
+    """
+    _load_cublas()
     try:
         runtime = CTranslate2Runtime(random_model.encoder_decoder("t5"), "float32", device)
         runtime.decode([torch.tensor([5, 1])], Decoding(max_new_tokens=1))
@@ -59,17 +64,32 @@ def _try_gpu(device: torch.device) -> None:
         ) from None
 
 
+def _load_cublas() -> None:
+    """Load cuBLAS from its pip package, if that is installed. CTranslate2 looks only where the system's loader does."""
+    with suppress(metadata.PackageNotFoundError, OSError):
+        for file in metadata.files(CUBLAS) or ():
+            if file.name.startswith("libcublas.so"):
+                ctypes.CDLL(str(file.locate()))
+
+
 class CTranslate2Runtime:
-    """It keeps no hold on the float32 model that it is made from. A token is spelled as its number."""
+    """A runtime that converts a float32 model into a temporary folder, and runs it with CTranslate2.
+
+    It keeps no reference to the float32 model. The library takes tokens as strings, so each is spelled as its id.
+    `tune` may change the folder before it is loaded.
+    """
 
     kind = "Translator"
 
     def __init__(
         self, model: Any, dtype: str, device: torch.device | None = None, tune: Callable[[Path], None] | None = None
     ) -> None:
-        self._special, self._ends = model.generation_config, sorted(transformers_runtime.end_tokens(model))
-        self._most_steps = (architecture(model.config).max_positions(model.config) or math.inf) - 1
-        folder = Path(tempfile.mkdtemp(prefix="pytest-nash-"))  # kept, as measuring memory loads it again
+        self._special = model.generation_config
+        self._ends = sorted(end_tokens(model))
+        positions = architecture(model.config).max_positions(model.config) or math.inf
+        self._most_steps = positions - 1
+        # The folder lasts as long as the runtime, because measuring memory loads it again.
+        folder = Path(tempfile.mkdtemp(prefix="pytest-nash-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         try:
             conversion.convert(model, self._tokens(model.config.vocab_size), 0, dtype, folder)
@@ -80,13 +100,15 @@ class CTranslate2Runtime:
         self.engine = Engine(self.kind, folder, dtype, device or model.device)
 
     def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
-        """The encoder cannot be run apart, so the rows stand in for its outputs."""
+        """Return the rows themselves in place of the encoder's outputs, as the encoder cannot be run by itself."""
         return list(rows)
 
     def decode(
         self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False, seeds: Sequence[int] = ()
     ) -> list[list[int]]:
-        steps = int(min(decoding.max_new_tokens, self._most_steps))
+        """Return each row's new tokens. An empty output becomes one end token, and `seeds` is ignored."""
+        most_steps = int(min(decoding.max_new_tokens, self._most_steps))
+        least_steps = most_steps if fixed_length else min(most_steps, decoding.min_new_tokens)
         results = self.engine.write(
             _spelled(memories),
             **search_settings(decoding),
@@ -94,33 +116,44 @@ class CTranslate2Runtime:
             end_token=self._ends,
             return_end_token=True,
             max_input_length=0,
-            max_decoding_length=steps,
-            min_decoding_length=steps if fixed_length else min(steps, decoding.min_new_tokens),
+            max_decoding_length=most_steps,
+            min_decoding_length=least_steps,
         )
-        return [list(map(int, result.hypotheses[0])) or self._ends[:1] for result in results]
+        outputs = []
+        for result in results:
+            tokens = list(map(int, result.hypotheses[0]))
+            outputs.append(tokens or self._ends[:1])
+        return outputs
 
     def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
-        sources = _spelled(memories) * (len(texts) // len(memories))
+        """Return each text's cross-entropy in nats. If there are more texts than inputs, the inputs repeat."""
+        repeats = len(texts) // len(memories)
+        sources = _spelled(memories) * repeats
+        # The library supplies the start token itself, unless that token is a language's.
         first = 0 if special_tokens.language_starts(self._special) else 1
-        results = self.engine.score(sources, _spelled([text[first:] for text in texts]))
-        # It adds an end token of its own.
-        return [-sum(result.log_probs[:-1]) for result in results]
+        targets = _spelled([text[first:] for text in texts])
+        results = self.engine.score(sources, targets)
+        return [-sum(result.log_probs[:-1]) for result in results]  # without the end token that the library adds
 
     def _tokens(self, count: int) -> list[str]:
-        return list(map(str, range(count)))
+        """Build the vocabulary, in which each token is spelled as its id."""
+        return [str(token) for token in range(count)]
 
 
 class WhisperRuntime(CTranslate2Runtime):
+    """The CTranslate2 runtime for a Whisper model, whose rows are clips."""
+
     kind = WHISPER
 
     def decode(
         self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False, seeds: Sequence[int] = ()
     ) -> list[list[int]]:
+        """Return each clip's prompt and new tokens. The library fills at most half of the decoder's positions."""
         steps = int(min(decoding.max_new_tokens, self._most_steps // 2))
         return transcribe(self.engine, self._special, memories, decoding, steps, fixed_length)
 
     def _tokens(self, count: int) -> list[str]:
-        """It finds three by their names."""
+        """Build the vocabulary. CTranslate2 looks up its three special tokens by name."""
         named = {
             self._ends[0]: "<|endoftext|>",
             self._special.decoder_start_token_id: "<|startoftranscript|>",
@@ -132,8 +165,11 @@ class WhisperRuntime(CTranslate2Runtime):
 def converted(
     model: Any, dtype: str, device: torch.device, tune: Callable[[Path], None] | None = None
 ) -> CTranslate2Runtime:
-    return (WhisperRuntime if takes_audio(model.config) else CTranslate2Runtime)(model, dtype, device, tune)
+    """Convert a model of text or a Whisper, and return the runtime that runs it."""
+    runtime_class = WhisperRuntime if takes_audio(model.config) else CTranslate2Runtime
+    return runtime_class(model, dtype, device, tune)
 
 
 def _spelled(rows: Sequence[Tensor]) -> list[list[str]]:
+    """Spell each token of each row as its id."""
     return [list(map(str, row.tolist())) for row in rows]

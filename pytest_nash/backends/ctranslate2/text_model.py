@@ -1,10 +1,11 @@
-"""A CTranslate2 folder, from `nash export` or from that library's converter: a model of text."""
+"""A model of text in a CTranslate2 folder, from `nash export` or from that library's converter."""
 
 import hashlib
 import json
 import math
+import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from transformers import GenerationConfig
 
-from pytest_nash.backends.ctranslate2.engine import Engines, search_settings
+from pytest_nash.backends.ctranslate2.engine import Engine, Engines, search_settings
 from pytest_nash.backends.ctranslate2.runtime import check
 from pytest_nash.backends.ctranslate2.tuning import Tuning, allows_map
 from pytest_nash.backends.ctranslate2.whisper import ConvertedWhisper
@@ -31,7 +32,7 @@ from pytest_nash.core.errors import NashError, SettingError, first_line
 from pytest_nash.core.model import Input, Model, ModelInfo, ModelSpec, Workload
 from pytest_nash.loading import folders, pretrained, safety, special_tokens
 
-ENGINES = {"TransformerSpec": "Translator", "TransformerDecoderSpec": "Generator"}
+ENGINES = {"TransformerSpec": "Translator", "TransformerDecoderSpec": "Generator"}  # the class that runs each kind
 AGAIN = "Convert the model again."
 OVERFLOW = "A T5 overflows there: convert it to bfloat16, or with `nash export`."
 MAP_BREAKS = (
@@ -41,20 +42,28 @@ MAP_BREAKS = (
 
 
 def load(spec: ModelSpec, folder: Path, tokenizer_folder: Path, device: str) -> Model:
-    """It runs in the precision that it holds, unless another is asked for this very model."""
-    if ("runtime" in spec.asked and spec.execution.runtime != "ctranslate2") or spec.execution.projection != "full":
+    """Load a CTranslate2 folder that holds a model of text or a Whisper.
+
+    The model runs in the precision that the folder holds, unless another was asked for this very model.
+    """
+    asks_other_runtime = "runtime" in spec.asked and spec.execution.runtime != "ctranslate2"
+    if asks_other_runtime or spec.execution.projection != "full":
         raise SettingError(f"{spec} is a CTranslate2 folder, so leave out {spec.option('runtime')} and any shortlist.")
-    check(torch.device(device), dtype := spec.execution.dtype if "dtype" in spec.asked else "default")
+    torch_device = torch.device(device)
+    dtype = spec.execution.dtype if "dtype" in spec.asked else "default"
+    check(torch_device, dtype)
     try:
         kind, shapes = _read_header(folder / folders.CONVERTED_WEIGHTS)
         if kind == "WhisperSpec":
-            return ConvertedWhisper(folder, tokenizer_folder, dtype, torch.device(device), shapes)
-        return ConvertedModel(folder, tokenizer_folder, dtype, torch.device(device), kind, shapes)
+            return ConvertedWhisper(folder, tokenizer_folder, dtype, torch_device, shapes)
+        return ConvertedModel(folder, tokenizer_folder, dtype, torch_device, kind, shapes)
     except (OSError, ValueError, RuntimeError, struct.error) as error:
         raise NashError(f"Cannot load the CTranslate2 model in {folder} ({first_line(error)}). {AGAIN}") from None
 
 
 class ConvertedModel(TokenModel):
+    """An encoder-decoder or decoder-only model of text that CTranslate2 runs."""
+
     def __init__(
         self,
         folder: Path,
@@ -66,160 +75,254 @@ class ConvertedModel(TokenModel):
     ) -> None:
         if kind not in ENGINES:
             raise NashError(f"{folder} holds a {kind}, which writes no text from text. {pretrained.OTHER_WAYS}.")
-        self._continues = ENGINES[kind] == "Generator"
+        self._is_decoder_only = ENGINES[kind] == "Generator"
         self._engines = Engines(ENGINES[kind], folder, dtype, device)
         tokenizer = pretrained.load_tokenizer(tokenizer_folder)
-        special = folders.generation_config(tokenizer_folder)
+        stored = folders.generation_config(tokenizer_folder)
         self._vocabulary = _vocabulary(folder, tokenizer)
         self._has_map = Tuning.of(folder).vocabulary_map
-        ends = end_tokens_or_default(special.get("eos_token_id"), tokenizer)
-        if self._continues:
-            ends += more_end_tokens(ends, self._named_ends(folder, tokenizer, special), len(self._vocabulary))
-        text = ModelTokenizer(tokenizer, ends, self._continues, _kept(special, tokenizer, len(self._vocabulary)))
-        self._positions = shapes.get("decoder/position_encodings/encodings", [None])[0]
+
+        ends = end_tokens_or_default(stored.get("eos_token_id"), tokenizer)
+        if self._is_decoder_only:
+            named_ends = self._named_ends(folder, tokenizer, stored)
+            ends += more_end_tokens(ends, named_ends, len(self._vocabulary))
+        special = _generation_config(stored, tokenizer, len(self._vocabulary))
+        model_tokenizer = ModelTokenizer(tokenizer, ends, self._is_decoder_only, special)
+
+        position_shape = shapes.get("decoder/position_encodings/encodings")
+        self._positions = None if position_shape is None else position_shape[0]
+        max_total_tokens = None
+        if self._positions and self._is_decoder_only:
+            max_total_tokens = self._positions - model_tokenizer.template_tokens
+
         precision = self._engines.precision
+        stated_family = safety.read_config(folder / folders.CONFIG).get(folders.FAMILY_KEY)
         info = ModelInfo(
-            family=str(safety.read_config(folder / folders.CONFIG).get(folders.FAMILY_KEY) or _family(shapes)),
+            family=str(stated_family or _family(shapes)),
             fingerprint=folders.fingerprint([folder], tokenizer_folder),
             libraries=("ctranslate2", "transformers", "tokenizers"),
             max_input_tokens=self._positions,
-            max_total_tokens=self._positions - text.template_tokens if self._positions and self._continues else None,
+            max_total_tokens=max_total_tokens,
             variation={"precision": precision, **_map_hash(folder)},
             precision=precision,
             runtime="ctranslate2",
-            corrections=(ENDS_CORRECTION,) if self._continues and len(ends) > 1 else (),
+            corrections=(ENDS_CORRECTION,) if self._is_decoder_only and len(ends) > 1 else (),
         )
-        super().__init__(text, info, device.type)
+        super().__init__(model_tokenizer, info, device.type)
 
     def write(
         self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int] = (), fixed_length: bool = False
     ) -> list[Tokens]:
-        """The library samples, but takes no seed for a row."""
-        steps = min(decoding.max_new_tokens, (self._positions or 2**31) - 1)
-        least, rows = steps if fixed_length else min(steps, decoding.min_new_tokens), list(map(self._spelled, prompts))
+        """Return each prompt's new tokens. `seeds` is ignored: the library samples, but takes no seed for a row."""
+        positions = self._positions or 2**31
+        most_steps = min(decoding.max_new_tokens, positions - 1)
+        least_steps = most_steps if fixed_length else min(most_steps, decoding.min_new_tokens)
+        rows = [self._spelled(prompt) for prompt in prompts]
         settings = search_settings(decoding) | {"end_token": self.tokenizer.ends, "return_end_token": True}
-        if self._continues:
-            settings |= {"max_length": steps, "min_length": least, "include_prompt_in_result": False}
+        if self._is_decoder_only:
+            settings |= {"max_length": most_steps, "min_length": least_steps, "include_prompt_in_result": False}
             return self._continuations(rows, settings)
         if self._has_map and not allows_map(self.tokenizer.special, decoding):
             raise NashError(MAP_BREAKS)
         spell = self.tokenizer.tokenizer.convert_ids_to_tokens
         settings |= special_tokens.for_ctranslate2(self.tokenizer.special, decoding, spell, len(rows))
-        settings |= {"max_input_length": 0, "max_decoding_length": steps, "min_decoding_length": least}
+        settings |= {"max_input_length": 0, "max_decoding_length": most_steps, "min_decoding_length": least_steps}
         results = self._engines.current.write(rows, **settings)
-        return [[self._vocabulary[token] for token in result.hypotheses[0]] for result in results]
+        return [self._ids(result.hypotheses[0]) for result in results]
 
     def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding) -> list[float]:
-        score = self._engines.current.score
-        if self._continues:
-            found = self._scores_after(prompts, targets)
+        """Return the log-probability of each target, given its prompt. Raise NashError if any is not finite."""
+        engine = self._engines.current
+        if self._is_decoder_only:
+            scores = self._continuation_scores(engine, prompts, targets)
         else:
-            special = self.tokenizer.special
-            start = [special_tokens.opening(special, decoding).start] * special_tokens.language_starts(special)
-            results = score(list(map(self._spelled, prompts)), [self._spelled(start + text) for text in targets])
-            found = [sum(result.log_probs[:-1]) for result in results]  # it adds an end token of its own
-        if not math.isfinite(sum(found)):
-            remedy = OVERFLOW if str(self.info.precision).split("_")[-1] == "float16" else AGAIN
+            scores = self._translation_scores(engine, prompts, targets, decoding)
+        if not math.isfinite(sum(scores)):
+            float_type = str(self.info.precision).split("_")[-1]  # "int8_float16" computes in float16
+            remedy = OVERFLOW if float_type == "float16" else AGAIN
             raise NashError(f"the CTranslate2 model gave non-finite logits in {self.info.precision}. {remedy}")
-        return found
+        return scores
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:
         fixed = replace(decoding, max_new_tokens=min(steps, decoding.max_new_tokens))
         with self._engines.current.loaded_anew() as peak:
-            (run := partial(self.write, self.prompts(inputs, decoding), fixed, fixed_length=True))()
+            run = partial(self.write, self.prompts(inputs, decoding), fixed, fixed_length=True)
+            run()
         return Workload(run, peak())
 
     def corrections(self, inputs: Sequence[Input], decoding: Decoding) -> list[str]:
         found = super().corrections(inputs, decoding)
-        if self._continues and min(map(len, self.prompts(inputs, decoding))) == 1:
+        if self._is_decoder_only and min(map(len, self.prompts(inputs, decoding))) == 1:
             found.append("a prompt of one token no longer puts other rows' prompts into their outputs")
         return found
 
-    def _named_ends(self, folder: Path, tokenizer: Any, special: dict[str, Any]) -> list[int | None]:
-        """The converter names one end token, and leaves the generation config with the others behind."""
-        named = [self._vocabulary.get(safety.read_config(folder / folders.CONFIG).get("eos_token", ""))]
+    def _named_ends(self, folder: Path, tokenizer: Any, stored: dict[str, Any]) -> list[int | None]:
+        """Return the end tokens that the folder's config, the tokenizer and its chat template name.
+
+        The converter names only one end token, and does not copy the generation config that lists the others.
+        """
+        converted_end = safety.read_config(folder / folders.CONFIG).get("eos_token", "")
+        named = [self._vocabulary.get(converted_end)]
         if tokenizer.chat_template:
             named.append(tokenizer.eos_token_id)
-        if tokenizer.chat_template and not special.get("eos_token_id"):
-            named.append(chat_template.reply(tokenizer).end)
+            if not stored.get("eos_token_id"):
+                named.append(chat_template.reply(tokenizer).end)
         return named
 
     def _continuations(self, rows: Sequence[list[str]], settings: dict[str, Any]) -> list[Tokens]:
-        """Rows of one token go apart, as beside one of those the library returns the other prompts as output."""
+        """Return a decoder-only model's continuation of each row.
+
+        Rows of one token get a call of their own. In a batch with such a row, the library returns the other rows'
+        prompts as part of their outputs.
+        """
+        longer = [place for place, row in enumerate(rows) if len(row) != 1]
+        single = [place for place, row in enumerate(rows) if len(row) == 1]
         written: dict[int, Tokens] = {}
-        for is_short in (False, True):
-            places = [place for place, row in enumerate(rows) if (len(row) == 1) == is_short]
-            results = self._engines.current.write([rows[place] for place in places], **settings) if places else []
-            written |= {place: result.sequences_ids[0] for place, result in zip(places, results, strict=True)}
+        for places in (longer, single):
+            if not places:
+                continue
+            results = self._engines.current.write([rows[place] for place in places], **settings)
+            for place, result in zip(places, results, strict=True):
+                written[place] = result.sequences_ids[0]
         return [written[place] for place in range(len(rows))]
 
-    def _scores_after(self, prompts: Sequence[Tokens], targets: Sequence[Tokens]) -> list[float]:
-        """Any end token will do for a target's end, as under transformers."""
+    def _translation_scores(
+        self, engine: Engine, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding
+    ) -> list[float]:
+        """Return the log-probability that an encoder-decoder gives each target."""
+        special = self.tokenizer.special
+        opening = special_tokens.opening(special, decoding)
+        start = [opening.start] if special_tokens.language_starts(special) else []
+        sources = [self._spelled(prompt) for prompt in prompts]
+        texts = [self._spelled(start + target) for target in targets]
+        results = engine.score(sources, texts)
+        return [sum(result.log_probs[:-1]) for result in results]  # without the end token that the library adds
+
+    def _continuation_scores(self, engine: Engine, prompts: Sequence[Tokens], targets: Sequence[Tokens]) -> list[float]:
+        """Return the log-probability that a decoder-only model gives each target after its prompt.
+
+        Any end token will do for a target's end, as under transformers, so the probabilities of all are added up.
+        """
+        variants = [self._with_each_end(target) for target in targets]
+        rows = []
+        for prompt, texts in zip(prompts, variants, strict=True):
+            for text in texts:
+                rows.append(self._spelled(prompt + text))
+        results = iter(engine.score(rows))
+        scores = []
+        for texts in variants:
+            log_probabilities = []
+            for text in texts:
+                result = next(results)
+                log_probabilities.append(sum(result.log_probs[-len(text) :]))
+            scores.append(float(np.logaddexp.reduce(log_probabilities)))
+        return scores
+
+    def _with_each_end(self, target: Tokens) -> list[Tokens]:
+        """Return the target once with each end token as its last. A target that has no end is returned once."""
         ends = self.tokenizer.ends
-        ways = [[[*text[:-1], end] for end in ends] if text[-1] in ends else [text] for text in targets]
-        rows = [self._spelled(prompt + text) for prompt, texts in zip(prompts, ways, strict=True) for text in texts]
-        results = iter(self._engines.current.score(rows))
-        sums = ([sum(next(results).log_probs[-len(text) :]) for text in texts] for texts in ways)
-        return [float(np.logaddexp.reduce(each)) for each in sums]
+        if target[-1] not in ends:
+            return [target]
+        return [[*target[:-1], end] for end in ends]
 
     def _spelled(self, tokens: Tokens) -> list[str]:
+        """Turn token ids into the strings that the library takes."""
         return list(self.tokenizer.tokenizer.convert_ids_to_tokens(tokens))
 
+    def _ids(self, spelled: Sequence[str]) -> Tokens:
+        """Turn the strings that the library returns into token ids."""
+        return [self._vocabulary[token] for token in spelled]
 
-def _kept(stored: dict[str, Any], tokenizer: Any, size: int) -> Any:
-    """Of a generation config. The library's converter drops Marian's last token, which that config bans."""
-    kept = {name: stored.get(name) for name in special_tokens.SPECIAL_TOKENS} | special_tokens.of_languages(tokenizer)
-    bans = [run for run in stored.get("bad_words_ids") or () if max(run) < size]
-    return GenerationConfig(**kept, bad_words_ids=bans, suppress_tokens=stored.get("suppress_tokens"))
+
+def _generation_config(stored: dict[str, Any], tokenizer: Any, vocabulary_size: int) -> Any:
+    """Return a generation config that has only the stored special and banned tokens, and the language tokens.
+
+    Bans beyond the vocabulary are left out: the library's converter drops Marian's last token, which Marian bans.
+    """
+    tokens = {name: stored.get(name) for name in special_tokens.SPECIAL_TOKENS}
+    tokens |= special_tokens.of_languages(tokenizer)
+    stored_bans = stored.get("bad_words_ids") or ()
+    bans = [run for run in stored_bans if max(run) < vocabulary_size]
+    return GenerationConfig(**tokens, bad_words_ids=bans, suppress_tokens=stored.get("suppress_tokens"))
 
 
 def _map_hash(folder: Path) -> dict[str, str]:
+    """Return the entry of `ModelInfo.variation` that identifies the folder's vocabulary map, if it uses one."""
     if not Tuning.of(folder).vocabulary_map:
         return {}
-    return {"vocabulary_map": hashlib.sha256((folder / folders.VOCABULARY_MAP).read_bytes()).hexdigest()[:12]}
+    content = (folder / folders.VOCABULARY_MAP).read_bytes()
+    return {"vocabulary_map": hashlib.sha256(content).hexdigest()[:12]}
 
 
 def _read_header(file: Path) -> tuple[str, dict[str, list[int]]]:
-    """The kind of model, and each variable's shape. The library tells neither."""
-
-    def number(content: BinaryIO, code: str) -> int:
-        return int(struct.unpack(code, content.read(struct.calcsize(code)))[0])
-
-    def name(content: BinaryIO) -> str:
-        return content.read(number(content, "<H"))[:-1].decode()
-
+    """Read the kind of model and each variable's shape from a file of weights. The library tells neither."""
+    shapes = {}
     with file.open("rb") as content:
-        _, kind, _, shapes = number(content, "<I"), name(content), number(content, "<I"), {}
-        for _ in range(number(content, "<I")):
-            variable = name(content)
-            shapes[variable] = [number(content, "<I") for _ in range(number(content, "<B"))]
-            content.seek(1, 1)  # its type
-            content.seek(number(content, "<I"), 1)
-        for _ in range(number(content, "<I")):
-            alias = name(content)
-            shapes[alias] = shapes.get(name(content), [])
+        _read_number(content, "<I")  # the format's version
+        kind = _read_name(content)
+        _read_number(content, "<I")  # the spec's revision
+
+        variable_count = _read_number(content, "<I")
+        for _ in range(variable_count):
+            variable = _read_name(content)
+            rank = _read_number(content, "<B")
+            shapes[variable] = [_read_number(content, "<I") for _ in range(rank)]
+            content.seek(1, os.SEEK_CUR)  # past the variable's type
+            byte_count = _read_number(content, "<I")
+            content.seek(byte_count, os.SEEK_CUR)  # past its values
+
+        alias_count = _read_number(content, "<I")
+        for _ in range(alias_count):
+            alias = _read_name(content)
+            variable = _read_name(content)
+            shapes[alias] = shapes.get(variable, [])
     return kind, shapes
 
 
+def _read_number(content: BinaryIO, code: str) -> int:
+    """Read one integer, whose format is a code of the `struct` module."""
+    raw = content.read(struct.calcsize(code))
+    return int(struct.unpack(code, raw)[0])
+
+
+def _read_name(content: BinaryIO) -> str:
+    """Read a string that has its length before it and a null byte at its end."""
+    length = _read_number(content, "<H")
+    return content.read(length)[:-1].decode()
+
+
 def _family(shapes: dict[str, list[int]]) -> str:
-    """So that it gets the prompts of the checkpoint that it was made from."""
+    """Guess a model's family from its variables, so that it gets the prompts of the checkpoint it was made from."""
     if "encoder/layer_0/self_attention/relative_attention_bias" in shapes:
-        return "flan-t5" if "encoder/layer_0/ffn/linear_0_noact/weight" in shapes else "t5"
-    normed_first = "encoder/layernorm_embedding/gamma" in shapes
-    return "bart" if normed_first and "encoder/layer_norm/gamma" not in shapes else "default"
+        is_gated = "encoder/layer_0/ffn/linear_0_noact/weight" in shapes
+        return "flan-t5" if is_gated else "t5"
+    has_first_norm = "encoder/layernorm_embedding/gamma" in shapes
+    has_final_norm = "encoder/layer_norm/gamma" in shapes
+    return "bart" if has_first_norm and not has_final_norm else "default"
 
 
 def _vocabulary(folder: Path, tokenizer: Any) -> dict[str, int]:
-    """The id of each token that the model writes. It reads what it does not know as unknown, and says nothing."""
-    files = (file for name in ("target_", "shared_", "") for file in sorted(folder.glob(f"{name}vocabulary.*")))
-    text = (file := next(files)).read_text(encoding="utf-8")
+    """Return the id of each token that the model writes. Raise NashError if the tokenizer numbers them differently.
+
+    The library would say nothing of a wrong tokenizer: it reads any token that it does not know as the unknown token.
+    """
+    file = next(_vocabulary_files(folder))
+    text = file.read_text(encoding="utf-8")
     tokens = json.loads(text) if file.suffix == ".json" else text.removesuffix("\n").split("\n")
     ids = {token: place for place, token in enumerate(tokens)}
-    if odd := [
-        token for token, place in tokenizer.get_vocab().items() if place < len(tokens) and tokens[place] != token
-    ]:
+    differing = []
+    for token, place in tokenizer.get_vocab().items():
+        if place < len(tokens) and tokens[place] != token:
+            differing.append(token)
+    if differing:
         raise NashError(
             f"The tokenizer in {tokenizer.name_or_path} does not fit the model in {folder}: "
-            f"{len(odd):,} tokens differ. Save the model's tokenizer in that folder."
+            f"{len(differing):,} tokens differ. Save the model's tokenizer in that folder."
         )
     return ids
+
+
+def _vocabulary_files(folder: Path) -> Iterator[Path]:
+    """Yield the files that may hold the tokens that the model writes, in order of preference."""
+    for prefix in ("target_", "shared_", ""):
+        yield from sorted(folder.glob(f"{prefix}vocabulary.*"))

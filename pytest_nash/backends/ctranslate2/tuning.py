@@ -1,10 +1,13 @@
-"""Two ways to run a CTranslate2 folder faster. The library leaves both to its caller, so the folder's config asks."""
+"""Two ways to run a CTranslate2 folder faster.
+
+The library leaves both to its caller, so a folder asks for them in its config.json.
+"""
 
 import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +16,25 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.loading import safety, special_tokens
 from pytest_nash.loading.folders import CONFIG, VOCABULARY_MAP, update_config
 
-KEY = "pytest_nash"
-SPACE_MARKS = "▁Ġ"
-FIXED_TOKENS = 4  # the first ones, which every map allows, so that their places never move
+KEY = "pytest_nash"  # the entry of config.json that holds a tuning
+SPACE_MARKS = "▁Ġ"  # tokenizers put one of these before a token that starts a word
+FIXED_TOKENS = 4  # every map allows this many of the first tokens, so that their places never move
 
 
 @dataclass(frozen=True)
 class Tuning:
-    split_batches: bool = False  # each CPU thread takes some rows, in place of a part of every product
+    """The speed-ups that a folder asks for."""
+
+    split_batches: bool = False  # each CPU thread takes some rows, instead of a part of every product
     vocabulary_map: bool = False  # a step scores only the common tokens, and those of its inputs
 
     @classmethod
     def of(cls, folder: Path) -> "Tuning":
+        """Read a folder's tuning from its config. Raise NashError if the tuning is malformed or lacks its map."""
         asked = safety.read_config(folder / CONFIG).get(KEY, {})
-        if not isinstance(asked, dict) or not all(name in vars(cls()) and type(asked[name]) is bool for name in asked):
-            raise NashError(f"`{KEY}` in {folder / CONFIG} may only set {' and '.join(vars(cls()))} to true or false.")
+        names = [field.name for field in fields(cls)]
+        if not isinstance(asked, dict) or not all(name in names and type(asked[name]) is bool for name in asked):
+            raise NashError(f"`{KEY}` in {folder / CONFIG} may only set {' and '.join(names)} to true or false.")
         if asked.get("vocabulary_map") and not (folder / VOCABULARY_MAP).is_file():
             raise NashError(
                 f"{folder / CONFIG} asks for a vocabulary map, but {VOCABULARY_MAP} is missing. Copy it in."
@@ -35,17 +42,22 @@ class Tuning:
         return cls(**asked)
 
     def threads(self, count: int) -> dict[str, int]:
-        return {"inter_threads": count, "intra_threads": 1} if self.split_batches else {"intra_threads": count}
+        """Return the arguments that load a model with `count` threads."""
+        if self.split_batches:
+            return {"inter_threads": count, "intra_threads": 1}
+        return {"intra_threads": count}
 
     def batching(self, rows: int, threads: int) -> dict[str, Any]:
+        """Return the arguments that share a call's rows among the threads, if batches are split."""
         return {"max_batch_size": math.ceil(rows / threads)} if self.split_batches else {}
 
     @property
     def decoding(self) -> dict[str, Any]:
+        """The arguments that make decoding use the vocabulary map, if there is one."""
         return {"use_vmap": True} if self.vocabulary_map else {}
 
     def write(self, folder: Path, common: Sequence[int]) -> None:
-        """Into a converted model's folder. A map lets it write the `common` tokens for any input."""
+        """Store this tuning in a converted model's folder. A vocabulary map allows the `common` tokens on any input."""
         if self.vocabulary_map:
             tokens = json.loads((folder / "shared_vocabulary.json").read_bytes())
             (folder / VOCABULARY_MAP).write_bytes(_vocabulary_map(tokens, common).encode())
@@ -53,24 +65,39 @@ class Tuning:
 
 
 def allows_map(special: Any, decoding: Decoding) -> bool:
-    """Whether every token that decoding names keeps its place in a mapped output layer.
+    """Return whether every end, forced or banned token keeps its place in a mapped output layer.
 
-    CTranslate2 remembers such a token's place from an earlier call, whose inputs allowed other tokens.
+    A map is safe only then: CTranslate2 remembers such a token's place from an earlier call, whose inputs allowed
+    other tokens.
     """
-    named = special_tokens.for_ctranslate2(special, decoding, str).values()
-    ends = special.eos_token_id if isinstance(special.eos_token_id, list) else [special.eos_token_id or 0]
-    return max([*ends, *(int(token) for runs in named for run in runs for token in run)]) < FIXED_TOKENS
+    arguments = special_tokens.for_ctranslate2(special, decoding, str)
+    ends = special.eos_token_id
+    named_tokens = list(ends) if isinstance(ends, list) else [ends or 0]
+    for runs in arguments.values():
+        for run in runs:
+            named_tokens.extend(int(token) for token in run)
+    return bool(max(named_tokens) < FIXED_TOKENS)
 
 
 def _vocabulary_map(tokens: Sequence[str], common: Sequence[int]) -> str:
-    """A line has an input's token, a tab, and the tokens that it allows: itself in any case, at any place in a word."""
+    """Return the text of a vocabulary map.
+
+    Each line has an input's token, a tab, and the tokens that it allows: the same token in any case, at any place in a
+    word. The first line has no input token, and lists the tokens that are always allowed.
+    """
     spellings = defaultdict(list)
-    for token in filter(_fits_a_line, tokens):
-        spellings[token.lstrip(SPACE_MARKS).casefold()].append(token)
-    rules = {"": list(filter(_fits_a_line, (tokens[number] for number in sorted({*range(FIXED_TOKENS), *common}))))}
-    rules |= {token: alike for alike in spellings.values() for token in alike}
+    for token in tokens:
+        if _fits_a_line(token):
+            bare = token.lstrip(SPACE_MARKS).casefold()
+            spellings[bare].append(token)
+    always_allowed = [tokens[index] for index in sorted({*range(FIXED_TOKENS), *common})]
+    rules = {"": [token for token in always_allowed if _fits_a_line(token)]}
+    for alike in spellings.values():
+        for token in alike:
+            rules[token] = alike
     return "".join(f"{token}\t{' '.join(allowed)}\n" for token, allowed in rules.items())
 
 
 def _fits_a_line(token: str) -> bool:
-    return bool(token) and not set(token) & set(" \t\r\n")
+    """Return whether a map can hold the token: it must not be empty, or contain one of the map's separators."""
+    return bool(token) and set(token).isdisjoint(" \t\r\n")

@@ -20,29 +20,25 @@ BATCH_ROWS = 8
 
 
 class ConvertedWhisper(Model):
+    """A Whisper model that CTranslate2 runs. `shapes` gives the shape of each variable in its folder."""
+
     def __init__(
         self, folder: Path, tokenizer_folder: Path, dtype: str, device: torch.device, shapes: dict[str, list[int]]
     ) -> None:
-        if not (file := tokenizer_folder / "tokenizer.json").is_file():
+        tokenizer_file = tokenizer_folder / "tokenizer.json"
+        if not tokenizer_file.is_file():
             raise NashError(f"{folder} has no tokenizer.json. Convert the model with `--copy_files tokenizer.json`.")
         with pretrained.loading(tokenizer_folder, "tokenizer"):
-            self._tokenizer = Tokenizer.from_str(file.read_text(encoding="utf-8"))
+            self._tokenizer = Tokenizer.from_str(tokenizer_file.read_text(encoding="utf-8"))
         self._engines = Engines(WHISPER, folder, dtype, device)
-        [positions, _], [steps, _] = (shapes[f"{side}/position_encodings/encodings"] for side in ("encoder", "decoder"))
-        self._extractor, self._most_steps = (
-            speech.extractor(shapes["encoder/conv1/weight"][1], positions),
-            (steps - 1) // 2,
-        )
-        vocabulary = self._tokenizer.get_vocab()
-        stored = folders.generation_config(tokenizer_folder)
-        self._special = GenerationConfig(
-            **special_tokens.of_whisper(
-                vocabulary, stored.get("is_multilingual", self._engines.current.loaded.is_multilingual)
-            ),
-            **{key: stored[key] for key in ("language", "task") if key in stored},
-            decoder_start_token_id=vocabulary["<|startoftranscript|>"],
-            eos_token_id=vocabulary["<|endoftext|>"],
-        )
+
+        encoder_positions, _ = shapes["encoder/position_encodings/encodings"]
+        decoder_positions, _ = shapes["decoder/position_encodings/encodings"]
+        mel_bins = shapes["encoder/conv1/weight"][1]
+        self._extractor = speech.extractor(mel_bins, encoder_positions)
+        self._most_steps = (decoder_positions - 1) // 2  # the library fills at most half of the positions
+        self._special = self._generation_config(tokenizer_folder)
+
         precision = self._engines.precision
         self.info = ModelInfo(
             family="whisper",
@@ -54,8 +50,22 @@ class ConvertedWhisper(Model):
             takes_audio=True,
         )
 
+    def _generation_config(self, tokenizer_folder: Path) -> GenerationConfig:
+        """Return Whisper's special tokens, with any language and task that the folder stores."""
+        vocabulary = self._tokenizer.get_vocab()
+        stored = folders.generation_config(tokenizer_folder)
+        is_multilingual = stored.get("is_multilingual", self._engines.current.loaded.is_multilingual)
+        language_and_task = {key: stored[key] for key in ("language", "task") if key in stored}
+        return GenerationConfig(
+            **special_tokens.of_whisper(vocabulary, is_multilingual),
+            **language_and_task,
+            decoder_start_token_id=vocabulary["<|startoftranscript|>"],
+            eos_token_id=vocabulary["<|endoftext|>"],
+        )
+
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
-        return [list(range(len(inputs))[start : start + BATCH_ROWS]) for start in range(0, len(inputs), BATCH_ROWS)]
+        rows = list(range(len(inputs)))
+        return [rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS)]
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
         return long_clips.whole(partial(self._transcripts, decoding), inputs, self._extractor.chunk_length)
@@ -64,25 +74,31 @@ class ConvertedWhisper(Model):
         return [long_clips.CORRECTION] if long_clips.any_long(inputs, self._extractor.chunk_length) else []
 
     def _transcripts(self, decoding: Decoding, inputs: Sequence[Input]) -> list[Output]:
-        return [
-            Output(self._tokenizer.decode(row).strip(), len(row), cut_off=row[-1] != self._special.eos_token_id)
-            for row in self._write(self._rows(inputs), decoding, decoding.max_new_tokens)
-        ]
+        """Transcribe clips that each fit in one window."""
+        outputs = []
+        for tokens in self._write(self._rows(inputs), decoding, decoding.max_new_tokens):
+            text = self._tokenizer.decode(tokens).strip()
+            cut_off = tokens[-1] != self._special.eos_token_id
+            outputs.append(Output(text, len(tokens), cut_off=cut_off))
+        return outputs
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:
-        steps = min(steps, decoding.max_new_tokens)  # of a longer clip, one window is timed
+        """Return the work of writing a fixed number of tokens. Only one window of a longer clip is timed."""
+        steps = min(steps, decoding.max_new_tokens)
         with self._engines.current.loaded_anew() as peak:
             run = partial(self._write, self._rows(inputs), decoding, steps, fixed_length=True)
             run()
         return Workload(run, peak())
 
     def _rows(self, inputs: Sequence[Input]) -> list[Tensor]:
+        """Return the spectrogram of each input's clip."""
         return speech.rows(self._extractor, speech.clips(inputs))
 
     def _write(
         self, rows: Sequence[Tensor], decoding: Decoding, steps: int, fixed_length: bool = False
     ) -> list[list[int]]:
-        written = transcribe(
-            self._engines.current, self._special, rows, decoding, min(steps, self._most_steps), fixed_length
-        )
-        return [row[special_tokens.prompt_length(self._special) :] for row in written]
+        """Return each clip's new tokens, without its prompt."""
+        steps = min(steps, self._most_steps)
+        written = transcribe(self._engines.current, self._special, rows, decoding, steps, fixed_length)
+        prompt_length = special_tokens.prompt_length(self._special)
+        return [tokens[prompt_length:] for tokens in written]
