@@ -1,4 +1,7 @@
-"""A run's state on disk. The first process keeps it, and hands it to the others, so they need share no disk."""
+"""A training run's state on disk.
+
+The first process keeps the file and sends its contents to the others, so the processes need no shared disk.
+"""
 
 import time
 from collections.abc import Sequence
@@ -18,6 +21,8 @@ from pytest_nash.training import distributed
 
 @dataclass
 class CheckpointFile:
+    """The file to which a run saves its state every `every_s` seconds, and from which it resumes."""
+
     file: Path
     every_s: float
     _saved_at: float = 0.0
@@ -25,24 +30,21 @@ class CheckpointFile:
     @torch.no_grad()
     def resume(self, state: Sequence[Tensor]) -> int:
         """Fill `state` from the file, if there is one, and return how many steps were done."""
-        self._saved_at, done = time.monotonic(), 0
+        self._saved_at = time.monotonic()
+        done = 0
         if distributed.is_first() and self.file.exists():
-            try:
-                stored = load_file(self.file)
-                steps, tensors = int(stored["done"]), [stored[str(i)].view_as(target) for i, target in enumerate(state)]
-            except (OSError, SafetensorError, KeyError, RuntimeError) as error:
-                say(f"  starting again, as the checkpoint {self.file} is damaged ({first_line(error)})")
-            else:
-                done = steps
-                for target, tensor in zip(state, tensors, strict=True):
-                    target.copy_(tensor)
-                say(f"  resuming after step {done}, from {self.file}")
-        if done := distributed.first_says(done):
+            done = self._load(state)
+        done = distributed.first_says(done)
+        if done:
             distributed.copy_from_first(state)
         return done
 
     def save(self, state: Sequence[Tensor], done: int, now: bool) -> None:
-        if not distributed.is_first() or not (now or time.monotonic() - self._saved_at >= self.every_s):
+        """Save the state after `done` steps, if a save is due or `now` is set. Only the first process writes."""
+        if not distributed.is_first():
+            return
+        is_due = now or time.monotonic() - self._saved_at >= self.every_s
+        if not is_due:
             return
         tensors = {str(i): tensor.detach().cpu().contiguous() for i, tensor in enumerate(state)}
         try:
@@ -51,3 +53,17 @@ class CheckpointFile:
         except (OSError, SafetensorError) as error:
             say(f"  no checkpoint was saved ({first_line(error)}): give --nash-cache a folder with room")
         self._saved_at = time.monotonic()
+
+    def _load(self, state: Sequence[Tensor]) -> int:
+        """Copy the file into `state` and return the steps done. A damaged file changes nothing, and gives 0."""
+        try:
+            stored = load_file(self.file)
+            done = int(stored["done"])
+            tensors = [stored[str(i)].view_as(target) for i, target in enumerate(state)]
+        except (OSError, SafetensorError, KeyError, RuntimeError) as error:
+            say(f"  starting again, as the checkpoint {self.file} is damaged ({first_line(error)})")
+            return 0
+        for target, tensor in zip(state, tensors, strict=True):
+            target.copy_(tensor)
+        say(f"  resuming after step {done}, from {self.file}")
+        return done

@@ -12,17 +12,21 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.checkpoint import Checkpoint
 
-HELD_OUT_SHARE = 1 / 8  # at most
+HELD_OUT_SHARE = 1 / 8  # the largest share of a task's rows that is held out
 
 
 class TextPair(NamedTuple):
+    """A training input and its reference output, as text."""
+
     input: str
     reference: str
-    decoding: Decoding  # its suite's, which says where both are cut
+    decoding: Decoding  # the suite's settings, which say where the input and the reference are cut
 
 
 @dataclass(frozen=True)
 class TokenPair:
+    """A training input and its reference output, as token ids."""
+
     input: Tensor
     prefix: Tensor  # the start token, then the target without its last token
     target: Tensor
@@ -30,7 +34,7 @@ class TokenPair:
 
 @dataclass(frozen=True)
 class TokenPairs(Sequence[TokenPair]):
-    """Tokenised when asked for, so that a large set starts at once and stays off the GPU."""
+    """Training rows that are tokenised on access, so that a large set starts at once and stays off the GPU."""
 
     checkpoint: Checkpoint
     rows: Sequence[TextPair]
@@ -41,22 +45,31 @@ class TokenPairs(Sequence[TokenPair]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return TokenPairs(self.checkpoint, self.rows[index])
-        row, model = self.rows[index], self.checkpoint.model
-        [tokens] = tokenize(self.checkpoint, [row.input], row.decoding.max_input_tokens)
-        ids = self.checkpoint.tokenizer(text_target=row.reference, verbose=False)["input_ids"]
-        ids = [model.generation_config.decoder_start_token_id, *ids[: max_steps(model, row.decoding)]]
-        text = upload(ids, model.device)
-        return TokenPair(tokens, text[:-1], text[1:])
+        row = self.rows[index]
+        model = self.checkpoint.model
+        [input_tokens] = tokenize(self.checkpoint, [row.input], row.decoding.max_input_tokens)
+        reference_ids = self.checkpoint.tokenizer(text_target=row.reference, verbose=False)["input_ids"]
+        start_id = model.generation_config.decoder_start_token_id
+        target_ids = reference_ids[: max_steps(model, row.decoding)]
+        output_tokens = upload([start_id, *target_ids], model.device)
+        return TokenPair(input_tokens, prefix=output_tokens[:-1], target=output_tokens[1:])
 
 
 @dataclass(frozen=True)
 class TextPairs:
+    """The rows that a run trains on, and the held-out rows that it is checked on."""
+
     training: list[TextPair]
     held_out: list[TextPair]
 
     @classmethod
     def of(cls, tasks: Sequence[Sequence[TextPair]], held_out: int) -> "TextPairs":
-        """Each task gives some held-out rows. The rest are pooled, so a larger task weighs more."""
-        counts = [max(1, min(held_out, int(HELD_OUT_SHARE * len(task)))) for task in tasks]
-        parts = [(task[count:], task[:count]) for task, count in zip(tasks, counts, strict=True)]
-        return cls(*([row for part in side for row in part] for side in zip(*parts, strict=True)))
+        """Hold out up to `held_out` leading rows of each task. The rest are pooled, so a larger task weighs more."""
+        training_rows: list[TextPair] = []
+        held_out_rows: list[TextPair] = []
+        for task in tasks:
+            most = int(HELD_OUT_SHARE * len(task))
+            count = max(1, min(held_out, most))
+            held_out_rows.extend(task[:count])
+            training_rows.extend(task[count:])
+        return cls(training_rows, held_out_rows)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeVar
 
 import torch
@@ -19,12 +20,12 @@ from pytest_nash.training.precision import mixed_precision
 
 T = TypeVar("T")
 TINY = 1e-20
-PEAK_RATE = 0.002  # times each tensor's RMS, as T5's tensors differ a thousandfold in scale
-LONG_RUN = 384  # steps; a shorter run takes larger ones, or it would end far from the dense model
-MAX_BOOST = 3
-WARM_UP = 0.1
+PEAK_RATE = 0.002  # multiplied by each tensor's RMS, as T5's tensors differ a thousandfold in scale
+LONG_RUN = 384  # steps; a shorter run gets a higher rate, or it would end far from the dense model
+MAX_BOOST = 3  # the largest factor by which PEAK_RATE is raised
+WARM_UP = 0.1  # as a share of the steps
 BETAS = (0.9, 0.98)
-CHECKS = 4
+CHECKS = 4  # how often a run measures its loss on the held-out rows
 
 
 @dataclass(frozen=True)
@@ -38,86 +39,117 @@ class SoftTargets:
 
 @dataclass(frozen=True)
 class DistillExample:
+    """An encoded input, and the outputs along which the decoder is trained on it."""
+
     memory: Tensor  # [input length, width], from the pruned encoder
-    texts: tuple[SoftTargets, ...]  # as many in every example
+    texts: tuple[SoftTargets, ...]  # every example has the same number
 
     @property
     def length(self) -> int:
+        """The number of output tokens in all of the texts."""
         return sum(len(text.prefix) for text in self.texts)
 
 
 def loss(model: Any, examples: Sequence[DistillExample], batch: Sequence[SoftTargets] | None = None) -> Tensor:
-    """As `divergence`."""
-    texts = [text for some in zip(*(example.texts for example in examples), strict=True) for text in some]
+    """Run the decoder along the examples' texts, and return its `divergence` from the dense model."""
+    # Every example's first text, then every second text, as attention cycles through the memories in that order.
+    texts_by_position = zip(*(example.texts for example in examples), strict=True)
+    texts = list(chain.from_iterable(texts_by_position))
     with mixed_precision(model.device):
         memory = Packed.of([example.memory for example in examples])
-        hidden = stack(model, "decoder").run([text.prefix for text in texts], memory).values
+        prefixes = [text.prefix for text in texts]
+        hidden = stack(model, "decoder").run(prefixes, memory).values
     return divergence(model, hidden, texts, batch)
 
 
 def divergence(model: Any, hidden: Tensor, texts: Sequence[SoftTargets], batch: Sequence[SoftTargets] | None) -> Tensor:
-    """KL divergence from the dense model's likeliest tokens, per token, given the decoder's output along the texts.
+    """Return the KL divergence per token from the dense model's likeliest tokens.
 
-    In training, `batch` has all of the step's texts, and this is the share of their loss that falls on these. A softmax
-    over just the tokens that are likely somewhere in it trains as well, at a fraction of the cost.
+    `hidden` is the decoder's output along the texts. In training, `batch` has all of the step's texts, and the result
+    is the share of the batch's loss that falls on `texts`. The softmax then covers just the tokens that are likely
+    somewhere in the batch, which trains as well at a fraction of the cost.
     """
-    tokens, wanted = torch.cat([text.top_tokens for text in texts]), torch.cat([t.top_probabilities for t in texts])
-    among = torch.cat([text.top_tokens for text in batch]).unique() if batch else None
+    top_tokens = torch.cat([text.top_tokens for text in texts])
+    wanted = torch.cat([text.top_probabilities for text in texts])
+    scored_tokens = None  # the whole vocabulary
+    if batch:
+        scored_tokens = torch.cat([text.top_tokens for text in batch]).unique()
     with mixed_precision(model.device):
-        scores = head(model)(hidden, among)
-    predicted = scores.float().log_softmax(-1).gather(1, tokens if among is None else torch.searchsorted(among, tokens))
-    return (torch.xlogy(wanted, wanted) - wanted * predicted).sum() / sum(len(text.prefix) for text in batch or texts)
+        scores = head(model)(hidden, scored_tokens)
+    columns = top_tokens if scored_tokens is None else torch.searchsorted(scored_tokens, top_tokens)
+    predicted = scores.float().log_softmax(-1).gather(1, columns)
+    total = (torch.xlogy(wanted, wanted) - wanted * predicted).sum()
+    token_count = sum(len(text.prefix) for text in batch or texts)
+    return total / token_count
 
 
 def missed_share(found: Tensor, wanted: Tensor, batch: Tensor) -> Tensor:
-    """Of the variance of a batch's states, [tokens, width], of which `wanted` are some."""
+    """Return the share of the variance of a batch's states that `found` misses.
+
+    All three are [tokens, width]. `wanted` is a part of `batch`, and the shares of the parts sum to the batch's.
+    """
     variance = (batch - batch.mean(0)).square().mean().clamp_min(TINY)
-    return (found - wanted).square().mean() / variance * (len(wanted) / len(batch))
+    error = (found - wanted).square().mean()
+    share_of_batch = len(wanted) / len(batch)
+    return error / variance * share_of_batch
 
 
 def mean_loss(
     model: Any, rows: Sequence[T], size: int, encoded: Callable[[Sequence[T]], Sequence[DistillExample]]
 ) -> float:
-    """Per token, over the whole vocabulary."""
+    """Return the loss per token over the whole vocabulary. `encoded` turns up to `size` rows into examples."""
 
-    def of_batch(some: Sequence[T]) -> tuple[float, int]:
-        return float(loss(model, examples := encoded(some))), sum(example.length for example in examples)
+    def loss_and_tokens(part: Sequence[T]) -> tuple[float, int]:
+        examples = encoded(part)
+        part_loss = float(loss(model, examples))
+        return part_loss, sum(example.length for example in examples)
 
-    found = list(Halving(CHECKING, size).parts(of_batch, rows))
-    return sum(value * tokens for value, tokens in found) / sum(tokens for _, tokens in found)
+    parts = list(Halving(CHECKING, size).parts(loss_and_tokens, rows))
+    total = sum(part_loss * tokens for part_loss, tokens in parts)
+    token_count = sum(tokens for _, tokens in parts)
+    return total / token_count
 
 
 def best_decoder(model: Any, held_out: Sequence[DistillExample], size: int) -> BestWeights:
-    return BestWeights(stack_weights(model, "decoder"), lambda: mean_loss(model, held_out, size, list))
+    """Start tracking the decoder weights that do best on the held-out examples, in batches of `size`."""
+    return BestWeights(stack_weights(model, "decoder"), lambda: mean_loss(model, held_out, size, encoded=list))
 
 
 def stack_weights(model: Any, side: Side) -> list[nn.Parameter]:
-    """What recovery may change. Embeddings, position tables and the output projection stay."""
+    """Return the weights that recovery may change. Embeddings, position tables and the output projection stay."""
     view = stack(model, side)
-    modules = [module for sub in view.sublayers for module in (*sub.inputs, sub.output, sub.norm)]
-    return [weight for module in (*modules, view.final_norm) for weight in module.parameters() if weight.numel()]
+    modules: list[nn.Module] = []
+    for sublayer in view.sublayers:
+        modules += [*sublayer.inputs, sublayer.output, sublayer.norm]
+    modules.append(view.final_norm)
+    return [weight for module in modules for weight in module.parameters() if weight.numel()]
 
 
 def step_count(effort: Effort, rows: int) -> int:
+    """Return how many steps to train for: the effort's, or fewer if its passes over the rows end first."""
     return min(effort.steps, math.ceil(effort.epochs * rows / effort.batch))
 
 
 def peak_rate(steps: int, least_boost: float = 1) -> float:
-    return PEAK_RATE * min(MAX_BOOST, max(least_boost, math.cbrt(LONG_RUN / max(1, steps))))
+    """Return the peak learning rate of a run of so many steps. A short run gets a higher one."""
+    boost = math.cbrt(LONG_RUN / max(1, steps))
+    return PEAK_RATE * min(MAX_BOOST, max(least_boost, boost))
 
 
 def at_rate(weights: Sequence[nn.Parameter], rate: float) -> list[Group]:
-    sizes = torch.stack([weight.detach().square().mean().sqrt() for weight in weights])
-    return [Group(weights, rate, scales=sizes.tolist())]
+    """Return the optimizer groups that train each weight at `rate` times its RMS."""
+    rms = torch.stack([weight.detach().square().mean().sqrt() for weight in weights])
+    return [Group(weights, rate, scales=rms.tolist())]
 
 
 def distil(model: Any, examples: Sequence[DistillExample], best: BestWeights, effort: Effort, seed: int) -> None:
     """Train the decoder, in one process."""
 
-    def of_part(part: BatchPart[DistillExample]) -> Tensor:
-        return loss(model, part.rows, [text for example in part.batch for text in example.texts])
+    def part_loss(part: BatchPart[DistillExample]) -> Tensor:
+        batch_texts = [text for example in part.batch for text in example.texts]
+        return loss(model, part.rows, batch_texts)
 
     steps = step_count(effort, len(examples))
     groups = at_rate(stack_weights(model, "decoder"), peak_rate(steps))
     schedule = Schedule("distilling", steps, effort.batch, CHECKS, WARM_UP, BETAS, seed)
-    train(groups, of_part, examples, best, schedule)
+    train(groups, part_loss, examples, best, schedule)

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from pytest_nash.core.digest import digest
-from pytest_nash.core.shape import SIDES, Side
+from pytest_nash.core.shape import Side
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import logits, stack
 from pytest_nash.models.surgery import normalise_over
+from pytest_nash.models.view import Sublayer
 from pytest_nash.training.dataset import TokenPair
 from pytest_nash.training.masks import Masks
 
@@ -20,67 +21,100 @@ NO_MASKS = Masks({}, None)
 
 
 def seed_of(*parts: object) -> int:
+    """Derive a random seed by hashing the parts."""
     return int(digest(parts, 15), 16)
 
 
 @dataclass(frozen=True)
 class Dropout:
-    """On the embeddings, each sublayer's output and the stack's. A row draws its own, whatever batch it is in."""
+    """Dropout on the embeddings, on each sublayer's output and on the stack's output.
+
+    Each row has a seed, so it drops the same values whatever batch it is in.
+    """
 
     rate: float
     seeds: Sequence[int]
 
     def sites(self, count: int, stream: Packed, side: Side) -> Callable[[Tensor], Tensor]:
-        """A function that may be called `count` times."""
-        device, width, rows = stream.values.device, stream.values.shape[1], []
+        """Draw `count` dropout masks for a stream, and return a function that applies the next one at each call."""
+        device = stream.values.device
+        width = stream.values.shape[1]
+        kept_by_row = []
         for seed, length in zip(self.seeds, stream.lengths, strict=True):
             generator = torch.Generator(device).manual_seed(seed_of(seed, side))
-            rows.append(torch.empty(count, length, width, dtype=torch.bool, device=device))
-            rows[-1].bernoulli_(1 - self.rate, generator=generator)
-        kept = iter(torch.cat(rows, dim=1))
-        return lambda x: x * next(kept) / (1 - self.rate)
+            kept = torch.empty(count, length, width, dtype=torch.bool, device=device)
+            kept.bernoulli_(1 - self.rate, generator=generator)
+            kept_by_row.append(kept)
+        kept_by_site = iter(torch.cat(kept_by_row, dim=1))  # each [tokens, width]
+        return lambda x: x * next(kept_by_site) / (1 - self.rate)
 
 
 @dataclass(frozen=True)
 class Pass:
+    """The result of a forward pass: the logits, and each layer's output."""
+
     logits: Tensor  # [target tokens, vocabulary]
     layers: dict[Side, list[Tensor]]  # each [tokens, width]
 
 
 def forward(model: Any, pairs: Sequence[TokenPair], masks: Masks = NO_MASKS, dropout: Dropout | None = None) -> Pass:
-    memory, encoded = _run(model, "encoder", [pair.input for pair in pairs], None, masks, dropout)
-    output, decoded = _run(model, "decoder", [pair.prefix for pair in pairs], memory, masks, dropout)
-    # Once more, as folding the mask into the embeddings also folds it into an output projection that is tied to them.
-    hidden = output.values if masks.hidden is None else output.values * masks.hidden
-    return Pass(logits(model, hidden), dict(zip(SIDES, (encoded, decoded), strict=True)))
+    """Run the encoder on the pairs' inputs, and the decoder along their references."""
+    inputs = [pair.input for pair in pairs]
+    prefixes = [pair.prefix for pair in pairs]
+    memory, encoder_layers = _run(model, "encoder", inputs, None, masks, dropout)
+    output, decoder_layers = _run(model, "decoder", prefixes, memory, masks, dropout)
+    hidden = output.values
+    if masks.hidden is not None:
+        # The mask applies once more, as folding it into the embeddings also folds it into a tied output projection.
+        hidden = hidden * masks.hidden
+    return Pass(logits(model, hidden), {"encoder": encoder_layers, "decoder": decoder_layers})
 
 
 def _run(
     model: Any, side: Side, tokens: Sequence[Tensor], memory: Packed | None, masks: Masks, dropout: Dropout | None
 ) -> tuple[Packed, list[Tensor]]:
-    view, hidden = stack(model, side), masks.hidden
+    """Run one stack. Return its output, and each layer's."""
+    view = stack(model, side)
+    hidden_mask = masks.hidden
     stream = view.embed(tokens, normalised=False)
-    drop = dropout.sites(len(view.sublayers) + 2, stream, side) if dropout and dropout.rate else nn.Identity()
+    drop: Callable[[Tensor], Tensor] = nn.Identity()
+    if dropout and dropout.rate:
+        site_count = len(view.sublayers) + 2  # also the embeddings and the stack's output
+        drop = dropout.sites(site_count, stream, side)
     sublayer_masks = iter(masks.stacks[side]) if side in masks.stacks else repeat(None)
 
-    def written(x: Tensor) -> Tensor:
-        return x if hidden is None else x * hidden
+    def mask_hidden(x: Tensor) -> Tensor:
+        return x if hidden_mask is None else x * hidden_mask
 
     def normed(norm: nn.Module, x: Tensor) -> Tensor:
-        if hidden is None or isinstance(norm, nn.Identity):
+        """Apply a norm, over only the hidden dimensions that the mask leaves open."""
+        if hidden_mask is None or isinstance(norm, nn.Identity):
             return torch.as_tensor(norm(x))
-        return written(normalise_over(norm, x, hidden > 0))
+        return mask_hidden(normalise_over(norm, x, hidden_mask > 0))
 
-    x, layers = drop(normed(view.first_norm, written(stream.values))), []
+    def input_of(sublayer: Sublayer, x: Tensor) -> Packed:
+        return stream.holding(normed(sublayer.norm, x) if sublayer.pre_norm else x)
+
+    x = normed(view.first_norm, mask_hidden(stream.values))
+    x = drop(x)
+    layer_outputs = []
     for layer in view.layers:
-        for sub in layer:
-            features = sub.features_of(stream.holding(normed(sub.norm, x) if sub.pre_norm else x), memory)
-            if mask := next(sublayer_masks):
-                units, whole = mask
-                output = sub.output(features * units.repeat_interleave(sub.unit_width).to(features.dtype)) * whole
-            else:
-                output = sub.output(features)
-            x = x + drop(written(output))
-            x = x if sub.pre_norm else normed(sub.norm, x)
-        layers.append(x)
-    return stream.holding(drop(normed(view.final_norm, x))), layers
+        for sublayer in layer:
+            features = sublayer.features_of(input_of(sublayer, x), memory)
+            output = _masked_output(sublayer, features, next(sublayer_masks))
+            x = x + drop(mask_hidden(output))
+            if not sublayer.pre_norm:
+                x = normed(sublayer.norm, x)
+        layer_outputs.append(x)
+    x = normed(view.final_norm, x)
+    return stream.holding(drop(x)), layer_outputs
+
+
+def _masked_output(sublayer: Sublayer, features: Tensor, masks: tuple[Tensor, Tensor] | None) -> Tensor:
+    """Apply a sublayer's output projection, under any masks on its units and on the whole of it."""
+    project: Callable[[Tensor], Tensor] = sublayer.output
+    if masks is None:
+        return project(features)
+    unit_masks, sublayer_mask = masks
+    feature_masks = unit_masks.repeat_interleave(sublayer.unit_width).to(features.dtype)
+    return project(features * feature_masks) * sublayer_mask

@@ -21,40 +21,54 @@ from pytest_nash.training.distillation import (
 from pytest_nash.training.loop import BatchPart, BestWeights, Schedule, train
 from pytest_nash.training.precision import mixed_precision
 
-MEMORY_WEIGHT = 10  # on the share of the dense encoder's variance that is missed
-CHECKS = 2
+MEMORY_WEIGHT = 10  # in the loss, of the share of the dense encoder's variance that is missed
+CHECKS = 2  # how often a run measures its loss on the held-out rows
 
 
 @dataclass(frozen=True)
 class JointExample:
+    """An input, with the targets of both stacks."""
+
     tokens: Tensor  # [input length]
     memory: Tensor  # [input length, width], from the dense encoder
     texts: tuple[SoftTargets, ...]
 
 
 class JointDistiller:
-    """Each run ends in the state that has done best on the held-out rows, in this run or before it."""
+    """A trainer of both stacks that remembers, across its runs, the state that did best on the held-out rows."""
 
     def __init__(self, model: Any, held_out: Sequence[JointExample], batch: int) -> None:
-        self._model, self._batch = model, batch
+        self._model = model
+        self._held_out = held_out
+        self._batch = batch
         self._weights = [*stack_weights(model, "encoder"), *stack_weights(model, "decoder")]
-        self._best = BestWeights(
-            self._weights, lambda: distillation.mean_loss(model, held_out, batch, lambda rows: self._encoded(rows)[1])
-        )
+        self._best = BestWeights(self._weights, self._held_out_loss)
 
     def train(self, title: str, rows: Sequence[JointExample], steps: int, seed: int) -> None:
+        """Train on the rows, and leave the model in the best state of this run or an earlier one."""
         schedule = Schedule(title, steps, self._batch, CHECKS, WARM_UP, BETAS, seed)
-        train(at_rate(self._weights, peak_rate(steps)), self._loss, rows, self._best, schedule)
+        groups = at_rate(self._weights, peak_rate(steps))
+        train(groups, self._loss, rows, self._best, schedule)
 
     def _encoded(self, rows: Sequence[JointExample]) -> tuple[Tensor, list[DistillExample]]:
+        """Run the pruned encoder. Return its output, [tokens, width], and the decoder's examples that read it."""
         with mixed_precision(self._model.device):
             memory = stack(self._model, "encoder").run([row.tokens for row in rows])
-        return memory.values, [
-            DistillExample(encoded, row.texts) for encoded, row in zip(memory.rows(), rows, strict=True)
-        ]
+        examples = [DistillExample(encoded, row.texts) for encoded, row in zip(memory.rows(), rows, strict=True)]
+        return memory.values, examples
+
+    def _held_out_loss(self) -> float:
+        def examples_of(rows: Sequence[JointExample]) -> list[DistillExample]:
+            _, examples = self._encoded(rows)
+            return examples
+
+        return distillation.mean_loss(self._model, self._held_out, self._batch, examples_of)
 
     def _loss(self, part: BatchPart[JointExample]) -> Tensor:
-        memory, encoded = self._encoded(part.rows)
-        wanted, batch = (torch.cat([row.memory for row in rows]).float() for rows in (part.rows, part.batch))
-        error, texts = distillation.missed_share(memory, wanted, batch), [t for row in part.batch for t in row.texts]
-        return distillation.loss(self._model, encoded, texts) + MEMORY_WEIGHT * error
+        memory, examples = self._encoded(part.rows)
+        dense_memory = torch.cat([row.memory for row in part.rows]).float()
+        batch_memory = torch.cat([row.memory for row in part.batch]).float()
+        encoder_loss = distillation.missed_share(memory, dense_memory, batch_memory)
+        batch_texts = [text for row in part.batch for text in row.texts]
+        decoder_loss = distillation.loss(self._model, examples, batch_texts)
+        return decoder_loss + MEMORY_WEIGHT * encoder_loss

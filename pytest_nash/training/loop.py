@@ -28,27 +28,34 @@ CHECKING = "checking on held-out rows"
 
 
 class BestWeights:
+    """A copy of the weights in the state with the least loss so far. `measure` gives the present state's loss."""
+
     def __init__(self, weights: Sequence[nn.Parameter], measure: Callable[[], float]) -> None:
-        """`measure` gives the present weights' loss. Of two states that tie, the later is kept."""
-        self._weights, self._measure = weights, torch.no_grad()(measure)
+        self._weights = weights
+        self._measure = torch.no_grad()(measure)
         self.weights = [weight.detach().to("cpu", copy=True) for weight in weights]  # seldom used, so off the GPU
         self.loss = torch.tensor(self._measure())
 
     @torch.no_grad()
     def keep_if_better(self) -> None:
-        if (measured := self._measure()) <= self.loss:
+        """Measure the present state, and keep it if it is the best so far. Of two that tie, the later is kept."""
+        measured = self._measure()
+        if measured <= self.loss:
             self.loss.fill_(measured)
             for kept, weight in zip(self.weights, self._weights, strict=True):
                 kept.copy_(weight)
 
     @torch.no_grad()
     def restore(self) -> None:
+        """Copy the best state back into the model's weights."""
         for weight, kept in zip(self._weights, self.weights, strict=True):
             weight.copy_(kept)
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The length, batch size and other settings of one call to `train`."""
+
     title: str
     steps: int
     batch: int
@@ -60,16 +67,21 @@ class Schedule:
     progress: CheckpointFile | None = None
 
     def pace(self, step: int) -> float:
-        return (min(1.0, (step + 1) / (self.warm_up * self.steps)) if self.warm_up else 1) * (1 - step / self.steps)
+        """Return the share of the peak rate to use at a step: a linear warm-up times a linear decay."""
+        decay = 1 - step / self.steps
+        if not self.warm_up:
+            return decay
+        warm_up_steps = self.warm_up * self.steps
+        return min(1.0, (step + 1) / warm_up_steps) * decay
 
 
 @dataclass(frozen=True)
 class BatchPart(Generic[T]):
-    """Some of a step's batch. The losses of its parts must sum to that of the batch."""
+    """A part of a step's batch. The losses of a batch's parts must sum to the loss of the batch."""
 
     step: int
     batch: Sequence[T]
-    places: Sequence[int]
+    places: Sequence[int]  # the indices of this part's rows in the batch
 
     @property
     def rows(self) -> list[T]:
@@ -77,12 +89,16 @@ class BatchPart(Generic[T]):
 
 
 class _Objective(nn.Module):
+    """A loss function and its weights as a module, which is what `DistributedDataParallel` (DDP) wraps."""
+
     def __init__(self, weights: Sequence[Tensor], loss: Callable[[BatchPart[Any]], Tensor]) -> None:
         super().__init__()
-        self.weights, self._loss = nn.ParameterList(weights), loss
+        self.weights = nn.ParameterList(weights)
+        self._loss = loss
 
-    def forward(self, part: Callable[[], BatchPart[Any]]) -> Tensor:  # in a closure, or DDP would walk through the rows
-        return self._loss(part())
+    def forward(self, get_part: Callable[[], BatchPart[Any]]) -> Tensor:
+        # The part comes in a closure, or DDP would walk through all of its rows.
+        return self._loss(get_part())
 
 
 def train(
@@ -92,55 +108,76 @@ def train(
     best: BestWeights,
     schedule: Schedule,
 ) -> None:
-    """Leaves the weights in the best state seen."""
+    """Train the groups' weights on the rows, resuming from any checkpoint, and leave them in the best state seen."""
     if schedule.batch < distributed.count():
         raise NashError(
             f"A batch of {schedule.batch} is too small for {distributed.count()} processes. Raise `batch_size`."
         )
-    weights = [weight.requires_grad_(True) for group in groups for weight in group.weights]
-    optimizer, halving = Optimizer(groups, schedule.betas), Halving(schedule.title, schedule.micro_batch)
+    weights = [weight for group in groups for weight in group.weights]
+    for weight in weights:
+        weight.requires_grad_(True)
+    optimizer = Optimizer(groups, schedule.betas)
+    halving = Halving(schedule.title, schedule.micro_batch)
     state = [*weights, *optimizer.state, *best.weights, best.loss]
-    done = schedule.progress.resume(state) if schedule.progress else 0
+    resumed_steps = schedule.progress.resume(state) if schedule.progress else 0
     objective: nn.Module = _Objective(weights, loss)
     if distributed.count() > 1:
         objective = DistributedDataParallel(objective, find_unused_parameters=True)
-    checks = {math.ceil(schedule.steps * check / schedule.checks) for check in range(1, schedule.checks + 1)}
-    order = islice(_shuffled_epochs(len(rows), schedule.seed), done * schedule.batch, None)
-    for step in track(range(done, schedule.steps), schedule.title):
-        _find_gradients(objective, optimizer, step, [rows[index] for index in islice(order, schedule.batch)], halving)
+
+    checked_steps = {math.ceil(schedule.steps * check / schedule.checks) for check in range(1, schedule.checks + 1)}
+    order = _shuffled_epochs(len(rows), schedule.seed)
+    order = islice(order, resumed_steps * schedule.batch, None)  # skip the rows that were trained on already
+    for step in track(range(resumed_steps, schedule.steps), schedule.title):
+        batch = [rows[index] for index in islice(order, schedule.batch)]
+        _find_gradients(objective, optimizer, step, batch, halving)
         _update(optimizer, schedule, step)
-        if step + 1 in checks:
+        done = step + 1
+        if done in checked_steps:
             best.keep_if_better()
         if schedule.progress:
-            schedule.progress.save(state, step + 1, now=step + 1 == schedule.steps)
+            schedule.progress.save(state, done, now=done == schedule.steps)
+
     for weight in weights:
         weight.requires_grad_(False)
     best.restore()
 
 
 def _find_gradients(objective: Any, optimizer: Optimizer, step: int, batch: Sequence[T], halving: Halving) -> None:
-    """Alone, a process takes the step again in smaller parts if memory runs out. Several must keep in step."""
+    """Accumulate the gradients of one batch, a part at a time.
+
+    If memory runs out, a lone process starts the batch again in smaller parts. One of several processes cannot, as
+    they must keep in step.
+    """
     places = distributed.local_part(range(len(batch)))
+    processes = distributed.count()
 
     @torch.enable_grad()
-    def add_up(size: int) -> None:
+    def accumulate(size: int) -> None:
         optimizer.drop_gradients()
         for start in range(0, len(places), size):
             part = BatchPart(step, batch, places[start : start + size])
-            with objective.no_sync() if distributed.count() > 1 and start + size < len(places) else nullcontext():
-                (objective(lambda part=part: part) * distributed.count()).backward()  # DDP takes the mean
+            is_last = start + size >= len(places)
+            syncing = objective.no_sync() if processes > 1 and not is_last else nullcontext()
+            with syncing:
+                # DDP averages the processes' gradients, and their sum is wanted.
+                (objective(lambda part=part: part) * processes).backward()
 
     while True:
         size = min(len(places), halving.most or len(places))
-        if distributed.count() > 1:
-            return add_up(size)
-        if halving.fits(partial(add_up, size), size):
-            return None
+        if processes > 1:
+            accumulate(size)
+            return
+        if halving.fits(partial(accumulate, size), size):
+            return
 
 
 def _update(optimizer: Optimizer, schedule: Schedule, step: int) -> None:
+    """Clip the gradients and take an optimizer step. Raise if the gradients to clip are not finite."""
     for group in optimizer.groups:
-        if group.max_gradient_norm and not nn.utils.clip_grad_norm_(group.weights, group.max_gradient_norm).isfinite():
+        if not group.max_gradient_norm:
+            continue
+        gradient_norm = nn.utils.clip_grad_norm_(group.weights, group.max_gradient_norm)
+        if not gradient_norm.isfinite():
             raise NashError(
                 f"{schedule.title} diverged at step {step + 1}. Lower `learning_rate` under the suite's `training`."
             )
@@ -148,6 +185,7 @@ def _update(optimizer: Optimizer, schedule: Schedule, step: int) -> None:
 
 
 def _shuffled_epochs(rows: int, seed: int) -> Iterator[int]:
-    order = random.Random(seed)
+    """Yield row numbers without end, in a new order for each pass over the rows."""
+    rng = random.Random(seed)
     while True:
-        yield from order.sample(range(rows), rows)
+        yield from rng.sample(range(rows), rows)

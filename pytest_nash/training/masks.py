@@ -13,90 +13,127 @@ from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.operations import stack, width_parts
 from pytest_nash.models.surgery import scale_width
 
-LOW, HIGH = -0.1, 1.1  # a hard-concrete sample is stretched over these, and clipped to [0, 1]
-BOUND = math.log(100)  # on a logit
-QUANTILES = 64
+# A hard-concrete sample is stretched over [LOW, HIGH], and then clipped to [0, 1].
+LOW = -0.1
+HIGH = 1.1
+BOUND = math.log(100)  # on the magnitude of a logit
+QUANTILES = 64  # the number of points over which a mask's mean is taken
 
 
 @dataclass(frozen=True)
 class StackMasks:
+    """The masks on one stack's heads, neurons and whole sublayers."""
+
     heads: Tensor  # [layers, attentions, heads]
     neurons: Tensor  # [layers, neurons]
     sublayers: Tensor  # [layers, attentions + 1]
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """For each sublayer, the masks on its units and on the whole of it."""
-        for heads, neurons, whole in zip(self.heads, self.neurons, self.sublayers, strict=True):
-            yield from zip((*heads, neurons), whole, strict=True)
+        """Yield, for each sublayer, the masks on its units and the mask on the whole of it."""
+        for heads, neurons, sublayer_masks in zip(self.heads, self.neurons, self.sublayers, strict=True):
+            unit_masks = (*heads, neurons)
+            yield from zip(unit_masks, sublayer_masks, strict=True)
 
     def weights(self, size: StackSize) -> Tensor:
-        heads = (self.heads.sum(-1) * self.sublayers[:, :-1]).sum()
-        return heads * size.head_weights + (self.neurons.sum(-1) * self.sublayers[:, -1]).sum() * size.neuron_weights
+        """Count the weights that the masks leave, each in proportion to its masks' values."""
+        open_heads = (self.heads.sum(-1) * self.sublayers[:, :-1]).sum()
+        head_weights = open_heads * size.head_weights
+        open_neurons = (self.neurons.sum(-1) * self.sublayers[:, -1]).sum()
+        neuron_weights = open_neurons * size.neuron_weights
+        return head_weights + neuron_weights
 
 
 @dataclass(frozen=True)
 class Masks:
-    stacks: dict[Side, StackMasks]  # those that have any
-    hidden: Tensor | None
+    """A value for each mask of a model: 1 keeps a part, and 0 removes it."""
+
+    stacks: dict[Side, StackMasks]  # only the stacks that are masked
+    hidden: Tensor | None  # [width], if the hidden dimensions are masked
 
 
 class LearnedMasks:
-    """Hard-concrete masks (Louizos et al., 2018), on the encoder's units or else on everything. All start open."""
+    """Hard-concrete masks (Louizos et al., 2018), which all start open.
+
+    They cover the encoder's heads and neurons. With `everything`, they cover the units and whole sublayers of both
+    stacks, and the hidden dimensions.
+    """
 
     def __init__(self, size: ModelSize, start: Shape, everything: bool, temperature: float, device: Any) -> None:
-        self.size, self._everything, self._temperature = size, everything, temperature
-        self.sides = SIDES if everything else SIDES[:1]
-        self._shapes: list[tuple[int, ...]] = [(size.width,)] if everything else []
+        self.size = size
+        self._everything = everything
+        self._temperature = temperature
+        self.sides: tuple[Side, ...] = SIDES if everything else ("encoder",)
+        self.weights = 0  # how many the masks cover
+        self._shapes: list[tuple[int, ...]] = []  # of the masks, in the order in which `logits` holds them
+        if everything:
+            self._shapes.append((size.width,))
         for side in self.sides:
-            layers, sizes = len(start.layers(side)), getattr(size, side)
-            self._shapes += [(layers, sizes.attentions, sizes.heads), (layers, sizes.neurons)]
-            self._shapes += [(layers, sizes.attentions + 1)] if everything else []
-        count = sum(map(math.prod, self._shapes))
+            layers = len(start.layers(side))
+            stack_size: StackSize = getattr(size, side)
+            self.weights += layers * stack_size.layer_weights
+            self._shapes.append((layers, stack_size.attentions, stack_size.heads))
+            self._shapes.append((layers, stack_size.neurons))
+            if everything:
+                self._shapes.append((layers, stack_size.attentions + 1))
+        count = sum(math.prod(shape) for shape in self._shapes)
         self.logits = nn.Parameter(torch.full((count,), BOUND, device=device), requires_grad=False)
-        self.weights = sum(len(start.layers(side)) * getattr(size, side).layer_weights for side in self.sides)
 
     def sample(self, seed: int) -> Masks:
-        uniform = torch.rand(len(self.logits), generator=torch.Generator().manual_seed(seed))
-        return self._spread(self._stretched(upload(uniform, self.logits.device)))
+        """Draw a value for each mask."""
+        generator = torch.Generator().manual_seed(seed)
+        uniform = torch.rand(len(self.logits), generator=generator)
+        values = self._hard_concrete(upload(uniform, self.logits.device))
+        return self._unflatten(values)
 
     def means(self) -> Masks:
+        """Return each mask's expected value."""
         quantiles = (torch.arange(QUANTILES, device=self.logits.device) + 0.5) / QUANTILES
-        return self._spread(self._stretched(quantiles[:, None]).mean(0))
+        values = self._hard_concrete(quantiles[:, None])  # [quantiles, masks]
+        return self._unflatten(values.mean(0))
 
     def chances(self) -> Masks:
-        """That each is above zero."""
-        return self._spread((self.logits + self._temperature * math.log(HIGH / -LOW)).sigmoid())
+        """Return each mask's probability of being above zero."""
+        shift = self._temperature * math.log(HIGH / -LOW)
+        return self._unflatten((self.logits + shift).sigmoid())
 
     def sparsity(self) -> Tensor:
-        """Expected, over the weights that are masked."""
+        """Return the expected sparsity of the weights that the masks cover."""
         chances = self.chances()
-        kept = torch.stack(
-            [of_stack.weights(getattr(self.size, side)) for side, of_stack in chances.stacks.items()]
-        ).sum()
-        share: Tensor = kept / self.weights * (1 if chances.hidden is None else chances.hidden.mean())
-        return 1 - share
+        kept_by_stack = [stack_masks.weights(getattr(self.size, side)) for side, stack_masks in chances.stacks.items()]
+        kept_share: Tensor = torch.stack(kept_by_stack).sum() / self.weights
+        hidden_share = 1 if chances.hidden is None else chances.hidden.mean()
+        kept_share = kept_share * hidden_share
+        return 1 - kept_share
 
-    def _stretched(self, uniform: Tensor) -> Tensor:
-        concrete = ((uniform.logit(eps=1e-6) + self.logits) / self._temperature).sigmoid()
-        return (concrete * (HIGH - LOW) + LOW).clamp(0, 1)
+    def _hard_concrete(self, uniform: Tensor) -> Tensor:
+        """Turn uniform draws from [0, 1] into values of the masks."""
+        noise = uniform.logit(eps=1e-6)
+        concrete = ((noise + self.logits) / self._temperature).sigmoid()
+        stretched = concrete * (HIGH - LOW) + LOW
+        return stretched.clamp(0, 1)
 
-    def _spread(self, flat: Tensor) -> Masks:
-        pieces = map(Tensor.view, flat.split_with_sizes(list(map(math.prod, self._shapes))), self._shapes)
-        hidden, stacks = next(pieces) if self._everything else None, {}
+    def _unflatten(self, flat: Tensor) -> Masks:
+        """Split a vector that has a value for each logit into the masks of each kind."""
+        flat_pieces = flat.split_with_sizes([math.prod(shape) for shape in self._shapes])
+        pieces = (piece.view(shape) for piece, shape in zip(flat_pieces, self._shapes, strict=True))
+        hidden = next(pieces) if self._everything else None
+        stacks = {}
         for side in self.sides:
-            heads, neurons = next(pieces), next(pieces)
-            whole = next(pieces) if self._everything else flat.new_ones(len(heads), heads.shape[1] + 1)
-            stacks[side] = StackMasks(heads, neurons, whole)
+            heads = next(pieces)
+            neurons = next(pieces)
+            layers, attentions, _ = heads.shape
+            sublayers = next(pieces) if self._everything else flat.new_ones(layers, attentions + 1)
+            stacks[side] = StackMasks(heads, neurons, sublayers)
         return Masks(stacks, hidden)
 
 
 @torch.no_grad()
 def fold(model: Any, masks: Masks) -> None:
     """Multiply the masks into the weights."""
-    for side, of_stack in masks.stacks.items():
-        for sublayer, (units, whole) in zip(stack(model, side).sublayers, of_stack, strict=True):
-            sublayer.output.weight.mul_(units.repeat_interleave(sublayer.unit_width))
+    for side, stack_masks in masks.stacks.items():
+        for sublayer, (unit_masks, sublayer_mask) in zip(stack(model, side).sublayers, stack_masks, strict=True):
+            sublayer.output.weight.mul_(unit_masks.repeat_interleave(sublayer.unit_width))
             for weight in sublayer.output.parameters():
-                weight.mul_(whole)
+                weight.mul_(sublayer_mask)
     if masks.hidden is not None:
         scale_width(width_parts(model), masks.hidden)

@@ -1,4 +1,7 @@
-"""Training a merged decoder on the dense one's hidden states too, which say far more a token than its probabilities."""
+"""Training a merged decoder on the dense decoder's hidden states, as well as on its probabilities.
+
+A token's hidden states carry far more information than its probabilities do.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,44 +28,60 @@ from pytest_nash.training.distillation import (
 from pytest_nash.training.loop import BatchPart, BestWeights, Schedule, train
 from pytest_nash.training.precision import mixed_precision
 
-STATES_WEIGHT = 10  # on the share of the dense states' variance that is missed
-RATE_SHARE = 0.5  # of the usual rate, as a merged decoder starts near the dense one. A small model's starts further
+STATES_WEIGHT = 10  # in the loss, of the share of the dense states' variance that is missed
+# The share of the usual rate to use, as a merged decoder starts near the dense one.
+# A small model's decoder starts further away, so `effort.scale` raises its rate.
+RATE_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class StatesExample:
-    example: DistillExample  # of one text
+    """An example with one text, and the dense decoder's hidden states along that text."""
+
+    example: DistillExample
     states: Tensor  # [length, kept layers, width]
 
 
 @torch.no_grad()
 def dense_states(dense: Any, prefixes: Sequence[Tensor], memories: Sequence[Tensor], layers: Sequence[int]) -> Packed:
-    """After each of those layers, as the output projection would see them."""
+    """Return the dense decoder's states after the given layers, [tokens, layers, width].
+
+    The final norm is applied to them, so they are as the output projection would see them.
+    """
     decoder = stack(dense, "decoder")
     with mixed_precision(dense.device):
         streams = decoder.streams(prefixes, Packed.of(memories))
-    return streams[0].holding(decoder.final_norm(torch.stack([streams[layer].values for layer in layers], 1)))
+    states = torch.stack([streams[layer].values for layer in layers], 1)
+    return streams[0].holding(decoder.final_norm(states))
 
 
 def distil(
     dense: Any, model: Any, examples: Sequence[StatesExample], best: BestWeights, effort: Effort, seed: int
 ) -> None:
-    dense_norm, decoder = stack(dense, "decoder").final_norm, stack(model, "decoder")
+    """Train the decoder toward the dense decoder's probabilities, and each layer toward its dense hidden state."""
+    dense_norm = stack(dense, "decoder").final_norm
+    decoder = stack(model, "decoder")
 
-    def loss(part: BatchPart[StatesExample]) -> Tensor:
-        rows, batch = part.rows, torch.cat([row.states for row in part.batch])
-        texts, wanted = [row.example.texts[0] for row in rows], torch.cat([row.states for row in rows])
+    def part_loss(part: BatchPart[StatesExample]) -> Tensor:
+        rows = part.rows
+        batch_states = torch.cat([row.states for row in part.batch])
+        wanted_states = torch.cat([row.states for row in rows])
+        batch_texts = [row.example.texts[0] for row in part.batch]
+        texts = [row.example.texts[0] for row in rows]
+        prefixes = [text.prefix for text in texts]
+        memories = [row.example.memory for row in rows]
         with mixed_precision(model.device):
-            streams = decoder.streams([text.prefix for text in texts], Packed.of([row.example.memory for row in rows]))
-        missed = [
-            missed_share(dense_norm(stream.values), wanted[:, layer], batch[:, layer])
+            streams = decoder.streams(prefixes, Packed.of(memories))
+        layer_losses = [
+            missed_share(dense_norm(stream.values), wanted_states[:, layer], batch_states[:, layer])
             for layer, stream in enumerate(streams)
         ]
         hidden = decoder.final_norm(streams[-1].values)
-        outputs = divergence(model, hidden, texts, [row.example.texts[0] for row in part.batch])
-        return outputs + STATES_WEIGHT * torch.stack(missed).mean()
+        output_loss = divergence(model, hidden, texts, batch_texts)
+        return output_loss + STATES_WEIGHT * torch.stack(layer_losses).mean()
 
     steps = step_count(effort, len(examples))
-    groups = at_rate(stack_weights(model, "decoder"), RATE_SHARE * peak_rate(steps, effort.scale))
+    rate = RATE_SHARE * peak_rate(steps, least_boost=effort.scale)
+    groups = at_rate(stack_weights(model, "decoder"), rate)
     schedule = Schedule("distilling", steps, effort.batch, CHECKS, WARM_UP, BETAS, seed)
-    train(groups, loss, examples, best, schedule)
+    train(groups, part_loss, examples, best, schedule)
