@@ -16,10 +16,16 @@ from pytest_nash.pruning.request import PruneRequest
 
 
 def make(request: PruneRequest) -> Checkpoint:
+    """Make the model that a request for the `adaptive` method asks for."""
     assert request.table is not None
-    even = request.recipe.even_heads
     return prune(
-        request.dense, request.texts(), request.decoding, request.recipe.goal, request.table, request.effort, even=even
+        request.dense,
+        request.texts(),
+        request.decoding,
+        request.recipe.goal,
+        request.table,
+        request.effort,
+        even=request.recipe.even_heads,
     )
 
 
@@ -34,7 +40,10 @@ def prune(
     even: bool = False,
 ) -> Checkpoint:
     """Prune a float32 model, calibrating on the leading training inputs in `texts`."""
-    allowed, effort = budget(dense.size, table, goal), effort_for(dense, effort)
-    rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding, effort.exact_tokens)
+    allowed = budget(dense.size, table, goal)
+    effort = effort_for(dense, effort)
+    inputs = select_inputs(dense, texts, decoding, effort)
+    rows = calibrate(dense.model, inputs, decoding, effort.exact_tokens)
     scores = importance(dense.model, leading(rows, effort.importance_tokens), seed)
-    return recover(dense, choose_shape(dense.size, scores, table, allowed, even), rows, decoding, effort, seed)
+    shape = choose_shape(dense.size, scores, table, allowed, even)
+    return recover(dense, shape, rows, decoding, effort, seed)

@@ -1,4 +1,4 @@
-"""What the dense model does on the training inputs. Its outputs, not the references, are the targets."""
+"""Running the dense model on the training inputs. Its outputs, not the references, are the targets of pruning."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -28,99 +28,157 @@ from pytest_nash.training.distillation import SoftTargets
 
 T = TypeVar("T")
 R = TypeVar("R")
-TOP_TOKENS = 32
-HELD_OUT_EVERY, MOST_HELD_OUT = 8, 320
-CHUNK_ROWS, DECODER_CHUNK_ROWS = 8, 32  # outputs are short, and a product of few tokens is slow
-SPEECH_POSITIONS = 4  # that count as one token
+TOP_TOKENS = 32  # how many of the dense model's likeliest tokens are kept at each position
+HELD_OUT_EVERY = 8  # rows
+MOST_HELD_OUT = 320  # rows
+CHUNK_ROWS = 8
+DECODER_CHUNK_ROWS = 32  # more, as outputs are short, and a matrix product over few tokens is slow
+SPEECH_POSITIONS = 4  # how many positions of a clip count as one token
 MIN_ROWS = 2  # one to fit, one to hold out
-LOOP_TOKENS = 3  # so many in a row, written a second time, start a loop
+LOOP_TOKENS = 3  # a loop starts where a run of this many tokens is written a second time
+TENSORS_PER_ROW = 5  # in a file of calibration rows
 
 
 @dataclass(frozen=True)
 class CalibrationRow:
+    """A training input, with what the dense model makes of it."""
+
     tokens: Tensor  # [input length]
-    memory: Tensor  # [input length, width], from the dense encoder; in bfloat16 where that made it
+    memory: Tensor  # [input length, width], from the dense encoder; in bfloat16 if it was computed in bfloat16
     text: SoftTargets  # the dense model's output
 
 
 def chunks(rows: Sequence[T], size: int = CHUNK_ROWS) -> list[Sequence[T]]:
+    """Split the rows into consecutive chunks of at most `size`."""
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def in_chunks(work: Callable[[Sequence[T]], Sequence[R]], rows: Sequence[T], title: str) -> list[R]:
-    """Each row's result, a few at a time."""
-    return Halving(title).by_row(lambda some: work([rows[i] for i in some]), track(chunks(range(len(rows))), title))
+    """Run `work` on a few rows at a time, showing progress, and return each row's result."""
+
+    def work_on(indices: Sequence[int]) -> Sequence[R]:
+        return work([rows[i] for i in indices])
+
+    batches = chunks(range(len(rows)))
+    return Halving(title).by_row(work_on, track(batches, title))
 
 
 def hold_out(rows: Sequence[T]) -> tuple[list[T], list[T]]:
-    """Rows to fit, and rows to judge the fit. A row is on the same side in every leading slice."""
-    held = range(0, min(len(rows), MOST_HELD_OUT * HELD_OUT_EVERY), HELD_OUT_EVERY)
-    return [row for i, row in enumerate(rows) if i not in held], [rows[i] for i in held]
+    """Split the rows into those to fit and those that judge the fit.
+
+    A row falls on the same side in every leading slice of the rows.
+    """
+    end = min(len(rows), MOST_HELD_OUT * HELD_OUT_EVERY)
+    held_indices = range(0, end, HELD_OUT_EVERY)
+    fitted = [row for i, row in enumerate(rows) if i not in held_indices]
+    held_out = [rows[i] for i in held_indices]
+    return fitted, held_out
 
 
 def rows_within(inputs: Sequence[Tensor], budget: float) -> int:
-    """How many leading rows a budget of tokens pays for."""
-    costs = torch.tensor([len(row) // (SPEECH_POSITIONS if speech.is_speech(row) else 1) for row in inputs])
-    return max(MIN_ROWS, int((costs.cumsum(0) <= budget).sum()))
+    """Return how many leading rows a budget of tokens pays for, and `MIN_ROWS` at least."""
+    costs = torch.tensor([_token_cost(row) for row in inputs])
+    affordable = int((costs.cumsum(0) <= budget).sum())
+    return max(MIN_ROWS, affordable)
+
+
+def _token_cost(row: Tensor) -> int:
+    """Return how many tokens of a budget an input takes."""
+    return len(row) // SPEECH_POSITIONS if speech.is_speech(row) else len(row)
 
 
 def leading(rows: Sequence[CalibrationRow], budget: int) -> Sequence[CalibrationRow]:
-    return rows[: rows_within([row.tokens for row in rows], budget)]
+    """Return the leading rows that a budget of input tokens pays for."""
+    count = rows_within([row.tokens for row in rows], budget)
+    return rows[:count]
 
 
 def effort_for(dense: Checkpoint, effort: Effort) -> Effort:
+    """Return the effort adjusted to the model's size, and to speech if the model reads audio."""
     scaled = effort.scaled(dense.size.weights)
     return scaled.for_speech() if dense.family.takes_audio else scaled
 
 
 def select_inputs(dense: Checkpoint, texts: Sequence[TextOrClip], decoding: Decoding, effort: Effort) -> list[Tensor]:
+    """Return the encoder inputs to calibrate on: as many of the leading texts or clips as the effort allows."""
+    candidates = texts[: effort.calibration_rows]
     if dense.family.takes_audio:
-        return _recordings(dense, texts[: effort.calibration_rows], recording_count(dense, len(texts), effort))
-    limit = min(decoding.max_input_tokens, effort.input_tokens)
-    inputs = tokenize(dense, texts[: effort.calibration_rows], limit, decoding.source_language)
+        return _recordings(dense, candidates, recording_count(dense, len(texts), effort))
+    max_tokens = min(decoding.max_input_tokens, effort.input_tokens)
+    inputs = tokenize(dense, candidates, max_tokens, decoding.source_language)
     return inputs[: rows_within(inputs, effort.calibration_tokens)]
 
 
 def recording_count(dense: Checkpoint, clips: int, effort: Effort) -> int:
+    """Return how many calibration recordings to splice from so many clips. Each costs a whole window."""
     affordable: int = effort.calibration_tokens * SPEECH_POSITIONS // dense.config.max_source_positions
     return min(max(MIN_ROWS, affordable), effort.calibration_rows, max(MIN_ROWS, clips))
 
 
 def _recordings(dense: Checkpoint, inputs: Sequence[TextOrClip], count: int) -> list[Tensor]:
-    features, held_out = speech.extractor_of(dense.config), hold_out(range(count))[1]
-    made = recordings(speech.as_clips(inputs), count, held_out, features.sampling_rate, features.n_samples)
-    return [speech.row(features, next(made)).to(dense.model.device) for _ in track(range(count), "splicing clips")]
+    """Splice the clips into `count` recordings, and return the encoder's input for each."""
+    extractor = speech.extractor_of(dense.config)
+    _, held_out = hold_out(range(count))
+    spliced = recordings(speech.as_clips(inputs), count, held_out, extractor.sampling_rate, extractor.n_samples)
+    rows = []
+    for _ in track(range(count), "splicing clips"):
+        row = speech.row(extractor, next(spliced))
+        rows.append(row.to(dense.model.device))
+    return rows
 
 
 def encode(model: Any, inputs: Sequence[Tensor], title: str) -> list[Tensor]:
-    runtime, kept = _runtime(model, rough=True)
-    return in_chunks(lambda some: [row.to(kept) for row in runtime.encode(some)], inputs, title)
+    """Return the encoder's output for each input, in bfloat16 if the device has instructions for it."""
+    runtime, memory_dtype = _runtime(model, rough=True)
+
+    def encode_chunk(chunk: Sequence[Tensor]) -> list[Tensor]:
+        return [memory.to(memory_dtype) for memory in runtime.encode(chunk)]
+
+    return in_chunks(encode_chunk, inputs, title)
 
 
 def calibrate(
     dense: Any, inputs: Sequence[Tensor], decoding: Decoding, exact_tokens: float = math.inf
 ) -> list[CalibrationRow]:
-    """The leading rows decide the shape, so theirs is float32 work on any device."""
-    exact = rows_within(inputs, exact_tokens) if exact_tokens else 0
-    rows = _targets(dense, inputs[:exact], decoding, "writing calibration targets", rough=False) if exact else []
-    return rows + (_targets(dense, inputs[exact:], decoding, "writing more targets", True) if inputs[exact:] else [])
+    """Run the dense model on the inputs, and return a calibration row for each.
+
+    The leading rows decide the shape, so those within `exact_tokens` are computed in float32 on any device.
+    """
+    exact_count = rows_within(inputs, exact_tokens) if exact_tokens else 0
+    other_inputs = inputs[exact_count:]
+    rows = []
+    if exact_count:
+        rows += _targets(dense, inputs[:exact_count], decoding, "writing calibration targets", rough=False)
+    if other_inputs:
+        rows += _targets(dense, other_inputs, decoding, "writing more targets", rough=True)
+    return rows
 
 
 def _runtime(model: Any, rough: bool) -> tuple[NativeRuntime, torch.dtype]:
-    """And the precision in which its encoder's outputs are worth keeping."""
+    """Return a runtime for the model, and the dtype in which its encoder's outputs are worth keeping.
+
+    A `rough` runtime computes in bfloat16, if the device has instructions for it.
+    """
     rough = rough and precision.has_bfloat16(model.device)
-    return NativeRuntime(model, rough=rough), torch.bfloat16 if rough else torch.float32
+    memory_dtype = torch.bfloat16 if rough else torch.float32
+    return NativeRuntime(model, rough=rough), memory_dtype
 
 
 def _targets(dense: Any, inputs: Sequence[Tensor], decoding: Decoding, title: str, rough: bool) -> list[CalibrationRow]:
-    (runtime, kept), greedy = _runtime(dense, rough), replace(decoding, num_beams=1)
+    """Encode and greedily decode the inputs with the dense model, and return their calibration rows."""
+    runtime, memory_dtype = _runtime(dense, rough)
+    greedy = replace(decoding, num_beams=1)
 
-    def of_batch(batch: Sequence[int]) -> list[CalibrationRow]:
+    def calibrate_batch(batch: Sequence[int]) -> list[CalibrationRow]:
         memories = runtime.encode([inputs[i] for i in batch])
-        written = zip(batch, memories, _write(runtime, memories, greedy), strict=True)
-        return [CalibrationRow(inputs[i], memory.to(kept), text) for i, memory, text in written]
+        texts = _write(runtime, memories, greedy)
+        return [
+            CalibrationRow(inputs[i], memory.to(memory_dtype), text)
+            for i, memory, text in zip(batch, memories, texts, strict=True)
+        ]
 
-    return Halving(title).by_row(of_batch, track(batch_rows(inputs, greedy, dense.device), title))
+    batches = batch_rows(inputs, greedy, dense.device)
+    return Halving(title).by_row(calibrate_batch, track(batches, title))
 
 
 def corrections(
@@ -130,71 +188,100 @@ def corrections(
     memories: Sequence[Tensor],
     decoding: Decoding,
 ) -> list[SoftTargets]:
-    """The pruned model's own outputs, with what the dense model would have said at each position.
+    """Return the pruned model's outputs, with what the dense model would have said at each position.
 
-    The dense model would carry a loop on, so an output ends at the token that starts one, and that token is ruled out.
+    `memories` are the pruned encoder's outputs for the rows. The dense model would carry a loop on, so an output ends
+    at the token that starts a loop, and that token is ruled out.
     """
-    teacher, student = (_runtime(model, rough=True)[0] for model in (dense, pruned))
-    greedy, title = replace(decoding, num_beams=1), "correcting the pruned model's outputs"
+    teacher, _ = _runtime(dense, rough=True)
+    student, _ = _runtime(pruned, rough=True)
+    greedy = replace(decoding, num_beams=1)
+    title = "correcting the pruned model's outputs"
 
-    def of_batch(batch: Sequence[int]) -> list[SoftTargets]:
+    def correct_batch(batch: Sequence[int]) -> list[SoftTargets]:
         outputs = student.decode([memories[i].float() for i in batch], greedy)
-        pairs = list(zip((rows[i].memory for i in batch), outputs, strict=True))
+        dense_memories = [rows[i].memory for i in batch]
+        pairs = list(zip(dense_memories, outputs, strict=True))
         return [text for chunk in chunks(pairs) for text in _corrected(teacher, chunk, greedy)]
 
-    return Halving(title).by_row(of_batch, track(batch_rows(memories, greedy, dense.device), title))
+    batches = batch_rows(memories, greedy, dense.device)
+    return Halving(title).by_row(correct_batch, track(batches, title))
 
 
 def _corrected(
     teacher: NativeRuntime, pairs: Sequence[tuple[Tensor, list[int]]], decoding: Decoding
 ) -> Iterator[SoftTargets]:
-    """From each row's dense memory, and the pruned model's output."""
-    prefixes = [_prefix(teacher.model, output[: loop_start(output)], decoding) for _, output in pairs]
+    """Yield the teacher's predictions for each pair of a dense encoder's output and a pruned model's output."""
+    outputs = [output for _, output in pairs]
+    prefixes = [_prefix(teacher.model, output[: loop_start(output)], decoding) for output in outputs]
     logits = teacher.logits([memory.float() for memory, _ in pairs], prefixes)
-    for (_, output), prefix, row in zip(pairs, prefixes, logits.rows(), strict=True):
-        if loop := loop_start(output):
-            row[-1, output[loop - 1]] = -torch.inf
-        scores, tokens = row.topk(min(TOP_TOKENS, row.shape[-1]))
+    for output, prefix, row_logits in zip(outputs, prefixes, logits.rows(), strict=True):
+        loop_length = loop_start(output)
+        if loop_length:
+            looping_token = output[loop_length - 1]
+            row_logits[-1, looping_token] = -torch.inf
+        scores, tokens = _likeliest(row_logits)
         yield SoftTargets(prefix, tokens, scores.softmax(-1))
 
 
 def loop_start(output: Sequence[int]) -> int | None:
-    """The length at which an output first repeats itself."""
+    """Return the length at which an output first repeats a run of `LOOP_TOKENS` tokens, or None if it never does."""
     seen = set()
     for end in range(LOOP_TOKENS, len(output) + 1):
-        if (run := tuple(output[end - LOOP_TOKENS : end])) in seen:
+        run = tuple(output[end - LOOP_TOKENS : end])
+        if run in seen:
             return end
         seen.add(run)
     return None
 
 
 def _write(runtime: NativeRuntime, memories: Sequence[Tensor], greedy: Decoding) -> list[SoftTargets]:
-    steps: list[list[tuple[Tensor, Tensor]]] = [[] for _ in memories]
+    """Decode from the encoder's outputs, and return each text with the likeliest tokens at each of its steps."""
+    scores_by_row: list[list[Tensor]] = [[] for _ in memories]
+    tokens_by_row: list[list[Tensor]] = [[] for _ in memories]
 
-    def watch(rows: list[int], logits: Tensor) -> None:
-        for row, scores, tokens in zip(rows, *logits.topk(min(TOP_TOKENS, logits.shape[-1])), strict=True):
-            steps[row].append((scores, tokens))
+    def record_step(rows: list[int], logits: Tensor) -> None:
+        top_scores, top_tokens = _likeliest(logits)
+        for row, scores, tokens in zip(rows, top_scores, top_tokens, strict=True):
+            scores_by_row[row].append(scores)
+            tokens_by_row[row].append(tokens)
 
+    outputs = runtime.decode(memories, greedy, watch=record_step)
     texts = []
-    for output, seen in zip(runtime.decode(memories, greedy, watch=watch), steps, strict=True):
-        scores, tokens = map(torch.stack, zip(*seen, strict=True))
-        texts.append(SoftTargets(_prefix(runtime.model, output, greedy), tokens, scores.softmax(-1)))
+    for output, step_scores, step_tokens in zip(outputs, scores_by_row, tokens_by_row, strict=True):
+        scores = torch.stack(step_scores)
+        tokens = torch.stack(step_tokens)
+        prefix = _prefix(runtime.model, output, greedy)
+        texts.append(SoftTargets(prefix, tokens, scores.softmax(-1)))
     return texts
 
 
+def _likeliest(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the scores and the ids of the `TOP_TOKENS` likeliest tokens in each row of logits."""
+    return logits.topk(min(TOP_TOKENS, logits.shape[-1]))
+
+
 def _prefix(model: Any, output: list[int], decoding: Decoding) -> Tensor:
-    return upload([opening(model.generation_config, decoding).start, *output[:-1]], model.device)
+    """Return the decoder's input for an output: the start token, then the output without its last token."""
+    start_token = opening(model.generation_config, decoding).start
+    return upload([start_token, *output[:-1]], model.device)
 
 
 def save_rows(rows: Sequence[CalibrationRow], file: Path) -> None:
-    tensors = (tensor for row in rows for tensor in (row.tokens, row.memory, *vars(row.text).values()))
+    """Write the rows to a safetensors file, as numbered tensors. A full disk raises `OSError`."""
+    tensors = []
+    for row in rows:
+        tensors += [row.tokens, row.memory, row.text.prefix, row.text.top_tokens, row.text.top_probabilities]
     try:
         save_file({str(number): tensor.to("cpu", copy=True) for number, tensor in enumerate(tensors)}, file)
-    except SafetensorError as error:  # how it reports a full disk
+    except SafetensorError as error:  # this is how safetensors reports a full disk
         raise OSError(str(error)) from error
 
 
 def load_rows(file: Path, device: torch.device) -> list[CalibrationRow]:
+    """Read the rows that `save_rows` wrote onto a device."""
     stored = load_file(file)
     tensors = [stored[str(number)].to(device, copy=True) for number in range(len(stored))]
-    return [CalibrationRow(tokens, memory, SoftTargets(*text)) for tokens, memory, *text in chunks(tensors, 5)]
+    return [
+        CalibrationRow(tokens, memory, SoftTargets(*text)) for tokens, memory, *text in chunks(tensors, TENSORS_PER_ROW)
+    ]

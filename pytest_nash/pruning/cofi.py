@@ -7,9 +7,12 @@ from pytest_nash.training.finetune import TrainingRun
 
 
 def make(request: PruneRequest) -> Checkpoint:
+    """Make the model that a request for the `cofi` method asks for."""
     assert request.sparsity is not None
     return prune(request.training_run(), request.sparsity)
 
 
 def prune(training_run: TrainingRun, sparsity: float) -> Checkpoint:
-    return learned_masks.prune(training_run, training_run.dense.size.whole(), sparsity, everything=True)
+    """Prune by learning masks on every part, starting from the whole dense model."""
+    start = training_run.dense.size.whole()
+    return learned_masks.prune(training_run, start, sparsity, everything=True)

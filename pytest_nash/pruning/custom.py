@@ -1,4 +1,4 @@
-"""A project's own method: it chooses a shape, which is checked, and then recovered like any other."""
+"""Pruning by a project's own method. The method chooses a shape, which is checked, cut and recovered as usual."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -14,32 +14,50 @@ from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape, Side
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.pruning import greedy_shape
 from pytest_nash.pruning.calibration import CalibrationRow, calibrate, effort_for, leading, select_inputs
-from pytest_nash.pruning.importance import importance
+from pytest_nash.pruning.importance import Importance, importance
 from pytest_nash.pruning.nash_shape import TOLERANCE
 from pytest_nash.pruning.recovery import recover
 from pytest_nash.pruning.request import PruneRequest
 
 
 class CustomMethod:
-    """`cached` stands in front of the importance, as a method is asked for its shape in every run."""
+    """The two steps of pruning by a project's method: asking it for a shape, and recovering from the cut.
+
+    A method is asked for its shape in every run, so the importance is cached: `cached` takes the function that
+    measures it, and returns the scores.
+    """
 
     def __init__(self, request: PruneRequest, cached: Callable[[Callable[[], UnitScores]], UnitScores]) -> None:
-        self._request, self._cached = request, cached
+        self._request = request
+        self._cached = cached
         self._effort = effort_for(request.dense, request.effort)
 
     def shape(self, method: Callable[[Request], Any]) -> Shape:
-        request, dense, title = self._request, self._request.dense, f"the method '{self._request.recipe.method}'"
+        """Ask the project's method for a shape. Raise if it changes the dense model or its shape misses the request."""
+        request = self._request
+        dense = request.dense
+        title = f"the method '{request.recipe.method}'"
         assert request.sparsity is not None
-        parts = request.texts(), lambda: self._cached(self._importance), self._spend
-        before = dense.fingerprint()
-        chosen = call(title, method, Request(dense.model, dense.tokenizer, dense.size, request.sparsity, *parts))
-        if dense.fingerprint() != before:
+        texts = request.texts()
+        fingerprint = dense.fingerprint()
+        method_request = Request(
+            model=dense.model,
+            tokenizer=dense.tokenizer,
+            size=dense.size,
+            sparsity=request.sparsity,
+            texts=texts,
+            importance=lambda: self._cached(self._importance),
+            spend=self._spend,
+        )
+        chosen = call(title, method, method_request)
+        if dense.fingerprint() != fingerprint:
             raise NashError(f"{title} changed the dense model. Have it work on a copy.")
         try:
             shape = _checked(chosen, dense.size)
         except (ValueError, TypeError, AttributeError) as error:
             raise NashError(f"{title} returned no usable shape: {error}. Mend that function.") from None
-        if abs((achieved := dense.size.sparsity(shape)) - request.sparsity) > TOLERANCE:
+        achieved = dense.size.sparsity(shape)
+        if abs(achieved - request.sparsity) > TOLERANCE:
             raise NashError(
                 f"{title} chose a shape of sparsity {achieved:.3f}, not {request.sparsity:g}. "
                 f"Pass --sparsity={achieved:.3f}, or let `request.spend` meet the budget."
@@ -49,62 +67,92 @@ class CustomMethod:
         return shape
 
     def recovered(self, shape: Shape) -> Checkpoint:
+        """Return the dense model, cut to the shape and recovered."""
         return recover(self._request.dense, shape, self._rows, self._request.decoding, self._effort, seed=0)
 
     @cached_property
     def _rows(self) -> list[CalibrationRow]:
-        dense, decoding = self._request.dense, self._request.decoding
+        dense = self._request.dense
+        decoding = self._request.decoding
         inputs = select_inputs(dense, self._request.texts(), decoding, self._effort)
         return calibrate(dense.model, inputs, decoding, self._effort.exact_tokens)
 
     def _importance(self) -> UnitScores:
-        found = importance(self._request.dense.model, leading(self._rows, self._effort.importance_tokens), seed=0)
-        flat = {side: [units.tolist() for units in found[side]] for side in SIDES}
-        return {s: [flat[s][i : i + SLOTS[s]] for i in range(0, len(flat[s]), SLOTS[s])] for s in SIDES}
+        """Measure every unit's importance, and return it as plain lists: by side, layer, sublayer and unit."""
+        rows = leading(self._rows, self._effort.importance_tokens)
+        measured = importance(self._request.dense.model, rows, seed=0)
+        scores = {}
+        for side in SIDES:
+            by_sublayer = [units.tolist() for units in measured[side]]
+            per_layer = SLOTS[side]
+            scores[side] = [by_sublayer[start : start + per_layer] for start in range(0, len(by_sublayer), per_layer)]
+        return scores
 
     def _spend(self, scores: UnitScores) -> Shape:
+        """Return the shape of the requested sparsity whose units score most per weight."""
         size = self._request.dense.size
-        flat = {s: [torch.as_tensor(units).double().cpu() for layer in scores[s] for units in layer] for s in SIDES}
-        for side, of_side in flat.items():
-            wanted = [(len(units),) for layer in size.whole().layers(side) for units in layer.kept]
-            if [units.shape for units in of_side] != wanted or not all(
-                u.isfinite().all() and u.min() >= 0 for u in of_side
-            ):
-                raise ValueError(f"give every head and neuron of the {side} a score of 0 or more")
-        by_weights = _priced_by_weights(size)
-        allowed = greedy_shape.budget(size, by_weights, self._request.recipe.goal)
-        return greedy_shape.choose_shape(size, flat, by_weights, allowed, self._request.recipe.even_heads)
+        recipe = self._request.recipe
+        by_sublayer: Importance = {}
+        for side in SIDES:
+            by_sublayer[side] = [torch.as_tensor(units).double().cpu() for layer in scores[side] for units in layer]
+        for side in SIDES:
+            _check_scores(by_sublayer[side], size, side)
+        table = _priced_by_weights(size)
+        allowed = greedy_shape.budget(size, table, recipe.goal)
+        return greedy_shape.choose_shape(size, by_sublayer, table, allowed, recipe.even_heads)
+
+
+def _check_scores(by_sublayer: Sequence[torch.Tensor], size: ModelSize, side: Side) -> None:
+    """Raise unless every unit of the stack has one finite score of 0 or more."""
+    wanted_shapes = [(len(units),) for layer in size.whole().layers(side) for units in layer.kept]
+    given_shapes = [scores.shape for scores in by_sublayer]
+    is_complete = given_shapes == wanted_shapes
+    if not is_complete or not all(scores.isfinite().all() and scores.min() >= 0 for scores in by_sublayer):
+        raise ValueError(f"give every head and neuron of the {side} a score of 0 or more")
 
 
 def _priced_by_weights(size: ModelSize) -> LatencyTable:
-    def of(side: Side) -> StackLatency:
-        return StackLatency(0, (0,) * SLOTS[side], getattr(size, side).unit_weights)
+    """Return a latency table in which a unit costs its number of weights, and nothing else costs anything."""
 
-    return LatencyTable(0, *map(of, SIDES))
+    def stack_prices(side: Side) -> StackLatency:
+        return StackLatency(layer=0, fixed=(0,) * SLOTS[side], unit=getattr(size, side).unit_weights)
+
+    return LatencyTable(0, stack_prices("encoder"), stack_prices("decoder"))
 
 
 def _checked(shape: Any, size: ModelSize) -> Shape:
-    """With plain, sorted indices, whether they came as lists, ranges or tensors."""
+    """Validate a method's shape, and return it with plain, sorted indices in place of any lists, ranges or tensors."""
     if not isinstance(shape, Shape):
         raise TypeError(f"it is a {type(shape).__name__}, not a pytest_nash.Shape")
     if shape.hidden is not None:
         raise ValueError("only `cofi` narrows the hidden dimension")
+    return Shape(_checked_layers(shape, size, "encoder"), _checked_layers(shape, size, "decoder"))
 
-    def indices(given: Sequence[Any], count: int, what: str) -> tuple[int, ...]:
-        found = sorted(map(index, given))
-        if len(set(found)) < len(found) or not all(0 <= each < count for each in found):
-            raise ValueError(f"{what} must be distinct numbers from 0 to {count - 1}")
-        return tuple(found)
 
-    def layers(side: Side) -> tuple[Layer, ...]:
-        whole, given = size.whole().layers(side), {index(layer.source): layer for layer in shape.layers(side)}
-        sources = indices([layer.source for layer in shape.layers(side)], len(whole), f"the {side}'s layers")
-        if not sources or any(len(layer.kept) != SLOTS[side] for layer in given.values()):
-            raise ValueError(f"the {side} needs a layer at least, each with {SLOTS[side]} lists of units")
-        counts, what = list(map(len, whole[0].kept)), f"the units of a sublayer of the {side}"
-        return tuple(
-            Layer(i, tuple(indices(units, count, what) for units, count in zip(given[i].kept, counts, strict=True)))
-            for i in sources
-        )
+def _checked_layers(shape: Shape, size: ModelSize, side: Side) -> tuple[Layer, ...]:
+    """Validate one stack's layers, and return them in order with plain, sorted indices."""
+    dense_layers = size.whole().layers(side)
+    by_source = {index(layer.source): layer for layer in shape.layers(side)}
+    given_sources = [layer.source for layer in shape.layers(side)]
+    sources = _checked_indices(given_sources, len(dense_layers), f"the {side}'s layers")
+    if not sources or any(len(layer.kept) != SLOTS[side] for layer in by_source.values()):
+        raise ValueError(f"the {side} needs a layer at least, each with {SLOTS[side]} lists of units")
 
-    return Shape(layers("encoder"), layers("decoder"))
+    unit_counts = [len(units) for units in dense_layers[0].kept]
+    layers = []
+    for source in sources:
+        kept = [
+            _checked_indices(units, count, f"the units of a sublayer of the {side}")
+            for units, count in zip(by_source[source].kept, unit_counts, strict=True)
+        ]
+        layers.append(Layer(source, tuple(kept)))
+    return tuple(layers)
+
+
+def _checked_indices(given: Sequence[Any], count: int, what: str) -> tuple[int, ...]:
+    """Return the indices as sorted integers. Raise unless they are distinct and from 0 to `count - 1`."""
+    indices = sorted(index(value) for value in given)
+    has_repeats = len(set(indices)) < len(indices)
+    if has_repeats or not all(0 <= number < count for number in indices):
+        raise ValueError(f"{what} must be distinct numbers from 0 to {count - 1}")
+    return tuple(indices)

@@ -18,7 +18,7 @@ from pytest_nash.pruning.nash_shape import neuron_multiple
 
 @dataclass(frozen=True)
 class Budget:
-    """What the layers may take."""
+    """The weights and the seconds that the layers of both stacks may take."""
 
     weights: float = math.inf
     seconds: float = math.inf
@@ -26,135 +26,195 @@ class Budget:
 
 @dataclass(frozen=True)
 class _Sublayer:
+    """A dense sublayer, with what its units are worth and what they cost."""
+
     side: Side
-    source: int
+    source: int  # its layer's place in the dense stack
     ranking: list[int]  # its units, best first
-    counts: range  # how many of them it may keep, besides none
-    worth: list[float]  # of the best one, the best two, ...
-    fixed_s: float
-    unit_s: float
+    counts: range  # how many units it may keep, besides none
+    worth: list[float]  # the summed importance of the best unit, of the best two, and so on
+    fixed_s: float  # seconds for keeping any unit at all
+    unit_s: float  # seconds for each unit
     unit_weights: int
-    fixed_weights: int = 0
+    fixed_weights: int = 0  # weights that come with keeping any unit at all
 
 
 def budget(size: ModelSize, table: LatencyTable, goal: Goal) -> Budget:
+    """Turn a sparsity into a budget of weights, or a speedup into one of seconds. Raise if a speedup is unreachable."""
     if goal.sparsity is not None:
         half_block = neuron_multiple(size, size.encoder) * size.encoder.neuron_weights / 2
         return Budget(weights=(1 - goal.sparsity) * size.weights + half_block)
     assert goal.speedup is not None
-    if goal.speedup > (most := most_speedup(size, table)):
+    most = most_speedup(size, table)
+    if goal.speedup > most:
+        rounded_down = math.floor(10 * most) / 10
         raise NashError(
             f"--nash-target-speedup={goal.speedup:g} cannot be reached: the output projection and the search are not "
-            f"pruned, so the latency table allows at most {math.floor(10 * most) / 10:g}. Ask for less."
+            f"pruned, so the latency table allows at most {rounded_down:g}. Ask for less."
         )
-    return Budget(seconds=table.seconds(size.whole()) / goal.speedup - table.base)
+    dense_seconds = table.seconds(size.whole())
+    return Budget(seconds=dense_seconds / goal.speedup - table.base)
 
 
 def most_speedup(size: ModelSize, table: LatencyTable) -> float:
-    """Each stack must be able to afford a layer that does something."""
-    least = table.base + sum(stack.layer + sum(stack.fixed) + sum(stack.unit) for stack in map(table.of, SIDES))
-    return table.seconds(size.whole()) / least
+    """Return the highest speedup at which each stack can still afford a layer with one unit in every sublayer."""
+    stacks = (table.encoder, table.decoder)
+    thinnest_layers = [stack.layer + sum(stack.fixed) + sum(stack.unit) for stack in stacks]
+    least_seconds = table.base + sum(thinnest_layers)
+    return table.seconds(size.whole()) / least_seconds
 
 
 def choose_shape(
     size: ModelSize, scores: Importance, table: LatencyTable, allowed: Budget, even: bool = False
 ) -> Shape:
+    """Spend a budget on the units with the most importance for their cost.
+
+    With `even`, all the attentions of a stack keep the same number of heads.
+    """
     if allowed.weights < math.inf:
         table = _with_weights(size, table)
     sublayers = [sub for side in SIDES for sub in _sublayers(size, side, scores[side], table)]
-    counts = (_grow_evenly if even else _grow)(sublayers, table, allowed.weights, allowed.seconds)
-    kept: dict[tuple[Side, int], list[tuple[int, ...]]] = {}
+    grow = _grow_evenly if even else _grow
+    counts = grow(sublayers, table, allowed.weights, allowed.seconds)
+
+    kept: dict[Side, dict[int, list[tuple[int, ...]]]] = {side: {} for side in SIDES}
     for sub, count in zip(sublayers, counts, strict=True):
-        kept.setdefault((sub.side, sub.source), []).append(tuple(sorted(sub.ranking[:count])))
+        units = tuple(sorted(sub.ranking[:count]))
+        kept[sub.side].setdefault(sub.source, []).append(units)
 
-    def layers(side: Side) -> tuple[Layer, ...]:
-        every = [Layer(source, tuple(units)) for (where, source), units in kept.items() if where == side]
-        return tuple(layer for layer in every if any(layer.kept)) or (every[0],)
+    def kept_layers(side: Side) -> tuple[Layer, ...]:
+        """Return the layers that keep any unit. A stack needs a layer, so if none does, return the first."""
+        layers = [Layer(source, tuple(units)) for source, units in kept[side].items()]
+        used = tuple(layer for layer in layers if any(layer.kept))
+        return used or (layers[0],)
 
-    return Shape(layers("encoder"), layers("decoder"))
+    return Shape(kept_layers("encoder"), kept_layers("decoder"))
 
 
 def _with_weights(size: ModelSize, table: LatencyTable) -> LatencyTable:
-    """Prices a unit by its share of the layers' weights as well as of their seconds.
+    """Return a table that prices a unit by its share of the layers' weights as well as of their seconds.
 
     By seconds alone, a budget of weights would go to the encoder, where they are cheap, and leave the decoder too few.
     """
-    per_weight = (table.seconds(size.whole()) - table.base) / size.weights
+    layer_seconds = table.seconds(size.whole()) - table.base
+    seconds_per_weight = layer_seconds / size.weights
 
     def priced(side: Side) -> StackLatency:
-        weights, latency = getattr(size, side).unit_weights, table.of(side)
-        return replace(latency, unit=tuple(s + per_weight * n for s, n in zip(latency.unit, weights, strict=True)))
+        latency = table.of(side)
+        unit_weights = getattr(size, side).unit_weights
+        prices = [
+            seconds + seconds_per_weight * weights for seconds, weights in zip(latency.unit, unit_weights, strict=True)
+        ]
+        return replace(latency, unit=tuple(prices))
 
-    return LatencyTable(table.base, *map(priced, SIDES))
+    return LatencyTable(table.base, priced("encoder"), priced("decoder"))
 
 
 def _sublayers(size: ModelSize, side: Side, scores: Sequence[Tensor], table: LatencyTable) -> list[_Sublayer]:
-    stack, latency, found = getattr(size, side), table.of(side), []
-    for index, units in enumerate(scores):
+    """Rank and price the units of each sublayer of a stack."""
+    stack = getattr(size, side)
+    latency = table.of(side)
+    sublayers = []
+    for index, unit_scores in enumerate(scores):
         source, slot = divmod(index, stack.attentions + 1)
-        ffn = slot == stack.attentions
-        step, weights = (neuron_multiple(size, stack), stack.neuron_weights) if ffn else (1, stack.head_weights)
-        ranked, ranking = units.double().sort(descending=True, stable=True)
-        counts, worth = range(step, len(units) + 1, step), ranked.cumsum(0).tolist()
-        found.append(
-            _Sublayer(side, source, ranking.tolist(), counts, worth, latency.fixed[slot], latency.unit[slot], weights)
+        is_ffn = slot == stack.attentions
+        block = neuron_multiple(size, stack) if is_ffn else 1
+        sorted_scores, ranking = unit_scores.double().sort(descending=True, stable=True)
+        sublayer = _Sublayer(
+            side=side,
+            source=source,
+            ranking=ranking.tolist(),
+            counts=range(block, len(unit_scores) + 1, block),
+            worth=sorted_scores.cumsum(0).tolist(),
+            fixed_s=latency.fixed[slot],
+            unit_s=latency.unit[slot],
+            unit_weights=stack.unit_weights[slot],
         )
-    return found
+        sublayers.append(sublayer)
+    return sublayers
 
 
 def _grow(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: float, seconds: float) -> list[int]:
-    """From nothing, keep widening whichever sublayer gains most per second, by as many units as gain most.
+    """Return how many units each sublayer keeps within a budget of `weights` and `seconds`.
 
+    Starting from nothing, keep widening whichever sublayer gains most per second, by as many units as gain most.
     A first unit also pays for its sublayer and its layer, so where those cost much, few are opened.
     """
-    options = [(index, count) for index, sub in enumerate(sublayers) for count in sub.counts]
-    owner, count = np.array(options).T
-    layer = np.array([2 * sublayers[i].source + SIDES.index(sublayers[i].side) for i in owner])
-    worth = np.array([sublayers[i].worth[n - 1] for i, n in options])
-    size = np.array([sublayers[i].fixed_weights + sublayers[i].unit_weights * n for i, n in options])
-    time = np.array([sublayers[i].fixed_s + sublayers[i].unit_s * n for i, n in options])
-    opening = np.array([table.of(sublayers[i].side).layer for i in owner])
+    # An option is a sublayer with a number of units to keep. Each of these arrays has an entry for every option.
+    options = [(sub, count) for sub in sublayers for count in sub.counts]
+    owners = np.array([index for index, sub in enumerate(sublayers) for _ in sub.counts])
+    counts = np.array([count for _, count in options])
+    layer_ids = np.array([2 * sub.source + SIDES.index(sub.side) for sub, _ in options])  # distinct across the stacks
+    # What an option adds to the units that are kept so far:
+    added_worth = np.array([sub.worth[count - 1] for sub, count in options])
+    added_weights = np.array([sub.fixed_weights + sub.unit_weights * count for sub, count in options])
+    added_s = np.array([sub.fixed_s + sub.unit_s * count for sub, count in options])
+    opening_s = np.array([table.of(sub.side).layer for sub, _ in options])  # 0 once its layer has a unit
+
     kept = np.zeros(len(sublayers), dtype=int)
-    while (affordable := (count > kept[owner]) & (size <= weights) & (time + opening <= seconds)).any():
-        [choices] = affordable.nonzero()
-        best = choices[(worth[choices] / (time + opening)[choices]).argmax()]
-        weights, seconds = weights - size[best], seconds - time[best] - opening[best]
-        kept[owner[best]] = count[best]
-        # From here on, these are what an option adds to what is kept.
-        for column in (worth, size, time):
-            column[owner == owner[best]] -= column[best]
-        opening[layer == layer[best]] = 0
-    return [int(count) for count in kept]
+    while True:
+        cost_s = added_s + opening_s
+        widens = counts > kept[owners]
+        is_affordable = (added_weights <= weights) & (cost_s <= seconds)
+        [choices] = (widens & is_affordable).nonzero()
+        if len(choices) == 0:
+            return [int(count) for count in kept]
+        worth_per_second = added_worth[choices] / cost_s[choices]
+        best = choices[worth_per_second.argmax()]
+        weights = weights - added_weights[best]
+        seconds = seconds - added_s[best] - opening_s[best]
+        kept[owners[best]] = counts[best]
+        same_sublayer = owners == owners[best]
+        for added in (added_worth, added_weights, added_s):
+            added[same_sublayer] -= added[best]
+        opening_s[layer_ids == layer_ids[best]] = 0
 
 
 def _grow_evenly(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: float, seconds: float) -> list[int]:
-    """Try every number of heads for each stack. A layer then comes with its heads, and only its FFN can grow."""
-    layers = [list(of_layer) for _, of_layer in groupby(sublayers, lambda sub: (sub.side, sub.source))]
+    """Return how many units each sublayer keeps, if all the attentions of a stack keep the same number of heads.
 
-    def bundle(layer: Sequence[_Sublayer], heads: int) -> _Sublayer:
-        *attentions, ffn = layer
-        worth = sum(sub.worth[heads - 1] for sub in attentions)
-        return replace(
-            ffn,
-            worth=[worth + of_neurons for of_neurons in ffn.worth],
-            fixed_s=ffn.fixed_s + sum(sub.fixed_s + sub.unit_s * heads for sub in attentions),
-            fixed_weights=sum(sub.unit_weights * heads for sub in attentions),
-        )
+    Every number of heads is tried for each stack. A layer then comes with its heads, and only its FFN can grow.
+    """
+    layers = [list(layer) for _, layer in groupby(sublayers, lambda sub: (sub.side, sub.source))]
+    ffns = [layer[-1] for layer in layers]
+    largest_block_weights = max(ffn.unit_weights * ffn.counts.step for ffn in ffns)
 
-    def grown(heads: dict[Side, int]) -> list[int]:
-        widths = _grow([bundle(layer, heads[layer[0].side]) for layer in layers], table, weights, seconds)
-        return [
-            count
-            for layer, width in zip(layers, widths, strict=True)
-            for count in (*[heads[layer[0].side] if width else 0] * (len(layer) - 1), width)
-        ]
+    def counts_with(heads: dict[Side, int]) -> list[int]:
+        """Grow the FFNs, given each stack's number of heads, and return every sublayer's number of units."""
+        bundles = [_bundle(layer, heads[layer[0].side]) for layer in layers]
+        ffn_widths = _grow(bundles, table, weights, seconds)
+        counts = []
+        for (*attentions, ffn), neurons in zip(layers, ffn_widths, strict=True):
+            layer_heads = heads[ffn.side] if neurons else 0
+            counts += [layer_heads] * len(attentions)
+            counts.append(neurons)
+        return counts
 
     def merit(counts: list[int]) -> tuple[bool, float]:
-        """A budget of weights must be used up, or the sparsity would be missed."""
+        """Rank a choice first by whether it uses up the weights, or the sparsity would be missed, then by its worth."""
         kept = [(sub, count) for sub, count in zip(sublayers, counts, strict=True) if count]
-        spare = weights - sum(sub.unit_weights * count for sub, count in kept)
-        block = max(layer[-1].unit_weights * layer[-1].counts.step for layer in layers)
-        return spare <= block, sum(sub.worth[count - 1] for sub, count in kept)
+        spare_weights = weights - sum(sub.unit_weights * count for sub, count in kept)
+        worth = sum(sub.worth[count - 1] for sub, count in kept)
+        return spare_weights <= largest_block_weights, worth
 
-    choices = product(layers[0][0].counts, layers[-1][0].counts)
-    return max((grown(dict(zip(SIDES, heads, strict=True))) for heads in choices), key=merit)
+    encoder_attention = layers[0][0]
+    decoder_attention = layers[-1][0]
+    candidates = (
+        counts_with({"encoder": encoder_heads, "decoder": decoder_heads})
+        for encoder_heads, decoder_heads in product(encoder_attention.counts, decoder_attention.counts)
+    )
+    return max(candidates, key=merit)
+
+
+def _bundle(layer: Sequence[_Sublayer], heads: int) -> _Sublayer:
+    """Return a layer's FFN, with the worth and the cost of `heads` heads in each attention added to its first unit."""
+    *attentions, ffn = layer
+    heads_worth = sum(sub.worth[heads - 1] for sub in attentions)
+    heads_s = sum(sub.fixed_s + sub.unit_s * heads for sub in attentions)
+    heads_weights = sum(sub.unit_weights * heads for sub in attentions)
+    return replace(
+        ffn,
+        worth=[heads_worth + neurons_worth for neurons_worth in ffn.worth],
+        fixed_s=ffn.fixed_s + heads_s,
+        fixed_weights=heads_weights,
+    )

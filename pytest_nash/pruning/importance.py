@@ -25,137 +25,186 @@ from pytest_nash.pruning.calibration import CalibrationRow, chunks
 BACKWARD_ROWS = 4  # bounds the activations held for the backward pass
 GROUP_WIDTH = 2048  # features are compared within a group only, as memory grows with the square of its width
 TINY = 1e-20
-Importance = dict[Side, list[Tensor]]  # for every unit of every sublayer, from the bottom up
-SHRINKAGE = 0.1  # of correlations, which few tokens overstate
+SHRINKAGE = 0.1  # the share taken off correlations, which an estimate from few tokens overstates
 SPEECH_TEMPERATURE = 3  # a transcriber is so sure of most tokens that they would give no gradient
-ROUNDS = 32  # of removal, at most
+ROUNDS = 32  # a round of removal takes a group's number of units divided by this, and one unit at least
+
+Importance = dict[Side, list[Tensor]]  # each sublayer's scores, [units], from the bottom up
 
 
 class Curvature:
+    """The two factors of a sublayer's curvature, `inputs` and `outputs`, summed over the tokens added so far."""
+
     def __init__(self, sublayer: Sublayer) -> None:
         weight = sublayer.output.weight
-        groups = math.ceil(weight.shape[1] / GROUP_WIDTH)
-        self.widths = [len(units) * sublayer.unit_width for units in torch.arange(sublayer.units).chunk(groups)]
-        self.inputs = [weight.new_zeros(width, width) for width in self.widths]
-        self._outputs, self._total = weight.new_zeros(len(weight), len(weight)), weight.new_zeros(())
+        output_width, feature_width = weight.shape
+        group_count = math.ceil(feature_width / GROUP_WIDTH)
+        unit_groups = torch.arange(sublayer.units).chunk(group_count)
+        self.widths = [len(units) * sublayer.unit_width for units in unit_groups]
+        self.inputs = [weight.new_zeros(width, width) for width in self.widths]  # a Gram matrix for each group
+        self._outputs = weight.new_zeros(output_width, output_width)
+        self._summed_norms = weight.new_zeros(())
 
     def add(self, features: Tensor, gradients: Tensor) -> None:
-        """A token counts by its gradient's size. By the square of that, a handful would be the whole estimate."""
-        sizes = gradients.norm(dim=1, keepdim=True)
-        for gram, group in zip(self.inputs, (features * sizes.sqrt()).split_with_sizes(self.widths, 1), strict=True):
+        """Add tokens, given the output projection's inputs and the gradients of its outputs.
+
+        A token is weighted by its gradient's norm. By the squared norm, a handful would be the whole estimate.
+        """
+        norms = gradients.norm(dim=1, keepdim=True)
+        feature_groups = (features * norms.sqrt()).split_with_sizes(self.widths, 1)
+        for gram, group in zip(self.inputs, feature_groups, strict=True):
             gram.addmm_(group.T, group)
         self._outputs.addmm_(gradients.T, gradients)
-        self._total += sizes.sum()
+        self._summed_norms += norms.sum()
 
     @property
     def outputs(self) -> Tensor:
-        return self._outputs / self._total.clamp_min(TINY)
+        """The Gram matrix of the gradients, divided by the sum of the tokens' weights."""
+        return self._outputs / self._summed_norms.clamp_min(TINY)
 
 
 def curvatures(
     dense: Any, rows: Sequence[CalibrationRow], seed: int, sides: Sequence[Side]
 ) -> dict[Side, dict[Sublayer, Curvature]]:
-    """The gradients are of the loss on tokens sampled from the dense model."""
+    """Measure each sublayer's curvature, from the gradients of the loss on tokens sampled from the dense model."""
     stacks = {side: stack(dense, side) for side in SIDES}
-    found = {side: {sublayer: Curvature(sublayer) for sublayer in stacks[side].sublayers} for side in sides}
-    in_order = [curvature for side in SIDES if side in sides for curvature in found[side].values()]
+    by_side = {side: {sublayer: Curvature(sublayer) for sublayer in stacks[side].sublayers} for side in sides}
+    in_running_order = [curvature for side in SIDES if side in sides for curvature in by_side[side].values()]
     sampler = torch.Generator().manual_seed(seed)
-    seen: list[tuple[Tensor, Tensor]] = []
+    recorded: list[tuple[Tensor, Tensor]] = []  # each output projection's input and output, in running order
 
-    def watch(module: Any, args: tuple[Tensor], output: Tensor) -> None:
-        seen.append((args[0].detach(), output.requires_grad_()))
+    def record(module: Any, args: tuple[Tensor], output: Tensor) -> None:
+        recorded.append((args[0].detach(), output.requires_grad_()))
 
     @torch.enable_grad()
-    def features_and_gradients(some: Sequence[tuple[CalibrationRow, Tensor]]) -> list[tuple[Tensor, Tensor]]:
+    def features_and_gradients(batch: Sequence[tuple[CalibrationRow, Tensor]]) -> list[tuple[Tensor, Tensor]]:
+        """Run rows with their sampled tokens, and return each output projection's input and its output's gradient."""
         try:
-            memory = stacks["encoder"].run([row.tokens for row, _ in some])
-            hidden = stacks["decoder"].run([row.text.prefix for row, _ in some], memory)
-            sampled = torch.cat([tokens for _, tokens in some])
-            loss = -logits(dense, hidden.values).log_softmax(-1).gather(1, sampled).sum()
-            gradients = torch.autograd.grad(loss, [output for _, output in seen])
-            return [(features, gradient) for (features, _), gradient in zip(seen, gradients, strict=True)]
+            memory = stacks["encoder"].run([row.tokens for row, _ in batch])
+            hidden = stacks["decoder"].run([row.text.prefix for row, _ in batch], memory)
+            sampled = torch.cat([tokens for _, tokens in batch])
+            sampled_log_probabilities = logits(dense, hidden.values).log_softmax(-1).gather(1, sampled)
+            loss = -sampled_log_probabilities.sum()
+            gradients = torch.autograd.grad(loss, [output for _, output in recorded])
+            return [(features, gradient) for (features, _), gradient in zip(recorded, gradients, strict=True)]
         finally:
-            seen.clear()
+            recorded.clear()
 
-    hooks = [sublayer.output.register_forward_hook(watch) for side in sides for sublayer in found[side]]
-    halving = Halving(title := "measuring curvature")
+    hooks = [sublayer.output.register_forward_hook(record) for side in sides for sublayer in by_side[side]]
+    title = "measuring curvature"
+    halving = Halving(title)
     try:
         for chunk in track(chunks(rows, BACKWARD_ROWS), title):
-            sampled = list(zip(chunk, _sampled_tokens(chunk, sampler), strict=True))
-            for part in halving.parts(features_and_gradients, sampled):
-                for curvature in in_order:
-                    curvature.add(*part.pop(0))
+            rows_with_samples = list(zip(chunk, _sampled_tokens(chunk, sampler), strict=True))
+            for by_sublayer in halving.parts(features_and_gradients, rows_with_samples):
+                for curvature in in_running_order:
+                    curvature.add(*by_sublayer.pop(0))  # popped, so that each pair is freed once it is added
     finally:
         for hook in hooks:
             hook.remove()
-    return found
+    return by_side
 
 
 def _sampled_tokens(rows: Sequence[CalibrationRow], sampler: torch.Generator) -> Sequence[Tensor]:
-    """Each row's [length, 1]. They are drawn on the CPU, whose generator is the same on every machine."""
+    """Sample a token from the dense model's likeliest at each position, and return each row's as [length, 1].
+
+    The draws are made on the CPU, whose generator is the same on every machine.
+    """
     odds = torch.cat([row.text.top_probabilities for row in rows]).cpu()
     if speech.is_speech(rows[0].tokens):
         odds = odds ** (1 / SPEECH_TEMPERATURE)
     picks = odds.multinomial(1, generator=sampler)
-    tokens = Packed.of([row.text.top_tokens for row in rows])
-    return tokens.holding(tokens.values.gather(1, upload(picks, tokens.values.device))).rows()
+    top_tokens = Packed.of([row.text.top_tokens for row in rows])
+    sampled = top_tokens.values.gather(1, upload(picks, top_tokens.values.device))
+    return top_tokens.holding(sampled).rows()
 
 
 @torch.no_grad()
 @large_products()
 def importance(dense: Any, rows: Sequence[CalibrationRow], seed: int, sides: Sequence[Side] = SIDES) -> Importance:
-    """The units with the highest scores are the best ones to keep together, whatever their number."""
-    found = curvatures(dense, rows, seed, sides)
-    return {
-        side: [_scores(*pair) for pair in track(list(found[side].items()), f"ranking the {side}")] for side in sides
-    }
+    """Score every head and neuron of the given stacks.
+
+    The units with the highest scores are the best ones to keep together, whatever their number.
+    """
+    by_side = curvatures(dense, rows, seed, sides)
+    scores: Importance = {}
+    for side in sides:
+        steps = track(list(by_side[side].items()), f"ranking the {side}")
+        scores[side] = [_scores(sublayer, curvature) for sublayer, curvature in steps]
+    return scores
 
 
 def _scores(sublayer: Sublayer, curvature: Curvature) -> Tensor:
-    output_sizes, outputs = _correlations(curvature.outputs)
-    weight = (sublayer.output.weight.T * output_sizes) @ torch.linalg.cholesky(outputs)  # [features, outputs]
+    """Return the cost of removing each unit of a sublayer, a group of features at a time."""
+    output_scales, output_correlations = _correlations(curvature.outputs)
+    # [features, outputs], in coordinates where a change's squared length is its cost
+    weight = (sublayer.output.weight.T * output_scales) @ torch.linalg.cholesky(output_correlations)
     scores = []
-    for gram, group in zip(curvature.inputs, weight.split_with_sizes(curvature.widths), strict=True):
-        sizes, inputs = _correlations(gram)
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(inputs))
-        scores.append(removal_costs(group * sizes[:, None], inverse, sublayer.unit_width))
+    for gram, group_weight in zip(curvature.inputs, weight.split_with_sizes(curvature.widths), strict=True):
+        input_scales, input_correlations = _correlations(gram)
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(input_correlations))
+        scores.append(removal_costs(group_weight * input_scales[:, None], inverse, sublayer.unit_width))
     return torch.cat(scores)
 
 
 def _correlations(gram: Tensor) -> tuple[Tensor, Tensor]:
-    sizes = gram.diagonal().sqrt()
-    divisor = sizes.clamp_min(TINY**0.5)
-    return sizes, (gram / divisor / divisor[:, None] * (1 - SHRINKAGE)).fill_diagonal_(1)
+    """Split a Gram matrix into each dimension's scale and a correlation matrix, shrunk by `SHRINKAGE`."""
+    scales = gram.diagonal().sqrt()
+    divisor = scales.clamp_min(TINY**0.5)
+    correlations = gram / divisor / divisor[:, None] * (1 - SHRINKAGE)
+    correlations.fill_diagonal_(1)
+    return scales, correlations
 
 
 def removal_costs(weight: Tensor, inverse: Tensor, unit_width: int) -> Tensor:
-    """Remove the cheapest units, let the others take over their work, and repeat, as Optimal Brain Surgeon does.
+    """Return each unit's cost of removal, as Optimal Brain Surgeon finds it.
 
-    `weight` is [features, outputs], and `inverse` is that of the features' Gram matrix.
+    Remove the cheapest units, let the others take over their work, and repeat. `weight` is [features, outputs], and
+    `inverse` is the inverse of the features' Gram matrix.
     """
-    left = torch.arange(len(weight) // unit_width)
-    at_once, order, costs = max(1, len(left) // ROUNDS), [], []
-    while len(left):
-        by_unit = weight.unflatten(0, (len(left), unit_width))
-        blocks = inverse.unflatten(0, by_unit.shape[:2]).unflatten(2, by_unit.shape[:2]).diagonal(dim1=0, dim2=2)
-        alone = (torch.linalg.inv(blocks.permute(2, 0, 1)) * (by_unit @ by_unit.mT)).sum((1, 2))
-        ranking = alone.cpu().argsort(stable=True)
-        features = upload((ranking[:, None] * unit_width + torch.arange(unit_width)).flatten(), weight.device)
-        gone, kept = features[: at_once * unit_width], features[at_once * unit_width :]
+    remaining = torch.arange(len(weight) // unit_width)
+    units_per_round = max(1, len(remaining) // ROUNDS)
+    features_per_round = units_per_round * unit_width
+    removed_by_round = []
+    costs_by_round = []
+    while len(remaining):
+        ranking = _costs_alone(weight, inverse, unit_width).cpu().argsort(stable=True)
+        ranked_features = (ranking[:, None] * unit_width + torch.arange(unit_width)).flatten()
+        ranked_features = upload(ranked_features, weight.device)
+        gone = ranked_features[:features_per_round]
+        kept = ranked_features[features_per_round:]
+
+        # The kept features take over what they can of the work of those that go.
         factor = torch.linalg.cholesky(inverse[gone][:, gone])
-        lost, shared = (
-            torch.linalg.solve_triangular(factor, part, upper=False) for part in (weight[gone], inverse[gone][:, kept])
-        )
+        lost = torch.linalg.solve_triangular(factor, weight[gone], upper=False)
+        shared = torch.linalg.solve_triangular(factor, inverse[gone][:, kept], upper=False)
         weight = weight[kept].addmm_(shared.T, lost, alpha=-1)
         inverse = inverse.index_select(0, kept).index_select(1, kept).addmm_(shared.T, shared, alpha=-1)
-        order.append(left[ranking[:at_once]])
-        costs.append(lost.square().reshape(len(order[-1]), -1).sum(1).cpu())
-        left = left[ranking[at_once:]]
-    # A unit must outrank every one that went before it.
-    rising = torch.cat([_spread(cost) for cost in costs]).cummax(0).values
-    return (rising * torch.linspace(1, 1.001, len(rising)))[torch.cat(order).argsort()]
+
+        removed = remaining[ranking[:units_per_round]]
+        removed_by_round.append(removed)
+        unit_costs = lost.square().reshape(len(removed), -1).sum(1)
+        costs_by_round.append(unit_costs.cpu())
+        remaining = remaining[ranking[units_per_round:]]
+
+    # A unit must outrank every one that went before it: costs never fall, and a slight slope breaks their ties.
+    costs = torch.cat([_shared_equally(round_costs) for round_costs in costs_by_round])
+    costs = costs.cummax(0).values
+    costs = costs * torch.linspace(1, 1.001, len(costs))
+    removal_order = torch.cat(removed_by_round)
+    return costs[removal_order.argsort()]
 
 
-def _spread(costs: Tensor) -> Tensor:
-    """Units that go together share the cost, except for those that cost nothing."""
+def _costs_alone(weight: Tensor, inverse: Tensor, unit_width: int) -> Tensor:
+    """Return what it would cost to remove each unit and no other, [units]."""
+    units_and_width = (len(weight) // unit_width, unit_width)
+    unit_weights = weight.unflatten(0, units_and_width)  # [units, unit_width, outputs]
+    blocks = inverse.unflatten(0, units_and_width).unflatten(2, units_and_width)
+    own_blocks = blocks.diagonal(dim1=0, dim2=2).permute(2, 0, 1)  # [units, unit_width, unit_width]
+    terms: Tensor = torch.linalg.inv(own_blocks) * (unit_weights @ unit_weights.mT)
+    return terms.sum((1, 2))
+
+
+def _shared_equally(costs: Tensor) -> Tensor:
+    """Give the units that were removed together their mean cost, except for those that cost nothing."""
     return torch.where(costs > 0, costs.mean(), 0)

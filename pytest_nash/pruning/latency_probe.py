@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from statistics import median
 from typing import Any
 
@@ -23,28 +22,35 @@ from pytest_nash.models.operations import cut
 from pytest_nash.pruning.nash_shape import neuron_multiple
 
 TITLE = "measuring the latency table"
-ROUNDS = 5
-SAMPLED_ROWS, SAMPLED_CLIPS = 9, 32
+ROUNDS = 5  # how often each probe is timed
+SAMPLED_ROWS = 9  # at least so many rows are decoded to find the length of a typical output
+SAMPLED_CLIPS = 32
 LEAST_SHARE = 0.02  # of a whole sublayer's seconds: noise must not make a part look free
 LEAST_S = 1e-9
-THIN_SHARE = 0.35
-DIGITS = 4
+THIN_SHARE = 0.35  # of a layer's heads and neurons, which a thin probe keeps
+DIGITS = 4  # significant digits in a stored table
 
 
 def candidate_rows(dense: Checkpoint, inputs: Sequence[TextOrClip], decoding: Decoding) -> list[Tensor]:
-    """For a typical batch. Every clip fills the window, so a few will do."""
-    some = inputs[: SAMPLED_CLIPS if dense.family.takes_audio else None]
-    return generation.tokenize(dense, some, decoding.max_input_tokens, decoding.source_language)
+    """Tokenize the inputs that a typical batch is chosen from. Every clip fills the window, so a few clips will do."""
+    if dense.family.takes_audio:
+        inputs = inputs[:SAMPLED_CLIPS]
+    return generation.tokenize(dense, inputs, decoding.max_input_tokens, decoding.source_language)
 
 
 def typical_batch(model: Any, rows: Sequence[Tensor], count: int, decoding: Decoding) -> tuple[list[Tensor], int]:
-    """A batch of median-length rows, and the steps that the longest output of such a batch is expected to take."""
-    by_length, sampled = sorted(rows, key=len), max(count, SAMPLED_ROWS)
-    start = max(0, (len(rows) - sampled) // 2)
-    middle = [by_length[(start + i) % len(rows)] for i in range(sampled)]
-    runtime = like_generate(model, middle, decoding)
-    lengths = sorted(map(len, runtime.decode(runtime.encode(middle), replace(decoding, num_beams=1))))
-    return middle[(sampled - count) // 2 :][:count], lengths[sampled * count // (count + 1)]
+    """Return `count` rows of median length, and the steps that the longest output of such a batch should take."""
+    by_length = sorted(rows, key=len)
+    sample_size = max(count, SAMPLED_ROWS)
+    sample_start = max(0, (len(rows) - sample_size) // 2)
+    sample = [by_length[(sample_start + i) % len(rows)] for i in range(sample_size)]  # repeats rows if there are few
+    runtime = like_generate(model, sample, decoding)
+    outputs = runtime.decode(runtime.encode(sample), replace(decoding, num_beams=1))
+    lengths = sorted(len(output) for output in outputs)
+    # The longest of `count` outputs is expected at the quantile count / (count + 1).
+    steps = lengths[sample_size * count // (count + 1)]
+    batch_start = (sample_size - count) // 2
+    return sample[batch_start : batch_start + count], steps
 
 
 def measure(
@@ -55,99 +61,159 @@ def measure(
     steps: int,
     decoding: Decoding,
 ) -> LatencyTable:
-    bare = Shape(_probe(size.encoder)[:1], _probe(size.decoder)[:1])
+    """Measure a latency table for generating `steps` tokens from the inputs, a stack at a time."""
+    bare = Shape(_probe(size.encoder)[:1], _probe(size.decoder)[:1])  # one empty layer in each stack
 
-    def stack_latency(side: Side, stack: StackSize, steps: int) -> tuple[float, StackLatency]:
-        # Short of all units, as layers that keep different heads each compute their own position bias.
+    def measure_stack(side: Side, stack: StackSize, steps: int) -> tuple[float, StackLatency]:
+        """Return the bare model's seconds, and the stack's costs."""
+        # A wide probe lacks one unit, as layers that keep different heads each compute their own position bias.
         widths = [(1, max(2, len(units) - 1)) for units in stack.whole_layer(0).kept]
         probes = [bare.layers(side), _probe(stack)]
-        probes += [_probe(stack, slot, count) for slot, counts in enumerate(widths) for count in counts]
-        shapes = [
-            Shape(layers, bare.decoder) if side == "encoder" else Shape(bare.encoder, layers) for layers in probes
-        ]
+        for slot, (few, many) in enumerate(widths):
+            probes += [_probe(stack, slot, few), _probe(stack, slot, many)]
+        if side == "encoder":
+            shapes = [Shape(layers, bare.decoder) for layers in probes]
+        else:
+            shapes = [Shape(bare.encoder, layers) for layers in probes]
         models = [cut(model, shape, share=True) for shape in shapes]
         works = [generation.fixed_length_work(runtime(probe), inputs, steps, decoding) for probe in models]
-        latency.warm_up(works[0], model.device)
-        rounds = [[latency.seconds(work, model.device) for work in works] for _ in track(range(1 + ROUNDS), TITLE)]
-        return _fit(rounds[1:], widths, stack.layers)
+        rounds = _time_rounds(works, model.device, ROUNDS)
+        return _fit(rounds, widths, stack.layers)
 
-    _, encoder = stack_latency("encoder", size.encoder, 1)  # more steps would add only noise
-    shallow, decoder = stack_latency("decoder", size.decoder, steps)
-    return LatencyTable(_stored(shallow - encoder.layer - decoder.layer), encoder, decoder)
+    _, encoder = measure_stack("encoder", size.encoder, 1)  # more steps would add only noise
+    bare_seconds, decoder = measure_stack("decoder", size.decoder, steps)
+    base = bare_seconds - encoder.layer - decoder.layer
+    return LatencyTable(_stored(base), encoder, decoder)
 
 
 def measure_even(
     model: Any, size: ModelSize, work: Callable[[Any], latency.Work], device: torch.device
 ) -> LatencyTable:
-    """For shapes with even heads, on a runtime that may have no empty sublayers. `work` gives a model's generation."""
+    """Measure a latency table for shapes with even heads, on a runtime that may not allow empty sublayers.
 
-    def layers(stack: StackSize, depth: int, heads: int, neurons: int) -> tuple[Layer, ...]:
-        kept = (tuple(range(heads)),) * stack.attentions + (tuple(range(neurons)),)
+    `work` takes a model, and returns the generation to time.
+    """
+    shallow_encoder, *deep_encoders = _even_probes(size, size.encoder)
+    shallow_decoder, *deep_decoders = _even_probes(size, size.decoder)
+    shapes = [Shape(shallow_encoder, shallow_decoder)]
+    shapes += [Shape(encoder, shallow_decoder) for encoder in deep_encoders]
+    shapes += [Shape(shallow_encoder, decoder) for decoder in deep_decoders]
+    works = [work(cut(model, shape, share=True)) for shape in shapes]
+    rounds = _time_rounds(works, device, 2 * ROUNDS)
+
+    thin_encoder_s, encoder_costs = _fit_even(rounds, size, size.encoder, deep_probe=1)
+    thin_decoder_s, decoder_costs = _fit_even(rounds, size, size.decoder, deep_probe=1 + len(deep_encoders))
+    shallow_seconds = median(seconds[0] for seconds in rounds)
+    base = shallow_seconds - thin_encoder_s - thin_decoder_s
+    return LatencyTable(_stored(base), encoder_costs, decoder_costs)
+
+
+def _time_rounds(works: Sequence[latency.Work], device: torch.device, count: int) -> list[list[float]]:
+    """Time every probe in turn, `count` times over, and return the seconds by round. One more round warms them up."""
+    latency.warm_up(works[0], device)
+    rounds = []
+    for _ in track(range(1 + count), TITLE):
+        rounds.append([latency.seconds(work, device) for work in works])
+    return rounds[1:]
+
+
+def _even_probes(size: ModelSize, stack: StackSize) -> list[tuple[Layer, ...]]:
+    """Return four probes of a stack: one thin layer, then every layer: thin, with all heads, and with all neurons."""
+
+    def layers(depth: int, heads: int, neurons: int) -> tuple[Layer, ...]:
+        kept_heads = [tuple(range(heads))] * stack.attentions
+        kept = (*kept_heads, tuple(range(neurons)))
         return tuple(Layer(source, kept) for source in range(depth))
 
-    def probes(stack: StackSize) -> list[tuple[Layer, ...]]:
-        heads, neurons = _thin(size, stack)
-        widths = (heads, neurons), (stack.heads, neurons), (heads, stack.neurons)
-        return [layers(stack, 1, heads, neurons), *(layers(stack, stack.layers, *width) for width in widths)]
+    thin_heads, thin_neurons = _thin(size, stack)
+    return [
+        layers(1, thin_heads, thin_neurons),
+        layers(stack.layers, thin_heads, thin_neurons),
+        layers(stack.layers, stack.heads, thin_neurons),
+        layers(stack.layers, thin_heads, stack.neurons),
+    ]
 
-    (encoder, *encoders), (decoder, *decoders) = probes(size.encoder), probes(size.decoder)
-    shapes = [Shape(each, decoder) for each in (encoder, *encoders)] + [Shape(encoder, each) for each in decoders]
-    works = [work(cut(model, shape, share=True)) for shape in shapes]
-    latency.warm_up(works[0], device)
-    rounds = [[latency.seconds(each, device) for each in works] for _ in track(range(1 + 2 * ROUNDS), TITLE)][1:]
 
-    def of_stack(stack: StackSize, deep: int) -> tuple[float, StackLatency]:
-        """The seconds of a thin layer too."""
-        thin, (heads, neurons) = max(LEAST_S, _extra(rounds, deep, 0) / max(1, stack.layers - 1)), _thin(size, stack)
-        head, neuron = (
-            max(_extra(rounds, deep + probe, deep) / stack.layers, LEAST_SHARE * thin) / max(1, added)
-            for probe, added in ((1, stack.attentions * (stack.heads - heads)), (2, stack.neurons - neurons))
-        )
-        layer = max(thin - stack.attentions * heads * head - neurons * neuron, LEAST_SHARE * thin)
-        units = (_stored(head),) * stack.attentions + (_stored(neuron),)
-        return thin, StackLatency(_stored(layer), (LEAST_S,) * len(units), units)
+def _fit_even(
+    rounds: list[list[float]], size: ModelSize, stack: StackSize, deep_probe: int
+) -> tuple[float, StackLatency]:
+    """Return the seconds of one thin layer, and the stack's costs, from the timings of `_even_probes`.
 
-    (thin_encoder, of_encoder), (thin_decoder, of_decoder) = of_stack(size.encoder, 1), of_stack(size.decoder, 4)
-    base = median(seconds[0] for seconds in rounds) - thin_encoder - thin_decoder
-    return LatencyTable(_stored(base), of_encoder, of_decoder)
+    In a round, the shallow model comes first. The stack's three deep probes start at the index `deep_probe`.
+    """
+    heads, neurons = _thin(size, stack)
+    added_layers = max(1, stack.layers - 1)
+    thin_s = max(LEAST_S, _extra(rounds, deep_probe, 0) / added_layers)
+    least_s = LEAST_SHARE * thin_s
+
+    def unit_seconds(wide_probe: int, added_units: int) -> float:
+        extra_per_layer = _extra(rounds, wide_probe, deep_probe) / stack.layers
+        return max(extra_per_layer, least_s) / max(1, added_units)
+
+    head_s = unit_seconds(deep_probe + 1, stack.attentions * (stack.heads - heads))
+    neuron_s = unit_seconds(deep_probe + 2, stack.neurons - neurons)
+    layer_s = max(thin_s - stack.attentions * heads * head_s - neurons * neuron_s, least_s)
+    unit = (_stored(head_s),) * stack.attentions + (_stored(neuron_s),)
+    fixed = (LEAST_S,) * len(unit)
+    return thin_s, StackLatency(_stored(layer_s), fixed, unit)
 
 
 def _thin(size: ModelSize, stack: StackSize) -> tuple[int, int]:
-    """Heads and neurons. A narrower layer runs on one thread, and so would hide what starting the others costs."""
+    """Return the heads and the neurons of a thin layer.
+
+    A narrower layer would run on one thread, and so hide what it costs to start the others.
+    """
+    heads = math.ceil(stack.heads * THIN_SHARE)
     multiple = neuron_multiple(size, stack)
-    return math.ceil(stack.heads * THIN_SHARE), math.ceil(stack.neurons * THIN_SHARE / multiple) * multiple
+    neurons = math.ceil(stack.neurons * THIN_SHARE / multiple) * multiple
+    return heads, neurons
 
 
 def _extra(rounds: list[list[float]], probe: int, over: int) -> float:
-    """Differences are taken within a round, against drift."""
+    """Return how many more seconds one probe takes than another. They are compared within a round, against drift."""
     return median(seconds[probe] - seconds[over] for seconds in rounds)
 
 
 def _probe(stack: StackSize, slot: int | None = None, count: int = 0) -> tuple[Layer, ...]:
-    """Every layer, empty but for `count` units in one slot."""
-
-    def kept(source: int, units: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(sorted({(source + i) % len(units) for i in range(count)}))
-
+    """Return every layer of a stack, empty but for `count` units in the sublayer at `slot`."""
     whole = stack.whole_layer(0).kept
-    return tuple(
-        Layer(source, tuple(kept(source, units) if i == slot else () for i, units in enumerate(whole)))
-        for source in range(stack.layers)
-    )
+    layers = []
+    for source in range(stack.layers):
+        kept: list[tuple[int, ...]] = [() for _ in whole]
+        if slot is not None:
+            units = {(source + i) % len(whole[slot]) for i in range(count)}  # each layer starts at another unit
+            kept[slot] = tuple(sorted(units))
+        layers.append(Layer(source, tuple(kept)))
+    return tuple(layers)
 
 
 def _fit(rounds: list[list[float]], widths: list[tuple[int, int]], layers: int) -> tuple[float, StackLatency]:
-    """The seconds with one empty layer, and the stack's costs."""
-    extra, fixed, unit = partial(_extra, rounds), [], []
+    """Return the seconds of the model with one empty layer, and the stack's costs.
+
+    A round times one empty layer, then every layer empty, then a thin and a wide probe for each slot. `widths` has the
+    units that those two keep.
+    """
+    bare_probe = 0
+    empty_probe = 1
+    fixed = []
+    unit = []
     for slot, (few, many) in enumerate(widths):
-        thin, wide = 2 + 2 * slot, 3 + 2 * slot
-        whole = max(LEAST_S, extra(wide, 1) / layers)
-        overhead = min(max(extra(thin, 1) / layers, LEAST_SHARE * whole), (1 - LEAST_SHARE) * whole)
-        unit.append(_stored((whole - overhead) / (many - few)))
-        fixed.append(_stored(max(overhead - few * unit[-1], LEAST_SHARE * whole)))
-    layer = _stored(extra(1, 0) / max(1, layers - 1))
-    return median(seconds[0] for seconds in rounds), StackLatency(layer, tuple(fixed), tuple(unit))
+        thin_probe = 2 + 2 * slot
+        wide_probe = thin_probe + 1
+        wide_s = max(LEAST_S, _extra(rounds, wide_probe, empty_probe) / layers)
+        least_s = LEAST_SHARE * wide_s
+        most_s = (1 - LEAST_SHARE) * wide_s
+        thin_s = _extra(rounds, thin_probe, empty_probe) / layers
+        thin_s = min(max(thin_s, least_s), most_s)
+        unit_s = _stored((wide_s - thin_s) / (many - few))
+        unit.append(unit_s)
+        fixed.append(_stored(max(thin_s - few * unit_s, least_s)))
+    layer_s = _stored(_extra(rounds, empty_probe, bare_probe) / max(1, layers - 1))
+    bare_seconds = median(seconds[bare_probe] for seconds in rounds)
+    return bare_seconds, StackLatency(layer_s, tuple(fixed), tuple(unit))
 
 
 def _stored(seconds: float) -> float:
-    return float(f"{max(LEAST_S, seconds):.{DIGITS}g}")
+    """Return the seconds as a table stores them: positive, and with `DIGITS` significant digits."""
+    positive = max(LEAST_S, seconds)
+    return float(f"{positive:.{DIGITS}g}")

@@ -18,29 +18,41 @@ from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import stack
 from pytest_nash.models.view import Sublayer
-from pytest_nash.pruning.calibration import DECODER_CHUNK_ROWS, chunks, hold_out
-from pytest_nash.pruning.refit import Sample, features_in_parts, fit_output, improve, with_bias
+from pytest_nash.pruning.calibration import DECODER_CHUNK_ROWS
+from pytest_nash.pruning.refit import (
+    Sample,
+    advanced,
+    features_in_parts,
+    fit_output,
+    improve,
+    split_into_chunks,
+    with_bias,
+)
 from pytest_nash.training.precision import mixed_precision
 
 
 @dataclass
 class _MergeChunk:
-    """A few rows on their way through the pruned decoder."""
+    """A few rows on their way through the pruned decoder.
+
+    A slot is a sublayer's place in its layer. `run_dense` fills in the last three fields.
+    """
 
     held_out: bool
     stream: Packed
     memory: Packed
-    # What the group of dense layers does with that stream, by slot: each layer's input, and the sum of their outputs.
-    inputs: list[list[Tensor]] = field(default_factory=list)
-    outputs: list[Tensor] = field(default_factory=list)
-    last_sum: Tensor = field(init=False)
+    inputs: list[list[Tensor]] = field(default_factory=list)  # by slot: what that sublayer of each dense layer read
+    outputs: list[Tensor] = field(default_factory=list)  # by slot: what those sublayers added to the stream in all
+    last_sum: Tensor = field(init=False)  # the residual sum of the group's last sublayer
 
     def run_dense(self, group: Sequence[Sequence[Sublayer]], halving: Halving) -> None:
+        """Run a group of dense layers on the stream, and record what they read and wrote. The stream stays as it is."""
         stream = self.stream
-        self.inputs, self.outputs = [[] for _ in group[0]], [torch.zeros_like(stream.values) for _ in group[0]]
+        self.inputs = [[] for _ in group[0]]
+        self.outputs = [torch.zeros_like(stream.values) for _ in group[0]]
         for layer in group:
             for slot, sublayer in enumerate(layer):
-                self.inputs[slot].append(_entered(sublayer, stream))
+                self.inputs[slot].append(_input_of(sublayer, stream))
                 self.last_sum = sublayer.add(stream, features_in_parts(sublayer, stream, self.memory, halving))
                 self.outputs[slot] += self.last_sum - stream.values
                 stream = stream.holding(sublayer.settle(self.last_sum))
@@ -48,18 +60,21 @@ class _MergeChunk:
 
 @dataclass(frozen=True)
 class _Graft:
-    """What a sublayer took from a dense one, and where it put that."""
+    """The features that a pruned sublayer took from one dense sublayer, the donor."""
 
     donor: Sublayer
-    features: Tensor
-    places: Tensor
+    features: Tensor  # their indices in the donor
+    places: Tensor  # their indices in the pruned sublayer
 
 
 def groups(shape: Shape, layers: int) -> list[list[int]]:
-    """For each kept layer, the dense ones that lie nearest to it."""
+    """Return, for each kept decoder layer, those of the `layers` dense layers that lie nearest to it."""
     sources = [layer.source for layer in shape.decoder]
-    nearest = [min(sources, key=lambda source: abs(source - layer)) for layer in range(layers)]
-    return [[layer for layer in range(layers) if nearest[layer] == source] for source in sources]
+
+    def nearest_source(layer: int) -> int:
+        return min(sources, key=lambda source: abs(source - layer))
+
+    return [[layer for layer in range(layers) if nearest_source(layer) == source] for source in sources]
 
 
 @torch.no_grad()
@@ -71,89 +86,141 @@ def merge(
     prefixes: Sequence[Tensor],
     memories: Sequence[Tensor],
 ) -> None:
-    """From the bottom up. `scores` are the importance of each dense sublayer's units. Every head must be kept."""
-    whole, merged = stack(dense, "decoder"), stack(pruned, "decoder")
-    batches = [
-        _MergeChunk(held_out, whole.embed([prefixes[i] for i in rows]), Packed.of([memories[i] for i in rows]))
-        for held_out, part in zip((False, True), hold_out(range(len(prefixes))), strict=True)
-        for rows in chunks(part, DECODER_CHUNK_ROWS)
-    ]
-    members, halving = groups(shape, len(whole.layers)), Halving(title := "merging the decoder's layers")
-    for layer, group in track(list(zip(merged.layers, members, strict=True)), title):
+    """Merge each group of dense layers into its layer of the pruned decoder, from the bottom up.
+
+    `scores` are the importance of each dense sublayer's units. The shape must keep every head of its decoder layers.
+    """
+    dense_stack = stack(dense, "decoder")
+    pruned_stack = stack(pruned, "decoder")
+    batches = []
+    for held_out, rows in split_into_chunks(len(prefixes), DECODER_CHUNK_ROWS):
+        batch = _MergeChunk(
+            held_out,
+            stream=dense_stack.embed([prefixes[i] for i in rows]),
+            memory=Packed.of([memories[i] for i in rows]),
+        )
+        batches.append(batch)
+
+    steps = list(zip(pruned_stack.layers, groups(shape, len(dense_stack.layers)), strict=True))
+    title = "merging the decoder's layers"
+    halving = Halving(title)
+    for layer, group in track(steps, title):
+        dense_layers = [dense_stack.layers[member] for member in group]
         with mixed_precision(dense.device):
             for batch in batches:
-                batch.run_dense([whole.layers[member] for member in group], halving)
+                batch.run_dense(dense_layers, halving)
         for slot, sublayer in enumerate(layer):
-            donors = [whole.layers[member][slot] for member in group]
+            donors = [dense_layer[slot] for dense_layer in dense_layers]
             if len(group) > 1 or sublayer.units < donors[0].units:
-                ranked = torch.stack([scores[member * len(layer) + slot] for member in group])
-                _fit_inputs(sublayer, _transplant(sublayer, donors, ranked), batches, slot)
+                donor_scores = torch.stack([scores[member * len(layer) + slot] for member in group])
+                grafts = _transplant(sublayer, donors, donor_scores)
+                _fit_inputs(sublayer, grafts, batches, slot)
             _fit_output(sublayer, batches, slot, halving)
 
 
-def _entered(sublayer: Sublayer, stream: Packed) -> Tensor:
+def _input_of(sublayer: Sublayer, stream: Packed) -> Tensor:
+    """Return what a sublayer's input projections read: the stream, after any pre-norm."""
     return torch.as_tensor(sublayer.norm(stream.values)) if sublayer.pre_norm else stream.values
 
 
-def _reading_the_stream(sublayer: Sublayer) -> range:
-    """Which of its input projections do. Cross-attention's keys and values read the encoder."""
+def _stream_readers(sublayer: Sublayer) -> range:
+    """Return the indices of the input projections that read the stream.
+
+    In cross-attention that is the queries alone, as the keys and values read the encoder's output.
+    """
     return range(1 if sublayer.kind == "cross" else len(sublayer.inputs))
 
 
 def _transplant(sublayer: Sublayer, donors: Sequence[Sublayer], scores: Tensor) -> list[_Graft]:
-    """Copy in the best units by `scores`, [donors, units]."""
-    if sublayer.position_table is not None:  # a head's bias goes by its place, so the donors compete for each place
-        origins, units = scores.argmax(0), torch.arange(sublayer.units)
-    else:
-        best = scores.flatten().argsort(descending=True, stable=True)[: sublayer.units].sort().values
-        origins, units = best // scores.shape[1], best % scores.shape[1]
+    """Fill a sublayer with the donors' best units by `scores`, [donors, units], and return what each donor gave."""
+    origins, units = _best_units(sublayer, scores)
     if sublayer.pre_norm:
+        # The merged norm's gain is the RMS of the donors' gains.
         gains = torch.stack([donor.norm.get_parameter("weight") for donor in donors])
-        sublayer.norm.get_parameter("weight").copy_(gain := gains.square().mean(0).sqrt().clamp_min(1e-12))
-    elif sublayer.kind == "ffn":  # the sum that it learns is one that this norm was trained on
+        merged_gain = gains.square().mean(0).sqrt().clamp_min(1e-12)
+        sublayer.norm.get_parameter("weight").copy_(merged_gain)
+    elif sublayer.kind == "ffn":
+        # The FFN will learn the residual sum that the last donor's post-norm was trained on.
         sublayer.norm.load_state_dict(donors[-1].norm.state_dict())
-
-    def features(some: Tensor) -> Tensor:
-        places = (some[:, None] * sublayer.unit_width + torch.arange(sublayer.unit_width)).flatten()
-        return upload(places, sublayer.output.weight.device)
 
     grafts = []
     for number, donor in enumerate(donors):
-        graft = _Graft(donor, features(units[origins == number]), features((origins == number).nonzero()[:, 0]))
-        sublayer.output.weight[:, graft.places] = donor.output.weight[:, graft.features]
-        for index, (linear, theirs) in enumerate(zip(sublayer.inputs, donor.inputs, strict=True)):
-            normed = sublayer.pre_norm and index in _reading_the_stream(sublayer)
-            linear.weight[graft.places] = theirs.weight[graft.features] * (gains[number] / gain if normed else 1)
-            if linear.bias is not None:
-                linear.bias[graft.places] = theirs.bias[graft.features]
-            if linear.bias is not None and normed:  # which makes up for the other norm's bias
-                linear.bias[graft.places] += theirs.weight[graft.features] @ donor.norm.get_parameter("bias")
-                linear.bias[graft.places] -= linear.weight[graft.places] @ sublayer.norm.get_parameter("bias")
+        is_from_donor = origins == number
+        features = _features_of(sublayer, units[is_from_donor])
+        places = _features_of(sublayer, is_from_donor.nonzero()[:, 0])
+        graft = _Graft(donor, features, places)
+        _copy_graft(sublayer, graft)
         grafts.append(graft)
     return grafts
 
 
+def _best_units(sublayer: Sublayer, scores: Tensor) -> tuple[Tensor, Tensor]:
+    """Choose a unit for each place of the sublayer. Return each one's donor, and its index in that donor."""
+    if sublayer.position_table is not None:
+        # A head's position bias goes by its place, so the donors compete for each place.
+        return scores.argmax(0), torch.arange(sublayer.units)
+    ranking = scores.flatten().argsort(descending=True, stable=True)
+    best = ranking[: sublayer.units].sort().values
+    units_per_donor = scores.shape[1]
+    return best // units_per_donor, best % units_per_donor
+
+
+def _features_of(sublayer: Sublayer, units: Tensor) -> Tensor:
+    """Return the indices of the units' features, on the sublayer's device."""
+    features = units[:, None] * sublayer.unit_width + torch.arange(sublayer.unit_width)
+    return upload(features.flatten(), sublayer.output.weight.device)
+
+
+def _copy_graft(sublayer: Sublayer, graft: _Graft) -> None:
+    """Copy a graft's weights into the sublayer, adjusted for the difference between its pre-norm and the donor's."""
+    donor = graft.donor
+    features = graft.features
+    places = graft.places
+    sublayer.output.weight[:, places] = donor.output.weight[:, features]
+    for index, (linear, donor_linear) in enumerate(zip(sublayer.inputs, donor.inputs, strict=True)):
+        reads_norm = sublayer.pre_norm and index in _stream_readers(sublayer)
+        gain_ratio: Tensor | int = 1
+        if reads_norm:
+            gain_ratio = donor.norm.get_parameter("weight") / sublayer.norm.get_parameter("weight")
+        linear.weight[places] = donor_linear.weight[features] * gain_ratio
+        if linear.bias is None:
+            continue
+        linear.bias[places] = donor_linear.bias[features]
+        if reads_norm:
+            # Add what the bias of the donor's norm gave, and take off what the bias of this norm will give.
+            linear.bias[places] += donor_linear.weight[features] @ donor.norm.get_parameter("bias")
+            linear.bias[places] -= linear.weight[places] @ sublayer.norm.get_parameter("bias")
+
+
 def _fit_inputs(sublayer: Sublayer, grafts: Sequence[_Graft], batches: Sequence[_MergeChunk], slot: int) -> None:
-    """Each unit is to get from the pruned stream what it got from its own place in the dense one."""
+    """Refit the input projections, so that each unit gets from the pruned stream what it got in its dense layer."""
 
-    def errors(index: int) -> Iterator[Sample]:
+    def samples(index: int) -> Iterator[Sample]:
+        linear = sublayer.inputs[index]
         for batch in batches:
-            error = -sublayer.inputs[index](entered := _entered(sublayer, batch.stream))
-            for graft, theirs in zip(grafts, batch.inputs[slot], strict=True):
-                error[:, graft.places] += graft.donor.inputs[index](theirs)[:, graft.features]
-            yield batch.held_out, with_bias(entered, sublayer.inputs[index]), error
+            pruned_input = _input_of(sublayer, batch.stream)
+            error = -linear(pruned_input)
+            for graft, donor_input in zip(grafts, batch.inputs[slot], strict=True):
+                donor_linear = graft.donor.inputs[index]
+                error[:, graft.places] += donor_linear(donor_input)[:, graft.features]
+            yield batch.held_out, with_bias(pruned_input, linear), error
 
-    for index in _reading_the_stream(sublayer):
-        improve(sublayer.inputs[index], errors(index))
+    for index in _stream_readers(sublayer):
+        improve(sublayer.inputs[index], samples(index))
 
 
 def _fit_output(sublayer: Sublayer, batches: Sequence[_MergeChunk], slot: int, halving: Halving) -> None:
-    """An attention is to add what the group's did, and the FFN to leave the stream as the group did."""
+    """Refit the output projection, and then advance each batch's stream through the sublayer.
+
+    An attention is fitted to add what the group's attentions added. The FFN is fitted to leave the stream as the group
+    left it.
+    """
     with mixed_precision(sublayer.output.weight.device):
         features = [features_in_parts(sublayer, batch.stream, batch.memory, halving).float() for batch in batches]
-    targets = [
-        chunk.last_sum if sublayer.kind == "ffn" else chunk.stream.values + chunk.outputs[slot] for chunk in batches
-    ]
+    if sublayer.kind == "ffn":
+        targets = [batch.last_sum for batch in batches]
+    else:
+        targets = [batch.stream.values + batch.outputs[slot] for batch in batches]
     fit_output(sublayer, [(batch.held_out, batch.stream) for batch in batches], features, targets)
-    for batch, feature in zip(batches, features, strict=True):
-        batch.stream = batch.stream.holding(sublayer.settle(sublayer.add(batch.stream, feature)))
+    for batch, batch_features in zip(batches, features, strict=True):
+        batch.stream = advanced(batch.stream, sublayer, batch_features)

@@ -9,7 +9,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.progress import say
-from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape
+from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape, Side
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import cut
 from pytest_nash.pruning import learned_masks
@@ -22,15 +22,25 @@ from pytest_nash.training.finetune import TrainingRun
 
 
 def make(request: PruneRequest) -> Checkpoint:
-    dense, recipe, sparsity = request.dense, request.recipe, request.sparsity
+    """Make the model that a request for the `nash` method asks for."""
+    dense = request.dense
+    recipe = request.recipe
+    sparsity = request.sparsity
     assert sparsity is not None
-    layers, choice = recipe.decoder_layers, recipe.layer_choice or "uniform"
+    choice = recipe.layer_choice or "uniform"
     if request.learns_masks:
-        depth = decoder_depth(dense.size, sparsity, layers, paper=True)
+        depth = decoder_depth(dense.size, sparsity, recipe.decoder_layers, paper=True)
         say(f"  keeping {depth} of {dense.size.decoder.layers} decoder layers")
         return learn(request.training_run(), sparsity, depth, choice)
     return prune(
-        dense, request.texts(), request.decoding, sparsity, request.effort, layers, 0, choice, recipe.even_heads
+        dense,
+        request.texts(),
+        request.decoding,
+        sparsity,
+        request.effort,
+        decoder_layers=recipe.decoder_layers,
+        choice=choice,
+        even=recipe.even_heads,
     )
 
 
@@ -51,14 +61,19 @@ def prune(
     if sparsity == 0:
         return replace(dense, model=cut(dense.model, size.whole()), shape=size.whole())
     say(f"  keeping {len(decoder)} of {size.decoder.layers} decoder layers")
-    effort, merges = effort_for(dense, effort), choice == "uniform" and len(decoder) < size.decoder.layers
-    rows = calibrate(dense.model, select_inputs(dense, texts, decoding, effort), decoding, effort.exact_tokens)
-    scores = importance(dense.model, leading(rows, effort.importance_tokens), seed, SIDES if merges else ["encoder"])
+    effort = effort_for(dense, effort)
+    inputs = select_inputs(dense, texts, decoding, effort)
+    rows = calibrate(dense.model, inputs, decoding, effort.exact_tokens)
+    # The decoder's units are scored only if its layers are to be merged.
+    merges = choice == "uniform" and len(decoder) < size.decoder.layers
+    scored_sides: Sequence[Side] = SIDES if merges else ["encoder"]
+    scores = importance(dense.model, leading(rows, effort.importance_tokens), seed, scored_sides)
     shape = choose_shape(size, scores, sparsity, decoder_layers, choice, even)
-    return recover(dense, shape, rows, decoding, effort, seed, scores.get("decoder"))
+    return recover(dense, shape, rows, decoding, effort, seed, merge_by=scores.get("decoder"))
 
 
 def learn(training_run: TrainingRun, sparsity: float, depth: int, choice: str = "uniform") -> Checkpoint:
+    """Prune as the paper does: keep `depth` whole decoder layers, and learn masks on the encoder's units."""
     size = training_run.dense.size
     start = replace(size.whole(), decoder=whole_decoder_layers(size, depth, choice))
     return learned_masks.prune(training_run, start, sparsity, everything=False)
@@ -72,14 +87,18 @@ def choose_shape(
     choice: str = "uniform",
     even: bool = False,
 ) -> Shape:
+    """Choose the decoder's layers, and spend the weights that are left on the encoder's most important units."""
     decoder = _decoder(size, sparsity, decoder_layers, choice)
-    heads, neurons = (torch.stack(list(scores["encoder"][slot::2])) for slot in range(2))
+    # The encoder's sublayers alternate: attention, FFN, attention, and so on.
+    head_scores = torch.stack(scores["encoder"][0::2])
+    neuron_scores = torch.stack(scores["encoder"][1::2])
     budget = (1 - sparsity) * size.weights - size.decoder.kept_weights(decoder)
-    return Shape(narrow_encoder(size, heads, neurons, budget, even), decoder)
+    encoder = narrow_encoder(size, head_scores, neuron_scores, budget, even)
+    return Shape(encoder, decoder)
 
 
 def _decoder(size: ModelSize, sparsity: float, layers: int | None, choice: str) -> tuple[Layer, ...]:
-    """Layers that the user counted or chose stay whole."""
+    """Return the decoder layers to keep. They stay whole if the user gave their number or chose which ones."""
     depth = decoder_depth(size, sparsity, layers)
     if layers is None and choice == "uniform":
         return spread_decoder_layers(size, depth)

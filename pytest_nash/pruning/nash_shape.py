@@ -10,63 +10,83 @@ from pytest_nash.core.shape import Layer, ModelSize, StackSize
 
 TOLERANCE = 0.005  # on the achieved sparsity
 PAPER_ENCODER_SPARSITY = 0.3
-LEAST_FFN_SHARE = 1 / 3  # of its neurons, that a decoder layer keeps
+LEAST_FFN_SHARE = 1 / 3  # the least share of its neurons that a decoder layer keeps
 FFN_MULTIPLES = (64, 32, 16, 8, 4, 2, 1)
 
 
 def uniform_layers(total: int, kept: int) -> list[int]:
-    return [i * (total - 1) // (kept - 1) for i in range(kept)] if kept > 1 else [0]
+    """Return `kept` evenly spaced layers out of `total`: the first, and the last too if there are two or more."""
+    if kept <= 1:
+        return [0]
+    return [i * (total - 1) // (kept - 1) for i in range(kept)]
 
 
 def whole_decoder_layers(size: ModelSize, depth: int, choice: str = "uniform") -> tuple[Layer, ...]:
+    """Return `depth` decoder layers with all their units: evenly spaced, the lowest or the highest."""
     total = size.decoder.layers
-    choices = {"uniform": uniform_layers(total, depth), "lowest": range(depth), "highest": range(total - depth, total)}
-    return tuple(map(size.decoder.whole_layer, choices[choice]))
+    sources = {"uniform": uniform_layers(total, depth), "lowest": range(depth), "highest": range(total - depth, total)}
+    return tuple(size.decoder.whole_layer(source) for source in sources[choice])
 
 
 def spread_decoder_layers(size: ModelSize, depth: int) -> tuple[Layer, ...]:
-    """The weights of `depth` whole layers, in more layers with narrower FFNs: at most half of the dense ones.
+    """Spread the weights of `depth` whole layers over more layers with narrower FFNs, up to half of the dense ones.
 
     Attention is what a shallow decoder misses most. Without enough of it, it loses its place and repeats itself.
     """
-    stack, multiple = size.decoder, neuron_multiple(size, size.decoder)
-    weights, ffn = depth * stack.layer_weights, stack.neurons * stack.neuron_weights
-    attention = stack.layer_weights - ffn
-    count = min(math.floor(weights / (attention + LEAST_FFN_SHARE * ffn) + 1e-9), stack.layers // 2)
+    stack = size.decoder
+    budget = depth * stack.layer_weights
+    ffn_weights = stack.neurons * stack.neuron_weights
+    attention_weights = stack.layer_weights - ffn_weights
+    thinnest_layer_weights = attention_weights + LEAST_FFN_SHARE * ffn_weights
+    affordable_layers = math.floor(budget / thinnest_layer_weights + 1e-9)
+    count = min(affordable_layers, stack.layers // 2)
     if count <= depth:
         return whole_decoder_layers(size, depth)
-    neurons = (weights // count - attention) // stack.neuron_weights // multiple * multiple
-    return tuple(
-        Layer(layer.source, (*layer.kept[:-1], layer.kept[-1][:neurons])) for layer in whole_decoder_layers(size, count)
-    )
+
+    ffn_budget = budget // count - attention_weights
+    affordable_neurons = ffn_budget // stack.neuron_weights
+    multiple = neuron_multiple(size, stack)
+    width = affordable_neurons // multiple * multiple
+    layers = []
+    for layer in whole_decoder_layers(size, count):
+        *heads, neurons = layer.kept
+        layers.append(Layer(layer.source, (*heads, neurons[:width])))
+    return tuple(layers)
 
 
 def overall_sparsity(size: ModelSize, encoder_sparsity: float, depth: int) -> float:
+    """Return the whole model's sparsity, given the encoder's and a decoder of `depth` whole layers."""
     if depth > size.decoder.layers:
         raise SettingError(f"--nash-decoder-layers={depth}: this model has {size.decoder.layers}. Choose no more.")
-    return 1 - ((1 - encoder_sparsity) * size.encoder.weights + depth * size.decoder.layer_weights) / size.weights
+    encoder_weights = (1 - encoder_sparsity) * size.encoder.weights
+    decoder_weights = depth * size.decoder.layer_weights
+    return 1 - (encoder_weights + decoder_weights) / size.weights
 
 
 def encoder_budget(size: ModelSize, sparsity: float, depth: int) -> float:
+    """Return the weights that a sparsity leaves for the encoder, beside `depth` whole decoder layers."""
     return (1 - sparsity) * size.weights - depth * size.decoder.layer_weights
 
 
 def decoder_depth(size: ModelSize, sparsity: float, requested: int | None = None, paper: bool = False) -> int:
-    """The deepest decoder that leaves the encoder no sparser than the whole model, or the depth requested.
+    """Return how many whole decoder layers to keep. Raise if the sparsity allows none, or not the number requested.
 
-    The paper's rule is the depth that brings the encoder's sparsity nearest to 30%.
+    Unless a depth is requested, it is the deepest that leaves the encoder no sparser than the whole model. With
+    `paper`, it is the depth that brings the encoder's sparsity nearest to 30%.
     """
-    layers, slack = size.decoder.layers, TOLERANCE / 2 * size.weights
+    layers = size.decoder.layers
+    slack = TOLERANCE / 2 * size.weights
     possible = [
         depth
         for depth in range(1, layers + 1)
         if 0 < encoder_budget(size, sparsity, depth) <= size.encoder.weights + slack
     ]
     if not possible:
-        most = math.floor(100 * (1 - size.decoder.layer_weights / size.weights)) / 100
+        most = 1 - size.decoder.layer_weights / size.weights
+        rounded_down = math.floor(100 * most) / 100
         raise SettingError(
             f"--sparsity={sparsity:g} cannot be reached: the nash method keeps at least one whole decoder layer, "
-            f"so this model allows at most {most:g}."
+            f"so this model allows at most {rounded_down:g}."
         )
     if requested is not None:
         if requested not in possible:
@@ -75,47 +95,77 @@ def decoder_depth(size: ModelSize, sparsity: float, requested: int | None = None
                 f"Choose from {possible[0]} to {possible[-1]}, or change the sparsity."
             )
         return requested
-    # One layer cannot be both the first and the last, so it is the last resort.
-    spare = (1 - sparsity) * size.weights - (1 - PAPER_ENCODER_SPARSITY) * size.encoder.weights
-    wanted = max(2, spare / size.decoder.layer_weights if paper else math.floor((1 - sparsity) * layers + 1e-9))
+
+    if paper:
+        decoder_budget = (1 - sparsity) * size.weights - (1 - PAPER_ENCODER_SPARSITY) * size.encoder.weights
+        wanted = decoder_budget / size.decoder.layer_weights
+    else:
+        wanted = math.floor((1 - sparsity) * layers + 1e-9)
+    # One layer cannot be both the first and the last, so a depth of one is the last resort.
+    wanted = max(2, wanted)
     return min(possible, key=lambda depth: abs(depth - wanted))
 
 
 def neuron_multiple(size: ModelSize, stack: StackSize) -> int:
-    """Neurons go in blocks because matrix kernels are fastest on round widths."""
-    fine = (m for m in FFN_MULTIPLES if stack.neurons % m == 0 and m * stack.neuron_weights <= TOLERANCE * size.weights)
-    return next(fine, 1)
+    """Return the number of neurons in a block: the largest that divides the FFN and is within the sparsity's tolerance.
+
+    Neurons are kept in blocks because matrix kernels are fastest on round widths.
+    """
+    for multiple in FFN_MULTIPLES:
+        if stack.neurons % multiple == 0 and multiple * stack.neuron_weights <= TOLERANCE * size.weights:
+            return multiple
+    return 1
 
 
 def narrow_encoder(
     size: ModelSize, heads: Tensor, neurons: Tensor, budget: float, even: bool = False
 ) -> tuple[Layer, ...]:
-    """Keep the heads and the blocks of neurons with the most importance per weight."""
+    """Spend a budget of weights on the heads and the blocks of neurons with the most importance per weight.
+
+    `heads` and `neurons` are their scores, each [layers, units]. With `even`, every layer keeps as many heads.
+    """
     stack = size.encoder
     multiple = neuron_multiple(size, stack)
     block_weights = multiple * stack.neuron_weights
-    ranked, neuron_order = neurons.sort(dim=1, descending=True, stable=True)
-    blocks = ranked.unflatten(1, (-1, multiple)).sum(-1)  # [layers, blocks], falling along a layer
+    sorted_neurons, neuron_order = neurons.sort(dim=1, descending=True, stable=True)
+    blocks = sorted_neurons.unflatten(1, (-1, multiple)).sum(-1)  # scores, [layers, blocks], falling along a layer
 
-    cost = torch.tensor([stack.head_weights] * heads.numel() + [block_weights] * blocks.numel())
-    order = (torch.cat([heads.flatten(), blocks.flatten()]) / cost).argsort(descending=True, stable=True)
-    head_count = int((order[cost[order].cumsum(0) <= budget] < heads.numel()).sum())
-    # Heads are coarse, so blocks make up the difference; that needs enough blocks left to choose from.
-    fewest = math.ceil((budget - blocks.numel() * block_weights) / stack.head_weights)
+    # Rank the heads and the blocks together, and count the heads among those that the budget pays for.
+    scores = torch.cat([heads.flatten(), blocks.flatten()])
+    costs = torch.tensor([stack.head_weights] * heads.numel() + [block_weights] * blocks.numel())
+    order = (scores / costs).argsort(descending=True, stable=True)
+    affordable = order[costs[order].cumsum(0) <= budget]
+    is_head = affordable < heads.numel()
+    head_count = int(is_head.sum())
+
+    # Heads are coarse, so blocks make up the difference. With fewer heads than this, all the blocks would fall short.
+    fewest_heads = math.ceil((budget - blocks.numel() * block_weights) / stack.head_weights)
     if even:
-        affordable = int(budget // (stack.head_weights * stack.layers))
-        each = max(min(max(1, round(head_count / stack.layers)), affordable), math.ceil(fewest / stack.layers))
-        kept_heads = torch.stack([_best(layer, each) for layer in heads])
+        per_layer = _heads_per_layer(stack, head_count, fewest_heads, budget)
+        is_kept_head = torch.stack([_best(layer_heads, per_layer) for layer_heads in heads])
     else:
-        kept_heads = _best(heads, max(head_count, fewest))
-    block_count = max(0, round((budget - int(kept_heads.sum()) * stack.head_weights) / block_weights))
+        is_kept_head = _best(heads, max(head_count, fewest_heads))
+    neuron_budget = budget - int(is_kept_head.sum()) * stack.head_weights
+    block_count = max(0, round(neuron_budget / block_weights))
     widths = _best(blocks, block_count).sum(1) * multiple
-    return tuple(
-        Layer(i, (tuple(kept_heads[i].nonzero()[:, 0].tolist()), tuple(sorted(neuron_order[i, : widths[i]].tolist()))))
-        for i in range(stack.layers)
-    )
+
+    layers = []
+    for source in range(stack.layers):
+        kept_heads = is_kept_head[source].nonzero()[:, 0].tolist()
+        kept_neurons = sorted(neuron_order[source, : widths[source]].tolist())
+        layers.append(Layer(source, (tuple(kept_heads), tuple(kept_neurons))))
+    return tuple(layers)
+
+
+def _heads_per_layer(stack: StackSize, wanted: int, fewest: int, budget: float) -> int:
+    """Return one number of heads for every layer: near `wanted` in all, within the budget, and `fewest` at least."""
+    nearest = max(1, round(wanted / stack.layers))
+    affordable = int(budget // (stack.head_weights * stack.layers))
+    needed = math.ceil(fewest / stack.layers)
+    return max(min(nearest, affordable), needed)
 
 
 def _best(scores: Tensor, count: int) -> Tensor:
+    """Return a boolean tensor of the scores' shape that is true at the `count` highest."""
     ranks = scores.flatten().argsort(descending=True, stable=True).argsort()
     return (ranks < count).view_as(scores)

@@ -40,27 +40,35 @@ def recover(
     seed: int,
     merge_by: Sequence[Tensor] | None = None,
 ) -> Checkpoint:
-    """With `merge_by`, the importance of the dense decoder's units, the dropped layers are merged into the others."""
+    """Cut the dense model to a shape, refit it, and distil the dense model into it.
+
+    `merge_by` is the importance of the dense decoder's units. If given, the dropped layers are merged into the others.
+    """
     model = cut(dense.model, shape)
-    refit(dense.model, model, shape, [row.tokens for row in leading(rows, effort.refit_tokens)])
+    encoder_inputs = [row.tokens for row in leading(rows, effort.refit_tokens)]
+    refit(dense.model, model, shape, encoder_inputs)
     if effort.trains_encoder:
-        _refit_decoder(dense, model, shape, rows[: _decoder_rows(rows, effort)], effort, merge_by)
+        decoder_rows = rows[: _decoder_row_count(rows, effort)]
+        _refit_decoder(dense, model, shape, decoder_rows, effort, merge_by)
         _train_both_stacks(dense.model, model, rows, decoding, effort, seed)
     else:
         memories, best = _refit_decoder(dense, model, shape, rows, effort, merge_by)
-        rows, memories = hold_out(rows)[0], hold_out(memories)[0]
-        if merge_by or dense.family.takes_audio:  # on a transcriber's probabilities alone, training does harm
-            state_distillation.distil(
-                dense.model, model, _with_states(dense, shape, rows, memories), best, effort, seed
-            )
+        # Only the fitted rows are trained on. `best` judges by the held-out ones.
+        rows = hold_out(rows)[0]
+        memories = hold_out(memories)[0]
+        if merge_by or dense.family.takes_audio:  # training on a transcriber's probabilities alone does harm
+            with_states = _with_states(dense, shape, rows, memories)
+            state_distillation.distil(dense.model, model, with_states, best, effort, seed)
         else:
-            distil(model, _with_corrections(dense, model, rows, memories, decoding), best, effort, seed)
+            with_corrections = _with_corrections(dense, model, rows, memories, decoding)
+            distil(model, with_corrections, best, effort, seed)
     return replace(dense, model=model, shape=shape)
 
 
 def _with_corrections(
     dense: Checkpoint, model: Any, rows: Sequence[CalibrationRow], memories: Sequence[Tensor], decoding: Decoding
 ) -> list[DistillExample]:
+    """Return an example for each row with two texts: the dense model's output, and the pruned model's, corrected."""
     corrected = corrections(dense.model, model, rows, memories, decoding)
     return [
         DistillExample(memory, (row.text, text)) for row, memory, text in zip(rows, memories, corrected, strict=True)
@@ -70,23 +78,31 @@ def _with_corrections(
 def _with_states(
     dense: Checkpoint, shape: Shape, rows: Sequence[CalibrationRow], memories: Sequence[Tensor]
 ) -> list[StatesExample]:
-    """A merged layer is to leave the stream as the last layer of its group does."""
-    ends = [group[-1] for group in groups(shape, dense.size.decoder.layers)]
+    """Return an example for each row, with the dense hidden state that each kept layer is trained toward.
 
-    def states_of(some: Sequence[CalibrationRow]) -> Sequence[Tensor]:
-        prefixes, dense_memories = [row.text.prefix for row in some], [row.memory for row in some]
-        return state_distillation.dense_states(dense.model, prefixes, dense_memories, ends).rows()
+    A merged layer should leave the stream as the last dense layer of its group does.
+    """
+    last_layers = [group[-1] for group in groups(shape, dense.size.decoder.layers)]
 
-    found = in_chunks(states_of, rows, "reading the dense decoder's states")
+    def states_of(chunk: Sequence[CalibrationRow]) -> Sequence[Tensor]:
+        prefixes = [row.text.prefix for row in chunk]
+        dense_memories = [row.memory for row in chunk]
+        return state_distillation.dense_states(dense.model, prefixes, dense_memories, last_layers).rows()
+
+    states_by_row = in_chunks(states_of, rows, "reading the dense decoder's states")
     return [
         StatesExample(DistillExample(memory, (row.text,)), states)
-        for row, memory, states in zip(rows, memories, found, strict=True)
+        for row, memory, states in zip(rows, memories, states_by_row, strict=True)
     ]
 
 
-def _decoder_rows(rows: Sequence[CalibrationRow], effort: Effort) -> int:
-    """How many leading rows the decoder's refit reads. It is trained afterwards, so a small model needs no more."""
-    return rows_within([row.text.prefix for row in rows], effort.refit_tokens // effort.scale)
+def _decoder_row_count(rows: Sequence[CalibrationRow], effort: Effort) -> int:
+    """Return how many leading rows the decoder's refit reads.
+
+    The decoder is trained afterwards, so a small model gets no more tokens than a large one.
+    """
+    prefixes = [row.text.prefix for row in rows]
+    return rows_within(prefixes, effort.refit_tokens // effort.scale)
 
 
 def _refit_decoder(
@@ -97,19 +113,26 @@ def _refit_decoder(
     effort: Effort,
     merge_by: Sequence[Tensor] | None,
 ) -> tuple[list[Tensor], BestWeights]:
-    """Returns the pruned encoder's outputs, and the state that it leaves the decoder in."""
+    """Merge or refit the decoder, and leave it in the state that does best on the held-out rows.
+
+    Return the pruned encoder's output for each row, and that state.
+    """
     memories = encode(model, [row.tokens for row in rows], ENCODING)
-    _, held_out = hold_out([DistillExample(memory, (row.text,)) for row, memory in zip(rows, memories, strict=True)])
+    examples = [DistillExample(memory, (row.text,)) for row, memory in zip(rows, memories, strict=True)]
+    _, held_out = hold_out(examples)
     best = best_decoder(model, held_out, effort.batch)
-    read = rows[: _decoder_rows(rows, effort)]
-    prefixes = [row.text.prefix for row in read]
+    refit_rows = rows[: _decoder_row_count(rows, effort)]
+    prefixes = [row.text.prefix for row in refit_rows]
     if merge_by:
         merge(dense.model, model, shape, merge_by, prefixes, memories)
     else:
         refit(dense.model, model, shape, prefixes, memories)
     best.keep_if_better()
-    if not merge_by and len(shape.decoder) < dense.size.decoder.layers:  # it strays far from the dense stream
-        refit(dense.model, model, shape, prefixes, memories, [row.memory for row in read])
+    lost_layers = len(shape.decoder) < dense.size.decoder.layers
+    if lost_layers and not merge_by:
+        # Such a decoder strays far from the dense stream, so a second fit aims at that stream.
+        dense_memories = [row.memory for row in refit_rows]
+        refit(dense.model, model, shape, prefixes, memories, dense_memories)
         best.keep_if_better()
     best.restore()
     return memories, best
@@ -118,17 +141,21 @@ def _refit_decoder(
 def _train_both_stacks(
     dense: Any, model: Any, rows: Sequence[CalibrationRow], decoding: Decoding, effort: Effort, seed: int
 ) -> None:
-    """A first pass comes before the corrections, so that they mend the mistakes of a nearly finished model."""
-    rows, held_out = hold_out(rows)
-    examples, judged = (
-        [JointExample(row.tokens, row.memory, (row.text,)) for row in some] for some in (rows, held_out)
-    )
-    joint = JointDistiller(model, judged, effort.batch)
-    joint.train("distilling", examples, step_count(replace(effort, epochs=1), len(rows)), seed)
+    """Train the encoder and the decoder together: for one pass over the rows, and then with corrections.
+
+    The first pass comes before the corrections, so that they mend the mistakes of a nearly finished model.
+    """
+    rows, held_out_rows = hold_out(rows)
+    examples = [JointExample(row.tokens, row.memory, (row.text,)) for row in rows]
+    held_out = [JointExample(row.tokens, row.memory, (row.text,)) for row in held_out_rows]
+    distiller = JointDistiller(model, held_out, effort.batch)
+    first_pass_steps = step_count(replace(effort, epochs=1), len(rows))
+    distiller.train("distilling", examples, first_pass_steps, seed)
+
     memories = encode(model, [row.tokens for row in rows], ENCODING)
     corrected = corrections(dense, model, rows, memories, decoding)
-    del memories
+    del memories  # they are large, and training does not need them
     examples = [
         replace(example, texts=(*example.texts, text)) for example, text in zip(examples, corrected, strict=True)
     ]
-    joint.train("distilling with corrections", examples, step_count(effort, len(rows)), seed + 1)
+    distiller.train("distilling with corrections", examples, step_count(effort, len(rows)), seed + 1)

@@ -19,30 +19,31 @@ from pytest_nash.training.precision import mixed_precision
 
 # How hard the solution is pulled toward the original weights, relative to each feature's energy.
 RIDGES = (0.01, 0.1, 1.0)
-Sample = tuple[bool, Tensor, Tensor]  # whether it is held out, a projection's inputs, and what its outputs lack
+# A chunk of rows to fit a projection on: whether it is held out, the projection's inputs, and what its outputs lack.
+Sample = tuple[bool, Tensor, Tensor]
 
 
 @dataclass
 class _Chunk:
-    """A few rows on their way through the pruned model."""
+    """A few rows on their way through the pruned model, and through the dense one beside it."""
 
     held_out: bool
     dense: Packed
     pruned: Packed
     memory: Packed | None
-    dense_memory: Packed | None  # without one, the dense stream rejoins the pruned one after each solved sublayer
+    dense_memory: Packed | None  # if None, the dense stream rejoins the pruned one after each solved sublayer
 
     def advance_dense(self, sublayers: Sequence[Sublayer], halving: Halving) -> Tensor:
         """Run the dense sublayers, and return the last one's residual sum."""
+        memory = self.dense_memory or self.memory
         for sublayer in sublayers:
-            total = sublayer.add(
-                self.dense, features_in_parts(sublayer, self.dense, self.dense_memory or self.memory, halving)
-            )
+            total = sublayer.add(self.dense, features_in_parts(sublayer, self.dense, memory, halving))
             self.dense = self.dense.holding(sublayer.settle(total))
         return total
 
     def advance_pruned(self, sublayer: Sublayer, features: Tensor) -> None:
-        self.pruned = self.pruned.holding(sublayer.settle(sublayer.add(self.pruned, features)))
+        """Run a refitted sublayer, given its features."""
+        self.pruned = advanced(self.pruned, sublayer, features)
         if sublayer.units and not self.dense_memory:
             self.dense = self.pruned
 
@@ -58,106 +59,146 @@ def refit(
 ) -> None:
     """Refit one stack from the bottom up: the decoder if there are memories, and otherwise the encoder.
 
-    A sublayer aims at the dense one's answer to the pruned stream. Given `dense_memories`, it aims at the dense stream,
-    and so mends the errors beneath it too. It does that by damping what it cannot predict, which can do harm.
+    A sublayer aims at the dense sublayer's answer to the pruned stream. Given `dense_memories`, it aims at the dense
+    stream, and so mends the errors beneath it too. It does that by damping what it cannot predict, which can do harm.
     """
     side: Side = "encoder" if memories is None else "decoder"
-    dense_stack, pruned_stack = stack(dense, side), stack(pruned, side)
+    dense_stack = stack(dense, side)
+    pruned_stack = stack(pruned, side)
+    chunk_rows = CHUNK_ROWS if side == "encoder" else DECODER_CHUNK_ROWS
     batches = []
-    for held_out, part in zip((False, True), hold_out(range(len(tokens))), strict=True):
-        for rows in chunks(part, CHUNK_ROWS if memories is None else DECODER_CHUNK_ROWS):
-            stream = dense_stack.embed([tokens[i] for i in rows])
-            packed = (Packed.of([some[i] for i in rows]) if some else None for some in (memories, dense_memories))
-            batches.append(_Chunk(held_out, stream, stream, *packed))
+    for held_out, rows in split_into_chunks(len(tokens), chunk_rows):
+        stream = dense_stack.embed([tokens[i] for i in rows])
+        memory = Packed.of([memories[i] for i in rows]) if memories else None
+        dense_memory = Packed.of([dense_memories[i] for i in rows]) if dense_memories else None
+        batches.append(_Chunk(held_out, dense=stream, pruned=stream, memory=memory, dense_memory=dense_memory))
 
     dense_sublayers = dense_stack.sublayers
-    steps = list(zip(pruned_stack.sublayers, _landings(shape, side, len(dense_stack.layers)), strict=True))
-    done, halving = 0, Halving(title := f"refitting the {side}")
-    for sublayer, landing in track(steps, title):
+    ends = _dense_ends(shape, side, len(dense_stack.layers))
+    steps = list(zip(pruned_stack.sublayers, ends, strict=True))
+    title = f"refitting the {side}"
+    halving = Halving(title)
+    start = 0
+    for sublayer, end in track(steps, title):
         with mixed_precision(dense.device):
-            targets = [batch.advance_dense(dense_sublayers[done:landing], halving) for batch in batches]
+            targets = [batch.advance_dense(dense_sublayers[start:end], halving) for batch in batches]
             features = [features_in_parts(sublayer, batch.pruned, batch.memory, halving).float() for batch in batches]
-        done = landing
-        if not sublayer.pre_norm:  # the sum it learns is one that this norm was trained on
-            sublayer.norm.load_state_dict(dense_sublayers[landing - 1].norm.state_dict())
+        start = end
+        if not sublayer.pre_norm:
+            # The sublayer learns the residual sum that this dense post-norm was trained on.
+            sublayer.norm.load_state_dict(dense_sublayers[end - 1].norm.state_dict())
         fit_output(sublayer, [(batch.held_out, batch.pruned) for batch in batches], features, targets)
         with mixed_precision(dense.device):
-            for batch, feature in zip(batches, features, strict=True):
-                batch.advance_pruned(sublayer, feature)
+            for batch, batch_features in zip(batches, features, strict=True):
+                batch.advance_pruned(sublayer, batch_features)
+
+
+def split_into_chunks(rows: int, size: int) -> list[tuple[bool, Sequence[int]]]:
+    """Return chunks of row numbers, each with whether it is held out. The chunks to fit come first."""
+    fitted, held_out = hold_out(range(rows))
+    fitted_chunks = [(False, chunk) for chunk in chunks(fitted, size)]
+    held_out_chunks = [(True, chunk) for chunk in chunks(held_out, size)]
+    return fitted_chunks + held_out_chunks
+
+
+def advanced(stream: Packed, sublayer: Sublayer, features: Tensor) -> Packed:
+    """Return the stream after a sublayer, given the sublayer's features."""
+    total = sublayer.add(stream, features)
+    return stream.holding(sublayer.settle(total))
 
 
 def features_in_parts(sublayer: Sublayer, stream: Packed, memory: Packed | None, halving: Halving) -> Tensor:
-    """`sublayer.features`, on as many rows at once as fit."""
+    """Return `sublayer.features`, computed on as many rows at once as fit in memory."""
 
-    def of(rows: Sequence[int]) -> Tensor:
-        return sublayer.features(stream.between(rows[0], rows[-1]), memory and memory.between(rows[0], rows[-1]))
+    def features_of(rows: Sequence[int]) -> Tensor:
+        stream_part = stream.between(rows[0], rows[-1])
+        memory_part = memory.between(rows[0], rows[-1]) if memory else None
+        return sublayer.features(stream_part, memory_part)
 
-    first, *rest = halving.parts(of, range(len(stream.lengths)))
-    return torch.cat([first, *rest]) if rest else first
+    parts = list(halving.parts(features_of, range(len(stream.lengths))))
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
-def _landings(shape: Shape, side: Side, dense_layers: int) -> list[int]:
-    """For each kept sublayer, how many dense ones its output stands for. An FFN covers the dropped layers above."""
+def _dense_ends(shape: Shape, side: Side, dense_layers: int) -> list[int]:
+    """Return, for each kept sublayer, how many dense sublayers its output stands for, counting from the bottom.
+
+    An attention stands for the dense one that it was cut from. An FFN also covers the dropped layers above it.
+    """
     layers = shape.layers(side)
-    landings = []
-    for layer, following in zip(layers, [*(layer.source for layer in layers[1:]), dense_layers], strict=True):
-        width = len(layer.kept)
-        landings += [*range(layer.source * width + 1, (layer.source + 1) * width), following * width]
-    return landings
+    next_sources = [layer.source for layer in layers[1:]] + [dense_layers]
+    ends: list[int] = []
+    for layer, next_source in zip(layers, next_sources, strict=True):
+        per_layer = len(layer.kept)
+        sublayers_below = layer.source * per_layer
+        ends += range(sublayers_below + 1, sublayers_below + per_layer)  # the attentions
+        ends.append(next_source * per_layer)  # the FFN
+    return ends
 
 
 def fit_output(
     sublayer: Sublayer, streams: Sequence[tuple[bool, Packed]], features: Sequence[Tensor], targets: Sequence[Tensor]
 ) -> None:
-    """Aim the residual sum at the targets. Each stream comes with whether it is held out."""
+    """Refit the output projection, so that the residual sum nears the targets.
 
-    def errors() -> Iterator[Sample]:
-        for (held_out, stream), feature, target in zip(streams, features, targets, strict=True):
-            # The next norm divides by this, and a few of T5's tokens are so large that they would be the whole fit.
+    `streams` pairs each chunk's stream with whether the chunk is held out.
+    """
+
+    def samples() -> Iterator[Sample]:
+        for (held_out, stream), chunk_features, target in zip(streams, features, targets, strict=True):
+            # Each token is divided by its RMS, as the next norm will do. Otherwise a few of T5's tokens are so large
+            # that they would be the whole fit.
             scale = target.square().mean(1, keepdim=True).clamp_min(1e-12).rsqrt()
-            yield (
-                held_out,
-                with_bias(feature, sublayer.output) * scale,
-                (target - sublayer.add(stream, feature)) * scale,
-            )
+            inputs = with_bias(chunk_features, sublayer.output) * scale
+            errors = (target - sublayer.add(stream, chunk_features)) * scale
+            yield held_out, inputs, errors
 
-    improve(sublayer.output, errors())
+    improve(sublayer.output, samples())
 
 
 def with_bias(inputs: Tensor, linear: nn.Linear) -> Tensor:
-    return inputs if linear.bias is None else torch.cat([inputs, inputs.new_ones(len(inputs), 1)], 1)
+    """Return the inputs with a column of ones added if the projection has a bias, so that the bias is fitted too."""
+    if linear.bias is None:
+        return inputs
+    return torch.cat([inputs, inputs.new_ones(len(inputs), 1)], 1)
 
 
 @large_products()
 def improve(linear: nn.Linear, samples: Iterable[Sample]) -> None:
     """Change a projection by the ridge solution that does best on held-out rows, if any helps."""
-    if not (width := linear.in_features + (linear.bias is not None)):
+    width = linear.in_features if linear.bias is None else linear.in_features + 1
+    if not width:
         return
     weights = linear.weight
-    gram, moment = weights.new_zeros(width, width), weights.new_zeros(width, linear.out_features)
-    held = []
+    gram = weights.new_zeros(width, width)
+    moment = weights.new_zeros(width, linear.out_features)
+    held_out_samples = []
     for held_out, x, y in samples:
         if held_out:
-            held.append((x, y))
+            held_out_samples.append((x, y))
         else:
             gram.addmm_(x.T, x)
             moment.addmm_(x.T, y)
 
     energy = gram.diagonal() + gram.diagonal().mean()
-    best, least = None, _sum_of_squares(y for _, y in held)
+    best_change = None
+    least_error = _sum_of_squares(y for _, y in held_out_samples)  # with no change
     for ridge in RIDGES:
         factor, failed = torch.linalg.cholesky_ex(gram + torch.diag(ridge * energy))
         if failed:
             continue
         change = torch.cholesky_solve(moment, factor)  # [width, outputs]
-        if (error := _sum_of_squares(x @ change - y for x, y in held)) < least:
-            best, least = change, error
-    if best is not None:
-        weights.add_(best[: linear.in_features].T)
+        error = _sum_of_squares(x @ change - y for x, y in held_out_samples)
+        if error < least_error:
+            best_change = change
+            least_error = error
+    if best_change is not None:
+        weights.add_(best_change[: linear.in_features].T)
         if linear.bias is not None:
-            linear.bias.add_(best[-1])
+            linear.bias.add_(best_change[-1])
 
 
 def _sum_of_squares(errors: Iterable[Tensor]) -> float:
     sums = [error.square().sum() for error in errors]
-    return float(sum(torch.stack(sums).tolist())) if sums else 0
+    if not sums:
+        return 0
+    return float(sum(torch.stack(sums).tolist()))

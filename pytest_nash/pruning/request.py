@@ -1,4 +1,4 @@
-"""All that a method may need to make one pruned model."""
+"""The request that a built-in method is given, with all that it may need to make one pruned model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,12 +14,14 @@ from pytest_nash.training.finetune import TrainingRun
 
 @dataclass(frozen=True)
 class PruneRequest:
+    """The dense model, the goal and the data for one pruned model. Data is loaded only if a method calls for it."""
+
     dense: Checkpoint
     recipe: Recipe
     effort: Effort
     learns_masks: bool
-    sparsity: float | None  # of the whole model, unless the goal is a speedup
+    sparsity: float | None  # of the whole model; None if the goal is a speedup
     decoding: Decoding
     table: LatencyTable | None
-    texts: Callable[[], list[TextOrClip]]  # to calibrate on
-    training_run: Callable[[], TrainingRun]  # to train on
+    texts: Callable[[], list[TextOrClip]]  # returns the inputs to calibrate on
+    training_run: Callable[[], TrainingRun]  # returns the rows and settings to train with

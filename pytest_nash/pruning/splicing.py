@@ -12,28 +12,38 @@ import numpy as np
 
 from pytest_nash.core.audio import Audio
 
-ALONE_EVERY = 8  # of the recordings that are fitted, one is a single clip, as the model will meet it
-SPEEDS = (0.9, 0.95, 1, 1.05, 1.1)  # which change the pitch too, as another voice would
+ALONE_EVERY = 8  # one fitted recording in so many is a single clip, as the model will meet it in use
+SPEEDS = (0.9, 0.95, 1, 1.05, 1.1)  # a change of speed also changes the pitch, as another voice would
 
 
 def recordings(clips: Sequence[Audio], rows: int, held_out: Collection[int], rate: int, window: int) -> Iterator[Any]:
-    """Each row's samples. A held-out row is a clip as it is, which no other row has if there are others."""
-    apart = dict(zip(held_out, clips, strict=False))
-    stream = _shuffled([clip for clip in clips if clip not in apart.values()] or clips, rate)
-    following = next(stream)
+    """Yield the samples of `rows` recordings, each of as many whole clips as fit in `window` samples.
+
+    A held-out row is one unchanged clip. No other row uses that clip, unless there are no other clips.
+    """
+    held_out_clips = dict(zip(held_out, clips, strict=False))
+    other_clips = [clip for clip in clips if clip not in held_out_clips.values()]
+    stream = _shuffled(other_clips or clips, rate)
+    next_piece = next(stream)
     for row in range(rows):
-        if row in apart:
-            yield apart[row].samples(rate)
+        if row in held_out_clips:
+            yield held_out_clips[row].samples(rate)
             continue
-        pieces, following = [following], next(stream)
-        while row % ALONE_EVERY != ALONE_EVERY // 2 and sum(map(len, pieces)) + len(following) <= window:
-            pieces.append(following)
-            following = next(stream)
+        pieces = [next_piece]
+        length = len(next_piece)
+        next_piece = next(stream)
+        is_single_clip = row % ALONE_EVERY == ALONE_EVERY // 2
+        while not is_single_clip and length + len(next_piece) <= window:
+            pieces.append(next_piece)
+            length += len(next_piece)
+            next_piece = next(stream)
         yield np.concatenate(pieces)
 
 
 def _shuffled(clips: Sequence[Audio], rate: int) -> Iterator[Any]:
-    draw = random.Random(0)
+    """Yield the clips' samples without end, each at a random speed, and in a new order on each pass."""
+    rng = random.Random(0)
     while True:
-        for clip in draw.sample(clips, len(clips)):
-            yield clip.samples(round(rate / draw.choice(SPEEDS)))
+        for clip in rng.sample(clips, len(clips)):
+            speed = rng.choice(SPEEDS)
+            yield clip.samples(round(rate / speed))

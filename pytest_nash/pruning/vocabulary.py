@@ -6,15 +6,18 @@ import torch
 
 from pytest_nash.pruning.calibration import CalibrationRow
 
-SHARE, FEWEST = 0.2, 2000  # of the vocabulary, which is kept
+SHARE = 0.2  # of the vocabulary is kept
+FEWEST = 2000  # tokens are kept in any case
 
 
 def common_tokens(rows: Sequence[CalibrationRow], size: int) -> list[int]:
-    """By how often the dense model is expected to write each. Tokenizers number their frequent tokens first."""
-    expected = 1 / torch.arange(1.0, size + 1)
+    """Return the sorted ids that the dense model is expected to write most often, of a vocabulary of `size`."""
+    expected_counts = 1 / torch.arange(1.0, size + 1)  # a prior: tokenizers number their frequent tokens first
     for row in rows:
-        tokens, probabilities = row.text.top_tokens.cpu(), row.text.top_probabilities.cpu()
-        new = ~torch.isin(tokens, row.tokens.cpu())
-        expected.index_add_(0, tokens[new], probabilities[new])
-    kept: list[int] = expected.argsort(descending=True, stable=True)[: max(FEWEST, int(SHARE * size))].tolist()
-    return sorted(kept)
+        tokens = row.text.top_tokens.cpu()
+        probabilities = row.text.top_probabilities.cpu()
+        not_in_input = ~torch.isin(tokens, row.tokens.cpu())
+        expected_counts.index_add_(0, tokens[not_in_input], probabilities[not_in_input])
+    count = max(FEWEST, int(SHARE * size))
+    commonest: list[int] = expected_counts.argsort(descending=True, stable=True)[:count].tolist()
+    return sorted(commonest)
