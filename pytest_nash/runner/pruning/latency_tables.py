@@ -15,47 +15,79 @@ from pytest_nash.store.cache import Cache
 
 @dataclass(frozen=True)
 class StoredTable:
-    file: str  # below the baselines folder
+    """A latency table, with the file that holds it among the baselines, or will once it is accepted."""
+
+    file: str  # relative to the baselines folder
     table: LatencyTable
-    content: dict[str, Any]
+    content: dict[str, Any]  # the file's JSON
 
 
 class LatencyTables:
-    """Until it is stored, a measured table waits in the cache. Without that, every run would prune to a new shape."""
+    """The latency tables of a run, from the baselines folder or else from the cache.
+
+    A measured table waits in the cache until it is stored with the baselines. Otherwise every run would measure
+    another, and prune to a new shape.
+    """
 
     def __init__(self, folder: Path, cache: Cache, provenance: dict[str, Any]) -> None:
-        self._folder, self._cache, self._provenance = folder, cache, provenance
-        self._found: dict[str, StoredTable] = {}
+        self._folder = folder
+        self._cache = cache
+        self._provenance = provenance
+        self._fetched: dict[str, StoredTable] = {}  # by file
 
     def known(self, signature: dict[str, Any], decoding: Decoding) -> bool:
+        """Return whether a table can be fetched without measuring it."""
         file = _file(signature)
-        return file in self._found or (self._folder / file).exists() or self._entry(signature, decoding).exists()
+        return file in self._fetched or (self._folder / file).exists() or self._entry(signature, decoding).exists()
 
     def fetch(self, signature: dict[str, Any], decoding: Decoding, measure: Callable[[], LatencyTable]) -> StoredTable:
-        def read(path: Path) -> Baseline[LatencyTable]:
-            if (found := baselines.read(path, signature, LatencyTable.from_json)) is None:
-                raise NashError(f"{path} was deleted during the run. Run again.")
-            return found
-
-        def content(found: Baseline[LatencyTable]) -> dict[str, Any]:
-            return baselines.document(signature, found.provenance, found.measured.to_json())
-
-        if (file := _file(signature)) not in self._found:
-            if (self._folder / file).exists():
-                found = read(self._folder / file)
+        """Return the table with this signature: the stored one, or else the cached one, or else a new measurement."""
+        file = _file(signature)
+        if file not in self._fetched:
+            stored_path = self._folder / file
+            if stored_path.exists():
+                baseline = _read(stored_path, signature)
             else:
-                found = self._cache.fetch(
-                    self._entry(signature, decoding),
-                    lambda: Baseline(self._provenance | {"decoding": decoding.to_json()}, measure()),
-                    read,
-                    lambda made, path: baselines.write(path, content(made)),
-                )
-            self._found[file] = StoredTable(file, found.measured, content(found))
-        return self._found[file]
+                baseline = self._from_cache(signature, decoding, measure)
+            self._fetched[file] = StoredTable(file, baseline.measured, _content(baseline, signature))
+        return self._fetched[file]
+
+    def _from_cache(
+        self, signature: dict[str, Any], decoding: Decoding, measure: Callable[[], LatencyTable]
+    ) -> Baseline[LatencyTable]:
+        """Read a table from the cache, or measure it and put it there."""
+
+        def make() -> Baseline[LatencyTable]:
+            provenance = self._provenance | {"decoding": decoding.to_json()}
+            return Baseline(provenance, measure())
+
+        def read(path: Path) -> Baseline[LatencyTable]:
+            return _read(path, signature)
+
+        def write(baseline: Baseline[LatencyTable], path: Path) -> None:
+            baselines.write(path, _content(baseline, signature))
+
+        return self._cache.fetch(self._entry(signature, decoding), make, read, write)
 
     def _entry(self, signature: dict[str, Any], decoding: Decoding) -> Path:
-        return self._cache.path("latencies", [signature, self._provenance, decoding.to_json()]).with_suffix(".json")
+        """Return a table's file in the cache."""
+        key = [signature, self._provenance, decoding.to_json()]
+        return self._cache.path("latencies", key).with_suffix(".json")
 
 
 def _file(signature: dict[str, Any]) -> str:
+    """Return a table's file, relative to the baselines folder."""
     return baselines.file_name(f"latency-batch{signature['batch_size']}", signature)
+
+
+def _read(path: Path, signature: dict[str, Any]) -> Baseline[LatencyTable]:
+    """Read a table from a file that was seen to exist."""
+    baseline = baselines.read(path, signature, LatencyTable.from_json)
+    if baseline is None:
+        raise NashError(f"{path} was deleted during the run. Run again.")
+    return baseline
+
+
+def _content(baseline: Baseline[LatencyTable], signature: dict[str, Any]) -> dict[str, Any]:
+    """Return the JSON of a table's file."""
+    return baselines.document(signature, baseline.provenance, baseline.measured.to_json())

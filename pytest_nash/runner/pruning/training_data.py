@@ -18,28 +18,33 @@ PROGRESS = "training"  # the cache's folder for the checkpoints of unfinished ru
 
 @dataclass(frozen=True)
 class TrainingData:
+    """The suites whose rows a long training run learns from, and its settings. Rows are drawn only when asked for."""
+
     dense: Checkpoint
     data: RunData
     suites: Sequence[Suite]
     settings: Training
 
     def drawn(self, suite: Suite) -> TrainingRows[tuple[str, str]]:
+        """Return one suite's training rows, as pairs of an input and its reference."""
         return self.data.pairs(suite, self.dense.family.name, self.settings.rows)
 
     @property
     def rows(self) -> TextPairs:
-        def task(suite: Suite) -> list[TextPair]:
+        """The rows of all the suites, split into training and held-out rows."""
+        tasks = []
+        for suite in self.suites:
             decoding = suite.decoding
-            return [TextPair(*pair, decoding) for pair in self.drawn(suite).rows]
-
-        return TextPairs.of(list(map(task, self.suites)), self.settings.held_out)
+            tasks.append([TextPair(text, reference, decoding) for text, reference in self.drawn(suite).rows])
+        return TextPairs.of(tasks, self.settings.held_out)
 
     @property
     def data_hash(self) -> str:
-        texts = [self.data.pairs_hash(suite, self.dense.family.name, self.settings.rows) for suite in self.suites]
-        return digest(
-            [texts, [(other.decoding.max_input_tokens, other.decoding.max_new_tokens) for other in self.suites]], 12
-        )
+        """A hash of the rows' texts, and of the lengths at which they are cut."""
+        text_hashes = [self.data.pairs_hash(suite, self.dense.family.name, self.settings.rows) for suite in self.suites]
+        limits = [(suite.decoding.max_input_tokens, suite.decoding.max_new_tokens) for suite in self.suites]
+        return digest([text_hashes, limits], 12)
 
     def training_run(self, folder: Path) -> TrainingRun:
+        """Return a run over these rows that keeps its checkpoints in `folder`."""
         return TrainingRun(self.dense, self.rows, self.settings, folder)
