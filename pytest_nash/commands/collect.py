@@ -6,12 +6,12 @@ pytest collects the arguments itself, so that a command and the gate cannot disa
 import importlib
 import io
 import sys
-from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import pytest
+import typer
 
 from pytest_nash.config.settings import Settings
 from pytest_nash.core.errors import NashError
@@ -28,10 +28,13 @@ class _Listener:
             self.found = ItemRunner.of(session.config).settings, jobs
 
 
-def collect(args: Sequence[str], plugins: Sequence[object] = ()) -> tuple[Settings, list[Job]]:
+def collect_jobs(context: typer.Context) -> tuple[Settings, list[Job]]:
+    plugins = [load_plugin(name) for name in context.obj]
     listener, output = _Listener(), io.StringIO()
     with redirect_stdout(output), redirect_stderr(output):
-        code = pytest.main(["-p", "pytest_nash.plugin", *args, "--collect-only", "-qq", "-rN"], [listener, *plugins])
+        code = pytest.main(
+            ["-p", "pytest_nash.plugin", *context.args, "--collect-only", "-qq", "-rN"], [listener, *plugins]
+        )
     if code not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
         raise NashError(output.getvalue().strip())
     if listener.found is None:

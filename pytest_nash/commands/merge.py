@@ -3,16 +3,37 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
+import typer
+
+from pytest_nash.commands.console import echo, results_file
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.results import ResultRow
+from pytest_nash.report import github
 from pytest_nash.report.files import read_examples, read_run, write_examples, write_report
 from pytest_nash.report.run import Run, Shard, in_order
+from pytest_nash.report.table import closing
 
 NAMED_ITEMS = 3
 
 
-def find(paths: Sequence[Path]) -> list[Path]:
+def merge(
+    shards: Annotated[list[Path], typer.Argument(help="The shards' report folders, or one folder that holds them.")],
+    out: Annotated[Path, typer.Option(help="The folder for the whole run's report.")] = Path("nash-report"),
+) -> None:
+    """Join the results of a run's shards into one report, and exit as the whole run would."""
+    with results_file(shards[0]):
+        run = _merge_shards(_find_results(shards), out)
+        github.append_job_summary(run)
+        lines = closing(run)
+        lines += [f"FAILED: {failure}" for failure in run.failures]
+    lines.append(f"report: {out / 'report.html'}")
+    echo("\n".join(lines))
+    raise typer.Exit(run.exit_code)
+
+
+def _find_results(paths: Sequence[Path]) -> list[Path]:
     """Each is a shard's results, its folder, or a folder of such. One that is absent shows as a missing shard."""
     files = []
     for path in paths:
@@ -20,7 +41,7 @@ def find(paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(file.resolve() for file in files))
 
 
-def merge(files: Sequence[Path], out: Path) -> Run:
+def _merge_shards(files: Sequence[Path], out: Path) -> Run:
     """Write the report. Whatever is missing, damaged or from another run makes it red."""
     shards: dict[Path, tuple[Run, Shard]] = {}
     problems = []
