@@ -1,1 +1,1 @@
-"""The `nash` command line: everything that is not a test."""
+"""The `nash` command line: a module for each command, and modules for the work that needs heavy imports."""

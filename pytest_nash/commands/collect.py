@@ -1,4 +1,4 @@
-"""What the `nash` command takes from pytest: the jobs of a command line, and plugins.
+"""Turn a command's suites and options into settings and jobs.
 
 pytest collects the arguments itself, so that a command and the gate cannot disagree.
 """
@@ -20,42 +20,54 @@ from pytest_nash.plugin.item_runner import JOB, ItemRunner
 from pytest_nash.runner.job import Job
 
 
-class _Listener:
+class _JobListener:
+    """A pytest plugin that keeps the settings and the jobs that were collected."""
+
     found: tuple[Settings, list[Job]] | None = None
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if jobs := [item.stash[JOB] for item in session.items if JOB in item.stash]:
-            self.found = ItemRunner.of(session.config).settings, jobs
+        jobs = [item.stash[JOB] for item in session.items if JOB in item.stash]
+        if jobs:
+            settings = ItemRunner.of(session.config).settings
+            self.found = (settings, jobs)
+
+
+class _HooksOnly:
+    """A pytest plugin made of a module's hooks. The rest of the module is left out, as pytest may load it too."""
+
+    def __init__(self, hooks: dict[str, Any]) -> None:
+        vars(self).update(hooks)
 
 
 def collect_jobs(context: typer.Context) -> tuple[Settings, list[Job]]:
-    plugins = [load_plugin(name) for name in context.obj]
-    listener, output = _Listener(), io.StringIO()
+    """Return the settings and jobs that pytest makes of a command's extra arguments, with the plugins of `-p`."""
+    plugins = [_load_plugin(name) for name in context.obj]
+    arguments = ["-p", "pytest_nash.plugin", *context.args, "--collect-only", "-qq", "-rN"]
+    listener = _JobListener()
+    output = io.StringIO()
     with redirect_stdout(output), redirect_stderr(output):
-        code = pytest.main(
-            ["-p", "pytest_nash.plugin", *context.args, "--collect-only", "-qq", "-rN"], [listener, *plugins]
-        )
-    if code not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        exit_code = pytest.main(arguments, [listener, *plugins])
+    if exit_code not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
         raise NashError(output.getvalue().strip())
     if listener.found is None:
         raise NashError("No suite was found. Name a suite file or a folder of them, such as suites/samsum.yaml.")
     return listener.found
 
 
-class _Hooks:
-    """Of a file or a module, without the rest of it, which pytest may load too."""
-
-    def __init__(self, hooks: dict[str, Any]) -> None:
-        vars(self).update(hooks)
-
-
-def load_plugin(name: str) -> object:
-    folder, module = (Path(name).parent, Path(name).stem) if name.endswith(".py") else (Path(), name)
+def _load_plugin(name: str) -> object:
+    """Import a Python file or a module, and return its hooks as a plugin."""
+    if name.endswith(".py"):
+        folder = Path(name).parent
+        module_name = Path(name).stem
+    else:
+        folder = Path()
+        module_name = name
     sys.path.insert(0, str(folder.absolute()))
     try:
-        content = vars(importlib.import_module(module))
+        namespace = vars(importlib.import_module(module_name))
     except Exception as error:
         raise NashError(f"-p {name} cannot be imported ({error!r}). Give a Python file, or a module's name.") from None
-    if not (hooks := {hook: content[hook] for hook in HOOKS.values() if hook in content}):
+    hooks = {hook: namespace[hook] for hook in HOOKS.values() if hook in namespace}
+    if not hooks:
         raise NashError(f"-p {name} has none of the hooks {', '.join(HOOKS.values())}. Check their names.")
-    return _Hooks(hooks)
+    return _HooksOnly(hooks)

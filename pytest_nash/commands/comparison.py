@@ -1,7 +1,8 @@
-"""`nash compare`: the models that two runs gated, side by side."""
+"""The work of `nash compare`: put the models that two runs gated side by side."""
 
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,18 +28,28 @@ from pytest_nash.core.text import clipped
 from pytest_nash.gate import baselines, intervals
 from pytest_nash.report.breakdown import shown_change
 from pytest_nash.report.files import EARLIER, read_examples, read_run
-from pytest_nash.report.table import aligned
+from pytest_nash.report.table import aligned, item_name
 
 Row = TypeVar("Row", QualityRow, SpeedRow)
-Pair = tuple[ExampleJson, ExampleJson]
-MEANING = ("answer", "scoring", "metric_settings")  # of a signature: scores that differ in these do not compare
-UNCOMPARED = re.compile(r"(nrefs|version):[^|]*")
-TIMING = ("rows", "batch_size", *sorted(baselines.HARDWARE))
-WIDTH, INPUT_LENGTH, TEXT_LENGTH = 110, 300, 2000
+Pair = tuple[ExampleJson, ExampleJson]  # one example, in the old run and in the new
+Cells = tuple[str, ...]  # one line of the table
+
+HEADER = ("suite", "figure", "rows", "old", "new", "change (95% interval)")
+# Two scores, or two latencies, are not compared if their signatures differ in one of these keys.
+SCORING_KEYS = ("answer", "scoring", "metric_settings")
+TIMING_KEYS = ("rows", "batch_size", *sorted(baselines.HARDWARE))
+# The parts of a metric's signature that are not settings: the number of references, and the library's version.
+NOT_SETTINGS = re.compile(r"(nrefs|version):[^|]*")
+# In characters:
+WRAP_WIDTH = 110
+MAX_INPUT_LENGTH = 300
+MAX_TEXT_LENGTH = 2000
 
 
 @dataclass(frozen=True)
 class Report:
+    """A run's results, and the folder that holds their examples."""
+
     folder: Path
     results: list[ResultRow]
 
@@ -50,154 +61,231 @@ class Report:
 
 
 def compare(old: Report, new: Report, suite: str | None, count: int) -> list[str]:
-    """`count` rows of each suite are shown."""
-    known = {result["suite"]: None for result in (*old.results, *new.results)}
+    """Return the lines to print: what changed, a table of figures, and each suite's `count` most changed rows."""
+    known = dict.fromkeys(result["suite"] for result in (*old.results, *new.results))
     if suite is not None and suite not in known:
         raise NashError(f"Neither report has a suite '{suite}'. {suggest(suite, known)}")
-    olds, news = ([row for row in report.results if suite in (None, row["suite"])] for report in (old, new))
-    scored = _matched(list(filter(is_scored, olds)), list(filter(is_scored, news)))
-    timed = _matched(list(filter(is_timed, olds)), list(filter(is_timed, news)))
+    old_results = [row for row in old.results if suite is None or row["suite"] == suite]
+    new_results = [row for row in new.results if suite is None or row["suite"] == suite]
+
+    scored = _match(
+        [row for row in old_results if is_scored(row)],
+        [row for row in new_results if is_scored(row)],
+    )
+    timed = _match(
+        [row for row in old_results if is_timed(row)],
+        [row for row in new_results if is_timed(row)],
+    )
     if not scored and not timed:
         raise NashError("The two reports have no measured item in common. Run the same suites in both.")
-    items: list[tuple[ResultRow, ResultRow]] = [*scored, *timed]
-    table: list[tuple[str, ...]] = [("suite", "figure", "rows", "old", "new", "change (95% interval)")]
-    texts: list[str] = []
+
+    table: list[Cells] = [HEADER]
+    example_lines: list[str] = []
     for before, after in scored:
-        pairs, notice = _paired(read_examples(old.folder, before), read_examples(new.folder, after))
-        table += _scores(before, after, pairs)
-        texts += ["", f"{_name(after)}: {notice}", *_changed_rows(pairs, gated_metric(after)[0], style(after), count)]
-    table += [line for before, after in timed for line in _speeds(before, after)]
-    changed = {text: None for before, after in items for text in _differences(before, after, "provenance")}
-    if len({row["baseline"]["content"].get("revision") for pair in items for row in pair if row["baseline"]}) > 1:
-        changed["pytest-nash corrected some scores between these runs: see its CHANGELOG.md"] = None
-    matched = {id(row) for pair in items for row in pair}
-    unmatched = [
+        pairs, notice = _pair_examples(read_examples(old.folder, before), read_examples(new.folder, after))
+        table += _score_lines(before, after, pairs)
+        metric, _ = gated_metric(after)
+        example_lines += ["", f"{item_name(after)}: {notice}"]
+        example_lines += _most_changed(pairs, metric, style(after), count)
+    for timed_before, timed_after in timed:
+        table += _speed_lines(timed_before, timed_after)
+
+    matches: list[tuple[ResultRow, ResultRow]] = [*scored, *timed]
+    lines = [f"changed  {change}" for change in _provenance_changes(matches)]
+    if lines:
+        lines.append("")
+    lines += aligned(table)
+    lines += _unmatched(old_results, [before for before, _ in matches], "old")
+    lines += _unmatched(new_results, [after for _, after in matches], "new")
+    return lines + example_lines
+
+
+def _match(old_results: Sequence[Row], new_results: Sequence[Row]) -> list[tuple[Row, Row]]:
+    """Pair the old and new results that have the same suite and strategy and, in a sweep, the same goal."""
+    longer_run = max(old_results, new_results, key=len)
+    counts = Counter((row["suite"], row.get("strategy")) for row in longer_run)
+
+    def key(row: Row) -> object:
+        suite_and_strategy = (row["suite"], row.get("strategy"))
+        in_sweep = counts[suite_and_strategy] > 1
+        if in_sweep and row["sparsity"]:
+            return suite_and_strategy, str(Goal.from_json(row["sparsity"]))
+        return suite_and_strategy, None
+
+    old_by_key = {key(row): row for row in old_results}
+    return [(old_by_key[key(row)], row) for row in new_results if key(row) in old_by_key]
+
+
+def _unmatched(results: Sequence[ResultRow], matched: Sequence[ResultRow], side: str) -> list[str]:
+    """Return a line for each result of one report that has no partner in the other."""
+    matched_ids = {id(row) for row in matched}
+    return [
         f"not compared: {row['id']} ({row['verdict']}, in the {side} report)"
-        for side, rows in (("old", olds), ("new", news))
-        for row in rows
-        if id(row) not in matched
+        for row in results
+        if id(row) not in matched_ids
     ]
-    return [*(f"changed  {text}" for text in changed), *[""] * bool(changed), *aligned(table), *unmatched, *texts]
 
 
-def _matched(olds: Sequence[Row], news: Sequence[Row]) -> list[tuple[Row, Row]]:
-    """Of one suite and strategy. Within a sweep, also of one goal."""
-
-    def key(row: Row, rows: Sequence[Row]) -> object:
-        place, sparsity = (row["suite"], row.get("strategy")), row["sparsity"]
-        in_sweep = sum((other["suite"], other.get("strategy")) == place for other in rows) > 1
-        return place, in_sweep and sparsity and str(Goal.from_json(sparsity))
-
-    longer = max(olds, news, key=len)
-    earlier = {key(row, longer): row for row in olds}
-    return [(earlier[key(row, longer)], row) for row in news if key(row, longer) in earlier]
-
-
-def _name(row: ResultRow) -> str:
-    return " ".join(filter(None, [row["suite"], row.get("strategy")]))
+def _provenance_changes(matches: Sequence[tuple[ResultRow, ResultRow]]) -> list[str]:
+    """Describe, once each, what differs in how the old and the new results were made."""
+    changes = []
+    revisions = set()
+    for before, after in matches:
+        changes += _differences(before, after, "provenance")
+        for row in (before, after):
+            if row["baseline"]:
+                revisions.add(row["baseline"]["content"].get("revision"))
+    if len(revisions) > 1:
+        changes.append("pytest-nash corrected some scores between these runs: see its CHANGELOG.md")
+    return list(dict.fromkeys(changes))
 
 
 def _differences(before: ResultRow, after: ResultRow, part: str, keys: Sequence[str] | None = None) -> list[str]:
-    """Between the signatures or the provenances, if both rows have them."""
+    """Describe how two results differ in `part`, "signature" or "provenance". Both need a baseline to tell."""
     if not (before["baseline"] and after["baseline"]):
         return []
-    old, new = (stored["content"].get(part, {}) for stored in (before["baseline"], after["baseline"]))
+    old = before["baseline"]["content"].get(part, {})
+    new = after["baseline"]["content"].get(part, {})
     return [text for key, text in baselines.differences(old, new).items() if keys is None or key in keys]
 
 
-def _paired(olds: Sequence[ExampleJson], news: Sequence[ExampleJson]) -> tuple[list[Pair], str]:
-    """The rows that both scored, and a sentence about them."""
-    if not olds or not news:
+def _pair_examples(old_examples: Sequence[ExampleJson], new_examples: Sequence[ExampleJson]) -> tuple[list[Pair], str]:
+    """Return the examples that both runs scored, and a sentence about them."""
+    if not old_examples or not new_examples:
         return [], "a report lacks its examples/ folder, so there are no rows to pair"
-    earlier = {example["key"]: example for example in olds}
-    pairs = [(earlier[example["key"]], example) for example in news if example["key"] in earlier]
+    old_by_key = {example["key"]: example for example in old_examples}
+    pairs = [(old_by_key[example["key"]], example) for example in new_examples if example["key"] in old_by_key]
     if not pairs:
         return [], "the two runs share no row"
-    return pairs, f"{sum(old['pruned'] != new['pruned'] for old, new in pairs):,} of {len(pairs):,} outputs differ"
+    different_outputs = sum(old["pruned"] != new["pruned"] for old, new in pairs)
+    return pairs, f"{different_outputs:,} of {len(pairs):,} outputs differ"
 
 
-def _scores(before: QualityRow, after: QualityRow, pairs: Sequence[Pair]) -> Iterator[tuple[str, ...]]:
-    """Yield each metric on the shared rows. Leaving out those whose references changed would hide just the changes."""
-    unlike = ", ".join(_differences(before, after, "signature", MEANING))
-    if not pairs:
-        unlike = unlike or "there are no rows to pair"
-    others = sum(old["references"] != new["references"] for old, new in pairs)
-    if others:
-        unlike = unlike or f"{others:,} row(s) were scored against other references"
-    for name, summary in after["metrics"].items():
-        if name not in before["metrics"] or "examples" in summary:
+def _score_lines(before: QualityRow, after: QualityRow, pairs: Sequence[Pair]) -> Iterator[Cells]:
+    """Yield a line of the table for each metric that both results have, scored on the shared rows."""
+    obstacle = _why_not_comparable(before, after, pairs)
+    for metric, summary in after["metrics"].items():
+        is_follow_up = "examples" in summary
+        if metric not in before["metrics"] or is_follow_up:
             continue
-        shown_as = style(after, name)
-        reason = unlike or _other_settings(before["metrics"][name], summary)
-        scores = None if reason else _row_scores(before, after, pairs, name)
-        if scores is None:
-            reason = reason or "it is no mean over rows, and cannot be computed again from these reports"
-            figures = (units.score(row["metrics"][name]["pruned"], shown_as) for row in (before, after))
-            yield _name(after), name, "-", *figures, f"not compared: {reason}"
+        reason = obstacle or _changed_settings(before["metrics"][metric], summary)
+        if reason:
+            yield _uncompared_line(before, after, metric, reason)
         else:
-            old, new = scores
-            change = shown_change(intervals.difference(new, old)(1), shown_as)
-            few = " [too few rows]" * (len(new) < intervals.MIN_RESAMPLED_ROWS and not intervals.is_binary(old, new))
-            yield (
-                _name(after),
-                name,
-                f"{len(new):,}",
-                *(units.score(fmean(each), shown_as) for each in scores),
-                change + few,
-            )
+            yield _compared_line(before, after, metric, pairs)
 
 
-def _other_settings(before: MetricSummary, after: MetricSummary) -> str:
-    """Say how a metric's settings differ. Its library's version and the number of references are none."""
-    old, new = (set(UNCOMPARED.sub("", each.get("signature", "")).split("|")) for each in (before, after))
-    return f"{'|'.join(sorted(old - new))} -> {'|'.join(sorted(new - old))}" if old != new else ""
+def _why_not_comparable(before: QualityRow, after: QualityRow, pairs: Sequence[Pair]) -> str | None:
+    """Return why none of the two results' scores can be compared, or None if they can."""
+    differences = _differences(before, after, "signature", SCORING_KEYS)
+    if differences:
+        return ", ".join(differences)
+    if not pairs:
+        return "there are no rows to pair"
+    # Leaving out the rows whose references changed would hide just the changes.
+    changed_references = sum(old["references"] != new["references"] for old, new in pairs)
+    if changed_references:
+        return f"{changed_references:,} row(s) were scored against other references"
+    return None
 
 
-def _row_scores(before: QualityRow, after: QualityRow, pairs: Sequence[Pair], name: str) -> list[list[float]] | None:
-    old = row_scores.of(before, [old for old, _ in pairs], name)
-    new = row_scores.of(after, [new for _, new in pairs], name)
-    return None if old is None or new is None else [old, new]
+def _changed_settings(before: MetricSummary, after: MetricSummary) -> str | None:
+    """Return how a metric's settings differ, or None if they are the same."""
+    old = _settings(before)
+    new = _settings(after)
+    if old == new:
+        return None
+    removed = "|".join(sorted(old - new))
+    added = "|".join(sorted(new - old))
+    return f"{removed} -> {added}"
 
 
-def _speeds(before: SpeedRow, after: SpeedRow) -> Iterator[tuple[str, ...]]:
-    old, new = before["seconds"]["pruned"], after["seconds"]["pruned"]
-    if not (before["baseline"] and after["baseline"]):
-        change = "not compared: the machine was busy"
-    elif unlike := _differences(before, after, "signature", TIMING):
-        change = f"not compared: {', '.join(unlike)}"
-    else:
-        ratio = intervals.median_ratio(new, old, intervals.LEVEL)
-        change = f"{ratio.value - 1:+.0%} ({ratio.low - 1:+.0%} to {ratio.high - 1:+.0%})"
-    yield _name(after), "latency", "-", units.seconds(median(old)), units.seconds(median(new)), change
+def _settings(summary: MetricSummary) -> set[str]:
+    signature = NOT_SETTINGS.sub("", summary.get("signature", ""))
+    return set(signature.split("|"))
+
+
+def _compared_line(before: QualityRow, after: QualityRow, metric: str, pairs: Sequence[Pair]) -> Cells:
+    """Return a metric's line with the paired change, unless the reports hold too little to compute one."""
+    old_scores = row_scores.recover(before, [old for old, _ in pairs], metric)
+    new_scores = row_scores.recover(after, [new for _, new in pairs], metric)
+    if old_scores is None or new_scores is None:
+        reason = "it is no mean over rows, and cannot be computed again from these reports"
+        return _uncompared_line(before, after, metric, reason)
+
+    shown_as = style(after, metric)
+    forecast = intervals.difference(new_scores, old_scores)
+    change = shown_change(forecast(1), shown_as)  # 1 times the rows that there are
+    if len(new_scores) < intervals.MIN_RESAMPLED_ROWS and not intervals.is_binary(old_scores, new_scores):
+        change += " [too few rows]"
+    old_score = units.score(fmean(old_scores), shown_as)
+    new_score = units.score(fmean(new_scores), shown_as)
+    return item_name(after), metric, f"{len(new_scores):,}", old_score, new_score, change
+
+
+def _uncompared_line(before: QualityRow, after: QualityRow, metric: str, reason: str) -> Cells:
+    """Return a metric's line with each run's own score, and the reason in place of the change."""
+    shown_as = style(after, metric)
+    old_score = units.score(before["metrics"][metric]["pruned"], shown_as)
+    new_score = units.score(after["metrics"][metric]["pruned"], shown_as)
+    return item_name(after), metric, "-", old_score, new_score, f"not compared: {reason}"
+
+
+def _speed_lines(before: SpeedRow, after: SpeedRow) -> Iterator[Cells]:
+    """Yield the table's lines for the latency, the speedup, and each limit that both results have."""
+    name = item_name(after)
+    change = _latency_change(before, after)
+    old_latency = units.seconds(median(before["seconds"]["pruned"]))
+    new_latency = units.seconds(median(after["seconds"]["pruned"]))
+    yield name, "latency", "-", old_latency, new_latency, change
+
     if before["speedup"] and after["speedup"]:
-        yield (
-            _name(after),
-            "speedup",
-            "-",
-            f"{before['speedup']['value']:.2f}x",
-            f"{after['speedup']['value']:.2f}x",
-            "",
-        )
-    for key, limit in after.get("limits", {}).items():
-        if earlier := before.get("limits", {}).get(key):
-            yield (
-                _name(after),
-                units.TITLES[key],
-                "-",
-                *(units.shown(key, row["value"], style(after)) for row in (earlier, limit)),
-                "",
-            )
+        old_speedup = f"{before['speedup']['value']:.2f}x"
+        new_speedup = f"{after['speedup']['value']:.2f}x"
+        yield name, "speedup", "-", old_speedup, new_speedup, ""
+
+    for key, new_limit in after.get("limits", {}).items():
+        old_limit = before.get("limits", {}).get(key)
+        if old_limit:
+            old_value = units.shown(key, old_limit["value"], style(after))
+            new_value = units.shown(key, new_limit["value"], style(after))
+            yield name, units.TITLES[key], "-", old_value, new_value, ""
 
 
-def _changed_rows(pairs: Sequence[Pair], metric: str, shown_as: units.Style, count: int) -> Iterator[str]:
+def _latency_change(before: SpeedRow, after: SpeedRow) -> str:
+    """Return the relative change in median latency with its interval, or why there is none."""
+    if not (before["baseline"] and after["baseline"]):
+        return "not compared: the machine was busy"
+    differences = _differences(before, after, "signature", TIMING_KEYS)
+    if differences:
+        return f"not compared: {', '.join(differences)}"
+    ratio = intervals.median_ratio(after["seconds"]["pruned"], before["seconds"]["pruned"], intervals.LEVEL)
+    return f"{ratio.value - 1:+.0%} ({ratio.low - 1:+.0%} to {ratio.high - 1:+.0%})"
+
+
+def _most_changed(pairs: Sequence[Pair], metric: str, shown_as: units.Style, count: int) -> Iterator[str]:
+    """Yield the texts of the `count` examples whose score moved most, of those whose output changed."""
+
     def scores(pair: Pair) -> list[float]:
         return [example["scores"][metric]["pruned"] for example in pair if metric in example["scores"]]
 
-    changed = [pair for pair in pairs if pair[0]["pruned"] != pair[1]["pruned"]]
-    for old, new in sorted(changed, key=lambda pair: min(scores(pair)) - max(scores(pair)))[:count]:
-        shown = (units.score(score, shown_as, digits=2) for score in scores((old, new)))
-        yield f"\n{new['id']}  {metric} {' -> '.join(shown)}"
-        texts = {"input": clipped(new["input"], INPUT_LENGTH), "expected": " | ".join(new["references"])}
-        for label, text in (texts | {"old": old["pruned"], "new": new["pruned"]}).items():
-            wrapped = textwrap.wrap(clipped(text, TEXT_LENGTH), WIDTH) or ["(empty)"]
-            yield f"  {label:<9} " + f"\n  {'':<9} ".join(wrapped)
+    def movement(pair: Pair) -> float:
+        return max(scores(pair)) - min(scores(pair))
+
+    changed = [(old, new) for old, new in pairs if old["pruned"] != new["pruned"]]
+    changed.sort(key=movement, reverse=True)
+    for old, new in changed[:count]:
+        shown_scores = [units.score(score, shown_as, digits=2) for score in scores((old, new))]
+        yield f"\n{new['id']}  {metric} {' -> '.join(shown_scores)}"
+        yield _labelled("input", clipped(new["input"], MAX_INPUT_LENGTH))
+        yield _labelled("expected", " | ".join(new["references"]))
+        yield _labelled("old", old["pruned"])
+        yield _labelled("new", new["pruned"])
+
+
+def _labelled(label: str, text: str) -> str:
+    """Return the text wrapped, with the label in the margin of its first line."""
+    lines = textwrap.wrap(clipped(text, MAX_TEXT_LENGTH), WRAP_WIDTH) or ["(empty)"]
+    margin = f"  {label:<9} "
+    line_break = "\n" + " " * len(margin)
+    return margin + line_break.join(lines)

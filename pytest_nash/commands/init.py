@@ -47,9 +47,9 @@ def init(
         if paths_by_split:
             lines = scaffold.for_data(paths_by_split, out, name, columns)
         elif example:
-            lines = scaffold.example(example, out)
+            lines = scaffold.copy_example(example, out)
         else:
-            lines = scaffold.shipped(out)
+            lines = scaffold.copy_shipped(out)
         for line in lines:
             echo(line)
 

@@ -1,4 +1,4 @@
-"""One run from the results of its shards."""
+"""`nash merge`: make one run from the results of its shards."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,9 @@ from pytest_nash.report.files import read_examples, read_run, write_examples, wr
 from pytest_nash.report.run import Run, Shard, in_order
 from pytest_nash.report.table import closing
 
-NAMED_ITEMS = 3
+NAMED_ITEMS = 3  # the most that a message lists
+
+ShardRuns = dict[Path, tuple[Run, Shard]]  # by the shard's results.json
 
 
 def merge(
@@ -34,73 +36,110 @@ def merge(
 
 
 def _find_results(paths: Sequence[Path]) -> list[Path]:
-    """Each is a shard's results, its folder, or a folder of such. One that is absent shows as a missing shard."""
+    """Return the results files at the paths. A path is such a file, its folder, or a folder of such folders.
+
+    A path that does not exist is not an error here: it shows later as a missing shard.
+    """
     files = []
     for path in paths:
-        files += [path] if path.is_file() else [*path.glob("results.json")] or sorted(path.rglob("results.json"))
+        if path.is_file():
+            files.append(path)
+        else:
+            files += list(path.glob("results.json")) or sorted(path.rglob("results.json"))
     return list(dict.fromkeys(file.resolve() for file in files))
 
 
 def _merge_shards(files: Sequence[Path], out: Path) -> Run:
-    """Write the report. Whatever is missing, damaged or from another run makes it red."""
-    shards: dict[Path, tuple[Run, Shard]] = {}
-    problems = []
-    for file in files:
-        try:
-            if shard := (run := read_run(file)).shard:
-                shards[file] = run, shard
-            elif file.parent != out.resolve():  # that is an earlier merge
-                problems.append(f"{file} is no shard's. Run each job with --nash-shard=I/N.")
-        except NashError as error:
-            problems.append(str(error))
-    if out.resolve() in {file.parent for file in shards}:
+    """Write the whole run's report, and return the run. A missing, damaged or foreign shard makes it fail."""
+    shard_runs, problems = _read_shards(files, out)
+    if any(file.parent == out.resolve() for file in shard_runs):
         raise NashError(f"--out={out} holds a shard's own results, which would be lost. Give another folder.")
+    runs = [run for run, _ in shard_runs.values()]
+    shards = [shard for _, shard in shard_runs.values()]
 
     rows: dict[str, ResultRow] = {}
-    for file, (run, _) in shards.items():
-        rows |= {row["id"]: _moved(row, file.parent, out) for row in run.results}
-    runs = [run for run, _ in shards.values()]
-    planned = next((shard.items for _, shard in shards.values() if shard.items), [])
-    problems += _mismatches(shards) or _gaps([shard for _, shard in shards.values()], set(planned) - set(rows))
-    merged = replace(runs[0] if runs else Run([], 0), results=in_order(list(rows.values()), planned), shard=None)
-    if strict := [shard.options for _, shard in shards.values() if shard.options.get("strict")]:
-        problems += merged.left_undecided(by_kind=any(options.get("inconclusive") != "warn" for options in strict))
-    problems = list(dict.fromkeys([*problems, *(problem for run in runs for problem in run.problems)]))
-    code = max([int(bool(problems or merged.red)), *(run.exit_code for run in runs)])
-    write_report(out, merged := replace(merged, exit_code=code, problems=problems))
+    for file, (run, _) in shard_runs.items():
+        for row in run.results:
+            rows[row["id"]] = _copy_examples(row, file.parent, out)
+    planned = next((shard.items for shard in shards if shard.items), [])
+    first_run = runs[0] if runs else Run([], 0)
+    merged = replace(first_run, results=in_order(list(rows.values()), planned), shard=None)
+
+    unfinished = set(planned) - set(rows)
+    problems += _mismatches(shard_runs) or _gaps(shards, unfinished)
+    strict_shards = [shard for shard in shards if shard.options.get("strict")]
+    if strict_shards:
+        by_kind = any(shard.options.get("inconclusive") != "warn" for shard in strict_shards)
+        problems += merged.left_undecided(by_kind)
+    for run in runs:
+        problems += run.problems
+
+    exit_codes = [run.exit_code for run in runs]
+    exit_codes.append(1 if problems or merged.red else 0)
+    merged = replace(merged, exit_code=max(exit_codes), problems=list(dict.fromkeys(problems)))
+    write_report(out, merged)
     return merged
 
 
-def _moved(row: ResultRow, folder: Path, out: Path) -> ResultRow:
-    moved = row.copy()
-    if moved.pop("examples_file", None):
-        moved["examples"] = read_examples(folder, row)
-    return write_examples(out, moved)
+def _read_shards(files: Sequence[Path], out: Path) -> tuple[ShardRuns, list[str]]:
+    """Return the shards' runs, and a problem for each file that is damaged or is not a shard's."""
+    shard_runs: ShardRuns = {}
+    problems = []
+    for file in files:
+        try:
+            run = read_run(file)
+        except NashError as error:
+            problems.append(str(error))
+            continue
+        if run.shard:
+            shard_runs[file] = (run, run.shard)
+        elif file.parent != out.resolve():  # the results in `out` are those of an earlier merge
+            problems.append(f"{file} is no shard's. Run each job with --nash-shard=I/N.")
+    return shard_runs, problems
 
 
-def _mismatches(shards: dict[Path, tuple[Run, Shard]]) -> list[str]:
-    """A shard that stopped before it had collected knows no items."""
-    problems, first, seen = [], dict[str, tuple[Path, object]](), dict[int, Path]()
-    for file, (run, shard) in shards.items():
+def _copy_examples(row: ResultRow, folder: Path, out: Path) -> ResultRow:
+    """Copy a row's examples from its shard's folder to `out`, and return the row as the merged report has it."""
+    copy = row.copy()
+    if copy.pop("examples_file", None):
+        copy["examples"] = read_examples(folder, row)
+    return write_examples(out, copy)
+
+
+def _mismatches(shard_runs: ShardRuns) -> list[str]:
+    """Return a problem for each sign that the shards come from different runs, and for each repeated shard."""
+    problems = []
+    first_seen: dict[str, tuple[Path, object]] = {}  # by trait: the first file that has it, and its value there
+    file_by_index: dict[int, Path] = {}
+    for file, (run, shard) in shard_runs.items():
         traits = {"number of shards": shard.count, "commit": run.commit, **shard.options}
-        for name, value in (traits | ({"items": sorted(shard.items)} if shard.items else {})).items():
-            if (expected := first.setdefault(name, (file, value)))[1] != value:
-                values = "" if name == "items" else f" ({expected[1]} and {value})"
-                problems.append(f"{expected[0]} and {file} differ in {name}{values}. Merge the shards of one run.")
-        if (other := seen.setdefault(shard.index, file)) != file:
-            problems.append(f"{other} and {file} are both shard {shard.index}. Leave one out.")
+        if shard.items:  # a shard that stopped before it had collected knows no items
+            traits["items"] = sorted(shard.items)
+        for name, value in traits.items():
+            first_file, first_value = first_seen.setdefault(name, (file, value))
+            if first_value != value:
+                values = "" if name == "items" else f" ({first_value} and {value})"
+                problems.append(f"{first_file} and {file} differ in {name}{values}. Merge the shards of one run.")
+        other_file = file_by_index.setdefault(shard.index, file)
+        if other_file != file:
+            problems.append(f"{other_file} and {file} are both shard {shard.index}. Leave one out.")
     return problems
 
 
 def _gaps(shards: Sequence[Shard], unfinished: set[str]) -> list[str]:
+    """Return a problem for each missing shard or, if none is missing, one for the items without a result."""
     if not shards:
         return ["no shard's results were found. Give the folders that --nash-report wrote."]
     count = shards[0].count
-    if missing := sorted(set(range(1, count + 1)) - {shard.index for shard in shards}):
+    present = {shard.index for shard in shards}
+    missing = [index for index in range(1, count + 1) if index not in present]
+    if missing:
         return [
             f"shard {index}/{count} is missing. Run --nash-shard={index}/{count}, and merge again." for index in missing
         ]
     if not unfinished:
         return []
-    named = ", ".join(sorted(unfinished)[:NAMED_ITEMS]) + (", ..." if len(unfinished) > NAMED_ITEMS else "")
+    named = ", ".join(sorted(unfinished)[:NAMED_ITEMS])
+    if len(unfinished) > NAMED_ITEMS:
+        named += ", ..."
     return [f"{len(unfinished)} item(s) have no result: {named}. Rerun the shard that stopped, and merge again."]

@@ -1,4 +1,4 @@
-"""A number for each of some rows of a stored result, whose mean is the gated model's score on those rows."""
+"""Recover the score of each row from a stored result, so that two runs can be compared on the rows they share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,31 +9,48 @@ from pytest_nash.gate.quality_record import Quality
 from pytest_nash.metrics import registry
 
 
-def of(result: QualityRow, examples: Sequence[ExampleJson], name: str) -> list[float] | None:
-    """Return None for a corpus metric that the result holds too little of."""
-    summary = result["metrics"][name]
+def recover(result: QualityRow, examples: Sequence[ExampleJson], metric: str) -> list[float] | None:
+    """Return a number for each example, whose mean is the gated model's score on those examples.
+
+    Return None for a corpus metric of which the result holds too little.
+    """
+    summary = result["metrics"][metric]
     if not summary.get("corpus"):
-        return [example["scores"][name]["pruned"] for example in examples]
-    stats = _stats(result, examples, name)
-    stored = _as_baseline(result, name)
-    if stats and name in registry.BUILT_IN and "signature" in summary:
-        scores = registry.built_in(name, MetricSettings()).gated_scores(stats)
-    elif stored and len(stored["examples"]) == len(examples):
-        scores = Quality.from_json(stored).only([example["key"] for example in examples]).pruned.score
+        return [example["scores"][metric]["pruned"] for example in examples]
+
+    stats = _stats(result, examples, metric)
+    baseline = _baseline_of_metric(result, metric)
+    if stats and metric in registry.BUILT_IN and "signature" in summary:
+        scores = registry.built_in(metric, MetricSettings()).gated_scores(stats)
+    elif baseline and len(baseline["examples"]) == len(examples):
+        keys = [example["key"] for example in examples]
+        scores = Quality.from_json(baseline).only(keys).pruned.score
     else:
         return None
-    return [1 - score if summary.get("error_rate") else score for score in scores]
+    if summary.get("error_rate"):
+        return [1 - score for score in scores]
+    return list(scores)
 
 
-def _stats(result: QualityRow, examples: Sequence[ExampleJson], name: str) -> list[Stats] | None:
-    """Return each row's statistics from its line or, in a report whose lines lack them, from the baseline."""
-    if all(name in example.get("stats", {}) for example in examples):
-        return [example["stats"][name] for example in examples]
-    stored = _as_baseline(result, name)
-    return [stored["stats"][example["key"]][1] for example in examples] if stored else None
+def _stats(result: QualityRow, examples: Sequence[ExampleJson], metric: str) -> list[Stats] | None:
+    """Return each example's statistics from its line or, in a report whose lines lack them, from the baseline."""
+    if all(metric in example.get("stats", {}) for example in examples):
+        return [example["stats"][metric] for example in examples]
+    baseline = _baseline_of_metric(result, metric)
+    if not baseline:
+        return None
+    # The baseline has a pair for each example: the reference model's statistics, then the candidate's.
+    return [baseline["stats"][example["key"]][1] for example in examples]
 
 
-def _as_baseline(result: QualityRow, name: str) -> dict[str, Any] | None:
-    """Return the result's baseline if it is of this metric. One with `texts` scores those against themselves."""
-    stored = result["baseline"]["content"] if result["baseline"] else {}
-    return stored if stored.get("metric") == name and "texts" not in stored else None
+def _baseline_of_metric(result: QualityRow, metric: str) -> dict[str, Any] | None:
+    """Return the content of the result's baseline, if it holds this metric's scores.
+
+    A baseline with `texts` does not count, as it scores those texts against themselves.
+    """
+    if not result["baseline"]:
+        return None
+    content = result["baseline"]["content"]
+    if content.get("metric") != metric or "texts" in content:
+        return None
+    return content

@@ -1,4 +1,4 @@
-"""What `nash init` writes: the shipped suites, or one guessed from a data file. Nothing is ever overwritten."""
+"""The work of `nash init`: write the shipped suites, or one guessed from a data file. Nothing is overwritten."""
 
 import json
 import os
@@ -25,7 +25,7 @@ PACKAGE = Path(__file__).parents[1]
 
 @dataclass(frozen=True)
 class Columns:
-    """What the user has said of a file."""
+    """What the user has said about a data file's columns and encoding."""
 
     inputs: Sequence[str] = ()
     reference: str | None = None
@@ -34,57 +34,78 @@ class Columns:
 
 
 def shipped_folder(name: str = "suites") -> Path:
-    return next(candidate for candidate in (PACKAGE / name, PACKAGE.parent / name) if candidate.is_dir())
+    """Return a folder that ships with the package: inside it in a wheel, and beside it in a checkout."""
+    places = (PACKAGE / name, PACKAGE.parent / name)
+    return next(place for place in places if place.is_dir())
 
 
-def example(name: str, folder: Path) -> list[str]:
+def copy_example(name: str, folder: Path) -> list[str]:
+    """Copy an example suite into the folder, and return the lines to print."""
     known = {file.stem: file for file in sorted(shipped_folder("examples").glob("*.yaml"))}
     if name not in known:
         raise NashError(f"There is no example '{name}'. {suggest(name, known)}")
-    if (target := folder / known[name].name).exists():
+    target = folder / known[name].name
+    if target.exists():
         raise NashError(f"{target} exists, and nothing is overwritten. Edit it, or choose another --out.")
     write_text(target, known[name].read_text(encoding="utf-8"))
     return [f"wrote {target}"]
 
 
-def shipped(folder: Path) -> Iterator[str]:
+def copy_shipped(folder: Path) -> Iterator[str]:
+    """Copy the shipped suites and their subfolders, keeping files that exist. Yield a line for each top-level file."""
     source = shipped_folder()
-    for file in sorted(file for file in source.rglob("*") if file.is_file()):
-        if not (kept := (target := folder / file.relative_to(source)).exists()):
+    files = sorted(path for path in source.rglob("*") if path.is_file())
+    for file in files:
+        target = folder / file.relative_to(source)
+        if target.exists():
+            action = "kept "
+        else:
+            action = "wrote"
             with replacing(target) as draft:
                 draft.write_bytes(file.read_bytes())
         if file.parent == source:
-            yield f"{'kept ' if kept else 'wrote'}  {target}"
+            yield f"{action}  {target}"
 
 
 def for_data(given: dict[str, Path], folder: Path, name: str | None, columns: Columns) -> list[str]:
-    """Write a suite for the files, which are by split, and say what was guessed. A lone `train` is to be divided."""
+    """Write a suite for the data, and return lines that say what was guessed.
+
+    `given` has a path for each split. If it has only `train`, the suite divides those rows itself.
+    """
     data = next(iter(given.values()))
     stem = data.resolve().name if data.is_dir() else compression.bare(data).stem.replace("*", "")
     target = folder / f"{slug(name or stem)}.yaml"
     if target.exists():
         raise NashError(f"{target} exists, and nothing is overwritten. Edit it, or choose another --name.")
+
     reading = Reading(columns.encoding)
     files = files_by_split(given, reading)
     parts = [part for split in SPLITS for part in files.get(split, ())]
     guessed = guess(parts, columns.inputs, columns.reference, columns.has_reference, reading)
 
-    def relative(path: Path) -> str:
-        return _quoted(Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix())
+    if "validation" in given:
+        entries = ", ".join(f"{split}: {_quoted_path(path, folder)}" for split, path in given.items())
+        files_yaml = "{" + entries + "}"
+    else:
+        files_yaml = _quoted_path(data, folder)
+    write_text(target, _suite_text(files_yaml, columns.encoding, guessed))
 
-    by_split = ", ".join(f"{split}: {relative(file)}" for split, file in given.items())
-    write_text(target, _text(f"{{{by_split}}}" if "validation" in given else relative(data), columns.encoding, guessed))
-    try:  # so that a bad row is met now, and not after a model has loaded
+    # Read the rows now, so that a bad one is not met only after a model has loaded.
+    try:
         suite = load_suite(target)
-        sample = validation_sample(suite, declared_source(suite, Downloads(Cache(folder), Network())), "t5", 1)
+        source = declared_source(suite, Downloads(Cache(folder), Network()))
+        sample = validation_sample(suite, source, "t5", 1)
     except NashError:
         target.unlink()
         raise
+
     notes = [*guessed.notes, *sample.notices]
     if "validation" not in files:
-        notes.append(f"to score every row, write `files: {{validation: {relative(data)}}}` in the suite")
-    lines = [f"  {key:<10} {text}" for key, text in _summary(guessed, columns).items() if text]
-    return [f"wrote {target}", *lines, *(f"note: {note}" for note in notes)]
+        notes.append(f"to score every row, write `files: {{validation: {_quoted_path(data, folder)}}}` in the suite")
+    lines = [f"wrote {target}"]
+    lines += [f"  {key:<10} {text}" for key, text in _summary(guessed, columns).items() if text]
+    lines += [f"note: {note}" for note in notes]
+    return lines
 
 
 def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
@@ -121,26 +142,27 @@ def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
     return lines
 
 
-def _text(files: str, encoding: str | None, guessed: Guess) -> str:
+def _suite_text(files_yaml: str, encoding: str | None, guessed: Guess) -> str:
     """Return the suite file's content. A key with no value is left out."""
-    data = {
+    data_keys = {
         "encoding": encoding,
         "header": guessed.header,
         "literals": dict.fromkeys(guessed.literals, True),
     }
-    keys = {
+    suite_keys = {
         "audio": guessed.audio,
-        "languages": guessed.language and {"source": guessed.language},
+        "languages": {"source": guessed.language} if guessed.language else None,
         "prompt": guessed.prompt,
-        "clean": guessed.lettered and {guessed.lettered: {"lettered": True}},
+        "clean": {guessed.lettered: {"lettered": True}} if guessed.lettered else None,
         "reference": guessed.reference,
         "labels": guessed.labels,
     }
-    lines = ["nash: 1", "data:", f"  files: {files}"]
-    lines += [f"  {key}: {_quoted(value)}" for key, value in data.items() if value]
-    lines += [f"{key}: {_quoted(value)}" for key, value in keys.items() if value]
+    lines = ["nash: 1", "data:", f"  files: {files_yaml}"]
+    lines += [f"  {key}: {_quoted(value)}" for key, value in data_keys.items() if value]
+    lines += [f"{key}: {_quoted(value)}" for key, value in suite_keys.items() if value]
     if guessed.answer:
-        lines += ["answer:", *(f"  - {_verbatim(pattern)}" for pattern in guessed.answer)]
+        lines.append("answer:")
+        lines += [f"  - {_verbatim(pattern)}" for pattern in guessed.answer]
     lengths = f"max_new_tokens: {guessed.max_new_tokens}"
     if guessed.max_input_tokens != Decoding.max_input_tokens:
         lengths = f"max_input_tokens: {guessed.max_input_tokens}, {lengths}"
@@ -155,7 +177,14 @@ def _text(files: str, encoding: str | None, guessed: Guess) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _quoted_path(path: Path, folder: Path) -> str:
+    """Return the path relative to the suite's folder, quoted for YAML."""
+    relative = os.path.relpath(path.resolve(), folder.resolve())
+    return _quoted(Path(relative).as_posix())
+
+
 def _quoted(value: object) -> str:
+    """Return the value as JSON, which is also YAML."""
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -1,4 +1,4 @@
-"""`nash prune` and `nash finetune`, alone or as one of `torchrun`'s processes."""
+"""The work of `nash prune` and `nash finetune`, which run alone or as one of `torchrun`'s processes."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -24,45 +24,52 @@ from pytest_nash.training import finetune as training
 
 
 def prune(settings: Settings, jobs: Sequence[Job], out: Path | None = None) -> Iterator[str]:
-    """Yields, in the first process, a line for each model as it gets ready. With `out`, all suites share one."""
+    """Make the jobs' pruned models. The first process yields a line for each one when it is ready.
+
+    With `out`, all the suites share one model, which is copied there.
+    """
     if distributed.launched() and not all(recipe.learns_masks(settings.effort) for recipe in settings.recipes):
         raise NashError("Only --nash-effort=paper and --nash-method=cofi train in several processes. Run this alone.")
     if out and len(settings.variants) > 1:
         raise NashError("--out takes one model, and a sweep makes several. Give one value, or leave --out out.")
-    with _working(settings) as session:
+    with _training_session(settings) as session:
         wanted = [(job.suite, job.variant) for job in jobs if isinstance(job.variant, Recipe)]
         if out:
-            _check_out(out)
-            wanted = [(together([suite for suite, _ in wanted]), wanted[0][1])]
-        for suite, recipe, entry in fill_cache(session, list(dict.fromkeys(wanted))):
+            _check_out_is_new(out)
+            combined_suite = together([suite for suite, _ in wanted])
+            _, only_recipe = wanted[0]
+            wanted = [(combined_suite, only_recipe)]
+        for suite, recipe, cache_entry in fill_cache(session, list(dict.fromkeys(wanted))):
             names = "+".join(other.name for other in suite.calibration_suites) if out else suite.name
-            yield f"{names} {settings.label(recipe, suite.strategy_name)}  {copied(entry, out)}"
-
-
-def _check_out(out: Path) -> None:
-    if distributed.first_says(is_taken(out)):
-        raise NashError(f"--out={out} is not empty, and nothing is overwritten. Give a new folder.")
+            label = settings.label(recipe, suite.strategy_name)
+            folder = copied(cache_entry, out)
+            yield f"{names} {label}  {folder}"
 
 
 def finetune(settings: Settings, jobs: Sequence[Job], out: Path) -> bool:
-    """Whether this process is the one that saved the model."""
-    with _working(settings) as session:
-        _check_out(out)
-        pruner, suites = session.models.pruner, together([job.suite for job in jobs]).calibration_suites
+    """Train the dense model on all the jobs' suites, and save it in `out`. Return whether this process saved it."""
+    with _training_session(settings) as session:
+        _check_out_is_new(out)
+        pruner = session.models.pruner
+        suites = together([job.suite for job in jobs]).calibration_suites
         pruner.check_trainable()
-        dense, keys = pruner.dense, suites[0].spec.training
-        data = TrainingData(dense, session.data, suites, keys)
-        name = pruner.path(data.data_hash, keys.changed("masks", "final")).name
-        distributed.check_same(name)
-        training_run = data.training_run(settings.cache / PROGRESS / name)
-        work = f"{training_run.steps(keys.finetune):,} steps on {len(training_run.rows.training):,} rows"
-        seconds = duration.training(
-            duration.measure_costs(dense, torch.device(session.environment.device)), data, keys.finetune
-        )
-        duration.announce(session, suites, f"{work} of {', '.join(suite.name for suite in suites)}", seconds)
+        dense = pruner.dense
+        training_keys = suites[0].spec.training
+        data = TrainingData(dense, session.data, suites, training_keys)
+        run_name = pruner.path(data.data_hash, training_keys.changed("masks", "final")).name
+        distributed.check_same(run_name)
+        training_run = data.training_run(settings.cache / PROGRESS / run_name)
+
+        steps = training_run.steps(training_keys.finetune)
+        rows = len(training_run.rows.training)
+        suite_names = ", ".join(suite.name for suite in suites)
+        costs = duration.measure_costs(dense, torch.device(session.environment.device))
+        seconds = duration.training(costs, data, training_keys.finetune)
+        duration.announce(session, suites, f"{steps:,} steps on {rows:,} rows of {suite_names}", seconds)
         say_notices(f"{suite.name}: {notice}" for suite in suites for notice in data.drawn(suite).notices)
+
         with pruner.dense_on_device():
-            training.finetune(dense.model, training_run, keys.finetune)
+            training.finetune(dense.model, training_run, training_keys.finetune)
         if not distributed.is_first():
             return False
         with new_folder(out, "Run this again with another --out: the training is kept") as draft:
@@ -71,8 +78,15 @@ def finetune(settings: Settings, jobs: Sequence[Job], out: Path) -> bool:
         return True
 
 
+def _check_out_is_new(out: Path) -> None:
+    """Raise in every process if the first one finds that `out` is taken."""
+    if distributed.first_says(is_taken(out)):
+        raise NashError(f"--out={out} is not empty, and nothing is overwritten. Give a new folder.")
+
+
 @contextmanager
-def _working(settings: Settings) -> Iterator[Session]:
+def _training_session(settings: Settings) -> Iterator[Session]:
+    """Yield a session on this process's device, joined to the other processes. Explain running out of memory."""
     if not settings.recipes:
         raise NashError("--nash-candidate and --nash-method=none leave nothing to train. Leave that option out.")
     session = Session(replace(settings, device=distributed.local_device(settings.device)))

@@ -1,13 +1,16 @@
-"""`nash tune`: scoring a strategy's trials on training rows."""
+"""The work of `nash tune`: score trials of a strategy's values on training rows."""
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import fmean
 
 from pytest_nash.config.settings import Settings
 from pytest_nash.core.errors import NashError, suggest
+from pytest_nash.core.example import Example
+from pytest_nash.core.metric import Metric
+from pytest_nash.core.model import Model
 from pytest_nash.core.progress import say
 from pytest_nash.inference.strategy_model import StrategyModel
 from pytest_nash.measure.data import RunData
@@ -21,77 +24,103 @@ from pytest_nash.suite.schema.strategies import Combinatorial
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.training_rows import tuning_sample
 
-ROWS = 135
+DEFAULT_ROWS = 135
 
 
-def tune(settings: Settings, suites: Sequence[Suite], name: str, trials: int) -> dict[str, float]:
-    """The first trial has the suite's own values, so they stand unless others score more."""
-    suite, keys = _tunable(suites, name)
-    tuning.library()
-    session = Session.of_first_model(replace(settings, limit=settings.limit or ROWS))
+@dataclass(frozen=True)
+class _Trial:
+    """A set of a strategy's values, and how it did."""
+
+    values: dict[str, float]
+    score: float
+    notices: list[str]
+    has_output: bool  # false if every output was empty
+
+
+def tune(settings: Settings, suites: Sequence[Suite], name: str, trial_count: int) -> dict[str, float]:
+    """Return the values with which the strategy `name` scores best.
+
+    The first trial has the suite's own values, so they stand unless others score more.
+    """
+    suite, combinatorial = _find_strategy(suites, name)
+    tuning.library()  # raises at once if Optuna is missing
+    session = Session.of_first_model(replace(settings, limit=settings.limit or DEFAULT_ROWS))
     data = RunData(session.settings, session.environment.effort, builtin.registry(settings), tuning_sample)
     with closing(session.models), working():
         model = session.models.first
-        suite.choices(model.info.family)
+        suite.choices(model.info.family)  # raises at once if the suite's `scoring` cannot work for this model
         sample = data.sample(suite, model)
         metric = data.metrics(suite, sample.examples)[0]
-        calls = len(sample.examples) * (keys.samples + trials)
-        work = f"{trials} trials on {len(sample.examples):,} training rows, in at most {calls:,} calls"
+        calls = len(sample.examples) * (combinatorial.samples + trial_count)
+        work = f"{trial_count} trials on {len(sample.examples):,} training rows, in at most {calls:,} calls"
         duration.announce(session, [suite], work, None)
         for notice in sample.notices:
             say(f"nash: {notice}")
 
-        notices: dict[float, list[str]] = {}  # of the first trial with each score
+        trials: list[_Trial] = []
 
-        empty: list[dict[str, float]] = []  # the trials without any output
+        def try_values(values: dict[str, float]) -> float:
+            prompting = suite.prompting.model_copy(update={"combinatorial": combinatorial.model_copy(update=values)})
+            trial = _run_trial(session, model, replace(suite, prompting=prompting), sample.examples, metric, values)
+            trials.append(trial)
+            return trial.score
 
-        def scored(values: dict[str, float]) -> float:
-            prompting = suite.prompting.model_copy(update={"combinatorial": keys.model_copy(update=values)})
-            ready = session.strategies.ready(tried := replace(suite, prompting=prompting))
-            assert ready is not None
-            found = score(
-                StrategyModel(model, ready), tried, sample.examples, [metric], session.predictor(), None, "alone"
-            )
-            if not any(output.text for output in found.outputs):
-                empty.append(values)
-            mean, usage = (
-                fmean(found.gated_scores(metric)),
-                Usage(model, sample.examples, found.outputs, suite.decoding),
-            )
-            notices.setdefault(mean, list(usage.notices("")))
-            return mean
+        outcomes = islice(tuning.trials(combinatorial, try_values), trial_count)
+        for number, (trial_score, values) in enumerate(outcomes, 1):
+            shown_values = ", ".join(f"{key} {value:g}" for key, value in values.items())
+            say(f"nash: trial {number}: {metric.label} {metric.shown(trial_score)} with {shown_values}")
+    return _best_values(trials, metric)
 
-        results = []
-        for number, (result, values) in enumerate(islice(tuning.trials(keys, scored), trials), 1):
-            results.append((result, values))
-            shown = ", ".join(f"{key} {value:g}" for key, value in values.items())
-            say(f"nash: trial {number}: {metric.label} {metric.shown(result)} with {shown}")
-    best, values = max(results, key=lambda trial: trial[0])
+
+def _run_trial(
+    session: Session, model: Model, suite: Suite, examples: Sequence[Example], metric: Metric, values: dict[str, float]
+) -> _Trial:
+    """Score the model under the strategy of `suite`, which already holds `values`."""
+    strategy = session.strategies.ready(suite)
+    assert strategy is not None
+    scored = score(StrategyModel(model, strategy), suite, examples, [metric], session.predictor(), None, "alone")
+    has_output = any(output.text for output in scored.outputs)
+    mean_score = fmean(scored.gated_scores(metric))
+    usage = Usage(model, examples, scored.outputs, suite.decoding)
+    return _Trial(values, mean_score, list(usage.notices("")), has_output)
+
+
+def _best_values(trials: Sequence[_Trial], metric: Metric) -> dict[str, float]:
+    """Announce the best trial, and return its values. Raise if it had no output or no score above 0."""
+    best = max(trials, key=lambda trial: trial.score)
     say(
-        f"nash: the best has {metric.label} {metric.shown(best)}, and the suite's own values "
-        f"{metric.shown(results[0][0])}. The best of many is partly luck: only the gate's validation rows show a gain."
+        f"nash: the best has {metric.label} {metric.shown(best.score)}, "
+        f"and the suite's own values {metric.shown(trials[0].score)}. "
+        "The best of many is partly luck: only the gate's validation rows show a gain."
     )
-    for notice in notices[best]:
+    for notice in best.notices:
         say(f"nash: with the best, {notice}")
-    if values in empty or best <= 0:
-        cause = "every output was empty" if values in empty else f"no trial's {metric.gated_title} was above 0"
-        raise NashError(
-            f"Nothing was tuned, as {cause}. Gate the suite with --nash-report=DIR, read the outputs, "
-            "and mend its prompt, `stop` or `answer`."
-        )
-    return values
+
+    if any(trial.values == best.values and not trial.has_output for trial in trials):
+        cause = "every output was empty"
+    elif best.score <= 0:
+        cause = f"no trial's {metric.gated_title} was above 0"
+    else:
+        return best.values
+    raise NashError(
+        f"Nothing was tuned, as {cause}. Gate the suite with --nash-report=DIR, read the outputs, "
+        "and mend its prompt, `stop` or `answer`."
+    )
 
 
-def _tunable(suites: Sequence[Suite], name: str) -> tuple[Suite, Combinatorial]:
+def _find_strategy(suites: Sequence[Suite], name: str) -> tuple[Suite, Combinatorial]:
+    """Return the suite under the strategy `name`, and the values to tune. Raise if it cannot be tuned."""
     if len({suite.path for suite in suites}) > 1:
         raise NashError("`nash tune` takes one suite. Name its file.")
-    named = {suite.prompting.name: suite for suite in suites}
-    if name not in named:
-        raise NashError(f"{suites[0].path} has no strategy '{name}'. {suggest(name, named)}")
-    if (keys := (suite := named[name]).prompting.combinatorial) is None:
+    by_strategy = {suite.prompting.name: suite for suite in suites}
+    if name not in by_strategy:
+        raise NashError(f"{suites[0].path} has no strategy '{name}'. {suggest(name, by_strategy)}")
+    suite = by_strategy[name]
+    combinatorial = suite.prompting.combinatorial
+    if combinatorial is None:
         raise NashError(f"The strategy '{name}' has nothing to tune. Name one with the key `combinatorial`.")
-    if keys.select == "random":
+    if combinatorial.select == "random":
         raise NashError(f"The strategy '{name}' chooses at random. Tune the method itself, and give it those values.")
     if not suite.spec.reference:
         raise NashError(f"{suite.path} has no `reference`, and tuning needs right answers. Add it.")
-    return suite, keys
+    return suite, combinatorial

@@ -7,11 +7,13 @@ from pytest_nash.core import units
 from pytest_nash.core.results import (
     Estimate,
     Interval,
+    MetricSummary,
     PublishedJson,
     QualityRow,
     ResultRow,
     Role,
     ScoreSummary,
+    SliceSummary,
     gated_metric,
     is_measured,
     is_scored,
@@ -21,147 +23,237 @@ from pytest_nash.core.results import (
 from pytest_nash.gate.baselines import shown_value
 from pytest_nash.report.groups import ItemGroup, groups
 
-Table = tuple[str, list[tuple[str, ...]]]  # a caption, and cells below a header
+Cells = tuple[str, ...]  # one line of a table
+Table = tuple[str, list[Cells]]  # a caption, and the lines, of which the first is the header
 
 
 def tables(results: Sequence[ResultRow]) -> list[Table]:
-    scored = list(filter(is_scored, results))
+    """Return every table that is shown below the results."""
+    scored = [result for result in results if is_scored(result)]
     return [*limits(results), *slices(scored), *strategies(scored), *published(results)]
 
 
 def limits(results: Sequence[ResultRow]) -> list[Table]:
-    lines: list[tuple[str, ...]] = [("suite", "gate", "limit", "measured", "interval", "verdict")]
-    several = len({result["variant"] for result in results}) > 1
-    for result in filter(is_measured, results):
-        for key, found in result.get("limits", {}).items():
-            limit, value, low, high = (
-                units.shown(key, found[name], style(result)) for name in ("limit", "value", "low", "high")
-            )
-            name = f"{result['suite']} {result['variant']}" if several else result["suite"]
-            lines.append((name, key, limit, value, "-" if low == high else f"{low} to {high}", found["verdict"]))
-    return [("absolute limits", lines)] if lines[1:] else []
+    """Return one table of the absolute limits and what was measured against them, or none if there are no limits."""
+    several_variants = len({result["variant"] for result in results}) > 1
+    lines: list[Cells] = []
+    for result in results:
+        if not is_measured(result):
+            continue
+        name = f"{result['suite']} {result['variant']}" if several_variants else result["suite"]
+        for key, gate in result.get("limits", {}).items():
+            shown_as = style(result)
+            limit = units.shown(key, gate["limit"], shown_as)
+            value = units.shown(key, gate["value"], shown_as)
+            low = units.shown(key, gate["low"], shown_as)
+            high = units.shown(key, gate["high"], shown_as)
+            interval = "-" if low == high else f"{low} to {high}"
+            lines.append((name, key, limit, value, interval, gate["verdict"]))
+    if not lines:
+        return []
+    header = ("suite", "gate", "limit", "measured", "interval", "verdict")
+    return [("absolute limits", [header, *lines])]
 
 
-def changes(results: Sequence[ResultRow]) -> list[tuple[str, ...]]:
-    """What differs between those items and their baselines, below a header, if anything does."""
-    suites: dict[tuple[str, str, str], dict[str, None]] = {}
+def changes(results: Sequence[ResultRow]) -> list[Cells]:
+    """Return a header and a line for each difference between the results and their baselines, if there are any."""
+    suites_by_change: dict[tuple[str, str, str], list[str]] = {}
     for result in results:
         for key, (old, new) in result.get("changed", {}).items():
-            suites.setdefault((key, shown_value(old), shown_value(new)), {})[result["suite"]] = None
-    lines = [(*change, ", ".join(names)) for change, names in suites.items()]
-    return [("what", "baseline", "now", "in"), *lines] if lines else []
-
-
-def slices(results: Sequence[QualityRow]) -> list[Table]:
-    def estimate(value: float, interval: Interval, shown_as: units.Style) -> str:
-        low, high = (units.score(end, shown_as, digits=2) for end in interval)
-        return f"{units.score(value, shown_as)} ({low}-{high})"
-
-    def table(result: QualityRow) -> Table:
-        lines: list[tuple[str, ...]] = [("slice", "examples", "chance", *roles(result).values(), "baseline")]
-        for name, part in result["slices"].items():
-            spans = {"dense": part["dense_interval"], "pruned": part["pruned_interval"]}
-            scores = [estimate(part[role], spans[role], style(result)) for role in roles(result)]
-            lines.append(
-                (name, str(part["examples"]), _shown(part["chance"]), *scores, _shown(part["baseline"], style(result)))
-            )
-        return f"{result['suite']}, {result['variant']}: {gated_metric(result)[0]} by slice", lines
-
-    return [table(result) for result in results if result.get("slices")]
-
-
-def strategies(results: Sequence[QualityRow]) -> list[Table]:
-    models: dict[tuple[str, str], list[QualityRow]] = {}
-    for result in results:
-        strategy = result.get("strategy")
-        variant = result["variant"].removesuffix(f"-{strategy}") if strategy else result["variant"]
-        models.setdefault((result["suite"], variant), []).append(result)
-    return [
-        (f"{suite}, {variant}: strategies", _compared(rows)) for (suite, variant), rows in models.items() if rows[1:]
-    ]
-
-
-def _compared(results: Sequence[QualityRow]) -> list[tuple[str, ...]]:
-    lines: list[tuple[str, ...]] = [
-        ("model", "strategy", "mean", "gain", "mean rank", "calls", "tokens in", "tokens out")
-    ]
-    wholes = [gated_metric(result)[1] for result in results]
-    parts: list[list[ScoreSummary]] = [
-        [*result["slices"].values()] if result.get("slices") else [whole]
-        for result, whole in zip(results, wholes, strict=True)
-    ]
-    better = -1 if wholes[0].get("error_rate") else 1
-    for role, name in roles(results[0]).items():
-        ranks = [_ranks([better * part[role] for part in rivals]) for rivals in zip(*parts, strict=False)]
-        for place, (result, whole) in enumerate(zip(results, wholes, strict=True)):
-            if not place:
-                gain = "-"
-            elif paired := paired_gain(result, results[0], role):
-                gain = shown_change(paired, style(result))
-            else:
-                gain = units.change(better * (whole[role] - wholes[0][role]), style(result))
-            rank = f"{fmean(of_slice[place] for of_slice in ranks):.2f}"
-            figures = _shown(whole[role], style(result)), gain, rank, *_cost(result, role)
-            lines.append((name, result.get("strategy") or "zero-shot", *figures))
+            change = (key, shown_value(old), shown_value(new))
+            suites_by_change.setdefault(change, []).append(result["suite"])
+    if not suites_by_change:
+        return []
+    lines: list[Cells] = [("what", "baseline", "now", "in")]
+    for change, suites in suites_by_change.items():
+        lines.append((*change, ", ".join(dict.fromkeys(suites))))
     return lines
 
 
-def paired_gain(result: QualityRow, other: QualityRow, role: Role) -> Estimate | None:
-    """Over another strategy, on the rows that both scored. A corpus metric's rows must be all the same."""
-    from pytest_nash.gate import intervals
-    from pytest_nash.gate.quality_record import Quality
-
-    stored = [baseline["content"] for row in (result, other) if (baseline := row.get("baseline"))]
-    if len(stored) < 2 or any("texts" in content for content in stored):  # whose scores are against themselves
-        return None
-    new, old = map(Quality.from_json, stored)
-    keys = old.only(new.keys).keys
-    if not keys or (gated_metric(result)[1].get("corpus") and not len(keys) == len(new.keys) == len(old.keys)):
-        return None
-    return intervals.difference(*(getattr(run.only(keys), role).score for run in (new, old)))(1)
+def slices(results: Sequence[QualityRow]) -> list[Table]:
+    """Return a table of scores by slice for each result that has slices."""
+    return [_slices_table(result) for result in results if result.get("slices")]
 
 
-def shown_change(change: Estimate, shown_as: units.Style) -> str:
-    return "{} ({} to {})".format(*(units.change(each, shown_as) for each in (change.value, *change.interval)))
+def _slices_table(result: QualityRow) -> Table:
+    header = ("slice", "examples", "chance", *roles(result).values(), "baseline")
+    lines = [_slice_line(result, name, summary) for name, summary in result["slices"].items()]
+    metric, _ = gated_metric(result)
+    return f"{result['suite']}, {result['variant']}: {metric} by slice", [header, *lines]
 
 
-def _cost(result: QualityRow, role: Role) -> list[str]:
-    """For a row."""
-    if (cost := result.get("cost", {}).get(role)) is None:
-        return ["-"] * 3
-    tokens = cost["input_tokens"], cost["output_tokens"]
-    return [f"{round(cost['calls'], 1):,g}", *("-" if count is None else f"{count:,.0f}" for count in tokens)]
+def _slice_line(result: QualityRow, name: str, summary: SliceSummary) -> Cells:
+    shown_as = style(result)
+    intervals = {"dense": summary["dense_interval"], "pruned": summary["pruned_interval"]}
+    scores = [_shown_with_interval(summary[role], intervals[role], shown_as) for role in roles(result)]
+    chance = _shown_score(summary["chance"])
+    baseline = _shown_score(summary["baseline"], shown_as)
+    return name, str(summary["examples"]), chance, *scores, baseline
+
+
+def strategies(results: Sequence[QualityRow]) -> list[Table]:
+    """Return a table for each suite and model that was scored under several strategies."""
+    by_model: dict[tuple[str, str], list[QualityRow]] = {}
+    for result in results:
+        variant = result["variant"]
+        strategy = result.get("strategy")
+        if strategy:
+            variant = variant.removesuffix(f"-{strategy}")
+        by_model.setdefault((result["suite"], variant), []).append(result)
+    return [
+        (f"{suite}, {variant}: strategies", _strategy_lines(rows))
+        for (suite, variant), rows in by_model.items()
+        if len(rows) > 1
+    ]
+
+
+def _strategy_lines(results: Sequence[QualityRow]) -> list[Cells]:
+    """Return a header, and a line for each model under each strategy. Gains are over the first strategy."""
+    lines: list[Cells] = [("model", "strategy", "mean", "gain", "mean rank", "calls", "tokens in", "tokens out")]
+    first = results[0]
+    for role, model_name in roles(first).items():
+        mean_ranks = _mean_ranks(results, role)
+        for place, result in enumerate(results):
+            strategy = result.get("strategy") or "zero-shot"
+            mean = _shown_score(_gated_summary(result)[role], style(result))
+            gain = "-" if place == 0 else _shown_gain(result, first, role)
+            lines.append((model_name, strategy, mean, gain, f"{mean_ranks[place]:.2f}", *_cost_cells(result, role)))
+    return lines
+
+
+def _gated_summary(result: QualityRow) -> MetricSummary:
+    _, summary = gated_metric(result)
+    return summary
+
+
+def _direction(result: QualityRow) -> int:
+    """Return 1 if a higher score of the gated metric is better, and -1 if a lower one is."""
+    return -1 if _gated_summary(result).get("error_rate") else 1
+
+
+def _mean_ranks(results: Sequence[QualityRow], role: Role) -> list[float]:
+    """Return each result's rank among the results, averaged over the slices. A result without slices is one slice."""
+    direction = _direction(results[0])
+    summaries_by_result: list[list[ScoreSummary]] = []
+    for result in results:
+        if result.get("slices"):
+            summaries_by_result.append(list(result["slices"].values()))
+        else:
+            summaries_by_result.append([_gated_summary(result)])
+    ranks_by_slice = []
+    for summaries in zip(*summaries_by_result, strict=False):
+        ranks_by_slice.append(_ranks([direction * summary[role] for summary in summaries]))
+    return [fmean(ranks[place] for ranks in ranks_by_slice) for place in range(len(results))]
 
 
 def _ranks(scores: Sequence[float]) -> list[float]:
-    """1 for the best. Equal scores share their places."""
-    return [sum(other > score for other in scores) + (1 + scores.count(score)) / 2 for score in scores]
+    """Return each score's rank, with 1 for the highest. Equal scores get the mean of their places."""
+    ranks = []
+    for score in scores:
+        higher = sum(other > score for other in scores)
+        equal = scores.count(score)
+        ranks.append(higher + (1 + equal) / 2)
+    return ranks
+
+
+def _shown_gain(result: QualityRow, other: QualityRow, role: Role) -> str:
+    """Return a result's gain over another strategy's: with an interval if their rows can be paired."""
+    paired = paired_gain(result, other, role)
+    if paired:
+        return shown_change(paired, style(result))
+    difference = _gated_summary(result)[role] - _gated_summary(other)[role]
+    return units.change(_direction(other) * difference, style(result))
+
+
+def paired_gain(result: QualityRow, other: QualityRow, role: Role) -> Estimate | None:
+    """Return a result's gain over another strategy's, on the rows that both scored, or None if none can be paired.
+
+    For a corpus metric, the two must have scored exactly the same rows.
+    """
+    from pytest_nash.gate import intervals
+    from pytest_nash.gate.quality_record import Quality
+
+    new_baseline = result.get("baseline")
+    old_baseline = other.get("baseline")
+    if not new_baseline or not old_baseline:
+        return None
+    if "texts" in new_baseline["content"] or "texts" in old_baseline["content"]:
+        return None  # such a baseline scores its texts against themselves
+    new = Quality.from_json(new_baseline["content"])
+    old = Quality.from_json(old_baseline["content"])
+    shared_keys = old.only(new.keys).keys
+    if not shared_keys:
+        return None
+    same_rows = len(shared_keys) == len(new.keys) == len(old.keys)
+    if _gated_summary(result).get("corpus") and not same_rows:
+        return None
+    new_scores = getattr(new.only(shared_keys), role).score
+    old_scores = getattr(old.only(shared_keys), role).score
+    forecast = intervals.difference(new_scores, old_scores)
+    return forecast(1)  # 1 times the rows that there are
+
+
+def shown_change(change: Estimate, shown_as: units.Style) -> str:
+    """Format a change and its interval, as in "-0.031 (-0.044 to -0.019)"."""
+    value = units.change(change.value, shown_as)
+    low = units.change(change.low, shown_as)
+    high = units.change(change.high, shown_as)
+    return f"{value} ({low} to {high})"
+
+
+def _cost_cells(result: QualityRow, role: Role) -> Cells:
+    """Return a model's calls, input tokens and output tokens per row."""
+    cost = result.get("cost", {}).get(role)
+    if cost is None:
+        return "-", "-", "-"
+    calls = f"{round(cost['calls'], 1):,g}"
+    return calls, _shown_tokens(cost["input_tokens"]), _shown_tokens(cost["output_tokens"])
 
 
 def published(results: Sequence[ResultRow]) -> list[Table]:
-    suites: dict[str, list[ItemGroup]] = {}
+    """Return a table for each suite that has published figures, with this run's beside them."""
+    by_suite: dict[str, list[ItemGroup]] = {}
     for group in groups(results):
         if "published" in group.leader:
-            suites.setdefault(group.leader["suite"], []).append(group)
-    return [_beside(suite, variants, variants[0].leader["published"]) for suite, variants in suites.items()]
+            by_suite.setdefault(group.leader["suite"], []).append(group)
+    return [_published_table(suite, variants, variants[0].leader["published"]) for suite, variants in by_suite.items()]
 
 
-def _beside(suite: str, variants: Sequence[ItemGroup], paper: PublishedJson) -> Table:
-    found: dict[str, tuple[float | None, float | None]] = {}  # each model's score and speedup
+def _published_table(suite: str, variants: Sequence[ItemGroup], paper: PublishedJson) -> Table:
+    measured: dict[str, tuple[float | None, float | None]] = {}  # each model's score and speedup
+    summary = None
     for group in variants:
-        if scores := group.quality["metrics"].get(paper["metric"]) if group.quality else None:
-            found["dense"] = scores["dense"], None
-        speedup = group.speed["speedup"]["value"] if group.speed and group.speed["speedup"] else None
-        found[group.leader["variant"]] = scores["pruned"] if scores else None, speedup
-    figures = [("this run", name, *pair) for name, pair in found.items()]
-    figures += [("published", row["model"], row["score"], row["speedup"]) for row in paper["results"]]
-    shown_as: units.Style = scores.get("style", "share") if scores else "share"
-    cells = [
-        (origin, name, _shown(score, shown_as), f"{speedup:.2f}x" if speedup else "-")
-        for origin, name, score, speedup in figures
-    ]
-    return f"{suite}, beside {paper['source']}", [("from", "model", paper["metric"], "speedup"), *cells]
+        summary = group.quality["metrics"].get(paper["metric"]) if group.quality else None
+        score = None
+        if summary:
+            measured["dense"] = (summary["dense"], None)
+            score = summary["pruned"]
+        speedup = None
+        if group.speed and group.speed["speedup"]:
+            speedup = group.speed["speedup"]["value"]
+        measured[group.leader["variant"]] = (score, speedup)
+    shown_as: units.Style = summary.get("style", "share") if summary else "share"
+
+    lines: list[Cells] = [("from", "model", paper["metric"], "speedup")]
+    for model, (score, speedup) in measured.items():
+        lines.append(("this run", model, _shown_score(score, shown_as), _shown_speedup(speedup)))
+    for row in paper["results"]:
+        lines.append(("published", row["model"], _shown_score(row["score"], shown_as), _shown_speedup(row["speedup"])))
+    return f"{suite}, beside {paper['source']}", lines
 
 
-def _shown(score: float | None, shown_as: units.Style = "share") -> str:
+def _shown_score(score: float | None, shown_as: units.Style = "share") -> str:
     return "-" if score is None else units.score(score, shown_as)
+
+
+def _shown_with_interval(score: float, interval: Interval, shown_as: units.Style) -> str:
+    low, high = (units.score(end, shown_as, digits=2) for end in interval)
+    return f"{units.score(score, shown_as)} ({low}-{high})"
+
+
+def _shown_speedup(speedup: float | None) -> str:
+    return f"{speedup:.2f}x" if speedup else "-"
+
+
+def _shown_tokens(count: float | None) -> str:
+    return "-" if count is None else f"{count:,.0f}"

@@ -1,9 +1,13 @@
-"""The report's figures. Each is an image of its own, so that nothing in it can act on the page."""
+"""The report's figures. Each is an image of its own, so that nothing in it can act on the page.
+
+Each public function returns its figure as the data URL of an SVG image.
+"""
 
 import base64
 import io
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from matplotlib import rc_context
@@ -25,57 +29,108 @@ STYLE: dict[Any, Any] = {
     "svg.hashsalt": "nash",
     "text.parse_math": False,
 }
-GREY, BLUE, CRIMSON = "#7d8590", "#1f6feb", "#cf222e"
+GREY = "#7d8590"
+BLUE = "#1f6feb"
+CRIMSON = "#cf222e"
 ROLE_COLOURS: dict[Role, str] = {"pruned": BLUE, "dense": GREY}
 MARKERS = "osD^v"
 
 
+@dataclass(frozen=True)
+class _Point:
+    """A variant of a suite, in the figure of retention against speedup."""
+
+    speedup: Estimate
+    retention: Estimate
+    sparsity: SparsityJson | None
+
+    @property
+    def achieved_sparsity(self) -> float:
+        if not self.sparsity:
+            return 0
+        return self.sparsity["achieved"] or 0
+
+
 def trade_off(groups: Sequence[ItemGroup]) -> str | None:
-    """Retention against speedup, with a line through each suite's sweep."""
-    suites: dict[str, list[tuple[Estimate, Estimate, SparsityJson | None]]] = {}
-    for group in groups:
-        kept = retention(gated_metric(group.quality)[1]) if group.quality else None
-        if kept and group.speed and group.speed["speedup"]:
-            speedup = Estimate.from_json(group.speed["speedup"])
-            suites.setdefault(group.speed["suite"], []).append((speedup, kept, group.speed["sparsity"]))
-    if not suites:
+    """Draw retention against speedup, with a line through each suite's sweep. Return None if no group has both."""
+    points_by_suite = _points_by_suite(groups)
+    if not points_by_suite:
         return None
     with rc_context(STYLE):
         axes = _axes(9, 3.2)
-        for number, (suite, points) in enumerate(suites.items()):
-            points.sort(key=lambda point: point[2]["achieved"] or 0 if point[2] else 0)
-            colour = f"C{number % 10}"
-            xs, ys = [point[0].value for point in points], [point[1].value for point in points]
-            axes.plot(xs, ys, marker=MARKERS[number % len(MARKERS)], color=colour, label=f" {suite}")
-            for x, y, (speedup, kept, sparsity) in zip(xs, ys, points, strict=True):
-                axes.plot(speedup.interval, [y, y], [x, x], kept.interval, color=colour, alpha=0.35)
-                if sparsity and len(points) > 1:
-                    axes.annotate(str(Goal.from_json(sparsity)), (x, y), (5, 5), textcoords="offset points")
+        for number, (suite, points) in enumerate(points_by_suite.items()):
+            _draw_sweep(axes, suite, points, colour=f"C{number % 10}", marker=MARKERS[number % len(MARKERS)])
         axes.axhline(1, color=GREY, linestyle=":")
-        highest = max(point[1].value for points in suites.values() for point in points)
-        axes.set_ylim(top=min(axes.get_ylim()[1], max(1.5, highest * 1.1)))
+        # A very wide interval is cut off, so that it does not flatten the rest.
+        highest = max(point.retention.value for points in points_by_suite.values() for point in points)
+        _, automatic_top = axes.get_ylim()
+        axes.set_ylim(top=min(automatic_top, max(1.5, highest * 1.1)))
         axes.set(xlabel="speedup (x)", ylabel="retention")
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
         return _image(axes)
 
 
+def _points_by_suite(groups: Sequence[ItemGroup]) -> dict[str, list[_Point]]:
+    """Return a point for each group that has both a retention and a speedup."""
+    points: dict[str, list[_Point]] = {}
+    for group in groups:
+        if not group.quality:
+            continue
+        _, summary = gated_metric(group.quality)
+        kept = retention(summary)
+        speed = group.speed
+        if kept and speed and speed["speedup"]:
+            point = _Point(Estimate.from_json(speed["speedup"]), kept, speed["sparsity"])
+            points.setdefault(speed["suite"], []).append(point)
+    return points
+
+
+def _draw_sweep(axes: Axes, suite: str, points: Sequence[_Point], colour: str, marker: str) -> None:
+    """Draw a line through one suite's points, in order of sparsity. If there are several, label each with its goal."""
+    points = sorted(points, key=lambda point: point.achieved_sparsity)
+    speedups = [point.speedup.value for point in points]
+    retentions = [point.retention.value for point in points]
+    # The space keeps a name that starts with "_" in the legend.
+    axes.plot(speedups, retentions, marker=marker, color=colour, label=f" {suite}")
+    for point in points:
+        _draw_intervals(axes, point.speedup, point.retention, colour)
+        if point.sparsity and len(points) > 1:
+            goal = str(Goal.from_json(point.sparsity))
+            axes.annotate(goal, (point.speedup.value, point.retention.value), (5, 5), textcoords="offset points")
+
+
+def _draw_intervals(axes: Axes, x: Estimate, y: Estimate, colour: str) -> None:
+    """Draw a point's two intervals as a faint cross."""
+    axes.plot(x.interval, [y.value, y.value], color=colour, alpha=0.35)
+    axes.plot([x.value, x.value], y.interval, color=colour, alpha=0.35)
+
+
 def frontier(points: Sequence[tuple[str, Estimate, Estimate | None]], keep: float, chosen: int | None) -> str:
-    """Each named speedup and retention, with a line through those that no other beats in both."""
+    """Draw each (name, speedup, retention), with a line through the points that no other beats in both.
+
+    `keep` is the retention that was asked for, and `chosen` is the index of the point to highlight.
+    """
+    speedups = [speedup.value for _, speedup, _ in points]
+    fastest_first = sorted(range(len(points)), key=lambda number: -speedups[number])
     with rc_context(STYLE):
-        axes, best = _axes(9, 3.6), list[tuple[float, float]]()
-        for number, (name, speedup, kept) in sorted(enumerate(points), key=lambda point: -point[1][1].value):
-            x, colour = speedup.value, CRIMSON if number == chosen else BLUE
+        axes = _axes(9, 3.6)
+        best_speedups: list[float] = []
+        best_retentions: list[float] = []
+        for number in fastest_first:
+            name, speedup, kept = points[number]
             if kept is None:
-                axes.axvline(x, color=GREY, alpha=0.35)
-                place: dict[str, Any] = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
-                axes.annotate(f"{name}, not scored", (x, 0), (3, 4), rotation=90, color=GREY, **place)
+                _draw_unscored(axes, name, speedup.value)
                 continue
-            axes.plot(speedup.interval, [kept.value] * 2, [x, x], kept.interval, color=colour, alpha=0.35)
-            axes.plot(x, kept.value, "o", color=colour)
-            axes.annotate(name, (x, kept.value), (5, -12 if number % 2 else 5), textcoords="offset points")
-            best += [(x, kept.value)] * (not best or kept.value > best[-1][1])
-        axes.plot([x for x, _ in best], [y for _, y in best], color=GREY, zorder=1)
+            colour = CRIMSON if number == chosen else BLUE
+            _draw_intervals(axes, speedup, kept, colour)
+            axes.plot(speedup.value, kept.value, "o", color=colour)
+            label_offset = (5, -12) if number % 2 else (5, 5)  # below and above in turn
+            axes.annotate(name, (speedup.value, kept.value), label_offset, textcoords="offset points")
+            if not best_retentions or kept.value > best_retentions[-1]:
+                best_speedups.append(speedup.value)
+                best_retentions.append(kept.value)
+        axes.plot(best_speedups, best_retentions, color=GREY, zorder=1)
         axes.axhline(keep, color=CRIMSON, linestyle=":")
         axes.margins(x=0.12)
         axes.set(xlabel="speedup (x)", ylabel="retention on held-out rows (dotted: to keep)")
@@ -83,44 +138,75 @@ def frontier(points: Sequence[tuple[str, Estimate, Estimate | None]], keep: floa
         return _image(axes)
 
 
+def _draw_unscored(axes: Axes, name: str, speedup: float) -> None:
+    """Draw a labelled vertical line for a point that has a speedup but no retention."""
+    axes.axvline(speedup, color=GREY, alpha=0.35)
+    axes.annotate(
+        f"{name}, not scored",
+        (speedup, 0),
+        (3, 4),
+        rotation=90,
+        color=GREY,
+        xycoords=axes.get_xaxis_transform(),
+        textcoords="offset points",
+    )
+
+
 def latencies(result: SpeedRow) -> str:
-    """Every counted round, over a box of the quartiles."""
+    """Draw each model's latency in every counted round, over a box of the quartiles."""
     with rc_context(STYLE):
         axes = _axes(4.4, 1.6)
-        names = dict(reversed(roles(result).items()))
-        for place, side in enumerate(names):
-            rounds, colour = [1000 * seconds for seconds in result["seconds"][side]], ROLE_COLOURS[side]
+        names = dict(reversed(roles(result).items()))  # from the bottom up
+        for place, role in enumerate(names):
+            milliseconds = [1000 * seconds for seconds in result["seconds"][role]]
+            colour = ROLE_COLOURS[role]
             line = {"color": colour}
-            look: dict[str, Any] = {"boxprops": line, "whiskerprops": line, "medianprops": line, "showcaps": False}
-            axes.boxplot(rounds, positions=[place], orientation="horizontal", widths=0.6, showfliers=False, **look)
-            axes.plot(rounds, [place + (i % 5 - 2) / 14 for i in range(len(rounds))], ".", color=colour, alpha=0.6)
+            axes.boxplot(
+                milliseconds,
+                positions=[place],
+                orientation="horizontal",
+                widths=0.6,
+                showfliers=False,
+                showcaps=False,
+                boxprops=line,
+                whiskerprops=line,
+                medianprops=line,
+            )
+            # The dots take five heights in turn, so that equal rounds do not hide each other.
+            heights = [place + (number % 5 - 2) / 14 for number in range(len(milliseconds))]
+            axes.plot(milliseconds, heights, ".", color=colour, alpha=0.6)
         axes.set_yticks(range(len(names)), list(names.values()))
         axes.set(xlabel="milliseconds per round", xlim=(0, None))
         return _image(axes)
 
 
 def history(result: QualityRow | SpeedRow) -> str:
+    """Draw the tracked figure in the latest runs, beside the baseline that each run had."""
     points = result["history"]
-    runs = range(1 - len(points), 1)
+    runs = range(1 - len(points), 1)  # this run is 0
     with rc_context(STYLE):
         axes = _axes(4.4, 1.6)
-        stored = [float("nan") if point["baseline"] is None else point["baseline"] for point in points]
-        axes.step(runs, stored, where="mid", color=GREY, linestyle=":")
+        baselines = [float("nan") if point["baseline"] is None else point["baseline"] for point in points]
+        axes.step(runs, baselines, where="mid", color=GREY, linestyle=":")
         values = [point["value"] for point in points]
+        colours = [CRIMSON if point["verdict"] in RED else BLUE for point in points]
         axes.plot(runs, values, color=BLUE, linewidth=1)
-        axes.scatter(runs, values, 14, [CRIMSON if point["verdict"] in RED else BLUE for point in points], zorder=3)
+        axes.scatter(runs, values, s=14, c=colours, zorder=3)
         axes.set(xlabel="runs, up to this one (dotted: the baseline)", ylabel=result["tracked"]["title"])
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         return _image(axes)
 
 
 def _axes(width: float, height: float) -> Axes:
+    """Return the axes of a new figure, whose size is in inches."""
     return Figure(figsize=(width, height), layout="constrained").subplots()
 
 
 def _image(axes: Axes) -> str:
-    content = io.BytesIO()
+    """Return the figure as the data URL of an SVG image."""
+    svg = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about glyphs that the browser, not matplotlib, will draw
-        axes.figure.savefig(content, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
-    return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
+        axes.figure.savefig(svg, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
+    encoded = base64.b64encode(svg.getvalue()).decode()
+    return f"data:image/svg+xml;base64,{encoded}"

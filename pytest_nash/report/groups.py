@@ -14,11 +14,13 @@ class ItemGroup:
 
     @property
     def quality(self) -> QualityRow | None:
-        return next(filter(is_scored, self.items), None)
+        """The quality item, if it was scored."""
+        return next((item for item in self.items if is_scored(item)), None)
 
     @property
     def speed(self) -> SpeedRow | None:
-        return next(filter(is_timed, self.items), None)
+        """The speed item, if it was timed."""
+        return next((item for item in self.items if is_timed(item)), None)
 
     @property
     def leader(self) -> ResultRow:
@@ -27,7 +29,9 @@ class ItemGroup:
 
 
 def groups(results: Sequence[ResultRow]) -> list[ItemGroup]:
+    """Group the results by suite and variant. A group keeps the last result of each kind."""
     grouped: dict[tuple[str, str], dict[str, ResultRow]] = {}
     for result in results:
-        grouped.setdefault((result["suite"], result["variant"]), {})[result["kind"]] = result
-    return [ItemGroup(list(items.values())) for items in grouped.values()]
+        by_kind = grouped.setdefault((result["suite"], result["variant"]), {})
+        by_kind[result["kind"]] = result
+    return [ItemGroup(list(by_kind.values())) for by_kind in grouped.values()]

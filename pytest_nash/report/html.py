@@ -11,10 +11,11 @@ from pytest_nash.report.run import Run
 
 
 def template(name: str) -> Template:
+    """Load one of this folder's templates, which escapes every value that it shows."""
     environment = Environment(
         loader=PackageLoader("pytest_nash.report", "."),
         autoescape=True,
-        finalize=_shown,
+        finalize=_safe_to_show,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -23,12 +24,17 @@ def template(name: str) -> Template:
     return environment.get_template(f"{name}.html.jinja")
 
 
-def _shown(value: object) -> object:
-    """Every value of a page passes through here, before it is escaped. Markup is made of values that already did."""
+def _safe_to_show(value: object) -> object:
+    """Mask a string's secrets, and make its control characters visible.
+
+    Every value of a page passes through here before it is escaped. Markup, a subclass of str, is left alone, as it is
+    made of values that have already passed.
+    """
     return visible(value) if type(value) is str else value
 
 
 def page(run: Run) -> str:
+    """Return the content of `report.html`."""
     return template("report").render(
         run=run,
         header=table.header(run.results),

@@ -9,41 +9,59 @@ from pytest_nash.report import breakdown
 from pytest_nash.report.run import Run
 from pytest_nash.report.table import header, notes, rows
 
-MAX_BLOCK = 20_000  # GitHub drops a summary that passes 1 MiB
+# GitHub drops a summary that passes 1 MiB.
+MAX_BLOCK = 20_000  # characters
 MAX_FAILURES = 40
 
 
 def summary(run: Run) -> str:
+    """Return the content of `summary.md`."""
     parts = [f"## pytest-nash: {run.headline}"]
-    if changes := breakdown.changes(run.red):
+    changes = breakdown.changes(run.red)
+    if changes:
         parts += ["### What changed", table(changes)]
-    if failures := run.failures:
-        parts += ["### Failures", *map(_block, failures[:MAX_FAILURES])]
+
+    failures = run.failures
+    if failures:
+        parts.append("### Failures")
+        parts += [_code_block(failure) for failure in failures[:MAX_FAILURES]]
         if len(failures) > MAX_FAILURES:
             parts.append(f"{len(failures) - MAX_FAILURES} more are in `results.json`.")
+
     if run.results:
-        parts += [*["### Results"] * bool(failures), results_table(run.results)]
+        if failures:
+            parts.append("### Results")
+        parts.append(results_table(run.results))
     for caption, cells in breakdown.tables(run.results):
         parts += [escape(caption), table(cells)]
-    if remarks := notes(run.results):
-        parts += ["### Notes", _block("\n".join(remarks))]
+
+    note_lines = notes(run.results)
+    if note_lines:
+        parts += ["### Notes", _code_block("\n".join(note_lines))]
     return "\n\n".join(parts) + "\n"
 
 
 def results_table(results: Sequence[ResultRow]) -> str:
+    """Return the closing table in Markdown."""
     return table([header(results), *rows(results)])
 
 
 def table(cells: Sequence[Sequence[str]]) -> str:
-    titles, *body = ([*map(escape, row)] for row in cells)
-    return "\n".join(f"| {' | '.join(line)} |" for line in (titles, ["---"] * len(titles), *body))
+    """Return a Markdown table of the cells, escaped. Their first row is the header."""
+    lines = [[escape(cell) for cell in row] for row in cells]
+    rule = ["---"] * len(lines[0])
+    lines.insert(1, rule)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def escape(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~!#@$:]", r"\\\g<0>", " ".join(sanitize(text).split()))
+    """Return the text on one line, with a backslash before each character that Markdown or GitHub would act on."""
+    one_line = " ".join(sanitize(text).split())
+    return re.sub(r"[\\`*_\[\]<>|&~!#@$:]", r"\\\g<0>", one_line)
 
 
-def _block(text: str) -> str:
-    """Fenced by more backticks than the text holds in a row."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+def _code_block(text: str) -> str:
+    """Return the text as a code block, fenced by more backticks than it holds in a row."""
+    longest_run = max((len(backticks) for backticks in re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
     return f"{fence}text\n{clipped(sanitize(text), MAX_BLOCK)}\n{fence}"

@@ -7,44 +7,54 @@ from typing import Any
 
 from pytest_nash.core.results import ResultRow
 
-ORDER = ("fail", "error", "inconclusive", "new", "skipped", "pass")
+ORDER = ("fail", "error", "inconclusive", "new", "skipped", "pass")  # the worst verdict first
 RED = ("fail", "error")
+# What pytest's exit codes mean, where no failure of a gate explains them.
 CAUSES = {1: "other tests failed", 2: "the run was interrupted", 3: "pytest crashed", 4: "the run could not start"}
 UNDECIDED = ("inconclusive", "new")
 
 
 def in_order(results: Sequence[ResultRow], ids: Sequence[str]) -> list[ResultRow]:
-    """As they were collected, whichever worker or shard finished first."""
+    """Return the results in the order of `ids`, as they were collected, whichever worker or shard finished first."""
     places = {item: place for place, item in enumerate(ids)}
     return sorted(results, key=lambda result: places.get(result["id"], len(places)))
 
 
 @dataclass(frozen=True)
 class Shard:
+    """A run's place in a larger one that was split with `--nash-shard`."""
+
     index: int
     count: int
-    items: list[str]  # of the whole run
-    options: dict[str, Any]
+    items: list[str]  # the ids of the whole run's items
+    options: dict[str, Any]  # those that all the shards must agree on
 
 
 @dataclass(frozen=True)
 class Run:
+    """The results of a finished run, and how it ended."""
+
     results: list[ResultRow]
     exit_code: int
-    problems: list[str] = field(default_factory=list)  # failures of the run that are no item's
+    problems: list[str] = field(default_factory=list)  # failures of the run that belong to no item
     time: str | None = None
     commit: str | None = None
     baselines: str = "baselines"
     shard: Shard | None = None
 
     def left_undecided(self, by_kind: bool) -> list[str]:
-        """What strict mode refuses: no verdict at all, or none of a kind that was asked for. Storing counts as one."""
+        """Return strict mode's problems with a run that reached no verdict. Storing a baseline counts as a verdict.
+
+        With `by_kind`, each kind of gate that was asked for, quality or speed, needs a verdict of its own.
+        """
         decided = {row["kind"] for row in self.results if row["verdict"] in ("pass", *RED) or row.get("store")}
         asked = {row["kind"] for row in self.results if row["verdict"] != "skipped"}
         if self.results and not decided:
             lacking = ["gate"]
+        elif by_kind:
+            lacking = [f"{kind} gate" for kind in sorted(asked - decided)]
         else:
-            lacking = [f"{kind} gate" for kind in sorted(asked - decided) if by_kind]
+            lacking = []
         return [
             f"no {gate} was decided, which strict mode refuses. The notes give each item's next step."
             for gate in lacking
@@ -52,11 +62,13 @@ class Run:
 
     @property
     def red(self) -> list[ResultRow]:
+        """The results whose verdict is a failure or an error."""
         return [result for result in self.results if result["verdict"] in RED]
 
     @property
     def failures(self) -> list[str]:
-        return [*self.problems, *(f"{result['id']}\n{result['message']}" for result in self.red)]
+        """The run's problems, then the id and message of each red result."""
+        return self.problems + [f"{result['id']}\n{result['message']}" for result in self.red]
 
     @property
     def worst_first(self) -> list[ResultRow]:
@@ -64,17 +76,24 @@ class Run:
 
     @property
     def status(self) -> str:
-        """Follows the exit code, and says `passed` only if something did, and nothing is undecided."""
+        """The run in a word: `failed` by its exit code, or `passed` if an item passed and none is undecided."""
         if self.exit_code:
             return "failed"
         verdicts = {result["verdict"] for result in self.results}
-        return "passed" if "pass" in verdicts and verdicts.isdisjoint(UNDECIDED) else "undecided"
+        if "pass" in verdicts and verdicts.isdisjoint(UNDECIDED):
+            return "passed"
+        return "undecided"
 
     @property
     def headline(self) -> str:
+        """The status and the count of each verdict, as in "Failed: 1 fail, 3 pass"."""
         counts = Counter(result["verdict"] for result in self.worst_first)
         tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         text = f"{self.status.capitalize()}: {tally or 'no item ran'}"
-        text += f" (shard {self.shard.index}/{self.shard.count})" if self.shard else ""
-        explained = self.exit_code == 0 or (self.exit_code == 1 and self.failures)
-        return text if explained else f"{text}; {CAUSES.get(self.exit_code, f'exit code {self.exit_code}')}"
+        if self.shard:
+            text += f" (shard {self.shard.index}/{self.shard.count})"
+        is_explained = self.exit_code == 0 or (self.exit_code == 1 and self.failures)
+        if not is_explained:
+            cause = CAUSES.get(self.exit_code, f"exit code {self.exit_code}")
+            text += f"; {cause}"
+        return text

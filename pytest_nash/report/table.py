@@ -7,6 +7,7 @@ from pytest_nash.core.results import (
     Estimate,
     QualityRow,
     ResultRow,
+    SparsityJson,
     SpeedRow,
     gated_metric,
     is_scored,
@@ -30,7 +31,7 @@ WEAK: dict[Mode, str] = {"pruned": "weak dense", "candidate": "weak reference", 
 
 
 def closing(run: Run) -> list[str]:
-    """What a terminal shows."""
+    """Return the lines that a terminal shows at the end of a run: the tables, the notes and the headline."""
     if not run.results:
         return [run.headline]
     lines = aligned([header(run.results), *rows(run.results)])
@@ -40,117 +41,202 @@ def closing(run: Run) -> list[str]:
 
 
 def header(results: Sequence[ResultRow]) -> tuple[str, ...]:
-    """A run has one mode."""
-    return HEADERS[mode(results[0]) if results else "pruned"]
+    """Return the columns' titles. They depend on the mode, which all the results of a run share."""
+    run_mode = mode(results[0]) if results else "pruned"
+    return HEADERS[run_mode]
 
 
 def rows(results: Sequence[ResultRow]) -> list[tuple[str, ...]]:
-    return [tuple(cells.get(title, "-") for title in header(results)) for cells in map(_cells, groups(results))]
+    """Return a row of cells for each suite and variant."""
+    titles = header(results)
+    table = []
+    for group in groups(results):
+        cells = _cells(group)
+        table.append(tuple(cells.get(title, "-") for title in titles))
+    return table
 
 
 def aligned(lines: Sequence[tuple[str, ...]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in lines]
+    """Join each line's cells, padded so that the columns line up."""
+    columns = zip(*lines, strict=True)
+    widths = [max(len(cell) for cell in column) for column in columns]
+    joined = []
+    for line in lines:
+        padded = [cell.ljust(width) for cell, width in zip(line, widths, strict=True)]
+        joined.append("  ".join(padded).rstrip())
+    return joined
+
+
+def item_name(result: ResultRow) -> str:
+    """Return the suite's name, followed by the strategy's if there is one."""
+    parts = (result["suite"], result.get("strategy"))
+    return " ".join(part for part in parts if part)
 
 
 def _cells(group: ItemGroup) -> dict[str, str]:
-    """By their columns' titles, for every mode."""
-    sparsity, verdicts = group.leader["sparsity"], {item["kind"]: item["verdict"] for item in group.items}
-    agreed = len(verdicts) == 2 and len(set(verdicts.values())) == 1
-    return {
-        "suite": _name(group.leader),
-        "data": _data(group),
-        "sparsity": f"{sparsity['achieved']:.3f}" if sparsity and sparsity["achieved"] is not None else "-",
-        **(_scores(group.quality) if group.quality else {}),
-        **(_speeds(group.speed) if group.speed else {}),
-        "verdict": verdicts["quality"] if agreed else ", ".join(map(" ".join, verdicts.items())),
-        "held to": _held_to(group),
-    }
+    """Return a group's cells by their columns' titles. Each mode shows only some of them."""
+    cells = {"suite": item_name(group.leader), "data": _data_cell(group)}
+    sparsity = group.leader["sparsity"]
+    if sparsity and sparsity["achieved"] is not None:
+        cells["sparsity"] = f"{sparsity['achieved']:.3f}"
+    if group.quality:
+        cells.update(_quality_cells(group.quality))
+    if group.speed:
+        cells.update(_speed_cells(group.speed))
+    cells["verdict"] = _verdict_cell(group)
+    cells["held to"] = _held_to_cell(group)
+    return cells
 
 
-def _data(group: ItemGroup) -> str:
-    if (data := group.leader["data"]) is None:
+def _data_cell(group: ItemGroup) -> str:
+    """Describe the rows that were scored or, if none were, the batch that was timed."""
+    data = group.leader["data"]
+    if data is None:
         return "-"
-    kind = "sample " * (data["source"] == "sample")
+    prefix = "sample " if data["source"] == "sample" else ""
     if group.quality is None:
-        return f"{kind}batch of {data['examples']}"
-    return f"{data['examples']:,} {kind}row{'s' * (data['examples'] != 1)}"
+        return f"{prefix}batch of {data['examples']}"
+    noun = "row" if data["examples"] == 1 else "rows"
+    return f"{data['examples']:,} {prefix}{noun}"
 
 
-def _scores(row: QualityRow) -> dict[str, str]:
-    (name, summary), names, change = gated_metric(row), NAMES[mode(row)], row.get("change")
-    name += f" (chance {row['chance']:.2f})" if row.get("slices") and row.get("chance") else ""
-    kept, first = retention(summary), row["held_to"]["baseline"] if mode(row) == "alone" else summary["dense"]
+def _quality_cells(row: QualityRow) -> dict[str, str]:
+    metric, summary = gated_metric(row)
+    if row.get("slices") and row.get("chance"):
+        metric += f" (chance {row['chance']:.2f})"
+    shown_as = style(row)
+
+    # A lone model is shown beside its baseline, as it has no reference model.
+    reference_score = row["held_to"]["baseline"] if mode(row) == "alone" else summary["dense"]
+    kept = retention(summary)
+    shown_retention = f"{kept.value:.0%} ({kept.low:.0%}-{kept.high:.0%})" if kept else "-"
+    change = row.get("change")
+    shown_change = breakdown.shown_change(Estimate.from_json(change), shown_as) if change else "-"
+
+    titles = NAMES[mode(row)]
     return {
-        "metric": name,
-        names.dense: "-" if first is None else units.score(first, style(row)),
-        names.pruned: units.score(summary["pruned"], style(row)),
-        "retention": (f"{kept.value:.0%} ({kept.low:.0%}-{kept.high:.0%})" if kept else "-") + _flags(row),
-        "change": (breakdown.shown_change(Estimate.from_json(change), style(row)) if change else "-") + _flags(row),
+        "metric": metric,
+        titles.dense: "-" if reference_score is None else units.score(reference_score, shown_as),
+        titles.pruned: units.score(summary["pruned"], shown_as),
+        "retention": shown_retention + _flags(row),
+        "change": shown_change + _flags(row),
     }
 
 
-def _speeds(row: SpeedRow) -> dict[str, str]:
+def _speed_cells(row: SpeedRow) -> dict[str, str]:
     if row["speedup"]:
         return {"speedup": f"{row['speedup']['value']:.2f}x{_flags(row)}"}
     return {"latency": units.seconds(row["latency_s"]["pruned"]) + _flags(row)}
 
 
-def _held_to(group: ItemGroup) -> str:
-    """What the verdicts rest on: the baselines' figures, the floors under retention and speedup, and other limits."""
+def _flags(row: QualityRow | SpeedRow) -> str:
+    """Return a result's flags as a suffix, such as " [cut off]", or "" if it has none."""
+    if not row["flags"]:
+        return ""
+    words = FLAGS | {"weak_dense": WEAK[mode(row)]}
+    listed = ", ".join(words.get(flag, flag) for flag in row["flags"])
+    return f" [{listed}]"
+
+
+def _verdict_cell(group: ItemGroup) -> str:
+    """Return the verdict that quality and speed share, or else each item's kind and verdict."""
+    verdicts = {item["kind"]: item["verdict"] for item in group.items}
+    if len(verdicts) == 2 and verdicts["quality"] == verdicts["speed"]:
+        return verdicts["quality"]
+    return ", ".join(f"{kind} {verdict}" for kind, verdict in verdicts.items())
+
+
+def _held_to_cell(group: ItemGroup) -> str:
+    """Say what the verdicts rest on: the baselines' figures, the floors under retention and speedup, and limits."""
     quality = group.quality.get("held_to") if group.quality else None
     speed = group.speed.get("held_to") if group.speed else None
-    baselines, floors, alone = [], [], mode(group.leader) == "alone"
+
+    baselines = []
     if quality and quality["baseline"] is not None:
-        compared, data = quality.get("examples"), group.leader["data"]
-        fewer = f" ({compared} rows)" if compared and data and compared < data["examples"] else ""
-        baselines.append(units.score(quality["baseline"], style(group.quality or group.leader)) + fewer)
+        score = units.score(quality["baseline"], style(group.leader))
+        compared_rows = quality.get("examples")
+        data = group.leader["data"]
+        if compared_rows and data and compared_rows < data["examples"]:
+            score += f" ({compared_rows} rows)"
+        baselines.append(score)
+    if speed and speed["baseline"] is not None:
+        if mode(group.leader) == "alone":
+            baselines.append(units.seconds(speed["baseline"]))
+        else:
+            baselines.append(f"{speed['baseline']:.2f}x")
+
+    floors = []
     if quality and quality["floor"] is not None:
         floors.append(f"{quality['floor']:.0%}")
-    if speed and speed["baseline"] is not None:
-        baselines.append(units.seconds(speed["baseline"]) if alone else f"{speed['baseline']:.2f}x")
     if speed and speed["floor"] is not None:
         floors.append(f"{speed['floor']:.2f}x")
-    parts = [f"{name} {', '.join(values)}" for name, values in (("baseline", baselines), ("floor", floors)) if values]
-    if count := sum(len(row.get("limits", ())) for row in (group.quality, group.speed) if row):
-        parts.append(f"{count} limit{'s' * (count > 1)}")
-    return "; ".join(parts) or ("nothing" if quality or speed else "-")
 
+    limit_count = sum(len(row.get("limits", ())) for row in (group.quality, group.speed) if row)
 
-def _name(result: ResultRow) -> str:
-    return " ".join(filter(None, [result["suite"], result.get("strategy")]))
-
-
-def _flags(row: QualityRow | SpeedRow) -> str:
-    words = FLAGS | {"weak_dense": WEAK[mode(row)]}
-    return f" [{', '.join(words.get(flag, flag) for flag in row['flags'])}]" if row["flags"] else ""
-
-
-def _other_scores(result: ResultRow) -> Iterator[str]:
-    """Those of follow-ups, and those that are published with a signature."""
-    for name, summary in result["metrics"].items() if is_scored(result) else ():
-        shown = (f"{units.score(summary[role], style(result, name))} {who}" for role, who in roles(result).items())
-        if "examples" in summary:
-            yield f"{name} of {summary['examples']} follow-up(s) is {', '.join(shown)}"
-        elif "signature" in summary:
-            yield f"{name} is {', '.join(shown)} ({summary['signature']})"
+    parts = []
+    if baselines:
+        parts.append(f"baseline {', '.join(baselines)}")
+    if floors:
+        parts.append(f"floor {', '.join(floors)}")
+    if limit_count:
+        parts.append("1 limit" if limit_count == 1 else f"{limit_count} limits")
+    if parts:
+        return "; ".join(parts)
+    return "nothing" if quality or speed else "-"
 
 
 def notes(results: Sequence[ResultRow]) -> list[str]:
-    """The pruned shapes, the notices, and why each item that neither passed nor failed did not."""
-    shapes: dict[str, list[float]] = {}
-    notices: dict[str, dict[str, None]] = {}
-    messages = []
+    """Return the lines below the tables: the pruned shapes, the notices, and why any item neither passed nor failed."""
+    return [*_shape_notes(results), *_notice_notes(results), *_undecided_notes(results)]
+
+
+def _shape_notes(results: Sequence[ResultRow]) -> Iterator[str]:
+    """Yield a line for each pruned shape, with the mean encoder sparsity of the results that have it."""
+    encoder_sparsities: dict[str, list[float]] = {}
     for result in results:
-        if (sparsity := result["sparsity"]) and "decoder_layers" in sparsity and "encoder" in sparsity:
-            layers = ", ".join(map(str, sparsity["decoder_layers"]))
-            kept_width, width = sparsity.get("hidden", [0, 0])
-            layers += f" and {kept_width} of {width} hidden dimensions" if kept_width < width else ""
-            shapes.setdefault(f"{result['variant']} keeps decoder layers {layers}", []).append(sparsity["encoder"])
+        sparsity = result["sparsity"]
+        if sparsity and "decoder_layers" in sparsity and "encoder" in sparsity:
+            shape = _describe_shape(result["variant"], sparsity)
+            encoder_sparsities.setdefault(shape, []).append(sparsity["encoder"])
+    for shape, sparsities in encoder_sparsities.items():
+        yield f"{shape}, with encoder sparsity {sum(sparsities) / len(sparsities):.0%}"
+
+
+def _describe_shape(variant: str, sparsity: SparsityJson) -> str:
+    layers = ", ".join(str(layer) for layer in sparsity["decoder_layers"])
+    text = f"{variant} keeps decoder layers {layers}"
+    kept_width, width = sparsity.get("hidden", [0, 0])
+    if kept_width < width:
+        text += f" and {kept_width} of {width} hidden dimensions"
+    return text
+
+
+def _notice_notes(results: Sequence[ResultRow]) -> Iterator[str]:
+    """Yield each notice once, after the names of the suites that have it."""
+    names_by_notice: dict[str, list[str]] = {}
+    for result in results:
         for notice in (*result["notices"], *_other_scores(result)):
-            notices.setdefault(notice, {})[_name(result)] = None
+            names_by_notice.setdefault(notice, []).append(item_name(result))
+    for notice, names in names_by_notice.items():
+        yield f"note: {', '.join(dict.fromkeys(names))}: {notice}"
+
+
+def _other_scores(result: ResultRow) -> Iterator[str]:
+    """Yield a notice for each score of follow-ups, and for each score that is published with a signature."""
+    if not is_scored(result):
+        return
+    for metric, summary in result["metrics"].items():
+        shown_as = style(result, metric)
+        scores = ", ".join(f"{units.score(summary[role], shown_as)} {name}" for role, name in roles(result).items())
+        if "examples" in summary:
+            yield f"{metric} of {summary['examples']} follow-up(s) is {scores}"
+        elif "signature" in summary:
+            yield f"{metric} is {scores} ({summary['signature']})"
+
+
+def _undecided_notes(results: Sequence[ResultRow]) -> Iterator[str]:
+    """Yield the message of each item that neither passed nor failed."""
+    for result in results:
         if result["verdict"] in ("new", "inconclusive", "skipped"):
-            message = result["message"].replace(f"{result['suite']}: ", f"{_name(result)}: ", 1)
-            messages.append(f"{result['verdict'].upper()} {result['kind']} {message}")
-    kept = [f"{shape}, with encoder sparsity {sum(shares) / len(shares):.0%}" for shape, shares in shapes.items()]
-    return [*kept, *(f"note: {', '.join(suites)}: {notice}" for notice, suites in notices.items()), *messages]
+            message = result["message"].replace(f"{result['suite']}: ", f"{item_name(result)}: ", 1)
+            yield f"{result['verdict'].upper()} {result['kind']} {message}"

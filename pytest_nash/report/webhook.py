@@ -1,4 +1,4 @@
-"""Posting a red run to a Slack-compatible webhook. Its URL is a secret, so no message holds any part of it."""
+"""Post a failed run to a Slack-compatible webhook. Its URL is a secret, so no message holds any part of it."""
 
 import logging
 import os
@@ -12,19 +12,25 @@ from pytest_nash.report.run import Run
 from pytest_nash.store import http
 
 TIMEOUT_S = 5.0
-MAX_TEXT = 3000
-GITHUB_RUN = ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID")
+MAX_TEXT = 3000  # characters
 
 
 def payload(run: Run) -> dict[str, Any]:
-    head = " ".join(filter(None, [f"pytest-nash: {run.headline}", run.commit and f"at {run.commit}", _job_url()]))
-    text = clipped(sanitize("\n\n".join([head, *run.failures])), MAX_TEXT)
+    """Return the JSON to post: the run's headline, commit and job, then its failures."""
+    heading = f"pytest-nash: {run.headline}"
+    if run.commit:
+        heading += f" at {run.commit}"
+    job_url = _job_url()
+    if job_url:
+        heading += f" {job_url}"
+    text = "\n\n".join([heading, *run.failures])
+    text = clipped(sanitize(text), MAX_TEXT)
     return {"text": escape(text, quote=False), "mrkdwn": False, "unfurl_links": False}
 
 
 def post(url: str, run: Run) -> str | None:
-    """Why the post failed, if it did."""
-    disabled = logging.root.manager.disable
+    """Post the run. Return why that failed, or None if it was delivered."""
+    previous_level = logging.root.manager.disable
     logging.disable(logging.WARNING)  # the client logs the URL of each attempt
     try:
         with http.client(retry_silence=True) as client:
@@ -34,11 +40,15 @@ def post(url: str, run: Run) -> str | None:
     except (RequestException, ValueError) as error:
         return type(http.root_cause(error)).__name__
     finally:
-        logging.disable(disabled)
+        logging.disable(previous_level)
     return None if 200 <= answer.status_code < 300 else f"it answered {answer.status_code}"
 
 
 def _job_url() -> str | None:
-    if all(parts := [os.environ.get(name) for name in GITHUB_RUN]):
-        return "{}/{}/actions/runs/{}".format(*parts)
+    """Return the address of this CI job on GitHub or GitLab, if there is one."""
+    server = os.environ.get("GITHUB_SERVER_URL")
+    repository = os.environ.get("GITHUB_REPOSITORY")
+    run_id = os.environ.get("GITHUB_RUN_ID")
+    if server and repository and run_id:
+        return f"{server}/{repository}/actions/runs/{run_id}"
     return os.environ.get("CI_JOB_URL")

@@ -1,4 +1,4 @@
-"""The doctor's report, a line at a time."""
+"""Run the doctor's checks, and show its report a line at a time."""
 
 import tempfile
 import time
@@ -12,8 +12,10 @@ from pytest_nash.hardware import device as devices
 
 
 def examine(device_name: str, cache: Path, show: Callable[[str], object]) -> bool:
-    """Whether nothing failed."""
-    device, start, counts = devices.choose(device_name, strict=False), time.monotonic(), Counter[str]()
+    """Run every check, passing each line of the report to `show`. Return whether no check failed."""
+    device = devices.choose(device_name, strict=False)
+    start = time.monotonic()
+    counts: Counter[str] = Counter()
     devices.follow_cpu_quota()
     with tempfile.TemporaryDirectory(prefix="pytest-nash-") as home:
         trials = DeviceChecks(Path(home), device)
@@ -27,8 +29,9 @@ def examine(device_name: str, cache: Path, show: Callable[[str], object]) -> boo
         for heading, checks in sections.items():
             show(heading)
             for title, check in checks:
-                show(str(finding := findings.run(title, check)))
+                finding = findings.run(title, check)
+                show(str(finding))
                 counts[finding.status] += 1
     tally = f"{counts['ok']} ok, {counts['skipped']} skipped, {counts['FAILED']} failed"
     show(f"\n{tally}, on {device}, in {time.monotonic() - start:.0f} s")
-    return not counts["FAILED"]
+    return counts["FAILED"] == 0

@@ -1,4 +1,4 @@
-"""One line of the doctor's report, and turning a check's outcome into one."""
+"""Turn the outcome of a check into one line of the doctor's report."""
 
 import io
 import traceback
@@ -11,15 +11,17 @@ from typing import Literal
 from pytest_nash.core.errors import NashError, first_line
 
 Status = Literal["ok", "skipped", "FAILED"]
-Check = Callable[[], str]  # it says what it saw, or raises
+Check = Callable[[], str]  # returns what it saw, or raises
 
 
 class SkippedError(Exception):
-    """What a check needs is not here. The text says how to get it."""
+    """A check lacks something that it needs. The message says how to get it."""
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check."""
+
     status: Status
     title: str
     detail: str
@@ -29,7 +31,7 @@ class Finding:
 
 
 def run(title: str, check: Check) -> Finding:
-    """No fault of one check stops the next."""
+    """Run a check, and return its outcome. Errors are caught, so that one check's fault does not stop the next."""
     try:
         with redirect_stderr(io.StringIO()):
             return Finding("ok", title, check())
@@ -42,8 +44,10 @@ def run(title: str, check: Check) -> Finding:
 
 
 def _place(error: Exception) -> str:
-    """The last line of this package that it passed."""
+    """Return the last file and line of this package in the error's traceback."""
     package = Path(__file__).parents[2]
     frames = traceback.extract_tb(error.__traceback__)
-    frame = next(frame for frame in reversed(frames) if Path(frame.filename).is_relative_to(package))
-    return f"{Path(frame.filename).relative_to(package).as_posix()}:{frame.lineno}"
+    own_frames = [frame for frame in frames if Path(frame.filename).is_relative_to(package)]
+    last = own_frames[-1]
+    file = Path(last.filename).relative_to(package)
+    return f"{file.as_posix()}:{last.lineno}"

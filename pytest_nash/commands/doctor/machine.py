@@ -1,4 +1,7 @@
-"""What the machine has: libraries, a device with a true clock, a cache, and data."""
+"""Checks of what the machine has: libraries, a device with an accurate clock, a cache, and data.
+
+Each check returns what it saw, or raises.
+"""
 
 import platform
 import shutil
@@ -40,7 +43,7 @@ CLOCK_TRIALS = 5
 
 
 def require(library: str) -> str:
-    """Its version."""
+    """Return an optional library's version. Skip the check if the library is not installed."""
     module, purpose = OPTIONAL[library]
     if find_spec(module) is None:
         raise SkippedError(f"{library} is not installed. For {purpose}, run: pip install {library}")
@@ -49,8 +52,10 @@ def require(library: str) -> str:
 
 def versions() -> Iterator[tuple[str, Check]]:
     yield "pytest-nash", lambda: f"{VERSION}, on Python {platform.python_version()} and {platform.platform()}"
-    yield from ((library, partial(metadata.version, library)) for library in CORE)
-    yield from ((library, partial(require, library)) for library in OPTIONAL)
+    for library in CORE:
+        yield library, partial(metadata.version, library)
+    for library in OPTIONAL:
+        yield library, partial(require, library)
 
 
 def device_checks(device: torch.device) -> Iterator[tuple[str, Check]]:
@@ -72,22 +77,29 @@ def data_checks(cache: Path) -> Iterator[tuple[str, Check]]:
 
 
 def ctranslate2_works(device: torch.device) -> str:
+    """Check that CTranslate2 runs on the device, and list the precisions that it has there."""
     require("ctranslate2")
     ctranslate2_runtime.check(device, "float32")
-    found, cpu = f"in {', '.join(ctranslate2_runtime.precisions(device))}", torch.cpu.get_capabilities()
-    if device.type == "cpu" and cpu.get("avx2") and not (cpu.get("avx512_vnni") or cpu.get("avx_vnni")):
-        return f"{found}. This CPU lacks VNNI, so int8 from another converter can overflow here"
-    return found
+    precisions = ", ".join(ctranslate2_runtime.precisions(device))
+    capabilities = torch.cpu.get_capabilities()
+    has_vnni = capabilities.get("avx512_vnni") or capabilities.get("avx_vnni")
+    if device.type == "cpu" and capabilities.get("avx2") and not has_vnni:
+        return f"in {precisions}. This CPU lacks VNNI, so int8 from another converter can overflow here"
+    return f"in {precisions}"
 
 
 def _cpu() -> str:
-    found = hardware(torch.device("cpu"))
-    return f"{found['cpu']}, {found['threads']} threads, {shown_size(psutil.virtual_memory().total)}"
+    """Describe the processor, its threads and the memory."""
+    description = hardware(torch.device("cpu"))
+    memory = shown_size(psutil.virtual_memory().total)
+    return f"{description['cpu']}, {description['threads']} threads, {memory}"
 
 
 def _gpu(device: torch.device) -> str:
+    """Describe the GPU. Skip the check, with the reason, if none is used."""
     if device.type == "cuda":
-        card, (free, total) = torch.cuda.get_device_properties(device), torch.cuda.mem_get_info(device)
+        card = torch.cuda.get_device_properties(device)
+        free, total = torch.cuda.mem_get_info(device)
         room = f"{shown_size(free)} free of {shown_size(total)}"
         return f"{card.name}, capability {card.major}.{card.minor}, {room}, CUDA {torch.version.cuda}"
     if torch.cuda.is_available():
@@ -98,29 +110,35 @@ def _gpu(device: torch.device) -> str:
 
 
 def _clock(device: torch.device) -> str:
-    """The clock must count the work that is still running when a call returns, and none that was queued before it."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    """Check the speed gates' clock against CUDA events.
+
+    The clock must count the work that is still running when a call returns, and none that was queued before it.
+    """
+    start = torch.cuda.Event(enable_timing=True)
+    end = torch.cuda.Event(enable_timing=True)
 
     def work() -> None:
         start.record()
         torch.cuda._sleep(BUSY_CYCLES)
         end.record()
 
-    def ratio() -> float:
-        torch.cuda._sleep(BUSY_CYCLES)
+    def clock_over_events() -> float:
+        torch.cuda._sleep(BUSY_CYCLES)  # queued before the call, so it must not be counted
         seconds = latency.seconds(work, device)
         end.synchronize()
         return 1000 * seconds / float(start.elapsed_time(end))
 
     with torch.cuda.device(device):
-        middle = sorted(ratio() for _ in range(CLOCK_TRIALS))[CLOCK_TRIALS // 2]
-    reading = f"it reads {middle:.3f} times their time"
-    if abs(middle - 1) > CLOCK_TOLERANCE:
+        ratios = sorted(clock_over_events() for _ in range(CLOCK_TRIALS))
+    median_ratio = ratios[CLOCK_TRIALS // 2]
+    reading = f"it reads {median_ratio:.3f} times their time"
+    if abs(median_ratio - 1) > CLOCK_TOLERANCE:
         raise NashError(f"{reading}, so speed gates would be wrong here. Try again on an idle machine.")
     return reading
 
 
 def _quota() -> str:
+    """Describe the container's CPU quota. Skip the check if the quota would throttle timing."""
     quota = cgroups.cpu_quota()
     if quota is None:
         return "none can be seen, so all the cores count as this run's"
@@ -137,22 +155,25 @@ def _quota() -> str:
 def _cpu_load(device: torch.device) -> str:
     start = contention.read()
     time.sleep(latency.QUIET_S)
-    return _idle(latency.cpu_load(start, device), f"none, on the {start.cores} core(s) that this process may run on")
+    load = latency.cpu_load(start, device)
+    return _require_idle(load, f"none, on the {start.cores} core(s) that this process may run on")
 
 
 def _gpu_load(device: torch.device) -> str:
-    return _idle(gpu_load.look(device), "none, by its utilisation, which counts other containers too")
+    return _require_idle(gpu_load.look(device), "none, by its utilisation, which counts other containers too")
 
 
-def _idle(load: contention.Load, seen: str) -> str:
+def _require_idle(load: contention.Load, idle_message: str) -> str:
+    """Return `idle_message`. Skip the check if there is other work, or if that could not be checked."""
     if load.disturbance:
         raise SkippedError(f"{load.disturbance}. Speed gates pass only on an idle machine")
     if load.not_checked:
         raise SkippedError(load.not_checked)
-    return seen
+    return idle_message
 
 
 def _cache(folder: Path) -> str:
+    """Check that the cache can be written, and say how much room it has."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder):
@@ -162,7 +183,9 @@ def _cache(folder: Path) -> str:
 
 
 def _suites() -> str:
-    suites = list(map(load_suite, sorted(scaffold.shipped_folder().glob("*.yaml"))))
+    """Check that every shipped suite loads."""
+    files = sorted(scaffold.shipped_folder().glob("*.yaml"))
+    suites = [load_suite(file) for file in files]
     return f"{len(suites)} load. Their real rows need the Hub, which is not tried: see `nash fetch`"
 
 
@@ -170,6 +193,7 @@ def _wordnet() -> str:
     require("nltk")
     from pytest_nash.metrics import wordnet
 
-    if (reader := wordnet.find()) is None:
+    reader = wordnet.find()
+    if reader is None:
         raise SkippedError(f"there is none, and METEOR needs it. {wordnet.REMEDY}")
     return f"version {reader.get_version()}"

@@ -1,4 +1,4 @@
-"""Tiny random models through every runtime, backend, precision and method, compared with the CPU in float32."""
+"""Run tiny random models through every runtime, backend, precision and method, against the CPU in float32."""
 
 import json
 import shutil
@@ -27,7 +27,8 @@ from pytest_nash.hardware.arithmetic import as_deployed, repeatable
 from pytest_nash.loading import pretrained
 from pytest_nash.models import checkpoint, random_model
 
-ROWS, TRAINING_ROWS = 12, 16
+ROWS = 12
+TRAINING_ROWS = 16
 GREEDY = Decoding(max_new_tokens=7)
 SUITE = """\
 nash: 1
@@ -41,67 +42,90 @@ training: {masks: {steps: 3}, final: {steps: 2}, checks: 1}
 gates: {max_memory: 10GB}
 """
 CONVERTED = "converted"  # a CTranslate2 folder of the random Flan-T5
-METHODS = {"nash": "quick", "adaptive": "standard", "cofi": "quick"}  # each at an effort, so that both are tried
+METHODS = {"nash": "quick", "adaptive": "standard", "cofi": "quick"}  # each with an effort, so that both are tried
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    nats: float  # a token, between two losses on one text, on average
-    words: int | None  # the leading words of an output that are compared
-    same: float  # the share of rows in which those agree
+    """How far a model's behaviour may be from that on the CPU in float32."""
+
+    nats: float  # the largest mean gap, per token, between two losses on one text
+    words: int | None  # how many leading words of an output are compared; None for all
+    same: float  # the least share of rows in which those words agree
 
 
+EXACT = Tolerance(nats=1e-3, words=None, same=0.9)
 # Rounding changes which of two close tokens wins, and all that follows it.
-EXACT, ROUNDED = Tolerance(1e-3, None, 0.9), Tolerance(0.15, 1, 0.5)
+ROUNDED = Tolerance(nats=0.15, words=1, same=0.5)
 
 
 @dataclass(frozen=True)
 class Behaviour:
+    """A model's output for each row, and its log-probability per token of a fixed text."""
+
     outputs: list[str]
     losses: list[float]
 
 
 class DeviceChecks:
+    """The checks that run models on one device."""
+
     def __init__(self, home: Path, device: torch.device) -> None:
-        """`home` is an empty folder to work in."""
-        self._home, self._device = home, device
-        self._on_cpu = cache(lambda model, beams: _behaviour(_load(model, Execution(), "cpu"), beams))
+        """Set up the checks. `home` is an empty folder to work in."""
+        self._home = home
+        self._device = device
+        self._behaviour_on_cpu = cache(_behaviour_on_cpu)
         self._saved = cache(self._save)
 
     def running(self) -> Iterator[tuple[str, Check]]:
+        """Yield a titled check for each way to run a model."""
         on_gpu = self._device.type == "cuda"
-        ways = [Execution(), Execution(runtime="native"), *[Execution(runtime="native", cuda_graphs=True)] * on_gpu]
-        for way in ways:
-            for dtype in ("float32", "bfloat16", "float16"):
-                yield f"T5, {way.runner}, {dtype}", partial(self._compare, "flan-t5", replace(way, dtype=dtype))
-            yield f"BART, {way.runner}, beams", partial(self._compare, "bart", way, beams=3)
+        with_graphs = Execution(runtime="native", cuda_graphs=True)
+        executions = [Execution(), Execution(runtime="native")]
         if on_gpu:
-            yield "T5, native-graphs, TF32", partial(self._compare, "flan-t5", replace(ways[-1], tf32=True))
-        for dtype in ("float32", *["bfloat16", "float16"] * on_gpu, "int8"):
-            yield f"T5, ctranslate2, {dtype}", partial(self._converted, "flan-t5", Execution(dtype, "ctranslate2"))
-        yield "a CTranslate2 folder", partial(self._converted, CONVERTED, Execution())
+            executions.append(with_graphs)
+        for execution in executions:
+            runner = execution.runner
+            for dtype in ("float32", "bfloat16", "float16"):
+                yield f"T5, {runner}, {dtype}", partial(self._compare, "flan-t5", replace(execution, dtype=dtype))
+            yield f"BART, {runner}, beams", partial(self._compare, "bart", execution, beams=3)
+        if on_gpu:
+            yield "T5, native-graphs, TF32", partial(self._compare, "flan-t5", replace(with_graphs, tf32=True))
+
+        ctranslate2_dtypes = ["float32", "bfloat16", "float16", "int8"] if on_gpu else ["float32", "int8"]
+        for dtype in ctranslate2_dtypes:
+            execution = Execution(dtype, "ctranslate2")
+            yield f"T5, ctranslate2, {dtype}", partial(self._compare_ctranslate2, "flan-t5", execution)
+        yield "a CTranslate2 folder", partial(self._compare_ctranslate2, CONVERTED, Execution())
+
         for dtype in ("float32", "bfloat16"):
             yield f"a decoder-only model, {dtype}", partial(self._compare, "llama", Execution(dtype))
         yield "another encoder-decoder", partial(self._compare, "blenderbot", Execution())
         yield "a LoRA adapter", partial(self._compare, "adapter", Execution())
 
     def pruning(self) -> Iterator[tuple[str, Check]]:
+        """Yield a titled check for each pruning method, and one for a whole suite."""
         for method, effort in METHODS.items():
             yield f"{method}, at {effort} effort", partial(self._prune, method, effort)
         yield "a suite, scored and timed", self._gate
 
     def _compare(self, name: str, execution: Execution, beams: int = 1) -> str:
+        """Check that a model agrees with the CPU in float32, both as it is timed and as it is scored."""
         model = _load(self._saved(name), execution, str(self._device))
         with repeatable(execution.tf32):
             scored = _behaviour(model, beams)
         with as_deployed(execution.tf32):
-            timed = replace(scored, outputs=_as_timed(model, beams))
-        exact = execution.precision == "float32" and not execution.tf32
+            timed = replace(scored, outputs=_outputs_as_timed(model, beams))
+        original_name = "flan-t5" if name == CONVERTED else name
         with repeatable():
-            wanted = self._on_cpu(self._saved("flan-t5" if name == CONVERTED else name), beams)
-        return [_agreement(found, wanted, EXACT if exact else ROUNDED) for found in (timed, scored)][-1]
+            expected = self._behaviour_on_cpu(self._saved(original_name), beams)
+        is_exact = execution.precision == "float32" and not execution.tf32
+        tolerance = EXACT if is_exact else ROUNDED
+        _check_agreement(timed, expected, tolerance)
+        return _check_agreement(scored, expected, tolerance)
 
-    def _converted(self, name: str, execution: Execution) -> str:
+    def _compare_ctranslate2(self, name: str, execution: Execution) -> str:
+        """Compare a model under CTranslate2. Skip the check if it cannot use the device or the precision."""
         try:
             machine.ctranslate2_works(self._device)
         except NashError:
@@ -111,56 +135,84 @@ class DeviceChecks:
         return self._compare(name, execution)
 
     def _prune(self, method: str, effort: str) -> str:
-        options, made = self._options(), []
-        options["method"], options["effort"] = method, effort
-        for out in (f"{method}-first", method):
+        """Check that pruning twice gives the same model, and that this model agrees with the CPU."""
+        options = self._options()
+        options["method"] = method
+        options["effort"] = effort
+        pruned_folders = []
+        for name in (f"{method}-first", method):
             shutil.rmtree(self._home / "cache/models", ignore_errors=True)  # any latency table stays
-            made.append(api.prune(self._saved("flan-t5"), self._saved("suite"), self._home / out, **options))
-        if len({checkpoint.load(each).fingerprint() for each in made}) > 1:
+            pruned_folders.append(api.prune(self._saved("flan-t5"), self._saved("suite"), self._home / name, **options))
+        fingerprints = {checkpoint.load(pruned).fingerprint() for pruned in pruned_folders}
+        if len(fingerprints) > 1:
             raise NashError("pruning twice gave two models, so an unchanged recipe could fail its gate here.")
         return f"it repeats; {self._compare(method, Execution())}"
 
     def _gate(self) -> str:
-        model, options = self._saved("flan-t5"), self._options()
-        options["candidate"], options["runtime"] = model, "native"
+        """Score and time a model against itself, and check that both copies write the same texts."""
+        model = self._saved("flan-t5")
+        options = self._options()
+        options["candidate"] = model
+        options["runtime"] = "native"
         options["cuda_graphs"] = "on" if self._device.type == "cuda" else "off"
-        found = api.evaluate(model, self._saved("suite"), speed=True, **options)
-        if any(row["dense"] != row["pruned"] for row in found.examples):
+        evaluation = api.evaluate(model, self._saved("suite"), speed=True, **options)
+        if any(row["dense"] != row["pruned"] for row in evaluation.examples):
             raise NashError("one model wrote two different texts for one input.")
-        assert found.speedup and found.memory
-        return f"a model against itself reads {found.speedup.value:.2f}x"
+        assert evaluation.speedup and evaluation.memory
+        return f"a model against itself reads {evaluation.speedup.value:.2f}x"
 
     def _options(self) -> Options:
         return Options(device=str(self._device), cache=self._home / "cache", baselines=self._home, strict=False)
 
     def _save(self, name: str) -> Path:
+        """Write the suite or the random model of that name, and return its path."""
         target = self._home / name
         if name == "suite":
             return _save_suite(target)
+        if name in METHODS:
+            return target  # `_prune` has written it
         if name == CONVERTED:
             formats.ctranslate2(checkpoint.load(self._saved("flan-t5")), target, "float32", {})
-        elif name not in METHODS:
-            torch.manual_seed(0)
-            with pretrained.quiet():
-                built = _adapter(self._saved("llama")) if name == "adapter" else _random(name)
-                for part in (built, random_model.tokenizer()):
-                    part.save_pretrained(target)
+            return target
+        torch.manual_seed(0)
+        with pretrained.quiet():
+            model = _random_adapter(self._saved("llama")) if name == "adapter" else _random_model(name)
+            tokenizer = random_model.tokenizer()
+            model.save_pretrained(target)
+            tokenizer.save_pretrained(target)
         return target
 
 
-def _random(name: str) -> Any:
+def _random_model(name: str) -> Any:
     tokens: dict[str, Any] = {"vocab_size": len(random_model.tokenizer()), "pad_token_id": 0, "eos_token_id": 1}
     if name == "llama":
-        tokens |= {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
-        return AutoModelForCausalLM.from_config(LlamaConfig(**tokens, initializer_range=0.2))
+        llama = LlamaConfig(
+            **tokens,
+            hidden_size=32,
+            intermediate_size=64,
+            num_hidden_layers=2,
+            num_attention_heads=4,
+            initializer_range=0.2,
+        )
+        return AutoModelForCausalLM.from_config(llama)
     if name == "blenderbot":
-        tokens |= {f"{side}_{key}": 2 for side in ("encoder", "decoder") for key in ("layers", "attention_heads")}
-        tokens |= {"d_model": 32, "encoder_ffn_dim": 64, "decoder_ffn_dim": 64, "decoder_start_token_id": 0}
-        return AutoModelForSeq2SeqLM.from_config(BlenderbotSmallConfig(**tokens, init_std=0.25))
+        blenderbot = BlenderbotSmallConfig(
+            **tokens,
+            encoder_layers=2,
+            encoder_attention_heads=2,
+            decoder_layers=2,
+            decoder_attention_heads=2,
+            d_model=32,
+            encoder_ffn_dim=64,
+            decoder_ffn_dim=64,
+            decoder_start_token_id=0,
+            init_std=0.25,
+        )
+        return AutoModelForSeq2SeqLM.from_config(blenderbot)
     return random_model.encoder_decoder(name)
 
 
-def _adapter(base: Path) -> Any:
+def _random_adapter(base: Path) -> Any:
     machine.require("peft")
     import peft
 
@@ -169,32 +221,50 @@ def _adapter(base: Path) -> Any:
 
 
 def _save_suite(home: Path) -> Path:
+    """Write a suite whose task is to copy random texts, and return its file."""
     home.mkdir()
-    for name, texts in (("rows", random_model.texts(TRAINING_ROWS, seed=1)), ("validation", random_model.texts(ROWS))):
-        (home / f"{name}.jsonl").write_text("".join(f"{json.dumps({'text': t, 'target': t})}\n" for t in texts))
-    (file := home / "random.yaml").write_text(SUITE)
+    _save_rows(home / "rows.jsonl", random_model.texts(TRAINING_ROWS, seed=1))
+    _save_rows(home / "validation.jsonl", random_model.texts(ROWS))
+    file = home / "random.yaml"
+    file.write_text(SUITE)
     return file
 
 
+def _save_rows(file: Path, texts: Sequence[str]) -> None:
+    lines = [json.dumps({"text": text, "target": text}) + "\n" for text in texts]
+    file.write_text("".join(lines))
+
+
 def _load(saved: Path, execution: Execution, device: str) -> Model:
-    return folder.load(ModelSpec(CHECKPOINT, str(saved), execution, "alone"), Environment(device, {}, {}, "quick"))
+    spec = ModelSpec(CHECKPOINT, str(saved), execution, "alone")
+    return folder.load(spec, Environment(device, {}, {}, "quick"))
 
 
 def _inputs() -> list[Input]:
-    return list(map(Input, random_model.texts(ROWS)))
+    return [Input(text) for text in random_model.texts(ROWS)]
 
 
 def _behaviour(model: Model, beams: int) -> Behaviour:
+    """Run the model as a quality gate does."""
     outputs = model.generate(_inputs(), replace(GREEDY, num_beams=beams))
-    rows = model.loglikelihood(_inputs(), [[text] for text in random_model.texts(ROWS, seed=2)], GREEDY) or ()
-    return Behaviour(_texts(outputs), [found.log_probability / (found.tokens or 1) for [found] in rows])
+    continuations = [[text] for text in random_model.texts(ROWS, seed=2)]
+    rows = model.loglikelihood(_inputs(), continuations, GREEDY) or ()
+    losses = [likelihood.log_probability / (likelihood.tokens or 1) for [likelihood] in rows]
+    return Behaviour(_texts(outputs), losses)
 
 
-def _as_timed(model: Model, beams: int) -> list[str]:
+def _behaviour_on_cpu(saved: Path, beams: int) -> Behaviour:
+    return _behaviour(_load(saved, Execution(), "cpu"), beams)
+
+
+def _outputs_as_timed(model: Model, beams: int) -> list[str]:
+    """Run the model as a speed gate does, and return what it writes."""
     decoding = replace(GREEDY, num_beams=beams, max_input_tokens=64)
-    if workload := model.workload(_inputs()[:2], decoding, 2):
+    workload = model.workload(_inputs()[:2], decoding, 2)
+    if workload:
         workload.run()
-    outputs: Any = model.deployed(decoding)(_inputs())
+    generate = model.deployed(decoding)
+    outputs: Any = generate(_inputs())
     return _texts(outputs)
 
 
@@ -202,13 +272,16 @@ def _texts(outputs: Sequence[Output | str]) -> list[str]:
     return [output if isinstance(output, str) else output.text for output in outputs]
 
 
-def _agreement(found: Behaviour, wanted: Behaviour, tolerance: Tolerance) -> str:
-    gap = fmean(abs(ours - theirs) for ours, theirs in zip(found.losses, wanted.losses, strict=True))
-    ours, theirs = ([text.split()[: tolerance.words] for text in each.outputs] for each in (found, wanted))
-    same = sum(a == b for a, b in zip(ours, theirs, strict=True))
-    seen = (
-        f"{same} of {ROWS} outputs {'start alike' if tolerance.words else 'are the same'}; losses differ by {gap:.1g}"
-    )
-    if not gap <= tolerance.nats or same < tolerance.same * ROWS:
-        raise NashError(f"it disagrees with the CPU in float32: {seen}. Do not gate in this way here.")
-    return seen
+def _check_agreement(actual: Behaviour, expected: Behaviour, tolerance: Tolerance) -> str:
+    """Describe how closely two behaviours agree. Raise if they differ by more than the tolerance."""
+    gap = fmean(abs(ours - theirs) for ours, theirs in zip(actual.losses, expected.losses, strict=True))
+    same = 0
+    for ours, theirs in zip(actual.outputs, expected.outputs, strict=True):
+        if ours.split()[: tolerance.words] == theirs.split()[: tolerance.words]:
+            same += 1
+    likeness = "start alike" if tolerance.words else "are the same"
+    summary = f"{same} of {ROWS} outputs {likeness}; losses differ by {gap:.1g}"
+    losses_agree = gap <= tolerance.nats  # false if a loss is NaN
+    if not losses_agree or same < tolerance.same * ROWS:
+        raise NashError(f"it disagrees with the CPU in float32: {summary}. Do not gate in this way here.")
+    return summary
