@@ -21,10 +21,12 @@ if TYPE_CHECKING:
 
 
 class Evaluator:
-    """One model under one recipe. The `nash` fixture is one, with the options of its run."""
+    """A model under one recipe, ready to prune, score and time. The `nash` fixture is one, with its run's options."""
 
     def __init__(self, session: Callable[[], "Session"], variant: Variant, folder: Path) -> None:
-        self._session, self._variant, self._folder = session, variant, folder
+        self._session = session
+        self._variant = variant
+        self._folder = folder
 
     @masking_errors()
     def evaluate(self, suite: StrPath, *, speed: bool = False, strategy: str | None = None) -> Evaluation:
@@ -35,41 +37,50 @@ class Evaluator:
         from pytest_nash.runner.run import run_quality, run_speed
         from pytest_nash.suite.loader import by_strategy
 
-        session, first = self._session(), self._load(suite)
-        named = {each.prompting.name: each for each in by_strategy(first, builtin.registry(session.settings))}
-        if strategy is not None and strategy not in named:
-            raise NashError(f"{first.path} has no strategy '{strategy}'. {suggest(strategy, named)}")
-        job = Job(named[strategy] if strategy else first, "quality", self._variant, decides=False)
+        session = self._session()
+        loaded = self._load(suite)
+        registry = builtin.registry(session.settings)
+        strategies = {each.prompting.name: each for each in by_strategy(loaded, registry)}
+        if strategy is not None and strategy not in strategies:
+            raise NashError(f"{loaded.path} has no strategy '{strategy}'. {suggest(strategy, strategies)}")
+        chosen = strategies[strategy] if strategy else loaded
+        job = Job(chosen, "quality", self._variant, decides=False)
         session.strategies.calls.forget()
         quality = run_quality(session, job)
-        return Evaluation.of(quality, run_speed(session, replace(job, kind="speed"), undriven) if speed else None)
+        timing = run_speed(session, replace(job, kind="speed"), undriven) if speed else None
+        return Evaluation.of(quality, timing)
 
     @masking_errors()
     def prune(self, suites: StrPath | Sequence[StrPath], out: StrPath | None = None) -> Path:
-        """The folder of one model for all the suites, which `load` reads: `out`, or else one in the cache."""
+        """Prune one model for all the suites, and return its folder for `load`: `out`, or else one in the cache."""
         from pytest_nash.runner.pruning import filling
 
-        loaded = list(map(self._load, [suites] if isinstance(suites, str | PathLike) else suites))
+        paths = [suites] if isinstance(suites, str | PathLike) else suites
+        loaded = [self._load(path) for path in paths]
         if not isinstance(self._variant, Recipe) or not loaded:
             raise SettingError("There is nothing to prune. Give a suite and a pruning method, and no candidate.")
-        return filling.one_model(self._session(), loaded, self._variant, None if out is None else Path(out))
+        out_folder = None if out is None else Path(out)
+        return filling.one_model(self._session(), loaded, self._variant, out_folder)
 
     def _load(self, suite: StrPath) -> "Suite":
+        """Load a suite at the run's effort. A relative path starts from the evaluator's folder."""
         from pytest_nash.runner import builtin
         from pytest_nash.suite.loader import load_suite
 
         settings = self._session().settings
-        return load_suite(self._folder / suite, settings.calibrate_on, builtin.registry(settings)).at(settings.effort)
+        loaded = load_suite(self._folder / suite, settings.calibrate_on, builtin.registry(settings))
+        return loaded.at(settings.effort)
 
 
 @masking_errors()
 def load(name_or_folder: StrPath, device: str = "cpu") -> tuple[Any, Any]:
-    """The model and tokenizer of a pruned folder or a stock checkpoint, in float32 and ready for `generate`."""
+    """Return the model and tokenizer of a pruned folder or a stock checkpoint, in float32 and ready for `generate`."""
     from pytest_nash.loading import hub
     from pytest_nash.models import checkpoint
     from pytest_nash.store.network import Network
 
-    loaded = checkpoint.load(hub.locate(fspath(name_or_folder), Network()), device)
+    folder = hub.locate(fspath(name_or_folder), Network())
+    loaded = checkpoint.load(folder, device)
     return loaded.model, loaded.tokenizer
 
 
@@ -82,7 +93,7 @@ def prune(
     plugins: Sequence[object] = (),
     **options: Unpack[Options],
 ) -> Path:
-    """The folder of one pruned model for all the suites. `plugins` are modules or objects that have hooks."""
+    """Prune one model for all the suites, and return its folder. `plugins` are modules or objects that have hooks."""
     with _evaluator(model, plugins, options) as evaluator:
         return evaluator.prune(suites, out)
 
@@ -104,12 +115,15 @@ def evaluate(
 
 @contextmanager
 def _evaluator(model: StrPath, plugins: Sequence[object], options: Options) -> Iterator[Evaluator]:
+    """Check the options, and yield an evaluator whose models are closed afterwards."""
     from pytest_nash.runner import builtin
 
-    if unknown := [key for key in options if key not in Options.__annotations__]:
-        raise SettingError(f"There is no option '{unknown[0]}'. {suggest(unknown[0], Options.__annotations__)}")
+    for key in options:
+        if key not in Options.__annotations__:
+            raise SettingError(f"There is no option '{key}'. {suggest(key, Options.__annotations__)}")
     here = Path.cwd()
-    settings = resolve(RawOptions({"model": fspath(model), **options}, here, here), builtin.with_plugins(*plugins))
+    raw_options = RawOptions({"model": fspath(model), **options}, here, here)
+    settings = resolve(raw_options, builtin.with_plugins(*plugins))
     builtin.check_names(settings)
     if len(settings.variants) > 1:
         raise SettingError("A call measures one model, not a sweep. Call it once for each value.")

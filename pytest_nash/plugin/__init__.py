@@ -1,6 +1,6 @@
 """pytest's entry point. Until a suite is collected, the plugin only adds its options.
 
-It may be imported before `-p` names it, of which pytest would warn but for this mark: PYTEST_DONT_REWRITE
+This module may be imported before `-p` names it. pytest would warn of that without this mark: PYTEST_DONT_REWRITE
 """
 
 from collections.abc import Generator
@@ -22,15 +22,17 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     options.add(parser)
-    if any(str(getattr(plugin, "__file__", "")).endswith("conftest.py") for plugin in pluginmanager.get_plugins()):
-        options.add_short_sparsity(parser)  # loaded by a conftest, so too late for the hook below
+    plugin_files = (str(getattr(plugin, "__file__", "")) for plugin in pluginmanager.get_plugins())
+    if any(file.endswith("conftest.py") for file in plugin_files):
+        # A conftest is loading this plugin, so it is too late for `pytest_load_initial_conftests`.
+        options.add_short_sparsity(parser)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None, object, object]:
     loaded = yield
-    # Only when it is used, as a conftest that loads later may still define it.
-    if options.mentions_short_sparsity(args) or {"-h", "--help"} & set(args):
+    # `--sparsity` is added only when it is needed, as a conftest that loads later may still define it.
+    if options.mentions_short_sparsity(args) or "-h" in args or "--help" in args:
         options.add_short_sparsity(parser)
     return loaded
 
@@ -42,13 +44,15 @@ def pytest_configure(config: pytest.Config) -> None:
     except SettingError as error:
         raise pytest.UsageError(sanitize(str(error))) from None
     register = config.pluginmanager.register
-    register(recorder := Recorder(config), "nash-recorder")
+    recorder = Recorder(config)
+    register(recorder, "nash-recorder")
     register(fixture, "nash-fixture")
     if settings is None:
         return
     if settings.model and controller.is_controller(config):
         register(controller.Controller(config, settings, recorder), CONTROLLER)
-    if in_worker := controller.KEY in getattr(config, "workerinput", {}):
+    in_worker = controller.KEY in getattr(config, "workerinput", {})
+    if in_worker:
         from pytest_nash.plugin.worker import Worker
 
         register(Worker(config, settings), WORKER)
@@ -59,9 +63,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if not is_suite(file_path):
-        meant = is_nearly_suite(file_path) and options.names_model(parent.config)
-        return missing.NearlySuite.from_parent(parent, path=file_path) if meant else None
-    from pytest_nash.plugin.items import SuiteFile
+    if is_suite(file_path):
+        from pytest_nash.plugin.items import SuiteFile
 
-    return SuiteFile.from_parent(parent, path=file_path)
+        return SuiteFile.from_parent(parent, path=file_path)
+    if is_nearly_suite(file_path) and options.names_model(parent.config):
+        return missing.NearlySuite.from_parent(parent, path=file_path)
+    return None

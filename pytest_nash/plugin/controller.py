@@ -3,7 +3,6 @@
 import shutil
 import tempfile
 import uuid
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,51 +11,69 @@ import pytest
 from pytest_nash.config.settings import Settings
 from pytest_nash.plugin.recorder import PLANNED, Recorder
 
-KEY = "nash"  # in what xdist sends to a worker, and brings back
-HERE = ("localhost", "127.0.0.1", "::1", "")
+KEY = "nash"  # of our entry in xdist's `workerinput` and `workeroutput`
+LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1", "")
 
 
 def is_controller(config: pytest.Config) -> bool:
+    """Return whether this process hands its tests to xdist workers."""
     distributes = config.getoption("dist", "no") != "no" and config.getoption("tx", None)
     return bool(distributes) and not config.option.collectonly
 
 
-def meeting_place(run: str) -> Path:
-    """Of the workers on this machine."""
-    return Path(tempfile.gettempdir(), f"pytest-nash-{run}")
+def lock_folder(run_id: str) -> Path:
+    """Return the folder in which a run's workers on this machine keep their timing lock."""
+    return Path(tempfile.gettempdir(), f"pytest-nash-{run_id}")
 
 
 class Controller:
+    """The plugin that sends each xdist worker its instructions, and hears how the worker ended."""
+
     def __init__(self, config: pytest.Config, settings: Settings, recorder: Recorder) -> None:
-        self._config, self._settings, self._recorder = config, settings, recorder
-        self._run = uuid.uuid4().hex
+        self._config = config
+        self._settings = settings
+        self._recorder = recorder
+        self._run_id = uuid.uuid4().hex
         if config.option.dist == "load":
             config.option.dist = "loadgroup"  # which treats tests that have no group as `load` does
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        """A worker that replaces a dead one has its spec, and so its place."""
+        """Tell a worker its place among the workers of its host, and send it the baselines if it needs them."""
         spec = node.gateway.spec
-        neighbours = [other for other in node.nodemanager.specs if _host(other) == _host(spec)]
-        place = next(index for index, other in enumerate(neighbours) if other is spec)
-        instructions = {"run": self._run, "place": place, "workers": len(neighbours)}
-        instructions["grouped"] = self._config.option.dist == "loadgroup"
-        if not spec.popen or spec.chdir or spec.via:
-            instructions |= {"baselines": self._baselines(), "folder": self._settings.shown(self._settings.baselines)}
+        same_host = [other for other in node.nodemanager.specs if _host(other) == _host(spec)]
+        # A worker that replaces a dead one has the same spec, and so takes the same place.
+        place = next(index for index, other in enumerate(same_host) if other is spec)
+        instructions = {
+            "run": self._run_id,
+            "place": place,
+            "workers": len(same_host),
+            "grouped": self._config.option.dist == "loadgroup",
+        }
+        # A worker with a checkout of its own would otherwise gate against whatever baselines that holds.
+        has_own_checkout = not spec.popen or spec.chdir or spec.via
+        if has_own_checkout:
+            instructions["baselines"] = self._read_baselines()
+            instructions["folder"] = self._settings.shown(self._settings.baselines)
         node.workerinput[KEY] = instructions
 
-    def _baselines(self) -> dict[str, bytes]:
-        """A worker with a checkout of its own would otherwise gate against whatever that holds."""
-        folder, found = self._settings.baselines, {}
+    def _read_baselines(self) -> dict[str, bytes]:
+        """Return the content of every baseline file, by its path below the baselines folder."""
+        folder = self._settings.baselines
+        contents = {}
         for file in folder.glob("*/*/*.json"):
-            found[name := file.relative_to(folder).as_posix()] = b""  # which its item reports as damaged
-            with suppress(OSError):
-                found[name] = file.read_bytes()
-        return found
+            name = file.relative_to(folder).as_posix()
+            try:
+                contents[name] = file.read_bytes()
+            except OSError:
+                contents[name] = b""  # its item will report it as damaged
+        return contents
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        if (planned := getattr(node, "workeroutput", {}).get(KEY)) is not None:
+        """Take the list of the run's items from a worker, as the controller collects nothing itself."""
+        planned = getattr(node, "workeroutput", {}).get(KEY)
+        if planned is not None:
             self._config.stash[PLANNED] = planned
 
     @pytest.hookimpl(optionalhook=True)
@@ -64,12 +81,15 @@ class Controller:
         self._recorder.problems.append(f"{report.longrepr}. If it ran out of memory, rerun with fewer workers.")
 
     def pytest_unconfigure(self) -> None:
-        shutil.rmtree(meeting_place(self._run), ignore_errors=True)
+        shutil.rmtree(lock_folder(self._run_id), ignore_errors=True)
 
 
 def _host(spec: Any) -> str:
+    """Return the host on which a worker's execnet spec runs it, or "" for this machine."""
     if spec.ssh:
-        host = spec.ssh.split()[-1].rpartition("@")[2]
+        destination = spec.ssh.split()[-1]  # after any options: [user@]host
+        host = destination.rpartition("@")[2]
     else:
-        host = str(spec.socket or "").rpartition(":")[0] or spec.vagrant_ssh or spec.via or ""
-    return "" if host in HERE else str(host)
+        socket_host = str(spec.socket or "").rpartition(":")[0]
+        host = socket_host or spec.vagrant_ssh or spec.via or ""
+    return "" if host in LOCAL_HOSTS else str(host)

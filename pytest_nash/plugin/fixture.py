@@ -12,21 +12,26 @@ GOAL = "nash_goal"
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """A sweep runs such a test once for each value."""
-    if GOAL in metafunc.fixturenames and len((settings := options.settings(metafunc.config)).variants) > 1:
-        goals, ids = [recipe.goal for recipe in settings.recipes], list(map(settings.label, settings.recipes))
+    """Run a test that uses these fixtures once for each value of a sweep."""
+    if GOAL not in metafunc.fixturenames:
+        return
+    settings = options.settings(metafunc.config)
+    if len(settings.variants) > 1:
+        goals = [recipe.goal for recipe in settings.recipes]
+        ids = [settings.label(recipe) for recipe in settings.recipes]
         metafunc.parametrize(GOAL, goals, ids=ids, scope="session")
 
 
 @pytest.fixture(scope="session")
 def nash_goal(pytestconfig: pytest.Config) -> Goal | None:
-    """How far the `nash` fixture prunes."""
-    return next((recipe.goal for recipe in options.settings(pytestconfig).recipes), None)
+    """Return how far the `nash` fixture prunes, or None if the run prunes nothing."""
+    recipes = options.settings(pytestconfig).recipes
+    return recipes[0].goal if recipes else None
 
 
 @pytest.fixture(scope="session")
 def nash(pytestconfig: pytest.Config, nash_goal: Goal | None) -> Evaluator:
-    """Prunes, scores and times the run's model. A suite's path starts from the rootdir."""
+    """Return an `Evaluator` that prunes, scores and times the run's model. A suite's path starts from the rootdir."""
     from pytest_nash.plugin.item_runner import ItemRunner
 
     runner = ItemRunner.of(pytestconfig)

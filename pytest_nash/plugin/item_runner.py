@@ -1,4 +1,4 @@
-"""Running items, in the process that has them. Registered when the first suite is found."""
+"""Run the suites' items, and attach each one's result to its test report."""
 
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, nullcontext
@@ -15,7 +15,13 @@ from pytest_nash.core.progress import say
 from pytest_nash.core.results import ResultRow
 from pytest_nash.core.text import sanitize
 from pytest_nash.plugin import junit, masking, options
-from pytest_nash.plugin.recorder import ATTRIBUTE, ITEM_RUNNER, is_broken_suite
+from pytest_nash.plugin.recorder import (
+    ITEM_RUNNER,
+    RESULT_ATTRIBUTE,
+    is_broken_suite,
+    is_xdist_worker,
+    uses_nash_fixture,
+)
 from pytest_nash.plugin.worker import Worker
 from pytest_nash.runner import builtin
 from pytest_nash.runner.job import Job
@@ -28,34 +34,44 @@ RESULT = pytest.StashKey[ResultRow]()
 
 
 class ItemRunner:
+    """The plugin that runs items, in the process that has them. It is registered when the first suite is found."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self.worker = Worker.of(config)
-        self.settings = self.worker.adapted(options.settings(config)) if self.worker else options.settings(config)
-        self._paths: dict[str, Path] = {}
-        self._strategies: dict[Path, int] = {}
-        self._exposed: dict[str, list[Path]] = {}  # by suite: the folders whose baselines hold a secret
-        self._broken = 0  # suites that could not be collected, which stop no other
+        self.settings = options.settings(config)
+        if self.worker:
+            self.settings = self.worker.prepare(self.settings)
+        self._suite_paths: dict[str, Path] = {}  # by the suite's name
+        self._strategy_counts: dict[Path, int] = {}  # by the suite's file
+        self._exposed_folders: dict[str, list[Path]] = {}  # by suite: the folders whose baselines hold a secret
+        self._broken_suites = 0  # how many could not be collected
 
     @classmethod
     def of(cls, config: pytest.Config) -> "ItemRunner":
+        """Return the run's item runner. The first call registers it, and the built-in hooks."""
         runner: Any = config.pluginmanager.get_plugin(ITEM_RUNNER)
         if runner is None:
-            config.pluginmanager.register(runner := cls(config), ITEM_RUNNER)
+            runner = cls(config)
+            config.pluginmanager.register(runner, ITEM_RUNNER)
             config.pluginmanager.register(builtin, "nash-builtin")
         assert isinstance(runner, cls)
         return runner
 
-    def claim(self, path: Path, strategies: int) -> None:
-        if (other := self._paths.setdefault(path.stem, path)) != path:
+    def add_suite(self, path: Path, strategy_count: int) -> None:
+        """Record a collected suite. Raise if another suite has the same name."""
+        other = self._suite_paths.setdefault(path.stem, path)
+        if other != path:
             raise NashError(f"{path} and {other} would share baselines, as both are named {path.stem}. Rename one.")
-        self._strategies[path] = strategies
+        self._strategy_counts[path] = strategy_count
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        if self.worker and all(JOB in item.stash for item in items if "benchmark" in getattr(item, "fixturenames", ())):
-            # Its warning that nothing is timed under xdist would be untrue.
-            self._config._benchmarksession.xdist_benchmark_found = False  # type: ignore[attr-defined]
+        if self.worker:
+            benchmarks = [item for item in items if "benchmark" in getattr(item, "fixturenames", ())]
+            if all(JOB in item.stash for item in benchmarks):
+                # pytest-benchmark would warn that nothing is timed under xdist, which is untrue of our items.
+                self._config._benchmarksession.xdist_benchmark_found = False  # type: ignore[attr-defined]
         try:
             builtin.check_names(self.settings)
         except NashError as error:
@@ -69,93 +85,114 @@ class ItemRunner:
         return report
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._broken += is_broken_suite(report, self._config)
+        if is_broken_suite(report, self._config):
+            self._broken_suites += 1
 
     @cached_property
     def session(self) -> "Session":
-        _ = self.settings.first  # a missing model is said before torch takes its seconds to import
+        _ = self.settings.first  # raises if no model is named, before torch takes seconds to import
         from pytest_nash.runner.session import Session
 
         return Session(self.settings)
 
     def pytest_unconfigure(self) -> None:
-        if "session" in vars(self):
-            try:
-                self.session.models.close()
-            except NashError as error:
-                say(f"nash: {error}")
+        session_was_made = "session" in vars(self)
+        if not session_was_made:
+            return
+        try:
+            self.session.models.close()
+        except NashError as error:
+            say(f"nash: {error}")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
+        """Prepare the selected jobs before the first test runs."""
         option = self._config.option
-        if option.collectonly or option.setuponly or hasattr(self._config, "workerinput"):
+        if option.collectonly or option.setuponly or is_xdist_worker(self._config):
             return
-        if session.items and session.testsfailed == self._broken > 0:
+        # A suite that could not be collected stops no other.
+        only_suites_broke = self._broken_suites > 0 and session.testsfailed == self._broken_suites
+        if session.items and only_suites_broke:
             option.continue_on_collection_errors = True
         if session.testsfailed and not option.continue_on_collection_errors:
             return
-        if jobs := [
-            item.stash[JOB] for item in session.items if JOB in item.stash and not item.get_closest_marker("skip")
-        ]:
-            if options.mentions_short_sparsity(self._config.invocation_params.args) and not option.nash_sparsity:
-                say("nash: --sparsity belongs to this project, and is not read here; use --nash-sparsity")
-            try:
-                with secrets.masking_errors():
-                    ready = self.session
-                    from pytest_nash.runner.run import prepare
+        jobs = [item.stash[JOB] for item in session.items if JOB in item.stash and not item.get_closest_marker("skip")]
+        if not jobs:
+            return
+        if options.mentions_short_sparsity(self._config.invocation_params.args) and not option.nash_sparsity:
+            say("nash: --sparsity belongs to this project, and is not read here; use --nash-sparsity")
+        try:
+            with secrets.masking_errors():
+                nash_session = self.session  # before the import below, which loads torch
+                from pytest_nash.runner.run import prepare
 
-                    prepare(ready, jobs)
-            except SettingError as error:
-                raise pytest.UsageError(sanitize(str(error))) from None
+                prepare(nash_session, jobs)
+        except SettingError as error:
+            raise pytest.UsageError(sanitize(str(error))) from None
 
     def run(self, job: Job, driver: Callable[[Callable[[], float]], None] | None = None) -> ResultRow:
-        # Counted before any item is deselected, so that `-k` changes no verdict.
-        job = replace(job, peers=sum(self._strategies.values()) * len(self.settings.variants))
-        exposures = self._exposures(job.suite.name)
+        """Run a job, and return its result with secrets masked. A speed job needs a `driver` to run each round."""
+        # The strategies were counted before any item was deselected, so that `-k` changes no verdict.
+        peers = sum(self._strategy_counts.values()) * len(self.settings.variants)
+        job = replace(job, peers=peers)
+        secret_notices = self._secret_notices(job.suite.name)
         try:
             with self._uncaptured():
-                session = self.session
+                session = self.session  # before the import below, which loads torch
                 from pytest_nash.runner.run import run_quality, run_speed
 
                 row: ResultRow = run_quality(session, job) if driver is None else run_speed(session, job, driver)
         except NashError as error:
             row = job.row("error", f"{job.suite.name}: {error}")
-        row["message"] = sanitize(self.worker.worded(row["message"], self.settings) if self.worker else row["message"])
-        row["notices"] = list(map(sanitize, [*row["notices"], *exposures]))
+
+        message = row["message"]
+        if self.worker:
+            message = self.worker.restore_paths(message, self.settings)
+        row["message"] = sanitize(message)
+        row["notices"] = [sanitize(notice) for notice in (*row["notices"], *secret_notices)]
         return secrets.masked_json(row)
 
-    def _exposures(self, suite: str) -> list[str]:
+    def _secret_notices(self, suite: str) -> list[str]:
         """Return a notice for each baseline folder that holds a secret. From then on, those secrets are masked."""
-        if suite not in self._exposed:
-            self._exposed[suite] = masking.exposed_baselines(self.settings.baselines, suite)
+        if suite not in self._exposed_folders:
+            self._exposed_folders[suite] = masking.exposed_baselines(self.settings.baselines, suite)
         return [
             f"{self.settings.shown(folder)} holds a secret from a command line. "
             "Revoke the secret, delete that folder, and store the baselines again with --nash-update"
-            for folder in self._exposed[suite]
+            for folder in self._exposed_folders[suite]
         ]
 
     def _uncaptured(self) -> AbstractContextManager[object]:
-        """Progress must show while the item runs."""
+        """Return a context in which pytest captures no output, so that progress shows while an item runs."""
         capture: Any = self._config.pluginmanager.get_plugin("capturemanager")
         return capture.global_and_fixture_disabled() if capture else nullcontext()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if JOB in item.stash or "nash" in getattr(item, "fixturenames", ()):
+        is_suite_item = JOB in item.stash
+        if is_suite_item or uses_nash_fixture(item):
             masking.mask_report(report)
-        if JOB not in item.stash or report.when == "teardown" or (report.when == "setup" and report.passed):
-            return report
-        job = item.stash[JOB]
-        if (row := item.stash.get(RESULT, None)) is None:
-            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-            row = job.row("skipped" if report.skipped else "error", f"{job.suite.name}: {reason}")
-        elif row["verdict"] in ("new", "inconclusive", "skipped"):
+        # The result belongs on the call's report, or on the setup's if there will be no call.
+        ends_item = report.when == "call" or (report.when == "setup" and not report.passed)
+        if is_suite_item and ends_item:
+            _attach_result(item, report)
+        return report
+
+
+def _attach_result(item: pytest.Item, report: pytest.TestReport) -> None:
+    """Move an item's result to its report. An item that ended without a result gets one from the report."""
+    if RESULT in item.stash:
+        row = item.stash[RESULT]
+        del item.stash[RESULT]  # its examples are large
+        if row["verdict"] in ("new", "inconclusive", "skipped"):
             # Skipped is the one outcome that JUnit and other plugins do not count as passed.
             report.outcome = "skipped"
             report.longrepr = (str(item.path), 1, f"{row['verdict']}: {row['message']}")
-        if RESULT in item.stash:
-            del item.stash[RESULT]  # its examples are large
-        setattr(report, ATTRIBUTE, row)
-        item.user_properties += junit.properties(row)
-        return report
+    else:
+        job = item.stash[JOB]
+        # A skip is reported as (path, line, reason).
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+        row = job.row("skipped" if report.skipped else "error", f"{job.suite.name}: {reason}")
+    setattr(report, RESULT_ATTRIBUTE, row)
+    item.user_properties += junit.properties(row)

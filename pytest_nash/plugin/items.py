@@ -1,7 +1,7 @@
 """A suite file as a collector, and its `quality` and `speed` items."""
 
 from collections.abc import Callable, Iterator
-from itertools import count, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,56 +15,68 @@ from pytest_nash.runner import builtin
 from pytest_nash.runner.job import Job
 from pytest_nash.suite.loader import by_strategy, load_suite
 
-EXTRA_INFO = ("speedup", "latency_s", "peak_memory_bytes", "rounds", "limits")
+EXTRA_INFO = ("speedup", "latency_s", "peak_memory_bytes", "rounds", "limits")  # copied to pytest-benchmark
 
 
 class SuiteFile(pytest.File):
+    """A suite file, which has a quality item and a speed item for each variant and strategy."""
+
     def collect(self) -> Iterator[pytest.Item]:
         try:
             runner = ItemRunner.of(self.config)
             settings = runner.settings
             registry = builtin.registry(settings)
-            suites = by_strategy(load_suite(self.path, settings.calibrate_on, registry).at(settings.effort), registry)
-            runner.claim(self.path, len(suites))
+            loaded = load_suite(self.path, settings.calibrate_on, registry).at(settings.effort)
+            suites = by_strategy(loaded, registry)
+            runner.add_suite(self.path, len(suites))
         except NashError as error:
             raise self.CollectError(sanitize(str(error))) from None
         functions: dict[Kind, Callable[..., None]] = {"quality": _quality, "speed": _speed}
         for variant, suite, kind in product(settings.variants, suites, functions):
             label = settings.label(variant, suite.strategy_name)
             item = SuiteItem.from_parent(self, name=f"{kind}[{label}]", callobj=functions[kind])
-            item.stash[JOB] = job = Job(suite, kind, variant, label, item.nodeid)  # xdist may add to the node id later
+            job = Job(suite, kind, variant, label, item.nodeid)  # taken now, as xdist may add to the node id later
+            item.stash[JOB] = job
             if runner.worker:
                 item.add_marker(pytest.mark.xdist_group(job.group))
             yield item
 
 
 class SuiteItem(pytest.Function):
-    """A `Function`, as only those get pytest-benchmark's fixture."""
+    """An item of a suite. It is a `Function`, as only those get pytest-benchmark's fixture."""
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"{self.path.stem} {self.name}"
 
 
+# The two test functions have no docstrings, which `--collect-only -v` would print below every item.
 def _quality(request: pytest.FixtureRequest) -> None:
-    _conclude(request.node, ItemRunner.of(request.config).run(request.node.stash[JOB]))
+    item = request.node
+    runner = ItemRunner.of(request.config)
+    _conclude(item, runner.run(item.stash[JOB]))
 
 
 def _speed(request: pytest.FixtureRequest, benchmark: Any) -> None:
-    item, runner = request.node, ItemRunner.of(request.config)
-    job, option = item.stash[JOB], request.config.option
+    item = request.node
+    runner = ItemRunner.of(request.config)
+    job = item.stash[JOB]
+    option = request.config.option
     if option.benchmark_disable and not option.benchmark_enable:
         message = f"{job.suite.name}: not timed, as --benchmark-disable is set"
         _conclude(item, job.row("skipped", message))
         return
 
-    rounds = count()
+    is_first_round = True
 
     def drive(timed: Callable[[], float]) -> None:
-        if not next(rounds):
+        """Run one round, and record it with pytest-benchmark."""
+        nonlocal is_first_round
+        if is_first_round:
+            is_first_round = False
             benchmark.pedantic(timed, rounds=1)
         elif benchmark.disabled:  # by xdist, whose workers would all write pytest-benchmark's files
             timed()
-        else:  # the fixture serves once; later rounds join its record
+        else:  # the fixture can be called only once, so later rounds are added to its statistics
             benchmark.stats.update(timed())
 
     benchmark.name = f"{job.suite.name} {item.name}"
@@ -75,6 +87,7 @@ def _speed(request: pytest.FixtureRequest, benchmark: Any) -> None:
 
 
 def _conclude(item: pytest.Item, result: ResultRow) -> None:
+    """Keep the result for the item's report, and fail the test if the verdict is a failure or an error."""
     item.stash[RESULT] = result
     if result["verdict"] in ("fail", "error"):
         pytest.fail(result["message"], pytrace=False)

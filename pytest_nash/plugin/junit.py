@@ -8,27 +8,44 @@ from pytest_nash.core.results import ResultRow, is_measured, is_scored, is_timed
 
 
 def properties(row: ResultRow) -> list[tuple[str, object]]:
+    """Return a result's figures as JUnit properties. A figure with no value is left out."""
     values: dict[str, object] = {"verdict": row["verdict"]}
-    values |= {f"data.{key}": value for key, value in (row["data"] or {}).items()}
-    values["sparsity"] = row["sparsity"] and row["sparsity"]["achieved"]
-    for name, metric in row["metrics"].items() if is_scored(row) else ():
-        values |= {
-            f"{name}.dense": metric["dense"],
-            f"{name}.pruned": metric["pruned"],
-            f"{name}.retention": metric["retention"],
-        }
+    if row["data"]:
+        for key, value in row["data"].items():
+            values[f"data.{key}"] = value
+    if row["sparsity"]:
+        values["sparsity"] = row["sparsity"]["achieved"]
+    if is_scored(row):
+        for name, metric in row["metrics"].items():
+            values[f"{name}.dense"] = metric["dense"]
+            values[f"{name}.pruned"] = metric["pruned"]
+            values[f"{name}.retention"] = metric["retention"]
     if is_timed(row):
-        values["speedup"] = row["speedup"] and row["speedup"]["value"]
-        values |= {f"latency_s.{role}": seconds for role, seconds in row["latency_s"].items()}
-        values |= {f"peak_memory_bytes.{role}": size for role, size in (row.get("peak_memory_bytes") or {}).items()}
-    for key, limit in row.get("limits", {}).items() if is_measured(row) else ():
-        values |= {f"{key}.{name}": value for name, value in limit.items()}
+        if row["speedup"]:
+            values["speedup"] = row["speedup"]["value"]
+        for role, seconds in row["latency_s"].items():
+            values[f"latency_s.{role}"] = seconds
+        peak_memory = row.get("peak_memory_bytes") or {}
+        for role, size in peak_memory.items():
+            values[f"peak_memory_bytes.{role}"] = size
+    if is_measured(row):
+        for key, limit in row.get("limits", {}).items():
+            for name, value in limit.items():
+                values[f"{key}.{name}"] = value
     return [(f"nash.{key}", value) for key, value in values.items() if value is not None]
 
 
 def report_problems(config: pytest.Config, problems: Sequence[str]) -> None:
-    """A failure that is no item's becomes a failed case, or the XML would be green beside a red exit code."""
-    manager = config.pluginmanager
-    terminal = manager.get_plugin("terminalreporter")
-    report = pytest.TestReport("nash::run", ("nash", None, "run"), {}, "failed", "\n".join(problems), "call")
-    manager.subset_hook_caller("pytest_runtest_logreport", [terminal] if terminal else [])(report=report)
+    """Report the failures that belong to no item as one failed case, or the XML would pass while the run fails."""
+    report = pytest.TestReport(
+        nodeid="nash::run",
+        location=("nash", None, "run"),
+        keywords={},
+        outcome="failed",
+        longrepr="\n".join(problems),
+        when="call",
+    )
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    left_out = [terminal] if terminal else []
+    log_report = config.pluginmanager.subset_hook_caller("pytest_runtest_logreport", left_out)
+    log_report(report=report)

@@ -1,4 +1,4 @@
-"""Keeping secrets out of what pytest itself shows of a gate: tracebacks, captured output, and stored baselines."""
+"""Keep secrets out of what pytest itself shows of a gate: tracebacks, captured output, and stored baselines."""
 
 import json
 from contextlib import suppress
@@ -11,7 +11,7 @@ from pytest_nash.core.text import visible
 
 
 def mask_report(report: pytest.TestReport | pytest.CollectReport) -> None:
-    """A traceback keeps pytest's own form, unless it has something to hide."""
+    """Mask the secrets in a report. A traceback keeps pytest's own form, unless it has something to hide."""
 
     def safe(text: str) -> str:
         return visible(secrets.masked_message(text))
@@ -22,11 +22,18 @@ def mask_report(report: pytest.TestReport | pytest.CollectReport) -> None:
 
 
 def exposed_baselines(folder: Path, suite: str) -> list[Path]:
-    """Return the folders of a suite's baselines that hold a secret. An item's message may quote any of them."""
+    """Return the model folders in which a baseline of the suite holds a secret, and mask those secrets from now on.
+
+    Every model's baselines are read, as an item's message may quote any of them.
+    """
+    files: list[Path] = []
+    for model_folder in folder.glob("*"):
+        files += (model_folder / suite).glob("*.json")
     exposed = []
-    for file in sorted(file for name in folder.glob("*") for file in (name / suite).glob("*.json")):
-        # The item of a damaged file reports it.
+    for file in sorted(files):
+        # A damaged file is left for its own item to report.
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            if stored_secrets.remember_baseline(json.loads(file.read_bytes())):
+            content = json.loads(file.read_bytes())
+            if stored_secrets.remember_baseline(content):
                 exposed.append(file.parents[1])
     return list(dict.fromkeys(exposed))

@@ -11,15 +11,16 @@ import pytest
 from pytest_nash.plugin import options
 from pytest_nash.suite.discovery import is_nearly_suite, is_suite, not_collected
 
-MAX_FILES = 20_000  # that are looked at
-NAMED_FILES = 3
+MAX_FILES = 20_000  # the most that are searched for a suite
+NAMED_FILES = 3  # the most that a message lists
 
 
 class NearlySuite(pytest.File):
-    """Collected only when the command line names a model."""
+    """A file that looks meant as a suite, but is not one. It is collected only when the command line names a model."""
 
     def collect(self) -> list[pytest.Item]:
-        message = not_collected((settings := options.settings(self.config)).shown(self.path))
+        settings = options.settings(self.config)
+        message = not_collected(settings.shown(self.path))
         if settings.strict:
             raise self.CollectError(message)
         self.warn(pytest.PytestCollectionWarning(message))
@@ -27,22 +28,35 @@ class NearlySuite(pytest.File):
 
 
 def no_gate_ran(config: pytest.Config) -> str:
-    """With the likeliest cause."""
-    shown, files = options.settings(config).shown, list(islice(_files(config), MAX_FILES))
-    if nearly := next(filter(is_nearly_suite, files), None):
-        cause = not_collected(shown(nearly))
-    elif suites := [shown(file) for file in files if is_suite(file)]:
-        named = ", ".join(suites[:NAMED_FILES]) + (", ..." if len(suites) > NAMED_FILES else "")
-        cause = f"The paths, `testpaths` or the selection left out {named}. Name the suites on the command line."
-    else:
-        cause = "No suite was found. Name a folder of them, or write one with `nash init`."
-    return f"a model is named, but no gate ran. {cause}"
+    """Return the message for a run that named a model but ran no gate, with the likeliest cause."""
+    return f"a model is named, but no gate ran. {_likeliest_cause(config)}"
 
 
-def _files(config: pytest.Config) -> Iterator[Path]:
-    unwanted = config.getini("norecursedirs")
-    for folder, folders, names in os.walk(config.rootpath):
-        if "pyvenv.cfg" in names:
-            folders.clear()
-        folders[:] = sorted(name for name in folders if not any(fnmatch(name, pattern) for pattern in unwanted))
-        yield from (Path(folder, name) for name in sorted(names))
+def _likeliest_cause(config: pytest.Config) -> str:
+    settings = options.settings(config)
+    files = list(islice(_project_files(config), MAX_FILES))
+    for file in files:
+        if is_nearly_suite(file):
+            return not_collected(settings.shown(file))
+    suites = [settings.shown(file) for file in files if is_suite(file)]
+    if not suites:
+        return "No suite was found. Name a folder of them, or write one with `nash init`."
+    named = ", ".join(suites[:NAMED_FILES])
+    if len(suites) > NAMED_FILES:
+        named += ", ..."
+    return f"The paths, `testpaths` or the selection left out {named}. Name the suites on the command line."
+
+
+def _project_files(config: pytest.Config) -> Iterator[Path]:
+    """Yield the files below the rootdir, without descending into virtual environments or `norecursedirs`."""
+    patterns = config.getini("norecursedirs")
+
+    def is_ignored(name: str) -> bool:
+        return any(fnmatch(name, pattern) for pattern in patterns)
+
+    for folder, subfolders, file_names in os.walk(config.rootpath):
+        if "pyvenv.cfg" in file_names:
+            subfolders.clear()
+        subfolders[:] = sorted(name for name in subfolders if not is_ignored(name))
+        for name in sorted(file_names):
+            yield Path(folder, name)

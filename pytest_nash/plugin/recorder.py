@@ -1,4 +1,4 @@
-"""Gathering results from test reports. Only this, in the controlling process, writes baselines and reports."""
+"""Gather results from test reports. Only this module, in the controlling process, writes baselines and reports."""
 
 import os
 from collections.abc import Generator
@@ -21,53 +21,89 @@ from pytest_nash.report.run import Run, Shard, in_order
 from pytest_nash.report.table import closing
 from pytest_nash.suite.discovery import is_nearly_suite, is_suite
 
-ATTRIBUTE = "nash_result"
-FIXTURE_USED = "nash_fixture_used"  # such a test is a gate too
-ITEM_RUNNER = "nash-execution"  # the plugin that is registered once a suite is found
-CONTROLLER, WORKER = "nash-controller", "nash-worker"  # under xdist
-PLANNED = pytest.StashKey[list[str]]()  # the items of a run that is split, in every part of it
+# Attributes of a test report.
+RESULT_ATTRIBUTE = "nash_result"
+FIXTURE_USED_ATTRIBUTE = "nash_fixture_used"  # a test that uses the `nash` fixture is a gate too
+
+# Names of plugins.
+ITEM_RUNNER = "nash-execution"  # registered once a suite is found
+CONTROLLER = "nash-controller"  # under xdist
+WORKER = "nash-worker"  # under xdist
+
+PLANNED = pytest.StashKey[list[str]]()  # the ids of all the items of a run that is split among shards or workers
 STOPPED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
-LETTERS = {"new": "n", "inconclusive": "?"}
+LETTERS = {"new": "n", "inconclusive": "?"}  # in pytest's progress line
+# With any of these options, pytest lists or sets up something, and runs no test.
+LISTING_OPTIONS = (
+    "collectonly",
+    "help",
+    "version",
+    "markers",
+    "showfixtures",
+    "show_fixtures_per_test",
+    "cacheshow",
+    "setuponly",
+    "setupplan",
+)
 
 
 def _result_of(report: pytest.TestReport) -> ResultRow | None:
-    result: ResultRow | None = getattr(report, ATTRIBUTE, None)
+    result: ResultRow | None = getattr(report, RESULT_ATTRIBUTE, None)
     return result
 
 
 def is_broken_suite(report: pytest.CollectReport, config: pytest.Config) -> bool:
+    """Return whether the report is of a suite, or a file meant as one, that could not be collected."""
     path = config.rootpath / report.nodeid
     return report.failed and (is_suite(path) or is_nearly_suite(path))
 
 
-def runs_tests(config: pytest.Config) -> bool:
-    """And is the process that reports on them."""
-    listings = ("collectonly", "help", "version", "markers", "showfixtures", "show_fixtures_per_test", "cacheshow")
-    listing = any(config.getoption(name, None) for name in (*listings, "setuponly", "setupplan"))
-    return not listing and not hasattr(config, "workerinput")
+def is_xdist_worker(config: pytest.Config) -> bool:
+    return hasattr(config, "workerinput")
+
+
+def uses_nash_fixture(item: pytest.Item) -> bool:
+    return "nash" in getattr(item, "fixturenames", ())
+
+
+def reports_on_tests(config: pytest.Config) -> bool:
+    """Return whether this run executes tests, and this process is the one that reports on them."""
+    only_lists = any(config.getoption(name, None) for name in LISTING_OPTIONS)
+    return not only_lists and not is_xdist_worker(config)
 
 
 def retire_report(config: pytest.Config) -> None:
-    """First of all, as a run that is killed or cannot start writes no report of its own."""
-    if runs_tests(config) and (folder := options.raw(config).folder("report")):
-        with suppress(OSError):  # writing the report will say so
-            retire(folder)
-            if (xml := config.getoption("xmlpath", None)) and Path(xml).absolute().is_relative_to(folder):
-                Path(xml).unlink()
+    """Take down an earlier run's report, and its JUnit file if that is in the report's folder.
+
+    This is done first of all, as a run that is killed or cannot start writes no report of its own.
+    """
+    if not reports_on_tests(config):
+        return
+    folder = options.raw(config).folder("report")
+    if not folder:
+        return
+    with suppress(OSError):  # the error is reported when this run's report is written
+        retire(folder)
+        junit_file = config.getoption("xmlpath", None)
+        if junit_file and Path(junit_file).absolute().is_relative_to(folder):
+            Path(junit_file).unlink()
 
 
 class Recorder:
+    """The plugin that stores each item's baseline and history, and reports on the run at its end."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._results: list[ResultRow] = []
-        self.problems: list[str] = []
-        self._broken: list[str] = []
+        self.problems: list[str] = []  # failures of the run that belong to no item
+        self._collection_errors: list[str] = []  # of suites
         self._warnings: list[str] = []
         self._run: Run | None = None
         self._fixture_used = False
-        self._not_stored: set[str] = set()
+        self._not_stored: set[str] = set()  # the node ids of items whose baseline could not be written
         self._time = datetime.now(UTC).isoformat(timespec="seconds")
-        self._commit = (os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA") or "")[:12] or None
+        commit = os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA")
+        self._commit = commit[:12] if commit else None
 
     @cached_property
     def _settings(self) -> Settings:
@@ -77,39 +113,56 @@ class Recorder:
     def pytest_report_teststatus(
         self, report: pytest.TestReport
     ) -> tuple[str, str, tuple[str, dict[str, bool]]] | None:
-        if (result := _result_of(report)) is None or (verdict := result["verdict"]) not in LETTERS:
+        result = _result_of(report)
+        if result is None or result["verdict"] not in LETTERS:
             return None
+        verdict = result["verdict"]
         return verdict, LETTERS[verdict], (verdict.upper(), {"yellow": True})
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if is_broken_suite(report, self._config) and not hasattr(self._config, "workerinput"):
-            self._broken.append(report.longreprtext)
+        if is_broken_suite(report, self._config) and not is_xdist_worker(self._config):
+            self._collection_errors.append(report.longreprtext)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if report.when == "call" and "nash" in getattr(item, "fixturenames", ()):
-            setattr(report, FIXTURE_USED, True)
+        if report.when == "call" and uses_nash_fixture(item):
+            setattr(report, FIXTURE_USED_ATTRIBUTE, True)
         return report
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
-        self._fixture_used |= getattr(report, FIXTURE_USED, False)
-        if (result := _result_of(report)) and not hasattr(self._config, "workerinput"):
-            # At once, so that an interrupted update keeps what it finished, and before anything says "stored".
-            if result["store"] and result["baseline"] and (failure := self._store(result["baseline"])):
-                result.update({"verdict": "error", "message": f"{result['suite']}: {failure}", "store": False})
-                report.outcome, report.longrepr = "failed", result["message"]
-                self._not_stored.add(report.nodeid)
+        if getattr(report, FIXTURE_USED_ATTRIBUTE, False):
+            self._fixture_used = True
+        result = _result_of(report)
+        if result and not is_xdist_worker(self._config):
+            # Store at once, so that an interrupted update keeps what it finished, and before anything says "stored".
+            self._store(result, report)
             self._record(result.copy())
         if report.nodeid in self._not_stored:
-            report.user_properties = [(k, "error" if k == "nash.verdict" else v) for k, v in report.user_properties]
+            report.user_properties = [
+                (name, "error" if name == "nash.verdict" else value) for name, value in report.user_properties
+            ]
         yield
-        if result:  # only now, as a worker has sent them. pytest keeps every report to the end
+        # pytest keeps every report to the end, so drop the examples, but only after a worker has sent them.
+        if result:
             result["examples"] = []
 
-    def _store(self, baseline: BaselineJson) -> str | None:
-        """What went wrong, if anything did."""
+    def _store(self, result: ResultRow, report: pytest.TestReport) -> None:
+        """Write the result's baseline if it is to be stored. If that fails, turn the result into an error."""
+        if not (result["store"] and result["baseline"]):
+            return
+        failure = self._write_baseline(result["baseline"])
+        if failure:
+            result["verdict"] = "error"
+            result["message"] = f"{result['suite']}: {failure}"
+            result["store"] = False
+            report.outcome = "failed"
+            report.longrepr = result["message"]
+            self._not_stored.add(report.nodeid)
+
+    def _write_baseline(self, baseline: BaselineJson) -> str | None:
+        """Write a baseline's files. Return what went wrong, or None if nothing did."""
         for stored in baselines.files(baseline):
             path = self._settings.baselines / stored["file"]
             try:
@@ -119,11 +172,12 @@ class Recorder:
         return None
 
     def _record(self, result: ResultRow) -> None:
+        """Add a result to its history and to this run's results, and move its examples to the report."""
         local_file = self._config.rootpath / result["id"].partition("::")[0]
         if self._config.pluginmanager.has_plugin(CONTROLLER) and local_file.is_file():
-            result["file"] = str(local_file.resolve())  # and not where the worker has it
+            result["file"] = str(local_file.resolve())  # in place of the worker's path to the suite
         if result["baseline"] and is_measured(result):
-            self._track(result, result["baseline"], result["tracked"])
+            self._add_to_history(result, result["baseline"], result["tracked"])
         try:
             if self._settings.report:
                 result = write_examples(self._settings.report, result)
@@ -132,75 +186,114 @@ class Recorder:
         result.pop("examples", None)
         self._results.append(result)
 
-    def _track(self, result: ResultRow, baseline: BaselineJson, tracked: Tracked) -> None:
+    def _add_to_history(self, result: ResultRow, baseline: BaselineJson, tracked: Tracked) -> None:
+        """Append the tracked figure to the item's history. Give the result that history, and a notice of any drift."""
         path = self._settings.history / Path(baseline["file"]).with_suffix(".jsonl")
-        # A failure that this run stored is an accepted one.
-        verdict = "fail" if any(check["verdict"] == "fail" for check in result["checks"]) else result["verdict"]
-        point = history.Point(self._time, self._commit, verdict, tracked["value"], tracked["baseline"])
+        # A failure that this run accepted, by storing it, is still a failure in the history.
+        failed = any(check["verdict"] == "fail" for check in result["checks"])
+        verdict = "fail" if failed else result["verdict"]
+        new_point = history.Point(self._time, self._commit, verdict, tracked["value"], tracked["baseline"])
         try:
-            points = [*history.read(path), point]
+            points = [*history.read(path), new_point]
             result["history"] = [point.to_json() for point in points]
-            if notice := history.drift(points, tracked["title"], tracked["tolerance"]):
-                result["notices"].append(notice)
-            history.append(path, point)
+            drift_notice = history.drift(points, tracked["title"], tracked["tolerance"])
+            if drift_notice:
+                result["notices"].append(drift_notice)
+            history.append(path, new_point)
         except OSError as error:
             self._warnings.append(f"history is not being kept ({error.strerror}). Check --nash-history.")
 
     @pytest.hookimpl(tryfirst=True)  # before the JUnit file is written
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         planned = self._config.stash.get(PLANNED, [])
-        if not (self._results or self._ran_nothing(session, bool(planned))):
-            if self._fixture_used or not (runs_tests(self._config) and options.names_model(self._config)):
+        if not self._results and not self._ended_before_any_item(session, planned):
+            if not self._should_have_gated():
                 return
-            if self._settings.shard:  # another may have the tests that use the fixture; `nash merge` misses a report
-                return
-            (self.problems if self._settings.strict else self._warnings).append(missing.no_gate_ran(self._config))
-        settings = self._settings
-        if settings.shard and planned and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            message = missing.no_gate_ran(self._config)
+            if self._settings.strict:
+                self.problems.append(message)
+            else:
+                self._warnings.append(message)
+
+        if self._settings.shard and planned and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # there are more shards than models
-        shard = Shard(*settings.shard, planned, _shared_options(settings)) if settings.shard else None
-        folder = settings.shown(settings.baselines)
-        run = Run(in_order(self._results, planned), 0, [], self._time, self._commit, folder, shard)
-        if settings.strict and not shard:  # of shards, `nash merge` asks it
-            self.problems += run.left_undecided(by_kind=settings.decisive)
-        problems = list(dict.fromkeys(self.problems))
-        code = int(session.exitstatus) or int(bool(problems or self._broken))
-        run = replace(run, exit_code=code, problems=[*dict.fromkeys(self._broken), *problems])
-        if settings.report:
-            try:
-                write_report(settings.report, run)
-            except OSError as error:
-                problem = f"the report was not written ({error}). Check --nash-report."
-                run = replace(run, exit_code=code or 1, problems=[*run.problems, problem])
+        run = self._finished_run(int(session.exitstatus), planned)
+        run = self._write_report(run)
         if run.problems:
             session.exitstatus = run.exit_code
             junit.report_problems(self._config, run.problems)
         self._alert(run)
         self._run = run
 
-    def _ran_nothing(self, session: pytest.Session, planned: bool) -> bool:
-        """Whether a run of suites ended before any item."""
-        has = self._config.pluginmanager.has_plugin
-        if not runs_tests(self._config):
+    def _ended_before_any_item(self, session: pytest.Session, planned: list[str]) -> bool:
+        """Return whether a run without results did have suites, and so still needs a report."""
+        if not reports_on_tests(self._config):
             return False
-        stopped = session.exitstatus in STOPPED and (has(ITEM_RUNNER) or has(CONTROLLER))
-        return stopped or planned or bool(self._broken or self.problems)
+        plugins = self._config.pluginmanager
+        has_suites = plugins.has_plugin(ITEM_RUNNER) or plugins.has_plugin(CONTROLLER)
+        if has_suites and session.exitstatus in STOPPED:
+            return True
+        return bool(planned or self._collection_errors or self.problems)
+
+    def _should_have_gated(self) -> bool:
+        """Return whether a run without results named a model, and used it in no test of the `nash` fixture either."""
+        if self._fixture_used or not reports_on_tests(self._config) or not options.names_model(self._config):
+            return False
+        # Another shard may have the tests that use the fixture. `nash merge` notices a missing report.
+        return not self._settings.shard
+
+    def _finished_run(self, pytest_exit_code: int, planned: list[str]) -> Run:
+        """Return the run, with its problems and the exit code that follows from them."""
+        settings = self._settings
+        shard = None
+        if settings.shard:
+            index, count = settings.shard
+            shard = Shard(index, count, planned, _shared_options(settings))
+        run = Run(
+            results=in_order(self._results, planned),
+            exit_code=pytest_exit_code,
+            time=self._time,
+            commit=self._commit,
+            baselines=settings.shown(settings.baselines),
+            shard=shard,
+        )
+        if settings.strict and not shard:  # for shards, `nash merge` checks this
+            self.problems += run.left_undecided(by_kind=settings.decisive)
+        problems = [*dict.fromkeys(self._collection_errors), *dict.fromkeys(self.problems)]
+        if not problems:
+            return run
+        return replace(run, exit_code=run.exit_code or 1, problems=problems)
+
+    def _write_report(self, run: Run) -> Run:
+        """Write the report, if one was asked for. Return the run, with one more problem if writing failed."""
+        if not self._settings.report:
+            return run
+        try:
+            write_report(self._settings.report, run)
+        except OSError as error:
+            problem = f"the report was not written ({error}). Check --nash-report."
+            return replace(run, exit_code=run.exit_code or 1, problems=[*run.problems, problem])
+        return run
 
     def _alert(self, run: Run) -> None:
+        """Write GitHub's job summary, and post any failures to the webhook."""
         try:
             github.append_job_summary(run)
         except OSError as error:
             self._warnings.append(f"the job summary was not written ({error}).")
-        if not (url := self._settings.webhook) or not run.failures:
+        url = self._settings.webhook
+        if not url or not run.failures:
             return
-        from pytest_nash.report import webhook  # its HTTP client would load in every pytest run
+        from pytest_nash.report import webhook  # late, or its HTTP client would load in every pytest run
 
-        if cause := webhook.post(url, run):
+        cause = webhook.post(url, run)
+        if cause:
             self._warnings.append(f"the webhook was not delivered ({cause}). Check --nash-webhook or NASH_WEBHOOK.")
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if (run := self._run) is None:
+        run = self._run
+        if run is None:
             return
         terminalreporter.section("nash")
         for line in closing(run):
@@ -217,12 +310,11 @@ class Recorder:
 
 
 def _shared_options(settings: Settings) -> dict[str, object]:
-    """Those that the shards of one run must agree on, and that no item's id shows."""
-    data = settings.data if isinstance(settings.data, str) else "a folder"
-    shared: dict[str, object] = {
+    """Return the options that the shards of one run must agree on, and that no item's id shows."""
+    return {
         "effort": settings.effort,
         "limit": settings.limit,
-        "data": data,
+        "data": settings.data if isinstance(settings.data, str) else "a folder",
         "strict": settings.strict,
+        "inconclusive": settings.inconclusive,
     }
-    return shared | {"inconclusive": settings.inconclusive}

@@ -12,56 +12,74 @@ import pytest
 from pytest_nash.config.settings import Settings
 from pytest_nash.core import workers
 from pytest_nash.hardware import gpus
-from pytest_nash.plugin.controller import KEY, meeting_place
+from pytest_nash.plugin.controller import KEY, lock_folder
 from pytest_nash.plugin.recorder import PLANNED, WORKER
 from pytest_nash.store.timing_lock import TimingLock
 
 
 class Worker:
+    """The plugin that follows the controller's instructions in an xdist worker."""
+
     def __init__(self, config: Any, settings: Settings) -> None:
-        self._config, self._instructions = config, config.workerinput[KEY]
+        self._config = config
+        self._instructions = config.workerinput[KEY]
         config.option.loadgroup = self._instructions["grouped"]
-        count = self._instructions["workers"]
-        self._lock = TimingLock(meeting_place(self._instructions["run"]), config.workerinput["workerid"], count)
+
+        worker_id = config.workerinput["workerid"]
+        self._lock = TimingLock(lock_folder(self._instructions["run"]), worker_id, self._instructions["workers"])
         workers.CURRENT.set(self._lock)
+
         self._wants_gpu = settings.device in ("auto", "cuda")
-        if config.option.nash_model:  # one in the ini file may be there for another run, so that waits for a suite
+        # A model in the ini file may be there for another run, so for that one no GPU is taken until a suite is found.
+        if config.option.nash_model:
             self._take_gpu()
-        self._copy: Path | None = None
+
+        self._baselines_copy: Path | None = None
         if "baselines" in self._instructions:
             folder = tempfile.TemporaryDirectory(prefix="pytest-nash-")
             config.add_cleanup(folder.cleanup)
-            self._copy = Path(folder.name)
+            self._baselines_copy = Path(folder.name)
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Worker | None":
+        """Return the run's worker plugin, or None if this process has none."""
         worker: Any = config.pluginmanager.get_plugin(WORKER)
         return worker if isinstance(worker, cls) else None
 
-    def adapted(self, settings: Settings) -> Settings:
-        """Once the run is known to gate a model."""
+    def prepare(self, settings: Settings) -> Settings:
+        """Take a GPU, write the controller's baselines, and return settings that use them.
+
+        This is called once the run is known to gate a model.
+        """
         self._take_gpu()
-        if self._copy is None:
+        if self._baselines_copy is None:
             return settings
         for name, content in self._instructions["baselines"].items():
-            (self._copy / name).parent.mkdir(parents=True, exist_ok=True)
-            (self._copy / name).write_bytes(content)
-        return replace(settings, baselines=self._copy)
+            file = self._baselines_copy / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+        return replace(settings, baselines=self._baselines_copy)
 
     def _take_gpu(self) -> None:
-        if self._wants_gpu and (gpu := gpus.for_worker(self._instructions["place"])):
+        """Make only this worker's GPU visible. Later calls do nothing."""
+        if not self._wants_gpu:
+            return
+        gpu = gpus.for_worker(self._instructions["place"])
+        if gpu:
             os.environ[gpus.VISIBLE] = gpu
         self._wants_gpu = False
 
-    def worded(self, message: str, settings: Settings) -> str:
-        """With the baselines where the user has them."""
-        for name in (str(self._copy), settings.shown(self._copy)) if self._copy else ():
-            message = message.replace(name, self._instructions["folder"])
+    def restore_paths(self, message: str, settings: Settings) -> str:
+        """Return the message with the user's baselines folder in place of this worker's copy."""
+        if self._baselines_copy is None:
+            return message
+        for path in (str(self._baselines_copy), settings.shown(self._baselines_copy)):
+            message = message.replace(path, self._instructions["folder"])
         return message
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
-        """The project's other tests use the machine too."""
+        """Count as working during every test, as the project's other tests use the machine too."""
         with self._lock.working():
             return (yield)
 
