@@ -10,13 +10,12 @@ from nltk.tokenize import word_tokenize
 from nltk.translate.meteor_score import meteor_score
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.metric import Correction, Metric, MetricSettings, Stats
-from pytest_nash.metrics import wordnet
-from pytest_nash.metrics.text import COMPARABLE, on_prepared_text, sentences, spaced
+from pytest_nash.core.metric import Metric, MetricSettings, Stats
+from pytest_nash.metrics import legacy, wordnet
+from pytest_nash.metrics.text import on_prepared_text, sentences, spaced
 
 TITLES = "Mr|Mrs|Ms|Dr|Prof|St|Sr|Jr|Gen|Gov|Sen|Rep|Lt|Col|Sgt|Inc|Corp|Co|Ltd|vs|Jan|Feb|Aug|Sept|Oct|Nov|Dec"
 ABBREVIATION = re.compile(rf"(?<![\w.'’])((?i:{TITLES})|([A-Za-z]\.)+[A-Za-z]|[A-HJ-Z])\.\Z")
-REASON = "METEOR now counts a Chinese, Japanese or Thai character as a word, and ends no sentence at Mr. or U.S."
 
 
 def make(name: str, settings: MetricSettings) -> Metric:
@@ -30,10 +29,7 @@ def make(name: str, settings: MetricSettings) -> Metric:
 
 def _metric(name: str, synonyms: Any) -> Metric:
     score = partial(_meteor, synonyms, _sentences)
-    corrections = (
-        Correction(1, partial(_meteor, synonyms, sentences), REASON),
-        Correction(2, score, f"METEOR {COMPARABLE}"),
-    )
+    corrections = legacy.meteor_corrections(partial(_meteor, synonyms), score)
     return Metric(name, on_prepared_text(score), libraries=("nltk",), corrections=corrections)
 
 

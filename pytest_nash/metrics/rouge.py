@@ -6,14 +6,15 @@ from functools import lru_cache, partial
 from nltk.stem.porter import PorterStemmer
 from rouge_score.rouge_scorer import RougeScorer
 
-from pytest_nash.core.metric import Correction, Metric, MetricSettings, Stats
-from pytest_nash.metrics.text import COMPARABLE, on_prepared_text, sentences, words
+from pytest_nash.core.metric import Metric, MetricSettings, Stats
+from pytest_nash.metrics import legacy
+from pytest_nash.metrics.text import on_prepared_text, sentences, words
 
 
 def make(name: str, settings: MetricSettings) -> Metric:
     title = name.replace("rouge", "ROUGE-")
     score = partial(_f_measure, name)
-    corrections = (Correction(2, score, f"ROUGE {COMPARABLE}"),)
+    corrections = legacy.rouge_corrections(score)
     return Metric(
         name, on_prepared_text(score), title=title, libraries=("rouge-score", "nltk"), corrections=corrections
     )

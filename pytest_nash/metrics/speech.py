@@ -6,18 +6,11 @@ from typing import Any
 
 import jiwer
 import numpy as np
-from whisper_normalizer.basic import BasicTextNormalizer
-from whisper_normalizer.english import EnglishTextNormalizer
 
-from pytest_nash.core.metric import Correction, Metric, MetricSettings, Stats
-from pytest_nash.metrics import languages, transcripts
+from pytest_nash.core.metric import Metric, MetricSettings, Stats
+from pytest_nash.metrics import languages, legacy, transcripts
 from pytest_nash.metrics.text import as_words
 from pytest_nash.metrics.transcripts import Normalizer
-
-REASON = (
-    "error rates now keep accents, vowel signs and words in parentheses, follow the language of the references, "
-    "and ignore spaces in a script that needs none"
-)
 
 
 def make(name: str, settings: MetricSettings) -> Metric:
@@ -27,7 +20,6 @@ def make(name: str, settings: MetricSettings) -> Metric:
     normalize = transcripts.english() if kind == "english" else partial(transcripts.basic, language=language)
     split = as_words if name == "wer" else transcripts.as_characters
     count = partial(_errors_and_length, jiwer.process_words if name == "wer" else jiwer.process_characters)
-    earlier_kind = _kind(settings, language in (None, "en"))
     return Metric(
         name,
         partial(count, (lambda text: split(normalize(text))) if settings.normalize else str),
@@ -38,7 +30,7 @@ def make(name: str, settings: MetricSettings) -> Metric:
         style="percent",
         libraries=("jiwer", *["whisper-normalizer"] * settings.normalize),
         signature=f"normalizer:{kind}",
-        corrections=(Correction(2, partial(count, _whispers(earlier_kind)), REASON, f"normalizer:{earlier_kind}"),),
+        corrections=legacy.error_rate_corrections(count, language, settings),
     )
 
 
@@ -46,14 +38,6 @@ def _kind(settings: MetricSettings, is_english: bool) -> str:
     if not settings.normalize:
         return "none"
     return "english" if is_english else "basic"
-
-
-def _whispers(kind: str) -> Normalizer:
-    """Return Whisper's normaliser as it is, by which earlier baselines were scored."""
-    if kind == "english":
-        normalize = EnglishTextNormalizer()
-        return lambda text: str(normalize(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")))
-    return BasicTextNormalizer() if kind == "basic" else str
 
 
 def _errors_and_length(

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import regex
 
-from pytest_nash.core.metric import Correction, Metric, MetricSettings, Stats
-from pytest_nash.metrics.text import COMPARABLE, comparable, on_prepared_text, spaced
+from pytest_nash.core.metric import Metric, MetricSettings, Stats
+from pytest_nash.metrics import legacy
+from pytest_nash.metrics.text import comparable, on_prepared_text, spaced
 
 ARTICLES = re.compile(r"\b(a|an|the)\b")
 NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -16,7 +17,7 @@ PUNCTUATION = regex.compile(r"\p{P}")  # SQuAD's own script knows only ASCII's
 
 
 def make(name: str, settings: MetricSettings) -> Metric:
-    corrections = (Correction(2, _best_f1, f"F1 drops the punctuation of every script, and {COMPARABLE}"),)
+    corrections = legacy.f1_corrections(_best_f1)
     score = on_prepared_text(_best_f1, lambda text: comparable(PUNCTUATION.sub("", text)))
     return Metric(name, score, title="F1", style="points", corrections=corrections)
 

@@ -16,7 +16,6 @@ MORE_UNSPACED = r"\p{Lao}\p{Khmer}\p{Myanmar}"
 MORE_UNSPACED_CHARACTER = regex.compile(rf"[{MORE_UNSPACED}]\p{{M}}*")
 SCRIPTS_WITHOUT_SPACES = rf"{UNSPACED}{MORE_UNSPACED}\u30fc"  # with the mark that lengthens a Japanese vowel
 WITHOUT_SPACES = regex.compile(rf"[{SCRIPTS_WITHOUT_SPACES}]\p{{M}}*")  # a character with its marks
-COMPARABLE = "now counts a Lao, Khmer or Burmese character as a word, and ignores how an accent is encoded"
 
 
 def spaced(text: str) -> str:

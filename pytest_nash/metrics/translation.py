@@ -1,6 +1,5 @@
 """Corpus BLEU and chrF, by sacrebleu."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from functools import partial
@@ -11,13 +10,11 @@ from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.metric import Correction, Metric, MetricSettings, Stats
-from pytest_nash.metrics import languages
+from pytest_nash.core.metric import Metric, MetricSettings, Stats
+from pytest_nash.metrics import languages, legacy
 from pytest_nash.metrics.text import as_words, on_prepared_text
 
-REASON = "BLEU now splits words as the script of the references needs, and it and chrF ignore how an accent is encoded"
 TOKENIZERS = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab", "other": "char"}
-EARLIER_CODES = {"zho": "zh", "yue": "zh", "jpn": "ja", "kor": "ko"}
 
 
 def make(name: str, settings: MetricSettings) -> Metric:
@@ -37,7 +34,7 @@ def make(name: str, settings: MetricSettings) -> Metric:
         libraries=("sacrebleu",),
         signature=signature,
         cite=cite,
-        corrections=(Correction(2, score, REASON, _earlier_signature(signature, settings)),),
+        corrections=legacy.translation_corrections(score, signature, settings),
     )
 
 
@@ -48,12 +45,6 @@ def _bleu(settings: MetricSettings) -> BLEU:
         return BLEU(tokenize=TOKENIZERS.get(language or "", "13a"), force=True)
     except RuntimeError:
         raise NashError(f"BLEU needs MeCab for this language. Run: pip install 'sacrebleu[{language}]'") from None
-
-
-def _earlier_signature(signature: str, settings: MetricSettings) -> str:
-    """Before revision 2, only a few codes under `languages` chose another tokenizer."""
-    code = re.split("[-_]", settings.language or "")[0].lower()
-    return signature if EARLIER_CODES.get(code, code) in TOKENIZERS else re.sub(r"tok:[^|]+", "tok:13a", signature)
 
 
 def _row_stats(scorer: Any, output: str, references: Sequence[str]) -> Stats:
