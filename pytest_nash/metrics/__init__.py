@@ -1,1 +1,1 @@
-"""Scoring outputs against references. No torch."""
+"""Scoring outputs against their targets. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""Exact match with any reference, apart from letter case, spacing, and the way in which a number is written."""
+"""Exact match with any target, apart from letter case, spacing, and the way in which a number is written."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,13 +11,17 @@ from pytest_nash.metrics.text import comparable, spaced
 
 def make(name: str, settings: MetricSettings) -> Metric:
     language = settings.language and short_code(settings.language)
-    corrections = legacy.accuracy_corrections(_matches)
-    return Metric(name, partial(_matches, partial(_words, language)), exact_match=True, corrections=corrections)
+
+    def split(text: str) -> list[str]:
+        text = numbers.standard(text, language)
+        return spaced(comparable(text)).split()
+
+    row_stats = partial(_matches, split)
+    return Metric(name, row_stats, exact_match=True, corrections=legacy.accuracy_corrections(_matches))
 
 
-def _words(language: str | None, text: str) -> list[str]:
-    return spaced(comparable(numbers.standard(text, language))).split()
-
-
-def _matches(split: Callable[[str], list[str]], output: str, references: Sequence[str]) -> Stats:
-    return [float(any(split(output.casefold()) == split(text.casefold()) for text in references))]
+def _matches(split: Callable[[str], list[str]], output: str, targets: Sequence[str]) -> Stats:
+    """Score 1 if the output splits into the same words as any target, whatever their case, and 0 if not."""
+    output_words = split(output.casefold())
+    is_match = any(output_words == split(target.casefold()) for target in targets)
+    return [float(is_match)]

@@ -9,27 +9,38 @@ from pytest_nash.metrics.text import words
 NGRAM = 3
 MIN_REPEATS = 3
 MIN_REPEATED_SHARE = 0.25
-STUTTER = 6  # one short string this often in a row, as in "lalala..." or "- - - -"
+STUTTER = 6  # how often a short string must repeat in a row, as in "lalala..." or "- - - -"
 
 
 def is_looping(text: str) -> bool:
-    """Whether a quarter of the word trigrams repeat earlier ones, or the text ends in a stutter."""
+    """Return whether a quarter of the word trigrams repeat earlier ones, or the text ends in a stutter."""
     tokens = words(text)
-    grams = [tuple(tokens[i : i + NGRAM]) for i in range(len(tokens) - NGRAM + 1)]
-    repeats = len(grams) - len(set(grams))
-    if repeats >= max(MIN_REPEATS, MIN_REPEATED_SHARE * len(grams)):
+    ngrams = [tuple(tokens[start : start + NGRAM]) for start in range(len(tokens) - NGRAM + 1)]
+    repeats = len(ngrams) - len(set(ngrams))
+    if repeats >= max(MIN_REPEATS, MIN_REPEATED_SHARE * len(ngrams)):
         return True
-    return any(text[-size:].strip("0") and text.endswith(text[-size:] * STUTTER) for size in range(2, 12))
+    return _ends_in_stutter(text)
+
+
+def _ends_in_stutter(text: str) -> bool:
+    """Return whether the text ends by repeating a string of 2 to 11 characters. A run of zeros does not count."""
+    for size in range(2, 12):
+        ending = text[-size:]
+        if ending.strip("0") and text.endswith(ending * STUTTER):
+            return True
+    return False
 
 
 def defects(outputs: Sequence[Output], silent: Sequence[bool] = ()) -> dict[str, list[int]]:
-    """A flag for each output, by kind. `cut_off` is left out if the model does not say.
+    """Return a flag for each output, by kind of defect. `cut_off` is left out if the model does not report it.
 
     An empty output is no defect in a row that is marked as `silent`.
     """
     flags = {
-        "empty": [int(not (output.text or right)) for output, right in zip_longest(outputs, silent)],
+        "empty": [int(not output.text and not is_silent) for output, is_silent in zip_longest(outputs, silent)],
         "looping": [int(is_looping(output.text)) for output in outputs],
     }
     cut_off = [int(output.cut_off) for output in outputs if output.cut_off is not None]
-    return flags | ({"cut_off": cut_off} if len(cut_off) == len(outputs) else {})
+    if len(cut_off) == len(outputs):
+        flags["cut_off"] = cut_off
+    return flags

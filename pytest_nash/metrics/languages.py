@@ -1,4 +1,4 @@
-"""The language that a metric is to assume: the one that the suite names, or else what its references show."""
+"""The language that a metric is to assume: the one that the suite names, or else what its targets show."""
 
 from collections.abc import Sequence
 
@@ -8,18 +8,20 @@ from pytest_nash.metrics.text import WITHOUT_SPACES, words
 
 # FLORES and NLLB name a language by three letters, and Chinese by its variety.
 LONG_CODES = {
-    **{"eng": "en", "jpn": "ja", "kor": "ko", "tur": "tr", "aze": "az", "azj": "az"},
-    **dict.fromkeys(("zho", "chi", "cmn", "yue", "wuu", "nan", "hak", "lzh"), "zh"),
-    **{"english": "en", "japanese": "ja", "korean": "ko", "turkish": "tr", "azerbaijani": "az"},
-    **dict.fromkeys(("chinese", "mandarin", "cantonese"), "zh"),
+    **dict.fromkeys(("eng", "english"), "en"),
+    **dict.fromkeys(("jpn", "japanese"), "ja"),
+    **dict.fromkeys(("kor", "korean"), "ko"),
+    **dict.fromkeys(("tur", "turkish"), "tr"),
+    **dict.fromkeys(("aze", "azj", "azerbaijani"), "az"),
+    **dict.fromkeys(("zho", "chi", "cmn", "yue", "wuu", "nan", "hak", "lzh", "chinese", "mandarin", "cantonese"), "zh"),
 }
-# Frequent in English, and rare in other languages.
+# Words that are frequent in English, and rare in other languages.
 ENGLISH_WORDS = regex.compile(
     "the|and|of|that|with|you|this|it|have|from|they|which|would|there|were|what|not|his|she|are|my|please|"
     "one|two|three|four|five|seven|eight|nine"
 )
 LEAST_ENGLISH_SHARE = 0.04  # of the words. English prose has about 0.2
-LEAST_SCRIPT_SHARE = 0.3  # of the words, of which each such character is one
+LEAST_SCRIPT_SHARE = 0.3  # of the words, where each character of such a script counts as a word
 LEAST_KANA_SHARE = 0.1  # of the Chinese and Japanese characters
 HAN = regex.compile(r"\p{Han}")
 KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
@@ -31,14 +33,16 @@ def short_code(language: str) -> str:
     return LONG_CODES.get(code, code)
 
 
-def is_english(references: Sequence[str]) -> bool:
-    found = [word for text in references for word in words(text)]
-    return sum(map(bool, map(ENGLISH_WORDS.fullmatch, found))) >= LEAST_ENGLISH_SHARE * len(found)
+def is_english(targets: Sequence[str]) -> bool:
+    """Return whether enough of the targets' words are frequent English ones."""
+    all_words = [word for target in targets for word in words(target)]
+    english_words = [word for word in all_words if ENGLISH_WORDS.fullmatch(word)]
+    return len(english_words) >= LEAST_ENGLISH_SHARE * len(all_words)
 
 
-def unspaced_script(references: Sequence[str]) -> str | None:
+def unspaced_script(targets: Sequence[str]) -> str | None:
     """Return `zh`, `ja` or `other` if much of the text is in a script that has no spaces between its words."""
-    text = " ".join(references)
+    text = " ".join(targets)
     unspaced = len(WITHOUT_SPACES.findall(text))
     if unspaced <= LEAST_SCRIPT_SHARE * len(words(text)):
         return None

@@ -1,4 +1,4 @@
-"""METEOR by nltk, against the best reference."""
+"""METEOR by nltk, against the best target."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -19,7 +19,9 @@ ABBREVIATION = re.compile(rf"(?<![\w.'’])((?i:{TITLES})|([A-Za-z]\.)+[A-Za-z]|
 
 
 def make(name: str, settings: MetricSettings) -> Metric:
-    if (synonyms := wordnet.find()) is not None:
+    """Return METEOR. Without WordNet it runs without synonyms, under another name, unless the run is strict."""
+    synonyms = wordnet.find()
+    if synonyms is not None:
         return replace(_metric(name, synonyms), title="METEOR")
     if settings.strict:
         raise NashError(f"METEOR needs WordNet, and none was found. {wordnet.REMEDY}.")
@@ -28,29 +30,40 @@ def make(name: str, settings: MetricSettings) -> Metric:
 
 
 def _metric(name: str, synonyms: Any) -> Metric:
-    score = partial(_meteor, synonyms, _sentences)
-    corrections = legacy.meteor_corrections(partial(_meteor, synonyms), score)
-    return Metric(name, on_prepared_text(score), libraries=("nltk",), corrections=corrections)
+    meteor = partial(_meteor, synonyms)
+    row_stats = partial(meteor, _sentences)
+    corrections = legacy.meteor_corrections(meteor, row_stats)
+    return Metric(name, on_prepared_text(row_stats), libraries=("nltk",), corrections=corrections)
 
 
 def _sentences(text: str) -> list[str]:
-    """Only the full stop that ends one becomes a token. nltk's own splitter would need a download."""
+    """Split a text into sentences, none of which ends at an abbreviation.
+
+    Only a full stop that ends a sentence becomes a token. nltk's own splitter would need a download.
+    """
     found: list[str] = []
     for piece in sentences(text):
         if found and ABBREVIATION.search(found[-1][-20:]):
             found[-1] += f" {piece}"
         else:
             found.append(piece)
-    return list(map(spaced, found))
+    return [spaced(sentence) for sentence in found]
 
 
 class NoSynonyms:
+    """A stand-in for WordNet, in which no word has a synonym."""
+
     def synsets(self, word: str) -> list[Any]:
         return []
 
 
-def _meteor(synonyms: Any, split: Callable[[str], list[str]], output: str, references: Sequence[str]) -> Stats:
-    def tokens(text: str) -> list[str]:
-        return [token for sentence in split(text) for token in word_tokenize(sentence, preserve_line=True)]
+def _meteor(synonyms: Any, split_sentences: Callable[[str], list[str]], output: str, targets: Sequence[str]) -> Stats:
+    def tokenize(text: str) -> list[str]:
+        tokens: list[str] = []
+        for sentence in split_sentences(text):
+            tokens += word_tokenize(sentence, preserve_line=True)
+        return tokens
 
-    return [float(meteor_score([tokens(text) for text in references], tokens(output), wordnet=synonyms))]
+    target_tokens = [tokenize(target) for target in targets]
+    score = meteor_score(target_tokens, tokenize(output), wordnet=synonyms)
+    return [float(score)]

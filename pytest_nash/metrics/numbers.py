@@ -25,13 +25,27 @@ DIGIT = regex.compile(r"\d")
 
 
 def standard(text: str, language: str | None) -> str:
-    """Return 12000 for "12,000.00", with any unit. Other text stays as it is, and so does a code such as 007."""
-    digits = DIGIT.sub(lambda digit: str(unicodedata.decimal(digit[0], 0)), text.strip())
-    match = WITH_COMMA.fullmatch(digits) if DECIMAL_COMMA.fullmatch(language or "") else None
-    match = match or WITH_POINT.fullmatch(digits)
+    """Return a number in its standard form, such as 12000 for "12,000.00", followed by any currency or percent sign.
+
+    Other text stays as it is, and so does a code such as 007.
+    """
+    in_ascii_digits = DIGIT.sub(_ascii_digit, text.strip())
+    match = None
+    if DECIMAL_COMMA.fullmatch(language or ""):
+        match = WITH_COMMA.fullmatch(in_ascii_digits)
+    if match is None:
+        match = WITH_POINT.fullmatch(in_ascii_digits)
     if match is None:
         return text
-    whole = "".join(DIGIT.findall(match["whole"])) or "0"
-    number = f"{whole}.{match['fraction'] or ''}".rstrip("0").removesuffix(".")
-    sign = "-" if match["sign"] in ("-", "\u2212") and number != "0" else ""
-    return f"{sign}{number}{match['before']}{match['after']}"
+
+    number = "".join(DIGIT.findall(match["whole"])) or "0"
+    fraction = (match["fraction"] or "").rstrip("0")
+    if fraction:
+        number += f".{fraction}"
+    if match["sign"] in ("-", "\u2212") and number != "0":
+        number = f"-{number}"
+    return f"{number}{match['before']}{match['after']}"
+
+
+def _ascii_digit(digit: regex.Match[str]) -> str:
+    return str(unicodedata.decimal(digit[0], 0))

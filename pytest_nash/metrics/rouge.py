@@ -1,4 +1,4 @@
-"""ROUGE by `rouge-score`, against the best reference."""
+"""ROUGE by `rouge-score`, against the best target."""
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
@@ -12,22 +12,31 @@ from pytest_nash.metrics.text import on_prepared_text, sentences, words
 
 
 def make(name: str, settings: MetricSettings) -> Metric:
-    title = name.replace("rouge", "ROUGE-")
-    score = partial(_f_measure, name)
-    corrections = legacy.rouge_corrections(score)
+    row_stats = partial(_f_measure, name)
     return Metric(
-        name, on_prepared_text(score), title=title, libraries=("rouge-score", "nltk"), corrections=corrections
+        name,
+        on_prepared_text(row_stats),
+        title=name.replace("rouge", "ROUGE-"),
+        libraries=("rouge-score", "nltk"),
+        corrections=legacy.rouge_corrections(row_stats),
     )
 
 
-def _f_measure(name: str, output: str, references: Sequence[str]) -> Stats:
-    if name == "rougeLsum":  # reads a line as a sentence
-        output, *references = ("\n".join(sentences(text)) for text in (output, *references))
-    return [float(RougeScorer([name], tokenizer=UnicodeTokenizer()).score_multi(references, output)[name].fmeasure)]
+def _f_measure(name: str, output: str, targets: Sequence[str]) -> Stats:
+    if name == "rougeLsum":  # this variant reads each line as a sentence
+        output = _sentence_per_line(output)
+        targets = [_sentence_per_line(target) for target in targets]
+    scorer = RougeScorer([name], tokenizer=UnicodeTokenizer())
+    scores = scorer.score_multi(targets, output)
+    return [float(scores[name].fmeasure)]
+
+
+def _sentence_per_line(text: str) -> str:
+    return "\n".join(sentences(text))
 
 
 class UnicodeTokenizer:
-    """`rouge-score`'s tokens on ASCII text. Its own tokenizer would drop every other letter."""
+    """A tokenizer that agrees with `rouge-score`'s on ASCII text, and keeps the other letters, which that one drops."""
 
     def tokenize(self, text: str) -> list[str]:
         return [_stem(word) if len(word) > 3 and word.isascii() else word for word in words(text)]

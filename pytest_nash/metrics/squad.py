@@ -1,4 +1,4 @@
-"""SQuAD's F1: the overlap of words with the best reference, without case, punctuation and articles."""
+"""SQuAD's F1: the overlap of words with the best target, without case, punctuation and articles."""
 
 import re
 import string
@@ -17,19 +17,31 @@ PUNCTUATION = regex.compile(r"\p{P}")  # SQuAD's own script knows only ASCII's
 
 
 def make(name: str, settings: MetricSettings) -> Metric:
-    corrections = legacy.f1_corrections(_best_f1)
-    score = on_prepared_text(_best_f1, lambda text: comparable(PUNCTUATION.sub("", text)))
-    return Metric(name, score, title="F1", style="points", corrections=corrections)
+    row_stats = on_prepared_text(_best_f1, _without_punctuation)
+    return Metric(name, row_stats, title="F1", style="points", corrections=legacy.f1_corrections(_best_f1))
 
 
-def _best_f1(output: str, references: Sequence[str]) -> Stats:
-    return [max(_f1(_words(output), _words(reference)) for reference in references)]
+def _without_punctuation(text: str) -> str:
+    """Drop the punctuation of every script, and make the text comparable."""
+    return comparable(PUNCTUATION.sub("", text))
 
 
-def _words(text: str) -> Counter[str]:
-    return Counter(spaced(ARTICLES.sub(" ", text.lower().translate(NO_PUNCTUATION))).split())
+def _best_f1(output: str, targets: Sequence[str]) -> Stats:
+    output_words = _word_counts(output)
+    return [max(_f1(output_words, _word_counts(target)) for target in targets)]
 
 
-def _f1(found: Counter[str], wanted: Counter[str]) -> float:
-    """Two answers without words agree, as in SQuAD 2.0."""
-    return 2 * (found & wanted).total() / total if (total := found.total() + wanted.total()) else 1.0
+def _word_counts(text: str) -> Counter[str]:
+    """Count a text's words in lower case, without ASCII punctuation and articles."""
+    text = text.lower().translate(NO_PUNCTUATION)
+    text = ARTICLES.sub(" ", text)
+    return Counter(spaced(text).split())
+
+
+def _f1(output_words: Counter[str], target_words: Counter[str]) -> float:
+    """Return the F1 of two answers' words. Two answers without words agree, as in SQuAD 2.0."""
+    total = output_words.total() + target_words.total()
+    if total == 0:
+        return 1.0
+    shared = (output_words & target_words).total()
+    return 2 * shared / total

@@ -1,11 +1,11 @@
 """Splitting text into words and sentences, in any script."""
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import regex
 
-from pytest_nash.core.metric import RowStats
+from pytest_nash.core.metric import RowStats, Stats
 
 # Scripts written without spaces count a character as a word.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
@@ -19,7 +19,7 @@ WITHOUT_SPACES = regex.compile(rf"[{SCRIPTS_WITHOUT_SPACES}]\p{{M}}*")  # a char
 
 
 def spaced(text: str) -> str:
-    """With spaces around each character that counts as a word."""
+    """Put spaces around each character of Chinese, Japanese and Thai, so that it counts as a word."""
     return str(UNSPACED_CHARACTER.sub(r" \g<0> ", text))
 
 
@@ -29,6 +29,7 @@ def as_words(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
+    """Return the words of a text in lower case, without its punctuation."""
     return list(WORD.findall(text.lower()))
 
 
@@ -38,9 +39,14 @@ def sentences(text: str) -> list[str]:
 
 def comparable(text: str) -> str:
     """Encode every accent in one way, and put spaces around each character of Lao, Khmer and Burmese."""
-    return str(MORE_UNSPACED_CHARACTER.sub(r" \g<0> ", unicodedata.normalize("NFC", text)))
+    composed = unicodedata.normalize("NFC", text)
+    return str(MORE_UNSPACED_CHARACTER.sub(r" \g<0> ", composed))
 
 
 def on_prepared_text(row_stats: RowStats, prepare: Callable[[str], str] = comparable) -> RowStats:
-    """Return a metric's function that first prepares the output and the references."""
-    return lambda output, references: row_stats(prepare(output), list(map(prepare, references)))
+    """Wrap a metric's per-row function, so that the output and the targets pass through `prepare` first."""
+
+    def prepared_row_stats(output: str, targets: Sequence[str]) -> Stats:
+        return row_stats(prepare(output), [prepare(target) for target in targets])
+
+    return prepared_row_stats

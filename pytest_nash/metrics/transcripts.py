@@ -11,7 +11,7 @@ from pytest_nash.metrics.text import SCRIPTS_WITHOUT_SPACES
 
 Normalizer = Callable[[str], str]
 TAG = regex.compile(r"\[[^\[\]]*\]|<[^<>]*>")  # marks what is no speech, as in [noise] and <unk>
-# A zero-width space parts words. So does a non-joiner in Persian, where people also type a space for it.
+# A zero-width space separates words. So does a non-joiner in Persian, where people also type a space for it.
 INVISIBLE_SPACE = regex.compile(r"\u200b|(?<=\p{Arabic}\p{M}*)\u200c")
 # Joiners, soft hyphens, marks of direction, variation selectors, and the stroke that stretches an Arabic word.
 INVISIBLE = regex.compile(r"[\p{Cf}\p{Variation_Selector}\u0640]")
@@ -22,13 +22,15 @@ SPACE_BESIDE_UNSPACED = regex.compile(rf"(?<=[{SCRIPTS_WITHOUT_SPACES}]\p{{M}}*)
 # Whisper's normaliser deletes what is in parentheses, reads an ellipsis as a number, and strips letters of their marks.
 MISREAD = regex.compile(r"[()]|\.(?!\d)|(?<=\.)\.")
 NOT_ENGLISH = regex.compile(r"(\b[a-z]*+[[\p{L}\p{M}]--[a-z]][\p{L}\p{M}]*+)", regex.VERSION1)
-DOTLESS_I = ("tr", "az")
+DOTLESS_I = ("tr", "az")  # the languages in which the lower case of I has no dot
 
 
 def basic(text: str, language: str | None = None) -> str:
     """Lower the case, and drop punctuation. Every letter keeps its accents, vowel signs and tone marks."""
-    text = SPOKEN_SIGN.sub(_as_word, _lowered(text, language))
-    return " ".join(PUNCTUATION.sub(" ", text).split())
+    text = _lowered(text, language)
+    text = SPOKEN_SIGN.sub(_as_word, text)
+    text = PUNCTUATION.sub(" ", text)
+    return " ".join(text.split())
 
 
 def english() -> Normalizer:
@@ -38,22 +40,37 @@ def english() -> Normalizer:
 
 def as_characters(text: str) -> str:
     """Drop the spaces in a script that needs none."""
-    return str(SPACE_BESIDE_UNSPACED.sub("", " ".join(text.split())))
+    single_spaced = " ".join(text.split())
+    return str(SPACE_BESIDE_UNSPACED.sub("", single_spaced))
 
 
-def _english(whispers: Normalizer, text: str) -> str:
-    text = MISREAD.sub(" ", _lowered(text, "en").replace("\u2019", "'"))  # it knows only the straight apostrophe
-    pieces = NOT_ENGLISH.split(text)
-    return " ".join(piece if place % 2 else whispers(f"{piece} ") for place, piece in enumerate(pieces))
+def _english(whisper_normalizer: Normalizer, text: str) -> str:
+    """Apply Whisper's normaliser to all of a text but the words that have letters beyond a to z."""
+    text = _lowered(text, "en")
+    text = text.replace("\u2019", "'")  # Whisper's normaliser knows only the straight apostrophe
+    text = MISREAD.sub(" ", text)
+    pieces = []
+    for index, piece in enumerate(NOT_ENGLISH.split(text)):
+        is_foreign_word = index % 2 == 1  # `split` puts each match between the texts around it
+        pieces.append(piece if is_foreign_word else whisper_normalizer(f"{piece} "))
+    return " ".join(pieces)
 
 
 def _lowered(text: str, language: str | None) -> str:
-    text = INVISIBLE.sub("", INVISIBLE_SPACE.sub(" ", TAG.sub(" ", text)))
-    text = unicodedata.normalize("NFKC", text.replace("\u00b4", "'"))
+    """Return the text in lower case and in one Unicode form, without its tags and invisible characters."""
+    text = TAG.sub(" ", text)
+    text = INVISIBLE_SPACE.sub(" ", text)
+    text = INVISIBLE.sub("", text)
+    text = text.replace("\N{ACUTE ACCENT}", "'")
+    text = unicodedata.normalize("NFKC", text)
     if language in DOTLESS_I:
-        text = text.replace("I", "\u0131")
-    return text.replace("\u0130", "i").lower().replace("\u03c2", "\u03c3")  # a sigma's form depends on what follows
+        text = text.replace("I", "\N{LATIN SMALL LETTER DOTLESS I}")
+    text = text.replace("\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}", "i").lower()
+    # A sigma's form depends on what follows it.
+    return text.replace("\N{GREEK SMALL LETTER FINAL SIGMA}", "\N{GREEK SMALL LETTER SIGMA}")
 
 
-def _as_word(sign: regex.Match[str]) -> str:
-    return " " + str(sign[0]).replace("-", "\u2212") + " "
+def _as_word(match: regex.Match[str]) -> str:
+    """Put spaces around a spoken sign. A hyphen becomes a minus sign, which is not dropped as punctuation."""
+    sign = str(match[0]).replace("-", "\N{MINUS SIGN}")
+    return f" {sign} "

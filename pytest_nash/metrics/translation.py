@@ -19,44 +19,61 @@ TOKENIZERS = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab", "other": "char"}
 
 def make(name: str, settings: MetricSettings) -> Metric:
     scorer = CHRF() if name == "chrf" else _bleu(settings)
-    cite = partial(_signature, scorer)
-    signature = "|".join(cite(1).split("|")[1:-1])  # without the references, which the rows say, and the version
-    score = partial(_row_stats, scorer)
-    # Where outputs serve as the references, no script is known beforehand.
-    unknown_script = not settings.references and "tok:13a" in signature
+    # The first field is the number of targets, which the rows already say. The last is sacrebleu's version.
+    fields = _citation(scorer, 1).split("|")
+    signature = "|".join(fields[1:-1])
+    # Where a model's outputs serve as the targets, their script is not known beforehand.
+    is_script_unknown = not settings.references and "tok:13a" in signature
+    prepare = as_words if is_script_unknown else _composed
+    row_stats = partial(_row_stats, scorer)
     return Metric(
         name,
-        on_prepared_text(score, as_words if unknown_script else partial(unicodedata.normalize, "NFC")),
+        on_prepared_text(row_stats, prepare),
         title="chrF" if name == "chrf" else "BLEU",
-        aggregate=partial(np.apply_along_axis, partial(_score, scorer), -1),
+        aggregate=partial(_corpus_scores, scorer),
         of_sums=True,  # BLEU smooths by the count of n-grams
         style="points",
         libraries=("sacrebleu",),
         signature=signature,
-        cite=cite,
-        corrections=legacy.translation_corrections(score, signature, settings),
+        cite=partial(_citation, scorer),
+        corrections=legacy.translation_corrections(row_stats, signature, settings),
     )
 
 
 def _bleu(settings: MetricSettings) -> BLEU:
+    """Return a BLEU scorer with the tokenizer for the suite's language, or else for the script of its targets."""
     named = languages.short_code(settings.language or "")
     language = named if named in TOKENIZERS else languages.unspaced_script(settings.references)
+    tokenizer = TOKENIZERS.get(language or "", "13a")
     try:
-        return BLEU(tokenize=TOKENIZERS.get(language or "", "13a"), force=True)
+        return BLEU(tokenize=tokenizer, force=True)
     except RuntimeError:
         raise NashError(f"BLEU needs MeCab for this language. Run: pip install 'sacrebleu[{language}]'") from None
 
 
-def _row_stats(scorer: Any, output: str, references: Sequence[str]) -> Stats:
-    """By the method that sacrebleu's own significance tests use."""
-    [stats] = scorer._extract_corpus_statistics([output], [[reference] for reference in references])
-    return list(map(float, stats))
+def _composed(text: str) -> str:
+    """Encode every accent in one way."""
+    return unicodedata.normalize("NFC", text)
 
 
-def _score(scorer: Any, sums: Any) -> float:
-    return float(scorer._compute_score_from_stats([round(count) for count in sums]).score) / 100
+def _row_stats(scorer: Any, output: str, targets: Sequence[str]) -> Stats:
+    """Return one row's n-gram counts, from the method that sacrebleu's own significance tests use."""
+    target_streams = [[target] for target in targets]
+    [counts] = scorer._extract_corpus_statistics([output], target_streams)
+    return [float(count) for count in counts]
 
 
-def _signature(scorer: Any, references: int | None) -> str:
-    scorer.num_refs = references or -1
+def _corpus_scores(scorer: Any, sums: Any) -> Any:
+    """Turn summed n-gram counts [..., k] into scores [...] from 0 to 1."""
+
+    def score(counts: Any) -> float:
+        whole_counts = [round(count) for count in counts]
+        return float(scorer._compute_score_from_stats(whole_counts).score) / 100
+
+    return np.apply_along_axis(score, -1, sums)
+
+
+def _citation(scorer: Any, targets_per_row: int | None) -> str:
+    """Return sacrebleu's full signature. `targets_per_row` is None if the rows differ in it."""
+    scorer.num_refs = targets_per_row or -1
     return str(scorer.get_signature())

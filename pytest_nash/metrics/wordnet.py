@@ -18,11 +18,12 @@ REMEDY = "Run `nash fetch`, or install Debian's wordnet-base"
 
 
 class EnglishReader(WordNetCorpusReader):  # type: ignore[misc]
-    """Reads a plain WordNet folder, which lacks two things that METEOR does not use."""
+    """A reader of a plain WordNet folder, which lacks `lexnames` and other languages. METEOR uses neither."""
 
     def open(self, file: str) -> Any:
         if file == "lexnames":
-            return io.StringIO("".join(f"{i:02} unnamed.{i} 0\n" for i in range(LEXICOGRAPHER_FILES)))
+            lines = [f"{number:02} unnamed.{number} 0\n" for number in range(LEXICOGRAPHER_FILES)]
+            return io.StringIO("".join(lines))
         return super().open(file)
 
     def map_wn(self, version: str = "wordnet") -> None:
@@ -30,18 +31,28 @@ class EnglishReader(WordNetCorpusReader):  # type: ignore[misc]
 
 
 def find() -> Any | None:
-    """A reader, or None if there is no WordNet. `WNSEARCHDIR` is WordNet's own way to name its folder."""
+    """Return a reader of nltk's WordNet or else the system's, or None if there is neither."""
     for name in ("corpora/wordnet", "corpora/wordnet.zip/wordnet/"):
         try:
             return _read(nltk.data.find(name))
         except LookupError:
             continue
-    folders = [Path(named)] if (named := os.environ.get("WNSEARCHDIR")) else FOLDERS
-    if (folder := next((folder for folder in folders if (folder / "index.noun").exists()), None)) is None:
+    folder = _system_folder()
+    if folder is None:
         return None
     if str(folder) not in nltk.data.path:  # nltk reads nowhere else
         nltk.data.path.append(str(folder))
     return _read(str(folder))
+
+
+def _system_folder() -> Path | None:
+    """Return the folder of the system's WordNet, if it has one. `WNSEARCHDIR` is WordNet's own way to name it."""
+    named = os.environ.get("WNSEARCHDIR")
+    folders = [Path(named)] if named else FOLDERS
+    for folder in folders:
+        if (folder / "index.noun").exists():
+            return folder
+    return None
 
 
 def ensure() -> None:
@@ -63,6 +74,7 @@ _readers: dict[str, Any] = {}
 
 
 def _read(root: Any) -> Any:
+    """Return the reader of the WordNet at `root`, which is loaded only once."""
     if str(root) not in _readers:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The multilingual functions")
