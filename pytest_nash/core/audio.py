@@ -7,19 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, total_ordering
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from pytest_nash.core.errors import NashError, SettingError
 
 RATE = 16_000
-# A playlist could make FFmpeg open other files, or addresses.
+# The formats that may be opened. A playlist is not among them, as it could make FFmpeg open other files or addresses.
 CONTAINERS = "wav,w64,flac,mp3,ogg,mov,matroska,aac,aiff,caf,au,amr,asf,nistsphere,wv"
-UNKNOWN_SIZE = 2**31 - 2**16  # or more, in a WAV file that was streamed
+UNKNOWN_SIZE = 2**31 - 2**16  # a WAV file that was streamed states this size in its header, or more
 KEY_LENGTH = 24
 LEAD_IN_S = 0.5  # decoded before a segment, as a compressed frame depends on earlier ones
-KEPT_SEGMENTS = 32  # so that a timed batch is not cut again in every round
+KEPT_SEGMENTS = 32  # in memory, so that a timed batch is not cut again in every round
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,17 @@ class Extent:
 
 @total_ordering
 class Audio:
+    """A clip in a file or in memory. Clips are compared and ordered by the hash of their content."""
+
     def __init__(self, source: Path | bytes, key: str, name: str, place: str) -> None:
-        """`key` is the `hashed` content, and `place` the row's."""
-        self._source, self.key, self.name, self.place = source, key, name, place
+        """Describe a clip. `key` is the `hashed` content, and `place` names the clip's row in messages."""
+        self._source = source
+        self.key = key
+        self.name = name
+        self.place = place
 
     def __str__(self) -> str:
-        """Baselines are stored under hashes of this, so it must never change."""
+        """Return the text that stands for the clip. It must never change, as baselines are stored under its hash."""
         return f"audio:{self.key}"
 
     def __eq__(self, other: object) -> bool:
@@ -50,7 +54,7 @@ class Audio:
         return hash(self.key)
 
     def read(self) -> bytes:
-        """The file's content."""
+        """Return the file's content. Raise an error if it is no longer the content that was hashed."""
         try:
             content = self._source if isinstance(self._source, bytes) else self._source.read_bytes()
         except OSError as error:
@@ -60,21 +64,28 @@ class Audio:
         return content
 
     def samples(self, rate: int = RATE) -> Any:
-        """A float32 array of one channel, the mean of all."""
+        """Decode the clip to a float32 array of one channel, which is the mean of all its channels."""
         import numpy as np
 
-        av, content = _library(), self.read()
+        av = _library()
+        content = self.read()
         if not content:
             raise self._unusable("is empty")
-        if content[:4] == b"RIFF" and len(content) < int.from_bytes(content[4:8], "little") < UNKNOWN_SIZE:
+        if _is_truncated_wav(content):
             raise self._unusable("is shorter than its header says")
+
         resampler = av.AudioResampler("fltp", rate=rate)
         with self._opened(content) as file:
-            frames = [part for frame in file.decode(audio=0) for part in resampler.resample(frame)]
-            parts = [frame.to_ndarray().mean(0) for frame in (*frames, *resampler.resample(None))]
-        if not sum(map(len, parts)):
+            frames = []
+            for frame in file.decode(audio=0):
+                frames += resampler.resample(frame)
+            frames += resampler.resample(None)  # flushes the resampler
+            parts = [frame.to_ndarray().mean(0) for frame in frames]
+        if not any(len(part) for part in parts):
             raise self._unusable("is empty")
-        if not np.isfinite(samples := np.concatenate(parts)).all():
+
+        samples = np.concatenate(parts)
+        if not np.isfinite(samples).all():
             raise self._unusable("is damaged, as some samples are not numbers")
         return samples
 
@@ -92,6 +103,7 @@ class Audio:
 
     @contextmanager
     def _opened(self, source: Path | bytes) -> Iterator[Any]:
+        """Open the source with PyAV. An error in opening or decoding it is reported as a damaged clip."""
         av = _library()
         try:
             with (
@@ -127,6 +139,7 @@ class Segment(Audio):
         return _as_wav(self)
 
     def _last_change(self) -> int | None:
+        """Return when the recording's file was last modified, or None for a recording in memory."""
         try:
             return None if isinstance(self._source, bytes) else self._source.stat().st_mtime_ns
         except OSError as error:
@@ -141,24 +154,42 @@ class Segment(Audio):
             first = next(file.decode(audio=0), None)
         if first is None:
             raise self._unusable("is empty")
+
+        # The recording's clock need not start at zero.
         origin = first.time or 0.0
+        start_time = origin + self._start
+        end_time = origin + self._end
         with self._opened(self._source) as file:
             stream = file.streams.audio[0]
             if self._start > LEAD_IN_S:
-                file.seek(int((origin + self._start - LEAD_IN_S) / stream.time_base), stream=stream)
-            frames = list(takewhile(lambda frame: frame.time < origin + self._end, file.decode(stream)))
-            packed = [part for frame in frames for part in resampler.resample(frame)]
+                file.seek(int((start_time - LEAD_IN_S) / stream.time_base), stream=stream)
+            frames = []
+            for frame in file.decode(stream):
+                if frame.time >= end_time:
+                    break
+                frames.append(frame)
+            packed = []
+            for frame in frames:
+                packed += resampler.resample(frame)
         if not packed:
             raise self._unusable("is empty")
+
         samples = np.concatenate([frame.to_ndarray().reshape(frame.samples, -1) for frame in packed])
-        skipped = max(0, round((origin + self._start - frames[0].time) * first.rate))
+        skipped = max(0, round((start_time - frames[0].time) * first.rate))
         length = round((self._end - self._start) * first.rate)
         return samples[skipped : skipped + length], first.rate
 
 
 @lru_cache(KEPT_SEGMENTS)
 def _as_wav(segment: Segment) -> bytes:
-    return wav_file(*segment._decoded())
+    samples, rate = segment._decoded()
+    return wav_file(samples, rate)
+
+
+def _is_truncated_wav(content: bytes) -> bool:
+    """Return whether this is a WAV file that is shorter than its header says."""
+    stated_size = int.from_bytes(content[4:8], "little")
+    return content[:4] == b"RIFF" and len(content) < stated_size < UNKNOWN_SIZE
 
 
 def wav_file(samples: Any, rate: int) -> bytes:
@@ -183,6 +214,7 @@ def hashed_file(path: Path) -> str:
 
 
 def _library() -> Any:
+    """Import PyAV, or say how to install it."""
     try:
         import av
     except ImportError:

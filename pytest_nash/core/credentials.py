@@ -29,6 +29,8 @@ PLACEHOLDER = re.compile(
     rf"\**|[-\d.]{{1,5}}|({PLACEHOLDER_WORD})([-_ ]({PLACEHOLDER_WORD}))*|(?-i:\$[A-Z_]+\d?)|\$[{{(].*|%\w+%",
     re.IGNORECASE,
 )
+# Variables that hold a secret, although ORDINARY_NAME or a plain value would suggest otherwise.
+SECRET_VARIABLE = re.compile(r"KEY|(MODEL|CACHE)_(\w+_)?TOKEN")
 PLAIN_WORD = re.compile(r"[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|\d{1,15}")
 RANDOM = re.compile(r"[\w.~+/=%:-]{16,}|(?=.*\d)(?=.*[A-Za-z])[\w.~+/=%:-]{6,}", re.ASCII)
 FILE = re.compile(r"\.[a-z]{2,7}$")
@@ -37,18 +39,26 @@ QUOTED = r"""(?:"(?:\\.|[^"\\])*"|'[^']*')+|\\"[^"]*\\["]"""
 BARE = r"""(?:\\.|(?![,;&]\s*(?:[\w-]+=|$)|[,;]\s)[^\s"'])+"""
 VALUE = rf"(?P<value>{QUOTED}|{BARE})"
 SCHEME = r"(?:(?i:bearer|basic|token|apikey)\s+(?!-))?+"
-# Each value is looked ahead at, as it may hold another setting: `--env KEY=X`.
+# Each value is matched by a lookahead, as it may hold another setting: `--env KEY=X`.
 SETTINGS = [
+    # --name value
     re.compile(rf"""(?<![^\s"'=])--?(?P<name>\w[\w.-]*)["']?\s+(?!--|-\w\b){SCHEME}(?={VALUE})"""),
+    # --name=value, or NAME=value
     re.compile(rf"(?<![\w.-])-*(?P<name>\w[\w.-]*)={SCHEME}(?={VALUE})"),
+    # "--name=a value"
     re.compile(r"""(["'])--(?P<name>\w[\w.-]*)=(?=(?P<value>[^"']+)\1)"""),
+    # name: value, in a header or in JSON
     re.compile(rf"""(?:["'={{,]|-H\s+|--header\s+)(?P<name>\w[\w-]*)\\?["']?:(?!/)\s*{SCHEME}(?={VALUE})"""),
+    # Bearer value
     re.compile(rf"(?<![\w-])(?P<name>Bearer)\s+(?={VALUE})"),
 ]
+# A login as curl takes it: -u user:password
 LOGIN = re.compile(
     r"""(?<!\S)(?:-u|--(?:proxy-)?user|--auth)[\s=]+["']?(?P<user>[^\s:"']+):(?![\\/])(?P<password>[^\s"']+)"""
 )
+# A key that its issuer's prefix gives away.
 ISSUED = re.compile(r"(?<![\w-])(?:sk-[\w-]*?|hf_|gh[pousr]_|gsk_)[A-Za-z0-9]{20,}[\w-]*")
+# The login in a URL: //user:password@
 USER = re.compile(r"(?:^|:)//(?P<user>[^\s/:@\[\"]*)(?::(?P<password>[^\s/]+|(?!\d+[/?\"])[^\s@]+))?@")
 QUERY = re.compile(r"""(?<=\S)\?[^\s"'<>]*[^\s"'<>.,:;)]""")
 PARAMETER = re.compile(r"[?&#](?:(?P<name>[^=&#]+)=)?(?P<value>[^&#]+)")
@@ -56,9 +66,11 @@ PARAMETER = re.compile(r"[?&#](?:(?P<name>[^=&#]+)=)?(?P<value>[^&#]+)")
 
 @dataclass(frozen=True)
 class Credential:
+    """A secret's place in a text, and its spellings."""
+
     start: int
     end: int
-    values: tuple[str, ...]  # as it is written, and as its reader takes it
+    values: tuple[str, ...]  # as it is written, and as the program that reads it decodes it
 
 
 def in_command(text: str) -> Iterator[Credential]:
@@ -67,12 +79,13 @@ def in_command(text: str) -> Iterator[Credential]:
         for match in pattern.finditer(text):
             value = _unquoted(match["value"])
             if _is_secret(match["name"], value):
-                yield Credential(*match.span("value"), (value, match["value"].strip("\"'")))
+                as_written = match["value"].strip("\"'")
+                yield _credential(match, "value", (value, as_written))
     for match in LOGIN.finditer(text):
         if match["user"] != match["password"] and not _is_plain_id(match["password"]):
             yield _password(match)
     for match in ISSUED.finditer(text):
-        yield Credential(*match.span(), (match[0],))
+        yield _credential(match, 0, (match[0],))
     yield from in_urls(text)
 
 
@@ -80,19 +93,23 @@ def in_urls(text: str) -> Iterator[Credential]:
     """Yield the passwords of the URLs in a text, and the query values that could be secrets."""
     yield from _logins(text)
     for query in QUERY.finditer(text):
-        for match in PARAMETER.finditer(text, *query.span()):
+        for match in PARAMETER.finditer(text, query.start(), query.end()):
             value = unquote(match["value"])
             if _is_secret_parameter(match["name"] or "", value):
-                yield Credential(*match.span("value"), (value, unquote_plus(match["value"]), match["value"]))
+                yield _credential(match, "value", (value, unquote_plus(match["value"]), match["value"]))
 
 
 def in_variable(name: str, value: str) -> Iterator[str]:
     """Yield a variable's secrets. A plain word, as in POSTGRES_PASSWORD=postgres, is too likely to be in the data."""
     value = value.strip()
-    found = [each for login in _logins(value) for each in login.values]
+    found: list[str] = []
+    for login in _logins(value):
+        found += login.values
     if _is_secret(name, value):
         found += [value, value.removeprefix("Bearer ")]
-    yield from (each for each in found if not PLAIN_WORD.fullmatch(each))
+    for secret in found:
+        if not PLAIN_WORD.fullmatch(secret):
+            yield secret
 
 
 def is_placeholder(value: str) -> bool:
@@ -101,13 +118,16 @@ def is_placeholder(value: str) -> bool:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    """Some names leave no doubt. After others, such as --wandb-key and --answer-key, the value decides."""
+    """Return whether a setting's value is a secret.
+
+    Some names leave no doubt. After others, such as --wandb-key and --answer-key, the value decides.
+    """
     words = _words(name)
     if is_placeholder(value) or words.startswith("no_"):
         return False
     if SECRET_NAME.search(words) and not words.startswith("use_"):
         return True
-    if re.fullmatch(r"KEY|(MODEL|CACHE)_(\w+_)?TOKEN", name):
+    if SECRET_VARIABLE.fullmatch(name):
         return True
     if ORDINARY_NAME.search(words) or name == "PWD":
         return False
@@ -115,18 +135,21 @@ def _is_secret(name: str, value: str) -> bool:
         return True
     # A variable's name may go on after the word, as OPENAI_API_KEY_PROD does.
     endings = words.split("_") if name.isupper() else [words]
-    return any(map(POSSIBLE_NAME.search, endings)) and _looks_random(value)
+    return any(POSSIBLE_NAME.search(ending) for ending in endings) and _looks_random(value)
 
 
 def _is_secret_parameter(name: str, value: str) -> bool:
-    """In a query, a value that looks like a key is taken for one under nearly any name."""
+    """Return whether a query's value is a secret. One that looks like a key counts under nearly any name."""
     words = _words(name)
     if is_placeholder(value) or ORDINARY_NAME.search(words):
         return _is_secret(name, value)
-    return bool(SECRET_NAME.search(words) or SECRET_PARAMETER.search(words)) or _looks_random(value)
+    if SECRET_NAME.search(words) or SECRET_PARAMETER.search(words):
+        return True
+    return _looks_random(value)
 
 
 def _words(name: str) -> str:
+    """Return a name in lower case, with "_" between its words: api_key for apiKey and for API-KEY."""
     return re.sub(r"[-.]|(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
@@ -140,20 +163,30 @@ def _is_plain_id(group: str) -> bool:
 
 
 def _logins(text: str) -> Iterator[Credential]:
+    """Yield the passwords of the URLs in a text, and the user names that could be keys."""
     for match in USER.finditer(text):
-        if len(match["user"]) >= 16 or (not match["password"] and _looks_random(match["user"])):
-            yield Credential(*match.span("user"), (unquote(match["user"]),))
-        if match["password"] and not is_placeholder(match["password"]):
+        user = match["user"]
+        password = match["password"]
+        if len(user) >= 16 or (not password and _looks_random(user)):
+            yield _credential(match, "user", (unquote(user),))
+        if password and not is_placeholder(password):
             yield _password(match)
 
 
 def _password(match: re.Match[str]) -> Credential:
+    """Return a login's password, also in the base64 form that HTTP's basic authentication sends."""
+    user = unquote(match["user"])
     password = unquote(match["password"])
-    basic = b64encode(f"{unquote(match['user'])}:{password}".encode(errors="replace")).decode()
-    return Credential(*match.span("password"), (password, match["password"], basic))
+    login = f"{user}:{password}".encode(errors="replace")
+    return _credential(match, "password", (password, match["password"], b64encode(login).decode()))
+
+
+def _credential(match: re.Match[str], group: str | int, values: tuple[str, ...]) -> Credential:
+    return Credential(match.start(group), match.end(group), values)
 
 
 def _unquoted(value: str) -> str:
+    """Return a value without its shell quoting, and without a leading "Bearer"."""
     with suppress(ValueError):
         value = " ".join(shlex.split(value))
     return value.strip("\"'").removeprefix("Bearer ")

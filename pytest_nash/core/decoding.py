@@ -3,12 +3,21 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-UNSTATED: dict[str, Any] = {"stop": [], "chat": True, "min_new_tokens": 0, "temperature": 0}
-UNSTATED |= {"source_language": None, "target_language": None}
+# The settings that are not stored while they have these values, as the earliest stored files lack them.
+UNSTATED: dict[str, Any] = {
+    "stop": [],
+    "chat": True,
+    "min_new_tokens": 0,
+    "temperature": 0,
+    "source_language": None,
+    "target_language": None,
+}
 
 
 @dataclass(frozen=True)
 class Decoding:
+    """The settings by which a model turns an input into an output."""
+
     max_input_tokens: int = 512
     max_new_tokens: int = 128
     num_beams: int = 1
@@ -22,13 +31,16 @@ class Decoding:
     temperature: float = 0  # above 0, each input is sampled from the whole distribution, by its `seed`
 
     def to_json(self) -> dict[str, Any]:
-        """Without the later settings at their defaults, as stored files lack them."""
+        """Return the settings as JSON, without those that are `UNSTATED`."""
         values = asdict(self) | {"stop": list(self.stop)}
         return {key: value for key, value in values.items() if (key, value) not in UNSTATED.items()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Decoding":
-        return replace(cls(**stored), stop=tuple(stored.get("stop", ())))
+        stop = tuple(stored.get("stop", ()))
+        return replace(cls(**stored), stop=stop)
 
     def before_stop(self, text: str) -> str:
-        return text[: min((text.index(stop) for stop in self.stop if stop in text), default=None)]
+        """Return the text up to the first stop text in it, or all of it if it has none."""
+        positions = [text.index(stop) for stop in self.stop if stop in text]
+        return text[: min(positions)] if positions else text

@@ -7,12 +7,12 @@ from pytest_nash.core.audio import Audio
 
 
 def digest(value: object, length: int = 16) -> str:
-    """The hash of a JSON value, whatever the order of its keys."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=_of_clip)
+    """Return the hash of a JSON value, whatever the order of its keys."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=_clip_as_json)
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
-def _of_clip(value: object) -> str:
+def _clip_as_json(value: object) -> str:
     if not isinstance(value, Audio):
         raise TypeError(f"{type(value).__name__} has no hash that is the same in every process")
     return str(value)

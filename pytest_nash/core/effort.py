@@ -5,41 +5,48 @@ from dataclasses import dataclass, replace
 
 # The budgets below suit a model of t5-base's size.
 REFERENCE_WEIGHTS = 200_000_000
-MAX_SCALE, MAX_IMPORTANCE_SCALE = 3, 2
+MAX_SCALE = 3
+MAX_IMPORTANCE_SCALE = 2
 
 
 @dataclass(frozen=True)
 class Effort:
+    """The budgets of one effort level, for scoring, timing and pruning."""
+
     scored_rows: tuple[int, ...]  # at each look; an item goes on to the next while it is undecided
     timed_batch: int
     input_tokens: int  # where a calibration input is cut
     calibration_rows: int
     calibration_tokens: int
-    exact_tokens: int  # of those, the ones whose targets are written in float32
+    exact_tokens: int  # the calibration tokens whose targets are written in float32
     importance_tokens: int
     refit_tokens: int
     steps: int
     epochs: int  # caps the steps when there are few rows
     batch: int
     trains_encoder: bool  # as well as the decoder
-    scale: int = 1  # by which its budgets were raised for a small model
+    scale: int = 1  # the factor by which the budgets were raised for a small model
 
     def scaled(self, weights: int) -> "Effort":
-        """Give a smaller model more rows and steps, as each costs it less."""
+        """Return the budgets for a model of this size. A smaller one gets more rows and steps, as each costs less."""
         scale = max(1, min(MAX_SCALE, REFERENCE_WEIGHTS // weights))
+        importance_scale = min(scale, MAX_IMPORTANCE_SCALE)
         return replace(
             self,
             calibration_rows=self.calibration_rows * scale,
             calibration_tokens=self.calibration_tokens * scale,
-            exact_tokens=self.exact_tokens * min(scale, MAX_IMPORTANCE_SCALE),
-            importance_tokens=self.importance_tokens * min(scale, MAX_IMPORTANCE_SCALE),
+            exact_tokens=self.exact_tokens * importance_scale,
+            importance_tokens=self.importance_tokens * importance_scale,
             refit_tokens=self.refit_tokens * scale,
             steps=self.steps * scale,
             scale=scale,
         )
 
     def for_speech(self) -> "Effort":
-        """Choosing units on more speech gains more than training on it, and a recording is many rows' worth of text."""
+        """Return the budgets for a speech model.
+
+        Choosing units on more speech gains more than training on it, and a recording is many rows' worth of text.
+        """
         return replace(
             self,
             calibration_tokens=self.calibration_tokens // 2,
@@ -80,5 +87,5 @@ EFFORTS = {
         trains_encoder=True,
     ),
 }
-# `nash` and `cofi` then train as the suite says. The budgets are for `adaptive`.
+# At this effort, `nash` and `cofi` train as the suite says. The pruning budgets are for `adaptive`.
 EFFORTS["paper"] = replace(EFFORTS["standard"], scored_rows=(sys.maxsize,), timed_batch=32)

@@ -10,7 +10,8 @@ class NashError(Exception):
     """A fault in the input or the environment. Its text names the place and the remedy, and holds no secret."""
 
     def __init__(self, *args: object) -> None:
-        super().__init__(*(masked_message(part) if isinstance(part, str) else part for part in args))
+        masked_args = [masked_message(arg) if isinstance(arg, str) else arg for arg in args]
+        super().__init__(*masked_args)
 
 
 class SettingError(NashError):
@@ -18,7 +19,7 @@ class SettingError(NashError):
 
 
 class UnreachableError(NashError):
-    """A download that cannot be had from here."""
+    """A download that cannot be fetched from this machine."""
 
 
 class RefusedError(UnreachableError):
@@ -26,14 +27,16 @@ class RefusedError(UnreachableError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else all of them."""
+    """Return a sentence that offers the nearest known word, or else all of them."""
     choices = list(known)
-    folded = {choice.casefold(): choice for choice in choices}
-    if close := get_close_matches(word.casefold(), folded, n=1):
-        return f"Did you mean '{folded[close[0]]}'?"
+    by_folded_name = {choice.casefold(): choice for choice in choices}
+    matches = get_close_matches(word.casefold(), by_folded_name, n=1)
+    if matches:
+        return f"Did you mean '{by_folded_name[matches[0]]}'?"
     return f"Choose from: {', '.join(choices)}."
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote."""
-    return next(iter(masked_message(str(error)).strip().splitlines()), type(error).__name__)
+    """Return the masked first line of a library's error, to quote in a message, or its type if it has no text."""
+    lines = masked_message(str(error)).strip().splitlines()
+    return lines[0] if lines else type(error).__name__

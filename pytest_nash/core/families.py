@@ -1,4 +1,4 @@
-"""The model families that can be pruned: a row each."""
+"""The model families that can be pruned."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,12 +7,14 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Family:
+    """A family of models that are recognised, prompted and pruned in the same way."""
+
     name: str  # its key under a suite's `prompt` and `labels`
     title: str
     model_type: str  # in its config.json
     architecture: str  # the module in `models/architectures/` that finds its weights
     learning_rate: float | None = None  # for fine-tuning, if that is supported
-    config: Mapping[str, object] = field(default_factory=dict)  # tells it from others of its model type
+    config: Mapping[str, object] = field(default_factory=dict)  # values that tell it from others of its model type
     pre_norm: bool = True  # whether a sublayer's norm comes before it, or after its sum
     takes_audio: bool = False
 
@@ -29,7 +31,8 @@ FAMILIES = (
     Family("pegasus", "Pegasus", "pegasus", "bart"),
     Family("whisper", "Whisper", "whisper", "bart", takes_audio=True),
 )
-# Baselines before revision 2 hold these without their banned tokens, and in float32 beside another model.
+# Before revision 2 of the baselines, these families ran without their banned tokens, and in float32 beside another
+# model.
 FIRST_FAMILIES = ("t5", "flan-t5", "bart")
 
 
@@ -42,9 +45,11 @@ def takes_audio(config: Any) -> bool:
 
 
 def family_of(config: Any) -> Family:
-    return next(
-        family
-        for family in FAMILIES
-        if family.model_type == config.model_type
-        and all(getattr(config, key) == value for key, value in family.config.items())
-    )
+    """Return the family of a model's config, whose model type must be prunable."""
+    return next(family for family in FAMILIES if _belongs_to(config, family))
+
+
+def _belongs_to(config: Any, family: Family) -> bool:
+    if family.model_type != config.model_type:
+        return False
+    return all(getattr(config, key) == value for key, value in family.config.items())

@@ -25,14 +25,14 @@ HOOKS: dict[HookKind, str] = {
     "method": "pytest_nash_methods",
     "strategy": "pytest_nash_strategies",
 }
-NAME = re.compile(r"\w[\w.+-]*")  # it goes into item ids and file names
+NAME = re.compile(r"\w[\w.+-]*")  # a name goes into item ids and file names
 ZERO_SHOT = "zero-shot"
 hookspec = pluggy.HookspecMarker("pytest")
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """What a pruning method is given."""
+    """The argument that a pruning method is called with."""
 
     model: Any  # the dense one, in float32, which must stay as it is
     tokenizer: Any
@@ -44,32 +44,37 @@ class Request:
 
 
 class Hooks:
+    """The specifications of the hooks that a project or a plugin may implement."""
+
     @hookspec
     def pytest_nash_backends(self) -> Mapping[str, Callable[[ModelSpec, Environment], Model]] | None:
-        """Backends by name. Each loads the model that `NAME:LOCATION` stands for."""
+        """Return backends by name. Each loads the model that `NAME:LOCATION` stands for."""
 
     @hookspec
     def pytest_nash_metrics(self) -> Mapping[str, Metric | Callable[[str, Sequence[str]], float]] | None:
-        """Metrics by name. A plain function scores an output against its references, from 0 to 1."""
+        """Return metrics by name. A plain function scores an output against its targets, from 0 to 1."""
 
     @hookspec
     def pytest_nash_methods(self) -> Mapping[str, Callable[[Request], Shape]] | None:
-        """Pruning methods by name. Each returns the shape to keep."""
+        """Return pruning methods by name. Each returns the shape to keep."""
 
     @hookspec
     def pytest_nash_strategies(self) -> Mapping[str, Callable[[Prompt], str] | MultiCall] | None:
-        """Prompting strategies by name. Each returns the model's input, or yields calls and returns the answer."""
+        """Return strategies by name. Each returns the model's input, or yields calls and returns an answer."""
 
 
 @dataclass(frozen=True)
 class Registry:
-    """Asks the hooks at each use, as pytest loads a folder's `conftest.py` only when it gets there."""
+    """The backends, metrics, methods and strategies that the hooks add.
+
+    The hooks are asked at each use, as pytest loads a folder's `conftest.py` only when it gets there.
+    """
 
     relay: pluggy.HookRelay
 
     @classmethod
     def of(cls, plugins: Iterable[object]) -> "Registry":
-        """Outside pytest."""
+        """Return a registry of these plugins, for use outside pytest."""
         manager = _Manager("pytest")
         manager.add_hookspecs(Hooks)
         for plugin in plugins:
@@ -77,22 +82,27 @@ class Registry:
         return cls(manager.hook)
 
     def entries(self, kind: HookKind) -> dict[str, Any]:
+        """Return all entries of one kind by name. Raise an error if one is unusable, or two plugins share a name."""
+        hook = HOOKS[kind]
+        results = getattr(self.relay, hook)()
         found: dict[str, Any] = {}
-        for added in reversed(getattr(self.relay, HOOKS[kind])()):
+        for added in reversed(results):  # pluggy calls the latest plugin first
             if not isinstance(added, Mapping) or not all(_usable(kind, entry) for entry in added.values()):
-                raise SettingError(f"{HOOKS[kind]} must return a dict of names and functions, not {added!r}.")
+                raise SettingError(f"{hook} must return a dict of names and functions, not {added!r}.")
             for name, entry in added.items():
                 if not (isinstance(name, str) and NAME.fullmatch(name)):
-                    raise SettingError(f"{HOOKS[kind]}: {name!r} is no usable name. Use letters, digits, '-' and '_'.")
-                if name in found and _gives_way(entry):
-                    continue
-                if name in found and not _gives_way(found[name]) and _origin(found[name]) != _origin(entry):
-                    raise SettingError(f"{HOOKS[kind]}: two plugins register the {kind} '{name}'. Rename yours.")
+                    raise SettingError(f"{hook}: {name!r} is no usable name. Use letters, digits, '-' and '_'.")
+                if name in found:
+                    if _gives_way(entry):
+                        continue
+                    if not _gives_way(found[name]) and _origin(found[name]) != _origin(entry):
+                        raise SettingError(f"{hook}: two plugins register the {kind} '{name}'. Rename yours.")
                 found[name] = entry
         return found
 
     def get(self, kind: HookKind, name: str) -> Any:
-        if name not in (known := self.entries(kind)):
+        known = self.entries(kind)
+        if name not in known:
             raise NashError(f"unknown {kind} '{name}'. {suggest(name, known)} The hook {HOOKS[kind]} adds one.")
         return known[name]
 
@@ -102,35 +112,47 @@ def _usable(kind: HookKind, entry: object) -> bool:
 
 
 def _gives_way(entry: object) -> bool:
-    """Whether it is built in, and gives way to a project's entry of its name."""
+    """Return whether an entry is a built-in one, which a project's entry of the same name replaces."""
     return getattr(entry, "gives_way", False) is True
 
 
 def _origin(entry: Any) -> object:
-    """The same for a file that `nash -p` and pytest have both loaded."""
+    """Return the file and line that define an entry, or the entry itself if it has no code.
+
+    They are the same for a file that `nash -p` and pytest have both loaded.
+    """
     function = entry.row_stats if isinstance(entry, Metric) else entry
-    code = getattr(getattr(function, "generate", function), "__code__", None)  # a backend may be its model's class
-    return (Path(code.co_filename).resolve(), code.co_firstlineno) if code else entry
+    function = getattr(function, "generate", function)  # a backend may be its model's class
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return entry
+    return Path(code.co_filename).resolve(), code.co_firstlineno
 
 
 class _Manager(pluggy.PluginManager):
-    """Finds a hook's functions by their name, as pytest does."""
+    """A plugin manager that finds a hook's functions by their name, as pytest does."""
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
-        return (super().parse_hookimpl_opts(plugin, name) or {}) if name in HOOKS.values() else None
+        if name not in HOOKS.values():
+            return None
+        return super().parse_hookimpl_opts(plugin, name) or {}
 
 
 @dataclass(frozen=True)
 class Strategy:
+    """A prompting strategy, under the name that a hook gave it."""
+
     name: str
     function: Callable[[Prompt], Any]
 
     @property
     def calls_model(self) -> bool:
-        return any(map(inspect.isgeneratorfunction, (self.function, type(self.function).__call__)))
+        """Whether the strategy yields calls to the model. It may be a function or a callable object."""
+        call_method = type(self.function).__call__
+        return inspect.isgeneratorfunction(self.function) or inspect.isgeneratorfunction(call_method)
 
     def apply(self, prompt: Prompt, place: str) -> str:
-        """The model's input, or what a strategy that calls the model starts from."""
+        """Return the model's input, or the text that a strategy that calls the model starts from."""
         title = f"{place}: the strategy '{self.name}'"
         text = prompt.text if self.calls_model else call(title, self.function, prompt)
         if inspect.isgenerator(text):
@@ -141,13 +163,19 @@ class Strategy:
 
 
 def call(title: str, function: Callable[..., Any], *args: Any, skip: int = 0) -> Any:
-    """Call a project's function, through `skip` of ours. Its fault is an error of the item, which names the line."""
+    """Call a project's function, and turn what it raises into an error of the item that names the line.
+
+    `skip` is the number of this package's frames that lie between this call and the project's code.
+    """
     try:
         return function(*args)
     except NashError:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)[1 + skip :]
-        theirs = [frame for frame in frames if frame.filename == frames[0].filename]
-        where = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
+        in_their_file = [frame for frame in frames if frame.filename == frames[0].filename]
+        where = ""
+        if in_their_file:
+            innermost = in_their_file[-1]
+            where = f" at {innermost.filename}:{innermost.lineno}"
         raise NashError(f"{title} raised {type(error).__name__}{where}: {error}. Mend that function.") from error

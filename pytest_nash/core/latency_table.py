@@ -6,24 +6,26 @@ from typing import Any
 
 from pytest_nash.core.shape import SIDES, Layer, Shape, Side
 
-SLOTS = {"encoder": 2, "decoder": 3}
+SLOTS = {"encoder": 2, "decoder": 3}  # the sublayers in a layer
 
 
 @dataclass(frozen=True)
 class StackLatency:
-    """Seconds. `fixed` and `unit` have an entry for each sublayer of a layer."""
+    """The seconds that the parts of one stack take. `fixed` and `unit` have an entry for each sublayer of a layer."""
 
-    layer: float  # for being there, even if empty
+    layer: float  # for a layer, even an empty one
     fixed: tuple[float, ...]  # for keeping any unit at all
     unit: tuple[float, ...]  # for each head or neuron
 
     def seconds(self, layer: Layer) -> float:
-        parts = zip(layer.kept, self.fixed, self.unit, strict=True)
-        return self.layer + sum(fixed + unit * len(kept) for kept, fixed, unit in parts if kept)
+        sublayers = zip(layer.kept, self.fixed, self.unit, strict=True)
+        return self.layer + sum(fixed + unit * len(kept) for kept, fixed, unit in sublayers if kept)
 
 
 @dataclass(frozen=True)
 class LatencyTable:
+    """The seconds that each part of a model takes, from which a shape's latency is predicted."""
+
     base: float  # what no pruning removes: embeddings, the output projection and the search
     encoder: StackLatency
     decoder: StackLatency
@@ -39,16 +41,22 @@ class LatencyTable:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "LatencyTable":
-        def positive(value: Any) -> float:
-            if not 0 < float(value) < math.inf:
-                raise ValueError("its seconds are not all positive numbers")
-            return float(value)
+        seconds = stored["seconds"]
+        base = _positive(seconds["base"])
+        encoder = _stack_from_json(seconds["encoder"], SLOTS["encoder"])
+        decoder = _stack_from_json(seconds["decoder"], SLOTS["decoder"])
+        return cls(base, encoder, decoder)
 
-        def of(side: Side) -> StackLatency:
-            entry = stored["seconds"][side]
-            fixed, unit = (
-                tuple(positive(entry[key][slot]) for slot in range(SLOTS[side])) for key in ("fixed", "unit")
-            )
-            return StackLatency(positive(entry["layer"]), fixed, unit)
 
-        return cls(positive(stored["seconds"]["base"]), *map(of, SIDES))
+def _stack_from_json(stored: dict[str, Any], slots: int) -> StackLatency:
+    fixed = tuple(_positive(stored["fixed"][slot]) for slot in range(slots))
+    unit = tuple(_positive(stored["unit"][slot]) for slot in range(slots))
+    return StackLatency(_positive(stored["layer"]), fixed, unit)
+
+
+def _positive(value: Any) -> float:
+    """Return stored seconds as a float. Raise a ValueError unless they are positive and finite."""
+    seconds = float(value)
+    if not 0 < seconds < math.inf:
+        raise ValueError("its seconds are not all positive numbers")
+    return seconds

@@ -13,23 +13,30 @@ LOG_INTERVAL_S = 15.0
 
 
 def say(text: str) -> None:
-    if worker := workers.current().worker:
+    """Print a sanitised line on standard error, after the worker's name in a parallel run."""
+    worker = workers.current().worker
+    if worker:
         text = f"[{worker}] {text.strip()}"
     print(sanitize(text), file=sys.stderr, flush=True)
 
 
 def track(steps: Collection[T], title: str) -> Iterator[T]:
-    """Yield the steps, showing the time left once they prove slow. Between them, a worker lets another time."""
+    """Yield the steps, and show the time left once they prove slow.
+
+    Between steps, a worker waits while another worker is timing a model.
+    """
     from tqdm import tqdm
 
     machine = workers.current()
     if sys.stderr.isatty() and not machine.worker:
         yield from tqdm(steps, desc=f"  {title}", leave=False, delay=1, dynamic_ncols=True)
         return
-    start = shown = time.monotonic()
+    start = time.monotonic()
+    last_shown = start
     for done, step in enumerate(steps):
         machine.give_way()
-        if (now := time.monotonic()) - shown > LOG_INTERVAL_S:
-            shown = now
+        now = time.monotonic()
+        if now - last_shown > LOG_INTERVAL_S:
+            last_shown = now
             say(tqdm.format_meter(done, len(steps), now - start, prefix=f"  {title}", ascii=True))
         yield step

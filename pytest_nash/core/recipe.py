@@ -10,13 +10,13 @@ from pytest_nash.core.text import slug
 
 @dataclass(frozen=True)
 class Method:
-    """What must be known of a pruning method before torch is imported."""
+    """The facts about a pruning method that are needed before torch is imported."""
 
     needs_latency_table: bool = False
-    learns_masks_at: tuple[str, ...] = ()  # the efforts at which it trains on the references
+    learns_masks_at: tuple[str, ...] = ()  # the efforts at which it trains on the targets
 
 
-# Each is the module of its name in `pruning/`, with a function `make(request)`.
+# Each method is the module of its name in `pruning/`, with a function `make(request)`.
 METHODS = {
     "nash": Method(learns_masks_at=("paper",)),
     "adaptive": Method(needs_latency_table=True),
@@ -26,7 +26,7 @@ METHODS = {
 
 @dataclass(frozen=True)
 class Goal:
-    """How far to prune: to a sparsity, to a speedup, or to a sparsity of the encoder alone."""
+    """The aim of pruning: a sparsity, a speedup, or a sparsity of the encoder alone."""
 
     sparsity: float | None = None
     speedup: float | None = None
@@ -52,10 +52,12 @@ class Goal:
 
 @dataclass(frozen=True)
 class Recipe:
+    """The method, the goal and the options that give one pruned model."""
+
     method: str = "nash"
     goal: Goal = field(default_factory=lambda: Goal(0.6))
     decoder_layers: int | None = None
-    layer_choice: str | None = None  # unless it is uniform
+    layer_choice: str | None = None  # None for the uniform choice
     even_heads: bool = False
     calibrate_on: tuple[str, ...] = ()
     execution: Execution = field(default_factory=Execution)  # of the pruned model
@@ -66,19 +68,26 @@ class Recipe:
 
     @property
     def needs_latency_table(self) -> bool:
-        return self.prunes and METHODS.get(self.method, Method()).needs_latency_table
+        return self.prunes and self._method.needs_latency_table
 
     def learns_masks(self, effort: str | None) -> bool:
-        return (effort or "quick") in METHODS.get(self.method, Method()).learns_masks_at
+        return (effort or "quick") in self._method.learns_masks_at
+
+    @property
+    def _method(self) -> Method:
+        """The facts about the method, which are the defaults for a method that a hook adds."""
+        return METHODS.get(self.method, Method())
 
     def __str__(self) -> str:
-        """Defaults are left out, so that a setting added later renames nothing."""
-        parts = [
-            slug(self.method),
-            str(self.goal),
-            self.decoder_layers and f"{self.decoder_layers}layers",
-            self.layer_choice,
-            self.even_heads and "even",
-            self.calibrate_on and slug(f"on-{'+'.join(self.calibrate_on)}"),
-        ]
-        return "-".join(str(part) for part in parts if part)
+        """Return the recipe's name. Defaults are left out, so that a setting added later renames nothing."""
+        parts = [slug(self.method), str(self.goal)]
+        if self.decoder_layers:
+            parts.append(f"{self.decoder_layers}layers")
+        if self.layer_choice:
+            parts.append(self.layer_choice)
+        if self.even_heads:
+            parts.append("even")
+        if self.calibrate_on:
+            suites = "+".join(self.calibrate_on)
+            parts.append(slug(f"on-{suites}"))
+        return "-".join(parts)

@@ -21,29 +21,36 @@ MASK = "***"
 # A shorter value is masked only in its command line or URL, as it would be found all over any other text.
 SHORTEST = 6
 SHORTEST_WORD = 8
-# What these keys of our JSON hold is read back to find or to compare something, and is made of no secret.
+# The values under these keys of our JSON are not masked. They hold no secret, and are read back to find or to compare
+# something.
 VERBATIM = frozenset({"signature", "file", "folder", "suite", "kind", "mode", "verdict", "gate", "metric"})
 OUR_KEY = re.compile(r"[a-z_]+")
 HASH = re.compile(r"[0-9a-f]{8,}")
 
 _values: set[str] = set()
-_commands: dict[str, str] = {}  # those that hold a secret, each with its masked form
+_commands: dict[str, str] = {}  # the command lines that hold a secret, each with its masked form
 
 
 def remember(*values: str) -> None:
     """Mask these values from now on, except for placeholders and those too short to search for."""
-    _values.update(filter(_is_distinctive, values))
+    _values.update(_distinctive(values))
 
 
 def remember_url(url: str) -> None:
-    remember(*_values_of(credentials.in_urls(url)))
+    """Mask a URL's password and secret query values from now on."""
+    values = _values_of(credentials.in_urls(url))
+    remember(*values)
 
 
 def remember_webhook(url: str) -> None:
     """Mask a URL whose very path is the secret."""
     path = urlsplit(url).path.strip("/")
     if path:
-        remember(url, *(part for part in (path, path.split("/")[-1]) if not credentials.PLAIN_WORD.fullmatch(part)))
+        remember(url)
+        last_segment = path.split("/")[-1]
+        for part in (path, last_segment):
+            if not credentials.PLAIN_WORD.fullmatch(part):
+                remember(part)
     remember_url(url)
 
 
@@ -63,7 +70,8 @@ def masked(text: str) -> str:
 
 def masked_message(text: str) -> str:
     """Return an error's text without the known secrets, and without those of any URL that it quotes."""
-    return masked(_replaced(text, ((found.start, found.end) for found in credentials.in_urls(text))))
+    spans = _spans_of(credentials.in_urls(text))
+    return masked(_replaced(text, spans))
 
 
 def masked_command(command: str) -> str:
@@ -72,8 +80,9 @@ def masked_command(command: str) -> str:
     Names are made from it, so it does not depend on what was remembered.
     """
     found = list(credentials.in_command(command))
-    values = {*filter(_is_distinctive, _values_of(found)), *_in_environment()}
-    return _replaced(command, [*((each.start, each.end) for each in found), *_spans(command, values)])
+    values = _distinctive(_values_of(found)) | _in_environment()
+    spans = _spans_of(found) + _find_values(command, values)
+    return _replaced(command, spans)
 
 
 def masked_json(value: T) -> T:
@@ -84,13 +93,15 @@ def masked_json(value: T) -> T:
         if isinstance(part, dict):
             return {copied_key(key): entry if key in VERBATIM else copied(entry) for key, entry in part.items()}
         if isinstance(part, list | tuple):
-            return type(part)(map(copied, part))
+            return type(part)(copied(entry) for entry in part)
         if isinstance(part, str) and (part in known or not HASH.fullmatch(part)):
             return _masked(part, known)
         return part
 
     def copied_key(key: object) -> object:
-        return key if isinstance(key, str) and OUR_KEY.fullmatch(key) else copied(key)
+        if isinstance(key, str) and OUR_KEY.fullmatch(key):
+            return key
+        return copied(key)
 
     return cast(T, copied(value))
 
@@ -104,60 +115,85 @@ def masking_errors() -> Iterator[None]:
         causes = _with_causes(error)
         for cause in causes:
             _mask_error(cause)
-        said = "".join(line for cause in causes for line in traceback.format_exception_only(cause))
-        if masked_message(said) == said:
+        shown = ""
+        for cause in causes:
+            shown += "".join(traceback.format_exception_only(cause))
+        if masked_message(shown) == shown:
             raise
-        raise RuntimeError(masked_message("".join(traceback.format_exception(error)))) from None
+        masked_traceback = masked_message("".join(traceback.format_exception(error)))
+        raise RuntimeError(masked_traceback) from None
 
 
 def _with_causes(error: BaseException) -> list[BaseException]:
+    """Return an error and every other that its traceback shows: causes, contexts and the members of a group."""
     found = [error]
-    for each in found:
-        inner = [each.__cause__, None if each.__suppress_context__ else each.__context__]
-        inner += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+    for outer in found:  # the list grows during the loop
+        inner = [outer.__cause__]
+        if not outer.__suppress_context__:
+            inner.append(outer.__context__)
+        if isinstance(outer, BaseExceptionGroup):
+            inner += outer.exceptions
         found += [cause for cause in inner if cause is not None and cause not in found]
     return found
 
 
 def _mask_error(error: BaseException) -> None:
-    error.args = tuple(masked_message(part) if isinstance(part, str) else part for part in error.args)
-    for name in ("message", "filename", "strerror"):  # which some errors show in place of their arguments
-        text = vars(error).get(name) or (getattr(error, name, None) if isinstance(error, OSError) else None)
+    """Mask an error's arguments in place, and the attributes that some errors show instead of them."""
+    error.args = tuple(masked_message(arg) if isinstance(arg, str) else arg for arg in error.args)
+    for name in ("message", "filename", "strerror"):
+        text = vars(error).get(name)
+        if not text and isinstance(error, OSError):
+            text = getattr(error, name, None)
         if isinstance(text, str) and masked_message(text) != text:
             setattr(error, name, masked_message(text))
 
 
+def _distinctive(values: Iterable[str]) -> frozenset[str]:
+    return frozenset(value for value in values if _is_distinctive(value))
+
+
 def _is_distinctive(value: str) -> bool:
+    """Return whether a value is long and unusual enough to be masked wherever it occurs."""
     shortest = SHORTEST_WORD if credentials.PLAIN_WORD.fullmatch(value) else SHORTEST
     return len(value) >= shortest and value != "password" and not credentials.is_placeholder(value)
 
 
 def _values_of(found: Iterable[Credential]) -> list[str]:
-    return [value for each in found for value in each.values]
+    return [value for credential in found for value in credential.values]
+
+
+def _spans_of(found: Iterable[Credential]) -> list[Span]:
+    return [(credential.start, credential.end) for credential in found]
 
 
 def _known() -> frozenset[str]:
+    """Return the secrets in the environment, and those that were remembered."""
     return _in_environment().union(_values)
 
 
 def _in_environment() -> frozenset[str]:
-    """It is read at each use, as a `conftest.py` may set a key at any time."""
+    """Return the environment's secrets. It is read at each use, as a `conftest.py` may set a key at any time."""
     return _in_variables(tuple(os.environ.items()))
 
 
 @lru_cache(maxsize=1)
 def _in_variables(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
-    values = (value for variable in variables for value in credentials.in_variable(*variable))
-    return frozenset(filter(_is_distinctive, values))
+    found: list[str] = []
+    for name, value in variables:
+        found += credentials.in_variable(name, value)
+    return _distinctive(found)
 
 
 def _masked(text: str, values: Collection[str]) -> str:
+    """Mask the remembered command lines in a text, the longest first, and then the values."""
     for command in sorted(_commands, key=len, reverse=True):
-        text = re.sub(rf"{re.escape(command)}(?![\w/+=-])", lambda match: _commands[match[0]], text)
-    return _replaced(text, _spans(text, values))
+        whole_command = rf"{re.escape(command)}(?![\w/+=-])"
+        text = re.sub(whole_command, lambda match: _commands[match[0]], text)
+    return _replaced(text, _find_values(text, values))
 
 
-def _spans(text: str, values: Collection[str]) -> list[Span]:
+def _find_values(text: str, values: Collection[str]) -> list[Span]:
+    """Return the places where the text holds any of the values, in any spelling."""
     if len(text) < SHORTEST:
         return []
     return [span for value in values for span in spellings.spans(value, text)]
@@ -171,4 +207,5 @@ def _replaced(text: str, spans: Iterable[Span]) -> str:
         if start >= position:
             parts += [text[position:start], MASK]
         position = max(position, end)
-    return "".join([*parts, text[position:]])
+    parts.append(text[position:])
+    return "".join(parts)

@@ -20,9 +20,11 @@ class Layer:
 
 @dataclass(frozen=True)
 class Shape:
+    """The layers, units and hidden dimensions that a pruned model keeps."""
+
     encoder: tuple[Layer, ...]
     decoder: tuple[Layer, ...]
-    hidden: tuple[int, ...] | None = None  # the hidden dimensions kept, unless all are
+    hidden: tuple[int, ...] | None = None  # the hidden dimensions kept, or None for all
 
     def layers(self, side: Side) -> tuple[Layer, ...]:
         return self.encoder if side == "encoder" else self.decoder
@@ -30,17 +32,25 @@ class Shape:
     @property
     def has_even_heads(self) -> bool:
         """Whether each stack keeps one number of heads in all its attentions."""
-        return all(len({len(heads) for layer in self.layers(s) for heads in layer.kept[:-1]}) == 1 for s in SIDES)
+        for side in SIDES:
+            head_counts = {len(heads) for layer in self.layers(side) for heads in layer.kept[:-1]}
+            if len(head_counts) != 1:
+                return False
+        return True
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Shape":
-        encoder, decoder = (
-            tuple(Layer(layer["source"], tuple(map(tuple, layer["kept"]))) for layer in stored[side]) for side in SIDES
-        )
-        return cls(encoder, decoder, tuple(stored["hidden"]) if "hidden" in stored else None)
+        encoder = tuple(_layer_from_json(layer) for layer in stored["encoder"])
+        decoder = tuple(_layer_from_json(layer) for layer in stored["decoder"])
+        hidden = tuple(stored["hidden"]) if "hidden" in stored else None
+        return cls(encoder, decoder, hidden)
+
+
+def _layer_from_json(stored: dict[str, Any]) -> Layer:
+    return Layer(stored["source"], tuple(tuple(units) for units in stored["kept"]))
 
 
 @dataclass(frozen=True)
@@ -55,11 +65,14 @@ class StackSize:
     attentions: int
 
     def whole_layer(self, source: int) -> Layer:
-        return Layer(source, (tuple(range(self.heads)),) * self.attentions + (tuple(range(self.neurons)),))
+        """Return the layer at this place in the dense stack, with all its units."""
+        heads = tuple(range(self.heads))
+        neurons = tuple(range(self.neurons))
+        return Layer(source, (heads,) * self.attentions + (neurons,))
 
     @property
     def unit_weights(self) -> tuple[int, ...]:
-        """For each sublayer of a layer."""
+        """The weights of one head or neuron, for each sublayer of a layer."""
         return (self.head_weights,) * self.attentions + (self.neuron_weights,)
 
     @property
@@ -72,22 +85,27 @@ class StackSize:
 
     def kept_weights(self, layers: tuple[Layer, ...]) -> int:
         heads = sum(len(units) for layer in layers for units in layer.kept[:-1])
-        return heads * self.head_weights + sum(len(layer.kept[-1]) for layer in layers) * self.neuron_weights
+        neurons = sum(len(layer.kept[-1]) for layer in layers)
+        return heads * self.head_weights + neurons * self.neuron_weights
 
 
 @dataclass(frozen=True)
 class ModelSize:
+    """The dense sizes of a model's two stacks, and its number of hidden dimensions."""
+
     encoder: StackSize
     decoder: StackSize
     width: int
 
     @property
     def weights(self) -> int:
-        """Attention and FFN weights: what sparsity is a share of."""
+        """The number of attention and FFN weights, of which sparsity is a share."""
         return self.encoder.weights + self.decoder.weights
 
     def whole(self) -> Shape:
-        encoder, decoder = (tuple(map(s.whole_layer, range(s.layers))) for s in (self.encoder, self.decoder))
+        """Return the shape that keeps everything."""
+        encoder = tuple(self.encoder.whole_layer(source) for source in range(self.encoder.layers))
+        decoder = tuple(self.decoder.whole_layer(source) for source in range(self.decoder.layers))
         return Shape(encoder, decoder)
 
     def kept_width(self, shape: Shape) -> int:
@@ -98,7 +116,8 @@ class ModelSize:
         return stack.kept_weights(shape.layers(side)) * self.kept_width(shape) / self.width
 
     def sparsity(self, shape: Shape) -> float:
-        return 1 - sum(self.kept_weights(shape, side) for side in SIDES) / self.weights
+        kept = sum(self.kept_weights(shape, side) for side in SIDES)
+        return 1 - kept / self.weights
 
     def encoder_sparsity(self, shape: Shape) -> float:
         return 1 - self.kept_weights(shape, "encoder") / self.encoder.weights

@@ -9,7 +9,7 @@ from pytest_nash.core.model import PREFIXED, SERVER
 from pytest_nash.core.results import ResultRow
 from pytest_nash.core.text import slug
 
-MODEL_KEYS = ("path", "candidate_path")  # of a provenance
+MODEL_KEYS = ("path", "candidate_path")  # the keys of a provenance that name a model
 
 
 def remember_baseline(content: Mapping[str, Any]) -> bool:
@@ -20,27 +20,44 @@ def remember_baseline(content: Mapping[str, Any]) -> bool:
 
 def remember_result(row: ResultRow) -> None:
     """Mask the secrets of a row of `results.json` from now on."""
-    models: list[object] = [row["model"]["dense"]] if "model" in row else []
+    models = _models_in(row)
+    _remember(models, row["variant"])
+    if row["baseline"]:
+        # The folder's name is searched too. In the variant, what follows a cut name may look like more of the secret.
+        folder = row["baseline"]["file"].partition("/")[0]
+        _remember(models, folder)
+
+
+def _models_in(row: ResultRow) -> list[object]:
+    """Return every value in a result that may be a model's location."""
+    models: list[object] = []
+    if "model" in row:
+        models.append(row["model"]["dense"])
     provenance = row["baseline"]["content"].get("provenance") if row["baseline"] else None
     for key in MODEL_KEYS:
         models += row.get("changed", {}).get(key, [])
         if isinstance(provenance, dict):
             models.append(provenance.get(key))
-    if row["verdict"] == "error":  # it names its program in its message alone
-        models.append(row["message"].partition("\n")[0].partition(" the program ")[2])
-    _remember(models, row["variant"])
-    if row["baseline"]:  # in the variant, what follows a cut name may look like more of the secret
-        _remember(models, row["baseline"]["file"].partition("/")[0])
+    if row["verdict"] == "error":  # an error names its program only in its message
+        first_line = row["message"].partition("\n")[0]
+        models.append(first_line.partition(" the program ")[2])
+    return models
 
 
 def _remember(models: list[object], name: str) -> bool:
+    """Mask the secrets in the models' command lines, and the parts of them in `name`. Return whether there are any."""
     values = []
     for model in models:
         match = PREFIXED.fullmatch(model) if isinstance(model, str) else None
-        if match and match[1] != SERVER:
-            values += secrets.remember_command(match[2])
-    for word in " ".join(values).split():
-        secrets.remember(_part_in(name, word))
+        if match is None:
+            continue
+        backend = match[1]
+        location = match[2]
+        if backend != SERVER:
+            values += secrets.remember_command(location)
+    for value in values:
+        for word in value.split():
+            secrets.remember(_part_in(name, word))
     return bool(values)
 
 

@@ -7,7 +7,7 @@ from pytest_nash.core.secrets import masked
 
 # From U+2028 to U+2069: the separators, embeddings, overrides and isolates, which break or reorder a line.
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-# A CI runner obeys these wherever it meets them in a log.
+# A CI runner obeys these commands wherever it meets them in a log.
 COMMANDS = re.compile(r"^(\s*:)(?=:)|(##)(?=(?:vso)?\[)", re.MULTILINE)
 PREFIXES = ["", "k", "M", "G", "T"]
 SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)", re.IGNORECASE)
@@ -30,17 +30,24 @@ def clipped(text: str, length: int) -> str:
 
 
 def parse_size(text: str, flag: str) -> int:
-    if not (match := SIZE.fullmatch(text)):
+    """Return the bytes in a size such as 20GB or 512MiB. `flag` names the option in an error."""
+    match = SIZE.fullmatch(text)
+    if not match:
         raise SettingError(f"{flag}={text}: give a size with its unit, such as 20GB or 500MB.")
-    power = [prefix.lower() for prefix in PREFIXES].index((match[2] or "").lower())
-    return round(float(match[1]) * int((1024 if match[3] else 1000) ** power))
+    number, prefix, binary_mark = match.groups(default="")
+    power = [known.lower() for known in PREFIXES].index(prefix.lower())
+    base = 1024 if binary_mark else 1000
+    return round(float(number) * int(base**power))
 
 
 def shown_size(size: int) -> str:
-    power = min(len(PREFIXES) - 1, (len(str(size)) - 1) // 3)
-    return f"{round(size / 1000**power, 1):g}{PREFIXES[power]}B"
+    """Return a number of bytes in a decimal unit, such as 1.5GB."""
+    digits = len(str(size))
+    power = min(len(PREFIXES) - 1, (digits - 1) // 3)
+    number = round(size / 1000**power, 1)
+    return f"{number:g}{PREFIXES[power]}B"
 
 
 def slug(name: str) -> str:
-    """A name that is safe as one component of a path."""
+    """Return a form of the name that is safe as one component of a path."""
     return re.sub(r"[^\w.+-]+", "-", name).strip(".-") or "unnamed"

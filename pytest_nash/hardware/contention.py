@@ -21,7 +21,7 @@ MODEL_PROCESSES = ContextVar[Sequence[int]]("model processes", default=())
 
 @dataclass(frozen=True)
 class Load:
-    """What else used the machine for a time."""
+    """The other work that used the machine during some time, as far as it could be seen."""
 
     disturbance: str | None = None
     not_checked: str | None = None  # why a disturbance could have gone unseen
@@ -32,17 +32,19 @@ class Load:
 
 @dataclass(frozen=True)
 class CpuTimes:
+    """A reading of the clocks, in seconds, over the cores that this process may use."""
+
     wall: float
     ours: float  # this process's, and that of the models' processes
-    busy: float
-    stolen: float
+    busy: float  # that of all processes
+    stolen: float  # by the host of a virtual machine
     cores: int
     quota: cgroups.Quota | None = None
 
 
 @contextmanager
 def working_for_us(pids: Sequence[int]) -> Iterator[None]:
-    """These processes run a model that is timed, so neither they nor their children are contention."""
+    """Count these processes and their children as ours, and not as contention, as they run the model that is timed."""
     token = MODEL_PROCESSES.set([pid for pid in pids if pid != os.getpid()])
     try:
         yield
@@ -51,13 +53,16 @@ def working_for_us(pids: Sequence[int]) -> Iterator[None]:
 
 
 def read() -> CpuTimes:
-    """CPU time so far, on the cores that this process may use."""
-    process, times = psutil.Process(), psutil.cpu_times(percpu=True)
+    """Return the CPU time used so far, on the cores that this process may use."""
+    process = psutil.Process()
+    times = psutil.cpu_times(percpu=True)
     allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(len(times))
     cores = [times[core] for core in allowed if core < len(times)] or times
     busy = sum(core.user + core.system + getattr(core, "nice", 0) for core in cores)
     stolen = sum(getattr(core, "steal", 0) for core in cores)
-    ours = time.process_time() + processes.cpu_seconds(processes.with_children(MODEL_PROCESSES.get()))
+    ours = time.process_time()
+    model_processes = processes.with_children(MODEL_PROCESSES.get())
+    ours += processes.cpu_seconds(model_processes)
     return CpuTimes(time.monotonic(), ours, busy, stolen, len(cores), cgroups.cpu_quota())
 
 
@@ -66,17 +71,23 @@ def between(before: CpuTimes, after: CpuTimes, threads: int) -> Load:
     wall = after.wall - before.wall
     ours = after.ours - before.ours
     busy = after.busy - before.busy
-    used: float = threads
-    if MODEL_PROCESSES.get():  # which may take all that they are allowed
-        used = min(after.cores, after.quota.cores) if after.quota else after.cores
+    stolen = after.stolen - before.stolen
+    used_cores: float = threads
+    if MODEL_PROCESSES.get():  # a model in another process may take every core that it is allowed
+        used_cores = min(after.cores, after.quota.cores) if after.quota else after.cores
+
     # Half of the cores that we leave idle may be the other threads of the cores that we use.
-    spare = max(0.0, after.cores / 2 - used)
-    allowed = spare + max(MAX_FOREIGN_CORES, MAX_FOREIGN_SHARE * after.cores)
-    if busy - ours > allowed * wall + CLOCK_SLACK_S:
+    spare_cores = max(0.0, after.cores / 2 - used_cores)
+    allowed_cores = spare_cores + max(MAX_FOREIGN_CORES, MAX_FOREIGN_SHARE * after.cores)
+    if busy - ours > allowed_cores * wall + CLOCK_SLACK_S:
         return Load("other processes were using the CPU")
-    if after.stolen - before.stolen > MAX_WITHHELD_SHARE * max(busy, wall * used) + CLOCK_SLACK_S:
+    if stolen > MAX_WITHHELD_SHARE * max(busy, wall * used_cores) + CLOCK_SLACK_S:
         return Load("the host gave this machine's CPU time to others")
-    # Threads that just fill a quota are throttled briefly in many periods, so the time counts and not the periods.
-    if before.quota and after.quota and after.quota.throttled_s - before.quota.throttled_s > MAX_WITHHELD_SHARE * ours:
-        return Load(f"the container was throttled by its CPU quota of {after.quota.cores:g} core(s)")
-    return Load(not_checked=None if after.busy else NO_CPU_TIMES)
+    if before.quota and after.quota:
+        # Threads that just fill a quota are throttled briefly in many periods, so the time counts and not the periods.
+        throttled = after.quota.throttled_s - before.quota.throttled_s
+        if throttled > MAX_WITHHELD_SHARE * ours:
+            return Load(f"the container was throttled by its CPU quota of {after.quota.cores:g} core(s)")
+    if not after.busy:
+        return Load(not_checked=NO_CPU_TIMES)
+    return Load()

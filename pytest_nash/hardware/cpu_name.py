@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 CPUINFO = Path("/proc/cpuinfo")
-INTEL_FAMILY = "6"  # whose model numbers never repeat
+INTEL_FAMILY = "6"  # a model number never repeats within this family
 PRODUCT_NUMBER = re.compile(r"\b\d\w{3}")  # as in EPYC 7R13 and Ryzen 9 7950X
 
 
@@ -26,6 +26,7 @@ def short() -> str:
 
 
 def _details() -> list[str]:
+    """Return what tells this processor from others that have the same short name."""
     fields = dict(_fields())
     if "CPU part" in fields:  # ARM, which may mix kinds of core
         parts = sorted({value for key, value in _fields() if key == "CPU part"})
@@ -40,12 +41,14 @@ def _details() -> list[str]:
 
 def _mac_brand() -> list[str]:
     with suppress(OSError, subprocess.CalledProcessError):
-        return [subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()]
+        brand = subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True)
+        return [brand.strip()]
     return []
 
 
 @cache
 def _fields() -> list[tuple[str, str]]:
+    """Return the keys and values of /proc/cpuinfo, for all cores. The list is empty if the file cannot be read."""
     with suppress(OSError):
         return re.findall(r"^(.+?)\s*: (.*)$", CPUINFO.read_text(), re.MULTILINE)
     return []

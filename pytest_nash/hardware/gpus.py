@@ -1,16 +1,22 @@
 """Dividing a machine's GPUs between workers, without starting CUDA."""
 
 import os
-from itertools import takewhile
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def visible() -> list[str]:
-    """As the caller names them: by number or UUID. CUDA reads the list up to a negative or empty entry."""
-    if (listed := os.environ.get(VISIBLE)) is None:
-        return list(map(str, range(_installed())))
-    return list(takewhile(lambda name: name and not name.startswith("-"), map(str.strip, listed.split(","))))
+    """Return the visible GPUs as the environment names them: by number or by UUID."""
+    listed = os.environ.get(VISIBLE)
+    if listed is None:
+        return [str(number) for number in range(_installed())]
+    names = []
+    for entry in listed.split(","):
+        name = entry.strip()
+        if not name or name.startswith("-"):  # CUDA reads the list only up to an empty or negative entry
+            break
+        names.append(name)
+    return names
 
 
 def for_worker(place: int) -> str | None:
@@ -20,6 +26,7 @@ def for_worker(place: int) -> str | None:
 
 
 def _installed() -> int:
+    """Return the number of GPUs that the driver reports, or 0 if there is no driver."""
     import pynvml
 
     try:
