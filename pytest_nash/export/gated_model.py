@@ -11,46 +11,71 @@ from pytest_nash.report.run import RED, Run
 
 @dataclass(frozen=True)
 class GatedModel:
-    results: list[ResultRow]  # of every item that ran it, or was to
+    """A model that a run gated: its results, and where its weights are."""
+
+    results: list[ResultRow]  # of every item that ran it, or that broke before it could
     folder: Path
     fingerprint: str | None
 
     @property
     def red(self) -> list[ResultRow]:
+        """The results whose verdict fails a run."""
         return [result for result in self.results if result["verdict"] in RED]
 
     @property
     def described(self) -> list[tuple[ResultRow, ModelJson]]:
-        """A result for each suite and strategy, of those that say how the model was run."""
-        return list({(r["suite"], r.get("strategy")): (r, r["model"]) for r in self.results if "model" in r}.values())
+        """The last result of each suite and strategy that says how the model was run, with that description."""
+        latest = {}
+        for result in self.results:
+            if "model" in result:
+                latest[result["suite"], result.get("strategy")] = (result, result["model"])
+        return list(latest.values())
 
 
 def choose(run: Run, suite: str | None, variant: str | None) -> GatedModel:
-    results = _only(run.results, "suite", suite)
-    models = {folder: result for result in _only(results, "variant", variant) if (folder := _folder(result))}
-    if not models and any("model" in result for result in results):
+    """Return the model that a run gated under this suite and variant. Raise an error unless there is exactly one."""
+    suite_results = _only(run.results, "suite", suite)
+    result_by_folder = {}
+    for result in _only(suite_results, "variant", variant):
+        folder = _folder(result)
+        if folder:
+            result_by_folder[folder] = result
+
+    if not result_by_folder and any("model" in result for result in suite_results):
         raise NashError("The model of these results is no checkpoint of a kind that is converted. Ship it as it is.")
-    if not models:
+    if not result_by_folder:
         raise NashError("No item of these results got as far as a model. Mend what they report, and run again.")
-    if len(models) > 1:
-        lines = (f"\n  --suite={result['suite']} --variant={result['variant']}" for result in models.values())
-        raise NashError(f"That run gated {len(models)} models. Name one:{''.join(lines)}")
-    [(folder, last)] = models.items()
-    # Its other suites count too. So does an item that broke before it had the model.
+    if len(result_by_folder) > 1:
+        message = f"That run gated {len(result_by_folder)} models. Name one:"
+        for result in result_by_folder.values():
+            message += f"\n  --suite={result['suite']} --variant={result['variant']}"
+        raise NashError(message)
+
+    [(folder, last)] = result_by_folder.items()
+    is_candidate = last["sparsity"] is None  # a candidate is every suite's model
+    results = list(run.results) if is_candidate else _results_of_pruned(run, folder)
+    fingerprint = last["model"]["fingerprint"] if "model" in last else None
+    return GatedModel(results, Path(folder), fingerprint)
+
+
+def _results_of_pruned(run: Run, folder: str) -> list[ResultRow]:
+    """Return a pruned model's results in every suite, with those of items that broke before they had the model."""
     items = {(result["suite"], result["variant"]) for result in run.results if _folder(result) == folder}
-    if last["sparsity"] is None:  # a candidate is every suite's model
-        items = {(result["suite"], result["variant"]) for result in run.results}
-    related = [result for result in run.results if (result["suite"], result["variant"]) in items]
-    return GatedModel(related, Path(folder), last["model"]["fingerprint"] if "model" in last else None)
+    return [result for result in run.results if (result["suite"], result["variant"]) in items]
 
 
 def _only(results: list[ResultRow], key: Literal["suite", "variant"], wanted: str | None) -> list[ResultRow]:
-    if wanted is not None and wanted not in (known := dict.fromkeys(result[key] for result in results)):
+    """Return the results of the wanted suite or variant, or all of them if none is named."""
+    if wanted is None:
+        return results
+    known = dict.fromkeys(result[key] for result in results)
+    if wanted not in known:
         raise NashError(f"These results have no {key} '{wanted}'. {suggest(wanted, known)}")
-    return [result for result in results if wanted in (None, result[key])]
+    return [result for result in results if result[key] == wanted]
 
 
 def _folder(result: ResultRow) -> str | None:
+    """Return the folder of a result's model, if the result names one."""
     if "model" in result:
         return result["model"]["folder"]
     return result["sparsity"].get("model") if result["sparsity"] else None

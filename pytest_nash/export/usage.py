@@ -83,90 +83,134 @@ LAST_LINE = "output = tokenizer.decode(tokens, skip_special_tokens=True, clean_u
 
 @dataclass(frozen=True)
 class Loading:
-    """What a folder's code depends on."""
+    """The facts about an exported folder that its card's code depends on."""
 
     form: str  # nash, transformers or ctranslate2
     tokenizer: Any
-    special: Any  # its generation config
+    special: Any  # the model's generation config
     dtype: str | None = None  # for transformers, if it matters
     decoder_only: bool = False
     has_chat_template: bool = False
     ends: Sequence[int] = ()  # a decoder-only model's end tokens
     tuning: Tuning = field(default_factory=Tuning)
-    threads: int = 1  # that it was timed with
+    threads: int = 1  # that the model was timed with
 
 
 def generate_arguments(decoding: Decoding) -> dict[str, Any]:
+    """Return the decoding settings as arguments of transformers' `generate`, without those that change nothing."""
     arguments: dict[str, Any] = {"max_new_tokens": decoding.max_new_tokens}
-    arguments |= {"min_new_tokens": decoding.min_new_tokens} if decoding.min_new_tokens else {}
+    if decoding.min_new_tokens:
+        arguments["min_new_tokens"] = decoding.min_new_tokens
     if decoding.num_beams > 1:
-        arguments |= {"num_beams": decoding.num_beams, "length_penalty": decoding.length_penalty}
-    return arguments | ({"no_repeat_ngram_size": size} if (size := decoding.no_repeat_ngram_size) else {})
+        arguments["num_beams"] = decoding.num_beams
+        arguments["length_penalty"] = decoding.length_penalty
+    if decoding.no_repeat_ngram_size:
+        arguments["no_repeat_ngram_size"] = decoding.no_repeat_ngram_size
+    return arguments
+
+
+def section(title: str, loading: Loading, prompt: str, decoding: Decoding, choices: Sequence[str]) -> list[str]:
+    """Return a card's lines for one suite and strategy: the code to run, and remarks on it."""
+    given = AUDIO if _takes_audio(loading) else f"`text` follows the prompt {json.dumps(prompt, ensure_ascii=False)}"
+    lines = [
+        f"\n## Use, as in {markdown.escape(title)}\n\n```python",
+        f"# `folder` is this one. {given}.",
+        _code(loading, decoding),
+        f"{LAST_LINE}\n```",
+    ]
+    for remark in _remarks(loading, decoding, choices):
+        lines.append(f"\n{remark}")
+    return lines
+
+
+def _code(loading: Loading, decoding: Decoding) -> str:
+    """Return the code that loads the folder and generates the tokens of one output."""
+    if _takes_audio(loading):
+        templates = WHISPER_USAGE
+    elif loading.decoder_only:
+        templates = DECODER_ONLY_USAGE
+    else:
+        templates = USAGE
+    source_language = special_tokens.source_language(loading.special, decoding.source_language)
+    arguments = _arguments(loading, decoding)
+    return templates[loading.form].format(
+        language=f"tokenizer.src_lang = {source_language!r}\n" if source_language else "",
+        max_input_tokens=decoding.max_input_tokens,
+        arguments=", ".join(f"{key}={value!r}" for key, value in arguments.items()),
+        dtype=f', dtype="{loading.dtype}"' if loading.dtype else "",
+        threads="".join(f", {key}={count}" for key, count in _thread_arguments(loading).items()),
+        prompt=CHAT if loading.has_chat_template and decoding.chat else "tokenizer.encode(text)",
+    )
+
+
+def _remarks(loading: Loading, decoding: Decoding, choices: Sequence[str]) -> list[str]:
+    """Return what else a user must know to get the outputs and the speed that the gate saw."""
+    remarks = []
+    if _takes_audio(loading) and loading.form == "ctranslate2":
+        remarks.append("`faster_whisper.WhisperModel(folder)` loads it too, and has decoding settings of its own.")
+    if _thread_arguments(loading):
+        remarks.append(
+            "It was timed with each batch split between the threads: pass the rows for one as `max_batch_size`."
+        )
+    if loading.tuning.vocabulary_map:
+        remarks.append(
+            "With `use_vmap` it writes only its inputs' tokens and common ones, so it suits this task alone."
+        )
+    if loading.decoder_only:
+        remarks.append(f"The gate cut an input of over {decoding.max_input_tokens} tokens in its middle.")
+    if loading.has_chat_template and decoding.chat and chat_template.reads_date(loading.tokenizer):
+        remarks.append(f"Its chat template reads today's date, which the gate fixed at {chat_template.DATE:%Y-%m-%d}.")
+    if decoding.stop:
+        stop_texts = markdown.escape(json.dumps(decoding.stop))
+        remarks.append(f"The gate cut each output before {stop_texts}.")
+    if choices:
+        labels = markdown.escape(", ".join(choices))
+        remarks.append(f"The gate generated nothing here: it took the likeliest of {labels}.")
+    return remarks
+
+
+def _takes_audio(loading: Loading) -> bool:
+    """Return whether the model is Whisper, which alone starts its decoder with a prompt."""
+    return bool(special_tokens.prompt_length(loading.special))
+
+
+def _thread_arguments(loading: Loading) -> dict[str, int]:
+    """Return the arguments that make CTranslate2 split a batch between threads, if the model is tuned for that."""
+    return loading.tuning.threads(loading.threads) if loading.tuning.split_batches else {}
 
 
 def _arguments(loading: Loading, decoding: Decoding) -> dict[str, Any]:
+    """Return the keyword arguments of the call that generates, as the folder's runtime names them."""
     opening = special_tokens.opening(loading.special, decoding)
-    if loading.form != "ctranslate2":
-        return generate_arguments(decoding) | dict(opening.settings)
+    if loading.form == "ctranslate2":
+        return _ctranslate2_arguments(loading, decoding, opening)
+    return generate_arguments(decoding) | dict(opening.settings)
+
+
+def _ctranslate2_arguments(loading: Loading, decoding: Decoding, opening: special_tokens.Opening) -> dict[str, Any]:
     length = "length" if loading.decoder_only else "decoding_length"
-    names = {"max_new_tokens": f"max_{length}", "min_new_tokens": f"min_{length}", "num_beams": "beam_size"}
-    arguments: dict[str, Any] = {"beam_size": 1, f"min_{length}": 0}
-    if opening.prompt:
-        steps = special_tokens.whisper_max_length(opening, decoding.max_new_tokens)
-        prompts = [[opening.start, *opening.forced]]
-        arguments, decoding = {"prompts": prompts, "beam_size": 1}, replace(decoding, max_new_tokens=steps)
-        names["max_new_tokens"] = "max_length"
+    renamed = {"max_new_tokens": f"max_{length}", "min_new_tokens": f"min_{length}", "num_beams": "beam_size"}
+    arguments: dict[str, Any]
+    if opening.prompt:  # Whisper
+        arguments = {"prompts": [[opening.start, *opening.forced]], "beam_size": 1}
+        max_length = special_tokens.whisper_max_length(opening, decoding.max_new_tokens)
+        decoding = replace(decoding, max_new_tokens=max_length)
+        renamed["max_new_tokens"] = "max_length"
     elif loading.decoder_only:
-        arguments |= {"include_prompt_in_result": False, "end_token": list(loading.ends)}
+        arguments = {
+            "beam_size": 1,
+            "min_length": 0,
+            "include_prompt_in_result": False,
+            "end_token": list(loading.ends),
+        }
     else:
-        arguments |= {"max_input_length": 0, **loading.tuning.decoding}
+        arguments = {"beam_size": 1, "min_decoding_length": 0, "max_input_length": 0}
+        arguments |= loading.tuning.decoding
         ends = token_list(loading.special.eos_token_id)
         if len(ends) > 1:
             arguments["end_token"] = ends
         arguments |= special_tokens.for_ctranslate2(loading.special, decoding, loading.tokenizer.convert_ids_to_tokens)
-    return arguments | {names.get(key, key): value for key, value in generate_arguments(decoding).items()}
 
-
-def section(title: str, loading: Loading, prompt: str, decoding: Decoding, choices: Sequence[str]) -> list[str]:
-    """Its lines, for one suite and strategy."""
-    threads = loading.tuning.threads(loading.threads) if loading.tuning.split_batches else {}
-    takes_audio = bool(special_tokens.prompt_length(loading.special))
-    source = special_tokens.source_language(loading.special, decoding.source_language)
-    given = AUDIO if takes_audio else f"`text` follows the prompt {json.dumps(prompt, ensure_ascii=False)}"
-    code = (WHISPER_USAGE if takes_audio else DECODER_ONLY_USAGE if loading.decoder_only else USAGE)[
-        loading.form
-    ].format(
-        language=f"tokenizer.src_lang = {source!r}\n" if source else "",
-        max_input_tokens=decoding.max_input_tokens,
-        arguments=", ".join(f"{key}={value!r}" for key, value in _arguments(loading, decoding).items()),
-        dtype=f', dtype="{loading.dtype}"' if loading.dtype else "",
-        threads="".join(f", {key}={count}" for key, count in threads.items()),
-        prompt=CHAT if loading.has_chat_template and decoding.chat else "tokenizer.encode(text)",
-    )
-    lines = [
-        f"\n## Use, as in {markdown.escape(title)}\n\n```python",
-        f"# `folder` is this one. {given}.",
-        code,
-        f"{LAST_LINE}\n```",
-    ]
-    if takes_audio and loading.form == "ctranslate2":
-        lines.append("\n`faster_whisper.WhisperModel(folder)` loads it too, and has decoding settings of its own.")
-    if threads:
-        lines.append(
-            "\nIt was timed with each batch split between the threads: pass the rows for one as `max_batch_size`."
-        )
-    if loading.tuning.vocabulary_map:
-        lines.append(
-            "\nWith `use_vmap` it writes only its inputs' tokens and common ones, so it suits this task alone."
-        )
-    if loading.decoder_only:
-        lines.append(f"\nThe gate cut an input of over {decoding.max_input_tokens} tokens in its middle.")
-    if loading.has_chat_template and decoding.chat and chat_template.reads_date(loading.tokenizer):
-        lines.append(f"\nIts chat template reads today's date, which the gate fixed at {chat_template.DATE:%Y-%m-%d}.")
-    if decoding.stop:
-        lines.append(f"\nThe gate cut each output before {markdown.escape(json.dumps(decoding.stop))}.")
-    if choices:
-        lines.append(
-            f"\nThe gate generated nothing here: it took the likeliest of {markdown.escape(', '.join(choices))}."
-        )
-    return lines
+    for key, value in generate_arguments(decoding).items():
+        arguments[renamed.get(key, key)] = value
+    return arguments

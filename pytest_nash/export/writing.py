@@ -1,7 +1,8 @@
-"""`nash export`: the very model that a run gated, with its card."""
+"""`nash export`: write the exact model that a run gated, with its card."""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
@@ -16,24 +17,50 @@ from pytest_nash.store.network import Network
 
 
 def export(run: Run, gated: GatedModel, form: str, out: Path, moved_to: Path | None) -> list[str]:
-    """Returns what the user should know of this form."""
+    """Write the gated model and its card to `out`, and return what the user should know of this form.
+
+    `moved_to` is the model's folder, if it is no longer where the run had it.
+    """
     loaded = _load(replace(gated, folder=moved_to or gated.folder))
-    execution = gated.described[0][1]["execution"] if gated.described else {}
-    as_gated = form == "ctranslate2" and execution.get("runtime") == form
-    dtype = execution.get("dtype", "float32") if as_gated else "float32"
-    stored = (result["baseline"] for result in gated.results)
-    if dtype == "int8" and any(each and "revision" not in each["content"] for each in stored):
+    execution = _execution(gated)
+    dtype = "float32"
+    if form == "ctranslate2" and execution.get("runtime") == "ctranslate2":
+        dtype = execution.get("dtype", "float32")
+    if dtype == "int8" and _has_baseline_without_revision(gated):
         raise NashError("That run gated an earlier release's int8, which is no longer written. Run the gate again.")
-    decodings = {Decoding.from_json(model["generation"]) for _, model in gated.described}
-    generation = usage.generate_arguments(decodings.pop()) if len(decodings) == 1 else {}
+
+    generation = _shared_generation(gated)
     with new_folder(out) as draft:
-        notes = _notes(gated, form, formats.WRITERS[form](loaded, draft, dtype, generation), execution, dtype)
+        written = formats.WRITERS[form](loaded, draft, dtype, generation)
+        notes = _notes(gated, form, written, execution, dtype)
         loading = usage.Loading(form, loaded.tokenizer, loaded.model.generation_config)
         (draft / "README.md").write_text(card.card(run, gated, loading, notes), encoding="utf-8")
     return notes
 
 
+def _execution(gated: GatedModel) -> dict[str, str]:
+    """Return the runtime, precision and other settings that the model ran with, as far as the results say."""
+    if not gated.described:
+        return {}
+    _, model = gated.described[0]
+    return model["execution"]
+
+
+def _has_baseline_without_revision(gated: GatedModel) -> bool:
+    baselines = [result["baseline"] for result in gated.results]
+    return any(baseline and "revision" not in baseline["content"] for baseline in baselines)
+
+
+def _shared_generation(gated: GatedModel) -> dict[str, Any]:
+    """Return the arguments of `generate` if all suites decode alike, and none if they differ."""
+    decodings = {Decoding.from_json(model["generation"]) for _, model in gated.described}
+    if len(decodings) != 1:
+        return {}
+    return usage.generate_arguments(decodings.pop())
+
+
 def _load(gated: GatedModel) -> Checkpoint:
+    """Load the model in the gated folder. Raise an error if it is gone, or is not the model that was gated."""
     if not gated.folder.is_dir():
         raise NashError(
             f"The gated model is not in {gated.folder}. Export where the run's cache is, or copy that folder "
@@ -46,23 +73,32 @@ def _load(gated: GatedModel) -> Checkpoint:
 
 
 def _notes(gated: GatedModel, form: str, written: formats.Written, execution: dict[str, str], dtype: str) -> list[str]:
+    """Return the sentences that say how the export differs from the model that was gated."""
     notes = [f"The weights are in {dtype}."]
-    if written.held > written.kept:
+    is_padded = written.held > written.kept
+    if is_padded:
         remedy = {"ctranslate2": "--nash-heads=even avoids that", "transformers": "The other formats pad less"}[form]
+        growth = written.held / max(1, written.kept) - 1
         notes.append(
             f"This format needs even shapes, so zeros take its attention and FFN weights from {written.kept:,} to "
-            f"{written.held:,} (+{written.held / max(1, written.kept) - 1:.0%}), which costs time and memory. {remedy}."
+            f"{written.held:,} (+{growth:.0%}), which costs time and memory. {remedy}."
         )
+
     runtime = execution.get("runtime", "transformers")
-    if (form == "ctranslate2") != (runtime == "ctranslate2") or (form == "transformers" and len(notes) > 1):
-        how = "gate this folder with --nash-candidate" if form != "ctranslate2" else "use --nash-runtime=ctranslate2"
+    changes_runtime = (form == "ctranslate2") != (runtime == "ctranslate2")
+    if changes_runtime or (form == "transformers" and is_padded):
+        how = "use --nash-runtime=ctranslate2" if form == "ctranslate2" else "gate this folder with --nash-candidate"
         notes.append(f"The results are of the unexported model under the {runtime} runtime. To time this form, {how}.")
-    if (gated_in := execution.get("dtype", "float32")) != dtype:
-        notes.append(f"It was gated in {gated_in}.")
+
+    gated_dtype = execution.get("dtype", "float32")
+    if gated_dtype != dtype:
+        notes.append(f"It was gated in {gated_dtype}.")
     if "products" in execution:
         notes.append("It was gated with TF32 products.")
     if "projection" in execution:
         notes.append("It was gated with a shortlist, which no export has, so its speedup is lower.")
-    if undecided := sorted({result["verdict"] for result in gated.results} - {"pass"}):
-        notes.append(f"Not every gate passed: some verdicts are {' or '.join(undecided)}.")
+
+    other_verdicts = sorted({result["verdict"] for result in gated.results} - {"pass"})
+    if other_verdicts:
+        notes.append(f"Not every gate passed: some verdicts are {' or '.join(other_verdicts)}.")
     return notes

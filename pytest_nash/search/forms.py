@@ -32,135 +32,190 @@ EXPORT_CODE = (*PRUNING_CODE, "export/formats.py", "search/*.py")
 
 
 class Forms:
+    """The forms that this machine can run the reference model in, and the cached folders that hold them."""
+
     def __init__(self, session: Session, suites: Sequence[Suite], notices: list[str]) -> None:
-        """It adds to the notices."""
-        self._session, self._device, dense = session, torch.device(session.environment.device), session.models.first
-        quantised = isinstance(dense, StockModel) and getattr(dense.model.config, "quantization_config", None)
-        if quantised or not isinstance(dense, Seq2SeqModel | StockModel):
+        """Check that the reference model can be converted. Notices for the user are appended to `notices`."""
+        self._session = session
+        self._device = torch.device(session.environment.device)
+        reference = session.models.first
+        if _is_quantised(reference) or not isinstance(reference, Seq2SeqModel | StockModel):
             raise SettingError(
                 f"{session.settings.first} is already in a deployed form, so there is nothing to search. "
                 "Name the floating-point checkpoint that it was made from."
             )
-        self._dense, self._suites, self._notices = dense, suites, notices
+        self._reference = reference
+        self._suites = suites
+        self._notices = notices
 
     @cached_property
     def float32(self) -> Checkpoint | None:
-        """Of a family that can be pruned."""
-        if not isinstance(self._dense, Seq2SeqModel):
+        """The reference model's checkpoint in float32, or None if its family cannot be pruned."""
+        if not isinstance(self._reference, Seq2SeqModel):
             return None
-        return self._dense.float32() if self._dense.checkpoint.shape else self._session.models.pruner.dense
+        if self._reference.checkpoint.shape:  # it is already pruned
+            return self._reference.float32()
+        return self._session.models.pruner.dense
 
     @cached_property
     def available(self) -> list[Form]:
-        """But for the one that the dense model runs in. The native loop is no form, as it needs this package."""
-        halves = [*["bfloat16"] * has_bfloat16(self._device), *["float16"] * (self._device.type == "cuda")]
-        found = [Form("transformers", precision) for precision in ("float32", *halves)]
+        """The plain forms that run on this device, except the one that the reference model runs in.
+
+        The native loop is not among them, as deploying it would need this package.
+        """
+        forms = [Form("transformers", "float32")]
+        if has_bfloat16(self._device):
+            forms.append(Form("transformers", "bfloat16"))
+        if self._device.type == "cuda":
+            forms.append(Form("transformers", "float16"))
         try:
             ctranslate2_runtime.check(self._device, "default")
-            found += [Form("ctranslate2", precision) for precision in ctranslate2_runtime.precisions(self._device)]
+            forms += [Form("ctranslate2", precision) for precision in ctranslate2_runtime.precisions(self._device)]
         except SettingError as error:
             self._notices.append(f"int8, which is usually the largest gain, was not tried. {error}")
-        return [form for form in found if str(form) != f"{self._dense.info.runtime} {self._dense.info.precision}"]
+        info = self._reference.info
+        return [form for form in forms if str(form) != f"{info.runtime} {info.precision}"]
 
     @property
     def tunings(self) -> list[str]:
-        if self._dense.info.takes_audio:
+        """The tunings of CTranslate2 that are worth a trial, as names of fields of `Form`."""
+        if self._reference.info.takes_audio:
             return []
-        splits = self._device.type == "cpu" and torch.get_num_threads() > 1
-        maps = all(map(self._allows_map, self._suites))
-        return [*["split_batches"] * splits, *["vocabulary_map"] * maps]
+        tunings = []
+        if self._device.type == "cpu" and torch.get_num_threads() > 1:
+            tunings.append("split_batches")
+        if all(self._allows_map(suite) for suite in self._suites):
+            tunings.append("vocabulary_map")
+        return tunings
 
     def _allows_map(self, suite: Suite) -> bool:
-        """A suite of labels generates nothing, so it could not confirm a vocabulary map."""
-        if self.float32 is None or suite.choices(self._dense.info.family):
+        """Return whether a vocabulary map suits the suite. One of labels generates nothing, so cannot confirm a map."""
+        if self.float32 is None or suite.choices(self._reference.info.family):
             return False
         return allows_map(self.float32.model.generation_config, suite.decoding)
 
     def of_checkpoint(
         self, form: Form, key: object, make: Callable[[], Checkpoint], rows: Callable[[], list[CalibrationRow]]
     ) -> Path:
-        """A prunable model's folder. `key` covers what `make` gives, and the `rows` for a vocabulary map."""
+        """Return the cached folder that holds a model of a prunable family in this form.
+
+        `make` gives the model, and `rows` the rows for a vocabulary map. `key` must cover what both of them give.
+        """
 
         def write(target: Path) -> None:
             formats.WRITERS[form.runtime](make(), target, form.precision, {})
 
-        return self._tuned(form, self._cached([str(form.plain), key], write), rows)
+        plain_folder = self._cached([str(form.plain), key], write)
+        return self._tuned(form, plain_folder, rows)
 
     def of_other_model(self, form: Form) -> Path:
-        dense = self._dense
-        assert isinstance(dense, StockModel)
-        stock = self._cached("stock", partial(_save_stock, dense))
+        """Return the cached folder that holds the reference model in this form, if its family cannot be pruned."""
+        reference = self._reference
+        assert isinstance(reference, StockModel)
+        stock_folder = self._cached("stock", partial(_save_stock, reference))
         if form.runtime == "transformers":
-            return stock
-        return self._tuned(form, self._cached(str(form.plain), partial(_convert, dense, stock, form)), list)
+            return stock_folder
+        plain_folder = self._cached(str(form.plain), partial(_convert, reference, stock_folder, form))
+        return self._tuned(form, plain_folder, rows=lambda: [])
 
     def tune(self, form: Form, rows: Callable[[], list[CalibrationRow]], converted: Path) -> None:
-        size = self.float32.config.vocab_size if self.float32 else 0
-        _tuning(form).write(converted, common_tokens(rows(), size) if form.vocabulary_map else [])
+        """Write the form's tunings into a CTranslate2 folder. `rows` is called only for a vocabulary map."""
+        vocabulary_size = self.float32.config.vocab_size if self.float32 else 0
+        tokens = common_tokens(rows(), vocabulary_size) if form.vocabulary_map else []
+        _tuning(form).write(converted, tokens)
 
     def load(self, form: Form, saved: Path) -> Model:
-        execution = Execution(form.precision if form.runtime == "transformers" else "auto")
-        return folder.load(ModelSpec(CHECKPOINT, str(saved), execution, "candidate"), self._session.environment)
+        """Load a folder in this form, as a gate loads a candidate."""
+        dtype = form.precision if form.runtime == "transformers" else "auto"
+        spec = ModelSpec(CHECKPOINT, str(saved), Execution(dtype), "candidate")
+        return folder.load(spec, self._session.environment)
 
     def gate_options(self, form: Form) -> list[str]:
-        """What a gate needs, beside the folder, to run it in that form."""
+        """Return the options that a gate needs, besides the folder, to run the candidate in this form."""
         if form.runtime != "transformers":
             return []
-        inherits = self._session.settings.first.execution.runtime != form.runtime
-        return [f"--nash-candidate-dtype={form.precision}", *[f"--nash-candidate-runtime={form.runtime}"] * inherits]
+        options = [f"--nash-candidate-dtype={form.precision}"]
+        inherited_runtime = self._session.settings.first.execution.runtime
+        if inherited_runtime != form.runtime:
+            options.append(f"--nash-candidate-runtime={form.runtime}")
+        return options
 
     def loading(self, form: Form) -> usage.Loading:
+        """Return what a model card needs to show the code that runs this form."""
         dtype = form.precision if form.runtime == "transformers" else None
-        tuned = partial(usage.Loading, tuning=_tuning(form), threads=torch.get_num_threads())
-        if isinstance(self._dense, Seq2SeqModel):
-            loaded = self._dense.checkpoint
-            return tuned(form.runtime, loaded.tokenizer, loaded.model.generation_config, dtype)
-        model, text = self._dense.model, self._dense.tokenizer
-        chats = bool(text.tokenizer.chat_template)
-        return tuned(
-            form.runtime, text.tokenizer, text.special, dtype, not model.config.is_encoder_decoder, chats, text.ends
+        tuning = _tuning(form)
+        threads = torch.get_num_threads()
+        if isinstance(self._reference, Seq2SeqModel):
+            loaded = self._reference.checkpoint
+            special = loaded.model.generation_config
+            return usage.Loading(form.runtime, loaded.tokenizer, special, dtype, tuning=tuning, threads=threads)
+        tokenizing = self._reference.tokenizer
+        return usage.Loading(
+            form.runtime,
+            tokenizing.tokenizer,
+            tokenizing.special,
+            dtype,
+            decoder_only=not self._reference.model.config.is_encoder_decoder,
+            has_chat_template=bool(tokenizing.tokenizer.chat_template),
+            ends=tokenizing.ends,
+            tuning=tuning,
+            threads=threads,
         )
 
-    def _tuned(self, form: Form, plain: Path, rows: Callable[[], list[CalibrationRow]]) -> Path:
+    def _tuned(self, form: Form, plain_folder: Path, rows: Callable[[], list[CalibrationRow]]) -> Path:
+        """Return a cached copy of the plain folder with the form's tunings, or that folder if the form has none."""
+        if form == form.plain:
+            return plain_folder
+
         def write(target: Path) -> None:
-            shutil.copytree(plain, target, dirs_exist_ok=True)
+            shutil.copytree(plain_folder, target, dirs_exist_ok=True)
             self.tune(form, rows, target)
 
-        return plain if form == form.plain else self._cached([str(form), plain.name], write)
+        return self._cached([str(form), plain_folder.name], write)
 
     def _cached(self, key: object, write: Callable[[Path], object]) -> Path:
-        info, cache = self._dense.info, self._session.cache
-        libraries = (*info.libraries, *["ctranslate2"] * any(form.runtime == "ctranslate2" for form in self.available))
-        code = versions(libraries), source_hash(*EXPORT_CODE)
+        """Return the cache's folder for this key, which `write` fills if it is missing."""
+        info = self._reference.info
+        cache = self._session.cache
+        libraries = tuple(info.libraries)
+        if any(form.runtime == "ctranslate2" for form in self.available):
+            libraries += ("ctranslate2",)
+        code = (versions(libraries), source_hash(*EXPORT_CODE))
         entry = cache.path("models", [info.fingerprint, info.precision, key, self._session.environment.hardware, code])
         if not cache.holds(entry):
             cache.store(entry, write)
         return entry
 
 
+def _is_quantised(model: Model) -> bool:
+    return isinstance(model, StockModel) and bool(getattr(model.model.config, "quantization_config", None))
+
+
 def _tuning(form: Form) -> Tuning:
     return Tuning(form.split_batches, form.vocabulary_map)
 
 
-def _save_stock(dense: StockModel, target: Path) -> None:
-    """An adapter is merged into its base model."""
-    model: Any = dense.model
+def _save_stock(reference: StockModel, target: Path) -> None:
+    """Save a model and its tokenizer for transformers. An adapter is merged into its base model."""
+    model: Any = reference.model
     if hasattr(model, "peft_config"):
         if not hasattr(model, "merge_and_unload"):
             raise SettingError("This kind of adapter cannot be merged into its base model, so it has no other form.")
         model = copy.deepcopy(model).merge_and_unload()
     with pretrained.quiet():
-        for part in (model, dense.tokenizer.tokenizer):
-            part.save_pretrained(target)
+        model.save_pretrained(target)
+        reference.tokenizer.tokenizer.save_pretrained(target)
 
 
-def _convert(dense: StockModel, stock: Path, form: Form, target: Path) -> None:
-    converter = conversion.library().converters.TransformersConverter(str(stock))
+def _convert(reference: StockModel, stock_folder: Path, form: Form, target: Path) -> None:
+    """Convert a transformers folder with CTranslate2's own converter, and save the tokenizer in the result."""
+    converter = conversion.library().converters.TransformersConverter(str(stock_folder))
     try:
         with pretrained.quiet():
-            # Its `convert` has no way to bound int8.
+            # The converter's `convert` has no way to bound int8.
             conversion.save(converter._load(), form.precision, target)
     except (ValueError, NotImplementedError, AttributeError, KeyError) as error:
-        raise NashError(f"CTranslate2 cannot convert it: {first_line(error).partition(' (')[0]}") from None
-    for part in (dense.tokenizer.tokenizer, dense.model.generation_config):
-        part.save_pretrained(target / "tokenizer")
+        reason = first_line(error).partition(" (")[0]
+        raise NashError(f"CTranslate2 cannot convert it: {reason}") from None
+    reference.tokenizer.tokenizer.save_pretrained(target / "tokenizer")
+    reference.model.generation_config.save_pretrained(target / "tokenizer")

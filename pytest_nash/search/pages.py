@@ -10,108 +10,178 @@ from pytest_nash.suite.schema.suite import Suite
 
 Table = tuple[str, list[list[str]]]  # a caption, and rows of which the first is the header
 OUTCOMES = {"pass": "Confirmed", "fail": "Failed", "inconclusive": "Undecided"}
+VERBS = {"pass": "keeps", "fail": "does not keep", "inconclusive": "may not keep"}
 
 
 def progress(trial: Trial, keep: float) -> str:
-    figures = [_speedup(trial.speedup), f"keeps {_share(trial.retention)}" if trial.retention else ""]
-    return f"{trial.name}: {', '.join(filter(None, [*figures, _remark(trial, keep)]))}"
+    """Return the line that is printed once a trial has been timed or scored."""
+    parts = []
+    if trial.speedup:
+        parts.append(_speedup(trial.speedup))
+    if trial.retention:
+        parts.append(f"keeps {_share(trial.retention)}")
+    parts.append(_outcome(trial, keep))
+    return f"{trial.name}: {', '.join(parts)}"
 
 
 def headline(search: Search) -> str:
+    """Return a finished search's verdict, with the chosen model and its speed on the first suite."""
     if search.choice is None:
         return f"Failed: no form of {search.model} that was tried is faster"
-    worst = next((each for each in search.confirmations if each.verdict == search.verdict), None)
-    if worst and worst.limit:
-        claim = f"{'misses' if search.verdict == 'fail' else 'may miss'} the {worst.limit} of {worst.suite}"
-    else:
-        verb = {"pass": "keeps", "fail": "does not keep"}.get(str(search.verdict), "may not keep")
-        claim = f"{verb} {100 * search.keep:g}%"
+    name = search.trials[search.choice].name
     timings = [timing for timing in search.timings if timing.suite == search.timings[0].suite]
     speed = " and ".join(f"{timing.speedup.value:.2f}x at batch {timing.batch_size}" for timing in timings)
-    name = search.trials[search.choice].name
-    return f"{OUTCOMES[str(search.verdict)]}: {name} {claim}, and runs {speed}"
+    return f"{OUTCOMES[str(search.verdict)]}: {name} {_claim(search)}, and runs {speed}"
+
+
+def _claim(search: Search) -> str:
+    """Return what the verdict says of the choice's quality, such as "keeps 97%"."""
+    deciding = [confirmation for confirmation in search.confirmations if confirmation.verdict == search.verdict]
+    if deciding and deciding[0].limit:
+        verb = "misses" if search.verdict == "fail" else "may miss"
+        return f"{verb} the {deciding[0].limit} of {deciding[0].suite}"
+    return f"{VERBS[str(search.verdict)]} {100 * search.keep:g}%"
 
 
 def terminal(search: Search) -> list[str]:
+    """Return the lines that are printed at the end of a search."""
     lines = []
-    for caption, cells in _tables(search):
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines += [caption, *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells), ""]
+    for caption, rows in _tables(search):
+        lines.append(caption)
+        lines += _aligned(rows)
+        lines.append("")
     return [*lines, *_remarks(search), headline(search)]
 
 
+def _aligned(rows: list[list[str]]) -> list[str]:
+    """Return a table's rows as indented lines, with each column padded to one width."""
+    columns = zip(*rows, strict=True)
+    widths = [max(len(cell) for cell in column) for column in columns]
+    lines = []
+    for row in rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  " + "  ".join(cells).rstrip())
+    return lines
+
+
 def report(search: Search) -> str:
-    timed = [(place, trial) for place, trial in enumerate(search.trials) if trial.speedup]
-    points = [(_label(trial), trial.speedup, trial.retention) for _, trial in timed if trial.speedup]
-    chosen = next((number for number, (place, _) in enumerate(timed) if place == search.choice), None)
+    """Return the content of report.html."""
+    introduction = f"Speedups are over {search.model}, on {search.device}. Brackets hold 95% intervals."
     return html.template("search").render(
         title=headline(search),
         verdict=search.verdict,
-        lines=[
-            f"Speedups are over {search.model}, on {search.device}. Brackets hold 95% intervals.",
-            *_remarks(search),
-        ],
-        chart=points and charts.frontier(points, search.keep, chosen),
+        lines=[introduction, *_remarks(search)],
+        chart=_chart(search),
         tables=_tables(search),
         command=search.command,
     )
 
 
+def _chart(search: Search) -> str | None:
+    """Draw the timed trials' retention against their speedup. Return None if no trial was timed."""
+    points: list[tuple[str, Estimate, Estimate | None]] = []
+    chosen_point = None
+    for index, trial in enumerate(search.trials):
+        if trial.speedup is None:
+            continue
+        if index == search.choice:
+            chosen_point = len(points)
+        points.append((_label(trial), trial.speedup, trial.retention))
+    return charts.frontier(points, search.keep, chosen_point) if points else None
+
+
+def _label(trial: Trial) -> str:
+    """Return a trial's label in the chart. Pruned trials lie close together, so only the table names their form."""
+    return f"pruned to {trial.sparsity:.2f}" if trial.gain else trial.name
+
+
 def card(search: Search, loading: usage.Loading, suites: Sequence[Suite], family: str) -> str:
+    """Return the text of the chosen model's README.md."""
     lines = [
-        *("---", f"library_name: {loading.form}", "tags: [pytest-nash]", "---"),
+        "---",
+        f"library_name: {loading.form}",
+        "tags: [pytest-nash]",
+        "---",
         f"\n# {markdown.escape(headline(search))}\n",
         markdown.escape(f"A faster form of {search.model}, whose licence applies. It was measured on {search.device}."),
-        *(f"\n{caption}:\n\n{markdown.table(cells)}" for caption, cells in _tables(search)[1:]),
-        "\nRetention is its score over that model's. Brackets hold 95% intervals.\n",
-        *(f"- {markdown.escape(remark)}" for remark in _remarks(search)),
     ]
+    for caption, rows in _tables(search)[1:]:  # all but the table of trials
+        lines.append(f"\n{caption}:\n\n{markdown.table(rows)}")
+    lines.append("\nRetention is its score over that model's. Brackets hold 95% intervals.\n")
+    for remark in _remarks(search):
+        lines.append(f"- {markdown.escape(remark)}")
     for suite in suites:
         lines += usage.section(title(suite), loading, suite.template(family), suite.decoding, suite.choices(family))
     return "\n".join(lines) + "\n"
 
 
-def _label(trial: Trial) -> str:
-    """Short, as pruned trials lie close together. The table has their form."""
-    return f"pruned to {trial.sparsity:.2f}" if trial.gain else trial.name
-
-
 def title(suite: Suite) -> str:
-    return "-".join(filter(None, [suite.name, suite.strategy_name]))
+    """Return a suite's name, followed by that of its strategy if it has one."""
+    return f"{suite.name}-{suite.strategy_name}" if suite.strategy_name else suite.name
 
 
 def _tables(search: Search) -> list[Table]:
-    trials = [
-        [t.name, _speedup(t.speedup), _share(t.retention), _remark(t, search.keep) + ", chosen" * (n == search.choice)]
-        for n, t in enumerate(search.trials)
-    ]
-    confirmed = [[c.suite, f"{c.rows:,}", c.metric, _share(c.retention), c.verdict] for c in search.confirmations]
-    timings = [
-        [t.suite, str(t.batch_size), *map(_speedup, (t.speedup, t.over_unpruned, t.over_plain))] for t in search.timings
-    ]
-    plain = search.choice is not None and search.trials[search.choice].form.plain
-    tables = [
-        ("Trials, on held-out training rows", [["model", "speedup", "retention", "outcome"], *trials]),
-        ("The choice, on validation rows", [["suite", "rows", "metric", "retention", "verdict"], *confirmed]),
-        ("Its speed", [["suite", "batch", "speedup", "over its form unpruned", f"over plain {plain}"], *timings]),
-    ]
-    return [(caption, cells) for caption, cells in tables if cells[1:]]
+    """Return the tables of the trials, the confirmations and the timings, without any that has only a header."""
+    tables = [_trials_table(search), _confirmations_table(search), _timings_table(search)]
+    return [(caption, rows) for caption, rows in tables if len(rows) > 1]
 
 
-def _remark(trial: Trial, keep: float) -> str:
-    if trial.problem or trial.outlook is None:
-        return f"ruled out: {trial.problem}" if trial.problem else "not scored"
-    return "qualifies" if trial.qualifies(keep) else f"too risky: its interval would start at {trial.outlook:.1%}"
+def _trials_table(search: Search) -> Table:
+    rows = [["model", "speedup", "retention", "outcome"]]
+    for index, trial in enumerate(search.trials):
+        outcome = _outcome(trial, search.keep)
+        if index == search.choice:
+            outcome += ", chosen"
+        rows.append([trial.name, _speedup(trial.speedup), _share(trial.retention), outcome])
+    return "Trials, on held-out training rows", rows
+
+
+def _confirmations_table(search: Search) -> Table:
+    rows = [["suite", "rows", "metric", "retention", "verdict"]]
+    for confirmation in search.confirmations:
+        retention = _share(confirmation.retention)
+        rows.append(
+            [confirmation.suite, f"{confirmation.rows:,}", confirmation.metric, retention, confirmation.verdict]
+        )
+    return "The choice, on validation rows", rows
+
+
+def _timings_table(search: Search) -> Table:
+    plain_form = None if search.choice is None else search.trials[search.choice].form.plain
+    rows = [["suite", "batch", "speedup", "over its form unpruned", f"over plain {plain_form}"]]
+    for timing in search.timings:
+        speedups = [_speedup(timing.speedup), _speedup(timing.over_unpruned), _speedup(timing.over_plain)]
+        rows.append([timing.suite, str(timing.batch_size), *speedups])
+    return "Its speed", rows
+
+
+def _outcome(trial: Trial, keep: float) -> str:
+    """Return whether a trial qualifies, or why it does not, in words."""
+    if trial.problem:
+        return f"ruled out: {trial.problem}"
+    if trial.outlook is None:
+        return "not scored"
+    if trial.qualifies(keep):
+        return "qualifies"
+    return f"too risky: its interval would start at {trial.outlook:.1%}"
 
 
 def _remarks(search: Search) -> list[str]:
-    unconfirmed = [f"{each.suite}: {each.message}" for each in search.confirmations if each.verdict != "pass"]
-    return [*search.notices, *unconfirmed]
+    """Return the search's notices, and the message of each suite that did not confirm the choice."""
+    remarks = list(search.notices)
+    for confirmation in search.confirmations:
+        if confirmation.verdict != "pass":
+            remarks.append(f"{confirmation.suite}: {confirmation.message}")
+    return remarks
 
 
-def _speedup(found: Estimate | None) -> str:
-    return f"{found.value:.2f}x ({found.low:.2f}-{found.high:.2f})" if found else ""
+def _speedup(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return ""
+    return f"{estimate.value:.2f}x ({estimate.low:.2f}-{estimate.high:.2f})"
 
 
-def _share(found: Estimate | None) -> str:
-    return f"{found.value:.1%} ({100 * found.low:.1f}-{100 * found.high:.1f})" if found else ""
+def _share(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return ""
+    return f"{estimate.value:.1%} ({100 * estimate.low:.1f}-{100 * estimate.high:.1f})"

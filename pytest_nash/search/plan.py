@@ -1,67 +1,107 @@
-"""Which trial comes next, and which one wins. It sees only the trials' figures."""
+"""Deciding which trial comes next and which one wins, from the trials' figures alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from pytest_nash.search.record import Form, Trial
 
-# Pruning for a gain g is taken to lose `cost * (g - 1) ** POWER` of the quality. Until a trial says otherwise, the cost
-# is that of Flan-T5 on held-out SAMSum rows, and an interval reaches so far below its estimate.
+# Pruning for a gain g is assumed to lose `cost * (g - 1) ** POWER` of the quality.
 POWER = 1.5
-FIRST_COST = {"quick": 0.06, "standard": 0.06, "paper": 0.06}
-FIRST_MARGIN = 0.02
-LEAST_GAIN = 1.15  # that is worth a trial
-LEAST_STEP, MOST_STEP = 1.05, 1.6  # from one gain that has been tried to the next
+# These two apply until a pruned trial has been scored.
+FIRST_COST = {"quick": 0.06, "standard": 0.06, "paper": 0.06}  # that of Flan-T5 on held-out SAMSum rows
+FIRST_MARGIN = 0.02  # how far an interval reaches below its estimate
+LEAST_GAIN = 1.15  # the smallest that is worth a trial
+# The smallest and largest factors between a gain that has been tried and the next.
+LEAST_STEP = 1.05
+MOST_STEP = 1.6
 
 
 def next_form(trials: Sequence[Trial], plain: Sequence[Form], tunings: Sequence[str]) -> Form | None:
-    """Each plain form, and then each tuning in turn, on the fastest CTranslate2 form before it."""
-    timed, forms = {trial.form: trial.speed for trial in trials if not trial.gain}, list(plain)
+    """Return the next form to time, or None if all have been tried.
+
+    The plain forms come first. Then each tuning in turn is added to the fastest CTranslate2 form so far.
+    """
+    speeds = {trial.form: trial.speed for trial in trials if not trial.gain}
+    forms = list(plain)
     for tuning in tunings:
-        if converted := [form for form in forms if form.runtime == "ctranslate2" and timed.get(form)]:
+        converted = [form for form in forms if form.runtime == "ctranslate2" and speeds.get(form)]
+        if converted:
+            fastest = max(converted, key=lambda form: speeds[form])
             change: dict[str, Any] = {tuning: True}
-            forms.append(replace(max(converted, key=timed.__getitem__), **change))
-    return next((form for form in forms if form not in timed), None)
+            forms.append(replace(fastest, **change))
+    return next((form for form in forms if form not in speeds), None)
 
 
 def next_to_score(trials: Sequence[Trial], keep: float) -> int | None:
-    """The fastest unscored trial that could still win."""
-    to_beat = max((trial.speed for trial in trials if trial.qualifies(keep)), default=1)
-    waiting = [n for n, t in enumerate(trials) if t.retention is None and not t.problem and t.speed > to_beat]
-    return max(waiting, key=lambda place: trials[place].speed, default=None)
+    """Return the index of the fastest unscored trial that could still win, or None if there is none."""
+    speed_to_beat = max((trial.speed for trial in trials if trial.qualifies(keep)), default=1)
+    waiting = [
+        index
+        for index, trial in enumerate(trials)
+        if trial.retention is None and not trial.problem and trial.speed > speed_to_beat
+    ]
+    return max(waiting, key=lambda index: trials[index].speed, default=None)
 
 
 def next_gain(trials: Sequence[Trial], keep: float, effort: str, most: float) -> float | None:
-    """Where the outlook should just reach `keep`, between the trials on either side. None if those are close."""
-    tried = {trial.gain: trial for trial in trials if trial.gain}
-    low = max((gain for gain, trial in tried.items() if trial.qualifies(keep)), default=None)
-    high = min((gain / LEAST_STEP for gain in tried if gain > (low or 1)), default=most)
-    least = low * LEAST_STEP if low else LEAST_GAIN
-    if least > high:
+    """Return the gain to prune for next: the one at which the outlook should just reach `keep`.
+
+    It lies between the best gain that qualified and the next higher one that was tried, or else `most`.
+    Return None if those two are too close for another trial.
+    """
+    trial_by_gain = {trial.gain: trial for trial in trials if trial.gain}
+    best_gain = max((gain for gain, trial in trial_by_gain.items() if trial.qualifies(keep)), default=None)
+    missed_gains = [gain for gain in trial_by_gain if gain > (best_gain or 1)]
+    lowest = best_gain * LEAST_STEP if best_gain else LEAST_GAIN
+    highest = min(missed_gains) / LEAST_STEP if missed_gains else most
+    if lowest > highest:
         return None
-    scored = [
-        (gain, t.retention.value, t.outlook) for gain, t in tried.items() if t.retention and t.outlook is not None
-    ]
-    cost, margin = FIRST_COST[effort], FIRST_MARGIN
-    if scored:
-        sizes = [(gain - 1) ** POWER for gain, _, _ in scored]
-        losses = [size * (1 - kept) for size, (_, kept, _) in zip(sizes, scored, strict=True)]
-        cost = max(1e-6, sum(losses) / sum(size**2 for size in sizes))
-        margin = fmean(kept - outlook for _, kept, outlook in scored)
-    guess: float = 1 + (max(0, 1 - margin - keep) / cost) ** (1 / POWER)
-    if tried and not low:  # a near miss is within the rows' noise, so a small step down would likely miss too
-        guess = min(guess, (1 + min(tried)) / 2)
-    return round(min(max(guess, least), high, low * MOST_STEP if low else high), 3)
+
+    cost, margin = _cost_and_margin(trial_by_gain, effort)
+    affordable_loss = max(0, 1 - margin - keep)
+    guess: float = 1 + (affordable_loss / cost) ** (1 / POWER)
+    if best_gain:
+        highest = min(highest, best_gain * MOST_STEP)
+    elif trial_by_gain:
+        # Nothing has qualified. A near miss is within the rows' noise, so a small step down would likely miss too.
+        halfway_down = (1 + min(trial_by_gain)) / 2
+        guess = min(guess, halfway_down)
+    guess = max(guess, lowest)
+    guess = min(guess, highest)
+    return round(guess, 3)
+
+
+def _cost_and_margin(trial_by_gain: Mapping[float, Trial], effort: str) -> tuple[float, float]:
+    """Fit the cost of pruning to the scored trials by least squares, and average their intervals' margins."""
+    sizes = []
+    losses = []
+    margins = []
+    for gain, trial in trial_by_gain.items():
+        if trial.retention and trial.outlook is not None:
+            sizes.append((gain - 1) ** POWER)
+            losses.append(1 - trial.retention.value)
+            margins.append(trial.retention.value - trial.outlook)
+    if not sizes:
+        return FIRST_COST[effort], FIRST_MARGIN
+    weighted_loss = sum(size * loss for size, loss in zip(sizes, losses, strict=True))
+    cost = weighted_loss / sum(size**2 for size in sizes)
+    return max(1e-6, cost), fmean(margins)
 
 
 def choice(trials: Sequence[Trial], keep: float) -> int | None:
-    """The fastest that qualifies, or else the one that came nearest. One that gains no time is never chosen."""
-    scored = [place for place, trial in enumerate(trials) if trial.outlook is not None and trial.speed > 1]
+    """Return the index of the fastest trial that qualifies, or else of the one that came nearest.
 
-    def merit(place: int) -> tuple[bool, bool, float]:
-        trial = trials[place]
-        return trial.qualifies(keep), not trial.problem, trial.speed if trial.qualifies(keep) else trial.outlook or 0
+    A trial that gains no time is never chosen.
+    """
+    scored = [index for index, trial in enumerate(trials) if trial.outlook is not None and trial.speed > 1]
+    qualified = [index for index in scored if trials[index].qualifies(keep)]
+    if qualified:
+        return max(qualified, key=lambda index: trials[index].speed)
 
-    return max(scored, key=merit, default=None)
+    def nearness(index: int) -> tuple[bool, float]:
+        trial = trials[index]
+        return not trial.problem, trial.outlook or 0
+
+    return max(scored, key=nearness, default=None)

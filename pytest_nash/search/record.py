@@ -1,4 +1,4 @@
-"""`search.json`: what a search has found so far. A search that was killed goes on from it."""
+"""`search.json`: what a search has found so far. A search that was killed resumes from this file."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ FILE = "search.json"
 
 @dataclass(frozen=True)
 class Form:
-    """How a model is deployed."""
+    """A way to deploy a model: a runtime, a precision, and any tunings of CTranslate2."""
 
     runtime: Literal["transformers", "ctranslate2"]
     precision: str
@@ -24,16 +24,21 @@ class Form:
 
     @property
     def plain(self) -> "Form":
+        """The same runtime and precision, without the tunings."""
         return Form(self.runtime, self.precision)
 
     def __str__(self) -> str:
-        tuning = ", split batches" * self.split_batches + ", vocabulary map" * self.vocabulary_map
-        return f"{self.runtime} {self.precision}{tuning}"
+        name = f"{self.runtime} {self.precision}"
+        if self.split_batches:
+            name += ", split batches"
+        if self.vocabulary_map:
+            name += ", vocabulary map"
+        return name
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One model, measured on held-out training rows. With several suites, the quality is that of the worst."""
+    """A model, measured on held-out training rows. With several suites, the quality is that of the worst."""
 
     form: Form
     gain: float | None = None  # the speedup over its unpruned form that it was pruned for
@@ -41,7 +46,7 @@ class Trial:
     speedup: Estimate | None = None
     retention: Estimate | None = None
     outlook: float | None = None  # where the confirmation's interval would start, if the retention held
-    problem: str | None = None  # that rules it out
+    problem: str | None = None  # why the model is ruled out
 
     @property
     def name(self) -> str:
@@ -49,15 +54,17 @@ class Trial:
 
     @property
     def speed(self) -> float:
+        """The estimated speedup, or 0 if the trial was not timed."""
         return self.speedup.value if self.speedup else 0
 
     def qualifies(self, keep: float) -> bool:
+        """Return whether the validation rows are expected to confirm that the model keeps this share."""
         return self.problem is None and self.outlook is not None and self.outlook >= keep
 
 
 @dataclass(frozen=True)
 class Confirmation:
-    """The choice on one suite's validation rows."""
+    """The chosen model's result on one suite's validation rows."""
 
     suite: str
     rows: int
@@ -65,11 +72,13 @@ class Confirmation:
     retention: Estimate | None
     verdict: Verdict
     message: str
-    limit: str | None = None  # the suite's own that the verdict is of, if it is not of the retention
+    limit: str | None = None  # the suite's limit that gave the verdict, unless the retention gave it
 
 
 @dataclass(frozen=True)
 class Timing:
+    """The chosen model's speedups on one suite, at one batch size."""
+
     suite: str
     batch_size: int
     speedup: Estimate
@@ -79,25 +88,36 @@ class Timing:
 
 @dataclass
 class Search:
+    """The record of a search, which is saved after every step."""
+
     inputs: str  # a hash of all that the trials depend on
     model: str
     keep: float
     device: str
     format: Literal[1] = 1
     trials: list[Trial] = field(default_factory=list)
-    choice: int | None = None  # its place among the trials
+    choice: int | None = None  # the index of the chosen trial
     confirmations: list[Confirmation] = field(default_factory=list)
     timings: list[Timing] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    command: str | None = None  # that gates the choice
-    verdict: Verdict | None = None  # once it has finished
+    command: str | None = None  # the pytest command that gates the choice
+    verdict: Verdict | None = None  # None until the search has finished
+
+    @property
+    def pruned_trials(self) -> int:
+        """The number of pruned models that have been tried."""
+        return sum(1 for trial in self.trials if trial.gain)
 
     def write(self, folder: Path) -> None:
-        write_text(folder / FILE, TypeAdapter(Search).dump_json(self, indent=2).decode() + "\n")
+        content = TypeAdapter(Search).dump_json(self, indent=2)
+        write_text(folder / FILE, content.decode() + "\n")
 
 
 def resumed(folder: Path, fresh: Search) -> Search:
-    """The same search's unfinished record in that folder, or else the fresh one if the folder is free."""
+    """Return the folder's unfinished record of the same search, or the fresh record if the folder is free.
+
+    Raise an error if the folder holds anything else.
+    """
     if folder.is_dir():
         sweep(folder)
     if not is_taken(folder):
@@ -108,7 +128,7 @@ def resumed(folder: Path, fresh: Search) -> Search:
         raise NashError(f"--out={folder} is not empty, and nothing is overwritten. Give a new folder.") from None
     if found.verdict is not None:
         raise NashError(f"--out={folder} holds a finished search, and nothing is overwritten. Give a new folder.")
-    if (found.inputs, found.keep) != (fresh.inputs, fresh.keep):
+    if found.inputs != fresh.inputs or found.keep != fresh.keep:
         raise NashError(
             f"--out={folder} holds an unfinished search with another model, suite, option, machine or version. "
             "Run that one again as it was, or give a new folder."

@@ -3,7 +3,7 @@
 import json
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,10 +20,10 @@ from pytest_nash.inference.cache_keys import source_hash
 from pytest_nash.runner import duration
 from pytest_nash.runner.run import working
 from pytest_nash.runner.session import Session
-from pytest_nash.search import pages, plan, record
+from pytest_nash.search import pages, plan
 from pytest_nash.search.forms import Forms
 from pytest_nash.search.measuring import Meter
-from pytest_nash.search.record import Confirmation, Search, Timing, Trial
+from pytest_nash.search.record import Confirmation, Form, Search, Timing, Trial, resumed
 from pytest_nash.search.trials import Trials
 from pytest_nash.store.atomic import replacing, write_text
 from pytest_nash.suite.schema.suite import ABSOLUTE, Limits, Suite
@@ -34,118 +34,177 @@ WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
 
 @dataclass(frozen=True)
 class SearchRequest:
-    keep: float
+    """The options of `nash search`."""
+
+    keep: float  # the share of the reference model's score that the choice must keep
     out: Path
-    most_pruned: int
+    most_pruned: int  # the most pruned models to try
     arguments: Sequence[str]  # pytest's, for the command that gates the choice
 
 
 def search(settings: Settings, suites: Sequence[Suite], request: SearchRequest) -> Search:
-    if many := next((suite for suite in suites if suite.is_multi_call), None):
-        name = many.prompting.name
-        raise NashError(
-            f"{many.path}: the strategy '{name}' calls the model many times, and a search times one call. "
-            f"Leave it out with -k 'not {name}', and gate the result under it afterwards."
-        )
+    """Run a search, or resume the one in `request.out`, and return its finished record."""
+    for suite in suites:
+        if suite.is_multi_call:
+            name = suite.prompting.name
+            raise NashError(
+                f"{suite.path}: the strategy '{name}' calls the model many times, and a search times one call. "
+                f"Leave it out with -k 'not {name}', and gate the result under it afterwards."
+            )
     session = Session.of_first_model(settings)
     with closing(session.models), working():
         searcher = _Searcher(session, suites, request)
         searcher.choose()
         searcher.finish()
-    return searcher.found
+    return searcher.record
 
 
 class _Searcher:
+    """A search in progress, which saves its record after every step."""
+
     def __init__(self, session: Session, suites: Sequence[Suite], request: SearchRequest) -> None:
-        self._session, self._suites, self._request = session, suites, request
-        self._notices = list(filter(None, (session.data.source(suite).notice for suite in suites)))
-        self._notices += [notice for suite in suites for notice in _unchecked_limits(session, suite)]
+        self._session = session
+        self._suites = suites
+        self._request = request
+        self._notices = _first_notices(session, suites)
         self._forms = Forms(session, suites, self._notices)
         self._trials = Trials(session, suites, self._forms, self._notices)
-        self.found = record.resumed(request.out, _fresh(session, self._trials, request.keep))
+        self.record = resumed(request.out, _fresh_record(session, self._trials, request.keep))
 
     def choose(self) -> None:
-        found, trials, most = self.found, self._trials, self._request.most_pruned
-        if found.choice is not None:  # validation rows may have been seen, so it stands
+        """Run the trials that the record lacks, and choose among them."""
+        record = self.record
+        if record.choice is not None:  # validation rows may have been seen, so the choice stands
             return
-        left = max(0, most - sum(bool(trial.gain) for trial in found.trials)) if trials.prunes else 0
-        work = f"{len(self._forms.available) + len(self._forms.tunings)} forms and at most {left} pruned models"
-        duration.announce(self._session, self._suites, work, trials.seconds(left))
-        if found.trials:
-            say(f"nash: going on after {len(found.trials)} trial(s)")
+        self._announce()
         self._save()
-        trials.run(found, most, self._save)
-        found.choice = plan.choice(found.trials, found.keep)
+        self._trials.run(record, self._request.most_pruned, self._save)
+        record.choice = plan.choice(record.trials, record.keep)
         self._save()
 
     def finish(self) -> None:
-        if self.found.choice is None:
-            self.found.verdict = "fail"
+        """Confirm the choice, if there is one, and write the report and the verdict."""
+        record = self.record
+        if record.choice is None:
+            record.verdict = "fail"
         else:
-            self._hand_over(self.found.trials[self.found.choice])
-        write_text(self._request.out / "report.html", pages.report(self.found))
+            self._hand_over(record.trials[record.choice])
+        write_text(self._request.out / "report.html", pages.report(record))
         self._save()  # last, as a record with a verdict is never resumed
 
+    def _announce(self) -> None:
+        """Say how much work is left, and how long it should take."""
+        pruned_left = 0
+        if self._trials.prunes:
+            pruned_left = max(0, self._request.most_pruned - self.record.pruned_trials)
+        form_count = len(self._forms.available) + len(self._forms.tunings)
+        work = f"{form_count} forms and at most {pruned_left} pruned models"
+        duration.announce(self._session, self._suites, work, self._trials.seconds(pruned_left))
+        if self.record.trials:
+            say(f"nash: going on after {len(self.record.trials)} trial(s)")
+
     def _hand_over(self, chosen: Trial) -> None:
-        """What is confirmed and timed is the very folder that the user gets."""
-        found, forms, out = self.found, self._forms, self._request.out
+        """Copy the chosen model to the output folder, confirm and time that very copy, and write its card."""
+        record = self.record
+        out = self._request.out
+        model_folder = out / "model"
         say(f"nash: confirming {chosen.name} on the validation rows")
-        with replacing(target := out / "model") as draft:
+        with replacing(model_folder) as draft:
             shutil.copytree(self._trials.folder(chosen), draft)
-        model, meter = forms.load(chosen.form, target), Meter(self._session, self._session.data, self._notices)
-        found.confirmations = [_confirmed(suite, model, meter, found.keep, out) for suite in self._suites]
-        unpruned = chosen.form if chosen.gain else None
-        plain = None if chosen.form == chosen.form.plain else chosen.form.plain
-        simpler = [forms.load(form, self._trials.folder(Trial(form))) if form else None for form in (unpruned, plain)]
-        found.timings = [timing for suite in self._suites for timing in _timings(suite, model, simpler, meter)]
+        model = self._forms.load(chosen.form, model_folder)
+
+        meter = Meter(self._session, self._session.data, self._notices)
+        record.confirmations = [_confirm(suite, model, meter, record.keep, out) for suite in self._suites]
+        record.timings = self._timings(chosen, model, meter)
         self._save()
-        options = [f"--nash-candidate={target}", *forms.gate_options(chosen.form), "--nash-update"]
-        found.command = shlex.join(["pytest", *self._request.arguments, *options])
-        found.verdict = min((each.verdict for each in found.confirmations), key=WORST_FIRST.index)
+
+        options = [f"--nash-candidate={model_folder}", *self._forms.gate_options(chosen.form), "--nash-update"]
+        record.command = shlex.join(["pytest", *self._request.arguments, *options])
+        verdicts = [confirmation.verdict for confirmation in record.confirmations]
+        record.verdict = min(verdicts, key=WORST_FIRST.index)
         family = self._session.models.first.info.family
-        write_text(target / "README.md", pages.card(found, forms.loading(chosen.form), self._suites, family))
+        card = pages.card(record, self._forms.loading(chosen.form), self._suites, family)
+        write_text(model_folder / "README.md", card)
+
+    def _timings(self, chosen: Trial, model: Model, meter: Meter) -> list[Timing]:
+        """Time the chosen model on each suite, at the suite's batch size and at 1.
+
+        A pruned model is also timed against its form unpruned, and a tuned model against its plain form.
+        """
+        form = chosen.form
+        unpruned = self._load_unpruned(form) if chosen.gain else None
+        plain = self._load_unpruned(form.plain) if form != form.plain else None
+        timings = []
+        for suite in self._suites:
+            suite_batch = suite.timed_batch(self._session.environment.effort)
+            for size in dict.fromkeys([suite_batch, 1]):
+                over_unpruned = meter.speedup(suite, model, ROUNDS, size, over=unpruned) if unpruned else None
+                over_plain = meter.speedup(suite, model, ROUNDS, size, over=plain) if plain else None
+                speedup = meter.speedup(suite, model, ROUNDS, size)
+                timings.append(Timing(pages.title(suite), size, speedup, over_unpruned, over_plain))
+        return timings
+
+    def _load_unpruned(self, form: Form) -> Model:
+        return self._forms.load(form, self._trials.folder(Trial(form)))
 
     def _save(self) -> None:
-        self.found.notices = list(dict.fromkeys([*self.found.notices, *self._notices]))
-        self.found.write(self._request.out)
+        """Write the record, with each notice so far once."""
+        notices = [*self.record.notices, *self._notices]
+        self.record.notices = list(dict.fromkeys(notices))
+        self.record.write(self._request.out)
 
 
-def _fresh(session: Session, trials: Trials, keep: float) -> Search:
-    info, settings, hardware = session.models.first.info, session.settings, session.environment.hardware
-    way = info.fingerprint, dict(info.variation), settings.tf32, hardware, session.environment.effort_name
+def _first_notices(session: Session, suites: Sequence[Suite]) -> list[str]:
+    """Return the notices about the suites' data, and about their speed limits, which a search does not check."""
+    notices = []
+    for suite in suites:
+        notice = session.data.source(suite).notice
+        if notice:
+            notices.append(notice)
+    for suite in suites:
+        limits = _limits(session, suite)
+        unchecked = [key for key in ABSOLUTE["speed"] if getattr(limits, key)]
+        if unchecked:
+            notices.append(f"{suite.name}: a search does not check {' or '.join(unchecked)}; the gate's command does")
+    return notices
+
+
+def _fresh_record(session: Session, trials: Trials, keep: float) -> Search:
+    """Return a record without trials, with the hash by which the same search is recognised later."""
+    info = session.models.first.info
+    settings = session.settings
+    hardware = session.environment.hardware
+    conditions = (info.fingerprint, dict(info.variation), settings.tf32, hardware, session.environment.effort_name)
     device = str(hardware.get("gpu") or f"{hardware['threads']} threads of {hardware['cpu']}")
     model = f"{settings.shown_model(settings.first)} in {info.precision} under {info.runtime}"
-    return Search(digest([way, trials.inputs, source_hash("search/*.py")]), model, keep, device)
+    inputs = digest([conditions, trials.inputs, source_hash("search/*.py")])
+    return Search(inputs, model, keep, device)
 
 
-def _confirmed(suite: Suite, model: Model, meter: Meter, keep: float, out: Path) -> Confirmation:
+def _confirm(suite: Suite, model: Model, meter: Meter, keep: float, out: Path) -> Confirmation:
+    """Score the chosen model on a suite's validation rows, write its outputs, and return the worst of its checks."""
     measured, examples = meter.quality(suite, model, by_row=True)
-    lines = "".join(f"{json.dumps(example, ensure_ascii=False)}\n" for example in examples)
-    write_text(out / "examples" / f"{slug(pages.title(suite))}.jsonl", lines)
+    title = pages.title(suite)
+    lines = [json.dumps(example, ensure_ascii=False) + "\n" for example in examples]
+    write_text(out / "examples" / f"{slug(title)}.jsonl", "".join(lines))
+
     run = measured.run
-    [retained] = quality_floor.floor_checks(run, Limits(min_retention=keep), measured.majority, False, measured.chance)
-    checks = [retained, *(limit.check for limit in absolute.scores(run, _limits(meter.session, suite), strict=False))]
+    [retention_check] = quality_floor.floor_checks(
+        run, Limits(min_retention=keep), measured.majority, strict=False, chance=measured.chance
+    )
+    checks = [retention_check]
+    for limit in absolute.scores(run, _limits(meter.session, suite), strict=False):
+        checks.append(limit.check)
     worst = min(checks, key=lambda check: WORST_FIRST.index(check.verdict))
+
     message = worst.message.replace("min_retention", "--keep")
     if worst.needs:
         message += f"; about {worst.needs:,} rows would decide"
-    kept = quality_floor.retention(run.dense.score, run.pruned.score)
-    missed = None if worst is retained else worst.gate
-    return Confirmation(pages.title(suite), len(run.keys), run.title, kept, worst.verdict, message, missed)
+    retention = quality_floor.retention(run.dense.score, run.pruned.score)
+    missed_limit = None if worst is retention_check else worst.gate
+    return Confirmation(title, len(run.keys), run.title, retention, worst.verdict, message, missed_limit)
 
 
 def _limits(session: Session, suite: Suite) -> Limits:
+    """Return the suite's own limits, for this effort and this data."""
     return suite.spec.gates.at(session.environment.effort_name, session.data.is_bundled_sample(suite))
-
-
-def _unchecked_limits(session: Session, suite: Suite) -> Iterator[str]:
-    stated = [key for key in ABSOLUTE["speed"] if getattr(_limits(session, suite), key)]
-    if stated:
-        yield f"{suite.name}: a search does not check {' or '.join(stated)}; the gate's command does"
-
-
-def _timings(suite: Suite, model: Model, simpler: Sequence[Model | None], meter: Meter) -> Iterator[Timing]:
-    """`simpler` has its form unpruned, and its plain form, where it differs from them."""
-    for size in dict.fromkeys([suite.timed_batch(meter.session.environment.effort), 1]):
-        gains = [meter.speedup(suite, model, ROUNDS, size, over=other) if other else None for other in simpler]
-        yield Timing(pages.title(suite), size, meter.speedup(suite, model, ROUNDS, size), *gains)

@@ -31,50 +31,69 @@ from pytest_nash.search.forms import Forms
 from pytest_nash.search.record import Form
 from pytest_nash.suite.schema.suite import Suite
 
-FIRST_ROWS, BLOCK_ROWS = 256, 512  # the dense model's outputs are written in blocks, as trials need them
-# A recovery that trains the encoder is long. A model that lost less gets a smaller share of its rows and steps.
-FULL_SPARSITY, POWER, LEAST_SHARE, FEWEST_ROWS = 0.8, 1.5, 0.25, 1280
-HEADROOM = 0.9  # of the most speedup that a table allows
+# The dense model's outputs are written in blocks, as trials need them.
+FIRST_ROWS = 256
+BLOCK_ROWS = 512
+# A recovery that trains the encoder is long, so a model that lost less gets a smaller share of its rows and steps.
+FULL_SPARSITY = 0.8  # from which it gets them all
+POWER = 1.5
+LEAST_SHARE = 0.25
+FEWEST_ROWS = 1280
+HEADROOM = 0.9  # the share of a latency table's highest speedup that a trial may aim for
 
 
 class Shapes:
-    """What it works out is cached, for a search that is resumed. Use it while the dense model is on the device."""
+    """A source of pruned models. What they share is cached, for a search that is resumed.
+
+    Use it while the dense model is on the device.
+    """
 
     def __init__(
         self, session: Session, forms: Forms, dense: Checkpoint, suite: Suite, texts: Sequence[TextOrClip]
     ) -> None:
-        """`texts` are the training inputs that may be learned from."""
-        self._session, self._forms, self._dense, self._suite, self._texts = session, forms, dense, suite, texts
-        self._effort, self._decoding = (
-            calibration.effort_for(dense, session.environment.effort),
-            calibration_decoding(suite),
-        )
-        info, environment = session.models.first.info, session.environment
-        made_with = environment.hardware, versions(info.libraries), source_hash(*PRUNING_CODE)
+        """Prepare to prune `dense`. `texts` are the training inputs that may be learned from."""
+        self._session = session
+        self._forms = forms
+        self._dense = dense
+        self._suite = suite
+        self._texts = texts
+        self._effort = calibration.effort_for(dense, session.environment.effort)
+        self._decoding = calibration_decoding(suite)
+        info = session.models.first.info
+        made_with = (session.environment.hardware, versions(info.libraries), source_hash(*PRUNING_CODE))
         self.key = [info.fingerprint, list(texts), self._decoding.to_json(), asdict(self._effort), made_with]
         self._tables: dict[Form, LatencyTable] = {}
         self._written: list[CalibrationRow] = []
 
     def first_rows(self) -> list[CalibrationRow]:
+        """Return the first block of calibration rows, which decide the units' importance and a vocabulary map."""
         return self._rows(self._first_count)
 
     def most_gain(self, form: Form) -> float:
+        """Return the highest speedup over the unpruned form that a trial may be pruned for."""
         return HEADROOM * greedy_shape.most_speedup(self._dense.size, self._table(form))
 
     def shape(self, form: Form, gain: float) -> Shape:
-        """With even heads, so that CTranslate2 pads none."""
-        size, table = self._dense.size, self._table(form)
+        """Return the best shape for this speedup in this form. Its heads are even, so that CTranslate2 pads none."""
+        size = self._dense.size
+        table = self._table(form)
         allowed = greedy_shape.budget(size, table, Goal(speedup=gain))
         return greedy_shape.choose_shape(size, self._importance, table, allowed, even=True)
 
     def pruned(self, shape: Shape) -> Checkpoint:
-        effort, share = self._effort, 1.0
-        if effort.trains_encoder:
-            share = min(1, max(LEAST_SHARE, (self._dense.size.sparsity(shape) / FULL_SPARSITY) ** POWER))
-        rows = self._rows(max(FEWEST_ROWS, math.ceil(share * len(self._inputs))))
-        return recover(
-            self._dense, shape, rows, self._decoding, replace(effort, steps=math.ceil(share * effort.steps)), 0
-        )
+        """Cut the dense model to a shape, and recover its quality."""
+        share = self._recovery_share(shape)
+        row_count = max(FEWEST_ROWS, math.ceil(share * len(self._inputs)))
+        rows = self._rows(row_count)
+        effort = replace(self._effort, steps=math.ceil(share * self._effort.steps))
+        return recover(self._dense, shape, rows, self._decoding, effort, seed=0)
+
+    def _recovery_share(self, shape: Shape) -> float:
+        """Return the share of the effort's rows and steps that the recovery of this shape gets."""
+        if not self._effort.trains_encoder:
+            return 1.0
+        share: float = (self._dense.size.sparsity(shape) / FULL_SPARSITY) ** POWER
+        return min(1, max(LEAST_SHARE, share))
 
     @cached_property
     def _inputs(self) -> list[Tensor]:
@@ -82,50 +101,70 @@ class Shapes:
 
     @property
     def _first_count(self) -> int:
+        """The number of rows in the first block, which holds all those that are written in float32."""
         return max(FIRST_ROWS, calibration.rows_within(self._inputs, self._effort.exact_tokens))
 
     def _rows(self, count: int) -> list[CalibrationRow]:
-        cache, read = self._session.cache, partial(calibration.load_rows, device=self._dense.model.device)
-        while (start := len(self._written)) < min(count, len(self._inputs)):
-            inputs = self._inputs[start : start + BLOCK_ROWS if start else self._first_count]
-            exact = 0 if start else self._effort.exact_tokens
-            make = partial(calibration.calibrate, self._dense.model, inputs, self._decoding, exact)
-            entry = cache.path("outputs", [self.key, start, len(inputs)]).with_suffix(".safetensors")
-            self._written += cache.fetch(entry, make, read, calibration.save_rows)
+        """Return up to `count` leading calibration rows, after writing any block that is still missing."""
+        while len(self._written) < min(count, len(self._inputs)):
+            self._written += self._block(len(self._written))
         return self._written[:count]
+
+    def _block(self, start: int) -> list[CalibrationRow]:
+        """Return the block of calibration rows that starts at this input, from the cache or from the dense model."""
+        if start == 0:
+            inputs = self._inputs[: self._first_count]
+            exact_tokens = self._effort.exact_tokens
+        else:
+            inputs = self._inputs[start : start + BLOCK_ROWS]
+            exact_tokens = 0
+        make = partial(calibration.calibrate, self._dense.model, inputs, self._decoding, exact_tokens)
+        read = partial(calibration.load_rows, device=self._dense.model.device)
+        cache = self._session.cache
+        entry = cache.path("outputs", [self.key, start, len(inputs)]).with_suffix(".safetensors")
+        return cache.fetch(entry, make, read, calibration.save_rows)
 
     @cached_property
     def _importance(self) -> Importance:
+        """The scores of the dense model's units, which are measured once and then cached."""
+
         def make() -> dict[str, list[list[float]]]:
             rows = calibration.leading(self.first_rows(), self._effort.importance_tokens)
-            return {
-                side: [units.tolist() for units in of] for side, of in importance(self._dense.model, rows, 0).items()
-            }
+            scores = importance(self._dense.model, rows, seed=0)
+            return {side: [units.tolist() for units in sublayers] for side, sublayers in scores.items()}
 
         cache = self._session.cache
-        stored = cache.fetch_json(cache.path("models", ["importance", self.key]).with_suffix(".json"), make)
-        return {side: list(map(torch.tensor, stored[side])) for side in SIDES}
+        entry = cache.path("models", ["importance", self.key]).with_suffix(".json")
+        stored = cache.fetch_json(entry, make)
+        return {side: [torch.tensor(units) for units in stored[side]] for side in SIDES}
 
     def _table(self, form: Form) -> LatencyTable:
+        """Return the form's latency table, which is measured once and then cached."""
         if form not in self._tables:
-            cache, size = self._session.cache, self._suite.timed_batch(self._session.environment.effort)
-            entry = cache.path("latencies", [str(form), size, self._suite.decoding.to_json(), self.key])
-            stored = cache.fetch_json(entry.with_suffix(".json"), lambda: self._measure(form, size).to_json())
+            cache = self._session.cache
+            batch_size = self._suite.timed_batch(self._session.environment.effort)
+            entry = cache.path("latencies", [str(form), batch_size, self._suite.decoding.to_json(), self.key])
+            stored = cache.fetch_json(entry.with_suffix(".json"), lambda: self._measure(form, batch_size).to_json())
             self._tables[form] = LatencyTable.from_json(stored)
         return self._tables[form]
 
-    def _measure(self, form: Form, size: int) -> LatencyTable:
-        """On the very runtime and precision that will be deployed."""
-        model, decoding, device = self._dense.model, self._suite.decoding, self._dense.model.device
+    def _measure(self, form: Form, batch_size: int) -> LatencyTable:
+        """Measure a latency table in the very runtime and precision that will be deployed."""
+        model = self._dense.model
+        device = model.device
+        decoding = self._suite.decoding
         rows = latency_probe.candidate_rows(self._dense, self._texts, decoding)
-        batch, steps = latency_probe.typical_batch(model, rows, size, decoding)
+        batch, steps = latency_probe.typical_batch(model, rows, batch_size, decoding)
 
         def work(probe: Any) -> latency.Work:
             if form.runtime == "ctranslate2":
-                runtime = converted(probe, form.precision, device, partial(self._forms.tune, form, self.first_rows))
-                return generation.fixed_length_work(runtime, [row.cpu() for row in batch], steps, decoding)
-            stock = TransformersRuntime(cast(probe, getattr(torch, form.precision)))
+                tune = partial(self._forms.tune, form, self.first_rows)
+                runtime = converted(probe, form.precision, device, tune)
+                host_batch = [row.cpu() for row in batch]
+                return generation.fixed_length_work(runtime, host_batch, steps, decoding)
+            dtype = getattr(torch, form.precision)
+            stock = TransformersRuntime(cast(probe, dtype))
             return generation.fixed_length_work(stock, batch, steps, decoding)
 
-        with timing_alone(self._suite, size, self._session.settings.tf32):
+        with timing_alone(self._suite, batch_size, self._session.settings.tf32):
             return latency_probe.measure_even(model, self._dense.size, work, device)
