@@ -9,7 +9,7 @@ from statistics import median
 
 from benchmarks.common import arguments, even_importance, open_suite, speed_meter, table
 from pytest_nash.gate import intervals
-from pytest_nash.hardware.arithmetic import repeatable
+from pytest_nash.hardware.modes import repeatable
 from pytest_nash.models.operations import cut
 from pytest_nash.pruning import nash
 
@@ -23,7 +23,7 @@ def below(depth, then):
 
 
 def speedups(meter, count):
-    return [entry.dense / entry.pruned for entry in meter.more(count)]
+    return [entry.reference / entry.candidate for entry in meter.more(count)]
 
 
 def main():

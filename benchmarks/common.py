@@ -15,8 +15,8 @@ from pytest_nash.core.model import Execution, ModelSpec
 from pytest_nash.gate import intervals
 from pytest_nash.hardware import latency
 from pytest_nash.inference.generate import Predictor, Task, predict
-from pytest_nash.measure import quality
-from pytest_nash.measure.speed import SpeedMeter, timed_examples
+from pytest_nash.measure import scoring
+from pytest_nash.measure.speed import SpeedMeter, TimedModel, timed_examples
 from pytest_nash.runner.session import Session
 from pytest_nash.store.cache import Cache
 from pytest_nash.suite.loader import load_suite
@@ -56,7 +56,9 @@ def scored(session, suite, checkpoint=None, dense=None):
     """The dense model on the gated metric or, given its result, a pruned checkpoint."""
     model = Seq2SeqModel(checkpoint, Execution()) if checkpoint else session.models.first
     predictor = Predictor(Cache(session.settings.cache), session.environment.hardware)
-    return quality.score(model, suite, examples_of(session, suite), session.data.metrics(suite)[:1], predictor, dense)
+    examples = examples_of(session, suite)
+    predictions = predictor.predict(model, Task.of(model, suite, examples, dense and dense.texts))
+    return scoring.score(suite, examples, predictions, session.data.metrics(suite)[:1])
 
 
 def speed_meter(session, suite, pruned, steps=None):
@@ -64,15 +66,16 @@ def speed_meter(session, suite, pruned, steps=None):
     dense, size = session.models.first, suite.timed_batch(session.environment.effort)
     batch = timed_examples(examples_of(session, suite), size)
     steps = steps or max(row.length for row in predict(dense, Task.of(dense, suite, batch), "finding the length"))
-    models = dense, Seq2SeqModel(replace(dense.checkpoint, model=pruned), session.settings.first.execution)
-    return SpeedMeter(models, [batch] * 2, [steps] * 2, suite.decoding, "cpu", latency.undriven)
+    candidate = Seq2SeqModel(replace(dense.checkpoint, model=pruned), session.settings.first.execution)
+    timed = [TimedModel(model, batch, steps) for model in (candidate, dense)]
+    return SpeedMeter(*timed, suite.decoding, "cpu", latency.undriven)
 
 
 def speedup(session, suite, pruned, references_length=False):
     batch = timed_examples(examples_of(session, suite), suite.timed_batch(session.environment.effort))
     steps = references_length and max(session.models.first.count_tokens(row.targets[0]) for row in batch)
     rounds = speed_meter(session, suite, pruned, steps).more(ROUNDS)
-    return intervals.median([entry.dense / entry.pruned for entry in rounds], intervals.LEVEL)
+    return intervals.median([entry.reference / entry.candidate for entry in rounds], intervals.LEVEL)
 
 
 def even_importance(size):

@@ -17,8 +17,8 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.common import arguments, examples_of, in_turn, open_suite, ratio, table
-from pytest_nash.inference.generate import Predictor
-from pytest_nash.measure import quality
+from pytest_nash.inference.generate import Predictor, Task
+from pytest_nash.measure import scoring
 from pytest_nash.store.cache import Cache
 
 PLAIN = """
@@ -39,8 +39,10 @@ def ours(session, suite, examples, _=None):
     """As `--nash-method=none` does it: with the loss on the references, which the others do not compute."""
     shutil.rmtree(session.settings.cache, ignore_errors=True)
     predictor, metrics = Predictor(Cache(session.settings.cache), {}), session.data.metrics(suite)[:1]
-    found = quality.score(session.models.first, suite, examples, metrics, predictor, mode="alone")
-    return fmean(found.gated_scores(metrics[0])), [output.text for output in found.outputs]
+    model = session.models.first
+    predictions = predictor.predict(model, Task.of(model, suite, examples, alone=True))
+    found = scoring.score(suite, examples, predictions, metrics)
+    return fmean(found.on(metrics[0]).score), [output.text for output in found.outputs]
 
 
 def harness(session, suite, examples, batch_size, _):

@@ -21,7 +21,7 @@ from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.recipe import Goal
 from pytest_nash.core.shape import SIDES
 from pytest_nash.hardware import device, latency
-from pytest_nash.hardware.arithmetic import as_deployed, repeatable
+from pytest_nash.hardware.modes import as_deployed, repeatable
 from pytest_nash.models import random_model
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import cut

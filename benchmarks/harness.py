@@ -14,7 +14,7 @@ def evaluate(model, suite, examples, metric, generation, **options):
 
     def score(row, outputs):
         texts[row["input"]] = outputs[0].strip()
-        return {"score": metric.score(texts[row["input"]], row["references"])}
+        return {"score": metric.score_text(texts[row["input"]], row["references"])}
 
     task = {
         "task": suite.name,

@@ -29,7 +29,7 @@ def compare(args, home):
         model = folder.load(spec, session.environment)
         pairs = list(zip(predict(model, Task.of(model, suite, examples, texts), name), wanted, strict=True))
         same = sum(ours.output.text == theirs.output.text for ours, theirs in pairs)
-        error = fmean(abs(ours.dense_text_loss - theirs.dense_text_loss) for ours, theirs in pairs)
+        error = fmean(abs(ours.reference_text_loss - theirs.reference_text_loss) for ours, theirs in pairs)
         yield name, f"{same} of {len(pairs)}", f"{error:.3f}"
 
 

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import table
-from pytest_nash.hardware.arithmetic import as_deployed, repeatable
+from pytest_nash.hardware.modes import as_deployed, repeatable
 from tests.gpu import counts
 from tests.gpu.simulation import simulated_gpu
 

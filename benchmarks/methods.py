@@ -20,6 +20,7 @@ from benchmarks import rivals
 from benchmarks.common import arguments, open_suite, scored, shown, speedup, table
 from pytest_nash.core.recipe import Goal, Recipe
 from pytest_nash.gate.quality_floor import retention
+from pytest_nash.measure.scoring import measurement
 from pytest_nash.metrics.defects import defects
 from pytest_nash.pruning import adaptive, calibration, cofi, nash
 from pytest_nash.report.charts import STYLE
@@ -90,11 +91,11 @@ def main():
         dense = scored(session, suite)
 
         def figures(result):
-            return [f"{fmean(result.gated_scores(metric)):.3f}", f"{fmean(defects(result.outputs)['looping']):.1%}"]
+            return [f"{fmean(result.on(metric).score):.3f}", f"{fmean(defects(result.outputs)['looping']):.1%}"]
 
         for name, model, seconds in prunings(session, suite, args.sparsities, args.cofi_steps):
             pruned = scored(session, suite, model, dense)
-            kept = retention(dense.gated_scores(metric), pruned.gated_scores(metric))
+            kept = retention(measurement([metric], pruned, dense, "pruned"))
             faster = speedup(session, suite, model.model)
             if kept is None:
                 parser.error(f"{args.model} scores 0 on {args.suite}, so nothing can be retained. Choose another.")

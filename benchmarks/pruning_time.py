@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from pathlib import Path
@@ -30,7 +31,9 @@ def pruned_by(source, args, out):
         "--nash-device=cpu",
         f"--nash-data={args.data.resolve()}",
     ]
-    command = [sys.executable, "-c", "from pytest_nash.cli import app; app()", "prune", f"suites/{args.suite}.yaml"]
+    script = tomllib.loads((source / "pyproject.toml").read_text())["project"]["scripts"]["nash"]
+    module = script.partition(":")[0]  # which differs between revisions
+    command = [sys.executable, "-c", f"from {module} import app; app()", "prune", f"suites/{args.suite}.yaml"]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     process = subprocess.Popen(
         [*command, *options, f"--nash-cache={out}-cache", f"--out={out}"], cwd=source, env=environment
@@ -57,14 +60,14 @@ def main():
             dense, metric = common.scored(session, suite), session.data.metrics(suite)[0]
             scored = [common.scored(session, suite, checkpoint.load(folder / "now"), dense)]
         scored.insert(0, common.scored(session, suite, checkpoint.load(folder / "before"), dense))
-    seconds, scores = [before.result(), now], [each.gated_scores(metric) for each in scored]
-    kept = [intervals.mean_ratio(each, dense.gated_scores(metric)) for each in scores]
+    seconds, scores = [before.result(), now], [each.on(metric).score for each in scored]
+    kept = [intervals.mean_ratio(each, dense.on(metric).score) for each in scores]
     rows = [
         [name, f"{spent:.0f} s", f"{spent / seconds[0]:.2f}", f"{found.value:.1%} ({found.low:.1%}-{found.high:.1%})"]
         for name, spent, found in zip((args.revision, "this revision"), seconds, kept, strict=True)
     ]
     common.table(["Code", "Pruning", "Share of the time", "Retention"], rows)
-    change, whole = intervals.mean_difference(*scores[::-1]), fmean(dense.gated_scores(metric))
+    change, whole = intervals.mean_difference(*scores[::-1]), fmean(dense.on(metric).score)
     print("paired change of retention: {:+.1%} ({:+.1%} to {:+.1%})".format(*(x / whole for x in astuple(change))))
 
 

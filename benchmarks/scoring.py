@@ -38,7 +38,7 @@ def main():
         def ours(_):
             """With the two losses, which the harness does not compute."""
             shutil.rmtree(session.settings.cache, ignore_errors=True)
-            return fmean(scored(session, suite).gated_scores(metric))
+            return fmean(scored(session, suite).on(metric).score)
 
         theirs = partial(harness, session.models.first.checkpoint, suite, examples, metric)
         contenders = {"pytest-nash": ours} | {f"harness, batch {size}": partial(theirs, size) for size in args.batches}

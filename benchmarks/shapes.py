@@ -15,7 +15,7 @@ from benchmarks import exports, methods, paper, rivals
 from benchmarks.common import arguments, even_importance, open_suite, shown, speedup, table, token_rows
 from pytest_nash.core.recipe import Goal, Recipe
 from pytest_nash.gate import intervals
-from pytest_nash.hardware.arithmetic import repeatable
+from pytest_nash.hardware.modes import repeatable
 from pytest_nash.models.operations import cut
 from pytest_nash.pruning import calibration, greedy_shape, nash
 from pytest_nash.pruning.importance import importance

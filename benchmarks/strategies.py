@@ -51,7 +51,7 @@ def main():
 
     write_suite(suite := args.out / "bbh.yaml", args.samples, args.tokens, {})
     tune = ["tune", "--strategy=combinatorial", f"--trials={args.trials}", f"--nash-limit={args.tuning_rows}", *options]
-    nash = [sys.executable, "-c", "from pytest_nash.cli import app; app()"]
+    nash = [sys.executable, "-c", "from pytest_nash.commands.app import app; app()"]
     printed = subprocess.run([*nash, *tune], cwd=args.out, check=True, stdout=subprocess.PIPE, text=True).stdout
     print(printed, flush=True)
     write_suite(suite, args.samples, args.tokens, YAML(typ="safe").load(printed)["combinatorial"])

@@ -7,8 +7,9 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.evaluation import Evaluation, Score
+from pytest_nash.core.example import Example
 from pytest_nash.core.hooks import Request
-from pytest_nash.core.metric import Metric
+from pytest_nash.core.metric import Metric, RowScore
 from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, ModelSpec, Output, Workload
 from pytest_nash.core.results import Estimate
 from pytest_nash.core.shape import Layer, Shape
@@ -22,6 +23,7 @@ __all__ = [
     "Estimate",
     "Evaluation",
     "Evaluator",
+    "Example",
     "Input",
     "Layer",
     "Likelihood",
@@ -34,6 +36,7 @@ __all__ = [
     "Output",
     "Prompt",
     "Request",
+    "RowScore",
     "Score",
     "Shape",
     "Workload",

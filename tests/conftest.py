@@ -21,6 +21,7 @@ from pytest_nash.hardware.contention import Load
 from pytest_nash.measure import speed
 from pytest_nash.models import checkpoint
 from pytest_nash.report import html
+from pytest_nash.runner import duration  # noqa: F401 (now, so that it keeps the real clock)
 from pytest_nash.store import http
 from tests import scripted as backend
 from tests import tiny

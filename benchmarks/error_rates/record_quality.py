@@ -16,8 +16,8 @@ from benchmarks.common import SUITES, scored
 from pytest_nash.config.settings import Settings
 from pytest_nash.core.model import Execution, ModelSpec
 from pytest_nash.gate import baselines
-from pytest_nash.hardware.arithmetic import repeatable
-from pytest_nash.measure import quality
+from pytest_nash.hardware.modes import repeatable
+from pytest_nash.measure import scoring
 from pytest_nash.pruning import nash
 from pytest_nash.runner.session import Session
 from pytest_nash.store.atomic import write_text
@@ -45,19 +45,21 @@ def hold_out(session, suite, folder):
 
 def measure(session, suite, checkpoint):
     dense = scored(session, suite)
-    return quality.record(session.data.metrics(suite)[0], dense, scored(session, suite, checkpoint, dense))
+    return scoring.measurement(
+        session.data.metrics(suite)[:1], scored(session, suite, checkpoint, dense), dense, "pruned"
+    )
 
 
 def damage(session, suite, healthy, seed):
     """The model with the least noise that costs it more than the regression to be planted."""
-    score = fmean(measure(session, suite, healthy).pruned.score)
+    score = fmean(measure(session, suite, healthy).candidate.score)
     for share in DAMAGE:
         model, generator = copy.deepcopy(healthy.model), torch.Generator().manual_seed(seed)
         for name, weight in model.get_decoder().named_parameters():
             if weight.ndim == 2 and "embed" not in name:
                 weight.add_(share * weight.square().mean().sqrt() * torch.randn(weight.shape, generator=generator))
         damaged = replace(healthy, model=model)
-        if score - fmean(measure(session, suite, damaged).pruned.score) > LEAST_DAMAGE:
+        if score - fmean(measure(session, suite, damaged).candidate.score) > LEAST_DAMAGE:
             break
     return damaged
 
@@ -101,8 +103,9 @@ def main():
             for prefix, pruned in models.items():
                 for split, of_split in sessions.items():
                     run = measure(of_split, suite, pruned)
-                    baselines.write(out / suite.name / f"{prefix}{split}-{seed}.json", run.to_json())
-                    print(f"{prefix}{split} {seed}: {fmean(run.pruned.score):.4f}", flush=True)
+                    recording = baselines.document({"method": "nash"}, {}, run.to_json())
+                    baselines.write(out / suite.name / f"{prefix}{split}-{seed}.json", recording)
+                    print(f"{prefix}{split} {seed}: {fmean(run.candidate.score):.4f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def gate(options, slowdown, trace):
             spin(slowdown * (time.perf_counter() - start))
 
         entry = paired_round(dense, slowed, *rest)
-        trace.append(replace(entry, pruned=entry.pruned / (1 + slowdown)))
+        trace.append(replace(entry, candidate=entry.candidate / (1 + slowdown)))
         return entry
 
     def recorded(more, plan, wait):

@@ -17,10 +17,10 @@ from benchmarks.common import table
 from benchmarks.error_rates.tally import shares, verdict
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.gate import intervals, quality_floor
-from pytest_nash.gate.looks import LookPlan, Measured, judge
+from pytest_nash.gate.looks import Look, LookPlan, judge
+from pytest_nash.gate.measurement import Measurement, MetricRows
 from pytest_nash.gate.quality_baseline import QualityContext
-from pytest_nash.gate.quality_record import Quality
-from pytest_nash.suite.schema.suite import Limits
+from pytest_nash.suite.schema.limits import Limits
 
 SUITES = 10
 DROP = 0.03
@@ -28,11 +28,11 @@ SIZES = (128, 500)
 
 
 def rows_of(stored, keys):
-    return Quality.from_json(stored).only(keys)
+    return Measurement.from_json(stored).only(keys)
 
 
 def mean_score(stored):
-    return fmean(rows_of(stored, list(stored["examples"])).pruned.score)
+    return fmean(rows_of(stored, list(stored["examples"])).candidate.score)
 
 
 def with_damaged_rows(healthy, damaged, rng):
@@ -46,18 +46,19 @@ def with_damaged_rows(healthy, damaged, rng):
 
 def with_lower_scores(run, mean):
     """The hardest case: a fall that no loss or other gate can see."""
-    return replace(run, pruned=replace(run.pruned, score=[score * (1 - DROP / mean) for score in run.pruned.score]))
+    lowered = MetricRows([score * (1 - DROP / mean) for score in run.candidate.score])
+    return replace(run, candidate=replace(run.candidate, metrics={run.metric.name: lowered}))
 
 
 def gate(new, old, looks, decisive):
     """The verdict, and the rows that it took."""
 
     def measure(rows):
-        return Measured(new.only(new.keys[:rows]), dict.fromkeys(new.keys, ""))
+        return Look(new.only(new.keys[:rows]), dict.fromkeys(new.keys, ""))
 
     context = QualityContext(Limits(), items=SUITES, decisive=decisive)
     judgement = judge(measure, LookPlan(looks, old, context, strict=True))
-    return verdict(judgement.checks), len(judgement.measured.run.keys)
+    return verdict(judgement.checks), len(judgement.look.run.keys)
 
 
 def error_rates(prunings, damaged, replays, rng):
@@ -94,9 +95,9 @@ def coverage(prunings, replays, rng):
 
     def estimates(new, old):
         return (
-            intervals.score(new.pruned.score),
-            quality_floor.retention(new.dense.score, new.pruned.score),
-            intervals.difference(new.pruned.score, old.pruned.score)(1),
+            intervals.score(new.candidate.score),
+            quality_floor.retention(new),
+            intervals.difference(new.candidate.score, old.candidate.score)(1),
         )
 
     truths = {pair: estimates(*(rows_of(prunings[seed], keys) for seed in pair)) for pair in permutations(prunings, 2)}
@@ -115,7 +116,10 @@ def coverage(prunings, replays, rng):
 def spread(prunings):
     """How far two prunings differ: on one row, and on average over all, with the rows' own noise taken out."""
     runs = [rows_of(stored, list(prunings[0]["examples"])) for stored in prunings.values()]
-    columns = [{"score": r.pruned.score, **r.losses.known, **r.pruned.defects, "tokens": r.pruned.tokens} for r in runs]
+    columns = [
+        {"score": r.candidate.score, **r.losses.known, **r.candidate.defects, "tokens": r.candidate.tokens}
+        for r in runs
+    ]
     rows = []
     for name in columns[0]:
         means = [fmean(column[name]) for column in columns]

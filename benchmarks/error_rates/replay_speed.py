@@ -18,7 +18,7 @@ from benchmarks.error_rates.tally import shares, verdict
 from pytest_nash.core.results import Round
 from pytest_nash.gate.rounds import RoundPlan, time_rounds
 from pytest_nash.gate.speed import SpeedContext
-from pytest_nash.suite.schema.suite import Limits
+from pytest_nash.suite.schema.limits import Limits
 
 PLAIN_THRESHOLD = 0.10
 
@@ -29,14 +29,14 @@ def rounds(entries):
 
 def replay(trace, old, start=0, slowdown=0):
     """The gate on a trace, from any of its rounds and round to that one again. No round is used twice."""
-    entries = (replace(entry, pruned=entry.pruned * (1 + slowdown)) for entry in trace[start:] + trace[:start])
+    entries = (replace(entry, candidate=entry.candidate * (1 + slowdown)) for entry in trace[start:] + trace[:start])
     plan = RoundPlan({}, old, SpeedContext(Limits(), strict=True, decisive=True), for_baseline=old is None)
     return time_rounds(lambda count: islice(entries, count), plan)
 
 
 def plain_is_red(trace, baseline):
     """What `--benchmark-compare-fail=median:10%` decides from the same rounds."""
-    new, old = (median(entry.pruned for entry in entries) for entries in (trace, baseline))
+    new, old = (median(entry.candidate for entry in entries) for entries in (trace, baseline))
     return new > (1 + PLAIN_THRESHOLD) * old
 
 

@@ -76,14 +76,14 @@ class HookModel(Model):
         return partial(call, self._title, run)
 
     def processes(self) -> list[int]:
-        pids: list[int] = call(self._title, lambda: [int(pid) for pid in self._model.processes()])
+        pids: list[int] = call(self._title, lambda: [int(pid) for pid in self._model.processes()], skip=1)
         return pids
 
     def close(self) -> None:
         call(self._title, self._model.close)
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
-        batches = call(self._title, lambda: [list(batch) for batch in self._model.batches(inputs, decoding)])
+        batches = call(self._title, lambda: [list(batch) for batch in self._model.batches(inputs, decoding)], skip=1)
         rows = [row for batch in batches for row in batch]
         if sorted(rows) != list(range(len(inputs))):
             raise self._wrong_answer(batches, "batches that hold each row number once")

@@ -11,10 +11,11 @@ from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.core.latency_table import LatencyTable
 from pytest_nash.core.results import ResultRow, StoredFile, is_measured, is_scored, is_timed
 from pytest_nash.gate import baselines
-from pytest_nash.gate.quality_record import Quality
+from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.speed import USUAL_ROUNDS, Speed
 from pytest_nash.report.files import damaged
 from pytest_nash.report.run import Run
+from pytest_nash.store import migrate
 
 
 @dataclass(frozen=True)
@@ -100,10 +101,10 @@ def _flaw(result: ResultRow, baseline: StoredFile) -> str | None:
     """Return why the result would make a poor baseline and what to do, or None if it would make a good one."""
     if is_timed(result):
         return _stopped_early(result["rounds"]["run"], USUAL_ROUNDS, "rounds")
-    quality = Quality.from_json(baseline["content"])
+    quality = Measurement.from_json(baselines.content_of(baseline))
     if quality.breakdown:
         return f"{quality.breakdown}. Mend the model"
-    looks = result.get("looks", []) if is_scored(result) else []
+    looks = result["looks"] if is_scored(result) else []
     return _stopped_early(len(quality.keys), max(looks, default=0), "rows")
 
 
@@ -146,12 +147,11 @@ def _check_name(file: Path, signature: dict[str, Any]) -> None:
 
 def _check_content(file: Path, content: dict[str, Any]) -> None:
     """Raise unless this release can read the content as a baseline of its kind."""
-    if content["format"] != baselines.FORMAT:
-        raise NashError(f"{file} has format {content['format']}, not {baselines.FORMAT}. Upgrade pytest-nash.")
+    content = migrate.load("baseline", content, file)
     kind = content["signature"]["kind"]
     if kind == "speed":
         Speed.from_json(content)
     elif kind == "latency":
         LatencyTable.from_json(content)
     else:
-        Quality.from_json(content)
+        Measurement.from_json(content)

@@ -10,7 +10,7 @@ from statistics import fmean, median
 from typing import TypeVar
 
 from pytest_nash.commands import row_scores
-from pytest_nash.core import units
+from pytest_nash.core import gates, units
 from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.core.recipe import Goal
 from pytest_nash.core.results import (
@@ -103,10 +103,10 @@ def compare(old: Report, new: Report, suite: str | None, count: int) -> list[str
 def _match(old_results: Sequence[Row], new_results: Sequence[Row]) -> list[tuple[Row, Row]]:
     """Pair the old and new results that have the same suite and strategy and, in a sweep, the same goal."""
     longer_run = max(old_results, new_results, key=len)
-    counts = Counter((row["suite"], row.get("strategy")) for row in longer_run)
+    counts = Counter((row["suite"], row["strategy"]) for row in longer_run)
 
     def key(row: Row) -> object:
-        suite_and_strategy = (row["suite"], row.get("strategy"))
+        suite_and_strategy = (row["suite"], row["strategy"])
         in_sweep = counts[suite_and_strategy] > 1
         if in_sweep and row["sparsity"]:
             return suite_and_strategy, str(Goal.from_json(row["sparsity"]))
@@ -244,12 +244,12 @@ def _speed_lines(before: SpeedRow, after: SpeedRow) -> Iterator[Cells]:
         new_speedup = f"{after['speedup']['value']:.2f}x"
         yield name, "speedup", "-", old_speedup, new_speedup, ""
 
-    for key, new_limit in after.get("limits", {}).items():
-        old_limit = before.get("limits", {}).get(key)
+    for key, new_limit in after["limits"].items():
+        old_limit = before["limits"].get(key)
         if old_limit:
             old_value = units.shown(key, old_limit["value"], style(after))
             new_value = units.shown(key, new_limit["value"], style(after))
-            yield name, units.TITLES[key], "-", old_value, new_value, ""
+            yield name, gates.BY_KEY[key].title, "-", old_value, new_value, ""
 
 
 def _latency_change(before: SpeedRow, after: SpeedRow) -> str:

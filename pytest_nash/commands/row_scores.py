@@ -5,7 +5,8 @@ from typing import Any
 
 from pytest_nash.core.metric import MetricSettings, Stats
 from pytest_nash.core.results import ExampleJson, QualityRow
-from pytest_nash.gate.quality_record import Quality
+from pytest_nash.gate import baselines
+from pytest_nash.gate.measurement import Measurement
 from pytest_nash.metrics import registry
 
 
@@ -24,7 +25,7 @@ def recover(result: QualityRow, examples: Sequence[ExampleJson], metric: str) ->
         scores = registry.built_in(metric, MetricSettings()).gated_scores(stats)
     elif baseline and len(baseline["examples"]) == len(examples):
         keys = [example["key"] for example in examples]
-        scores = Quality.from_json(baseline).only(keys).pruned.score
+        scores = Measurement.from_json(baseline).only(keys).candidate.score
     else:
         return None
     if summary.get("error_rate"):
@@ -50,7 +51,7 @@ def _baseline_of_metric(result: QualityRow, metric: str) -> dict[str, Any] | Non
     """
     if not result["baseline"]:
         return None
-    content = result["baseline"]["content"]
+    content = baselines.content_of(result["baseline"])
     if content.get("metric") != metric or "texts" in content:
         return None
     return content

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from pytest_nash.commands.console import echo, exit_on_error
-from pytest_nash.config.options import PRUNING
 from pytest_nash.config.raw_options import flag
+from pytest_nash.config.variants import PRUNING
 from pytest_nash.core.errors import NashError
 
 # The options whose values the search chooses.

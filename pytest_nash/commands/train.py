@@ -12,8 +12,8 @@ from pytest_nash.config.settings import Settings
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.hardware import memory
-from pytest_nash.hardware.arithmetic import repeatable
-from pytest_nash.runner import duration
+from pytest_nash.hardware.modes import repeatable
+from pytest_nash.runner import duration, forecast
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.pruning.filling import copied, fill_cache, say_notices, together
 from pytest_nash.runner.pruning.training_data import PROGRESS, TrainingData
@@ -65,7 +65,8 @@ def finetune(settings: Settings, jobs: Sequence[Job], out: Path) -> bool:
         suite_names = ", ".join(suite.name for suite in suites)
         costs = duration.measure_costs(dense, torch.device(session.environment.device))
         seconds = duration.training(costs, data, training_keys.finetune)
-        duration.announce(session, suites, f"{steps:,} steps on {rows:,} rows of {suite_names}", seconds)
+        work = f"{steps:,} steps on {rows:,} rows of {suite_names}"
+        forecast.announce(session, suites, work, seconds, distributed.count())
         say_notices(f"{suite.name}: {notice}" for suite in suites for notice in data.drawn(suite).notices)
 
         with pruner.dense_on_device():

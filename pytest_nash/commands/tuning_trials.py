@@ -12,11 +12,12 @@ from pytest_nash.core.example import Example
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.model import Model
 from pytest_nash.core.progress import say
+from pytest_nash.inference.generate import Task
 from pytest_nash.inference.strategy_model import StrategyModel
 from pytest_nash.measure.data import RunData
-from pytest_nash.measure.quality import score
+from pytest_nash.measure.scoring import score
 from pytest_nash.measure.usage import Usage
-from pytest_nash.runner import builtin, duration
+from pytest_nash.runner import builtin, forecast
 from pytest_nash.runner.run import working
 from pytest_nash.runner.session import Session
 from pytest_nash.strategies import tuning
@@ -53,7 +54,7 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trial_count: in
         metric = data.metrics(suite, sample.examples)[0]
         calls = len(sample.examples) * (combinatorial.samples + trial_count)
         work = f"{trial_count} trials on {len(sample.examples):,} training rows, in at most {calls:,} calls"
-        duration.announce(session, [suite], work, None)
+        forecast.announce(session, [suite], work, None)
         for notice in sample.notices:
             say(f"nash: {notice}")
 
@@ -78,11 +79,13 @@ def _run_trial(
     """Score the model under the strategy of `suite`, which already holds `values`."""
     strategy = session.strategies.ready(suite)
     assert strategy is not None
-    scored = score(StrategyModel(model, strategy), suite, examples, [metric], session.predictor(), None, "alone")
+    task = Task.of(model, suite, examples, alone=True)
+    predictions = session.predictor().predict(StrategyModel(model, strategy), task)
+    scored = score(suite, examples, predictions, [metric])
     has_output = any(output.text for output in scored.outputs)
-    mean_score = fmean(scored.gated_scores(metric))
+    mean_score = fmean(scored.on(metric).score)
     usage = Usage(model, examples, scored.outputs, suite.decoding)
-    return _Trial(values, mean_score, list(usage.notices("")), has_output)
+    return _Trial(values, mean_score, list(usage.notices()), has_output)
 
 
 def _best_values(trials: Sequence[_Trial], metric: Metric) -> dict[str, float]:

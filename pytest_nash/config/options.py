@@ -6,7 +6,6 @@ from typing import TypedDict
 
 from pytest_nash.config.raw_options import RawOptions, flag, parse_data, parse_shard, parse_webhook
 from pytest_nash.config.settings import CACHE_SIZE, Settings, default_cache
-from pytest_nash.config.variants import PRUNING as PRUNING
 from pytest_nash.config.variants import resolve_models
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.environment import CONCURRENCY, TIMEOUT_S

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pytest_nash.core.effort import EFFORTS, Effort
 
 Hardware = dict[str, str | int]  # cpu, threads, and gpu if one is used
-TIMEOUT_S, CONCURRENCY = 120.0, 8
+TIMEOUT_S = 120.0
+CONCURRENCY = 8
 
 
 @dataclass(frozen=True)

@@ -3,61 +3,69 @@
 import math
 from dataclasses import dataclass, field
 
-from pytest_nash.core.results import Estimate, ExampleJson, LimitJson, QualityRow, SpeedRow, retention
+from pytest_nash.core.results import Estimate, ExampleJson, LimitJson, MetricSummary, QualityRow, SpeedRow, retention
 from pytest_nash.core.secrets import masked
 
 
 @dataclass(frozen=True)
 class Score:
+    """One metric's score for the reference model (`dense`) and for the gated one (`pruned`)."""
+
     dense: float
     pruned: float
-    retention: Estimate | None  # unless the dense model scored 0, or is alone
+    retention: Estimate | None  # unless the reference model scored 0, or there is none
     estimate: Estimate | None = None  # the gated model's score, with its interval
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Measurements, and no verdict: that is for an `assert`."""
+    """A model's measurements. There is no verdict: that is for an `assert`."""
 
     metrics: dict[str, Score]
-    sparsity: float | None  # as achieved; a candidate has none
+    sparsity: float | None  # as achieved; a model that was not pruned here has none
     speedup: Estimate | None  # if two models were timed
     flags: list[str]  # such as looping, weak_dense or busy
     notices: list[str]
     examples: list[ExampleJson] = field(repr=False)  # as the lines of a report's examples/*.jsonl
     latency: Estimate | None = None  # the gated model's median, in seconds, if it was timed
-    # These are measured if it was timed, and the suite has a limit for them.
+    # These are measured if the model was timed, and the suite has a limit for them.
     p95_latency: Estimate | None = None  # in seconds
     throughput: Estimate | None = None  # in rows a second
     memory: Estimate | None = None  # in bytes
 
     @property
     def score(self) -> Score:
-        """On the suite's first metric."""
+        """The score on the suite's first metric."""
         return next(iter(self.metrics.values()))
 
     @classmethod
     def of(cls, quality: QualityRow, speed: SpeedRow | None) -> "Evaluation":
+        """Build it from the results of a quality item and, if the model was timed, a speed item."""
         rows: list[QualityRow | SpeedRow] = [quality, speed] if speed else [quality]
-        limits = speed.get("limits", {}) if speed else {}
+        notices = [masked(notice) for row in rows for notice in row["notices"]]
+        limits = speed["limits"] if speed else {}
         return cls(
-            {
-                name: Score(
-                    row["dense"], row["pruned"], retention(row), Estimate(row["pruned"], *row["pruned_interval"])
-                )
-                for name, row in quality["metrics"].items()
-            },
-            quality["sparsity"]["achieved"] if quality["sparsity"] else None,
-            Estimate.from_json(speed["speedup"]) if speed and speed["speedup"] else None,
-            [flag for row in rows for flag in row["flags"]],
-            list(dict.fromkeys(masked(notice) for row in rows for notice in row["notices"])),
-            quality["examples"],
-            Estimate(speed["latency_s"]["pruned"], *speed["latency_interval_s"]["pruned"]) if speed else None,
-            *(_measured(limits.get(key)) for key in ("max_p95_latency", "min_throughput", "max_memory")),
+            metrics={name: _score(summary) for name, summary in quality["metrics"].items()},
+            sparsity=quality["sparsity"]["achieved"] if quality["sparsity"] else None,
+            speedup=Estimate.from_json(speed["speedup"]) if speed and speed["speedup"] else None,
+            flags=[flag for row in rows for flag in row["flags"]],
+            notices=list(dict.fromkeys(notices)),
+            examples=quality["examples"],
+            latency=Estimate(speed["latency_s"]["pruned"], *speed["latency_interval_s"]["pruned"]) if speed else None,
+            p95_latency=_measured(limits.get("max_p95_latency")),
+            throughput=_measured(limits.get("min_throughput")),
+            memory=_measured(limits.get("max_memory")),
         )
 
 
+def _score(summary: MetricSummary) -> Score:
+    estimate = Estimate(summary["pruned"], *summary["pruned_interval"])
+    return Score(summary["dense"], summary["pruned"], retention(summary), estimate)
+
+
 def _measured(limit: LimitJson | None) -> Estimate | None:
+    """Return what was measured against a limit, or None if nothing was."""
     if limit is None or limit["value"] is None:
         return None
-    return Estimate(limit["value"], limit["low"] or 0, math.inf if limit["high"] is None else limit["high"])
+    high = math.inf if limit["high"] is None else limit["high"]
+    return Estimate(limit["value"], limit["low"] or 0, high)

@@ -21,7 +21,7 @@ class Example:
     follow_up: "Example | None" = None
     shots_dropped: int = 0
     audio: Audio | None = None
-    row: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the row's cells, by column
+    row: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # the row's cells, by column
 
     @property
     def asked(self) -> Input:

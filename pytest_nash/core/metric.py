@@ -6,14 +6,30 @@ from typing import Any
 
 from pytest_nash.core import units
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.example import Example
+from pytest_nash.core.model import Output
 
 Stats = Sequence[float]
-RowStats = Callable[[str, Sequence[str]], Stats]  # of an output and its references
+RowStats = Callable[[str, Sequence[str]], Stats]  # takes an output and its targets
+
+
+@dataclass(frozen=True)
+class RowScore:
+    """What a metric found for one output."""
+
+    stats: Stats  # the score or, for a corpus metric, the counts that `aggregate` takes
+    explanation: str | None = None  # for the row's line in the report's examples
+
+
+BatchScores = Callable[[Sequence[Example], Sequence[Output]], Sequence[RowScore]]
 
 
 @dataclass(frozen=True)
 class MetricScale:
-    """What the gates need of a metric."""
+    """The part of a metric that the gates need: how rows add up to a score, and how a score reads.
+
+    Gates see every score on a scale where higher is better. A "gated score" is on that scale.
+    """
 
     name: str
     _: KW_ONLY
@@ -31,28 +47,33 @@ class MetricScale:
 
     @property
     def gated_title(self) -> str:
-        return "1 - " * self.error_rate + self.label
+        return f"1 - {self.label}" if self.error_rate else self.label
 
     def shown(self, gated: float) -> str:
+        """Format a gated score as people know the metric."""
         return units.score(self.flipped(gated), self.style)
 
     def shown_move(self, before: float, after: float) -> str:
-        """Between two gated scores."""
-        verb = ("rose" if self.error_rate else "fell") if after < before else "went"
+        """Describe the move between two gated scores, as in "fell from 0.362 to 0.331"."""
+        verb = "went"
+        if after < before:
+            verb = "rose" if self.error_rate else "fell"
         return f"{verb} from {self.shown(before)} to {self.shown(after)}"
 
     def flipped(self, score: float) -> float:
-        """Gates see an error rate as `1 - rate`, so that higher is always better. This converts either way."""
+        """Convert a score to a gated score, or back. An error rate is gated as `1 - rate`."""
         return 1 - score if self.error_rate else score
 
     def row_score(self, stats: Stats) -> float:
-        """Of one row by itself, as it is shown."""
+        """Return the score of one row by itself, as it is shown."""
         import numpy as np
 
-        return float(np.nan_to_num(self._aggregated(stats), posinf=1)) if self.aggregate else stats[0]
+        if self.aggregate is None:
+            return stats[0]
+        return float(np.nan_to_num(self._aggregated(stats), posinf=1))
 
     def gated_scores(self, rows: Sequence[Stats]) -> list[float]:
-        """A number for each row, whose mean is the score that gates see.
+        """Return a number for each row, whose mean is the gated score.
 
         For a corpus metric these are jackknife pseudo-values. Their mean varies as the metric does when rows are
         resampled, so every interval on a mean holds for it too.
@@ -61,19 +82,25 @@ class MetricScale:
 
         if self.aggregate is None:
             return [self.flipped(stats[0]) for stats in rows]
-        table, others = np.array(rows, dtype=float), len(rows) - 1
-        if not np.isfinite(whole := self._aggregated(table.sum(0), len(rows))):
+        table = np.array(rows, dtype=float)
+        sums = table.sum(0)
+        whole = self._aggregated(sums, len(rows))
+        if not np.isfinite(whole):
             raise NashError(f"the metric '{self.name}' is {whole} on these {len(rows)} rows. Mend its `aggregate`.")
-        without_each = self._aggregated(table.sum(0) - table, max(1, others))
+        others = len(rows) - 1
+        without_each = self._aggregated(sums - table, max(1, others))
         without_each = np.where(np.isfinite(without_each), without_each, whole)
-        return [self.flipped(float(value)) for value in whole + others * (without_each.mean() - without_each)]
+        pseudo_values = whole + others * (without_each.mean() - without_each)
+        return [self.flipped(float(value)) for value in pseudo_values]
 
     def _aggregated(self, sums: Any, rows: int = 1) -> Any:
+        """Return the score for statistics that are summed over so many rows."""
         import numpy as np
 
         assert self.aggregate is not None
+        divisor = 1 if self.of_sums else rows
         with np.errstate(all="ignore"):
-            return self.aggregate(np.asarray(sums, dtype=float) / (1 if self.of_sums else rows))
+            return self.aggregate(np.asarray(sums, dtype=float) / divisor)
 
 
 @dataclass(frozen=True)
@@ -83,29 +110,59 @@ class MetricSettings:
     strict: bool = True
     language: str | None = None  # of the outputs, as its suite names it
     normalize: bool = True
-    references: Sequence[str] = ()  # of the first look, which show the script and language
+    references: Sequence[str] = ()  # the targets of the first look, which show the script and language
 
 
 @dataclass(frozen=True)
 class Correction:
     """How a metric scored before it was corrected, to tell whether a baseline from then still applies."""
 
-    revision: int  # of the first baselines that have it
+    revision: int  # of the first baselines that have the correction
     earlier: RowStats
     reason: str
-    signature: str | None = None  # the metric's, before
+    signature: str | None = None  # the metric's, before the correction
 
 
 @dataclass(frozen=True)
 class Metric(MetricScale):
-    row_stats: RowStats
+    """A way to score outputs. Give `row_stats` to compare texts, or `batch_scores` to see the whole examples."""
+
+    row_stats: RowStats | None = None
     _: KW_ONLY
+    batch_scores: BatchScores | None = None
     libraries: tuple[str, ...] = ()  # installed distributions, whose versions a baseline records
     notice: str | None = None  # for every item that uses it
     code_hash: str | None = None  # of a project's function
     corrections: tuple[Correction, ...] = ()  # the oldest first
     signature: str | None = None  # its settings; scores under different ones are never compared
-    cite: Callable[[int | None], str] | None = None  # what to publish with a score, given each row's references
+    cite: Callable[[int | None], str] | None = None  # what to publish with a score, given each row's count of targets
 
-    def score(self, output: str, references: Sequence[str]) -> float:
-        return self.row_score(self.row_stats(output, references))
+    def __post_init__(self) -> None:
+        if (self.row_stats is None) == (self.batch_scores is None):
+            raise NashError(f"the metric '{self.name}' needs one function: `row_stats` or `batch_scores`.")
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        """The function that scores, whichever of the two it is."""
+        function = self.row_stats or self.batch_scores
+        assert function is not None
+        return function
+
+    def score(self, examples: Sequence[Example], outputs: Sequence[Output]) -> list[RowScore]:
+        """Score each example's output. The suite's `answer` has narrowed the outputs and the targets already."""
+        if self.batch_scores:
+            return list(self.batch_scores(examples, outputs))
+        pairs = zip(examples, outputs, strict=True)
+        return [RowScore(self._compared(output.text, example.targets)) for example, output in pairs]
+
+    def score_text(self, output: str, targets: Sequence[str]) -> float:
+        """Return the score of one text that has no example behind it."""
+        [row] = self.score([Example("", "", "", tuple(targets), 0)], [Output(output)])
+        return self.row_score(row.stats)
+
+    def _compared(self, output: str, targets: Sequence[str]) -> Stats:
+        """Return one row's statistics. A row whose targets were all narrowed to nothing gets the worst score."""
+        assert self.row_stats is not None
+        if not targets and self.aggregate is None:
+            return [self.flipped(0.0)]
+        return self.row_stats(output, targets or [""])

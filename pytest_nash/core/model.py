@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from pytest_nash.core.example import Example
 
 CHECKPOINT = "checkpoint"  # the backend of a folder or a Hub name
-SERVER, COMMAND = "openai", "command"
+SERVER = "openai"
+COMMAND = "command"
 PREFIXED = re.compile(r"(\w[\w.+-]+):(.*)", re.DOTALL)  # one letter would be a Windows drive
 BATCH_ROWS = 32
 TextOrClip = str | Audio  # what an encoder reads
@@ -32,7 +33,7 @@ class Execution:
 
     @property
     def precision(self) -> str:
-        """Of a model that is held in float32."""
+        """The precision that a float32 checkpoint is run in."""
         return "float32" if self.dtype == "auto" else self.dtype
 
     @property
@@ -41,9 +42,10 @@ class Execution:
 
     @property
     def changed(self) -> dict[str, str]:
-        """What is not at its default, which for this purpose is float32. Ids and signatures hold this."""
+        """The settings that are not at their default, for ids and signatures. Here float32 is the default."""
         chosen = {"dtype": self.precision, "runtime": self.runner, "projection": self.projection}
-        chosen |= {"products": "tf32"} if self.tf32 else {}
+        if self.tf32:
+            chosen["products"] = "tf32"
         return {key: value for key, value in chosen.items() if value not in ("float32", "transformers", "full")}
 
 
@@ -54,7 +56,7 @@ class ModelSpec:
     backend: str
     location: str
     execution: Execution = field(default_factory=Execution)
-    role: Literal["dense", "reference", "candidate", "alone"] = "dense"  # the first is to be pruned
+    role: Literal["dense", "reference", "candidate", "alone"] = "dense"  # a "dense" model is to be pruned
     asked: frozenset[str] = frozenset()  # of dtype and runtime: those set for this model, and not inherited
     base: Path = Path()  # where a relative path in `location` starts from
     other: "ModelSpec | None" = None  # the run's other model, which may lend its tokenizer
@@ -65,8 +67,8 @@ class ModelSpec:
         return cls(match[1], match[2], execution) if match else cls(CHECKPOINT, text, execution)
 
     def option(self, key: str) -> str:
-        """The one that sets this model's `dtype` or `runtime`."""
-        return f"--nash-{'candidate-' * (self.role == 'candidate')}{key}"
+        """Return the option that sets this model's `dtype` or `runtime`."""
+        return f"--nash-candidate-{key}" if self.role == "candidate" else f"--nash-{key}"
 
     def __str__(self) -> str:
         return self.location if self.backend == CHECKPOINT else f"{self.backend}:{self.location}"
@@ -74,6 +76,8 @@ class ModelSpec:
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """What a model says about itself."""
+
     family: str = "default"  # which of a suite's prompts and labels it gets
     fingerprint: str | None = None  # a hash of all that decides its outputs; without one, they are never cached
     libraries: tuple[str, ...] = ()  # installed distributions, whose versions a baseline records
@@ -94,6 +98,8 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class Input:
+    """What a model is asked."""
+
     text: str
     audio: Audio | None = None
     seed: int = 0  # for sampling, if the decoding has a temperature
@@ -102,13 +108,36 @@ class Input:
 
 @dataclass(frozen=True)
 class Output:
+    """What a model wrote or, under a strategy of many calls, what that strategy returned."""
+
     text: str
     tokens: int | None = None  # that were generated, the end token included
     cut_off: bool | None = None  # whether it ran into `max_new_tokens`
+    trace: "Trace | None" = field(default=None, repr=False)  # None, unless a strategy made it from many calls
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One call of a model, with its output."""
+
+    step: int  # of the strategy, from 1
+    asked: Input
+    decoding: Decoding
+    output: Output
+
+
+@dataclass(frozen=True)
+class Trace:
+    """How a strategy reached its answer for one row."""
+
+    exchanges: Sequence[Exchange]
+    notes: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Likelihood:
+    """How likely a model finds one text as its output."""
+
     log_probability: float  # of the whole text and its end, in nats
     text: str  # as the model read it: without what it cannot spell, and cut at `max_new_tokens`
     tokens: int | None = None
@@ -124,41 +153,41 @@ class Workload:
 
 
 class Model(ABC):
-    """Only `generate` is required. The other methods return None for what a model cannot give."""
+    """A model to gate. Only `generate` is required. The other methods return None for what a model cannot give."""
 
     info = ModelInfo()
 
     @abstractmethod
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> Sequence[Output | str]:
-        """One output for each input, in order."""
+        """Return one output for each input, in order."""
 
     def loglikelihood(
         self, inputs: Sequence[Input], texts: Sequence[Sequence[str]], decoding: Decoding
     ) -> Sequence[Sequence[Likelihood]] | None:
-        """For each input, how likely each of its texts is as the output. The loss gates and labels need this."""
+        """Return how likely each input's texts are as its output. The loss gates and labels need this."""
         return None
 
     def count_tokens(self, text: str) -> int | None:
         return None
 
     def unknown_tokens(self, text: str) -> list[str] | None:
-        """The parts of the text that the model's vocabulary cannot spell."""
+        """Return the parts of the text that the model's vocabulary cannot spell."""
         return None
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload | None:
-        """Generation of exactly `steps` tokens, warmed up. Without it, `generate` is timed as it is."""
+        """Return warmed-up work that generates exactly `steps` tokens. Without it, `generate` is timed as it is."""
         return None
 
     def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
-        """What is timed on real inputs. It must keep nothing from one call to the next."""
+        """Return the function that is timed on real inputs. It must keep nothing from one call to the next."""
         return lambda inputs: self.generate(inputs, decoding)
 
     def processes(self) -> Sequence[int]:
-        """The ids of the processes on this machine that run it, if it is not `in_process`. Their children count too."""
+        """Return the ids of the local processes that run a model that is not `in_process`. Children count too."""
         return ()
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
-        """The row numbers of each batch. A pass starts with this, and gives each batch to both methods above."""
+        """Return the row numbers of each batch. A pass gives each batch to `generate`, then to `loglikelihood`."""
         rows = list(range(len(inputs)))
         return [rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS)]
 
@@ -170,15 +199,19 @@ class Model(ABC):
         """Drop what was kept for the pass that has just ended."""
 
     def close(self) -> None:  # noqa: B027
-        """The run is over: stop what was started for it."""
+        """Stop what was started for the run, which is over."""
 
 
 def seeds_of(inputs: Sequence[Input], decoding: Decoding) -> list[int]:
-    """Empty, unless the inputs are to be sampled."""
+    """Return each input's seed, or an empty list if nothing is sampled."""
     return [entry.seed for entry in inputs] if decoding.temperature else []
 
 
 def input_limit(model: Model, decoding: Decoding) -> int:
-    """In tokens."""
-    limit, total = min(decoding.max_input_tokens, model.info.max_input_tokens or 2**62), model.info.max_total_tokens
-    return limit if total is None else min(limit, total - decoding.max_new_tokens)
+    """Return the most tokens of an input that the model reads under this decoding."""
+    limits = [decoding.max_input_tokens]
+    if model.info.max_input_tokens:
+        limits.append(model.info.max_input_tokens)
+    if model.info.max_total_tokens is not None:
+        limits.append(model.info.max_total_tokens - decoding.max_new_tokens)
+    return min(limits)

@@ -1,20 +1,19 @@
 """What an item reports. The typed dicts are the rows of `results.json`, key for key.
 
-A key that earlier releases did not write is `NotRequired`, so that their files still pass `read_run`.
+A key is `NotRequired` only if some rows have nothing to put in it. `store/migrate.py` fills in what older files lack.
 """
 
-from dataclasses import dataclass
-from typing import Any, Literal, NotRequired, TypeGuard
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, NotRequired, TypeGuard, cast
 
 from typing_extensions import TypedDict  # the one that pydantic can validate before Python 3.12
 
-from pytest_nash.core.roles import NAMES, Mode
+from pytest_nash.core.gates import Kind as Kind
+from pytest_nash.core.roles import NAMES, Mode, by_role
+from pytest_nash.core.roles import Role as Role
 from pytest_nash.core.units import Style
 
 Verdict = Literal["pass", "fail", "inconclusive", "new", "error", "skipped"]
-Kind = Literal["quality", "speed"]
-Role = Literal["dense", "pruned"]  # the second is any model under test, pruned here or not
-ROLES: tuple[Role, Role] = ("dense", "pruned")
 Interval = list[float]  # low, high
 
 
@@ -22,14 +21,23 @@ Interval = list[float]  # low, high
 class Round:
     """The seconds that each model took for one batch, and what else used the machine meanwhile."""
 
-    dense: float
-    pruned: float
+    reference: float | None  # None for one model alone
+    candidate: float
     disturbance: str | None
     not_checked: str | None = None  # why a disturbance could have gone unseen
+
+    @property
+    def cost(self) -> float:
+        """The seconds that count against `timing.max_seconds`. A lone model's count double."""
+        if self.reference is None:
+            return 2 * self.candidate
+        return self.reference + self.candidate
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -50,7 +58,7 @@ class Estimate:
 class Check:
     """One gate's verdict. A floor is a limit from the suite file; the other gates compare with a baseline."""
 
-    gate: str
+    gate: str  # its name in `core/gates.py`
     verdict: Verdict
     message: str
     floor: bool = False
@@ -58,14 +66,7 @@ class Check:
     remedy: str | None = None  # if it is undecided, and no number of them would help
 
     def to_json(self) -> "CheckJson":
-        return CheckJson(
-            gate=self.gate,
-            verdict=self.verdict,
-            message=self.message,
-            floor=self.floor,
-            needs=self.needs,
-            remedy=self.remedy,
-        )
+        return cast(CheckJson, asdict(self))
 
 
 class EstimateJson(TypedDict):
@@ -78,8 +79,8 @@ class CheckJson(TypedDict):
     verdict: Verdict
     message: str
     floor: bool
-    needs: NotRequired[int | None]
-    remedy: NotRequired[str | None]
+    needs: int | None
+    remedy: str | None
 
 
 class StoredFile(TypedDict):
@@ -97,7 +98,7 @@ class DataJson(TypedDict):
 
 
 class SparsityJson(TypedDict):
-    """An item that never had its model has only the goal."""
+    """How far a model was pruned. An item that never had its model has only the goal."""
 
     requested: float | None
     target_speedup: NotRequired[float]
@@ -111,14 +112,16 @@ class SparsityJson(TypedDict):
 
 
 class ModelJson(TypedDict):
+    """Where the gated model is, and how it was run. The earliest results know only where it is."""
+
     folder: str | None
     fingerprint: str | None
-    dense: str
-    prompt: str
-    generation: dict[str, Any]
+    dense: NotRequired[str]
+    prompt: NotRequired[str]
+    generation: NotRequired[dict[str, Any]]
     choices: NotRequired[list[str]]
     multi_call: NotRequired[bool]  # the prompt is only what its strategy starts from
-    execution: dict[str, str]
+    execution: NotRequired[dict[str, str]]
 
 
 class Tracked(TypedDict):
@@ -131,6 +134,8 @@ class Tracked(TypedDict):
 
 
 class HistoryPoint(TypedDict):
+    """One past run of an item."""
+
     time: str
     commit: str | None
     verdict: str
@@ -191,7 +196,7 @@ class SliceSummary(ScoreSummary):
 
 
 class CostJson(TypedDict):
-    """Means over the rows. Tokens are null if the model does not count them."""
+    """What a row cost on average. Tokens are null if the model does not count them."""
 
     calls: float
     input_tokens: float | None
@@ -218,6 +223,7 @@ class ExampleJson(TypedDict):
     pruned: str
     scores: dict[str, dict[Role, float]]
     stats: NotRequired[dict[str, list[float]]]  # the gated model's, for each corpus metric
+    explanations: NotRequired[dict[str, str]]  # of the gated model's scores, by metric
     slice: NotRequired[str]
     answers: NotRequired[dict[Role, str]]
     follow_up: NotRequired["ExampleJson"]
@@ -234,9 +240,9 @@ class WorstExample(ExampleJson):
 class Figures(TypedDict):
     tracked: Tracked
     flags: list[str]
-    held_to: NotRequired[HeldTo]
-    limits: NotRequired[dict[str, LimitJson]]  # by the key in the suite
-    change: NotRequired[EstimateJson | None]  # since the baseline: the score's difference, or the latency's ratio
+    held_to: HeldTo
+    limits: dict[str, LimitJson]  # by the key in the suite
+    change: EstimateJson | None  # since the baseline: the score's difference, or the latency's ratio
 
 
 class QualityFigures(Figures):
@@ -248,12 +254,12 @@ class QualityFigures(Figures):
     length_ratio: float | None
     inputs_cut: int | None
     worst: list[WorstExample]
-    looks: NotRequired[list[int]]
-    chance: NotRequired[float | None]
-    slices: NotRequired[dict[str, SliceSummary]]
-    shots_dropped: NotRequired[int]
-    unknown_tokens: NotRequired[dict[str, int] | None]
-    cost: NotRequired[dict[Role, CostJson]]
+    looks: list[int]
+    chance: float | None
+    slices: dict[str, SliceSummary]
+    shots_dropped: int
+    unknown_tokens: dict[str, int] | None
+    cost: dict[Role, CostJson]
     strategy_notes: NotRequired[dict[Role, dict[str, int]]]  # the rows with each note
 
 
@@ -268,7 +274,7 @@ class SpeedFigures(Figures):
     latency_interval_s: dict[Role, Interval]
     seconds: dict[Role, list[float]]
     rounds: RoundCounts
-    peak_memory_bytes: NotRequired[dict[Role, int | None] | None]
+    peak_memory_bytes: dict[Role, int | None] | None
     projection_gain: NotRequired[EstimateJson]
 
 
@@ -279,8 +285,8 @@ class ResultRow(TypedDict):
     suite: str
     kind: Kind
     variant: str
-    strategy: NotRequired[str | None]
-    mode: NotRequired[Mode]
+    strategy: str | None
+    mode: Mode
     file: str
     verdict: Verdict
     message: str
@@ -289,7 +295,7 @@ class ResultRow(TypedDict):
     data: DataJson | None
     sparsity: SparsityJson | None
     baseline: BaselineJson | None  # this run, as a baseline
-    store: NotRequired[bool]  # whether that is to be written
+    store: bool  # whether that is to be written
     model: NotRequired[ModelJson]
     changed: NotRequired[dict[str, list[Any]]]  # the provenance that differs: the baseline's value, and this run's
     published: NotRequired[PublishedJson]
@@ -306,14 +312,10 @@ class SpeedRow(ResultRow, SpeedFigures):
     pass
 
 
-def mode(row: ResultRow) -> Mode:
-    return row.get("mode", "pruned" if row["sparsity"] else "candidate")
-
-
 def roles(row: ResultRow) -> dict[Role, str]:
-    """The stored keys of the models that ran, each with the name that people read."""
-    names = NAMES[mode(row)]
-    return {"pruned": names.pruned} if mode(row) == "alone" else {"dense": names.dense, "pruned": names.pruned}
+    """Return the stored keys of the models that ran, each with the name that people read."""
+    names = NAMES[row["mode"]]
+    return by_role(None if row["mode"] == "alone" else names.reference, names.candidate)
 
 
 def is_scored(row: ResultRow) -> TypeGuard[QualityRow]:
@@ -329,17 +331,20 @@ def is_measured(row: ResultRow) -> TypeGuard[QualityRow | SpeedRow]:
 
 
 def gated_metric(row: QualityRow) -> tuple[str, MetricSummary]:
+    """Return the name and the summary of the suite's first metric."""
     return next(iter(row["metrics"].items()))
 
 
 def retention(summary: MetricSummary) -> Estimate | None:
-    """There is none if the dense model scored 0."""
-    value, interval = summary["retention"], summary["interval"]
-    return None if value is None or interval is None else Estimate(value, *interval)
+    """Return the share of the reference model's score that was kept, or None if there is no such score above 0."""
+    if summary["retention"] is None or summary["interval"] is None:
+        return None
+    return Estimate(summary["retention"], *summary["interval"])
 
 
 def style(row: ResultRow, metric: str | None = None) -> Style:
-    """Of that metric, or else of the gated one."""
+    """Return how a metric's scores are shown. The default is the gated metric."""
     if not is_scored(row):
         return "share"
-    return (row["metrics"][metric] if metric else gated_metric(row)[1]).get("style", "share")
+    summary = row["metrics"][metric] if metric else gated_metric(row)[1]
+    return summary.get("style", "share")

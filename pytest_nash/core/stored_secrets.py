@@ -32,7 +32,7 @@ def _models_in(row: ResultRow) -> list[object]:
     """Return every value in a result that may be a model's location."""
     models: list[object] = []
     if "model" in row:
-        models.append(row["model"]["dense"])
+        models.append(row["model"].get("dense"))
     provenance = row["baseline"]["content"].get("provenance") if row["baseline"] else None
     for key in MODEL_KEYS:
         models += row.get("changed", {}).get(key, [])

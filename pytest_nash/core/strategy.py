@@ -24,7 +24,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Call:
-    """One output that a strategy asks of the model. What is None is as the suite's `generation` says."""
+    """One output that a strategy asks of the model. A setting left at None follows the suite's `generation`."""
 
     text: str
     temperature: float = 0
@@ -33,9 +33,11 @@ class Call:
     max_new_tokens: int | None = None
 
     def __post_init__(self) -> None:
-        stops = [self.stop] if isinstance(self.stop, str) else self.stop
-        object.__setattr__(self, "stop", None if stops is None else tuple(stops))
-        if not all(isinstance(text, str) for text in (self.text, *(self.stop or ()))) or "" in (self.stop or ()):
+        if self.stop is not None:
+            stops = [self.stop] if isinstance(self.stop, str) else self.stop
+            object.__setattr__(self, "stop", tuple(stops))
+        stops = self.stop or ()
+        if not all(isinstance(text, str) for text in (self.text, *stops)) or "" in stops:
             raise ValueError("a Call's text and stop texts must be strings, and no stop text may be empty")
         if not 0 <= self.temperature < math.inf:
             raise ValueError(f"a Call's temperature must be 0 or more, not {self.temperature}")
@@ -45,7 +47,7 @@ class Call:
             raise ValueError(f"a Call's max_new_tokens must be 1 or more, not {self.max_new_tokens!r}")
 
     def decoding(self, usual: Decoding) -> Decoding:
-        """A sample has no beams."""
+        """Return the suite's decoding with this call's settings applied. A sample has no beams."""
         longest = self.max_new_tokens or usual.max_new_tokens
         return replace(
             usual,

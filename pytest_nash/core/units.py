@@ -1,18 +1,12 @@
-"""Scores, and the absolute limits' figures, as people read them."""
+"""Scores, and the figures of absolute limits, as people read them."""
 
 import math
 from typing import Literal
 
+from pytest_nash.core import gates
 from pytest_nash.core.text import shown_size
 
 Style = Literal["share", "points", "percent"]  # 0.313, 31.3 or 31.3%
-TITLES = {
-    "min_score": "score",
-    "max_error_rate": "error rate",
-    "max_p95_latency": "p95 latency",
-    "min_throughput": "throughput",
-    "max_memory": "memory",
-}
 
 
 def seconds(value: float) -> str:
@@ -20,22 +14,30 @@ def seconds(value: float) -> str:
 
 
 def score(value: float, style: Style = "share", digits: int = 3, sign: str = "") -> str:
+    """Format a score that is on a scale of 0 to 1."""
     if style == "share":
         return f"{value:{sign}.{digits}f}"
-    return f"{100 * value:{sign}.1f}" + "%" * (style == "percent")
+    points = f"{100 * value:{sign}.1f}"
+    return f"{points}%" if style == "percent" else points
 
 
 def change(value: float, style: Style = "share") -> str:
-    """Of a percentage, it is in points."""
+    """Format a change of a score, with its sign. A percentage changes by points."""
     return score(value, "share" if style == "share" else "points", sign="+")
 
 
 def shown(key: str, value: float | None, style: Style = "share") -> str:
-    """`key` is the limit's, in a suite."""
+    """Format a value in the unit of the gate that has this suite key."""
     if value is None or math.isinf(value):
         return "unknown"
-    if key == "max_memory":
-        return shown_size(round(value))
-    if key == "min_throughput":
-        return f"{value:,.0f} rows/s" if value >= 100 else f"{value:.3g} rows/s"
-    return seconds(value) if key == "max_p95_latency" else score(value, style)
+    match gates.BY_KEY[key].unit:
+        case "bytes":
+            return shown_size(round(value))
+        case "rows/s":
+            return f"{value:,.0f} rows/s" if value >= 100 else f"{value:.3g} rows/s"
+        case "seconds":
+            return seconds(value)
+        case "score":
+            return score(value, style)
+        case _:
+            return f"{value:.3g}"

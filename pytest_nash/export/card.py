@@ -42,7 +42,7 @@ def card(run: Run, gated: GatedModel, loading: usage.Loading, notes: Sequence[st
 
 def _usage_lines(result: ResultRow, model: ModelJson, loading: usage.Loading) -> list[str]:
     """Return the lines that show how to get one suite's outputs, or that say why no single call gives them."""
-    strategy = result.get("strategy")
+    strategy = result["strategy"]
     if model.get("multi_call"):
         name = markdown.escape(f"{result['suite']}, under the strategy {strategy},")
         return [f"\n{name} calls the model many times, so no single call gives its answers."]

@@ -27,8 +27,8 @@ class GatedModel:
         """The last result of each suite and strategy that says how the model was run, with that description."""
         latest = {}
         for result in self.results:
-            if "model" in result:
-                latest[result["suite"], result.get("strategy")] = (result, result["model"])
+            if "model" in result and "prompt" in result["model"]:
+                latest[result["suite"], result["strategy"]] = (result, result["model"])
         return list(latest.values())
 
 
@@ -54,8 +54,7 @@ def choose(run: Run, suite: str | None, variant: str | None) -> GatedModel:
     [(folder, last)] = result_by_folder.items()
     is_candidate = last["sparsity"] is None  # a candidate is every suite's model
     results = list(run.results) if is_candidate else _results_of_pruned(run, folder)
-    fingerprint = last["model"]["fingerprint"] if "model" in last else None
-    return GatedModel(results, Path(folder), fingerprint)
+    return GatedModel(results, Path(folder), last["model"]["fingerprint"])
 
 
 def _results_of_pruned(run: Run, folder: str) -> list[ResultRow]:
@@ -76,6 +75,4 @@ def _only(results: list[ResultRow], key: Literal["suite", "variant"], wanted: st
 
 def _folder(result: ResultRow) -> str | None:
     """Return the folder of a result's model, if the result names one."""
-    if "model" in result:
-        return result["model"]["folder"]
-    return result["sparsity"].get("model") if result["sparsity"] else None
+    return result["model"]["folder"] if "model" in result else None

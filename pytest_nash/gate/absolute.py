@@ -1,4 +1,7 @@
-"""Limits that need no second model and no baseline: on the score, the slowest answers, throughput and memory."""
+"""Limits that need no second model and no baseline: on the score, the slowest answers, throughput and memory.
+
+`scores` lists those of a quality item, and `serving` those of a speed item.
+"""
 
 import math
 from bisect import bisect_left
@@ -6,18 +9,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean, stdev
+from typing import Protocol
 
-from scipy.special import bdtr
-
-from pytest_nash.core import units
+from pytest_nash.core import gates, units
 from pytest_nash.core.results import Check, Estimate, LimitJson, Verdict
 from pytest_nash.gate import intervals
 from pytest_nash.gate.intervals import MIN_RESAMPLED_ROWS
+from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.quality_floor import unless_too_few
-from pytest_nash.gate.quality_record import Quality
 from pytest_nash.gate.rounds import IDLE, MAX_DISTURBED
-from pytest_nash.gate.rules import against_floor, critical, needed_against_floor, shifted
-from pytest_nash.suite.schema.suite import Limits
+from pytest_nash.gate.rules import ROUNDING, against_floor, critical, needed_against_floor, shifted
+from pytest_nash.suite.schema.limits import Limits
 
 TAIL = 0.95
 FIRST_LOOK = 100  # rows; with fewer, even the slowest may lie below the 95th percentile
@@ -31,16 +33,22 @@ PACE = 1.1
 
 @dataclass(frozen=True)
 class Limit:
+    """An absolute limit, what was measured against it, and the verdict."""
+
     check: Check
     limit: float
     measured: Estimate | None
-    count: int
+    count: int  # of the rows or runs that the verdict rests on
 
     def to_json(self) -> LimitJson:
-        value, low, high = (self.measured.value, *self.measured.interval) if self.measured else (None, None, None)
-        high = None if high == math.inf else high
+        measured = self.measured
         return LimitJson(
-            limit=self.limit, value=value, low=low, high=high, count=self.count, verdict=self.check.verdict
+            limit=self.limit,
+            value=measured.value if measured else None,
+            low=measured.low if measured else None,
+            high=measured.high if measured and measured.high != math.inf else None,
+            count=self.count,
+            verdict=self.check.verdict,
         )
 
 
@@ -54,7 +62,9 @@ class TimedCall:
 
 @dataclass(frozen=True)
 class CallPlan:
-    key: str  # max_p95_latency or min_throughput
+    """How to time calls against one limit."""
+
+    key: str  # one of TIMED
     limit: float
     size: int  # rows in a call
     inputs: int  # that there are; once all are used, they repeat
@@ -62,122 +72,210 @@ class CallPlan:
     max_seconds: float
 
 
-def scores(run: Quality, limits: Limits, strict: bool) -> list[Limit]:
+@dataclass(frozen=True)
+class TimedFigure:
+    """A figure that is estimated from the seconds of calls on real inputs."""
+
+    estimate: Callable[[Sequence[float], CallPlan], Estimate]
+    title: str  # a template, with the number of `calls` and their `size`
+    is_batched: bool  # if not, a call has one row
+    fewest_inputs: int  # that it can pass on
+
+
+class Meter(Protocol):
+    """What measures the candidate as it would serve: `measure/serving.py`."""
+
+    distinct_inputs: int
+
+    def calls(self, size: int, count: int) -> list[TimedCall]: ...
+
+    def memory(self, size: int) -> tuple[Estimate | None, int]: ...
+
+
+def scores(run: Measurement, limits: Limits, strict: bool) -> list[Limit]:
+    """Check the absolute limits that the suite sets on quality."""
     stated = {"min_score": limits.min_score, "max_error_rate": limits.max_error_rate}
     return [_score(run, key, limit, strict) for key, limit in stated.items() if limit]
 
 
-def _score(run: Quality, key: str, limit: float, strict: bool) -> Limit:
-    gated, rows, is_floor = intervals.score(run.pruned.score), len(run.keys), key == "min_score"
-    floor, measured = (limit, gated) if is_floor else (1 - limit, shifted(gated, 1, -1))
+def serving(meter: Meter, limits: Limits, batch_size: int, strict: bool, max_seconds: float) -> list[Limit]:
+    """Measure and check the absolute limits that the suite sets on speed and memory."""
+    found = []
+    for key, figure in TIMED.items():
+        limit = getattr(limits, key)
+        if limit:
+            size = batch_size if figure.is_batched else 1
+            plan = CallPlan(key, limit, size, meter.distinct_inputs, strict, max_seconds)
+            found.append(time_calls(partial(meter.calls, size), plan))
+    if limits.max_memory:
+        readings, runs = meter.memory(batch_size)
+        found.append(memory(readings, runs, limits.max_memory, strict))
+    return found
+
+
+def _score(run: Measurement, key: str, limit: float, strict: bool) -> Limit:
+    """Check the candidate's score against `min_score`, or its error rate against `max_error_rate`."""
+    rows = len(run.keys)
+    gated = intervals.score(run.candidate.score)
+    if gates.BY_KEY[key].is_minimum:
+        floor = limit
+        measured = gated
+        title = run.title
+    else:
+        floor = 1 - limit
+        measured = shifted(gated, 1, -1)
+        title = run.metric.label
     verdict = against_floor(gated, floor, strict)
-    message = _message(key, run.title if is_floor else run.metric.label, measured, limit, style=run.metric.style)
+    message = _message(key, title, measured, limit, run.metric.style)
     needs = needed_against_floor(intervals.narrowing(gated), floor, rows) if verdict == "inconclusive" else None
-    return Limit(unless_too_few(Check(key, verdict, message, True, needs), run.pruned.score), limit, measured, rows)
+    check = Check(key, verdict, message, floor=True, needs=needs)
+    return Limit(unless_too_few(check, run.candidate.score), limit, measured, rows)
 
 
 def memory(readings: Estimate | None, runs: int, limit: int, strict: bool) -> Limit:
-    """`readings` span the least and the most that the peak can be."""
+    """Check the peak memory. The interval of `readings` spans the least and the most that the peak can be."""
     if readings is None:
         message = f"this model's memory cannot be seen from here (max_memory is {units.shown('max_memory', limit)})"
         remedy = "gate a model that runs in a process on this machine, and on its CPU, or lift max_memory"
-        return Limit(Check("max_memory", "inconclusive", message, True, remedy=remedy), limit, None, 0)
+        return Limit(Check("max_memory", "inconclusive", message, floor=True, remedy=remedy), limit, None, 0)
     verdict = _verdict("max_memory", readings, limit, strict)
-    message = _message("max_memory", "peak memory", readings, limit, "between")
+    message = _message("max_memory", "peak memory", readings, limit, span="between {} and {}")
     remedy = "restart any server, so that only this run's peak counts, or raise max_memory"
-    check = Check("max_memory", verdict, message, True, remedy=remedy if verdict == "inconclusive" else None)
+    check = Check("max_memory", verdict, message, floor=True, remedy=remedy if verdict == "inconclusive" else None)
     return Limit(check, limit, readings, runs)
 
 
 def time_calls(calls: Callable[[int], Sequence[TimedCall]], plan: CallPlan) -> Limit:
-    """`calls` times as many as it is told, the earlier ones among them."""
-    first, done = max(MIN_RESAMPLED_ROWS, math.ceil(FIRST_LOOK / plan.size)), list[TimedCall]()
+    """Time more calls at each look, until one settles the verdict. `calls(n)` times up to n calls in all."""
+    first = max(MIN_RESAMPLED_ROWS, math.ceil(FIRST_LOOK / plan.size))
+    done: list[TimedCall] = []
     for times in LOOKS:
         affordable = int(plan.max_seconds / fmean(call.seconds for call in done)) if done else first
-        if (count := min(first * times, affordable)) <= len(done):
+        count = min(first * times, affordable)
+        if count <= len(done):
             break
-        found = _look(done := list(calls(count)), plan, strict=False)
-        if found.check.verdict != "inconclusive" or (_too_few_inputs(plan) and not _is_past(found)):
+        done = list(calls(count))
+        found = _look(done, plan, strict=False)
+        can_only_stay_undecided = _has_too_few_inputs(plan) and not _is_past(found)
+        if found.check.verdict != "inconclusive" or can_only_stay_undecided:
             return found
     return _look(done, plan, plan.strict)
 
 
 def p95_latency(seconds: Sequence[float], inputs: int) -> Estimate:
-    """By order statistics, which assume no distribution. Repeating an input says nothing of those not yet seen."""
+    """Estimate the 95th percentile by order statistics, which assume no distribution.
+
+    Repeating an input says nothing of those not yet seen, so the upper end rests on the distinct inputs.
+    """
+    from scipy.special import bdtr
 
     def rank(chance: float, count: int) -> int:
+        """Return the quantile of the number of calls, among so many, that lie below the true percentile."""
         return bisect_left(range(count + 1), chance, key=lambda below: bdtr(below, count, TAIL))
 
-    ordered, distinct = [0.0, *sorted(seconds)], min(len(seconds), inputs)
-    upper = (rank(1 - FALSE_PASS, distinct) + 1) / distinct
-    high = ordered[math.ceil(upper * len(seconds) - 1e-9)] if distinct >= FIRST_LOOK else math.inf
-    return Estimate(
-        ordered[math.ceil(TAIL * len(seconds) - 1e-9)], ordered[rank(FALSE_ALARM, len(seconds))] / PACE, high
-    )
+    def quantile(share: float) -> float:
+        return ordered[math.ceil(share * len(seconds) - ROUNDING)]
+
+    ordered = [0.0, *sorted(seconds)]  # so that the fastest call has rank 1
+    distinct = min(len(seconds), inputs)
+    low = ordered[rank(FALSE_ALARM, len(seconds))] / PACE
+    high = math.inf
+    if distinct >= FIRST_LOOK:
+        high = quantile((rank(1 - FALSE_PASS, distinct) + 1) / distinct)
+    return Estimate(quantile(TAIL), low, high)
 
 
 def throughput(seconds: Sequence[float], inputs: int, size: int) -> Estimate:
-    """From Student's interval for the mean time of a call."""
-    mean, spread, distinct = fmean(seconds), stdev(seconds), min(len(seconds), inputs / size)
+    """Estimate the rows a second, from Student's interval for the mean time of a call."""
+    mean = fmean(seconds)
+    spread = stdev(seconds)
+    distinct = min(len(seconds), inputs / size)
     slowest = mean + critical(FALSE_PASS, len(seconds)) * spread / math.sqrt(distinct)
     fastest = mean - critical(FALSE_ALARM, len(seconds)) * spread / math.sqrt(len(seconds))
-    return Estimate(
-        size / mean, size / slowest if inputs >= MIN_RESAMPLED_ROWS else 0, PACE * size / max(fastest, min(seconds))
-    )
+    low = size / slowest if inputs >= MIN_RESAMPLED_ROWS else 0
+    high = PACE * size / max(fastest, min(seconds))
+    return Estimate(size / mean, low, high)
+
+
+# The limits that are checked on timed calls, by their keys in a suite.
+TIMED = {
+    "max_p95_latency": TimedFigure(
+        estimate=lambda seconds, plan: p95_latency(seconds, plan.inputs),
+        title="p95 latency over {calls:,} calls",
+        is_batched=False,
+        fewest_inputs=FIRST_LOOK,
+    ),
+    "min_throughput": TimedFigure(
+        estimate=lambda seconds, plan: throughput(seconds, plan.inputs, plan.size),
+        title="throughput at batch {size}",
+        is_batched=True,
+        fewest_inputs=MIN_RESAMPLED_ROWS,
+    ),
+}
 
 
 def _look(calls: Sequence[TimedCall], plan: CallPlan, strict: bool) -> Limit:
-    """Other work on the machine only slows a call. So every call counts for a pass, and the quiet ones for a fail."""
-    is_tail = plan.key == "max_p95_latency"
-    estimate = (
-        partial(p95_latency, inputs=plan.inputs) if is_tail else partial(throughput, inputs=plan.inputs, size=plan.size)
-    )
-    measured, quiet = (
-        estimate([call.seconds for call in calls]),
-        [call.seconds for call in calls if not call.disturbance],
-    )
+    """Judge the calls so far. Other work only slows a call, so all count for a pass, and the quiet ones for a fail."""
+    figure = TIMED[plan.key]
+    measured = figure.estimate([call.seconds for call in calls], plan)
+    quiet = [call.seconds for call in calls if not call.disturbance]
     busy = len(quiet) < (1 - MAX_DISTURBED) * len(calls)
-    verdict: Verdict = "pass" if _verdict(plan.key, measured, plan.limit, False) == "pass" else "inconclusive"
-    if verdict != "pass" and not busy and _verdict(plan.key, calm := estimate(quiet), plan.limit, strict) == "fail":
-        verdict, measured = "fail", calm
-    title = f"p95 latency over {len(calls):,} calls" if is_tail else f"throughput at batch {plan.size}"
-    reason, remedy = _why_undecided(calls, plan, busy) if verdict == "inconclusive" else ("", None)
-    check = Check(plan.key, verdict, _message(plan.key, title, measured, plan.limit) + reason, True, remedy=remedy)
+    verdict: Verdict = "inconclusive"
+    if _verdict(plan.key, measured, plan.limit, strict=False) == "pass":
+        verdict = "pass"
+    elif not busy:
+        when_quiet = figure.estimate(quiet, plan)
+        if _verdict(plan.key, when_quiet, plan.limit, strict) == "fail":
+            verdict = "fail"
+            measured = when_quiet
+    message = _message(plan.key, figure.title.format(calls=len(calls), size=plan.size), measured, plan.limit)
+    remedy = None
+    if verdict == "inconclusive":
+        reason, remedy = _why_undecided(calls, plan, busy)
+        message += reason
+    check = Check(plan.key, verdict, message, floor=True, remedy=remedy)
     return Limit(check, plan.limit, measured, len(calls) * plan.size)
 
 
 def _why_undecided(calls: Sequence[TimedCall], plan: CallPlan, busy: bool) -> tuple[str, str]:
-    """What to add to the message, and the next step."""
-    if fewest := _too_few_inputs(plan):
-        remedy = f"give it at least {fewest} validation rows, and no lower --nash-limit"
+    """Return what to add to an undecided check's message, and the next step."""
+    if _has_too_few_inputs(plan):
+        remedy = f"give it at least {TIMED[plan.key].fewest_inputs} validation rows, and no lower --nash-limit"
         return f", but {plan.inputs} input(s) are too few to pass on", remedy
     if busy:
-        return f", while {next(call.disturbance for call in calls if call.disturbance)}", IDLE
+        cause = next(call.disturbance for call in calls if call.disturbance)
+        return f", while {cause}", IDLE
     more = "add validation rows" if len(calls) * plan.size >= plan.inputs else "raise timing.max_seconds"
     return "", f"{more}, or change {plan.key}: the estimate lies near it"
 
 
-def _too_few_inputs(plan: CallPlan) -> int | None:
-    """The fewest that can pass, if there are not as many."""
-    fewest = FIRST_LOOK if plan.key == "max_p95_latency" else MIN_RESAMPLED_ROWS
-    return fewest if plan.inputs < fewest else None
+def _has_too_few_inputs(plan: CallPlan) -> bool:
+    return plan.inputs < TIMED[plan.key].fewest_inputs
 
 
 def _is_past(found: Limit) -> bool:
+    """Tell whether the estimate lies on the wrong side of the limit."""
     assert found.measured is not None
     return _verdict(found.check.gate, found.measured, found.limit, strict=True) == "fail"
 
 
 def _verdict(key: str, measured: Estimate, limit: float, strict: bool) -> Verdict:
-    sign = -1 if key.startswith("max") else 1
+    """Judge an estimate against a limit. A maximum is a floor under the negated figure."""
+    sign = 1 if gates.BY_KEY[key].is_minimum else -1
     return against_floor(shifted(measured, 0, sign), sign * limit, strict)
 
 
 def _message(
-    key: str, title: str, measured: Estimate, limit: float, span: str = "95% interval", style: units.Style = "share"
+    key: str,
+    title: str,
+    measured: Estimate,
+    limit: float,
+    style: units.Style = "share",
+    span: str = "95% interval {} to {}",
 ) -> str:
-    value, low, high, allowed = (
-        units.shown(key, number, style) for number in (measured.value, *measured.interval, limit)
-    )
-    interval = f"{span} {low} {'and' if span == 'between' else 'to'} {high}; " * (low != high)
-    return f"{title} is {value} ({interval}{key} is {allowed})"
+    """Say what was measured and what the limit is. An interval whose ends read the same is left out."""
+    shown = partial(units.shown, key, style=style)
+    low = shown(measured.low)
+    high = shown(measured.high)
+    interval = f"{span.format(low, high)}; " if low != high else ""
+    return f"{title} is {shown(measured.value)} ({interval}{key} is {shown(limit)})"

@@ -3,62 +3,51 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
+from typing import cast
 
 from pytest_nash.core.results import HistoryPoint
+from pytest_nash.store import migrate
 
-FORMAT = 1
 WINDOW = 50
 MIN_RUNS = 6
 MAX_CHANCE = 0.01  # of a trend this steady among unrelated runs
 
 
-@dataclass(frozen=True)
-class Point:
-    time: str
-    commit: str | None
-    verdict: str
-    value: float
-    baseline: float | None  # the value that the run was compared with
-
-    def to_json(self) -> HistoryPoint:
-        return HistoryPoint(
-            time=self.time, commit=self.commit, verdict=self.verdict, value=self.value, baseline=self.baseline
-        )
-
-
-def read(path: Path) -> list[Point]:
-    """The latest points. A line that a killed run left unfinished is passed over."""
+def read(path: Path) -> list[HistoryPoint]:
+    """Return the latest points. A line that cannot be read, as after a killed run, is passed over."""
+    if not path.exists():
+        return []
     points = []
-    for line in path.read_bytes().splitlines()[-WINDOW:] if path.exists() else []:
+    for line in path.read_bytes().splitlines()[-WINDOW:]:
         try:
-            stored = json.loads(line)
-            if stored["format"] == FORMAT and math.isfinite(stored["value"]):
-                points.append(Point(*(stored[name] for name in Point.__annotations__)))
-        except (ValueError, LookupError, TypeError, RecursionError):
+            stored = migrate.load("history", json.loads(line), path)
+            if math.isfinite(stored["value"]):
+                points.append(cast(HistoryPoint, {key: stored[key] for key in HistoryPoint.__annotations__}))
+        except (ValueError, LookupError, TypeError, RecursionError, migrate.UnknownFormatError):
             continue
     return points
 
 
-def append(path: Path, point: Point) -> None:
-    """One write in append mode, so that two runs at once lose nothing."""
+def append(path: Path, point: HistoryPoint) -> None:
+    """Add a point by one write in append mode, so that two runs at once lose nothing."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.exists() and path.read_bytes()[-1:] not in (b"\n", b"")
+    line = json.dumps({"format": migrate.FORMATS["history"], **point}).encode() + b"\n"
+    if path.exists() and path.read_bytes()[-1:] not in (b"\n", b""):
+        line = b"\n" + line  # a killed run left its line unfinished
     with path.open("ab") as file:
-        file.write(b"\n" * unfinished + json.dumps({"format": FORMAT, **point.to_json()}).encode() + b"\n")
+        file.write(line)
 
 
-def drift(points: Sequence[Point], title: str, tolerance: float) -> str | None:
-    """A notice if the runs that were let through have fallen steadily, by more than half the tolerance in all."""
-    accepted = [i for i, (a, b) in enumerate(pairwise(points), 1) if a.verdict == "fail" and a.baseline != b.baseline]
-    values = [point.value for point in points[max(accepted, default=0) :] if point.verdict != "fail"]
-    if len(values) < MIN_RUNS or points[-1].verdict == "fail":
+def drift(points: Sequence[HistoryPoint], title: str, tolerance: float) -> str | None:
+    """Return a notice if the runs that were let through fell steadily, by more than half the tolerance in all."""
+    values = [point["value"] for point in _since_accepted(points) if point["verdict"] != "fail"]
+    if len(values) < MIN_RUNS or points[-1]["verdict"] == "fail":
         return None
     third = len(values) // 3
-    before, after = fmean(values[:third]), fmean(values[-third:])
+    before = fmean(values[:third])
+    after = fmean(values[-third:])
     if before - after <= tolerance / 2:
         return None
     from scipy.stats import kendalltau
@@ -66,3 +55,12 @@ def drift(points: Sequence[Point], title: str, tolerance: float) -> str | None:
     if kendalltau(range(len(values)), values, alternative="less").pvalue > MAX_CHANCE:
         return None
     return f"{title} has drifted from {before:.3f} to {after:.3f} over {len(values)} runs, none of which failed"
+
+
+def _since_accepted(points: Sequence[HistoryPoint]) -> Sequence[HistoryPoint]:
+    """Return the points after the latest failure that was followed by a new baseline."""
+    for place in reversed(range(1, len(points))):
+        earlier = points[place - 1]
+        if earlier["verdict"] == "fail" and earlier["baseline"] != points[place]["baseline"]:
+            return points[place:]
+    return points

@@ -1,32 +1,38 @@
-"""Scoring more rows, at a few planned looks, for as long as a quality verdict needs them."""
+"""Scoring more rows for as long as a quality verdict needs them. Each planned stop to judge is a "look"."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_nash.core.results import Check
 from pytest_nash.gate import absolute, quality_baseline, quality_floor, slices
+from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.quality_baseline import QualityContext
-from pytest_nash.gate.quality_record import Quality
 
 
 @dataclass(frozen=True)
-class Measured:
-    """The rows scored so far."""
+class Look:
+    """The rows scored so far, with what a model would score on them by guessing."""
 
-    run: Quality
+    measurement: Measurement  # on every metric
     slice_names: Mapping[str, str]  # by each row's key
-    majority: float | None = None
-    chance: float | None = None
+    majority: float | None = None  # the share of the commonest target
+    chance: float | None = None  # the accuracy of a random answer
+
+    @property
+    def run(self) -> Measurement:
+        """The measurement on the gated metric alone."""
+        return self.measurement.on(self.measurement.metric)
 
     @property
     def weak(self) -> str | None:
+        """The reason why the suite proves little, if it does."""
         return quality_floor.weak_reference(self.run, self.majority, self.chance)
 
 
 @dataclass(frozen=True)
 class LookPlan:
     looks: Sequence[int]  # the rows scored by each, as far as the data has them
-    old: Quality | None
+    old: Measurement | None  # the baseline
     context: QualityContext
     strict: bool = False
     for_baseline: bool = False  # any result may be stored, and so needs every row
@@ -35,50 +41,62 @@ class LookPlan:
 
 @dataclass(frozen=True)
 class Judgement:
-    measured: Measured
+    """The gates' verdicts at one look."""
+
+    look: Look
     checks: list[Check]
     notices: list[str]
-    compared: tuple[Quality, Quality] | None  # this run and the baseline, on the rows that both have
+    compared: tuple[Measurement, Measurement] | None  # this run and the baseline, on the rows that both have
     limits: Sequence[absolute.Limit] = ()
 
 
-def judge(measure: Callable[[int], Measured], plan: LookPlan) -> Judgement:
-    """`measure` scores as many rows as it is told, the earlier ones among them."""
-    for rows in plan.looks[-1:] if plan.for_baseline else plan.looks:
-        judgement = _look(measure(rows), plan, last=rows == plan.looks[-1])
-        if _settled(judgement, plan):
+def judge(measure: Callable[[int], Look], plan: LookPlan) -> Judgement:
+    """Judge look after look, until one settles the verdict. `measure(n)` scores up to n rows in all."""
+    planned = plan.looks[-1:] if plan.for_baseline else plan.looks
+    for rows in planned:
+        judgement = _judge_look(measure(rows), plan, is_last=rows == planned[-1])
+        if _is_settled(judgement, plan):
             break
     return judgement
 
 
-def _look(measured: Measured, plan: LookPlan, last: bool) -> Judgement:
-    run, limits = measured.run, plan.context.limits
-    floors = quality_floor.floor_checks(run, limits, measured.majority, plan.strict and last, measured.chance)
+def _judge_look(look: Look, plan: LookPlan, is_last: bool) -> Judgement:
+    run = look.run
+    limits = plan.context.limits
+    strict = plan.strict and is_last
+    floors = quality_floor.floor_checks(run, limits, look.majority, strict, look.chance)
     # A lone model that is scored against its own outputs has 1, whatever it writes.
-    scored = plan.context.has_references or run.mode != "alone" or plan.old is not None
-    held = absolute.scores(run, limits, plan.strict and last) if scored else []
+    has_real_score = plan.context.has_targets or run.reference is not None or plan.old is not None
+    held = absolute.scores(run, limits, strict) if has_real_score else []
     floors += [limit.check for limit in held]
     if plan.old is None:
-        return Judgement(measured, floors, [], None, held)
+        return Judgement(look, floors, [], None, held)
     old = plan.old.only(run.keys)
     now = run.only(old.keys)
+    stored_rows = len(plan.old.keys)
     context = replace(
         plan.context,
-        slices=slices.of([measured.slice_names[key] for key in now.keys]),
-        looks=1 + sum(rows < len(plan.old.keys) for rows in plan.looks[:-1]),
-        last_look=last or len(old.keys) == len(plan.old.keys),
-        weak_dense=measured.weak is not None,
+        slices=slices.of([look.slice_names[key] for key in now.keys]),
+        looks=1 + sum(rows < stored_rows for rows in plan.looks[:-1]),
+        last_look=is_last or len(old.keys) == stored_rows,
+        weak_reference=look.weak is not None,
     )
     checks, notices = quality_baseline.compare(now, old, context)
-    return Judgement(measured, [*floors, *checks], notices, (now, old), held)
+    return Judgement(look, floors + checks, notices, (now, old), held)
 
 
-def _settled(judgement: Judgement, plan: LookPlan) -> bool:
-    """A failure that may be accepted as the baseline needs every row. One of a floor cannot be accepted."""
-    if failed := [check for check in judgement.checks if check.verdict == "fail"]:
+def _is_settled(judgement: Judgement, plan: LookPlan) -> bool:
+    """Tell whether more rows would be of no use.
+
+    A failure that may be accepted as the baseline needs every row. A floor's failure cannot be accepted.
+    """
+    failed = [check for check in judgement.checks if check.verdict == "fail"]
+    if failed:
         return not plan.failure_is_stored or any(check.floor for check in failed)
-    stored_rows_left = bool(plan.old and judgement.compared and len(judgement.compared[1].keys) < len(plan.old.keys))
-    return not any(
-        check.verdict == "inconclusive" and not check.remedy and (check.floor or stored_rows_left)
-        for check in judgement.checks
-    )
+    undecided = [check for check in judgement.checks if check.verdict == "inconclusive" and not check.remedy]
+    if any(check.floor for check in undecided):
+        return False
+    if not undecided or plan.old is None or judgement.compared is None:
+        return True
+    _, compared = judgement.compared
+    return len(compared.keys) == len(plan.old.keys)

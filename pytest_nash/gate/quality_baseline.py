@@ -1,26 +1,24 @@
-"""A quality item against its baseline: scores, losses, broken outputs and output length."""
+"""A quality item against its baseline: which changes are gated, and how the losses bear on the others."""
 
 import math
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from pytest_nash.core import units
-from pytest_nash.core.metric import MetricScale
-from pytest_nash.core.results import Check, Estimate
-from pytest_nash.gate import intervals, slices
-from pytest_nash.gate.intervals import MIN_RESAMPLED_ROWS, Forecast, Values
-from pytest_nash.gate.quality_record import DEFECTS, Quality, Scores
-from pytest_nash.gate.rules import against_baseline, critical, needed_against_baseline, shifted
+from pytest_nash.core.results import Check
+from pytest_nash.gate import changes, intervals, slices
+from pytest_nash.gate.changes import Change
+from pytest_nash.gate.measurement import DEFECTS, Measurement
+from pytest_nash.gate.rules import against_baseline, critical, shifted
 from pytest_nash.gate.slices import Slices
-from pytest_nash.suite.schema.suite import Limits
+from pytest_nash.suite.schema.limits import Limits
 
-LOSSES = {"reference": "loss on the references", "divergence": "divergence from the {dense} model"}
-MIN_IDENTICAL_ROWS = 5  # that show a model to be unchanged
+LOSSES = 2  # on the targets, and the divergence from the reference model
 
 # A run's quality items share this chance of a false alarm, and an item's looks share its part. A look spends half of
-# that on the pruned score. The slices, if there are any, get half of the rest.
+# that on the candidate's score. The slices, if there are any, get half of the rest.
 FALSE_ALARMS = 0.02
-OTHER_GATES = len(LOSSES) + len(DEFECTS) + 1
+OTHER_GATES = LOSSES + len(DEFECTS) + 1  # the 1 is the outputs' length
 PLAIN_CHANCE = (1 - intervals.LEVEL) / 2
 # Two prunings by one recipe may differ, on average over all rows, by this share of what they differ on one row.
 SCORE_SPREAD = 0.02
@@ -32,6 +30,8 @@ EARLY_PASS = 3
 
 @dataclass(frozen=True)
 class QualityContext:
+    """What a comparison with a baseline depends on, besides the two measurements."""
+
     limits: Limits
     items: int = 1  # quality items in the run
     pruned_here: bool = True
@@ -41,15 +41,25 @@ class QualityContext:
     last_look: bool = True
     decisive: bool = False  # what the last look leaves undecided fails, if it is likely to be a regression
     other_hardware: bool = False  # which is allowed a wider spread between prunings
-    weak_dense: bool = False
-    has_references: bool = True  # if not, the dense model's outputs stand in
+    weak_reference: bool = False
+    has_targets: bool = True  # if not, the reference model's outputs stand in
 
     @property
     def likely_harm_fails(self) -> bool:
         return self.decisive and self.last_look
 
+    @property
+    def score_chance(self) -> float:
+        """The chance of a false alarm that this look spends on the candidate's score."""
+        return FALSE_ALARMS / self.items / self.looks / 2
+
+    @property
+    def other_chance(self) -> float:
+        """The chance of a false alarm that the other gates share. The slices share as much again."""
+        return self.score_chance / 2 if self.slices else self.score_chance
+
     def errors(self, chance: float, rows: int, spread: float) -> float:
-        """The standard errors of harm that noise may explain. `spread` is 0 for a model that no pruning touched."""
+        """Return the standard errors of harm that noise may explain. `spread` is 0 for a model that is not pruned."""
         if not self.pruned_here:
             spread = 0
         elif spread and self.other_hardware:
@@ -57,204 +67,171 @@ class QualityContext:
         return critical(chance) * math.sqrt(1 + rows * spread**2)
 
 
-@dataclass(frozen=True)
-class _Change:
-    gate: str
-    message: str
-    forecast: Forecast  # of the harm
-    tolerance: float
-    noise: float
-    fewest_rows: int = 0  # that it can pass on
+def compare(run: Measurement, old: Measurement, context: QualityContext) -> tuple[list[Check], list[str]]:
+    """Return the gates' verdicts, and any notices. Both measurements have the same rows and one metric.
 
-    @property
-    def harm(self) -> Estimate:
-        return self.forecast(1)
+    The score, the defects and the length are each judged first by themselves. The losses are far less noisy than
+    text, so they then settle what that leaves open, by the first row of this table that applies:
 
-    def check(self, rows: int, likely_harm_fails: bool = False) -> Check:
-        verdict = against_baseline(self.harm, self.tolerance, 0 if likely_harm_fails else self.noise)
-        if verdict == "pass" and rows < self.fewest_rows:
-            message = f"{self.message}, but {rows} row(s) are too few to pass on"
-            return Check(self.gate, "inconclusive", message, needs=self.fewest_rows)
-        if verdict != "inconclusive":
-            return Check(self.gate, verdict, self.message)
-        needs = needed_against_baseline(self.forecast, self.tolerance, self.noise, rows)
-        return Check(self.gate, verdict, self.message, needs=needs)
+    | The losses              | The score                          | Then                                         |
+    | ----------------------- | ---------------------------------- | -------------------------------------------- |
+    | One rose past its limit | Its estimate is past its limit     | The score and that loss fail                 |
+    | One rose past its limit | Did not pass, or the suite is weak | That loss is undecided, or fails if decisive |
+    | One rose past its limit | Passed                             | A notice                                     |
+    | Both held, and the rest | Any                                | Undecided gates within their limits pass     |
+    | Otherwise               | Any                                | Nothing changes                              |
 
-
-def compare(run: Quality, old: Quality, context: QualityContext) -> tuple[list[Check], list[str]]:
-    """The gates' verdicts, and any notices. Both runs have the same examples.
-
-    The dense model is gated too: it has no pruning noise, so it tells a changed checkpoint from a changed recipe.
+    "The rest" means that the reference model passed, and that the decoding settings are the baseline's.
     """
-    rows, limits = len(run.keys), context.limits
-    drop, chance = limits.max_quality_drop, FALSE_ALARMS / context.items / context.looks / 2
-    rest = chance / 2 if context.slices else chance
+    rows = len(run.keys)
+    score = _score_change(run, old, context)
+    output_changes = _output_changes(run, old, context)
+    score_check = _unless_it_cannot_fail(score.check(rows, context.likely_harm_fails), run, old, context)
+    output_checks = [change.check(rows, context.likely_harm_fails) for change in output_changes]
+    reference_checks = _reference_checks(run, old, context)
+    loss_checks = _loss_checks(run, old, context)
 
-    # Pruning again leaves the dense model alone, so its gate adds no false alarm to that case.
-    errors = context.errors(rest / OTHER_GATES, rows, OTHER_SPREAD)
-    score = _score("max_quality_drop", run, run.pruned, old.pruned, drop, context.errors(chance, rows, SCORE_SPREAD))
-    dense = _score("dense_quality_drop", run, run.dense, old.dense, drop, critical(chance))
-    changes = [score]
-    if run.pruned != replace(old.pruned, defects={name: old.pruned.defects[name] for name in run.pruned.defects}):
-        changes += [_defect(name, run, old, limits.max_defect_increase, errors) for name in run.pruned.defects]
-        changes.append(_length(run, old, limits.max_length_increase, errors))
-    checks = [change.check(rows, context.likely_harm_fails) for change in changes]
-    dense_check = dense.check(rows, context.likely_harm_fails)
-    if not context.has_references and run.mode != "alone" and run.dense.outputs != old.dense.outputs:
-        dense_check = dense_check if dense_check.verdict == "fail" else _references_changed(run)
-    known = [name for name in run.losses.known if name in old.losses.known]
-    losses = [_loss(name, run, old, limits.max_loss_increase, errors).check(rows) for name in known]
-    all_held = len(losses) == len(LOSSES) and all(check.verdict == "pass" for check in (*losses, dense_check))
-    risen = [check for check in losses if check.verdict == "fail"]
-    if (before := fmean(old.pruned.score)) <= drop:
-        checks[0] = _cannot_fail(run.metric, before, drop)
-
-    # The losses are far less noisy than sampled text, so they settle what its gates leave open, and no more.
+    risen = [check for check in loss_checks if check.verdict == "fail"]
+    all_held = len(loss_checks) == LOSSES and all(check.verdict == "pass" for check in loss_checks + reference_checks)
     notices = []
-    if risen and score.harm.value > drop:
-        checks = [Check(score.gate, "fail", score.message), *risen, *checks[1:]]
-    elif risen and (checks[0].verdict != "pass" or context.weak_dense):
-        checks += [_unanswered(check, run.title, context) for check in risen]
+    if risen and score.harm.value > score.tolerance:
+        score_check = Check(score.gate, "fail", score.message)
+        other_checks = risen + output_checks
+    elif risen and (score_check.verdict != "pass" or context.weak_reference):
+        other_checks = output_checks + [_unanswered(check, run.title, context) for check in risen]
     elif risen:
-        notices += [f"{check.message}, though {run.title} did not fall past its limit" for check in risen]
-    elif context.same_decoding and all_held:
-        checks = [
-            *(_settled_by_losses(*pair, context.last_look) for pair in zip(changes, checks, strict=True)),
-            *losses,
-        ]
-    checks[1:1] = [dense_check] * (run.mode != "alone")
-    checks += _slices(run, old, context, rest) if context.slices else ()
-    improved = against_baseline(shifted(score.harm, 0, -1), drop, score.noise) == "fail"
-    if improved and all(check.verdict != "fail" for check in checks):
-        metric, verb = run.metric, "fell" if run.metric.error_rate else "rose"
-        better = f"{verb} from {metric.shown(before)} to {metric.shown(fmean(run.pruned.score))}"
-        notices.append(f"the baseline is stale: {metric.label} {better}. Use --nash-update=all")
+        other_checks = output_checks
+        notices = [f"{check.message}, though {run.title} did not fall past its limit" for check in risen]
+    elif all_held and context.same_decoding:
+        score_check = _settled_by_losses(score, score_check, context)
+        pairs = zip(output_changes, output_checks, strict=True)
+        other_checks = [_settled_by_losses(change, check, context) for change, check in pairs] + loss_checks
+    else:
+        other_checks = output_checks
+
+    checks = [score_check, *reference_checks, *other_checks, *_slice_checks(run, old, context)]
+    if _has_improved(score) and all(check.verdict != "fail" for check in checks):
+        notices.append(_stale(run, old))
     return checks, notices
 
 
-def _cannot_fail(metric: MetricScale, before: float, drop: float) -> Check:
-    score, allowed = (units.score(value, metric.style) for value in (before, drop))
-    message = f"the baseline's {metric.gated_title} is {score} and may fall by {allowed}, so this gate cannot fail"
+def _score_change(run: Measurement, old: Measurement, context: QualityContext) -> Change:
+    errors = context.errors(context.score_chance, len(run.keys), SCORE_SPREAD)
+    drop = context.limits.max_quality_drop
+    return changes.of_score(
+        "max_quality_drop", run.metric.label, run.metric, run.candidate, old.candidate, drop, errors
+    )
+
+
+def _other_errors(run: Measurement, context: QualityContext) -> float:
+    return context.errors(context.other_chance / OTHER_GATES, len(run.keys), OTHER_SPREAD)
+
+
+def _output_changes(run: Measurement, old: Measurement, context: QualityContext) -> list[Change]:
+    """Return the changes of the candidate's defects and length, or none if all its figures are the baseline's."""
+    shared_defects = {name: old.candidate.defects[name] for name in run.candidate.defects}
+    if run.candidate == replace(old.candidate, defects=shared_defects):
+        return []
+    limits = context.limits
+    errors = _other_errors(run, context)
+    defects = [changes.of_defect(name, run, old, limits.max_defect_increase, errors) for name in shared_defects]
+    return [*defects, changes.of_length(run, old, limits.max_length_increase, errors)]
+
+
+def _loss_checks(run: Measurement, old: Measurement, context: QualityContext) -> list[Check]:
+    """Return a check for each loss that both runs measured."""
+    share = context.limits.max_loss_increase
+    errors = _other_errors(run, context)
+    shared = [key for key in run.losses.known if key in old.losses.known]
+    return [changes.of_loss(key, run, old, share, errors).check(len(run.keys)) for key in shared]
+
+
+def _reference_checks(run: Measurement, old: Measurement, context: QualityContext) -> list[Check]:
+    """Return the check of the reference model's own score, if there is such a model.
+
+    That model has no pruning noise, so it tells a changed checkpoint from a changed recipe. Pruning again leaves it
+    alone, so its gate adds no false alarm to that case.
+    """
+    if run.reference is None or old.reference is None:
+        return []
+    title = f"{run.names.reference} {run.metric.label}"
+    drop = context.limits.max_quality_drop
+    errors = critical(context.score_chance)
+    change = changes.of_score("dense_quality_drop", title, run.metric, run.reference, old.reference, drop, errors)
+    check = change.check(len(run.keys), context.likely_harm_fails)
+    targets_changed = not context.has_targets and run.reference.outputs != old.reference.outputs
+    if targets_changed and check.verdict != "fail":  # two models that break alike would still agree
+        message = f"the {run.names.reference} model's outputs, which serve as the references, are not the baseline's"
+        remedy = "read them, with --nash-report=DIR, and store the baseline again, with --nash-update=all"
+        return [Check(check.gate, "inconclusive", message, remedy=remedy)]
+    return [check]
+
+
+def _unless_it_cannot_fail(check: Check, run: Measurement, old: Measurement, context: QualityContext) -> Check:
+    """Return the score's check, or an undecided one if the baseline is so low that no score could fail."""
+    before = fmean(old.candidate.score)
+    drop = context.limits.max_quality_drop
+    if before > drop:
+        return check
+    score = units.score(before, run.metric.style)
+    allowed = units.score(drop, run.metric.style)
+    message = f"the baseline's {run.title} is {score} and may fall by {allowed}, so this gate cannot fail"
     remedy = "store a baseline that scores more, with --nash-update=all, or lower max_quality_drop"
-    return Check("max_quality_drop", "inconclusive", message, remedy=remedy)
-
-
-def _references_changed(run: Quality) -> Check:
-    """Two models that break alike would still agree."""
-    message = f"the {run.names.dense} model's outputs, which serve as the references, are not the baseline's"
-    remedy = "read them, with --nash-report=DIR, and store the baseline again, with --nash-update=all"
-    return Check("dense_quality_drop", "inconclusive", message, remedy=remedy)
+    return Check(check.gate, "inconclusive", message, remedy=remedy)
 
 
 def _unanswered(risen: Check, title: str, context: QualityContext) -> Check:
-    """A loss that clearly rose, beside a score that cannot show the rise to be harmless."""
+    """Return the check of a loss that clearly rose, beside a score that cannot show the rise to be harmless."""
     message = f"{risen.message}, and {title} cannot show that this does no harm"
     if context.likely_harm_fails:
         return replace(risen, message=message)
     return Check(risen.gate, "inconclusive", message, remedy="read the outputs, with --nash-report=DIR")
 
 
-def _slices(run: Quality, old: Quality, context: QualityContext, chance: float) -> list[Check]:
-    """A slice in which no score changed can raise no alarm, so only the others share the chance of one."""
-    found, pairs = [], {name: (run.at(rows), old.at(rows)) for name, rows in context.slices.items()}
-    for dense in (False,) if run.mode == "alone" else (False, True):
-        parts = {name: [(part.dense if dense else part.pruned).score for part in pair] for name, pair in pairs.items()}
-        changed = {name: scores for name, scores in parts.items() if scores[0] != scores[1]}
-        for name, (new, stored) in changed.items():
-            shared = (PLAIN_CHANCE if context.likely_harm_fails else chance) / len(changed)
-            errors = context.errors(shared, len(new), 0 if dense else SCORE_SPREAD)
-            title = f"slice {name}: " + f"{run.names.dense} " * dense + run.metric.label
-            change = _fall("max_slice_drop", title, run.metric, new, stored, context.limits.max_slice_drop, errors)
-            check = change.check(len(new))
-            found.append((change.harm.value, replace(check, needs=check.needs and check.needs * len(parts))))
-    return slices.gathered([check for _, check in sorted(found, key=lambda scored: -scored[0])], len(context.slices))
-
-
-def _settled_by_losses(change: _Change, check: Check, last_look: bool) -> Check:
+def _settled_by_losses(change: Change, check: Check, context: QualityContext) -> Check:
+    """Pass an undecided check whose estimate is within its limit, given that the losses held."""
     harm = change.harm
     if check.verdict != "inconclusive" or check.remedy or harm.value > change.tolerance:
         return check
-    if not last_look and harm.high > EARLY_PASS * change.tolerance:
+    if not context.last_look and harm.high > EARLY_PASS * change.tolerance:
         return check
     reason = "too noisy to decide alone; passed because the losses, which are less noisy, are within their limits"
     return Check(check.gate, "pass", f"{change.message}: {reason}")
 
 
-def _score(gate: str, run: Quality, new: Scores, old: Scores, tolerance: float, errors: float) -> _Change:
-    title = f"{run.names.dense} " * gate.startswith("dense") + run.metric.label
-    if new.equals(old):
-        message = f"{title} is {run.metric.shown(fmean(new.score))}, and every output is the same as the baseline's"
-        return _Change(gate, message, _no_harm, tolerance, 0, MIN_IDENTICAL_ROWS)
-    return _fall(gate, title, run.metric, new.score, old.score, tolerance, errors)
+def _slice_checks(run: Measurement, old: Measurement, context: QualityContext) -> list[Check]:
+    """Gate each model on each slice. Only the slices where a score changed share the chance of a false alarm."""
+    if not context.slices:
+        return []
+    parts = {name: (run.at(rows), old.at(rows)) for name, rows in context.slices.items()}
+    chance = PLAIN_CHANCE if context.likely_harm_fails else context.other_chance
+    drop = context.limits.max_slice_drop
+    found = []
+    for role in reversed(run.models):  # the candidate first
+        label = run.metric.label if role == "pruned" else f"{run.names.reference} {run.metric.label}"
+        spread = SCORE_SPREAD if role == "pruned" else 0
+        scores = {name: (now.models[role].score, then.models[role].score) for name, (now, then) in parts.items()}
+        changed = {name: (new, stored) for name, (new, stored) in scores.items() if new != stored}
+        for name, (new, stored) in changed.items():
+            errors = context.errors(chance / len(changed), len(new), spread)
+            change = changes.of_rows("max_slice_drop", f"slice {name}: {label}", run.metric, new, stored, drop, errors)
+            check = change.check(len(new))
+            if check.needs:  # rows are drawn evenly, so every slice grows by as many
+                check = replace(check, needs=check.needs * len(parts))
+            found.append((change.harm.value, check))
+    found.sort(key=lambda harm_and_check: -harm_and_check[0])
+    return slices.gathered([check for _, check in found], len(parts))
 
 
-def _no_harm(times: float) -> Estimate:
-    return Estimate(0, 0, 0)
+def _has_improved(score: Change) -> bool:
+    """Tell whether the score rose by as much as would have failed had it fallen."""
+    gain = shifted(score.harm, 0, -1)
+    return against_baseline(gain, score.tolerance, score.noise) == "fail"
 
 
-def _fall(
-    gate: str, title: str, metric: MetricScale, new: Values, old: Values, tolerance: float, errors: float
-) -> _Change:
-    before, after, harm = fmean(old), fmean(new), intervals.difference(old, new)
-    change = harm(1) if metric.error_rate else shifted(harm(1), 0, -1)
-    message = f"{title} {metric.shown_move(before, after)} {_bracket(change, tolerance, metric.style)}"
-    fewest = 0 if intervals.is_binary(new, old) else MIN_RESAMPLED_ROWS
-    return _Change(gate, message, harm, tolerance, errors * intervals.paired_error(new, old), fewest)
-
-
-def _loss(name: str, run: Quality, old: Quality, share: float, errors: float) -> _Change:
-    """Both tolerances are a share of the loss on the references, as the divergence can be near zero."""
-    new, stored = run.losses.known[name], old.losses.known[name]
-    harm, tolerance = intervals.mean_difference(new, stored), share * fmean(old.losses.known["reference"])
-    span = f"{'rose' if harm.value > 0 else 'went'} from {fmean(stored):.3f} to {fmean(new):.3f} nats a word"
-    message = f"{LOSSES[name].format(dense=run.names.dense)} {span} {_bracket(harm, tolerance)}"
-    gate, noise = name if name == "divergence" else "reference_loss", errors * intervals.paired_error(new, stored)
-    return _Change(gate, message, intervals.narrowing(harm), tolerance, noise, MIN_RESAMPLED_ROWS)
-
-
-def _bracket(change: Estimate, tolerance: float, style: units.Style = "share") -> str:
-    value, low, high, allowed = (units.change(each, style) for each in (change.value, *change.interval, tolerance))
-    return f"({value}, 95% interval {low} to {high}; {allowed.removeprefix('+')} allowed)"
-
-
-def _defect(name: str, run: Quality, old: Quality, tolerance: float, errors: float) -> _Change:
-    new, stored = run.pruned.defects[name], old.pruned.defects[name]
-    harm = _no_harm if new == stored else intervals.difference(new, stored)
-    low, high = harm(1).interval
-    span = "the same rows" if new == stored else f"95% interval {100 * low:+.0f} to {100 * high:+.0f} points"
-    message = (
-        f"{DEFECTS[name]} outputs went from {fmean(stored):.0%} to {fmean(new):.0%} "
-        f"({span}; max_defect_increase allows {100 * tolerance:+g} points)"
-    )
-    return _Change(name, message, harm, tolerance, errors * intervals.paired_error(new, stored))
-
-
-def _length(run: Quality, old: Quality, tolerance: float, errors: float) -> _Change:
-    """Timing fixes the lengths, so a model that rambles shows only here."""
-    if run.mode == "alone":
-        factor = intervals.mean_ratio(run.pruned.tokens, old.pruned.tokens)
-        span = f"from {fmean(old.pruned.tokens):.1f} to {fmean(run.pruned.tokens):.1f}"
-    else:
-        factor = intervals.change_of_ratio(run.pruned.tokens, run.dense.tokens, old.pruned.tokens, old.dense.tokens)
-        span = f"from {old.length_ratio:.2f}x to {run.length_ratio:.2f}x the {run.names.dense} model's"
-    harm = shifted(factor, -1)
-    message = (
-        f"output length in tokens went {span} "
-        f"({harm.value:+.0%}, 95% interval {harm.low:+.0%} to {harm.high:+.0%}; "
-        f"max_length_increase allows {tolerance:+.0%})"
-    )
-    return _Change("length", message, intervals.narrowing(harm), tolerance, errors * intervals.standard_error(harm))
-
-
-def worst_rows(run: Quality, old: Quality | None) -> list[tuple[int, float, float]]:
-    """The rows whose score fell, worst first, each with its score before and after.
-
-    That is the pruned model's fall from the baseline, or else the dense model's. With no baseline, it is the fall from
-    dense to pruned.
-    """
-    pairs = [(old.pruned, run.pruned), (old.dense, run.dense)] if old else [(run.dense, run.pruned)]
-    for before, after in pairs:
-        changes = [new - stored for stored, new in zip(before.score, after.score, strict=True)]
-        if fallen := sorted((row for row, change in enumerate(changes) if change < 0), key=changes.__getitem__):
-            return [(row, before.shown(row, run.metric), after.shown(row, run.metric)) for row in fallen]
-    return []
+def _stale(run: Measurement, old: Measurement) -> str:
+    metric = run.metric
+    verb = "fell" if metric.error_rate else "rose"
+    before = metric.shown(fmean(old.candidate.score))
+    after = metric.shown(fmean(run.candidate.score))
+    return f"the baseline is stale: {metric.label} {verb} from {before} to {after}. Use --nash-update=all"

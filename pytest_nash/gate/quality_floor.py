@@ -1,4 +1,4 @@
-"""Retention, and the floor under it."""
+"""Retention, which is the candidate's score as a share of the reference model's, and the floor under it."""
 
 from dataclasses import replace
 from statistics import fmean
@@ -7,76 +7,101 @@ from pytest_nash.core import units
 from pytest_nash.core.results import Check, Estimate
 from pytest_nash.gate import intervals
 from pytest_nash.gate.intervals import MIN_RESAMPLED_ROWS
-from pytest_nash.gate.quality_record import DEFECTS, Quality
+from pytest_nash.gate.measurement import DEFECTS, Measurement
 from pytest_nash.gate.rules import against_baseline, against_floor, needed_against_floor
-from pytest_nash.suite.schema.suite import Limits
+from pytest_nash.suite.schema.limits import Limits
 
-MAX_DEFECT_EXCESS = 0.20  # over the dense model
+MAX_DEFECT_EXCESS = 0.20  # over the reference model
 NEAR_ZERO = 0.05
 
 
-def retention(dense: list[float], pruned: list[float]) -> Estimate | None:
-    return intervals.ratio(pruned, dense)(1) if fmean(dense) > 0 else None
+def retention(run: Measurement) -> Estimate | None:
+    """Return the retention, or None if there is no reference model that scored above 0."""
+    if run.reference is None or fmean(run.reference.score) <= 0:
+        return None
+    return intervals.ratio(run.candidate.score, run.reference.score)(1)
 
 
-def weak_reference(run: Quality, majority: float | None, chance: float | None = None) -> str | None:
-    """Why retention proves nothing, if it does not."""
-    dense, alone = fmean(run.dense.score), run.mode == "alone"
-    whose, result = ("", "a fall may not show") if alone else (f"{run.names.dense} ", "retention proves nothing")
-    if dense < NEAR_ZERO:
-        return f"{whose}{run.title} is only {units.score(dense, run.metric.style)}, so {result}"
-    if majority is not None and dense <= majority:
-        return f"{whose}accuracy {dense:.3f} does not beat the majority class, {majority:.3f}: {result}"
-    if chance is not None and intervals.share(run.dense.score).low <= chance + NEAR_ZERO:
-        return f"{whose}accuracy {dense:.3f} is not clearly above chance, {chance:.3f}: {result}"
+def weak_reference(run: Measurement, majority: float | None, chance: float | None = None) -> str | None:
+    """Return why the suite proves little, if its reference model, or its only model, scores too low."""
+    if run.reference:
+        scores = run.reference.score
+        whose = f"{run.names.reference} "
+        result = "retention proves nothing"
+    else:
+        scores = run.candidate.score
+        whose = ""
+        result = "a fall may not show"
+    mean = fmean(scores)
+    if mean < NEAR_ZERO:
+        return f"{whose}{run.title} is only {units.score(mean, run.metric.style)}, so {result}"
+    if majority is not None and mean <= majority:
+        return f"{whose}accuracy {mean:.3f} does not beat the majority class, {majority:.3f}: {result}"
+    if chance is not None and intervals.share(scores).low <= chance + NEAR_ZERO:
+        return f"{whose}accuracy {mean:.3f} is not clearly above chance, {chance:.3f}: {result}"
     return None
 
 
-def too_few(run: Quality) -> str | None:
+def too_few(run: Measurement) -> str | None:
+    """Return a notice if there are too few rows to decide anything."""
     if len(run.keys) >= MIN_RESAMPLED_ROWS:
         return None
-    score = intervals.score(run.pruned.score)
+    score = intervals.score(run.candidate.score)
     span = f"the 95% interval of {run.title} is {score.low:.2f} to {score.high:.2f}"
     return f"{len(run.keys)} example(s) are too few to decide anything: {span}"
 
 
-def flagged_defects(run: Quality) -> dict[str, str]:
-    """The defects that the pruned model has far more of than the dense one."""
+def flagged_defects(run: Measurement) -> dict[str, str]:
+    """Return a message for each defect that the candidate has far more of than the reference model."""
+    if run.reference is None:
+        return {}
     flagged = {}
-    for name in filter(run.dense.defects.__contains__, run.pruned.defects):
-        word, dense, pruned = DEFECTS[name], run.dense.defects[name], run.pruned.defects[name]
-        if against_baseline(intervals.share_difference(pruned, dense), MAX_DEFECT_EXCESS) == "fail":
+    for name, of_candidate in run.candidate.defects.items():
+        of_reference = run.reference.defects.get(name)
+        if of_reference is None:
+            continue
+        excess = intervals.share_difference(of_candidate, of_reference)
+        if against_baseline(excess, MAX_DEFECT_EXCESS) == "fail":
             flagged[name] = (
-                f"{fmean(pruned):.0%} of {run.names.pruned} outputs are {word}, "
-                f"against {fmean(dense):.0%} of {run.names.dense} ones"
+                f"{fmean(of_candidate):.0%} of {run.names.candidate} outputs are {DEFECTS[name]}, "
+                f"against {fmean(of_reference):.0%} of {run.names.reference} ones"
             )
     return flagged
 
 
 def floor_checks(
-    run: Quality, limits: Limits, majority: float | None, strict: bool, chance: float | None = None
+    run: Measurement, limits: Limits, majority: float | None, strict: bool, chance: float | None = None
 ) -> list[Check]:
-    if (floor := limits.min_retention) is None:
+    """Return the check of `min_retention`, if the suite sets it and there is a reference model."""
+    floor = limits.min_retention
+    if floor is None or run.reference is None:
         return []
-    if flagged := flagged_defects(run):
-        return [Check("min_retention", "fail", f"{'; '.join(flagged.values())}, which fails min_retention", True)]
-    if weak := weak_reference(run, majority, chance):
+    flagged = flagged_defects(run)
+    if flagged:
+        message = f"{'; '.join(flagged.values())}, which fails min_retention"
+        return [Check("min_retention", "fail", message, floor=True)]
+    weak = weak_reference(run, majority, chance)
+    if weak:
         remedy = "check the prompt and the model, or lift min_retention"
-        return [Check("min_retention", "inconclusive", weak, True, remedy=remedy)]
-    rows, forecast = len(run.keys), intervals.ratio(run.pruned.score, run.dense.score)
-    kept, enough = forecast(1), rows >= MIN_RESAMPLED_ROWS
-    verdict = against_floor(Estimate(1, 1, 1) if enough and run.pruned.equals(run.dense) else kept, floor, strict)
+        return [Check("min_retention", "inconclusive", weak, floor=True, remedy=remedy)]
+    rows = len(run.keys)
+    forecast = intervals.ratio(run.candidate.score, run.reference.score)
+    kept = forecast(1)
+    is_identical = rows >= MIN_RESAMPLED_ROWS and run.candidate.equals(run.reference)
+    verdict = against_floor(Estimate(1, 1, 1) if is_identical else kept, floor, strict)
     message = (
         f"retention of {run.title} is {kept.value:.1%} "
         f"(95% interval {kept.low:.1%} to {kept.high:.1%}; min_retention is {floor:.1%})"
     )
     needs = needed_against_floor(forecast, floor, rows) if verdict == "inconclusive" else None
-    return [unless_too_few(Check("min_retention", verdict, message, True, needs), run.pruned.score, run.dense.score)]
+    check = Check("min_retention", verdict, message, floor=True, needs=needs)
+    return [unless_too_few(check, run.candidate.score, run.reference.score)]
 
 
 def unless_too_few(check: Check, *scores: list[float]) -> Check:
-    """A bootstrap over a few rows is too narrow to pass on. Scores of 0 or 1 have intervals that need none."""
-    if check.verdict != "pass" or (rows := len(scores[0])) >= MIN_RESAMPLED_ROWS or intervals.is_binary(*scores):
+    """Make a pass undecided if it rests on a bootstrap over a few rows. Scores of 0 or 1 need no bootstrap."""
+    rows = len(scores[0])
+    if check.verdict != "pass" or rows >= MIN_RESAMPLED_ROWS or intervals.is_binary(*scores):
         return check
     message = f"{check.message}, but {rows} row(s) are too few to trust that interval"
     return replace(check, verdict="inconclusive", message=message, needs=MIN_RESAMPLED_ROWS)

@@ -5,20 +5,24 @@ from dataclasses import replace
 
 from pytest_nash.core.results import Check
 
-Slices = Mapping[str, Sequence[int]]  # each one's row numbers
+Slices = Mapping[str, Sequence[int]]  # each slice's row numbers
 
 
 def of(names: Sequence[str]) -> Slices:
-    found: dict[str, list[int]] = {name: [] for name in sorted(set(filter(None, names)))}
+    """Group the row numbers by each row's slice name, in the order of the names. An empty name is no slice."""
+    found: dict[str, list[int]] = {}
     for row, name in enumerate(names):
-        found.get(name, []).append(row)
-    return found
+        if name:
+            found.setdefault(name, []).append(row)
+    return dict(sorted(found.items()))
 
 
 def gathered(checks: Sequence[Check], count: int) -> list[Check]:
-    """Every failure, or else one line for all. The checks come worst first."""
-    if failed := [check for check in checks if check.verdict == "fail"]:
+    """Return every failed check, or else one check for all the slices. The checks must come worst first."""
+    failed = [check for check in checks if check.verdict == "fail"]
+    if failed:
         return failed
-    if undecided := [check for check in checks if check.verdict == "inconclusive"]:
-        return [replace(undecided[0], message=f"not every slice is decided; the worst is {undecided[0].message}")]
+    for check in checks:
+        if check.verdict == "inconclusive":
+            return [replace(check, message=f"not every slice is decided; the worst is {check.message}")]
     return [Check("max_slice_drop", "pass", f"all {count} slices held")]

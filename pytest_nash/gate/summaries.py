@@ -1,18 +1,20 @@
 """Scores with their intervals, as the reports give them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from statistics import fmean
 
-from pytest_nash.core.metric import MetricScale
 from pytest_nash.core.results import MetricSummary, ScoreSummary, SliceSummary
+from pytest_nash.core.roles import stored_pair
 from pytest_nash.gate import intervals
+from pytest_nash.gate.measurement import Measurement, Scores
 from pytest_nash.gate.quality_floor import retention
-from pytest_nash.gate.quality_record import Quality
 from pytest_nash.gate.slices import Slices
 
 
-def of_metric(metric: MetricScale, dense: list[float], pruned: list[float], alone: bool = False) -> MetricSummary:
-    kept, scores = None if alone else retention(dense, pruned), _of_scores(metric, dense, pruned)
+def of_metric(run: Measurement) -> MetricSummary:
+    """Summarise a measurement's first metric."""
+    kept = retention(run)
+    scores = _of_scores(run)
     summary: MetricSummary = {
         "dense": scores["dense"],
         "pruned": scores["pruned"],
@@ -21,35 +23,43 @@ def of_metric(metric: MetricScale, dense: list[float], pruned: list[float], alon
         "retention": kept.value if kept else None,
         "interval": kept.interval if kept else None,
     }
-    if metric.error_rate:
+    if run.metric.error_rate:
         summary["error_rate"] = True
-    if metric.aggregate:
+    if run.metric.aggregate:
         summary["corpus"] = True
-    if metric.style != "share":
-        summary["style"] = metric.style
+    if run.metric.style != "share":
+        summary["style"] = run.metric.style
     return summary
 
 
 def of_slices(
-    run: Quality, old: Quality | None, slices: Slices, chances: Mapping[str, float]
+    run: Measurement, old: Measurement | None, slices: Slices, chances: Mapping[str, float]
 ) -> dict[str, SliceSummary]:
-    def summary(name: str, rows: Sequence[int]) -> SliceSummary:
+    """Summarise each slice, beside the baseline's score on the same rows."""
+    summaries: dict[str, SliceSummary] = {}
+    for name, rows in slices.items():
         part = run.at(rows)
-        stored = old.only(part.keys).pruned.score if old else []
-        return {
+        stored = old.only(part.keys).candidate.score if old else []
+        summaries[name] = {
             "examples": len(rows),
-            **_of_scores(run.metric, part.dense.score, part.pruned.score),
+            **_of_scores(part),
             "baseline": run.metric.flipped(fmean(stored)) if stored else None,
             "chance": chances.get(name) if run.metric.exact_match else None,
         }
+    return summaries
 
-    return {name: summary(name, rows) for name, rows in slices.items()}
 
+def _of_scores(run: Measurement) -> ScoreSummary:
+    def mean(scores: Scores) -> float:
+        return run.metric.flipped(fmean(scores.score))
 
-def _of_scores(metric: MetricScale, dense: list[float], pruned: list[float]) -> ScoreSummary:
+    def interval(scores: Scores) -> list[float]:
+        return sorted(run.metric.flipped(end) for end in intervals.score(scores.score).interval)
+
+    pair = stored_pair(run.reference, run.candidate)
     return {
-        "dense": metric.flipped(fmean(dense)),
-        "pruned": metric.flipped(fmean(pruned)),
-        "dense_interval": sorted(map(metric.flipped, intervals.score(dense).interval)),
-        "pruned_interval": sorted(map(metric.flipped, intervals.score(pruned).interval)),
+        "dense": mean(pair["dense"]),
+        "pruned": mean(pair["pruned"]),
+        "dense_interval": interval(pair["dense"]),
+        "pruned_interval": interval(pair["pruned"]),
     }

@@ -1,6 +1,5 @@
 """Which kernels torch may choose. Each setting is put back afterwards, for the project's other tests."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -12,24 +11,17 @@ PROBE_WIDTH = 512
 
 
 @contextmanager
-def repeatable(tf32: bool = False) -> Iterator[None]:
-    """For pruning and scoring."""
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    with deterministic(True), _float32_products(tf32), _float32_convolutions(tf32):
-        yield
-
-
-@contextmanager
-def as_deployed(tf32: bool = False) -> Iterator[None]:
-    """For timing: deterministic kernels are slower on a GPU, and rule out cuDNN's attention."""
-    with deterministic(False), _float32_products(tf32), _float32_convolutions(tf32):
+def kernels(is_deterministic: bool, tf32: bool) -> Iterator[None]:
+    """Set whether the block's kernels are deterministic, and whether float32 work on a GPU may use TF32."""
+    with deterministic(is_deterministic), _float32_products(tf32), _float32_convolutions(tf32):
         yield
 
 
 @contextmanager
 def deterministic(enabled: bool) -> Iterator[None]:
     options: Any = torch.utils.deterministic
-    mode, fill = torch.get_deterministic_debug_mode(), options.fill_uninitialized_memory
+    mode = torch.get_deterministic_debug_mode()
+    fill = options.fill_uninitialized_memory
     torch.set_deterministic_debug_mode("error" if enabled else "default")
     options.fill_uninitialized_memory = False  # it costs a pass over every new tensor
     try:
@@ -41,14 +33,17 @@ def deterministic(enabled: bool) -> Iterator[None]:
 
 @contextmanager
 def large_products() -> Iterator[None]:
-    """Float32 products on a CPU go to oneDNN, which is twice as fast as MKL on AMD, but compiles for each shape."""
+    """Send float32 products on a CPU to oneDNN. It is twice as fast as MKL on AMD, but compiles for each shape."""
     with _cpu_precision("bf16" if _bf16_switch_is_exact() else "ieee"):
         yield
 
 
 @cache
 def _bf16_switch_is_exact() -> bool:
-    """It is torch's only way to oneDNN for these. It allows rounding to bfloat16, which only some CPUs then do."""
+    """Tell whether float32 products stay exact under the "bf16" switch, which is torch's only way to oneDNN.
+
+    The switch allows rounding to bfloat16, which only some CPUs then do.
+    """
     if not torch.cpu.get_capabilities().get("avx512_bf16"):
         return False
     matrix = torch.full((PROBE_WIDTH, PROBE_WIDTH), 1 + 2**-20, device="cpu")
@@ -59,7 +54,8 @@ def _bf16_switch_is_exact() -> bool:
 @contextmanager
 def _cpu_precision(precision: str) -> Iterator[None]:
     backend = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, backend.fp32_precision = backend.fp32_precision, precision
+    before = backend.fp32_precision
+    backend.fp32_precision = precision
     try:
         yield
     finally:
@@ -68,9 +64,13 @@ def _cpu_precision(precision: str) -> Iterator[None]:
 
 @contextmanager
 def _float32_products(tf32: bool) -> Iterator[None]:
-    """torch has an old switch and a new one for each backend, and raises if they are read while they disagree."""
-    gpu, cpu = backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    new_switches = [backend.fp32_precision for backend in backends]
+    """Allow or forbid TF32 in matrix products.
+
+    torch has an old switch and a new one for each backend, and raises if they are read while they disagree.
+    """
+    gpu = torch.backends.cuda.matmul
+    cpu = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    new_switches = gpu.fp32_precision, cpu.fp32_precision
     gpu.fp32_precision = cpu.fp32_precision = "ieee"  # with which the old one can always be read
     old_switch = torch.get_float32_matmul_precision()
     gpu.allow_tf32 = tf32  # this sets both
@@ -83,7 +83,7 @@ def _float32_products(tf32: bool) -> Iterator[None]:
 
 @contextmanager
 def _float32_convolutions(tf32: bool) -> Iterator[None]:
-    """cuDNN has switches of its own, and uses TF32 unless it is told not to."""
+    """Allow or forbid TF32 in convolutions. cuDNN has switches of its own, and uses TF32 by default."""
     cudnn: Any = torch.backends.cudnn
     new_switches = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
     cudnn.allow_tf32 = tf32  # this sets the new ones too

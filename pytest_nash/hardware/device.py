@@ -1,32 +1,37 @@
-"""Choosing the device, sharing it between workers, and describing it."""
+"""Choosing the device, sharing it between workers, and describing it. Only a GPU needs torch."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, TypeAlias
 
 from pytest_nash.core import workers
 from pytest_nash.core.environment import Environment, Hardware
 from pytest_nash.core.errors import SettingError
-from pytest_nash.hardware import cgroups, cpu_name, memory
+from pytest_nash.hardware import cgroups, cpu_name, memory, threads
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+if TYPE_CHECKING:
+    import torch
+
+Device: TypeAlias = "str | torch.device"  # cpu or cuda:N
 
 
 def find_environment(name: str, effort: str | None, strict: bool) -> Environment:
-    device = choose(name, strict)
-    unlimited = follow_cpu_quota()
+    """Choose the device that `--nash-device` names, set this process's threads, and describe both."""
+    device = name if name == "cpu" else str(choose(name, strict))
+    threads_before_quota = follow_cpu_quota()
     take_share()
     memory.bound_kernel_caches()
-    effort = effort or ("standard" if device.type == "cuda" else "quick")
-    earlier: Hardware = {"cpu": cpu_name.short(), "threads": unlimited or timed_hardware(device)["threads"]}
-    return Environment(str(device), hardware(device), timed_hardware(device), effort, earlier_hardware=earlier)
+    effort = effort or ("standard" if is_gpu(device) else "quick")
+    timed = timed_hardware(device)
+    earlier: Hardware = {"cpu": cpu_name.short(), "threads": threads_before_quota or timed["threads"]}
+    return Environment(device, hardware(device), timed, effort, earlier_hardware=earlier)
 
 
-def choose(name: str, strict: bool) -> torch.device:
+def choose(name: str, strict: bool) -> "torch.device":
+    """Return the device that `--nash-device` names. Strict mode does not let `auto` fall back to the CPU."""
+    import torch
+
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise SettingError(f"--nash-device={name}: choose auto, cpu, cuda or cuda:N.")
     if name == "cpu":
@@ -45,50 +50,63 @@ def choose(name: str, strict: bool) -> torch.device:
     return torch.device("cuda", index)
 
 
+def is_gpu(device: Device) -> bool:
+    return str(device).startswith("cuda")
+
+
 def follow_cpu_quota() -> int | None:
     """Use no more threads than a container's quota has cores, and return the number before, if it was more.
 
     torch counts the host's cores. A number that the caller has set stands.
     """
     quota = cgroups.cpu_quota()
-    threads = torch.get_num_threads()
-    if quota is None or threads <= max(1, quota.cores) or any(map(os.environ.get, THREAD_VARIABLES)):
+    before = threads.count()
+    if quota is None or before <= max(1, quota.cores) or threads.are_set_by_caller():
         return None
-    torch.set_num_threads(max(1, int(quota.cores)))
-    return threads
+    threads.use(max(1, int(quota.cores)))
+    return before
 
 
 def take_share() -> None:
-    """Of the CPU's threads, as one of several workers. A number that the caller has set is each worker's."""
+    """Use this worker's share of the CPU's threads. A number that the caller has set is each worker's."""
     machine = workers.current()
-    if machine.workers > 1 and machine.threads is None and not any(map(os.environ.get, THREAD_VARIABLES)):
-        machine.threads = torch.get_num_threads()
-        torch.set_num_threads(max(1, machine.threads // machine.workers))
+    if machine.workers > 1 and machine.threads is None and not threads.are_set_by_caller():
+        machine.threads = threads.count()
+        threads.use(max(1, machine.threads // machine.workers))
 
 
 @contextmanager
 def whole_machine() -> Iterator[None]:
-    """For timing: no other worker runs, and the threads are those of a serial run, so that its baselines apply."""
-    machine, share = workers.current(), torch.get_num_threads()
+    """Hold the other workers back and use all threads, so that a serial run's speed baselines apply."""
+    machine = workers.current()
+    share = threads.count()
     with machine.alone():
         if machine.threads:
-            torch.set_num_threads(machine.threads)
+            threads.use(machine.threads)
         try:
             yield
         finally:
             if machine.threads:
-                torch.set_num_threads(share)
+                threads.use(share)
 
 
-def timed_hardware(device: torch.device) -> dict[str, Any]:
-    return hardware(device) | {"threads": workers.current().threads or torch.get_num_threads()}
+def timed_hardware(device: Device) -> Hardware:
+    """Describe the hardware as it is during timing, when a worker has all the machine's threads."""
+    return hardware(device) | {"threads": workers.current().threads or threads.count()}
 
 
-def hardware(device: torch.device) -> dict[str, Any]:
-    found = {"cpu": cpu_name.full(), "threads": torch.get_num_threads()}
-    return found | ({"gpu": torch.cuda.get_device_name(device)} if device.type == "cuda" else {})
+def hardware(device: Device) -> Hardware:
+    found: Hardware = {"cpu": cpu_name.full(), "threads": threads.count()}
+    if is_gpu(device):
+        import torch
+
+        found["gpu"] = torch.cuda.get_device_name(torch.device(device))
+    return found
 
 
-def synchronize(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
+def synchronize(device: Device) -> None:
+    """Wait until a GPU has done the work in its queue."""
+    if is_gpu(device):
+        import torch
+
+        torch.cuda.synchronize(torch.device(device))

@@ -7,9 +7,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-import torch
-
 from pytest_nash.hardware.contention import Load
+from pytest_nash.hardware.device import Device, is_gpu
 
 T = TypeVar("T")
 BUSY = "another process was using the GPU"
@@ -21,17 +20,22 @@ IDLE_S = 0.25  # for which the figure must stay low, so that it is not that of o
 LOOK_EVERY_S = 5.0
 
 
-def watched(results: Iterable[T], device: torch.device) -> Iterator[tuple[T, Load]]:
+def watched(results: Iterable[T], device: Device) -> Iterator[tuple[T, Load]]:
     """Pair each result of timed work with the load that was seen in the pauses before and after it."""
     remaining = iter(results)
     before = look(device)
-    while some := _for_a_while(remaining):
+    while True:
+        some = _for_a_while(remaining)
+        if not some:
+            return
         after = look(device)
-        yield from ((result, before | after) for result in some)
+        for result in some:
+            yield result, before | after
         before = after
 
 
 def _for_a_while(results: Iterator[T]) -> list[T]:
+    """Take results until it is time for the next look."""
     deadline = time.monotonic() + LOOK_EVERY_S
     taken = []
     for result in results:
@@ -41,12 +45,14 @@ def _for_a_while(results: Iterator[T]) -> list[T]:
     return taken
 
 
-def look(device: torch.device) -> Load:
+def look(device: Device) -> Load:
     """Pause until a GPU reads as idle, or until it is clear that another process keeps it busy."""
-    if device.type != "cuda":
+    if not is_gpu(device):
         return Load()
     import pynvml
+    import torch
 
+    device = torch.device(device)
     torch.cuda.synchronize(device)
     try:
         pynvml.nvmlInit()
@@ -70,7 +76,8 @@ def _handle(nvml: Any, uuid: str) -> Any:
 
 
 def _falls_idle(nvml: Any, handle: Any) -> bool:
-    start = last_busy = time.monotonic()
+    start = time.monotonic()
+    last_busy = start
     while last_busy - start < SETTLE_S:
         if nvml.nvmlDeviceGetUtilizationRates(handle).gpu > MAX_IDLE_PERCENT:
             last_busy = time.monotonic()

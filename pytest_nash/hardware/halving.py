@@ -14,21 +14,29 @@ class Halving:
     """The batch size of one pass. A batch that does not fit is halved, and no later one is larger."""
 
     def __init__(self, title: str, most: int | None = None, warn: Callable[[str], None] | None = None) -> None:
-        self._title, self.most, self._warn = title, most, warn or (lambda text: say(f"  {text}"))
+        self._title = title
+        self.most = most
+        self._warn = warn or (lambda text: say(f"  {text}"))
 
     def parts(self, work: Callable[[Sequence[Row]], T], rows: Sequence[Row]) -> Iterator[T]:
-        """The result on each part of the rows, in order. Work that fails must leave nothing half done."""
-        while some := rows[: self.most]:
-            results: list[T] = []
-            if self.fits(lambda: results.append(work(some)), len(some)):  # noqa: B023
-                rows = rows[len(some) :]
+        """Yield the result of the work on each part of the rows, in order. Failed work must leave nothing half done."""
+        results: list[T] = []
+
+        def work_on_part() -> None:
+            results.append(work(part))
+
+        while len(rows):
+            part = rows[: self.most]
+            if self.fits(work_on_part, len(part)):
+                rows = rows[len(part) :]
                 yield results.pop()
 
     def by_row(self, work: Callable[[Sequence[int]], Sequence[T]], batches: Iterable[Sequence[int]]) -> list[T]:
-        """Each row's result, by row number."""
+        """Do the work on each batch of row numbers, and return the results in the order of the rows."""
         done: dict[int, T] = {}
         for batch in batches:
-            done.update(zip(batch, (result for part in self.parts(work, batch) for result in part), strict=True))
+            results = [result for part in self.parts(work, batch) for result in part]
+            done.update(zip(batch, results, strict=True))
         return [done[row] for row in range(len(done))]
 
     def fits(self, work: Callable[[], object], rows: int) -> bool:

@@ -1,22 +1,23 @@
-"""Timing whole generations, dense and pruned in turn."""
+"""Timing whole generations, the reference model and the candidate in turn."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import cycle
 
-import torch
-
 from pytest_nash.core.results import Round
-from pytest_nash.hardware import contention, gpu_load
+from pytest_nash.hardware import contention, gpu_load, threads
 from pytest_nash.hardware.contention import Load
-from pytest_nash.hardware.device import synchronize
+from pytest_nash.hardware.device import Device, is_gpu, synchronize
 
 Work = Callable[[], object]
 # Calls its argument, which returns the seconds that it took, and keeps a record of the round.
 Driver = Callable[[Callable[[], float]], None]
 QUIET_S = 2.0
-STABLE_CALLS, STABLE_SPREAD = 3, 1.05  # so many in a row, of which the slowest takes at most this times the fastest
-MOST_WARM_UPS, MOST_WARM_UP_S = 12, 10.0
+STABLE_CALLS = 3  # in a row, that end a warm-up
+STABLE_SPREAD = 1.05  # the slowest of them takes at most this times the fastest
+MOST_WARM_UPS = 12
+MOST_WARM_UP_S = 10.0
 
 
 def _call(work: Work) -> None:
@@ -29,7 +30,8 @@ def _call(work: Work) -> None:
 _call.__code__ = _call.__code__.replace(co_stacksize=2**16)
 
 
-def seconds(work: Work, device: torch.device) -> float:
+def seconds(work: Work, device: Device) -> float:
+    """Do the work once, and return how long it took."""
     synchronize(device)
     start = time.perf_counter()
     _call(work)
@@ -38,80 +40,87 @@ def seconds(work: Work, device: torch.device) -> float:
 
 
 def undriven(timed: Callable[[], float]) -> None:
-    """The driver outside a test, where nothing keeps a record."""
+    """Time a round and keep no record. This is the driver outside a test."""
     timed()
 
 
-def warm_up(work: Work, device: torch.device) -> None:
-    """After its first call, until its time is stable. A GPU picks its kernels and raises its clock over several."""
+def warm_up(work: Work, device: Device) -> None:
+    """Repeat work on a GPU until its time is stable. A GPU picks its kernels and raises its clock over several runs."""
+    if not is_gpu(device):
+        return
     times: list[float] = []
-    while device.type == "cuda" and len(times) < MOST_WARM_UPS and sum(times) < MOST_WARM_UP_S:
+    while len(times) < MOST_WARM_UPS and sum(times) < MOST_WARM_UP_S:
         times.append(seconds(work, device))
-        if len(last := times[-STABLE_CALLS:]) == STABLE_CALLS and max(last) <= STABLE_SPREAD * min(last):
+        last = times[-STABLE_CALLS:]
+        if len(last) == STABLE_CALLS and max(last) <= STABLE_SPREAD * min(last):
             return
 
 
-def paired_round(dense: Work, pruned: Work, device: torch.device, driver: Driver, dense_first: bool = True) -> Round:
-    """Time both models, the pruned one under the driver."""
-    start, times = contention.read(), {}
-
-    def time_pruned() -> float:
-        times["pruned"] = seconds(pruned, device)
-        return times["pruned"]
-
-    if not dense_first:
-        driver(time_pruned)
-    times["dense"] = seconds(dense, device)
-    if dense_first:
-        driver(time_pruned)
+def paired_round(
+    reference: Work, candidate: Work, device: Device, driver: Driver, reference_first: bool = True
+) -> Round:
+    """Time both models, the candidate under the driver."""
+    start = contention.read()
+    if reference_first:
+        reference_seconds = seconds(reference, device)
+        candidate_seconds = _driven_seconds(candidate, device, driver)
+    else:
+        candidate_seconds = _driven_seconds(candidate, device, driver)
+        reference_seconds = seconds(reference, device)
     load = cpu_load(start, device)
-    return Round(times["dense"], times["pruned"], load.disturbance, load.not_checked)
+    return Round(reference_seconds, candidate_seconds, load.disturbance, load.not_checked)
 
 
-def paired_rounds(dense: Work, pruned: Work, device: torch.device, driver: Driver) -> Iterator[Round]:
-    """Without end. The models take turns to go first, as the second finds the caches as the first left them."""
-    return (paired_round(dense, pruned, device, driver, dense_first) for dense_first in cycle((True, False)))
+def paired_rounds(reference: Work, candidate: Work, device: Device, driver: Driver) -> Iterator[Round]:
+    """Yield rounds without end. The models take turns to go first, as the second finds the first's data cached."""
+    for reference_first in cycle((True, False)):
+        yield paired_round(reference, candidate, device, driver, reference_first)
 
 
-def single_rounds(work: Work, device: torch.device, driver: Driver) -> Iterator[Round]:
-    """Without end, of one model alone. Its time stands for both."""
+def single_rounds(work: Work, device: Device, driver: Driver) -> Iterator[Round]:
+    """Yield rounds of one model alone, without end."""
+    while True:
+        start = contention.read()
+        taken = _driven_seconds(work, device, driver)
+        load = cpu_load(start, device)
+        yield Round(None, taken, load.disturbance, load.not_checked)
+
+
+def _driven_seconds(work: Work, device: Device, driver: Driver) -> float:
     times: list[float] = []
 
     def timed() -> float:
         times.append(seconds(work, device))
         return times[-1]
 
-    while True:
-        start = contention.read()
-        driver(timed)
-        load = cpu_load(start, device)
-        yield Round(times[-1], times[-1], load.disturbance, load.not_checked)
+    driver(timed)
+    return times[-1]
 
 
-def with_gpu_load(rounds: Iterable[Round], device: torch.device) -> list[Round]:
+def with_gpu_load(rounds: Iterable[Round], device: Device) -> list[Round]:
     """Run the rounds, and add to each what else used a GPU around it."""
     marked = []
     for entry, on_gpu in gpu_load.watched(rounds, device):
         load = Load(entry.disturbance, entry.not_checked) | on_gpu
-        marked.append(Round(entry.dense, entry.pruned, load.disturbance, load.not_checked))
+        marked.append(replace(entry, disturbance=load.disturbance, not_checked=load.not_checked))
     return marked
 
 
-def cpu_load(since: contention.CpuTimes, device: torch.device) -> Load:
+def cpu_load(since: contention.CpuTimes, device: Device) -> Load:
     """Return the load on the CPU since a reading. A model on a GPU needs one thread."""
-    threads = 1 if device.type == "cuda" else torch.get_num_threads()
-    return contention.between(since, contention.read(), threads)
+    needed = 1 if is_gpu(device) else threads.count()
+    return contention.between(since, contention.read(), needed)
 
 
-def idle_load(device: torch.device) -> Load:
+def idle_load(device: Device) -> Load:
     """Pause, and return what used the machine meanwhile."""
     start = contention.read()
     time.sleep(QUIET_S)
     return cpu_load(start, device) | gpu_load.look(device)
 
 
-def wait_until_quiet(device: torch.device, most_seconds: float) -> bool:
-    """Whether the machine was left alone for a while, within that time."""
+def wait_until_quiet(device: Device, most_seconds: float) -> bool:
+    """Wait for a spell in which nothing else uses the machine, and return whether one came in time."""
     deadline = time.monotonic() + most_seconds
     while time.monotonic() + QUIET_S <= deadline:
         if idle_load(device).disturbance is None:

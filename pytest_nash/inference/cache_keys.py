@@ -20,6 +20,7 @@ GENERATION_CODE = (
     "core/families.py",
     "core/shape.py",
     "hardware/arithmetic.py",
+    "hardware/modes.py",
     "metrics/text.py",
 )
 PREDICTION_CODE = (
@@ -43,15 +44,17 @@ PRUNING_CODE = (
 
 @cache
 def versions(libraries: tuple[str, ...]) -> dict[str, str]:
+    """Return the installed versions of this package and of these libraries."""
     return {"pytest-nash": VERSION} | {name: metadata.version(name) for name in libraries}
 
 
 @cache
 def source_hash(*patterns: str) -> str:
-    """An install from git changes without a new version number, so cache keys hash the code too."""
+    """Hash the code in these files of the package. An install from git changes without a new version number."""
     content = hashlib.sha256()
     for pattern in patterns:
-        if not (files := sorted(PACKAGE.glob(pattern))):
+        files = sorted(PACKAGE.glob(pattern))
+        if not files:
             raise FileNotFoundError(f"a cache key needs {PACKAGE / pattern}, which matches no file")
         for file in files:
             content.update(behaviour(file.read_bytes()).encode())

@@ -20,57 +20,73 @@ OutputsBySeed = dict[int, Output]  # of one input under one decoding
 
 
 class Calls:
-    """A model with no fingerprint has its answers kept for this run alone, unless a `label` stands in for one."""
+    """The cache of single calls.
+
+    A model with no fingerprint has its answers kept for this run alone, unless the user's `label` stands in for one.
+    A label holds within its `project`, as other projects share the cache and may name their models alike.
+    """
 
     def __init__(self, cache: Cache, hardware: Hardware, tf32: bool, label: str | None, project: Path) -> None:
-        """A label holds within its `project`, as others share the cache and may name their models alike."""
-        self._cache, self._hardware, self._tf32, self._label, self._project = cache, hardware, tf32, label, project
+        self._cache = cache
+        self._hardware = hardware
+        self._tf32 = tf32
+        self._label = label
+        self._project = project
         self._in_memory = WeakKeyDictionary[Model, dict[Path, OutputsBySeed]]()
         self._can_store = True
 
     def label_of(self, model: Model) -> str | None:
-        """If that is all that tells its cached calls from another model's."""
+        """Return the user's cache label, or None if the model has a fingerprint."""
         return None if model.info.fingerprint else self._label
 
     def forget(self) -> None:
-        """What a server answered, as it may have been changed since."""
+        """Drop the answers that are kept in memory, as a server may have been changed since."""
         self._in_memory.clear()
 
     def answer(self, model: Model, inputs: Sequence[Input], decoding: Decoding, title: str) -> list[Output]:
+        """Return an output for each input. The model is called only for those that are not cached."""
         on_disk = bool(model.info.fingerprint or self._label)
-        labelled = (label := self.label_of(model)) and [label, str(self._project)]
-        key = digest([outputs_key(model.info, self._hardware, self._tf32), labelled, asdict(decoding)], 32)
-        entries = {
-            asked: self._cache.path("outputs", [key, asked.text, asked.audio]).with_suffix(".json")
-            for asked in set(map(_unseeded, inputs))
-        }
-        known = {} if on_disk else self._in_memory.setdefault(model, {})
-        for entry in entries.values():
-            known.setdefault(entry, (self._cache.find(entry, _read) if on_disk else None) or {})
-
-        def samples(asked: Input) -> OutputsBySeed:
-            return known[entries[_unseeded(asked)]]
+        entries = self._entries(model, inputs, decoding)
+        if on_disk:
+            known = {entry: self._cache.find(entry, _read) or {} for entry in set(entries.values())}
+        else:
+            known = self._in_memory.setdefault(model, {})
+        samples = {asked: known.setdefault(entry, {}) for asked, entry in entries.items()}
+        missing = [asked for asked in entries if asked.seed not in samples[asked]]
 
         def answer_batch(rows: Sequence[int]) -> list[Output]:
             batch = [missing[row] for row in rows]
             outputs = generated(model, batch, decoding)
             for asked, output in zip(batch, outputs, strict=True):
-                samples(asked)[asked.seed] = output
-            for entry in {entries[_unseeded(asked)] for asked in batch if on_disk}:
-                self._can_store = self._can_store and self._cache.try_store(entry, partial(_write, known[entry]))
+                samples[asked][asked.seed] = output
+            if on_disk:
+                for entry in {entries[asked] for asked in batch}:
+                    self._store(entry, known[entry])
             return outputs
 
-        if missing := [asked for asked in dict.fromkeys(inputs) if asked.seed not in samples(asked)]:
+        if missing:
             try:
                 Halving("generating").by_row(answer_batch, track(model.batches(missing, decoding), title))
             finally:
                 model.release()
             self._cache.trim()
-        return [samples(asked)[asked.seed] for asked in inputs]
+        return [samples[asked][asked.seed] for asked in inputs]
 
+    def _entries(self, model: Model, inputs: Sequence[Input], decoding: Decoding) -> dict[Input, Path]:
+        """Return each distinct input's file in the cache. Inputs that differ only in their seeds share one."""
+        label = self.label_of(model)
+        labelled = [label, str(self._project)] if label else None
+        key = digest([outputs_key(model.info, self._hardware, self._tf32), labelled, asdict(decoding)], 32)
+        files = {
+            unseeded: self._cache.path("outputs", [key, unseeded.text, unseeded.audio]).with_suffix(".json")
+            for unseeded in {replace(asked, seed=0) for asked in inputs}
+        }
+        return {asked: files[replace(asked, seed=0)] for asked in inputs}
 
-def _unseeded(asked: Input) -> Input:
-    return replace(asked, seed=0)
+    def _store(self, entry: Path, samples: OutputsBySeed) -> None:
+        """Write an entry. After one failure, nothing more is tried."""
+        if self._can_store:
+            self._can_store = self._cache.try_store(entry, partial(_write, samples))
 
 
 def _read(path: Path) -> OutputsBySeed:

@@ -11,10 +11,9 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.core.example import Example
 from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, Output
 from pytest_nash.core.progress import say, track
-from pytest_nash.hardware.arithmetic import repeatable
 from pytest_nash.hardware.halving import Halving
+from pytest_nash.hardware.modes import repeatable
 from pytest_nash.inference.cache_keys import PREDICTION_CODE, source_hash, versions
-from pytest_nash.inference.steps import Answer
 from pytest_nash.metrics.text import words
 from pytest_nash.store.cache import Cache
 from pytest_nash.suite.schema.suite import Suite
@@ -22,14 +21,14 @@ from pytest_nash.suite.schema.suite import Suite
 
 @dataclass(frozen=True)
 class Task:
-    """What a model is asked."""
+    """What a model is asked, and the texts that its losses are taken on."""
 
     inputs: Sequence[Input]
-    references: Sequence[str] | None  # one for each input
+    targets: Sequence[str] | None  # one for each input
     decoding: Decoding
     labels: Sequence[str] = ()  # if there are any, nothing is generated: the output is the likeliest of them
-    dense_texts: Sequence[str] | None = None  # None for the dense model, as they are its outputs
-    alone: bool = False  # there is no other model, and so no dense text
+    reference_texts: Sequence[str] | None = None  # None for the reference model, as they are its own outputs
+    alone: bool = False  # there is no reference model, and so no loss on its text
 
     @classmethod
     def of(
@@ -37,14 +36,20 @@ class Task:
         model: Model,
         suite: Suite,
         examples: Sequence[Example],
-        dense_texts: Sequence[str] | None = None,
+        reference_texts: Sequence[str] | None = None,
         alone: bool = False,
     ) -> "Task":
         if suite.spec.audio and not model.info.takes_audio:
             raise NashError(f"{suite.path} has `audio`, which this model does not take. Leave that suite out.")
-        references = [row.targets[0] for row in examples] if suite.spec.reference else dense_texts
-        inputs, labels = [row.asked for row in examples], suite.choices(model.info.family)
-        return cls(inputs, references, suite.decoding, labels, dense_texts, alone)
+        inputs = [example.asked for example in examples]
+        targets = [example.targets[0] for example in examples] if suite.spec.reference else reference_texts
+        return cls(inputs, targets, suite.decoding, suite.choices(model.info.family), reference_texts, alone)
+
+    @property
+    def cache_key(self) -> object:
+        """The task as JSON values, without the examples behind its inputs."""
+        inputs = [replace(asked, example=None) for asked in self.inputs]
+        return asdict(replace(self, inputs=inputs))
 
 
 @dataclass(frozen=True)
@@ -52,33 +57,27 @@ class Prediction:
     """A model's output for one example, and its loss on two texts, in nats per word."""
 
     output: Output
-    reference_loss: float | None = None
-    dense_text_loss: float | None = None
+    target_loss: float | None = None
+    reference_text_loss: float | None = None
 
     @property
     def length(self) -> int:
-        """In tokens or, if the model does not count them, in words."""
+        """The output's length in tokens or, if the model does not count them, in words."""
         return self.output.tokens or self.words
 
     @property
     def words(self) -> int:
-        """The end is one."""
+        """The output's length in words, where its end counts as one."""
         return 1 + len(words(self.output.text))
 
 
 def predict(model: Model, task: Task, title: str, warn: Callable[[str], None] = say) -> list[Prediction]:
+    """Run the model on the task, with progress under that title. `warn` is told if a batch had to be halved."""
+
     def predict_batch(rows: Sequence[int]) -> list[Prediction]:
         inputs = [task.inputs[row] for row in rows]
         outputs = _likeliest_labels(model, inputs, task) if task.labels else generated(model, inputs, task.decoding)
-        texts: dict[str, list[str]] = {}  # by the loss that is taken on them
-        if task.references:
-            texts["reference_loss"] = [task.references[row] for row in rows]
-        if not task.alone:
-            own = [output.text for output in outputs]
-            texts["dense_text_loss"] = own if task.dense_texts is None else [task.dense_texts[row] for row in rows]
-        found = model.loglikelihood(inputs, list(zip(*texts.values(), strict=True)), task.decoding) if texts else None
-        losses = [dict(zip(texts, map(_loss, row), strict=True)) for row in found] if found else [{}] * len(rows)
-        return [Prediction(output, **row) for output, row in zip(outputs, losses, strict=True)]
+        return _with_losses(model, task, rows, outputs)
 
     try:
         batches = track(model.batches(task.inputs, task.decoding), title)
@@ -87,40 +86,69 @@ def predict(model: Model, task: Task, title: str, warn: Callable[[str], None] = 
         model.release()
 
 
+def _with_losses(model: Model, task: Task, rows: Sequence[int], outputs: Sequence[Output]) -> list[Prediction]:
+    """Add to a batch's outputs the losses that the task has texts for, if the model gives likelihoods."""
+    texts: dict[str, list[str]] = {}  # by the field of `Prediction` that takes the loss on them
+    if task.targets:
+        texts["target_loss"] = [task.targets[row] for row in rows]
+    if task.reference_texts is not None:
+        texts["reference_text_loss"] = [task.reference_texts[row] for row in rows]
+    elif not task.alone:
+        texts["reference_text_loss"] = [output.text for output in outputs]
+    likelihoods = None
+    if texts:
+        inputs = [task.inputs[row] for row in rows]
+        texts_by_row = list(zip(*texts.values(), strict=True))
+        likelihoods = model.loglikelihood(inputs, texts_by_row, task.decoding)
+    if not likelihoods:
+        return [Prediction(output) for output in outputs]
+    predictions = []
+    for output, of_row in zip(outputs, likelihoods, strict=True):
+        losses = {name: _loss(likelihood) for name, likelihood in zip(texts, of_row, strict=True)}
+        predictions.append(Prediction(output, **losses))
+    return predictions
+
+
 def generated(model: Model, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
     return as_outputs(model.generate(inputs, decoding), decoding)
 
 
 def as_outputs(outputs: Iterable[Output | str], decoding: Decoding) -> list[Output]:
-    def stopped(output: Output) -> Output:
-        """For a model that does not stop by itself."""
-        if isinstance(output, Answer):  # each of the strategy's calls has stopped already
-            return output
-        text = decoding.before_stop(output.text).strip()
-        return output if text == output.text.strip() else replace(output, text=text, cut_off=False)
+    """Make an `Output` of each text, and end it at the suite's stop texts if the model did not."""
+    wrapped = [Output(output) if isinstance(output, str) else output for output in outputs]
+    return [_stopped(output, decoding) for output in wrapped]
 
-    return [stopped(Output(output) if isinstance(output, str) else output) for output in outputs]
+
+def _stopped(output: Output, decoding: Decoding) -> Output:
+    if output.trace:  # each of the strategy's calls has stopped already
+        return output
+    text = decoding.before_stop(output.text).strip()
+    return output if text == output.text.strip() else replace(output, text=text, cut_off=False)
 
 
 def _likeliest_labels(model: Model, inputs: Sequence[Input], task: Task) -> list[Output]:
-    """By the probability of the whole label, its end included."""
-    room = max(task.decoding.max_new_tokens, *(model.count_tokens(label) or 0 for label in task.labels))
-    rows = model.loglikelihood(inputs, [task.labels] * len(inputs), replace(task.decoding, max_new_tokens=room))
+    """Choose a label for each input, by the probability of the whole label with its end."""
+    longest_label = max(model.count_tokens(label) or 0 for label in task.labels)
+    decoding = replace(task.decoding, max_new_tokens=max(task.decoding.max_new_tokens, longest_label))
+    rows = model.loglikelihood(inputs, [task.labels] * len(inputs), decoding)
     if rows is None:
         raise NashError("`scoring: likelihood` needs a model that gives likelihoods. Use `scoring: generation`.")
     if len({(label.text, label.tokens) for label in rows[0]}) < len(task.labels):
         raise NashError(f"the tokenizer cannot tell the labels {', '.join(task.labels)} apart. Choose other words.")
-    best = (max(zip(task.labels, row, strict=True), key=lambda pair: pair[1].log_probability) for row in rows)
-    return [Output(label, likelihood.tokens, cut_off=False) for label, likelihood in best]
+    outputs = []
+    for row in rows:
+        label, likelihood = max(zip(task.labels, row, strict=True), key=lambda pair: pair[1].log_probability)
+        outputs.append(Output(label, likelihood.tokens, cut_off=False))
+    return outputs
 
 
 def _loss(likelihood: Likelihood) -> float:
-    """Counted per word, the end being one, so that models with different tokenizers compare."""
+    """Return the loss per word, the end being one, so that models with different tokenizers compare."""
     return -likelihood.log_probability / (1 + len(words(likelihood.text)))
 
 
 def outputs_key(info: ModelInfo, hardware: Hardware, tf32: bool) -> list[object]:
-    """All that decides a model's outputs, besides what it is asked."""
+    """Return all that decides a model's outputs, besides what it is asked."""
     code = versions(info.libraries), source_hash(*PREDICTION_CODE)
     return [info.fingerprint, dict(info.variation), hardware, tf32, code]
 
@@ -129,31 +157,37 @@ class Predictor:
     """`predict`, cached for any model that has a fingerprint. It keeps the notices of the work that it does."""
 
     def __init__(self, cache: Cache, hardware: Hardware, tf32: bool = False) -> None:
-        self._cache, self._hardware, self._tf32 = cache, hardware, tf32
+        self._cache = cache
+        self._hardware = hardware
+        self._tf32 = tf32
         self.notices: list[str] = []
 
     def entry(self, model: Model, task: Task) -> Path | None:
+        """Return the file that caches these predictions, or None if they are not cached."""
         if model.info.fingerprint is None:
             return None
-        key = [
-            outputs_key(model.info, self._hardware, self._tf32),
-            asdict(replace(task, inputs=[replace(asked, example=None) for asked in task.inputs])),
-        ]
+        key = [outputs_key(model.info, self._hardware, self._tf32), task.cache_key]
         return self._cache.path("outputs", key).with_suffix(".json")
 
     def predict(self, model: Model, task: Task, name: str = "") -> list[Prediction]:
+        """Return the model's predictions. `name` says which model it is, in the progress bar."""
+
         def make() -> list[Prediction]:
+            title = f"running the {name} model" if name else "running the model"
             with repeatable(self._tf32):
-                return predict(model, task, " ".join(f"running the {name} model".split()), self._warn)
+                return predict(model, task, title, self._warn)
 
         def read(path: Path) -> list[Prediction]:
-            rows = zip(json.loads(path.read_bytes()), task.inputs, strict=True)
-            return [Prediction(**row | {"output": Output(**row["output"])}) for row, _ in rows]
+            rows = json.loads(path.read_bytes())
+            if len(rows) != len(task.inputs):
+                raise ValueError("it has not one row for each input")
+            return [Prediction(**row | {"output": Output(**row["output"])}) for row in rows]
 
         def write(predictions: list[Prediction], path: Path) -> None:
-            path.write_text(json.dumps(list(map(asdict, predictions))), encoding="utf-8")
+            path.write_text(json.dumps([asdict(prediction) for prediction in predictions]), encoding="utf-8")
 
-        return self._cache.fetch(entry, make, read, write) if (entry := self.entry(model, task)) else make()
+        entry = self.entry(model, task)
+        return self._cache.fetch(entry, make, read, write) if entry else make()
 
     def _warn(self, text: str) -> None:
         say(f"  {text}")

@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from statistics import fmean
-from typing import NamedTuple
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.example import Example
 from pytest_nash.core.hooks import call
-from pytest_nash.core.model import Input, Model, Output, input_limit
+from pytest_nash.core.model import Exchange, Input, Model, Output, Trace, input_limit
 from pytest_nash.core.progress import track
 from pytest_nash.core.strategy import Call, MultiCall, Prompt, Steps
 from pytest_nash.core.text import clipped
@@ -23,110 +22,118 @@ SEEDS = 2**31 - 1  # as many as every library and server takes
 BYTES_PER_TOKEN = 3  # a cautious guess, for a model that counts none
 
 
-class Exchange(NamedTuple):
-    step: int
-    asked: Input
-    decoding: Decoding
-    output: Output
-
-
-@dataclass(frozen=True)
-class Answer(Output):
-    """What a strategy returned. Its `tokens` are those of all its calls, and it is cut off if most of them were."""
-
-    exchanges: Sequence[Exchange] = ()
-    notes: Sequence[str] = ()
-
-
 @dataclass
 class _Row:
-    question: Example
-    title: str
+    """One example's way through the strategy."""
+
+    example: Example
+    title: str  # for an error's message
     steps: Steps
     notes: list[str]
     exchanges: list[Exchange] = field(default_factory=list)
-    waiting: list[tuple[Input, Decoding]] = field(default_factory=list)
-    text: str | None = None  # once it has returned
+    waiting: list[tuple[Input, Decoding]] = field(default_factory=list)  # the calls of its current step
+    text: str | None = None  # once the strategy has returned
 
     def go_on(self, outputs: list[Output] | None, usual: Decoding) -> None:
-        returned, value = call(self.title, _sent, self.steps, outputs, skip=1)
-        if returned and isinstance(value, str):
-            self.text, self.waiting = value, []
-        elif not returned and isinstance(value, list | tuple) and all(isinstance(each, Call) for each in value):
-            numbered = enumerate(value, len(self.exchanges))
-            self.waiting = [(self._input(each, number), each.decoding(usual)) for number, each in numbered]
-        else:
-            did, remedy = (
-                ("returned", "Return the answer, as text") if returned else ("yielded", "Yield a list of Call")
-            )
-            raise NashError(f"{self.title} {did} {clipped(repr(value), 200)}. {remedy}.")
+        """Send the strategy its outputs, or start it with None, and keep its next calls or its answer."""
+        has_returned, value = call(self.title, _sent, self.steps, outputs, skip=1)
+        if has_returned:
+            if not isinstance(value, str):
+                raise NashError(f"{self.title} returned {clipped(repr(value), 200)}. Return the answer, as text.")
+            self.text = value
+            self.waiting = []
+            return
+        if not isinstance(value, list | tuple) or not all(isinstance(each, Call) for each in value):
+            raise NashError(f"{self.title} yielded {clipped(repr(value), 200)}. Yield a list of Call.")
+        numbered = enumerate(value, len(self.exchanges))
+        self.waiting = [(self._input(wanted, number), wanted.decoding(usual)) for number, wanted in numbered]
 
-    def answer(self) -> Answer:
+    def answer(self) -> Output:
+        """Return the strategy's answer. It has the tokens of all its calls, and is cut off if most of them were."""
         assert self.text is not None
-        counts, cuts = ([getattr(each.output, key) for each in self.exchanges] for key in ("tokens", "cut_off"))
-        tokens = None if None in counts else max(1, sum(counts))
-        cut_off = None if None in cuts else bool(cuts) and fmean(cuts) > 0.5
-        return Answer(self.text.strip(), tokens, cut_off, self.exchanges, list(dict.fromkeys(self.notes)))
+        outputs = [exchange.output for exchange in self.exchanges]
+        tokens = None
+        if all(output.tokens is not None for output in outputs):
+            tokens = max(1, sum(output.tokens or 0 for output in outputs))
+        cut_off = None
+        if all(output.cut_off is not None for output in outputs):
+            cut_off = bool(outputs) and fmean(bool(output.cut_off) for output in outputs) > 0.5
+        trace = Trace(self.exchanges, notes=list(dict.fromkeys(self.notes)))
+        return Output(self.text.strip(), tokens, cut_off, trace)
 
     def _input(self, wanted: Call, number: int) -> Input:
-        seed = _seed(self.question.key, number if wanted.seed is None else wanted.seed) if wanted.temperature else 0
-        return Input(wanted.text, self.question.audio, seed)
+        if not wanted.temperature:
+            return Input(wanted.text, self.example.audio)
+        sample = number if wanted.seed is None else wanted.seed
+        return Input(wanted.text, self.example.audio, _seed(self.example.key, sample))
 
 
 def run(
-    strategy: MultiCall, suite: Suite, model: Model, questions: Sequence[Input], ask: Ask, quietly: bool = False
-) -> list[Answer]:
-    """`ask` answers the calls. `model` only says what fits it."""
-    rows, usual = _started(strategy, suite, model, questions), suite.decoding
+    strategy: MultiCall, suite: Suite, model: Model, inputs: Sequence[Input], ask: Ask, quietly: bool = False
+) -> list[Output]:
+    """Return the strategy's answer for each input. `ask` answers the calls, and `model` only says what fits it."""
+    rows = _started(strategy, suite, model, inputs)
+    usual = suite.decoding
     for step in range(1, MOST_STEPS + 1):
-        if not (going := [row for row in rows if row.text is None]):
+        going = [row for row in rows if row.text is None]
+        if not going:
             break
         wanted: dict[Decoding, list[Input]] = {}
-        for asked, decoding in (pair for row in going for pair in row.waiting):
-            wanted.setdefault(decoding, []).append(asked)
-        outputs = {decoding: iter(ask(inputs, decoding)) for decoding, inputs in wanted.items()}
-        for row in going if quietly else track(going, f"{suite.prompting.name}, after step {step}"):
+        for row in going:
+            for asked, decoding in row.waiting:
+                wanted.setdefault(decoding, []).append(asked)
+        outputs = {decoding: iter(ask(calls, decoding)) for decoding, calls in wanted.items()}
+        shown_rows = going if quietly else track(going, f"{suite.prompting.name}, after step {step}")
+        for row in shown_rows:
             done = [Exchange(step, asked, decoding, next(outputs[decoding])) for asked, decoding in row.waiting]
             row.exchanges += done
-            row.go_on([each.output for each in done], usual)
-    if endless := next((row for row in rows if row.text is None), None):
-        raise NashError(f"{endless.title} has not returned after {MOST_STEPS} steps. Make it end sooner.")
+            row.go_on([exchange.output for exchange in done], usual)
+    for row in rows:
+        if row.text is None:
+            raise NashError(f"{row.title} has not returned after {MOST_STEPS} steps. Make it end sooner.")
     return [row.answer() for row in rows]
 
 
-def first_calls(strategy: MultiCall, suite: Suite, model: Model, question: Input) -> list[tuple[Input, Decoding]]:
-    """Which no output decides."""
-    return _started(strategy, suite, model, [question])[0].waiting
+def first_calls(strategy: MultiCall, suite: Suite, model: Model, asked: Input) -> list[tuple[Input, Decoding]]:
+    """Return the calls of the strategy's first step for one input. No output decides these."""
+    [row] = _started(strategy, suite, model, [asked])
+    return row.waiting
 
 
-def _started(strategy: MultiCall, suite: Suite, model: Model, questions: Sequence[Input]) -> list[_Row]:
-    limit, usual, rows = input_limit(model, suite.decoding), suite.decoding, []
-    fits = cache(partial(_fits, model, limit))
-    for question in questions:
-        question = question.example  # type: ignore
-        assert isinstance(question, Example)
-        title, notes = f"row {question.id}: the strategy '{suite.prompting.name}'", list[str]()
-        note = partial(_add, notes)
-        prompt = Prompt(question.input, question.row, model.info.family, _seed(question.key), suite.answer, fits, note)
-        rows.append(row := _Row(question, title, call(title, strategy, prompt), notes))
+def _started(strategy: MultiCall, suite: Suite, model: Model, inputs: Sequence[Input]) -> list[_Row]:
+    """Run the strategy for each input, up to its first calls."""
+    usual = suite.decoding
+    fits = cache(partial(_fits, model, input_limit(model, usual)))
+    rows = []
+    for asked in inputs:
+        example = asked.example
+        assert example is not None
+        title = f"row {example.id}: the strategy '{suite.prompting.name}'"
+        notes: list[str] = []
+        note = partial(_add_note, notes)
+        prompt = Prompt(asked.text, example.row, model.info.family, _seed(example.key), suite.answer, fits, note)
+        row = _Row(example, title, call(title, strategy, prompt), notes)
         row.go_on(None, usual)
+        rows.append(row)
     return rows
 
 
 def _sent(steps: Steps, outputs: list[Output] | None) -> tuple[bool, object]:
-    """Whether it has returned, and what it returned or yielded."""
+    """Resume a strategy. Return whether it has returned, and what it returned or yielded."""
     try:
-        return False, next(steps) if outputs is None else steps.send(outputs)
+        calls = next(steps) if outputs is None else steps.send(outputs)
     except StopIteration as end:
         return True, end.value
+    return False, calls
 
 
-def _add(notes: list[str], text: object) -> None:
+def _add_note(notes: list[str], text: object) -> None:
     notes.append(str(text))
 
 
 def _fits(model: Model, limit: int, text: str) -> bool:
-    return (model.count_tokens(text) or len(text.encode()) / BYTES_PER_TOKEN) <= limit
+    tokens = model.count_tokens(text) or len(text.encode()) / BYTES_PER_TOKEN
+    return tokens <= limit
 
 
 def _seed(*parts: object) -> int:

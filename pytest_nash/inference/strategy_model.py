@@ -12,7 +12,7 @@ from pytest_nash.core.strategy import MultiCall
 from pytest_nash.inference import steps
 from pytest_nash.inference.calls import Calls
 from pytest_nash.inference.generate import as_outputs
-from pytest_nash.inference.steps import Answer, Ask
+from pytest_nash.inference.steps import Ask
 from pytest_nash.suite.schema.suite import Suite
 
 LABELLED = "calls are cached under the label '{}', so a change to the model shows only under a new label"
@@ -31,20 +31,27 @@ class ReadyStrategy:
 
 
 class StrategyModel(Model):
-    """It has no losses, as no one call decides its answer. Its calls are cached, and its answers are not."""
+    """A model whose output is a strategy's answer. It has no losses, as no one call decides that answer.
 
-    def __init__(self, model: Model, strategy: ReadyStrategy, dense: Model | None = None) -> None:
-        """It is timed on the calls that the strategy makes of the `dense` model."""
-        self.plain, self._strategy, self._dense = model, strategy, dense or model
-        self._run = partial(steps.run, suite=strategy.suite)
-        labelled = [LABELLED.format(label)] if (label := strategy.calls.label_of(model)) else []
-        self.info = replace(model.info, fingerprint=None, notices=(*model.info.notices, *labelled))
+    Its calls are cached, and its answers are not. It is timed on the calls that the strategy makes of the
+    `reference` model, so that both models do the same work.
+    """
+
+    def __init__(self, model: Model, strategy: ReadyStrategy, reference: Model | None = None) -> None:
+        self.plain = model
+        self._strategy = strategy
+        self._reference = reference or model
+        notices = model.info.notices
+        label = strategy.calls.label_of(model)
+        if label:
+            notices = (*notices, LABELLED.format(label))
+        self.info = replace(model.info, fingerprint=None, notices=notices)
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         return [list(range(len(inputs)))]
 
-    def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Answer]:
-        return self._run(self._strategy.scored, model=self.plain, questions=inputs, ask=self._cached(self.plain))
+    def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
+        return self._scored(self.plain, self._cached(self.plain), inputs)
 
     def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
         deployed = cache(self.plain.deployed)
@@ -61,29 +68,31 @@ class StrategyModel(Model):
         return partial(self._timed, self.plain, ask)
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload | None:
-        """The strategy does all its own work on the dense model's outputs, and each call decodes `steps` tokens."""
+        """Return work that replays the strategy on the reference's outputs, and decodes `steps` tokens a call."""
         asked: list[tuple[Sequence[Input], Decoding]] = []
         answered: list[Sequence[Output]] = []
 
         def record(calls: Sequence[Input], decoding: Decoding) -> Sequence[Output]:
             asked.append((calls, decoding))
-            answered.append(self._cached(self._dense)(calls, decoding))
+            answered.append(self._cached(self._reference)(calls, decoding))
             return answered[-1]
 
-        self._run(self._strategy.scored, model=self._dense, questions=inputs, ask=record)
+        self._scored(self._reference, record, inputs)
         parts = []
         for calls, settings in asked:
             for batch in _batches(calls):
-                if (part := self.plain.workload(batch, settings, min(steps, settings.max_new_tokens))) is None:
+                part = self.plain.workload(batch, settings, min(steps, settings.max_new_tokens))
+                if part is None:
                     return None
                 parts.append(part)
 
         def run() -> None:
-            self._timed(self._dense, partial(self._replay, iter(answered)), inputs)
+            self._timed(self._reference, partial(self._replay, iter(answered)), inputs)
             for part in parts:
                 part.run()
 
-        return Workload(run, max((part.peak_memory or 0 for part in parts), default=0) or None)
+        peaks = [part.peak_memory for part in parts if part.peak_memory]
+        return Workload(run, max(peaks, default=None))
 
     def count_tokens(self, text: str) -> int | None:
         return self.plain.count_tokens(text)
@@ -94,11 +103,16 @@ class StrategyModel(Model):
     def processes(self) -> Sequence[int]:
         return self.plain.processes()
 
-    def _timed(self, model: Model, ask: Ask, inputs: Sequence[Input]) -> list[Answer]:
-        return self._run(self._strategy.timed, model=model, questions=inputs, ask=ask, quietly=True)
+    def _scored(self, model: Model, ask: Ask, inputs: Sequence[Input]) -> list[Output]:
+        return steps.run(self._strategy.scored, self._strategy.suite, model, inputs, ask)
+
+    def _timed(self, model: Model, ask: Ask, inputs: Sequence[Input]) -> list[Output]:
+        return steps.run(self._strategy.timed, self._strategy.suite, model, inputs, ask, quietly=True)
 
     def _replay(self, answered: Iterator[Sequence[Output]], calls: Sequence[Input], _: Decoding) -> Sequence[Output]:
-        if len(outputs := next(answered, ())) != len(calls):
+        """Answer the calls with the next outputs that were recorded."""
+        outputs = next(answered, ())
+        if len(outputs) != len(calls):
             raise NashError(
                 f"the strategy '{self._strategy.suite.prompting.name}' made other calls on the same outputs, so it "
                 "cannot be timed. Seed its random choices with `prompt.seed`."
@@ -110,5 +124,5 @@ class StrategyModel(Model):
 
 
 def _batches(inputs: Sequence[Input]) -> list[Sequence[Input]]:
-    """For timing, where both models must get the same ones."""
+    """Cut the inputs into batches of one size, as both models must be timed on the same ones."""
     return [inputs[start : start + BATCH_ROWS] for start in range(0, len(inputs), BATCH_ROWS)]

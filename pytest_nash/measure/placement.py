@@ -14,21 +14,26 @@ MIN_CPU_SHARE = 0.05  # below it a process only passes the work on, as `ssh`, `d
 
 @dataclass(frozen=True)
 class Place:
-    seen: bool  # in this process, or in these
+    seen: bool  # whether the work is done in this process, or in those of `pids`
     pids: Sequence[int] = ()
 
 
 def find(model: Model, work: Callable[[], object]) -> Place:
-    """`work` is warmed up."""
+    """Find out whether the model's own processes do its work, by running that work for a moment. It must be warm."""
     if model.info.in_process:
         return Place(seen=True)
-    if not (pids := list(model.processes())):
+    pids = list(model.processes())
+    if not pids:
         return Place(seen=False)
-    start, used = time.monotonic(), processes.cpu_seconds(processes.with_children(pids))
-    while (elapsed := time.monotonic() - start) < TRIAL_S:
+    start = time.monotonic()
+    before = processes.cpu_seconds(processes.with_children(pids))
+    while time.monotonic() - start < TRIAL_S:
         work()
-    return Place(processes.cpu_seconds(processes.with_children(pids)) - used >= MIN_CPU_SHARE * elapsed, pids)
+    elapsed = time.monotonic() - start
+    used = processes.cpu_seconds(processes.with_children(pids)) - before
+    return Place(used >= MIN_CPU_SHARE * elapsed, pids)
 
 
 def as_ours(places: Iterable[Place]) -> AbstractContextManager[None]:
+    """Count the CPU time of these places' processes as the run's own, within the block."""
     return contention.working_for_us([pid for place in places for pid in place.pids])

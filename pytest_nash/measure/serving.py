@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from statistics import median
 
-import torch
-
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input, Model
 from pytest_nash.core.progress import track
@@ -15,6 +13,8 @@ from pytest_nash.core.results import Estimate
 from pytest_nash.gate.absolute import TimedCall
 from pytest_nash.hardware import contention, gpu_load, latency, processes
 from pytest_nash.hardware.contention import Load
+from pytest_nash.hardware.device import is_gpu
+from pytest_nash.inference.strategy_model import StrategyModel
 from pytest_nash.measure import placement
 from pytest_nash.measure.placement import Place
 
@@ -23,12 +23,20 @@ MEMORY_RUNS = 3
 
 
 class ServingMeter:
-    """Use it in `timing_alone`."""
+    """Times a model's calls and reads its memory. Use it in `timing_alone`.
+
+    The inputs must be in an order that has nothing to do with their lengths.
+    """
 
     def __init__(self, model: Model, inputs: Sequence[Input], decoding: Decoding, device: str, place: Place) -> None:
-        """The inputs are in an order that has nothing to do with their lengths."""
-        self._model, self._decoding, self._device, self._place = model, decoding, torch.device(device), place
-        self._inputs, self._calls = list(inputs), dict[int, list[TimedCall]]()
+        self._model = model
+        self._inputs = list(inputs)
+        self._decoding = decoding
+        self._device = device
+        self._place = place
+        self._calls: dict[int, list[TimedCall]] = {}  # by their size
+        # A strategy's calls depend on the row, so under one even equal prompts differ.
+        self.distinct_inputs = len(inputs) if isinstance(model, StrategyModel) else len(set(inputs))
         self.not_checked: str | None = None  # why other use of the device could not be seen
 
     @cached_property
@@ -36,10 +44,9 @@ class ServingMeter:
         return self._model.deployed(self._decoding)
 
     def calls(self, size: int, count: int) -> list[TimedCall]:
-        """So many in all, of `size` inputs each."""
+        """Return `count` timed calls of `size` inputs each. Those that were timed before are among them."""
         if size not in self._calls:
-            (first := partial(self._answer, self._batch(-1, size)))()
-            latency.warm_up(first, self._device)
+            self._warm_up(size)
         done = self._calls.setdefault(size, [])
         with placement.as_ours([self._place]):
             timed = self._timed(size, range(len(done), count))
@@ -49,38 +56,50 @@ class ServingMeter:
                 done.append(TimedCall(seconds, load.disturbance))
         return done[:count]
 
+    def memory(self, size: int) -> tuple[Estimate | None, int]:
+        """Return the peak in bytes on a batch of the longest inputs, if it can be seen, and the runs that took."""
+        longest = sorted(self._inputs * size, key=_length, reverse=True)[:size]
+        if not self._model.info.in_process:
+            return self._memory_of_processes(longest)
+        peaks: list[int] = []
+        for _ in range(MEMORY_RUNS):
+            workload = self._model.workload(longest, self._decoding, self._decoding.max_new_tokens)
+            if workload is None or not workload.peak_memory:
+                return None, 0
+            peaks.append(workload.peak_memory)
+            if len(peaks) > 1 and len(set(peaks)) == 1:
+                break
+        return Estimate(median(peaks), min(peaks), max(peaks)), len(peaks)
+
+    def _memory_of_processes(self, batch: Sequence[Input]) -> tuple[Estimate | None, int]:
+        if not self._place.seen or is_gpu(self._device):
+            return None, 0
+        self._answer(batch)
+        now, peak = processes.resident(processes.with_children(self._place.pids))
+        return Estimate(peak or now, now, peak or math.inf), 1
+
+    def _warm_up(self, size: int) -> None:
+        work = partial(self._answer, self._batch(-1, size))
+        work()
+        latency.warm_up(work, self._device)
+
     def _timed(self, size: int, numbers: range) -> Iterator[tuple[float, Load]]:
         """Yield each call's seconds, with the load on the CPU around it."""
         since = contention.read()
         unchecked = []
         for number in track(numbers, "timing real inputs"):
-            unchecked.append(latency.seconds(partial(self._answer, self._batch(number, size)), self._device))
+            work = partial(self._answer, self._batch(number, size))
+            unchecked.append(latency.seconds(work, self._device))
             if time.monotonic() - since.wall >= CHECK_S or number == numbers[-1]:
                 load = latency.cpu_load(since, self._device)
                 yield from ((seconds, load) for seconds in unchecked)
                 since = contention.read()
                 unchecked = []
 
-    def memory(self, size: int) -> tuple[Estimate | None, int]:
-        """The peak in bytes on a batch of the longest inputs, if it can be seen, and the runs that measured it."""
-        longest = sorted(
-            self._inputs * size,
-            key=lambda entry: (entry.audio.seconds if entry.audio else 0, len(entry.text)),
-            reverse=True,
-        )[:size]
-        if not self._model.info.in_process:
-            if not self._place.seen or self._device.type != "cpu":
-                return None, 0
-            self._answer(longest)
-            now, peak = processes.resident(processes.with_children(self._place.pids))
-            return Estimate(peak or now, now, peak or math.inf), 1
-        peaks: list[int] = []
-        while len(peaks) < MEMORY_RUNS and not (len(peaks) > 1 and len(set(peaks)) == 1):
-            workload = self._model.workload(longest, self._decoding, self._decoding.max_new_tokens)
-            if workload is None or not workload.peak_memory:
-                return None, 0
-            peaks.append(workload.peak_memory)
-        return Estimate(median(peaks), min(peaks), max(peaks)), len(peaks)
-
     def _batch(self, number: int, size: int) -> list[Input]:
+        """Return the batch with this number. Past the last input, the inputs start again."""
         return [self._inputs[row % len(self._inputs)] for row in range(number * size, (number + 1) * size)]
+
+
+def _length(asked: Input) -> tuple[float, int]:
+    return asked.audio.seconds if asked.audio else 0, len(asked.text)

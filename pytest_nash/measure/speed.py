@@ -3,12 +3,9 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 from statistics import fmean
-
-import torch
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
@@ -17,12 +14,12 @@ from pytest_nash.core.model import Model, Workload
 from pytest_nash.core.progress import say, track
 from pytest_nash.core.results import Estimate, Round
 from pytest_nash.gate import intervals
+from pytest_nash.gate.speed import Lengths
 from pytest_nash.hardware import latency, memory
-from pytest_nash.hardware.arithmetic import as_deployed
 from pytest_nash.hardware.device import whole_machine
 from pytest_nash.hardware.latency import Driver
+from pytest_nash.hardware.modes import as_deployed
 from pytest_nash.inference.generate import Prediction
-from pytest_nash.inference.steps import Answer
 from pytest_nash.measure import placement
 from pytest_nash.suite.schema.suite import Suite
 
@@ -32,89 +29,109 @@ ELSEWHERE = "other use of the machine was not checked, as a model's work is not 
 FREE_LENGTH = "a model cannot decode a fixed number of tokens, so shorter outputs make it look faster"
 
 
+@dataclass(frozen=True)
+class TimedModel:
+    """A model with the batch that it is timed on."""
+
+    model: Model
+    examples: Sequence[Example]
+    steps: int  # the tokens that it decodes
+
+
 def timed_examples(examples: Sequence[Example], count: int) -> list[Example]:
-    """One batch, around the median length. No prompt or model changes the choice."""
+    """Choose one batch, around the median length. No prompt or model changes the choice."""
     by_size = sorted(examples, key=lambda example: example.size)
     start = max(0, (len(examples) - count) // 2)
     return [by_size[(start + row) % len(examples)] for row in range(count)]
 
 
-def output_lengths(dense: Model, candidate: Model, predictions: Sequence[Prediction]) -> dict[str, list[int]]:
-    """The length of each of the dense model's texts, in each model's tokens. Of a strategy's calls, the mean."""
-
-    def mean(length: Callable[[Prediction], int], row: Prediction) -> int:
-        if not isinstance(row.output, Answer) or not row.output.exchanges:
-            return length(row)
-        return math.ceil(fmean(length(Prediction(each.output)) for each in row.output.exchanges))
+def output_lengths(first: Model, candidate: Model, predictions: Sequence[Prediction]) -> Lengths:
+    """Return the length of each of the first model's outputs, in that model's tokens and in the candidate's."""
 
     def for_candidate(prediction: Prediction) -> int:
-        theirs, ours = (model.count_tokens(prediction.output.text) for model in (dense, candidate))
+        theirs = first.count_tokens(prediction.output.text)
+        ours = candidate.count_tokens(prediction.output.text)
         if theirs is None or ours is None:
             return ours or prediction.length
         return max(1, prediction.length + ours - theirs)
 
-    lengths: dict[str, Callable[[Prediction], int]] = {"dense": attrgetter("length"), "pruned": for_candidate}
-    return {role: [mean(length, row) for row in predictions] for role, length in lengths.items()}
+    return {
+        "dense": [_mean_length(row, lambda prediction: prediction.length) for row in predictions],
+        "pruned": [_mean_length(row, for_candidate) for row in predictions],
+    }
+
+
+def _mean_length(row: Prediction, length: Callable[[Prediction], int]) -> int:
+    """Return the length of a row's output or, under a strategy, the mean length of its calls' outputs."""
+    trace = row.output.trace
+    if trace is None or not trace.exchanges:
+        return length(row)
+    return math.ceil(fmean(length(Prediction(call.output)) for call in trace.exchanges))
 
 
 class SpeedMeter:
     """Times rounds as they are asked for. Making one warms the models up, so do that in `timing_alone`."""
 
     def __init__(
-        self,
-        models: Sequence[Model],
-        batches: Sequence[Sequence[Example]],
-        steps: Sequence[int],
-        decoding: Decoding,
-        device: str,
-        driver: Driver,
+        self, candidate: TimedModel, reference: TimedModel | None, decoding: Decoding, device: str, driver: Driver
     ) -> None:
-        """Each sequence has the dense model's entry, and then the candidate's, if there is one."""
-        self._device = torch.device(device)
+        self._device = device
         self.notices: list[str] = []
-        workloads = list(map(partial(self._workload, decoding), models, batches, steps))
-        self.dense, self.pruned = workloads[0], workloads[-1]
-        for workload in workloads:
-            latency.warm_up(workload.run, self._device)
-        self.places = [placement.find(model, work.run) for model, work in zip(models, workloads, strict=True)]
-        if len(models) == 1:
-            self._rounds = latency.single_rounds(self.pruned.run, self._device, driver)
+        self.reference = self._workload(reference, decoding) if reference else None
+        self.candidate = self._workload(candidate, decoding)
+        ready = [(candidate.model, self.candidate)]
+        if reference and self.reference:
+            ready.insert(0, (reference.model, self.reference))
+        for _, workload in ready:
+            latency.warm_up(workload.run, device)
+        self._places = [placement.find(model, workload.run) for model, workload in ready]
+        self.candidate_place = self._places[-1]
+        if self.reference:
+            self._rounds = latency.paired_rounds(self.reference.run, self.candidate.run, device, driver)
         else:
-            self._rounds = latency.paired_rounds(self.dense.run, self.pruned.run, self._device, driver)
+            self._rounds = latency.single_rounds(self.candidate.run, device, driver)
 
     def more(self, count: int) -> list[Round]:
-        with placement.as_ours(self.places):
+        """Time so many more rounds."""
+        with placement.as_ours(self._places):
             timed = (next(self._rounds) for _ in track(range(count), "timing"))
             rounds = latency.with_gpu_load(timed, self._device)
-        if all(place.seen for place in self.places):
+        if all(place.seen for place in self._places):
             return rounds
         return [replace(each, disturbance=None, not_checked=ELSEWHERE) for each in rounds]
 
     def wait(self, most_seconds: float) -> bool:
-        """Whether a busy machine calmed down."""
+        """Wait for a busy machine to calm down, and return whether it did."""
         seconds = min(MAX_WAIT_S, most_seconds)
         say(f"  the machine is busy; waiting up to {seconds:g} s to time again")
         return latency.wait_until_quiet(self._device, seconds)
 
     def projection_gain(self) -> Estimate | None:
-        """A shortlist's part of the speedup. It is timed apart, as published speedups have no cheaper projection."""
-        if self.pruned.with_full_projection is None:
+        """Time a shortlist's part of the speedup, if there is one. Published speedups have no cheaper projection."""
+        if self.candidate.with_full_projection is None:
             return None
-        full, seconds = self.pruned.with_full_projection(), partial(latency.seconds, device=self._device)
-        ratios = [seconds(full.run) / seconds(self.pruned.run) for _ in range(GAIN_ROUNDS)]
+        full = self.candidate.with_full_projection()
+        ratios = []
+        for _ in range(GAIN_ROUNDS):
+            without_shortlist = latency.seconds(full.run, self._device)
+            ratios.append(without_shortlist / latency.seconds(self.candidate.run, self._device))
         return intervals.median(ratios, intervals.LEVEL)
 
-    def _workload(self, decoding: Decoding, model: Model, examples: Sequence[Example], steps: int) -> Workload:
-        inputs = [example.asked for example in examples]
-        if workload := model.workload(inputs, decoding, steps):
+    def _workload(self, timed: TimedModel, decoding: Decoding) -> Workload:
+        """Return the model's work at a fixed length or, if it has none, its free generation."""
+        inputs = [example.asked for example in timed.examples]
+        workload = timed.model.workload(inputs, decoding, timed.steps)
+        if workload:
             return workload
         self.notices.append(FREE_LENGTH)
-        (run := partial(model.deployed(decoding), inputs))()
+        run = partial(timed.model.deployed(decoding), inputs)
+        run()
         return Workload(run)
 
 
 @contextmanager
 def timing_alone(suite: Suite, batch_size: int, tf32: bool) -> Iterator[None]:
+    """Give the block the whole machine and the default kernels, with a message if memory runs out."""
     try:
         with whole_machine(), as_deployed(tf32):
             yield

@@ -1,4 +1,4 @@
-"""How a model was called for some examples: at what cost, with which inputs cut, and what a strategy noted."""
+"""How a model was called for some examples: at what cost, what it could not read, and what a strategy noted."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,68 +6,106 @@ from functools import cache
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.example import Example
-from pytest_nash.core.model import Model, Output, input_limit
+from pytest_nash.core.model import Exchange, Model, Output, Trace, input_limit
 from pytest_nash.core.results import CostJson, StepJson
-from pytest_nash.inference.steps import Answer, Exchange
 
 UNSEEDED = "a seed may not decide the samples, so scores can differ from run to run; the intervals include that noise"
 ALIKE = "every row's samples were all the same, so the model may ignore the temperature; check its backend or server"
+NAMED_TEXTS = 5
 
 
 class Usage:
+    """One model's calls for some examples. Without a strategy, each row is one call."""
+
     def __init__(
         self, model: Model, examples: Sequence[Example], outputs: Sequence[Output], decoding: Decoding
     ) -> None:
-        self._model, self._count = model, cache(model.count_tokens)
-        self._answers = [output for output in outputs if isinstance(output, Answer)]
+        self._model = model
+        self._count_tokens = cache(model.count_tokens)
+        self._traces = [output.trace for output in outputs if output.trace]
         self._rows = [
-            output.exchanges if isinstance(output, Answer) else [Exchange(1, example.asked, decoding, output)]
+            output.trace.exchanges if output.trace else [Exchange(1, example.asked, decoding, output)]
             for example, output in zip(examples, outputs, strict=True)
         ]
 
     @property
     def cost(self) -> CostJson:
-        def per_row(counts: Sequence[int | None]) -> float | None:
-            return None if None in counts else sum(filter(None, counts)) / len(self._rows)
-
-        calls = [each for row in self._rows for each in row]
+        calls = [call for row in self._rows for call in row]
         return {
             "calls": len(calls) / len(self._rows),
-            "input_tokens": per_row([self._count(each.asked.text) for each in calls]),
-            "output_tokens": per_row([each.output.tokens for each in calls]),
+            "input_tokens": self._per_row([self._count_tokens(call.asked.text) for call in calls]),
+            "output_tokens": self._per_row([call.output.tokens for call in calls]),
         }
 
     @property
     def rows_cut(self) -> int | None:
-        """Those with an input that was too long, if the model can tell."""
-        cut = [set(map(self._is_cut, row)) for row in self._rows]
-        return None if any(None in row for row in cut) else sum(True in row for row in cut)
+        """The number of rows with an input that was too long, or None if the model cannot tell."""
+        rows = [{self._is_cut(call) for call in row} for row in self._rows]
+        if any(None in row for row in rows):
+            return None
+        return sum(True in row for row in rows)
 
     @property
     def notes(self) -> dict[str, int]:
-        return dict(Counter(note for answer in self._answers for note in answer.notes).most_common())
+        """The number of rows with each of a strategy's notes, the commonest first."""
+        return dict(Counter(note for trace in self._traces for note in trace.notes).most_common())
 
-    def notices(self, whose: str) -> Iterator[str]:
+    def notices(self, whose: str = "") -> Iterator[str]:
+        """Yield the strategy's notes, and any doubt about its samples. `whose` is as in " of the dense model"."""
         for note, count in self.notes.items():
             yield f"in {count:,} of {len(self._rows):,} rows{whose}, {note}"
-        sampled = [step["outputs"] for answer in self._answers for step in steps(answer) if step["temperature"]]
+        sampled = [step["outputs"] for trace in self._traces for step in steps(trace) if step["temperature"]]
         if sampled and not self._model.info.repeats_samples:
             yield UNSEEDED
-        if (varied := [len(set(outputs)) > 1 for outputs in sampled if outputs[1:]]) and not any(varied):
+        several = [outputs for outputs in sampled if len(outputs) > 1]
+        if several and all(len(set(outputs)) == 1 for outputs in several):
             yield ALIKE
 
+    def _per_row(self, counts: Sequence[int | None]) -> float | None:
+        if None in counts:
+            return None
+        return sum(count or 0 for count in counts) / len(self._rows)
+
     def _is_cut(self, call: Exchange) -> bool | None:
-        if (window := self._model.info.max_audio_seconds) and call.asked.audio:
+        window = self._model.info.max_audio_seconds
+        if window and call.asked.audio:
             return call.asked.audio.seconds > window
-        length = self._count(call.asked.text)
+        length = self._count_tokens(call.asked.text)
         return None if length is None else length > input_limit(self._model, call.decoding)
 
 
-def steps(answer: Answer) -> list[StepJson]:
+def steps(trace: Trace) -> list[StepJson]:
+    """Group a strategy's calls, so that those of one step that differ only in their seeds are together."""
     grouped: dict[tuple[int, str, float], list[str]] = {}
-    for step, asked, decoding, output in answer.exchanges:
-        grouped.setdefault((step, asked.text, decoding.temperature), []).append(output.text)
+    for call in trace.exchanges:
+        grouped.setdefault((call.step, call.asked.text, call.decoding.temperature), []).append(call.output.text)
     return [
         {"step": step, "input": text, "temperature": temperature, "outputs": outputs}
         for (step, text, temperature), outputs in grouped.items()
     ]
+
+
+def unknown_tokens(model: Model, examples: Sequence[Example]) -> tuple[dict[str, int] | None, str | None]:
+    """Count what the model cannot spell in the inputs and in the targets. Return the counts, and any notice."""
+    if model.unknown_tokens(examples[0].input) is None:
+        return None, None
+    lost = Counter[str]()
+
+    def count(text: str) -> int:
+        unknown = [part.strip()[:20] for part in model.unknown_tokens(text) or ()]
+        lost.update(unknown)
+        return len(unknown)
+
+    in_inputs = [count(example.input) for example in examples]
+    in_targets = [sum(count(target) for target in example.targets) for example in examples]
+    counts = {"inputs": sum(in_inputs), "references": sum(in_targets)}
+    if not lost:
+        return counts, None
+    inputs = sum(unknown > 0 for unknown in in_inputs)
+    targets = sum(unknown > 0 for unknown in in_targets)
+    commonest = " ".join(text for text, _ in lost.most_common(NAMED_TEXTS))
+    notice = (
+        f"the tokenizer does not know some characters, such as {commonest}, "
+        f"in the inputs of {inputs} and the references of {targets} of {len(examples)} rows"
+    )
+    return counts, notice

@@ -11,71 +11,96 @@ from typing import Any
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.example import Example
 from pytest_nash.core.hooks import call
-from pytest_nash.core.metric import Metric, MetricSettings, Stats
+from pytest_nash.core.metric import Metric, MetricSettings, RowScore, Stats
+from pytest_nash.core.model import Output
 
 # Each metric's module in this folder, which has `make(name, settings)`. It is imported only when a suite uses it.
 BUILT_IN = {
-    **dict.fromkeys(("rougeL", "rouge1", "rouge2", "rougeLsum"), "rouge"),
+    "rougeL": "rouge",
+    "rouge1": "rouge",
+    "rouge2": "rouge",
+    "rougeLsum": "rouge",
     "meteor": "meteor",
     "accuracy": "accuracy",
-    "f1": "squad",
     "bleu": "translation",
     "chrf": "translation",
     "wer": "speech",
     "cer": "speech",
+    "f1": "squad",
 }
 
 
 @dataclass(frozen=True)
 class BuiltInMetric:
+    """A built-in metric as the hook registers it, before its module is imported."""
+
     name: str
     gives_way = True  # to a project's metric of the same name
 
-    def __call__(self, output: str, references: Sequence[str]) -> float:
-        return built_in(self.name, MetricSettings()).score(output, references)
+    def __call__(self, output: str, targets: Sequence[str]) -> float:
+        return built_in(self.name, MetricSettings()).score_text(output, targets)
 
 
 def built_in(name: str, settings: MetricSettings) -> Metric:
-    metric: Metric = import_module(f"pytest_nash.metrics.{BUILT_IN[name]}").make(name, settings)
+    module = import_module(f"pytest_nash.metrics.{BUILT_IN[name]}")
+    metric: Metric = module.make(name, settings)
     return metric
 
 
 def resolve(name: str, entry: Metric | Callable[[str, Sequence[str]], Any], settings: MetricSettings) -> Metric:
-    """A project's metric is checked at every call, as a wrong number must never reach a gate."""
+    """Make a `Metric` of a hook's entry. A project's is checked at every call, so no wrong number reaches a gate."""
     if isinstance(entry, BuiltInMetric):
         return built_in(entry.name, settings)
     if not isinstance(entry, Metric):
-        return Metric(name, partial(_checked_score, name, entry), code_hash=_code_hash(entry))
-    return replace(
-        entry,
-        name=name,
-        row_stats=partial(_checked_stats, name, entry),
-        aggregate=entry.aggregate and partial(call, f"the metric '{name}'", entry.aggregate),
-        code_hash=_code_hash(entry.row_stats, *filter(None, [entry.aggregate])),
-    )
+        return Metric(name, partial(_checked_score, name, entry), code_hash=_code_hash([entry]))
+    entry = replace(entry, name=name)
+    functions = [entry.function]
+    if entry.aggregate:
+        functions.append(entry.aggregate)
+        entry = replace(entry, aggregate=partial(call, f"the metric '{name}'", entry.aggregate))
+    if entry.batch_scores:
+        return replace(entry, batch_scores=partial(_checked_batch, entry), code_hash=_code_hash(functions))
+    return replace(entry, row_stats=partial(_checked_row, entry), code_hash=_code_hash(functions))
 
 
-def _checked_score(name: str, function: Callable[..., Any], output: str, references: Sequence[str]) -> Stats:
-    value = call(f"the metric '{name}'", function, output, references)
+def _checked_score(name: str, function: Callable[..., Any], output: str, targets: Sequence[str]) -> Stats:
+    value = call(f"the metric '{name}'", function, output, targets)
     with suppress(TypeError, ValueError):
         if 0 <= value <= 1:
             return [float(value)]
     raise NashError(f"the metric '{name}' gave {value!r} for {output!r}. Return a number from 0 to 1, the best.")
 
 
-def _checked_stats(name: str, metric: Metric, output: str, references: Sequence[str]) -> Stats:
-    stats = call(f"the metric '{name}'", metric.row_stats, output, references)
+def _checked_row(metric: Metric, output: str, targets: Sequence[str]) -> Stats:
+    stats = call(f"the metric '{metric.name}'", metric.function, output, targets)
+    return _checked_stats(metric, stats, output)
+
+
+def _checked_batch(metric: Metric, examples: Sequence[Example], outputs: Sequence[Output]) -> list[RowScore]:
+    rows = call(f"the metric '{metric.name}'", metric.function, examples, outputs)
+    is_complete = isinstance(rows, list | tuple) and len(rows) == len(outputs)
+    if not is_complete or not all(isinstance(row, RowScore) for row in rows):
+        raise NashError(f"the metric '{metric.name}' must return a list with one RowScore for each output.")
+    pairs = zip(rows, outputs, strict=True)
+    return [replace(row, stats=_checked_stats(metric, row.stats, output.text)) for row, output in pairs]
+
+
+def _checked_stats(metric: Metric, stats: Any, output: str) -> Stats:
     with suppress(TypeError, ValueError):
-        if all(map(math.isfinite, stats)) and (len(stats) == 1 or (len(stats) and metric.aggregate)):
-            return list(map(float, stats))
+        has_right_length = len(stats) >= 1 if metric.aggregate else len(stats) == 1
+        if has_right_length and all(math.isfinite(value) for value in stats):
+            return [float(value) for value in stats]
     raise NashError(
-        f"the metric '{name}' gave {stats!r} for {output!r}. Return a list of finite numbers: one, or several for an "
-        "`aggregate`."
+        f"the metric '{metric.name}' gave {stats!r} for {output!r}. "
+        "Return a list of finite numbers: one, or several for an `aggregate`."
     )
 
 
-def _code_hash(*functions: Callable[..., Any]) -> str | None:
-    with suppress(OSError, TypeError):
-        return digest("".join(map(inspect.getsource, functions)), 12)
-    return None
+def _code_hash(functions: Sequence[Callable[..., Any]]) -> str | None:
+    """Return a hash of the functions' source, or None if one has none."""
+    try:
+        return digest("".join(inspect.getsource(function) for function in functions), 12)
+    except (OSError, TypeError):
+        return None

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
-from nltk.stem.porter import PorterStemmer
-from rouge_score.rouge_scorer import RougeScorer
-
 from pytest_nash.core.metric import Metric, MetricSettings, Stats
 from pytest_nash.metrics import legacy
+from pytest_nash.metrics.light_nltk import light_nltk
 from pytest_nash.metrics.text import on_prepared_text, sentences, words
+
+with light_nltk():
+    from nltk.stem.porter import PorterStemmer
+    from rouge_score.rouge_scorer import RougeScorer
 
 
 def make(name: str, settings: MetricSettings) -> Metric:

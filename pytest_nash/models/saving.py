@@ -10,12 +10,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
 
-from pytest_nash.core.errors import NashError
 from pytest_nash.core.shape import Shape
 from pytest_nash.loading.pretrained import auto_class
 from pytest_nash.models.operations import architecture, cut
+from pytest_nash.store import migrate
 
-FORMAT = 1
 MANIFEST = "nash.json"
 # Under the stock name, `from_pretrained` would open the folder and fill the dropped layers at random.
 WEIGHTS = "pruned.safetensors"
@@ -31,7 +30,7 @@ def save(folder: Path, model: Any, tokenizer: Any, dense_config: Any, shape: Sha
         raise OSError(str(error)) from error
     for part in (dense_config, model.generation_config, tokenizer):
         part.save_pretrained(folder)
-    manifest = {"format": FORMAT, "ties": ties, "shape": shape.to_json()}
+    manifest = {"format": migrate.FORMATS["model"], "ties": ties, "shape": shape.to_json()}
     (folder / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
 
 
@@ -51,9 +50,8 @@ def _distinct_tensors(model: Any) -> tuple[dict[str, torch.Tensor], dict[str, st
 
 def load(folder: Path, dense_config: Any) -> tuple[Any, Shape]:
     """Return the pruned model that `save` wrote to a folder, and its shape."""
-    manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-    if manifest["format"] != FORMAT:
-        raise NashError(f"{folder / MANIFEST} has format {manifest['format']}, not {FORMAT}: upgrade pytest-nash.")
+    stored = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+    manifest = migrate.load("model", stored, folder / MANIFEST)
     shape = Shape.from_json(manifest["shape"])
     with torch.device("meta"):
         dense = auto_class(dense_config).from_config(copy.deepcopy(dense_config), dtype=torch.float32)

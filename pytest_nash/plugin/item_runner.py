@@ -123,7 +123,7 @@ class ItemRunner:
             say("nash: --sparsity belongs to this project, and is not read here; use --nash-sparsity")
         try:
             with secrets.masking_errors():
-                nash_session = self.session  # before the import below, which loads torch
+                nash_session = self.session  # first, so that a wrong option is reported before the slow import
                 from pytest_nash.runner.run import prepare
 
                 prepare(nash_session, jobs)
@@ -138,7 +138,7 @@ class ItemRunner:
         secret_notices = self._secret_notices(job.suite.name)
         try:
             with self._uncaptured():
-                session = self.session  # before the import below, which loads torch
+                session = self.session  # first, so that a wrong option is reported before the slow import
                 from pytest_nash.runner.run import run_quality, run_speed
 
                 row: ResultRow = run_quality(session, job) if driver is None else run_speed(session, job, driver)

@@ -25,11 +25,11 @@ def properties(row: ResultRow) -> list[tuple[str, object]]:
             values["speedup"] = row["speedup"]["value"]
         for role, seconds in row["latency_s"].items():
             values[f"latency_s.{role}"] = seconds
-        peak_memory = row.get("peak_memory_bytes") or {}
+        peak_memory = row["peak_memory_bytes"] or {}
         for role, size in peak_memory.items():
             values[f"peak_memory_bytes.{role}"] = size
     if is_measured(row):
-        for key, limit in row.get("limits", {}).items():
+        for key, limit in row["limits"].items():
             for name, value in limit.items():
                 values[f"{key}.{name}"] = value
     return [(f"nash.{key}", value) for key, value in values.items() if value is not None]

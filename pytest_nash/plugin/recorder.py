@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from pytest_nash.config.settings import Settings
-from pytest_nash.core.results import BaselineJson, ResultRow, Tracked, is_measured
+from pytest_nash.core.results import BaselineJson, HistoryPoint, ResultRow, Tracked, is_measured
 from pytest_nash.core.text import sanitize
 from pytest_nash.gate import baselines, history
 from pytest_nash.plugin import junit, missing, options
@@ -192,10 +192,12 @@ class Recorder:
         # A failure that this run accepted, by storing it, is still a failure in the history.
         failed = any(check["verdict"] == "fail" for check in result["checks"])
         verdict = "fail" if failed else result["verdict"]
-        new_point = history.Point(self._time, self._commit, verdict, tracked["value"], tracked["baseline"])
+        new_point = HistoryPoint(
+            time=self._time, commit=self._commit, verdict=verdict, value=tracked["value"], baseline=tracked["baseline"]
+        )
         try:
             points = [*history.read(path), new_point]
-            result["history"] = [point.to_json() for point in points]
+            result["history"] = points
             drift_notice = history.drift(points, tracked["title"], tracked["tolerance"])
             if drift_notice:
                 result["notices"].append(drift_notice)

@@ -20,7 +20,7 @@ from pytest_nash.core.results import (
     roles,
     style,
 )
-from pytest_nash.gate.baselines import shown_value
+from pytest_nash.gate.baselines import content_of, shown_value
 from pytest_nash.report.groups import ItemGroup, groups
 
 Cells = tuple[str, ...]  # one line of a table
@@ -41,7 +41,7 @@ def limits(results: Sequence[ResultRow]) -> list[Table]:
         if not is_measured(result):
             continue
         name = f"{result['suite']} {result['variant']}" if several_variants else result["suite"]
-        for key, gate in result.get("limits", {}).items():
+        for key, gate in result["limits"].items():
             shown_as = style(result)
             limit = units.shown(key, gate["limit"], shown_as)
             value = units.shown(key, gate["value"], shown_as)
@@ -72,7 +72,7 @@ def changes(results: Sequence[ResultRow]) -> list[Cells]:
 
 def slices(results: Sequence[QualityRow]) -> list[Table]:
     """Return a table of scores by slice for each result that has slices."""
-    return [_slices_table(result) for result in results if result.get("slices")]
+    return [_slices_table(result) for result in results if result["slices"]]
 
 
 def _slices_table(result: QualityRow) -> Table:
@@ -96,7 +96,7 @@ def strategies(results: Sequence[QualityRow]) -> list[Table]:
     by_model: dict[tuple[str, str], list[QualityRow]] = {}
     for result in results:
         variant = result["variant"]
-        strategy = result.get("strategy")
+        strategy = result["strategy"]
         if strategy:
             variant = variant.removesuffix(f"-{strategy}")
         by_model.setdefault((result["suite"], variant), []).append(result)
@@ -114,7 +114,7 @@ def _strategy_lines(results: Sequence[QualityRow]) -> list[Cells]:
     for role, model_name in roles(first).items():
         mean_ranks = _mean_ranks(results, role)
         for place, result in enumerate(results):
-            strategy = result.get("strategy") or "zero-shot"
+            strategy = result["strategy"] or "zero-shot"
             mean = _shown_score(_gated_summary(result)[role], style(result))
             gain = "-" if place == 0 else _shown_gain(result, first, role)
             lines.append((model_name, strategy, mean, gain, f"{mean_ranks[place]:.2f}", *_cost_cells(result, role)))
@@ -136,7 +136,7 @@ def _mean_ranks(results: Sequence[QualityRow], role: Role) -> list[float]:
     direction = _direction(results[0])
     summaries_by_result: list[list[ScoreSummary]] = []
     for result in results:
-        if result.get("slices"):
+        if result["slices"]:
             summaries_by_result.append(list(result["slices"].values()))
         else:
             summaries_by_result.append([_gated_summary(result)])
@@ -171,7 +171,7 @@ def paired_gain(result: QualityRow, other: QualityRow, role: Role) -> Estimate |
     For a corpus metric, the two must have scored exactly the same rows.
     """
     from pytest_nash.gate import intervals
-    from pytest_nash.gate.quality_record import Quality
+    from pytest_nash.gate.measurement import Measurement
 
     new_baseline = result.get("baseline")
     old_baseline = other.get("baseline")
@@ -179,16 +179,16 @@ def paired_gain(result: QualityRow, other: QualityRow, role: Role) -> Estimate |
         return None
     if "texts" in new_baseline["content"] or "texts" in old_baseline["content"]:
         return None  # such a baseline scores its texts against themselves
-    new = Quality.from_json(new_baseline["content"])
-    old = Quality.from_json(old_baseline["content"])
+    new = Measurement.from_json(content_of(new_baseline))
+    old = Measurement.from_json(content_of(old_baseline))
     shared_keys = old.only(new.keys).keys
     if not shared_keys:
         return None
     same_rows = len(shared_keys) == len(new.keys) == len(old.keys)
     if _gated_summary(result).get("corpus") and not same_rows:
         return None
-    new_scores = getattr(new.only(shared_keys), role).score
-    old_scores = getattr(old.only(shared_keys), role).score
+    new_scores = new.only(shared_keys).models[role].score
+    old_scores = old.only(shared_keys).models[role].score
     forecast = intervals.difference(new_scores, old_scores)
     return forecast(1)  # 1 times the rows that there are
 
@@ -203,7 +203,7 @@ def shown_change(change: Estimate, shown_as: units.Style) -> str:
 
 def _cost_cells(result: QualityRow, role: Role) -> Cells:
     """Return a model's calls, input tokens and output tokens per row."""
-    cost = result.get("cost", {}).get(role)
+    cost = result["cost"].get(role)
     if cost is None:
         return "-", "-", "-"
     calls = f"{round(cost['calls'], 1):,g}"
@@ -221,18 +221,18 @@ def published(results: Sequence[ResultRow]) -> list[Table]:
 
 def _published_table(suite: str, variants: Sequence[ItemGroup], paper: PublishedJson) -> Table:
     measured: dict[str, tuple[float | None, float | None]] = {}  # each model's score and speedup
-    summary = None
+    shown_as: units.Style = "share"
     for group in variants:
         summary = group.quality["metrics"].get(paper["metric"]) if group.quality else None
         score = None
         if summary:
             measured["dense"] = (summary["dense"], None)
             score = summary["pruned"]
+            shown_as = summary.get("style", "share")
         speedup = None
         if group.speed and group.speed["speedup"]:
             speedup = group.speed["speedup"]["value"]
         measured[group.leader["variant"]] = (score, speedup)
-    shown_as: units.Style = summary.get("style", "share") if summary else "share"
 
     lines: list[Cells] = [("from", "model", paper["metric"], "speedup")]
     for model, (score, speedup) in measured.items():

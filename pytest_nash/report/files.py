@@ -12,17 +12,21 @@ from pytest_nash.core.errors import NashError, first_line
 from pytest_nash.core.results import ExampleJson, QualityRow, ResultRow, SpeedRow, is_scored, is_timed
 from pytest_nash.report import markdown
 from pytest_nash.report.run import Run
+from pytest_nash.store import migrate
 from pytest_nash.store.atomic import write_text
 
-FORMAT = 1
 EARLIER = "earlier-results.json"
 RUN_FIELDS = [field.name for field in fields(Run) if field.name not in ("results", "shard")]
 
 
 def write_report(folder: Path, run: Run) -> None:
+    """Write a run's results, its examples and its pages."""
     rows = [write_examples(folder, result) for result in run.results]
-    about = {name: getattr(run, name) for name in RUN_FIELDS} | ({"shard": asdict(run.shard)} if run.shard else {})
-    write_text(folder / "results.json", json.dumps({"format": FORMAT, "run": about, "results": rows}, indent=1) + "\n")
+    about = {name: getattr(run, name) for name in RUN_FIELDS}
+    if run.shard:
+        about["shard"] = asdict(run.shard)
+    document = {"format": migrate.FORMATS["results"], "run": about, "results": rows}
+    write_text(folder / "results.json", json.dumps(document, indent=1) + "\n")
     write_pages(folder, replace(run, results=rows))
 
 
@@ -41,24 +45,27 @@ def retire(folder: Path) -> None:
 
 
 def write_examples(folder: Path, result: ResultRow) -> ResultRow:
-    """Returns the row with the name of its examples' file in their place."""
+    """Write a result's examples to their file. Return the result with that file's name in their place."""
     row = result.copy()
-    if examples := row.pop("examples", None):
+    examples = row.pop("examples", None)
+    if examples:
         row["examples_file"] = _examples_file(row)
-        write_text(folder / row["examples_file"], "".join(json.dumps(e, ensure_ascii=False) + "\n" for e in examples))
+        lines = [json.dumps(example, ensure_ascii=False) + "\n" for example in examples]
+        write_text(folder / row["examples_file"], "".join(lines))
     return row
 
 
 def read_examples(folder: Path, row: ResultRow) -> list[ExampleJson]:
-    """There are none if they were not kept with the results."""
+    """Return a result's examples, or none if they were not kept with the results."""
     try:
-        return list(map(json.loads, (folder / _examples_file(row)).read_bytes().splitlines()))
+        lines = (folder / _examples_file(row)).read_bytes().splitlines()
+        return [json.loads(line) for line in lines]
     except (OSError, ValueError):
         return []
 
 
 def _examples_file(row: ResultRow) -> str:
-    """A merged row comes from another machine, and must not name a place outside the folder."""
+    """Name a result's file of examples. A merged row comes from another machine, so it may name no other folder."""
     return "examples/" + re.sub(r"[/\\]", "-", f"{row['suite']}-{row['variant']}.jsonl")
 
 
@@ -72,32 +79,37 @@ def write_pages(folder: Path, run: Run) -> None:
 
 
 def read_run(path: Path) -> Run:
-    """Keys that this release does not know are kept."""
+    """Read and check a `results.json`. Keys that this release does not know are kept."""
     try:
-        document = json.loads(path.read_bytes())
-        if document["format"] != FORMAT:
-            raise NashError(f"{path} has format {document['format']}, not {FORMAT}. Upgrade pytest-nash.")
-        rows, about = document["results"], document["run"]
-        run: Run = _validated(
-            Run, {"results": [], "shard": about.get("shard"), **{key: about[key] for key in RUN_FIELDS}}
-        )
-        for row in rows:
-            _validated(QualityRow if is_scored(row) else SpeedRow if is_timed(row) else ResultRow, row)
+        document = migrate.load("results", json.loads(path.read_bytes()), path)
+        about = {key: document["run"][key] for key in RUN_FIELDS}
+        run: Run = _validated(Run, {"results": [], "shard": document["run"].get("shard"), **about})
+        for row in document["results"]:
+            _validated(_type_of(row), row)
             stored_secrets.remember_result(row)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise damaged(path, error) from None
-    return replace(run, results=list(rows))
+    return replace(run, results=document["results"])
+
+
+def _type_of(row: ResultRow) -> type:
+    if is_scored(row):
+        return QualityRow
+    return SpeedRow if is_timed(row) else ResultRow
 
 
 def _validated(kind: Any, value: object) -> Any:
+    """Return the value as that type. Raise a KeyError or a ValueError that names its first fault."""
     from pydantic import ValidationError
 
     try:
         return _adapter(kind).validate_python(value, strict=kind is not Run)
     except ValidationError as error:
-        [problem, *_] = error.errors()
-        place = ".".join(map(str, problem["loc"]))
-        raise KeyError(place) if problem["type"] == "missing" else ValueError(f"{place}: {problem['msg']}") from None
+        problem = error.errors()[0]
+    place = ".".join(str(part) for part in problem["loc"])
+    if problem["type"] == "missing":
+        raise KeyError(place)
+    raise ValueError(f"{place}: {problem['msg']}")
 
 
 @cache
@@ -108,5 +120,6 @@ def _adapter(kind: type) -> Any:
 
 
 def damaged(path: Path | str, error: Exception) -> NashError:
+    """Return the error for a file that is not a run's results."""
     cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
     return NashError(f"{path} cannot be read as results ({cause}). Give the results.json that --nash-report wrote.")

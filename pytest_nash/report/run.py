@@ -47,7 +47,7 @@ class Run:
 
         With `by_kind`, each kind of gate that was asked for, quality or speed, needs a verdict of its own.
         """
-        decided = {row["kind"] for row in self.results if row["verdict"] in ("pass", *RED) or row.get("store")}
+        decided = {row["kind"] for row in self.results if row["verdict"] in ("pass", *RED) or row["store"]}
         asked = {row["kind"] for row in self.results if row["verdict"] != "skipped"}
         if self.results and not decided:
             lacking = ["gate"]
@@ -76,13 +76,15 @@ class Run:
 
     @property
     def status(self) -> str:
-        """The run in a word: `failed` by its exit code, or `passed` if an item passed and none is undecided."""
+        """The run in a word. It is `passed` or `stored` only if an item was, and none is left undecided."""
         if self.exit_code:
             return "failed"
-        verdicts = {result["verdict"] for result in self.results}
-        if "pass" in verdicts and verdicts.isdisjoint(UNDECIDED):
-            return "passed"
-        return "undecided"
+        verdicts = {result["verdict"] for result in self.results if not result["store"]}
+        if not verdicts.isdisjoint(UNDECIDED):
+            return "undecided"
+        if any(result["store"] for result in self.results):
+            return "stored"
+        return "passed" if "pass" in verdicts else "undecided"
 
     @property
     def headline(self) -> str:

@@ -11,7 +11,6 @@ from pytest_nash.core.results import (
     SpeedRow,
     gated_metric,
     is_scored,
-    mode,
     retention,
     roles,
     style,
@@ -42,7 +41,7 @@ def closing(run: Run) -> list[str]:
 
 def header(results: Sequence[ResultRow]) -> tuple[str, ...]:
     """Return the columns' titles. They depend on the mode, which all the results of a run share."""
-    run_mode = mode(results[0]) if results else "pruned"
+    run_mode = results[0]["mode"] if results else "pruned"
     return HEADERS[run_mode]
 
 
@@ -69,7 +68,7 @@ def aligned(lines: Sequence[tuple[str, ...]]) -> list[str]:
 
 def item_name(result: ResultRow) -> str:
     """Return the suite's name, followed by the strategy's if there is one."""
-    parts = (result["suite"], result.get("strategy"))
+    parts = (result["suite"], result["strategy"])
     return " ".join(part for part in parts if part)
 
 
@@ -102,22 +101,22 @@ def _data_cell(group: ItemGroup) -> str:
 
 def _quality_cells(row: QualityRow) -> dict[str, str]:
     metric, summary = gated_metric(row)
-    if row.get("slices") and row.get("chance"):
+    if row["slices"] and row["chance"]:
         metric += f" (chance {row['chance']:.2f})"
     shown_as = style(row)
 
     # A lone model is shown beside its baseline, as it has no reference model.
-    reference_score = row["held_to"]["baseline"] if mode(row) == "alone" else summary["dense"]
+    reference_score = row["held_to"]["baseline"] if row["mode"] == "alone" else summary["dense"]
     kept = retention(summary)
     shown_retention = f"{kept.value:.0%} ({kept.low:.0%}-{kept.high:.0%})" if kept else "-"
-    change = row.get("change")
+    change = row["change"]
     shown_change = breakdown.shown_change(Estimate.from_json(change), shown_as) if change else "-"
 
-    titles = NAMES[mode(row)]
+    titles = NAMES[row["mode"]]
     return {
         "metric": metric,
-        titles.dense: "-" if reference_score is None else units.score(reference_score, shown_as),
-        titles.pruned: units.score(summary["pruned"], shown_as),
+        titles.reference: "-" if reference_score is None else units.score(reference_score, shown_as),
+        titles.candidate: units.score(summary["pruned"], shown_as),
         "retention": shown_retention + _flags(row),
         "change": shown_change + _flags(row),
     }
@@ -133,7 +132,7 @@ def _flags(row: QualityRow | SpeedRow) -> str:
     """Return a result's flags as a suffix, such as " [cut off]", or "" if it has none."""
     if not row["flags"]:
         return ""
-    words = FLAGS | {"weak_dense": WEAK[mode(row)]}
+    words = FLAGS | {"weak_dense": WEAK[row["mode"]]}
     listed = ", ".join(words.get(flag, flag) for flag in row["flags"])
     return f" [{listed}]"
 
@@ -148,8 +147,8 @@ def _verdict_cell(group: ItemGroup) -> str:
 
 def _held_to_cell(group: ItemGroup) -> str:
     """Say what the verdicts rest on: the baselines' figures, the floors under retention and speedup, and limits."""
-    quality = group.quality.get("held_to") if group.quality else None
-    speed = group.speed.get("held_to") if group.speed else None
+    quality = group.quality["held_to"] if group.quality else None
+    speed = group.speed["held_to"] if group.speed else None
 
     baselines = []
     if quality and quality["baseline"] is not None:
@@ -160,7 +159,7 @@ def _held_to_cell(group: ItemGroup) -> str:
             score += f" ({compared_rows} rows)"
         baselines.append(score)
     if speed and speed["baseline"] is not None:
-        if mode(group.leader) == "alone":
+        if group.leader["mode"] == "alone":
             baselines.append(units.seconds(speed["baseline"]))
         else:
             baselines.append(f"{speed['baseline']:.2f}x")
@@ -171,7 +170,7 @@ def _held_to_cell(group: ItemGroup) -> str:
     if speed and speed["floor"] is not None:
         floors.append(f"{speed['floor']:.2f}x")
 
-    limit_count = sum(len(row.get("limits", ())) for row in (group.quality, group.speed) if row)
+    limit_count = sum(len(row["limits"]) for row in (group.quality, group.speed) if row)
 
     parts = []
     if baselines:

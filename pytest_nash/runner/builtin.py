@@ -18,13 +18,17 @@ if TYPE_CHECKING:
     from pytest_nash.models.checkpoint import Checkpoint
     from pytest_nash.pruning.request import PruneRequest
 
-# Each one's module in `backends/`, which has `load(spec, environment)`.
-BACKENDS = {CHECKPOINT: "folder", SERVER: "external.openai", COMMAND: "external.command"}
+# Each backend's module in `backends/`, which has `load(spec, environment)`.
+BACKENDS = {
+    CHECKPOINT: "folder",
+    SERVER: "external.openai",
+    COMMAND: "external.command",
+}
 
 
 @dataclass(frozen=True)
 class BuiltInBackend:
-    """Its module is imported when it loads a model."""
+    """A built-in backend as the hook registers it. Its module is imported when it loads a model."""
 
     module: str
 
@@ -35,7 +39,7 @@ class BuiltInBackend:
 
 @dataclass(frozen=True)
 class BuiltInMethod:
-    """Unlike a project's method, it trains the model too. Its module is imported when it runs."""
+    """A built-in pruning method, imported when it runs. Unlike a project's method, it trains the model too."""
 
     name: str
 
@@ -69,11 +73,12 @@ def registry(settings: Settings) -> Registry:
 
 
 def with_plugins(*plugins: object) -> Registry:
+    """Return a registry of the built-in entries and these plugins', for use outside pytest."""
     return Registry.of([sys.modules[__name__], *plugins])
 
 
 def check_names(settings: Settings) -> None:
-    """Of the method and the backends, once every `conftest.py` has loaded."""
+    """Refuse an unknown method or backend. Call it once every `conftest.py` has loaded."""
     for spec in settings.specs:
         backend(registry(settings), spec)
     for recipe in settings.recipes:
@@ -81,13 +86,15 @@ def check_names(settings: Settings) -> None:
 
 
 def method(hooks: Registry, recipe: Recipe) -> Any:
-    if recipe.method not in (known := hooks.entries("method")):
+    known = hooks.entries("method")
+    if recipe.method not in known:
         raise SettingError(f"--nash-method={recipe.method} is unknown. {suggest(recipe.method, [*known, 'none'])}")
     return known[recipe.method]
 
 
 def backend(hooks: Registry, spec: ModelSpec) -> Any:
-    if spec.backend not in (known := hooks.entries("backend")):
+    known = hooks.entries("backend")
+    if spec.backend not in known:
         raise SettingError(
             f"The model is no folder and no Hub name, and there is no backend '{spec.backend}'. "
             f"{suggest(spec.backend, known)} The hook pytest_nash_backends adds one."

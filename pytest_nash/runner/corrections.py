@@ -7,10 +7,10 @@ from pytest_nash.core.example import Example
 from pytest_nash.core.metric import Metric
 from pytest_nash.gate import baselines
 from pytest_nash.gate.baselines import Baseline
+from pytest_nash.gate.evidence import ItemIdentity
 from pytest_nash.gate.looks import Judgement
-from pytest_nash.gate.quality_record import Quality
+from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.speed import Speed
-from pytest_nash.gate.verdict import ItemIdentity
 from pytest_nash.measure.quality import QualityMeter
 from pytest_nash.runner.item import Item
 
@@ -21,20 +21,22 @@ HARDWARE_REASONS = {
 SAME_LOSS = 0.002  # nats a word, by which rounding on other hardware moves a row's loss
 
 
-def to_scores(item: Item, old: Baseline[Quality], meter: QualityMeter, judgement: Judgement) -> str | None:
+def to_scores(item: Item, old: Baseline[Measurement], meter: QualityMeter, judgement: Judgement) -> str | None:
     """Return the corrections that can explain a difference between this run and its quality baseline."""
     missed = [correction for correction in meter.metrics[0].corrections if correction.revision > old.revision]
-    # The oldest of them scores as the baseline did.
-    moved = missed and meter.scored_otherwise_before(missed[0])
-    reasons = [correction.reason for correction in missed if moved and meter.scored_otherwise_before(correction)]
+    reasons = []
+    # The oldest of them scores as the baseline did, so only if that one moves a score do the others matter.
+    if missed and meter.scored_otherwise_before(missed[0]):
+        reasons.append(missed[0].reason)
+        reasons += [later.reason for later in missed[1:] if meter.scored_otherwise_before(later)]
     if old.revision < baselines.REVISION and judgement.compared and not _ran_alike(*judgement.compared):
-        reasons += _to_models(item, meter.dense.examples)
+        reasons += _to_models(item, meter.examples)
     return _joined(reasons)
 
 
 def to_metric(identity: ItemIdentity, metric: Metric) -> str | None:
     """Return the correction that gave the metric other settings, if there is a baseline under the earlier ones."""
-    renamed = (each for each in metric.corrections if each.signature)
+    renamed = [correction for correction in metric.corrections if correction.signature]
     return _joined([each.reason for each in renamed if _was_stored(identity, {"metric_settings": each.signature})])
 
 
@@ -53,21 +55,25 @@ def to_speed(
 
 
 def _to_models(item: Item, examples: Sequence[Example]) -> list[str]:
+    """Return the corrections to the way in which the item's models are run on these examples."""
     inputs = [example.asked for example in examples]
     models = item.first, item.source.model()
     return [reason for model in models for reason in model.corrections(inputs, item.job.suite.decoding)]
 
 
-def _ran_alike(now: Quality, old: Quality) -> bool:
-    if not (now.dense.equals(old.dense) and now.pruned.equals(old.pruned)):
+def _ran_alike(now: Measurement, old: Measurement) -> bool:
+    """Tell whether each model has the baseline's outputs and scores, and nearly its losses."""
+    if not all(scores.equals(old.models[role]) for role, scores in now.models.items()):
         return False
-    shared = now.losses.known.keys() & old.losses.known.keys()
-    pairs = (pair for name in shared for pair in zip(now.losses.known[name], old.losses.known[name], strict=True))
-    return all(abs(new - stored) <= SAME_LOSS for new, stored in pairs)
+    for key in now.losses.known.keys() & old.losses.known.keys():
+        pairs = zip(now.losses.known[key], old.losses.known[key], strict=True)
+        if not all(abs(new - stored) <= SAME_LOSS for new, stored in pairs):
+            return False
+    return True
 
 
 def _was_stored(identity: ItemIdentity, earlier: dict[str, Any]) -> bool:
-    """Whether there is a baseline from before this revision, whose signature had these values."""
+    """Tell whether there is a baseline from before this revision, whose signature had these values."""
     signature = identity.signature | earlier
     found = baselines.read(baselines.under(signature, identity.baseline_file), signature, dict)
     return found is not None and found.revision < baselines.REVISION

@@ -12,7 +12,6 @@ from pytest_nash.backends.transformers.generation import BATCH_LIMITS
 from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import TextOrClip
-from pytest_nash.core.progress import say
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.gate.speed import USUAL_ROUNDS
 from pytest_nash.hardware.latency import seconds
@@ -20,6 +19,7 @@ from pytest_nash.inference.generate import Task
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.pruning.calibration import SPEECH_POSITIONS, effort_for, recording_count
 from pytest_nash.runner.item import Item
+from pytest_nash.runner.job import Job
 from pytest_nash.runner.models import Models
 from pytest_nash.runner.pruning.pruner import Pruner
 from pytest_nash.runner.pruning.training_data import TrainingData
@@ -43,12 +43,13 @@ SAMPLED_ROWS = 500
 CANDIDATE_SHARE = 0.5  # of the dense model's work
 SEARCHED_SHARE = 0.25  # likewise, for a trial in int8
 # Of a pruning's work, that a trial of a search does. One that trains the encoder is shortened to suit its sparsity.
-TRIAL_SHARE, LONG_TRIAL_SHARE = 0.7, 0.3
+TRIAL_SHARE = 0.7
+LONG_TRIAL_SHARE = 0.3
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Seconds, for the dense model."""
+    """The seconds that each kind of work takes the dense model."""
 
     input_token: float
     output_token: float
@@ -57,58 +58,58 @@ class Costs:
     recovery_share: float  # of those seconds that recovery takes, in bfloat16 where the device has it
 
     def generation(self, rows: int, length: float, steps: float) -> float:
+        """Return the seconds to generate so many tokens for inputs of that length."""
         batches = 1 + rows * length // self.batch_tokens
         return rows * length * self.input_token + steps * (batches * self.step + rows * self.output_token)
 
 
-def announce(session: Session, suites: Sequence[Suite], work: str, seconds: float | None) -> None:
-    if samples := {suite.name: None for suite in suites if session.data.source(suite).notice}:
-        say(f"nash: real data cannot be had, so these run on bundled samples: {', '.join(samples)}")
-    hardware = session.environment.hardware
-    device = hardware.get("gpu") or f"{hardware['threads']} CPU threads"
-    device = device if distributed.count() == 1 else f"{distributed.count()} processes of {device}"
-    expected = "" if seconds is None else f"; expected to take {_duration(seconds)}"
-    where = f" on {device}" * session.models.first.info.in_process
-    say(f"nash: {session.settings.first}{where}, {work}{expected}")
-
-
-def _duration(seconds: float) -> str:
-    if (minutes := round(seconds / 60)) <= 1:
-        return "a minute or so"
-    return f"about {minutes / 60:.0f} hours" if minutes > 150 else f"about {minutes} minutes"
-
-
 def gating(items: Sequence[Item], models: Models) -> float | None:
-    """Seconds, unless the dense model is of a kind whose costs are unknown."""
-    if not isinstance(dense := models.first, Seq2SeqModel):
+    """Return the seconds that these items should take, or None if the first model's costs are unknown."""
+    dense = models.first
+    if not isinstance(dense, Seq2SeqModel):
         return None
-    costs, counted = measure_costs(dense.checkpoint, dense.device), set[Path | None]()
+    costs = measure_costs(dense.checkpoint, dense.device)
     wanted = [(item.job.suite, item.job.recipe) for item in items if item.job.recipe]
     total = pruning(models.pruner, costs, wanted) if wanted else 0
+    counted: set[Path | None] = set()  # the dense model's outputs, which the items of a sweep share
     for item in items:
-        job, suite, settings, environment = item.job, item.job.suite, item.settings, item.environment
-        share = _share(models.pruner, job.variant) if isinstance(job.variant, Recipe) else CANDIDATE_SHARE
-        share *= job.mode != "alone"
+        job = item.job
+        suite = job.suite
+        share = _candidate_share(job, models)
         examples = item.data.sample(suite, dense).examples
         length = _tokens([row.audio or row.input for row in examples], suite.decoding.max_input_tokens)
         steps = _longest(suite.decoding, length) * suite.decoding.num_beams
         if job.kind == "speed":
-            rounds = 1 + USUAL_ROUNDS * (2 if settings.update else 1)
-            one = costs.generation(suite.timed_batch(environment.effort), length, TYPICAL_LENGTH * steps)
-            total += rounds * (1 + share) * one
+            rounds = 1 + USUAL_ROUNDS * (2 if item.settings.update else 1)
+            batch = costs.generation(suite.timed_batch(item.environment.effort), length, TYPICAL_LENGTH * steps)
+            total += rounds * (1 + share) * batch
             continue
         outputs = item.predictor.entry(dense, Task.of(dense, suite, examples, alone=job.mode == "alone"))
-        unscored = not (outputs and outputs.exists())
-        unpruned = job.recipe is not None and not models.pruner.is_cached(suite, job.recipe)
-        passes = (unscored and outputs not in counted) + share * (unpruned or unscored)
+        is_unscored = not (outputs and outputs.exists())
+        is_unpruned = job.recipe is not None and not models.pruner.is_cached(suite, job.recipe)
+        passes = 0.0
+        if is_unscored and outputs not in counted:
+            passes += 1
+        if is_unscored or is_unpruned:
+            passes += share
         total += passes * costs.generation(len(examples), length, steps)
-        if settings.may_store(not stored_baselines(job, settings, environment.effort_name)):
-            total += passes * costs.generation(item.data.looks(suite, dense)[-1] - len(examples), length, steps)
+        is_new = not stored_baselines(job, item.settings, item.environment.effort_name)
+        if item.settings.may_store(is_new):
+            later_rows = item.data.looks(suite, dense)[-1] - len(examples)
+            total += passes * costs.generation(later_rows, length, steps)
         counted.add(outputs)
     return total
 
 
+def _candidate_share(job: Job, models: Models) -> float:
+    """Return the work of a job's second model, as a share of the first model's."""
+    if isinstance(job.variant, Recipe):
+        return _share(models.pruner, job.variant)
+    return 0 if job.mode == "alone" else CANDIDATE_SHARE
+
+
 def pruning(pruner: Pruner, costs: Costs, wanted: Sequence[tuple[Suite, Recipe]]) -> float:
+    """Return the seconds to make those of the wanted models that the cache does not hold."""
     total = 0.0
     models = {(tuple(other.name for other in suite.calibration_suites), recipe): suite for suite, recipe in wanted}
     for (_, recipe), suite in models.items():
@@ -125,9 +126,10 @@ def pruning(pruner: Pruner, costs: Costs, wanted: Sequence[tuple[Suite, Recipe]]
 
 
 def searching(session: Session, suite: Suite, rows: Mapping[Suite, tuple[int, int]], trials: int) -> float:
-    """`suite` is pruned on so many times. `rows` are those that are held out, and those that confirm."""
+    """Return the seconds of a search that prunes `trials` times. `rows` has the held-out and confirming rows."""
     pruner = session.models.pruner
-    costs, total = measure_costs(pruner.dense, torch.device(session.environment.device)), 0.0
+    costs = measure_costs(pruner.dense, torch.device(session.environment.device))
+    total = 0.0
     for scored, (held_out, confirmed) in rows.items():
         length = _tokens(pruner.calibration(suite), scored.decoding.max_input_tokens)
         count = held_out * (1 + (1 + trials) * SEARCHED_SHARE) + confirmed * (1 + CANDIDATE_SHARE)
@@ -137,8 +139,9 @@ def searching(session: Session, suite: Suite, rows: Mapping[Suite, tuple[int, in
 
 
 def training(costs: Costs, data: TrainingData, stage: Stage, passes: float = PASSES_PER_BACKWARD) -> float:
-    """`passes` are the dense model's forward passes that one row's work amounts to."""
-    rows, settings = data.rows, data.settings
+    """Return the seconds of one stage of training, where a row costs `passes` of the dense model's forward passes."""
+    rows = data.rows
+    settings = data.settings
     some = rows.training[:: 1 + len(rows.training) // SAMPLED_ROWS]
     read = fmean(_tokens([row.input], row.decoding.max_input_tokens) for row in some)
     written = fmean(_tokens([row.reference], row.decoding.max_new_tokens) for row in some)
@@ -148,38 +151,46 @@ def training(costs: Costs, data: TrainingData, stage: Stage, passes: float = PAS
 
 
 def _share(pruner: Pruner, recipe: Recipe) -> float:
-    """Of the dense model's work that is left."""
+    """Return the share of the dense model's work that a recipe leaves."""
     return 1 / recipe.goal.speedup if recipe.goal.speedup else 1 - (pruner.sparsity(recipe) or 0)
 
 
 def _recovery(pruner: Pruner, costs: Costs, suite: Suite, share: float) -> float:
+    """Return the seconds to prune and recover a model that keeps that share of the dense model's work."""
     effort = effort_for(pruner.dense, pruner.environment.effort)
-    texts, decoding = pruner.calibration(suite), suite.main_calibration_suite.decoding
+    texts = pruner.calibration(suite)
+    decoding = suite.main_calibration_suite.decoding
     length = _tokens(texts, min(effort.input_tokens, decoding.max_input_tokens))
     if pruner.dense.family.takes_audio:
-        rows, positions = recording_count(pruner.dense, len(texts), effort), SPEECH_POSITIONS
+        rows = recording_count(pruner.dense, len(texts), effort)
+        positions = SPEECH_POSITIONS
     else:
-        rows, positions = min(len(texts), int(effort.calibration_tokens / length)), 1
-    tokens, written = rows * length, TYPICAL_LENGTH * _longest(decoding, length)
-    ranked, refitted = (min(tokens, budget * positions) for budget in (effort.importance_tokens, effort.refit_tokens))
-    encoding = share * tokens + PASSES_PER_BACKWARD * ranked + 2 * refitted
-    trained = step_count(effort, rows) * effort.batch * PASSES_PER_BACKWARD * share
+        rows = min(len(texts), int(effort.calibration_tokens / length))
+        positions = 1
+    tokens = rows * length
+    ranked_tokens = min(tokens, effort.importance_tokens * positions)
+    refitted_tokens = min(tokens, effort.refit_tokens * positions)
+    encoded_tokens = share * tokens + PASSES_PER_BACKWARD * ranked_tokens + 2 * refitted_tokens
+    trained_rows = step_count(effort, rows) * effort.batch * PASSES_PER_BACKWARD * share
     if effort.trains_encoder:  # after a first pass over the rows
-        trained += min(rows, effort.steps * effort.batch) * PASSES_PER_BACKWARD * share
-        encoding += trained * length
-    decoded = (3 * rows + PASSES_PER_BACKWARD * ranked / length + trained) * written
-    targets = costs.generation(rows, length, _longest(decoding, length))
-    return costs.recovery_share * (targets + encoding * costs.input_token + decoded * costs.output_token)
+        trained_rows += min(rows, effort.steps * effort.batch) * PASSES_PER_BACKWARD * share
+        encoded_tokens += trained_rows * length
+    longest = _longest(decoding, length)
+    decoded_rows = 3 * rows + PASSES_PER_BACKWARD * ranked_tokens / length + trained_rows
+    decoded_tokens = decoded_rows * TYPICAL_LENGTH * longest
+    targets = costs.generation(rows, length, longest)
+    return costs.recovery_share * (targets + encoded_tokens * costs.input_token + decoded_tokens * costs.output_token)
 
 
 def _longest(decoding: Decoding, input_length: float) -> float:
-    """Of a batch's outputs."""
+    """Return the length of the longest output of a batch, in tokens."""
     if decoding.target_language:
         return min(decoding.max_new_tokens, LONGEST_TRANSLATION * input_length)
     return decoding.max_new_tokens
 
 
 def _tokens(inputs: Sequence[TextOrClip], limit: int) -> float:
+    """Estimate the mean length of these inputs in tokens, each cut at the limit."""
     return fmean(
         min(limit, 1 + len(each) / CHARACTERS_PER_TOKEN) if isinstance(each, str) else CLIP_POSITIONS for each in inputs
     )
@@ -187,6 +198,7 @@ def _tokens(inputs: Sequence[TextOrClip], limit: int) -> float:
 
 @cache
 def _seconds_per_weight(device: torch.device, rows: int, dtype: torch.dtype = torch.float32) -> float:
+    """Time a matrix product of so many rows, and return its seconds for each weight and row."""
     matrix = torch.ones(16384, 1024, device=device, dtype=dtype)  # larger than a processor's cache
 
     def product() -> None:
@@ -196,13 +208,16 @@ def _seconds_per_weight(device: torch.device, rows: int, dtype: torch.dtype = to
 
 
 def measure_costs(dense: Checkpoint, device: torch.device) -> Costs:
-    size, head = dense.size, dense.model.get_output_embeddings().weight.numel()
-    multiply, read = _seconds_per_weight(device, 256) / EFFICIENCY, _seconds_per_weight(device, 1)
-    halved = _seconds_per_weight(device, 256, torch.bfloat16) / EFFICIENCY if has_bfloat16(device) else multiply
+    """Estimate the dense model's costs from its size and the speed of the device's matrix products."""
+    size = dense.size
+    head = dense.model.get_output_embeddings().weight.numel()
+    multiply = _seconds_per_weight(device, 256) / EFFICIENCY
+    read = _seconds_per_weight(device, 1)
+    in_bfloat16 = _seconds_per_weight(device, 256, torch.bfloat16) / EFFICIENCY if has_bfloat16(device) else multiply
     return Costs(
         input_token=multiply * (size.encoder.weights + size.decoder.weights / 8),
         output_token=multiply * (size.decoder.weights + head),
         step=read * (size.decoder.weights + head) + LAYER_OVERHEAD_S * size.decoder.layers,
         batch_tokens=BATCH_LIMITS[device.type][1],
-        recovery_share=min(1, max(LEAST_RECOVERY_SHARE, halved / multiply)),
+        recovery_share=min(1, max(LEAST_RECOVERY_SHARE, in_bfloat16 / multiply)),
     )

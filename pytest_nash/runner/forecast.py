@@ -1,17 +1,59 @@
-"""How many calls a run's strategies will make of each model, said before the first one."""
+"""What a run says before its work starts: where it runs, for how long, and how many calls its strategies make."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.model import Input
+from pytest_nash.core.model import CHECKPOINT, Input
+from pytest_nash.core.progress import say
 from pytest_nash.inference import steps
 from pytest_nash.runner.item import Item
+from pytest_nash.runner.session import Session
+from pytest_nash.suite.schema.suite import Suite
+
+MOST_MINUTES = 150  # that are not given in hours
+
+
+def announce(session: Session, suites: Sequence[Suite], work: str, seconds: float | None, processes: int = 1) -> None:
+    """Say which model is to do what work, where, and for how long if that is known."""
+    samples = dict.fromkeys(suite.name for suite in suites if session.data.source(suite).notice)
+    if samples:
+        say(f"nash: real data cannot be had, so these run on bundled samples: {', '.join(samples)}")
+    hardware = session.environment.hardware
+    device = hardware.get("gpu") or f"{hardware['threads']} CPU threads"
+    if processes > 1:
+        device = f"{processes} processes of {device}"
+    where = f" on {device}" if session.models.first.info.in_process else ""
+    expected = "" if seconds is None else f"; expected to take {_duration(seconds)}"
+    say(f"nash: {session.settings.first}{where}, {work}{expected}")
+
+
+def announce_items(session: Session, items: Sequence[Item]) -> None:
+    """Announce a test run. Its duration is known only for a checkpoint, and without a strategy of many calls."""
+    seconds = None
+    if session.settings.first.backend == CHECKPOINT and not any(item.strategy for item in items):
+        from pytest_nash.runner import duration  # which needs torch
+
+        seconds = duration.gating(items, session.models)
+    announce(session, [item.job.suite for item in items], f"{session.environment.effort_name} effort", seconds)
+    for path in dict.fromkeys(item.job.suite.path for item in items if item.strategy):
+        distinct = {(item.job.suite, item.job.kind): item for item in items if item.job.suite.path == path}
+        for line in _calls_of_suite(path.stem, list(distinct.values())):
+            say(line)
+
+
+def _duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if minutes <= 1:
+        return "a minute or so"
+    return f"about {minutes / 60:.0f} hours" if minutes > MOST_MINUTES else f"about {minutes} minutes"
 
 
 @dataclass(frozen=True)
 class _RowCalls:
-    first: Collection[tuple[Input, Decoding]]
+    """The calls that a strategy makes for one row."""
+
+    first: Collection[tuple[Input, Decoding]]  # in its first step
     later: int | None  # unless their number is not known
 
     @property
@@ -19,42 +61,45 @@ class _RowCalls:
         return len(self.first) + (self.later or 0)
 
     def tokens(self, usual: Decoding) -> int:
+        """Return the most new tokens that the calls can take."""
         return sum(decoding.max_new_tokens for _, decoding in self.first) + (self.later or 0) * usual.max_new_tokens
 
     def shown(self, rows: int = 1) -> str:
-        return f"{rows * self.count:,}{' or more' * (self.later is None)} call(s)"
+        or_more = " or more" if self.later is None else ""
+        return f"{rows * self.count:,}{or_more} call(s)"
 
 
-def lines(items: Sequence[Item]) -> Iterator[str]:
-    """For the suites that have a strategy of many calls. Every row is taken to cost as much as the first."""
-    for path in dict.fromkeys(item.job.suite.path for item in items if item.strategy):
-        distinct = {(item.job.suite, item.job.kind): item for item in items if item.job.suite.path == path}
-        yield from _of_suite(path.stem, list(distinct.values()))
-
-
-def _of_suite(name: str, items: Sequence[Item]) -> Iterator[str]:
-    made, calls, tokens, known = set[tuple[Input, Decoding]](), 0, 0, True
+def _calls_of_suite(name: str, items: Sequence[Item]) -> Iterator[str]:
+    """Yield a line for each item's calls, and their total. Every row is taken to cost as much as the first."""
+    made: set[tuple[Input, Decoding]] = set()  # by the strategies so far, which share a cache
+    calls = 0
+    tokens = 0
+    all_known = True
     for item in items:
-        suite, row = item.job.suite, _RowCalls(first_calls(item), item.strategy.later_calls if item.strategy else 0)
+        suite = item.job.suite
+        row = _RowCalls(first_calls(item), item.strategy.later_calls if item.strategy else 0)
         if item.job.kind == "speed":
             count = row.shown(suite.timed_batch(item.environment.effort))
             yield f"  {suite.prompting.name}: {count} in each timed round"
             continue
         shareable = made if item.strategy else set()  # a single prompt's outputs are cached apart
-        rows, new = item.data.looks(suite, item.first)[-1], _RowCalls(set(row.first) - shareable, row.later)
+        new = _RowCalls(set(row.first) - shareable, row.later)
         shareable.update(new.first)
-        shared = f", of which {row.count - new.count:,} are made already" * (new.count < row.count)
+        rows = item.data.looks(suite, item.first)[-1]
+        shared = f", of which {row.count - new.count:,} are made already" if new.count < row.count else ""
         yield f"  {suite.prompting.name}: up to {rows:,} rows, with {row.shown()} each{shared}"
         calls += rows * new.count
         tokens += rows * new.tokens(suite.decoding)
-        known &= row.later is not None
+        if row.later is None:
+            all_known = False
     if calls:
-        bound = "at most" if known else "in its first steps alone,"
+        bound = "at most" if all_known else "in its first steps alone,"
         work = f"{calls:,} calls and {tokens:,} new tokens"
         yield f"nash: scoring {name} takes {bound} {work} of each model, less what is cached"
 
 
 def first_calls(item: Item) -> list[tuple[Input, Decoding]]:
+    """Return the calls that an item's first row starts with."""
     suite = item.job.suite
     asked = item.data.sample(suite, item.first).examples[0].asked
     if item.strategy is None:

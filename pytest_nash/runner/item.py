@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_nash.config.settings import Settings
+from pytest_nash.core import gates
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.model import Model
 from pytest_nash.core.results import SparsityJson, StoredFile
@@ -13,18 +14,18 @@ from pytest_nash.inference.generate import Predictor
 from pytest_nash.inference.strategy_model import ReadyStrategy, StrategyModel
 from pytest_nash.measure.data import RunData
 from pytest_nash.runner.job import Job
-from pytest_nash.suite.schema.suite import FLOORS, Limits
+from pytest_nash.suite.schema.limits import Limits
 
 
 class ModelSource(ABC):
-    """Where the model under test comes from."""
+    """Where the candidate comes from."""
 
     @abstractmethod
     def model(self) -> Model:
-        """The first call may take long."""
+        """Return the candidate. The first call may take long."""
 
     def provenance(self) -> dict[str, Any]:
-        """What the model is made from, if it is made here."""
+        """Return what the model is made from, if it is made here."""
         return {}
 
     def notices(self) -> Iterable[str]:
@@ -34,12 +35,14 @@ class ModelSource(ABC):
         return None
 
     def latency_table(self) -> StoredFile | None:
-        """To be stored with the baseline, as the model's shape follows from it."""
+        """Return the table that the model's shape follows from, which is to be stored with the baseline."""
         return None
 
 
 @dataclass(frozen=True)
 class GivenModel(ModelSource):
+    """A candidate that the user named."""
+
     given: Model
 
     def model(self) -> Model:
@@ -48,8 +51,10 @@ class GivenModel(ModelSource):
 
 @dataclass(frozen=True)
 class Item:
+    """A job, with its models and the parts of the run that it needs."""
+
     job: Job
-    first: Model
+    first: Model  # `--nash-model`: the reference or, if it runs alone, the candidate
     source: ModelSource
     data: RunData
     predictor: Predictor
@@ -58,13 +63,33 @@ class Item:
     strategy: ReadyStrategy | None = None  # if it calls the model
 
     @property
-    def limits(self) -> Limits:
-        suite = self.job.suite
-        limits = suite.spec.gates.at(self.environment.effort_name, self.data.is_bundled_sample(suite))
-        return limits.model_copy(update=dict.fromkeys(FLOORS.values())) if self.job.mode == "alone" else limits
+    def reference(self) -> Model | None:
+        """The model that the candidate is compared with in this run, under the strategy."""
+        return None if self.job.mode == "alone" else self._under_strategy(self.first)
+
+    @property
+    def candidate(self) -> Model:
+        """The model that is gated, under the strategy."""
+        return self._under_strategy(self.source.model())
 
     @property
     def models(self) -> list[Model]:
-        """The dense one, and then any other, each under the strategy."""
-        models = [self.first] if self.job.mode == "alone" else [self.first, self.source.model()]
-        return [StrategyModel(model, self.strategy, self.first) for model in models] if self.strategy else models
+        """The reference model, if there is one, and then the candidate."""
+        return [model for model in (self.reference, self.candidate) if model is not None]
+
+    @property
+    def stated_limits(self) -> Limits:
+        """The limits that the suite sets for this run's effort and data."""
+        suite = self.job.suite
+        return suite.spec.gates.at(self.environment.effort_name, self.data.is_bundled_sample(suite))
+
+    @property
+    def limits(self) -> Limits:
+        """The limits that apply. One model alone has none that need a reference model."""
+        limits = self.stated_limits
+        if self.job.mode == "alone":
+            limits = limits.model_copy(update=dict.fromkeys(gates.keys(self.job.kind, "reference")))
+        return limits
+
+    def _under_strategy(self, model: Model) -> Model:
+        return StrategyModel(model, self.strategy, self.first) if self.strategy else model

@@ -12,6 +12,8 @@ from pytest_nash.suite.schema.suite import Suite
 
 @dataclass(frozen=True)
 class Job:
+    """One test: a suite, quality or speed, and the model that is gated."""
+
     suite: Suite
     kind: Kind
     variant: Variant
@@ -22,8 +24,10 @@ class Job:
 
     @property
     def recipe(self) -> Recipe | None:
-        """If the job prunes."""
-        return self.variant if isinstance(self.variant, Recipe) and self.variant.prunes else None
+        """The recipe, or None if the job prunes nothing."""
+        if isinstance(self.variant, Recipe) and self.variant.prunes:
+            return self.variant
+        return None
 
     @property
     def mode(self) -> Mode:
@@ -31,14 +35,16 @@ class Job:
 
     @property
     def group(self) -> str:
-        """The same for items that must run in one place: those of one model, or of one latency table."""
-        if (recipe := self.recipe) is None:
+        """A name that is the same for items that must run in one place: those of one model, or one latency table."""
+        if self.recipe is None:
             return slug(self.suite.name)
-        sweep = [] if recipe.needs_latency_table else [str(recipe.goal)]
-        return slug("+".join([*(suite.name for suite in self.suite.calibration_suites), *sweep]))
+        parts = [suite.name for suite in self.suite.calibration_suites]
+        if not self.recipe.needs_latency_table:
+            parts.append(str(self.recipe.goal))
+        return slug("+".join(parts))
 
     def row(self, verdict: Verdict, message: str) -> ResultRow:
-        """Its result, before anything that was measured is added."""
+        """Return the job's result, before anything that was measured is added."""
         goal = self.variant.goal if isinstance(self.variant, Recipe) else None
         return {
             "id": self.item_id,

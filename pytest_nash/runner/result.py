@@ -1,14 +1,19 @@
 """The part of a result row that quality and speed share: the verdict, the notices, and the run as a baseline."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
+from pytest_nash.core import gates
+from pytest_nash.core.model import ModelInfo
 from pytest_nash.core.results import BaselineJson, ModelJson, PublishedJson, ResultRow
+from pytest_nash.core.roles import NAMES
 from pytest_nash.gate import baselines
-from pytest_nash.gate.verdict import Evidence, ItemIdentity, decide
+from pytest_nash.gate.evidence import Evidence, ItemIdentity
+from pytest_nash.gate.verdict import decide
 from pytest_nash.runner.item import Item
-from pytest_nash.runner.model_notices import about_models
-from pytest_nash.suite.schema.suite import Published
+from pytest_nash.runner.job import Job
+from pytest_nash.suite.schema.suite import Published, Suite
 
 
 def conclude(
@@ -19,24 +24,34 @@ def conclude(
     rows: int,
     notices: Iterable[str | None],
 ) -> ResultRow:
-    """`measured` is what a baseline would hold of this run."""
-    suite, effort = item.job.suite, item.environment.effort_name
+    """Decide an item, and return its result. `measured` is what a baseline would hold of this run."""
+    suite = item.job.suite
+    effort = item.environment.effort_name
     source = item.data.source(suite)
+    if not evidence.has_baseline and not evidence.outdated:
+        evidence = replace(evidence, nearest=baselines.nearest(identity.baseline_file, identity.signature))
     decision = decide(identity, evidence, item.settings)
-    doubts = suite.spec.gates.doubts(item.job.kind, effort, item.data.is_bundled_sample(suite))
-    notices = [source.notice, decision.notice, *doubts, *about_models(item), *notices]
-    notices += [*item.source.notices(), *item.predictor.notices]
+    all_notices = [
+        source.notice,
+        decision.notice,
+        *suite.spec.gates.doubts(item.job.kind, effort, item.data.is_bundled_sample(suite)),
+        *_model_notices(item),
+        *notices,
+        *item.source.notices(),
+        *item.predictor.notices,
+    ]
     row: ResultRow = {
         **item.job.row(decision.verdict, decision.message),
         "checks": [check.to_json() for check in evidence.checks],
-        "notices": list(dict.fromkeys(filter(None, notices))),
+        "notices": [notice for notice in dict.fromkeys(all_notices) if notice],
         "data": {"source": source.kind, "examples": rows},
         "sparsity": item.source.sparsity(),
         "baseline": _baseline(item, identity, measured) if evidence.storable else None,
         "store": decision.store,
         "model": _model(item),
     }
-    if (old := evidence.old_provenance) is not None:
+    if evidence.old_provenance is not None:
+        old = evidence.old_provenance
         new = identity.provenance
         row["changed"] = {key: [old.get(key), new.get(key)] for key in baselines.differences(old, new)}
     if effort == "paper" and suite.spec.published:
@@ -45,24 +60,25 @@ def conclude(
 
 
 def _baseline(item: Item, identity: ItemIdentity, measured: dict[str, Any]) -> BaselineJson:
+    figures = {"revision": baselines.REVISION} | measured
     baseline: BaselineJson = {
         "file": identity.baseline_file.relative_to(item.settings.baselines).as_posix(),
-        "content": baselines.document(
-            identity.signature, identity.provenance, {"revision": baselines.REVISION} | measured
-        ),
+        "content": baselines.document(identity.signature, identity.provenance, figures),
     }
-    if table := item.source.latency_table():
+    table = item.source.latency_table()
+    if table:
         baseline["latency_table"] = table
     return baseline
 
 
 def _model(item: Item) -> ModelJson:
-    """What `nash export` needs to find the gated model, and to say how it was run."""
-    info, suite, settings = item.source.model().info, item.job.suite, item.settings
+    """Return what `nash export` needs to find the gated model, and to say how it was run."""
+    info = item.source.model().info
+    suite = item.job.suite
     model: ModelJson = {
         "folder": str(info.folder) if info.folder else None,
         "fingerprint": info.fingerprint,
-        "dense": settings.shown_model(settings.first),
+        "dense": item.settings.shown_model(item.settings.first),
         "prompt": suite.template(info.family),
         "generation": suite.decoding.to_json(),
         "choices": suite.choices(info.family),
@@ -79,3 +95,50 @@ def _published(published: Published, gated_metric: str) -> PublishedJson:
         "metric": published.metric or gated_metric,
         "results": [{"model": row.model, "score": row.score, "speedup": row.speedup} for row in published.results],
     }
+
+
+def _model_notices(item: Item) -> Iterator[str]:
+    """Yield what a reader should know of how the item's models were run."""
+    job = item.job
+    infos = [model.info for model in item.models]
+    for info in infos:
+        yield from info.notices
+    if not job.suite.choices(item.first.info.family):
+        for info in infos:
+            yield from _decoding_set_aside(info, job.suite)
+    if job.mode != "alone":
+        yield from _differences(infos, job)
+        return
+    for key in gates.keys(job.kind, "reference"):
+        if getattr(item.stated_limits, key) is not None:
+            yield f"{key} compares two models, so it is not checked on one alone"
+
+
+def _decoding_set_aside(info: ModelInfo, suite: Suite) -> Iterator[str]:
+    """Yield a notice if the checkpoint has decoding settings that the suite neither states nor matches."""
+    used = asdict(suite.decoding)
+    stated = suite.spec.generation.model_fields_set | suite.prompting.generation.model_fields_set
+    unused = {key: value for key, value in info.own_decoding.items() if key not in stated and used.get(key) != value}
+    if unused:
+        listed = ", ".join(f"{key}: {value}" for key, value in unused.items())
+        yield f"the checkpoint's own decoding settings are set aside ({listed}); the suite's `generation` applies"
+
+
+def _differences(infos: Sequence[ModelInfo], job: Job) -> Iterator[str]:
+    """Yield a notice for each way in which the two models are not treated alike."""
+    names = NAMES[job.mode]
+    reference, candidate = (_how_it_runs(info) for info in infos)
+    if reference and candidate and reference != candidate:
+        yield f"the {names.reference} model runs {reference}, and the {names.candidate} {candidate}"
+    if len({job.suite.template(info.family) for info in infos}) > 1:
+        yield "the two models get different prompts, as `prompt` has one for each family"
+
+
+def _how_it_runs(info: ModelInfo) -> str:
+    """Describe what is known of a model's precision and runtime, as in "in int8 under ctranslate2"."""
+    parts = []
+    if info.precision:
+        parts.append(f"in {info.precision}")
+    if info.runtime:
+        parts.append(f"under {info.runtime}" if info.in_process else f"as {info.runtime}")
+    return " ".join(parts)

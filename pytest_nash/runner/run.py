@@ -3,17 +3,17 @@
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.progress import say
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.core.results import QualityRow, SpeedRow
 from pytest_nash.hardware import memory
-from pytest_nash.hardware.arithmetic import repeatable
 from pytest_nash.hardware.latency import Driver
+from pytest_nash.hardware.modes import repeatable
 from pytest_nash.measure.data import RunData
-from pytest_nash.runner import duration, quality_item, speed_item
-from pytest_nash.runner import forecast as call_forecast
+from pytest_nash.runner import forecast, quality_item, speed_item
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.session import Session
@@ -21,23 +21,10 @@ from pytest_nash.runner.session import Session
 
 def prepare(session: Session, jobs: Sequence[Job]) -> None:
     """Find what is missing before any long work starts, and say how long that work should take."""
-
-    def read_rows(job: Job) -> None:
-        item = session.item(job)
-        for model in [item.first] if isinstance(job.variant, Recipe) else item.models:
-            item.data.sample(job.suite, model)
-            job.suite.choices(model.info.family)
-        call_forecast.first_calls(item)  # a strategy that cannot start is met here
-        if isinstance(job.variant, Recipe):
-            session.models.pruner.check(job.suite, job.variant)
-
-    if jobs := _ready(_ready(jobs, lambda job: _find_inputs(session.data, job)), read_rows):
-        items = list(map(session.item, jobs))
-        seconds = None if any(item.strategy for item in items) else duration.gating(items, session.models)
-        work = f"{session.environment.effort_name} effort"
-        duration.announce(session, [job.suite for job in jobs], work, seconds)
-        for line in call_forecast.lines(items):
-            say(line)
+    jobs = _ready(jobs, partial(_find_inputs, session.data))
+    jobs = _ready(jobs, partial(_read_rows, session))
+    if jobs:
+        forecast.announce_items(session, [session.item(job) for job in jobs])
 
 
 def run_quality(session: Session, job: Job) -> QualityRow:
@@ -51,17 +38,33 @@ def run_speed(session: Session, job: Job, driver: Driver) -> SpeedRow:
 
 
 def _find_inputs(data: RunData, job: Job) -> None:
-    """Before any model loads."""
+    """Find a job's metrics and data, which needs no model."""
     if job.kind == "quality":
-        for suite in filter(None, (job.suite, job.suite.follow_up)):
-            data.metrics(suite)
-    for suite in (job.suite, *(job.suite.calibration_suites if job.recipe else ())):
-        data.source(suite)
+        data.metrics(job.suite)
+        if job.suite.follow_up:
+            data.metrics(job.suite.follow_up)
+    data.source(job.suite)
+    if job.recipe:
+        for suite in job.suite.calibration_suites:
+            data.source(suite)
+
+
+def _read_rows(session: Session, job: Job) -> None:
+    """Load a job's given models and read its rows, to meet any error in them now. Nothing is pruned yet."""
+    item = session.item(job)
+    given = [item.first] if isinstance(job.variant, Recipe) else item.models
+    for model in given:
+        item.data.sample(job.suite, model)
+        job.suite.choices(model.info.family)
+    forecast.first_calls(item)  # a strategy that cannot start is met here
+    if isinstance(job.variant, Recipe):
+        session.models.pruner.check(job.suite, job.variant)
 
 
 def _ready(jobs: Sequence[Job], step: Callable[[Job], None]) -> list[Job]:
-    """The jobs for which a step works. The others meet the same error when they run, and fail by themselves."""
-    ready, problems = [], dict[str, Exception]()
+    """Return the jobs for which a step works. The others meet the same error when they run, and fail by themselves."""
+    ready = []
+    problems: dict[str, Exception] = {}
     for job in jobs:
         try:
             step(job)
@@ -84,7 +87,7 @@ def _running(session: Session, job: Job) -> Iterator[Item]:
 
 @contextmanager
 def working() -> Iterator[None]:
-    """Repeatably, and with a message if memory runs out."""
+    """Run the block with deterministic kernels, and with a message if memory runs out."""
     try:
         with repeatable():
             yield

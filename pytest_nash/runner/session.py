@@ -1,10 +1,12 @@
 """The parts that last for a whole run."""
 
 from dataclasses import replace
+from importlib import import_module
 
 from pytest_nash.config.settings import Alone, Settings
+from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import SettingError
-from pytest_nash.core.model import COMMAND, SERVER
+from pytest_nash.core.model import CHECKPOINT, COMMAND, SERVER
 from pytest_nash.hardware import device
 from pytest_nash.inference.calls import Calls
 from pytest_nash.inference.generate import Predictor
@@ -18,14 +20,11 @@ from pytest_nash.store.cache import Cache
 
 
 class Session:
+    """A run's device, data, cache and models, which all its items share."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        external = not settings.recipes and all(spec.backend in (SERVER, COMMAND) for spec in settings.specs)
-        name = "cpu" if external and settings.device == "auto" else settings.device
-        found = device.find_environment(name, settings.effort, settings.strict)
-        if settings.tf32 and found.device == "cpu":
-            raise SettingError("--nash-tf32=on needs a GPU, and this run is on the CPU. Leave it out.")
-        self.environment = replace(found, timeout=settings.timeout, concurrency=settings.concurrency)
+        self.environment = _environment(settings)
         self.data = RunData(settings, self.environment.effort, builtin.registry(settings))
         self.cache = Cache(settings.cache, settings.cache_size)
         self.models = Models(settings, self.environment, self.data, self.cache)
@@ -34,14 +33,28 @@ class Session:
 
     @classmethod
     def of_first_model(cls, settings: Settings) -> "Session":
-        """For a command that works on `--nash-model` alone."""
+        """Start a session for a command that works on `--nash-model` alone."""
         first = replace(settings.first, role="reference", other=None)
         return cls(replace(settings, model=first, variants=(Alone(first.execution),)))
 
     def item(self, job: Job) -> Item:
-        dense, source = self.models.first, self.models.source(job.suite, job.variant)
+        first = self.models.first
+        source = self.models.source(job.suite, job.variant)
         strategy = self.strategies.ready(job.suite)
-        return Item(job, dense, source, self.data, self.predictor(), self.settings, self.environment, strategy)
+        return Item(job, first, source, self.data, self.predictor(), self.settings, self.environment, strategy)
 
     def predictor(self) -> Predictor:
         return Predictor(self.cache, self.environment.hardware, self.settings.tf32)
+
+
+def _environment(settings: Settings) -> Environment:
+    """Find the run's device and threads. A run of servers and programs alone needs no GPU, and no torch."""
+    backends = {spec.backend for spec in settings.specs}
+    if settings.recipes or CHECKPOINT in backends:
+        import_module("torch")  # now, so that its threads and kernels are set before any model loads
+    is_external = not settings.recipes and backends <= {SERVER, COMMAND}
+    name = "cpu" if is_external and settings.device == "auto" else settings.device
+    found = device.find_environment(name, settings.effort, settings.strict)
+    if settings.tf32 and found.device == "cpu":
+        raise SettingError("--nash-tf32=on needs a GPU, and this run is on the CPU. Leave it out.")
+    return replace(found, timeout=settings.timeout, concurrency=settings.concurrency)

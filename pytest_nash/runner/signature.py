@@ -12,7 +12,7 @@ from pytest_nash.core.example import Example
 from pytest_nash.core.model import CHECKPOINT, Model, ModelSpec
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.gate import baselines
-from pytest_nash.gate.verdict import ItemIdentity
+from pytest_nash.gate.evidence import ItemIdentity
 from pytest_nash.inference.cache_keys import versions
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
@@ -26,7 +26,7 @@ VOCABULARY_MAPS = {"vocabulary_map", "candidate_vocabulary_map"}  # like decodin
 def identify(
     item: Item, examples: Sequence[Example], signature: dict[str, Any], provenance: dict[str, Any]
 ) -> ItemIdentity:
-    """`signature` and `provenance` are the parts that are particular to the item's kind. None leaves a key out."""
+    """Return an item's identity, given the parts that are particular to its kind. None leaves a key out."""
     signature = _known(_signature(item, examples) | signature)
     provenance = _known(_provenance(item, examples) | provenance)
     file = baselines.file_name(_readable_name(item.job, item.settings, item.environment.effort_name), signature)
@@ -34,7 +34,7 @@ def identify(
 
 
 def stored_baselines(job: Job, settings: Settings, effort: str) -> list[Path]:
-    """Of that item, under any signature."""
+    """Return the files of that item's baselines, under any signature."""
     folder = settings.baselines / settings.baseline_name / job.suite.name
     return list(folder.glob(f"{_readable_name(job, settings, effort)}-*.json"))
 
@@ -48,7 +48,9 @@ def _known(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _signature(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
-    job, suite, is_sample = item.job, item.job.suite, item.data.is_bundled_sample
+    job = item.job
+    suite = job.suite
+    is_pruned_on_sample = job.recipe and any(item.data.is_bundled_sample(other) for other in suite.calibration)
     shared, apart = item.settings.executions(job.variant)
     return {
         "kind": job.kind,
@@ -60,8 +62,8 @@ def _signature(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
         "effort": item.environment.effort_name,
         **shared,
         **apart,
-        "data": "sample" if is_sample(suite) else None,
-        "calibration": "sample" if job.recipe and any(map(is_sample, suite.calibration)) else None,
+        "data": "sample" if item.data.is_bundled_sample(suite) else None,
+        "calibration": "sample" if is_pruned_on_sample else None,
         "examples": len(examples),
         "rows": digest([(example.key, example.targets) for example in examples], 12),
     }
@@ -85,12 +87,14 @@ def _variant_signature(variant: Variant) -> dict[str, Any]:
 
 
 def _backend(spec: ModelSpec | None) -> str | None:
-    """Backends count tokens and are timed in different ways, so their results do not compare."""
+    """Return a backend's name, unless it is the default. Backends count tokens and are timed in different ways."""
     return spec.backend if spec and spec.backend != CHECKPOINT else None
 
 
 def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
-    suite, variant, libraries = item.job.suite, item.job.variant, item.first.info.libraries
+    suite = item.job.suite
+    variant = item.job.variant
+    libraries = item.first.info.libraries
 
     def of_model(model: Model, spec: ModelSpec | None, prefix: str) -> dict[str, Any]:
         # Baselines of a prunable model, which has a `folder`, leave out a precision that their signature gives.
@@ -111,5 +115,6 @@ def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
         libraries += ("ctranslate2",)
     if suite.strategy_name or suite.prompting.shots or suite.spec.examples or suite.spec.clean:
         provenance["strategy_inputs"] = digest([example.input for example in examples], 12)
-    provenance |= item.strategy.provenance if item.strategy else {}
+    if item.strategy:
+        provenance |= item.strategy.provenance
     return provenance | item.source.provenance() | suite.changed_decoding | versions(libraries)

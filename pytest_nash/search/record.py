@@ -1,13 +1,15 @@
 """`search.json`: what a search has found so far. A search that was killed resumes from this file."""
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.results import Estimate, Verdict
+from pytest_nash.store import migrate
 from pytest_nash.store.atomic import is_taken, sweep, write_text
 
 FILE = "search.json"
@@ -94,7 +96,7 @@ class Search:
     model: str
     keep: float
     device: str
-    format: Literal[1] = 1
+    format: int = migrate.FORMATS["search"]
     trials: list[Trial] = field(default_factory=list)
     choice: int | None = None  # the index of the chosen trial
     confirmations: list[Confirmation] = field(default_factory=list)
@@ -123,8 +125,9 @@ def resumed(folder: Path, fresh: Search) -> Search:
     if not is_taken(folder):
         return fresh
     try:
-        found = TypeAdapter(Search).validate_json((folder / FILE).read_bytes())
-    except (OSError, ValidationError):
+        stored = migrate.load("search", json.loads((folder / FILE).read_bytes()), folder / FILE)
+        found = TypeAdapter(Search).validate_python(stored)
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
         raise NashError(f"--out={folder} is not empty, and nothing is overwritten. Give a new folder.") from None
     if found.verdict is not None:
         raise NashError(f"--out={folder} holds a finished search, and nothing is overwritten. Give a new folder.")

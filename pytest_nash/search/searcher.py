@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_nash.config.settings import Settings
+from pytest_nash.core import gates
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Model
@@ -17,7 +18,7 @@ from pytest_nash.core.results import Verdict
 from pytest_nash.core.text import slug
 from pytest_nash.gate import absolute, quality_floor
 from pytest_nash.inference.cache_keys import source_hash
-from pytest_nash.runner import duration
+from pytest_nash.runner import forecast
 from pytest_nash.runner.run import working
 from pytest_nash.runner.session import Session
 from pytest_nash.search import pages, plan
@@ -26,7 +27,8 @@ from pytest_nash.search.measuring import Meter
 from pytest_nash.search.record import Confirmation, Form, Search, Timing, Trial, resumed
 from pytest_nash.search.trials import Trials
 from pytest_nash.store.atomic import replacing, write_text
-from pytest_nash.suite.schema.suite import ABSOLUTE, Limits, Suite
+from pytest_nash.suite.schema.limits import Limits
+from pytest_nash.suite.schema.suite import Suite
 
 ROUNDS = 20
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
@@ -99,7 +101,7 @@ class _Searcher:
             pruned_left = max(0, self._request.most_pruned - self.record.pruned_trials)
         form_count = len(self._forms.available) + len(self._forms.tunings)
         work = f"{form_count} forms and at most {pruned_left} pruned models"
-        duration.announce(self._session, self._suites, work, self._trials.seconds(pruned_left))
+        forecast.announce(self._session, self._suites, work, self._trials.seconds(pruned_left))
         if self.record.trials:
             say(f"nash: going on after {len(self.record.trials)} trial(s)")
 
@@ -163,7 +165,7 @@ def _first_notices(session: Session, suites: Sequence[Suite]) -> list[str]:
             notices.append(notice)
     for suite in suites:
         limits = _limits(session, suite)
-        unchecked = [key for key in ABSOLUTE["speed"] if getattr(limits, key)]
+        unchecked = [key for key in gates.keys("speed", "absolute") if getattr(limits, key)]
         if unchecked:
             notices.append(f"{suite.name}: a search does not check {' or '.join(unchecked)}; the gate's command does")
     return notices
@@ -200,7 +202,7 @@ def _confirm(suite: Suite, model: Model, meter: Meter, keep: float, out: Path) -
     message = worst.message.replace("min_retention", "--keep")
     if worst.needs:
         message += f"; about {worst.needs:,} rows would decide"
-    retention = quality_floor.retention(run.dense.score, run.pruned.score)
+    retention = quality_floor.retention(run)
     missed_limit = None if worst is retention_check else worst.gate
     return Confirmation(title, len(run.keys), run.title, retention, worst.verdict, message, missed_limit)
 

@@ -195,9 +195,10 @@ class Trials:
             if weak:
                 raise SettingError(f"{suite.name}: {weak}. Check the prompt and the model, or leave that suite out.")
             run = measured.run
+            assert run.reference is not None
             # The retention's interval, as it would be with so many times the rows.
-            forecast = intervals.ratio(run.pruned.score, run.dense.score)
-            if run.pruned.equals(run.dense):
+            forecast = intervals.ratio(run.candidate.score, run.reference.score)
+            if run.candidate.equals(run.reference):
                 outlooks.append(1)
             else:
                 outlooks.append(forecast(validation_rows / len(run.keys)).low)

@@ -9,18 +9,19 @@ from pytest_nash.suite.schema.suite import Suite
 
 T = TypeVar("T")
 MAX_SLICES = 1000
+MOST_HELD = 1.25  # times the rows that are wanted. Each example holds its whole row
 MAX_ANSWERS = 1000  # counted in one slice
 
 
 def evenly(rows: Iterable[T], limit: int, order: Callable[[T], tuple[str, str]]) -> list[T]:
     """Draw up to `limit` rows: each slice's lowest key, then each slice's second, and so on.
 
-    `order` gives a row's key and its slice, and the result is sorted by it. About twice `limit` rows are held at most.
+    `order` gives a row's key and its slice, and the result is sorted by it. Few more than `limit` rows are held.
     """
     kept: list[T] = []
     for row in rows:
         kept.append(row)
-        if len(kept) > 2 * limit:
+        if len(kept) > MOST_HELD * limit:
             kept = _take_in_turns(kept, limit, order)
     return _take_in_turns(kept, limit, order)
 

@@ -51,7 +51,7 @@ def test_any_encoder_decoder_gives_the_text_and_the_loss_of_transformers(tmp_pat
     found = predictions(load(tiny.save(tmp_path, built)), TEXTS, ["bal dem"] * len(TEXTS), max_new_tokens=6)
     assert [row.output.text for row in found] == generated(built)
     loss = built(**tiny.tokenizer()(TEXTS[0], text_target="bal dem", return_tensors="pt")).loss
-    assert found[0].reference_loss == pytest.approx(loss.item(), rel=1e-4)
+    assert found[0].target_loss == pytest.approx(loss.item(), rel=1e-4)
 
 
 def test_a_model_that_writes_no_text_is_refused(tmp_path):
@@ -151,7 +151,7 @@ def test_a_decoder_from_ctranslate2s_converter_gives_its_sources_text_and_loss(t
         predictions(load(folder), TEXTS, TEXTS, max_new_tokens=8) for folder in (source, tmp_path / "converted")
     )
     assert [row.output for row in ours] == [row.output for row in theirs]
-    assert [row.reference_loss for row in ours] == pytest.approx([row.reference_loss for row in theirs], abs=0.01)
+    assert [row.target_loss for row in ours] == pytest.approx([row.target_loss for row in theirs], abs=0.01)
 
 
 def test_a_converted_folder_borrows_the_tokenizer_and_says_how_each_side_runs(project, clock):

@@ -9,7 +9,7 @@ from torch.nn.utils import parameters_to_vector
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import pytest_nash
-from pytest_nash.runner import duration
+from pytest_nash.runner import forecast
 from tests import forked, tiny
 from tests.project import ROOT, jsonl
 
@@ -68,7 +68,7 @@ def test_finetune_writes_a_stock_checkpoint(empty_project, folders, family):
 
 
 def test_a_folder_that_filled_up_meanwhile_is_left_alone_and_the_training_is_kept(short, monkeypatch):
-    monkeypatch.setattr(duration, "announce", lambda *_: short.write("teacher/notes.txt", "mine"))
+    monkeypatch.setattr(forecast, "announce", lambda *_: short.write("teacher/notes.txt", "mine"))
     refused = short.nash("finetune", *OPTIONS, "--out=teacher")
     assert refused.exit_code == 2
     assert "the training is kept" in refused.output

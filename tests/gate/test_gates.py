@@ -2,27 +2,27 @@ import pytest
 
 from pytest_nash.core.metric import MetricScale
 from pytest_nash.core.results import Estimate
+from pytest_nash.gate.measurement import DEFECTS, Losses, Measurement, MetricRows, Scores
 from pytest_nash.gate.quality_baseline import QualityContext, compare
 from pytest_nash.gate.quality_floor import floor_checks
-from pytest_nash.gate.quality_record import DEFECTS, Losses, Quality, Scores
 from pytest_nash.gate.rules import against_baseline, against_floor
-from pytest_nash.suite.schema.suite import Limits
+from pytest_nash.suite.schema.limits import Limits
 
 ROWS = 100
 
 
 def scores(values=(0.3, 0.5), tokens=20, outputs="text", **defects):
     flags = {name: [int(i < defects.get(name, 0)) for i in range(ROWS)] for name in DEFECTS}
-    return Scores(list(values) * (ROWS // len(values)), [tokens] * ROWS, flags, outputs)
+    return Scores({"any": MetricRows(list(values) * (ROWS // len(values)))}, [tokens] * ROWS, flags, outputs)
 
 
 def run(pruned, dense=None, metric="rougeL", loss=2.0):
     losses = Losses([loss] * ROWS, [loss / 2] * ROWS)
-    return Quality(
-        MetricScale(metric, title="ROUGE-L" if metric == "rougeL" else ""),
+    return Measurement(
+        (MetricScale("any", title="ROUGE-L" if metric == "rougeL" else metric),),
         [str(i) for i in range(ROWS)],
-        dense or scores(outputs="dense"),
         pruned,
+        dense or scores(outputs="dense"),
         losses,
     )
 
@@ -151,7 +151,10 @@ def test_a_higher_loss_at_a_steady_score_is_only_a_notice():
 @pytest.mark.parametrize(("decisive", "verdict"), [(False, "inconclusive"), (True, "fail")])
 def test_a_higher_loss_counts_if_the_score_cannot_answer_it(decisive, verdict):
     steady, old = run(scores(outputs="new"), loss=3.0), run(scores())
-    assert unpassed(baseline_checks(steady, old, Limits(), weak_dense=True, decisive=decisive))["divergence"] == verdict
+    assert (
+        unpassed(baseline_checks(steady, old, Limits(), weak_reference=True, decisive=decisive))["divergence"]
+        == verdict
+    )
     assert unpassed(baseline_checks(noisy(0, loss=3.0), old, Limits(), decisive=decisive))["divergence"] == verdict
 
 

@@ -2,11 +2,13 @@ import random
 
 import pytest
 
-from pytest_nash.gate.history import Point, append, drift, read
+from pytest_nash.core.results import HistoryPoint
+from pytest_nash.gate.history import append, drift, read
 
 
 def points(values, verdict="pass", baseline=0.4):
-    return [Point("2026-01-01T00:00:00+00:00", None, verdict, value, baseline) for value in values]
+    time = "2026-01-01T00:00:00+00:00"
+    return [HistoryPoint(time=time, commit=None, verdict=verdict, value=value, baseline=baseline) for value in values]
 
 
 def test_small_steps_that_add_up_are_drift():

@@ -3,10 +3,10 @@ import random
 import pytest
 
 from pytest_nash.core.metric import MetricScale
-from pytest_nash.gate.looks import LookPlan, Measured, judge
+from pytest_nash.gate.looks import Look, LookPlan, judge
+from pytest_nash.gate.measurement import DEFECTS, Losses, Measurement, MetricRows, Scores
 from pytest_nash.gate.quality_baseline import QualityContext
-from pytest_nash.gate.quality_record import DEFECTS, Losses, Quality, Scores
-from pytest_nash.suite.schema.suite import Limits
+from pytest_nash.suite.schema.limits import Limits
 
 LOOKS = (128, 384, 1024)
 
@@ -15,10 +15,12 @@ def run(scores, outputs="new", dense=None):
     rows = len(scores)
 
     def side(values, outputs):
-        return Scores(values, [20] * rows, {name: [0] * rows for name in DEFECTS}, outputs)
+        return Scores({"rougeL": MetricRows(values)}, [20] * rows, {name: [0] * rows for name in DEFECTS}, outputs)
 
     keys, losses = list(map(str, range(rows))), Losses([2.0] * rows, [1.0] * rows)
-    return Quality(MetricScale("rougeL"), keys, side(dense or [0.5] * rows, "dense"), side(scores, outputs), losses)
+    return Measurement(
+        (MetricScale("rougeL"),), keys, side(scores, outputs), side(dense or [0.5] * rows, "dense"), losses
+    )
 
 
 OLD = run([0.4] * 1024, "old")
@@ -34,7 +36,7 @@ def judged(new, old=OLD, limits=None, decisive=False, **plan):
 
     def measure(rows):
         taken.append(rows)
-        return Measured(new.only(new.keys[:rows]), dict.fromkeys(new.keys, ""))
+        return Look(new.only(new.keys[:rows]), dict.fromkeys(new.keys, ""))
 
     context = QualityContext(limits or Limits(), items=10, decisive=decisive)
     checks = judge(measure, LookPlan(LOOKS, old, context, decisive, **plan)).checks

@@ -8,10 +8,10 @@ import torch
 
 from pytest_nash.core.metric import MetricScale
 from pytest_nash.gate import quality_baseline, slices
-from pytest_nash.gate.quality_record import DEFECTS, Losses, Quality, Scores
+from pytest_nash.gate.measurement import DEFECTS, Losses, Measurement, MetricRows, Scores
 from pytest_nash.models import checkpoint
 from pytest_nash.report import breakdown
-from pytest_nash.suite.schema.suite import Limits
+from pytest_nash.suite.schema.limits import Limits
 from tests import tiny
 from tests.project import jsonl
 
@@ -48,14 +48,15 @@ def test_many_noisy_slices_share_one_chance_of_a_false_alarm():
     context = quality_baseline.QualityContext(
         Limits(), pruned_here=False, slices=slices.of([str(i % 27) for i in range(count)])
     )
-    dense = Scores([1.0] * count, [1] * count, {name: [0] * count for name in DEFECTS}, "")
+    dense = Scores({"accuracy": MetricRows([1.0] * count)}, [1] * count, {name: [0] * count for name in DEFECTS}, "")
 
     def run():
-        pruned = replace(dense, score=[float(rng.random() < 0.4) for _ in range(count)])
-        return Quality(MetricScale("accuracy"), [""] * count, dense, pruned, Losses())
+        rows = MetricRows([float(rng.random() < 0.4) for _ in range(count)])
+        pruned = replace(dense, metrics={"accuracy": rows})
+        return Measurement((MetricScale("accuracy"),), [""] * count, pruned, dense, Losses())
 
     def red(own):
-        return quality_baseline._slices(run(), run(), own, 0.005)[0].verdict == "fail"
+        return quality_baseline._slice_checks(run(), run(), own)[0].verdict == "fail"
 
     assert sum(red(context) for _ in range(150)) <= 2
 
@@ -98,7 +99,7 @@ def test_strategies_are_compared_and_what_the_model_could_not_see_is_counted(pro
     for before, after in zip(lines(project, plain), lines(project, taught), strict=True):
         assert after["input"] == {"0": "dem dem\n\nfin fin\n\n", "1": "gop\n\n"}[after["slice"]] + before["input"]
     assert plain["unknown_tokens"] == {"inputs": 8, "references": 0}
-    for text in ("dropped 4 shot(s) from 4 of 8", "such as: {", "8 example(s) are too few to decide", "mean rank"):
+    for text in ("dropped 4 shot(s) from 4 of 8", "such as {", "8 example(s) are too few to decide", "mean rank"):
         assert text in run.text
     assert "note: toy few: dropped 4" in run.text
     assert "NEW quality toy few: no quality baseline" in run.text
@@ -109,8 +110,8 @@ def test_the_comparison_gives_mean_gain_and_mean_rank():
         parts = {str(i): {"dense": score, "pruned": 0} for i, score in enumerate(scores)}
         whole = {"accuracy": {"dense": sum(scores) / 3, "pruned": 0}}
         variant = "-".join(filter(None, ["m", strategy]))
-        item = {"suite": "s", "variant": variant, "strategy": strategy, "sparsity": {"requested": 0.6}}
-        return item | {"metrics": whole, "slices": parts}
+        item = {"suite": "s", "variant": variant, "strategy": strategy, "mode": "pruned"}
+        return item | {"metrics": whole, "slices": parts, "cost": {}}
 
     [(_, cells)] = breakdown.strategies([result(None, [0.3, 0.3, 0.3]), result("cot", [0.9, 0.3, 0.6])])
     assert [line[:5] for line in cells[1:3]] == [

@@ -7,7 +7,8 @@ from pytest_nash.core.results import Round
 from pytest_nash.gate import speed
 from pytest_nash.gate.rounds import RoundPlan, time_rounds, time_until_quiet
 from pytest_nash.gate.speed import Speed, SpeedContext
-from pytest_nash.suite.schema.suite import Limits
+from pytest_nash.store import migrate
+from pytest_nash.suite.schema.limits import Limits
 
 OLD = Speed([1.0] * 20, [0.5] * 20, {})
 
@@ -106,6 +107,7 @@ def test_a_likely_slowdown_is_red_at_the_last_look_of_strict_mode():
 def test_a_baseline_from_the_biased_clock_is_compared_with_an_allowance(pruned, verdict):
     stored = OLD.to_json() | {"lengths": {"dense": [1], "pruned": [1]}}
     del stored["clock"]
+    stored = migrate.load("baseline", {"format": 1, "signature": {"kind": "speed", "method": "nash"}, **stored}, "")
     found, [notice] = verdicts(Speed([1.0] * 20, [pruned] * 20, {}), Speed.from_json(stored), decisive=True)
     assert found == verdict
     assert "biased clock" in notice

@@ -7,7 +7,7 @@ import torch
 from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers.generation import tokenize
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.hardware.arithmetic import repeatable
+from pytest_nash.hardware.modes import repeatable
 from pytest_nash.hardware.transfer import upload_rows
 from pytest_nash.models.operations import cast
 from tests import tiny

@@ -16,7 +16,7 @@ from pytest_nash.core.environment import Environment
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
 from pytest_nash.core.model import Execution, ModelSpec
 from pytest_nash.core.recipe import Goal
-from pytest_nash.hardware.arithmetic import repeatable
+from pytest_nash.hardware.modes import repeatable
 from pytest_nash.models import checkpoint
 from pytest_nash.models.operations import cast, cut
 from pytest_nash.pruning import adaptive, cofi, nash
@@ -107,7 +107,7 @@ def test_a_decoder_only_model_scores_as_on_the_cpu(cuda, tmp_path, architecture)
     with repeatable():
         found, wanted = (models_in_use.predictions(model, *texts, max_new_tokens=5, stop=("del",)) for model in models)
     assert [row.output for row in found] == [row.output for row in wanted]
-    assert [row.reference_loss for row in found] == pytest.approx([row.reference_loss for row in wanted], abs=1e-3)
+    assert [row.target_loss for row in found] == pytest.approx([row.target_loss for row in wanted], abs=1e-3)
 
 
 def test_one_fused_step_is_adam_at_each_weights_own_rate(cuda):

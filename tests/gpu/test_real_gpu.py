@@ -11,9 +11,9 @@ from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.hardware import gpu_load
-from pytest_nash.hardware.arithmetic import as_deployed, repeatable
 from pytest_nash.hardware.contention import Load
 from pytest_nash.hardware.latency import seconds
+from pytest_nash.hardware.modes import as_deployed, repeatable
 from pytest_nash.models import checkpoint
 from pytest_nash.pruning import nash
 from tests import tiny

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pytest_nash.hardware.arithmetic import as_deployed, repeatable
+from pytest_nash.hardware.modes import as_deployed, repeatable
 
 GPU, CPU = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
 WAYS_TO_SET_TF32 = {

@@ -31,7 +31,7 @@ def test_the_driver_sees_only_the_pruned_round():
         calls.append(timed())
 
     timing = paired_round(lambda: calls.append("dense"), lambda: calls.append("pruned"), torch.device("cpu"), driver)
-    assert calls == ["dense", "driver", "pruned", timing.pruned]
+    assert calls == ["dense", "driver", "pruned", timing.candidate]
 
 
 @pytest.mark.parametrize(

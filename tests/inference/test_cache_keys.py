@@ -12,8 +12,8 @@ from pytest_nash.suite.schema.suite import Suite
 INERT = {
     *(f"core/{name}.py" for name in ("decoding", "digest", "environment", "errors", "hooks", "model", "progress")),
     *(f"core/{name}.py" for name in ("metric", "recipe", "results", "secrets", "text")),
-    *(f"hardware/{name}.py" for name in ("halving", "latency", "memory", "processes", "transfer")),
-    *(f"store/{name}.py" for name in ("atomic", "cache", "http", "network", "pointers")),
+    *(f"hardware/{name}.py" for name in ("halving", "latency", "memory", "processes", "tensor_memory", "transfer")),
+    *(f"store/{name}.py" for name in ("atomic", "cache", "http", "migrate", "network", "pointers")),
     *("config/raw_options.py", "inference/cache_keys.py"),
     *("core/example.py", "suite/schema/suite.py", "suite/schema/types.py"),
     "inference/steps.py",  # a strategy's answers are never cached

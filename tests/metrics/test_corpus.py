@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pytest_nash import Metric
+from pytest_nash.core.metric import MetricScale
 from pytest_nash.gate import intervals
 
 CONFTEST = """
@@ -28,7 +28,7 @@ def test_an_interval_on_a_corpus_metric_agrees_with_resampling_its_statistics():
     rng = np.random.default_rng(0)
     words = rng.integers(3, 60, 400)
     new, old = (rng.binomial(words, rate) for rate in (0.14, 0.1))
-    metric = Metric("wer", None, aggregate=lambda means: means[..., 0] / means[..., 1], error_rate=True)
+    metric = MetricScale("wer", aggregate=lambda means: means[..., 0] / means[..., 1], error_rate=True)
     found = intervals.mean_difference(*(metric.gated_scores(np.stack([e, words], 1).tolist()) for e in (new, old)))
 
     def fall(new, old, words, axis):

@@ -16,7 +16,7 @@ from tests.project import ROOT
 
 
 def score(metric, output, *references):
-    return built_in(metric, MetricSettings()).score(output, references)
+    return built_in(metric, MetricSettings()).score_text(output, references)
 
 
 def pairs(suite, first, second):

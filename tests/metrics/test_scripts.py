@@ -59,7 +59,7 @@ def test_different_words_stay_different(rates):
         place = rng.randrange(len(parts))
         parts[place] = rng.choice([*marks, ""] if parts[place] in marks else letters)
         heard = unicodedata.normalize("NFC", "".join(parts))
-        assert all((metric.score(heard, [said]) > 0) == (heard != said) for metric in metrics), (said, heard)
+        assert all((metric.score_text(heard, [said]) > 0) == (heard != said) for metric in metrics), (said, heard)
 
 
 def test_punctuation_spacing_and_encoding_are_no_errors(rates):
@@ -69,7 +69,7 @@ def test_punctuation_spacing_and_encoding_are_no_errors(rates):
         marked = (rng.choice(PUNCTUATION) + each + rng.choice(PUNCTUATION) + rng.choice(SPACES) for each in words)
         heard = unicodedata.normalize(rng.choice(["NFC", "NFD"]), "".join(marked))
         said = ("" if language in UNSPACED else " ").join(words)
-        assert [metric.score(heard, [said]) for metric in metrics] == [0, 0], (said, heard)
+        assert [metric.score_text(heard, [said]) for metric in metrics] == [0, 0], (said, heard)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_punctuation_spacing_and_encoding_are_no_errors(rates):
 )
 def test_the_word_error_rate_of_one_row(language, heard, said, wanted):
     metric = built_in("wer", MetricSettings(language=language, references=[said]))
-    assert metric.score(heard, [said]) == pytest.approx(wanted)
+    assert metric.score_text(heard, [said]) == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize(
@@ -106,24 +106,23 @@ def test_bleu_splits_words_as_the_script_needs(language, reference, tokenize):
     output = reference[:3] + reference[5:]
     metric = built_in("bleu", MetricSettings(language=language, references=[reference]))
     wanted = sacrebleu.corpus_bleu([output], [[reference]], tokenize=tokenize).score / 100
-    assert metric.score(output, [reference]) == pytest.approx(wanted) and wanted > 0.5
+    assert metric.score_text(output, [reference]) == pytest.approx(wanted) and wanted > 0.5
 
 
 def test_bleu_splits_chinese_where_outputs_serve_as_the_references():
-    assert (
-        built_in("bleu", MetricSettings()).score("周一上午下雨所以我们留在家里", ["周一早上下雨所以我们留在家里"]) > 0.7
-    )
+    metric = built_in("bleu", MetricSettings())
+    assert metric.score_text("周一上午下雨所以我们留在家里", ["周一早上下雨所以我们留在家里"]) > 0.7
 
 
 @pytest.mark.parametrize("name", ["rougeL", "meteor", "f1", "accuracy", "chrf"])
 def test_the_encoding_of_an_accent_changes_no_score(name):
     metric, text = built_in(name, MetricSettings(strict=False)), "tiếng Việt rất đẹp"
-    assert metric.score(unicodedata.normalize("NFD", text), [text]) == metric.score(text, [text])
+    assert metric.score_text(unicodedata.normalize("NFD", text), [text]) == metric.score_text(text, [text])
 
 
 @pytest.mark.parametrize(("name", "output", "reference"), [("rougeL", "ສະບາຍດີ", "ສະບາຍດີບໍ"), ("f1", "北京。", "北京")])
 def test_a_near_match_scores_high_in_any_script(name, output, reference):
-    assert built_in(name, MetricSettings()).score(output, [reference]) > 0.9
+    assert built_in(name, MetricSettings()).score_text(output, [reference]) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -145,4 +144,4 @@ def test_a_near_match_scores_high_in_any_script(name, output, reference):
 )
 def test_equal_numbers_are_equal(language, equal, others):
     metric = built_in("accuracy", MetricSettings(language=language))
-    assert [text for text in (*equal, *others) if metric.score(text, equal[:1])] == equal
+    assert [text for text in (*equal, *others) if metric.score_text(text, equal[:1])] == equal

@@ -63,7 +63,7 @@ def test_the_interval_is_as_wide_as_sacrebleus_bootstrap():
     ],
 )
 def test_one_row(name, settings, output, references, wanted):
-    assert built_in(name, MetricSettings(**settings)).score(output, references) == pytest.approx(wanted)
+    assert built_in(name, MetricSettings(**settings)).score_text(output, references) == pytest.approx(wanted)
 
 
 def test_a_signature_says_how_text_was_split():

@@ -29,7 +29,7 @@ def test_it_rescues_int8_from_a_few_large_features(dense, tmp_path, monkeypatch)
     def losses(name, dtype):
         formats.ctranslate2(dense, tmp_path / name, dtype, {})
         found = models_in_use.predictions(models_in_use.load(tmp_path / name), tiny.texts(16), tiny.texts(16, seed=1))
-        return torch.tensor([row.reference_loss for row in found])
+        return torch.tensor([row.target_loss for row in found])
 
     wanted, ready = losses("wanted", "float32"), losses("ready", "int8")
     monkeypatch.setattr(conversion, "balanced", lambda model: model)

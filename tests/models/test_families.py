@@ -85,7 +85,7 @@ def test_the_dense_text_is_that_of_generate_in_every_runtime(saved, name):
         wanted = list(by_transformers(saved(name), name, beams))
         found = [predictions(Seq2SeqModel(dense, Execution(runtime=each)), name, num_beams=beams) for each in runtimes]
         assert any(wanted) and list(map(texts, found)) == [wanted] * len(runtimes)
-        losses = [[row.reference_loss for row in rows] for rows in found if rows[0].reference_loss]
+        losses = [[row.target_loss for row in rows] for rows in found if rows[0].target_loss]
         assert len(losses) >= 2 and all(each == pytest.approx(losses[0], rel=1e-3) for each in losses)
 
 
@@ -110,7 +110,7 @@ def test_bounded_int8_keeps_the_losses_of_tied_and_padded_weights(saved, name, t
     pruned = replace(dense, model=cut(dense.model, tiny.random_shape(dense.size, 0)))
     formats.ctranslate2(pruned, tmp_path, "int8", {})
     found, wanted = (
-        [row.reference_loss for row in predictions(model, name)]
+        [row.target_loss for row in predictions(model, name)]
         for model in (models_in_use.load(tmp_path), Seq2SeqModel(pruned, Execution()))
     )
     assert found == pytest.approx(wanted, rel=0.05) and found != pytest.approx(wanted, rel=1e-5)
@@ -128,7 +128,7 @@ def test_a_pruned_models_text_survives_saving_and_each_export_and_its_card(saved
         found = predictions(loaded := models_in_use.load(folder), name)
         assert (texts(found), loaded.info.family) == (texts(wanted), dense.family.name), form
         if (name, form) != ("whisper", "ctranslate2"):
-            assert found[0].reference_loss == pytest.approx(wanted[0].reference_loss, rel=1e-3)
+            assert found[0].target_loss == pytest.approx(wanted[0].target_loss, rel=1e-3)
         loading = usage.Loading(form, pruned.tokenizer, pruned.model.generation_config)
         code = "\n".join(usage.section("", loading, "", decoding, ())).split("```")[1].removeprefix("python")
         [first, *_] = inputs_of(name)
@@ -145,7 +145,7 @@ def test_an_adapter_keeps_the_languages(saved, name, tmp_path):
         part.save_pretrained(tmp_path / "merged")
     found, wanted = (predictions(models_in_use.load(tmp_path / each), name) for each in ("adapter", "merged"))
     assert texts(found) == texts(wanted)
-    assert found[0].reference_loss == pytest.approx(wanted[0].reference_loss, rel=1e-3)
+    assert found[0].target_loss == pytest.approx(wanted[0].target_loss, rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_a_long_clip_is_transcribed_whole_in_parts_that_end_at_its_pauses(saved,
     apart = model.generate(long_clips._parts(inputs[0], 1), decoding)
     found = predict(model, Task(inputs, ["bal"] * 2, decoding, alone=True), "")
     assert texts(found) == [" ".join(output.text for output in apart), model.generate(short[1:2], decoding)[0].text]
-    assert (found[0].output.tokens, found[0].reference_loss) == (sum(output.tokens for output in apart), None)
+    assert (found[0].output.tokens, found[0].target_loss) == (sum(output.tokens for output in apart), None)
     assert list(model.deployed(decoding)(inputs)) == [row.output for row in found]
     assert [bool(model.corrections(some, decoding)) for some in (inputs, short)] == [True, False]
 

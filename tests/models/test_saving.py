@@ -85,7 +85,7 @@ def drop_a_weight(folder):
         (lambda folder: (folder / "tokenizer.json").unlink(), "has no tokenizer"),
         (lambda folder: (folder / "config.json").write_text("{"), "config.json is missing or damaged"),
         (lambda folder: (folder / "config.json").write_text('{"model_type": "gpt2"}'), "Supported: T5"),
-        (lambda folder: (folder / "nash.json").write_text('{"format": 2}'), "upgrade pytest-nash"),
+        (lambda folder: (folder / "nash.json").write_text('{"format": 2}'), "Upgrade pytest-nash"),
         (shutil.rmtree, "no folder and no Hub name"),
     ],
 )

@@ -268,7 +268,7 @@ def test_parallel_text_in_unmarked_utf16_is_not_taken_for_utf8(read, tmp_path, e
     ],
 )
 def test_a_cell_is_parsed_only_if_python_wrote_a_value_there(read, cell, keys, references):
-    assert read("a.csv", table([{"text": "q", "target": cell}]), with_data(keys)).examples[0].references == references
+    assert read("a.csv", table([{"text": "q", "target": cell}]), with_data(keys)).examples[0].targets == references
 
 
 def test_a_column_that_the_suite_does_not_name_keeps_the_key_of_earlier_releases(read):

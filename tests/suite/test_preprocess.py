@@ -46,7 +46,7 @@ def test_four_records_give_eight_statements_that_only_their_meaning_tells_apart(
         for number in range(4)
         for verb, label in (("rose", "yes"), ("fell", "no"))
     }
-    assert [example.follow_up and example.follow_up.references for example in examples] == [None, ("It rose.",)] * 4
+    assert [example.follow_up and example.follow_up.targets for example in examples] == [None, ("It rose.",)] * 4
     assert "\nTable 1: p < 0.05\n" in examples[0].input
 
 

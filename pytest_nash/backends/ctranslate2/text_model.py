@@ -306,7 +306,9 @@ def _vocabulary(folder: Path, tokenizer: Any) -> dict[str, int]:
 
     The library would say nothing of a wrong tokenizer: it reads any token that it does not know as the unknown token.
     """
-    file = next(_vocabulary_files(folder))
+    file = next(_vocabulary_files(folder), None)
+    if file is None:
+        raise ValueError("it has no target vocabulary")
     text = file.read_text(encoding="utf-8")
     tokens = json.loads(text) if file.suffix == ".json" else text.removesuffix("\n").split("\n")
     ids = {token: place for place, token in enumerate(tokens)}

@@ -31,7 +31,7 @@ from pytest_nash.core.model import (
     input_limit,
     seeds_of,
 )
-from pytest_nash.hardware import memory
+from pytest_nash.hardware import tensor_memory
 from pytest_nash.hardware.transfer import upload_rows
 from pytest_nash.loading import pretrained, special_tokens, speech
 from pytest_nash.models import checkpoint
@@ -217,7 +217,7 @@ class Seq2SeqModel(Model):
                 run = generation.fixed_length_work(runtime, rows, steps, decoding)
                 run()
         else:
-            with memory.watching(model) as peak:
+            with tensor_memory.watching(model) as peak:
                 runtime = self._timed_runtime(model)
                 run = generation.fixed_length_work(runtime, rows, steps, decoding)
                 run()

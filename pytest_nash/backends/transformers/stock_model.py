@@ -17,7 +17,7 @@ from pytest_nash.backends.transformers.token_model import TokenModel, Tokens
 from pytest_nash.backends.transformers.tokenizing import ModelTokenizer, end_tokens_or_default
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input, ModelInfo, Workload, seeds_of
-from pytest_nash.hardware import memory
+from pytest_nash.hardware import tensor_memory
 from pytest_nash.hardware.transfer import upload, upload_rows
 from pytest_nash.loading import pretrained, safety, special_tokens
 from pytest_nash.loading.special_tokens import BANNED_TOKENS, SPECIAL_TOKENS
@@ -65,7 +65,7 @@ class StockModel(TokenModel):
         fixed_length = replace(decoding, max_new_tokens=steps, stop=())
         prompts = self.prompts(inputs, decoding)
         run = partial(self._generate, prompts, fixed_length, min_new_tokens=steps)
-        with memory.watching(self.model) as peak:
+        with tensor_memory.watching(self.model) as peak:
             run()
         return Workload(run, peak())
 

@@ -23,7 +23,8 @@ from pytest_nash.core.errors import NashError, first_line
 from pytest_nash.core.text import shown_size
 from pytest_nash.core.version import VERSION
 from pytest_nash.hardware import cgroups, contention, gpu_load, latency
-from pytest_nash.hardware.device import THREAD_VARIABLES, hardware
+from pytest_nash.hardware.device import hardware
+from pytest_nash.hardware.threads import THREAD_VARIABLES
 from pytest_nash.suite.loader import load_suite
 from pytest_nash.training.precision import has_bfloat16
 

@@ -23,7 +23,7 @@ from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import CHECKPOINT, Execution, Input, Model, ModelSpec, Output
 from pytest_nash.export import formats
-from pytest_nash.hardware.arithmetic import as_deployed, repeatable
+from pytest_nash.hardware.modes import as_deployed, repeatable
 from pytest_nash.loading import pretrained
 from pytest_nash.models import checkpoint, random_model
 

@@ -10,8 +10,8 @@ import torch
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.progress import say
 from pytest_nash.core.recipe import Recipe
-from pytest_nash.hardware.arithmetic import repeatable
-from pytest_nash.runner import duration
+from pytest_nash.hardware.modes import repeatable
+from pytest_nash.runner import duration, forecast
 from pytest_nash.runner.session import Session
 from pytest_nash.store.atomic import check_new, new_folder
 from pytest_nash.suite.schema.suite import Suite
@@ -65,7 +65,7 @@ def _announce(session: Session, wanted: Sequence[tuple[Suite, Recipe]]) -> None:
     costs = duration.measure_costs(pruner.dense, torch.device(session.environment.device))
     seconds = duration.pruning(pruner, costs, wanted)
     suites = [other for suite, _ in wanted for other in suite.calibration_suites]
-    duration.announce(session, suites, f"{session.environment.effort_name} effort", seconds)
+    forecast.announce(session, suites, f"{session.environment.effort_name} effort", seconds, distributed.count())
     notices = []
     for suite, recipe in wanted:
         if recipe.prunes:

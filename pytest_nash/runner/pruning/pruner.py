@@ -19,8 +19,8 @@ from pytest_nash.core.model import Execution, TextOrClip
 from pytest_nash.core.progress import say
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.core.shape import SIDES, Shape
-from pytest_nash.hardware.arithmetic import as_deployed
 from pytest_nash.hardware.device import whole_machine
+from pytest_nash.hardware.modes import as_deployed
 from pytest_nash.inference.cache_keys import PRUNING_CODE, source_hash, versions
 from pytest_nash.measure.data import RunData
 from pytest_nash.models import checkpoint

@@ -74,7 +74,7 @@ def test_a_long_input_loses_its_middle_and_keeps_its_template(llama):
 
 def test_an_input_and_its_output_fit_the_models_positions(tmp_path):
     model, text = load(tiny_decoder.save(tmp_path, tiny_decoder.model("gpt2"))), " ".join(tiny.WORDS * 3)
-    assert predictions(model, [text], [text], max_new_tokens=40)[0].reference_loss > 0
+    assert predictions(model, [text], [text], max_new_tokens=40)[0].target_loss > 0
     with pytest.raises(NashError, match="max_new_tokens leaves no room"):
         written(model, [text], max_new_tokens=64)
 

@@ -10,8 +10,8 @@ from tests import tiny
 DECODING = Decoding(max_new_tokens=20)
 
 
-def read(dense, texts, references, dense_texts=None):
-    task = Task(list(map(Input, texts)), references, DECODING, dense_texts=dense_texts)
+def read(dense, texts, references, reference_texts=None):
+    task = Task(list(map(Input, texts)), references, DECODING, reference_texts=reference_texts)
     return predict(Seq2SeqModel(dense, Execution(runtime="native")), task, "")
 
 
@@ -29,7 +29,7 @@ def test_losses_are_the_models_own(dense):
     readings = read(dense, texts, references, others)
     for reading, text, reference, other in zip(readings, texts, references, others, strict=True):
         wanted = [own_loss(dense, text, target) for target in (reference, other)]
-        assert [reading.reference_loss, reading.dense_text_loss] == pytest.approx(wanted, abs=1e-4)
+        assert [reading.target_loss, reading.reference_text_loss] == pytest.approx(wanted, abs=1e-4)
 
 
 def test_the_dense_model_is_read_on_its_own_text(dense):

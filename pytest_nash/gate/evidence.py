@@ -1,0 +1,50 @@
+"""What an item's verdict is made from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pytest_nash.core import gates
+from pytest_nash.core.gates import Kind
+from pytest_nash.core.results import Check
+from pytest_nash.gate.baselines import Nearest
+
+
+@dataclass(frozen=True)
+class ItemIdentity:
+    """What an item measures. Runs with one signature are compared; a change of provenance is what is checked."""
+
+    kind: Kind
+    suite_file: Path
+    signature: dict[str, Any]
+    provenance: dict[str, Any]
+    baseline_file: Path
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The gates' verdicts, and what is known of the item's baseline."""
+
+    checks: list[Check]
+    old_provenance: dict[str, Any] | None  # None without a baseline
+    advice: Callable[[list[Check]], str]  # how to get the rows or rounds that these undecided gates need
+    storable: bool = True
+    breakdown: str | None = None  # why the result is stored only by force
+    details: dict[str, str] = field(default_factory=dict)  # more lines for the message, by their labels
+    outdated: str | None = None  # why the baseline that is there was set aside
+    nearest: Nearest | None = None  # if no baseline is there
+
+    @property
+    def has_baseline(self) -> bool:
+        return self.old_provenance is not None
+
+    @property
+    def failed(self) -> list[Check]:
+        """The failed checks, the main cause first."""
+        failed = [check for check in self.checks if check.verdict == "fail"]
+        return sorted(failed, key=lambda check: gates.BY_NAME[check.gate].priority)
+
+    @property
+    def undecided(self) -> list[Check]:
+        return [check for check in self.checks if check.verdict == "inconclusive"]

@@ -1,0 +1,81 @@
+"""An item's message: what happened, where its baseline and its limit are, and the next step."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_nash.config.settings import Settings
+from pytest_nash.core import gates
+from pytest_nash.core.results import Check
+from pytest_nash.gate import baselines
+from pytest_nash.gate.evidence import Evidence, ItemIdentity
+
+
+@dataclass(frozen=True)
+class Wording:
+    identity: ItemIdentity
+    evidence: Evidence
+    settings: Settings
+
+    def message(self, lines: Sequence[str], **details: str) -> str:
+        """Return the lines, then what is known of the baseline, then each detail under its label."""
+        labelled = self._about_baseline() | details
+        rows = [f"  {label:<9} {text}" for label, text in labelled.items() if text]
+        return "\n".join([*self._of_suite(lines), *rows])
+
+    def stored(self) -> str:
+        """Say that the baseline was stored, with the failures that this accepts."""
+        stored = f"stored the baseline {self.settings.shown(self.identity.baseline_file)}"
+        return "\n".join(self._of_suite([stored, *messages(self.evidence.failed)]))
+
+    def limit(self, checks: Sequence[Check]) -> str:
+        """Say where the limits of these checks are set."""
+        keys = dict.fromkeys(gates.BY_NAME[check.gate].key for check in checks)
+        return f"{', '.join(keys)}, under `gates` in {self.settings.shown(self.identity.suite_file)}"
+
+    def accepting(self) -> dict[str, str]:
+        """Return the step that makes this result the baseline, or else the one that must come first, by its label."""
+        if not self.evidence.storable:
+            return {"next": self.next_step(self.evidence.checks)}
+        if self.evidence.breakdown:
+            return {"next": "mend the model (`nash accept --force` would store it as it is)"}
+        if not self.settings.report:
+            return {"accept": "rerun with --nash-update, and commit the baseline"}
+        results = self.settings.shown(self.settings.report / "results.json")
+        command = shlex.join(["nash", "accept", results, self.identity.signature["suite"]])
+        return {"accept": f"{command}   (or rerun with --nash-update)"}
+
+    def next_step(self, undecided: list[Check]) -> str:
+        """Say what would decide these checks."""
+        for check in undecided:
+            if check.remedy:
+                return check.remedy
+        for check in undecided:
+            if check.needs is None:
+                return f"change {gates.BY_NAME[check.gate].key}: the estimate lies too near it for more data to decide"
+        return self.evidence.advice(undecided)
+
+    def _of_suite(self, lines: Sequence[str]) -> list[str]:
+        return [f"{self.identity.signature['suite']}: {line}" for line in lines]
+
+    def _about_baseline(self) -> dict[str, str]:
+        evidence = self.evidence
+        if evidence.old_provenance is not None:
+            changes = baselines.differences(evidence.old_provenance, self.identity.provenance)
+            file = self.settings.shown(self.identity.baseline_file)
+            return {"baseline": file, "changed": ", ".join(changes.values())} | evidence.details
+        if evidence.nearest:
+            file = self.settings.shown(evidence.nearest.path)
+            return {"nearest": file, "differs": ", ".join(evidence.nearest.changes.values())}
+        return {}
+
+
+def messages(checks: Sequence[Check]) -> list[str]:
+    return [check.message for check in checks]
+
+
+def past_a_floor(check: Check) -> str:
+    """Return the next step after the failure of a limit that the suite file sets."""
+    if gates.BY_NAME[check.gate].is_minimum:
+        return "improve the model, or lower the floor (--nash-update waives no floor)"
+    return "improve the model, or raise the ceiling (--nash-update waives no ceiling)"

@@ -1,0 +1,60 @@
+"""The most memory that a torch model's weights and tensors hold at once."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+@contextmanager
+def watching(model: Any) -> Iterator[Callable[[], int]]:
+    """Yield a reading of the model's weights plus the most that tensors made in the block have held at once."""
+    tally = _Tally()
+    device = model.device
+    for weight in (*model.parameters(), *model.buffers(), *model.state_dict().values()):  # the last has any scales
+        if isinstance(weight, Tensor):
+            tally.count(weight)
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        others = torch.cuda.memory_allocated(device) - tally.peak
+        yield lambda: torch.cuda.max_memory_allocated(device) - others
+    else:
+        with tally:
+            yield lambda: tally.peak
+
+
+class _Tally(TorchDispatchMode):
+    """A count of the bytes in live tensors. The CPU's allocator keeps none, and the process's has both models."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.peak = 0
+        self._held = 0
+        self._alive: dict[int, tuple[object, int]] = {}  # by id: a weak reference, and the size
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        made = function(*args, **(kwargs or {}))
+        results = made if isinstance(made, tuple | list) else [made]
+        for result in results:
+            if isinstance(result, Tensor):
+                self.count(result)
+        return made
+
+    def count(self, tensor: Tensor) -> None:
+        """Count a tensor's storage until it is freed."""
+        owner = tensor if tensor.is_mkldnn else tensor.untyped_storage()  # packed weights show no storage
+        key = id(owner)
+        if key in self._alive:
+            return
+        size = owner.nbytes if isinstance(owner, Tensor) else owner.nbytes()
+        self._alive[key] = weakref.ref(owner, lambda _: self._free(key)), size
+        self._held += size
+        self.peak = max(self.peak, self._held)
+
+    def _free(self, key: int) -> None:
+        _, size = self._alive.pop(key)
+        self._held -= size

@@ -1,0 +1,110 @@
+"""Scoring a model's outputs, and putting two models' scores into one `Measurement`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pytest_nash.core.digest import digest
+from pytest_nash.core.example import SILENCE, Example
+from pytest_nash.core.metric import Metric, RowScore
+from pytest_nash.core.model import Output
+from pytest_nash.core.roles import Mode
+from pytest_nash.core.secrets import masked_json
+from pytest_nash.gate.measurement import DIGITS, Losses, Measurement, MetricRows, Scores
+from pytest_nash.inference.generate import Prediction
+from pytest_nash.metrics.defects import defects
+from pytest_nash.suite.schema.suite import Suite
+
+LOSS_DIGITS = 4
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One model's predictions on some examples, with each metric's score for them."""
+
+    examples: list[Example]
+    predictions: list[Prediction]
+    rows: dict[str, list[RowScore]]  # by metric
+    has_targets: bool = True  # the suite's own, and not a model's outputs
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [prediction.output for prediction in self.predictions]
+
+    @property
+    def texts(self) -> list[str]:
+        return [output.text for output in self.outputs]
+
+    @property
+    def silent(self) -> list[bool]:
+        """Whether each row's right output is empty, as a transcript of silence is."""
+        return [self.has_targets and example.targets == SILENCE for example in self.examples]
+
+    def on(self, metric: Metric) -> MetricRows:
+        return MetricRows.of(metric, [row.stats for row in self.rows[metric.name]])
+
+    def __add__(self, more: "Scored") -> "Scored":
+        rows = {name: self.rows.get(name, []) + added for name, added in more.rows.items()}
+        return Scored(self.examples + more.examples, self.predictions + more.predictions, rows, more.has_targets)
+
+
+def score(
+    suite: Suite, examples: Sequence[Example], predictions: Sequence[Prediction], metrics: Sequence[Metric]
+) -> Scored:
+    """Score the predictions on every metric. The suite's `answer` first narrows each output and each target."""
+    narrowed = [replace(example, targets=suite.answers(example.targets)) for example in examples]
+    answers = [replace(each.output, text=suite.answer(each.output.text)) for each in predictions]
+    rows = {metric.name: [_rounded(row) for row in metric.score(narrowed, answers)] for metric in metrics}
+    return Scored(list(examples), list(predictions), rows, bool(suite.spec.reference))
+
+
+def _rounded(row: RowScore) -> RowScore:
+    return replace(row, stats=[round(value, DIGITS) for value in row.stats])
+
+
+def with_targets(examples: Sequence[Example], texts: Sequence[str]) -> list[Example]:
+    """Return the examples with one of these texts as the target of each."""
+    return [replace(example, targets=(text,)) for example, text in zip(examples, texts, strict=True)]
+
+
+def measurement(
+    metrics: Sequence[Metric], candidate: Scored, reference: Scored | None, mode: Mode, first_look: int | None = None
+) -> Measurement:
+    """Return what is gated and stored. Lengths are in words, unless every model counts tokens."""
+    outputs = candidate.outputs + (reference.outputs if reference else [])
+    counts_tokens = all(output.tokens for output in outputs)
+
+    def scores(scored: Scored) -> Scores:
+        return Scores(
+            metrics={metric.name: scored.on(metric) for metric in metrics},
+            tokens=[each.length if counts_tokens else each.words for each in scored.predictions],
+            defects=defects(scored.outputs, scored.silent),
+            outputs=digest(masked_json(scored.texts[:first_look])),
+        )
+
+    target_losses = [prediction.target_loss for prediction in candidate.predictions]
+    divergence = _if_complete(_divergence(candidate, reference)) if reference else None
+    return Measurement(
+        metrics=tuple(metrics),
+        keys=[example.key for example in candidate.examples],
+        candidate=scores(candidate),
+        reference=scores(reference) if reference else None,
+        losses=Losses(_if_complete(target_losses), divergence),
+        mode=mode,
+    )
+
+
+def _divergence(candidate: Scored, reference: Scored) -> list[float | None]:
+    """Return for each row how much larger the candidate's loss on the reference model's text is than that model's."""
+    divergence: list[float | None] = []
+    for ours, theirs in zip(candidate.predictions, reference.predictions, strict=True):
+        if ours.reference_text_loss is None or theirs.reference_text_loss is None:
+            divergence.append(None)
+        else:
+            divergence.append(ours.reference_text_loss - theirs.reference_text_loss)
+    return divergence
+
+
+def _if_complete(losses: Sequence[float | None]) -> list[float] | None:
+    """Return the losses rounded, or None if a row lacks one."""
+    known = [round(loss, LOSS_DIGITS) for loss in losses if loss is not None]
+    return known if len(known) == len(losses) else None

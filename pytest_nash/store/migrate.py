@@ -1,0 +1,80 @@
+"""Bringing a stored file up to date as it is loaded. Every reader calls `load`, and then knows today's form alone.
+
+To change a format, raise its number in `FORMATS`, append the step that upgrades the one before to `UPGRADES`,
+and add a fixture to `tests/formats/`.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from pytest_nash.core.errors import NashError
+
+Document = dict[str, Any]
+Stored = Literal["baseline", "results", "history", "model", "search"]  # a latency table is a baseline
+
+FORMATS: dict[Stored, int] = {"baseline": 1, "results": 1, "history": 1, "model": 1, "search": 1}  # that are written
+CLOCK = 2  # a speed baseline without this mark was timed by a clock that depended on the caller's depth
+OLD_CLOCK_BIAS = 1.2  # the most by which that clock overstated a speedup
+
+
+class UnknownFormatError(NashError):
+    """A file whose format number this release has never written."""
+
+
+def load(kind: Stored, document: Document, name: Path | str) -> Document:
+    """Return a parsed file in today's form. The argument stays as it is, and keys that nobody knows are kept.
+
+    A damaged document raises a LookupError, TypeError or AttributeError, which its reader words.
+    """
+    found = document["format"]
+    if found not in range(1, FORMATS[kind] + 1):
+        raise UnknownFormatError(f"{name} has format {found}, not {FORMATS[kind]}. Upgrade pytest-nash.")
+    for from_format, upgrade in UPGRADES[kind]:
+        if found <= from_format:
+            document = upgrade(document)
+    return document
+
+
+def _complete_baseline(baseline: Document) -> Document:
+    """Add the `revision`, and to a speed baseline the most by which its clock may have overstated the speedup."""
+    revision = 1 if baseline.get("corrected") else 0
+    complete = {"revision": revision} | baseline
+    if baseline["signature"]["kind"] == "speed" and baseline.get("clock") != CLOCK:
+        complete["speedup_bias"] = OLD_CLOCK_BIAS
+    return complete
+
+
+def _complete_results(results: Document) -> Document:
+    return results | {"results": [_complete_row(row) for row in results["results"]]}
+
+
+def _complete_row(row: Document) -> Document:
+    """Add the keys of a result that the first releases did not write."""
+    sparsity = row["sparsity"]
+    defaults: Document = {"strategy": None, "mode": "pruned" if sparsity else "candidate", "store": False}
+    if sparsity and "model" in sparsity:
+        defaults["model"] = {"folder": sparsity["model"], "fingerprint": None}
+    if "tracked" in row:
+        held_to = {"baseline": row["tracked"]["baseline"], "floor": None}
+        defaults |= {"held_to": held_to, "limits": {}, "change": None}
+    if "metrics" in row:
+        defaults |= {"looks": [], "chance": None, "slices": {}, "shots_dropped": 0, "unknown_tokens": None, "cost": {}}
+    if "speedup" in row:
+        defaults["peak_memory_bytes"] = None
+    checks = [_with_defaults(check, {"needs": None, "remedy": None}) for check in row["checks"]]
+    return _with_defaults(row, defaults) | {"checks": checks}
+
+
+def _with_defaults(values: Document, defaults: Document) -> Document:
+    return values | {key: default for key, default in defaults.items() if key not in values}
+
+
+# Each step runs, in this order, on every file whose format is at most its number.
+UPGRADES: dict[Stored, list[tuple[int, Callable[[Document], Document]]]] = {
+    "baseline": [(1, _complete_baseline)],
+    "results": [(1, _complete_results)],
+    "history": [],
+    "model": [],
+    "search": [],
+}
