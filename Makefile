@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup demo test test-lowest lint
+.PHONY: setup demo picture test test-lowest lint
 
 setup: .venv/ready
 
@@ -13,11 +13,12 @@ setup: .venv/ready
 	scripts/install-wordnet .venv
 	touch $@
 
-# The options are spelled out so that the committed baselines apply on any machine, in CI too.
 demo: setup
-	$(BIN)/pytest suites/rte.yaml suites/samsum.yaml --nash-model=google/flan-t5-small \
-		--nash-method=adaptive --sparsity=0.6 --nash-runtime=native \
-		--nash-data=sample --nash-device=cpu --no-nash-strict --nash-report=nash-report
+	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/demo
+
+# The README's picture.
+picture: demo
+	scripts/report-picture
 
 # Without bytecode, each of the tests' child processes would compile the package again.
 test: setup
