@@ -52,20 +52,23 @@ def not_prunable(spec: ModelSpec, reason: str = "") -> SettingError:
 
 def _find_tokenizer(spec: ModelSpec, folder: Path) -> tuple[Path, list[str]]:
     """Return the folder of the model's tokenizer, and a notice if it is borrowed from the run's other model."""
-    own = _own_tokenizer(folder, spec.base)
-    if own:
-        return own, []
+    own_folder = _own_tokenizer(folder, spec.base)
+    if own_folder:
+        return own_folder, []
     other = spec.other
     if other and other.backend == CHECKPOINT:
         other_folder = hub.locate(other.location, Network())
-        borrowed = _own_tokenizer(other_folder, other.base)
-        if borrowed:
-            return borrowed, [f"the {spec.role} has no tokenizer, so it borrows the {other.role}'s"]
+        borrowed_folder = _own_tokenizer(other_folder, other.base)
+        if borrowed_folder:
+            return borrowed_folder, [f"the {spec.role} has no tokenizer, so it borrows the {other.role}'s"]
     raise NashError(f"{folder} has no tokenizer. Save it there with `tokenizer.save_pretrained`.")
 
 
 def _own_tokenizer(folder: Path, start: Path) -> Path | None:
-    """Return the folder of a model's tokenizer, or None. An adapter that has none uses its base model's."""
+    """Return the folder of a model's tokenizer, or None.
+
+    An adapter without a tokenizer uses that of its base model, whose path may be relative to `start`.
+    """
     tokenizer_folder = folders.tokenizer_in(folder)
     if tokenizer_folder:
         return tokenizer_folder
@@ -85,18 +88,20 @@ def _load_prunable(spec: ModelSpec, folder: Path, tokenizer_folder: Path, device
         raise SettingError(f"{spec.option('dtype')}=int8 needs {spec.option('runtime')}=ctranslate2. Add that.")
 
     config = pretrained.load_config(folder)
-    stored = _dtype_name(config.dtype)
+    stored_dtype = _dtype_name(config.dtype)
     notices = []
     corrections = []
-    if execution.dtype == "auto" and stored in HALF_PRECISIONS:
+    if execution.dtype == "auto" and stored_dtype in HALF_PRECISIONS:
         needs_float32 = spec.role == "dense" or execution.runtime == "ctranslate2" or execution.projection != "full"
         if needs_float32:
             name = Path(spec.location).name
-            notices.append(f"{name} is stored in {stored}, but runs in float32; {spec.option('dtype')} sets that")
+            notices.append(f"{name} is stored in {stored_dtype}, but runs in float32; {spec.option('dtype')} sets that")
         else:
-            execution = replace(execution, dtype=stored)
-            if spec.execution != Execution() or (spec.role != "alone" and family_of(config).name in FIRST_FAMILIES):
-                corrections.append(f"a checkpoint that is stored in {stored} now runs in it")
+            execution = replace(execution, dtype=stored_dtype)
+            # In these two cases, an older baseline was measured in float32.
+            has_custom_execution = spec.execution != Execution()
+            if has_custom_execution or (spec.role != "alone" and family_of(config).name in FIRST_FAMILIES):
+                corrections.append(f"a checkpoint that is stored in {stored_dtype} now runs in it")
 
     seq2seq.check(execution, torch.device(device))
     loaded = checkpoint.load(folder, tokenizer_folder=tokenizer_folder)
@@ -154,7 +159,7 @@ def _load_stock(spec: ModelSpec, folder: Path, tokenizer_folder: Path, device: s
 
 
 def _check_stock_execution(spec: ModelSpec, folder: Path) -> None:
-    """Refuse the settings that transformers cannot run. A runtime or dtype that was only inherited is let through."""
+    """Raise if transformers cannot run the settings. A runtime or dtype that was only inherited is ignored."""
     execution = spec.execution
     unsupported = {"runtime": execution.runtime != "transformers", "dtype": execution.dtype == "int8"}
     for key, is_unsupported in unsupported.items():
@@ -169,17 +174,20 @@ def _check_stock_execution(spec: ModelSpec, folder: Path) -> None:
 
 
 def _add_end_tokens(model: Any, tokenizer: Any, adapter: Path | None) -> bool:
-    """Add the end tokens that tuning for chat names apart from the base model's, and return whether there were any."""
-    named = []
+    """Add the end tokens that an adapter or a chat tokenizer names to the model's generation config.
+
+    Return whether any of them was new. Tuning for chat often brings an end token that the base model does not list.
+    """
+    named_ends = []
     if adapter:
-        named = tokenizing.token_list(folders.generation_config(adapter).get("eos_token_id"))
+        named_ends = tokenizing.token_list(folders.generation_config(adapter).get("eos_token_id"))
     if tokenizer.chat_template or (adapter and folders.tokenizer_in(adapter)):
-        named.append(tokenizer.eos_token_id)
-    known = tokenizing.end_tokens_or_default(model.generation_config.eos_token_id, tokenizer)
+        named_ends.append(tokenizer.eos_token_id)
+    known_ends = tokenizing.end_tokens_or_default(model.generation_config.eos_token_id, tokenizer)
     vocabulary_size = model.get_input_embeddings().weight.shape[0]
-    added = tokenizing.more_end_tokens(known, named, vocabulary_size)
-    model.generation_config.eos_token_id = [*known, *added]
-    return bool(added)
+    new_ends = tokenizing.more_end_tokens(known_ends, named_ends, vocabulary_size)
+    model.generation_config.eos_token_id = [*known_ends, *new_ends]
+    return bool(new_ends)
 
 
 def _load_adapted_whisper(spec: ModelSpec, folder: Path, base: Path, tokenizer_folder: Path, device: str) -> Model:

@@ -1,4 +1,4 @@
-"""A model from a project's backend, checked at every call, so that its fault is an error and never a score."""
+"""A wrapper for a model from a project's own backend, which turns a faulty answer into an error instead of a score."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ class HookModel(Model):
             raise self._wrong_answer(answer, f"a list of {len(inputs)} output(s), one for each input")
         outputs = [output if isinstance(output, Output) else Output(output) for output in answer]
         for output in outputs:
-            if not isinstance(output.text, str) or not _is_count_or_none(output.tokens, least=1):
+            if not isinstance(output.text, str) or not _is_count_or_none(output.tokens, minimum=1):
                 raise self._wrong_answer(output, "text, or an Output with text and at least one token")
         return [replace(output, text=output.text.strip()) for output in outputs]
 
@@ -51,7 +51,7 @@ class HookModel(Model):
 
     def count_tokens(self, text: str) -> int | None:
         count: int | None = call(self._title, self._model.count_tokens, text)
-        if not _is_count_or_none(count, least=0):
+        if not _is_count_or_none(count, minimum=0):
             raise self._wrong_answer(count, "a number of tokens")
         return count
 
@@ -70,12 +70,14 @@ class HookModel(Model):
         return replace(workload, run=partial(call, self._title, workload.run))
 
     def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
-        if type(self._model).deployed is Model.deployed:
+        uses_default = type(self._model).deployed is Model.deployed
+        if uses_default:
             return super().deployed(decoding)  # it calls this class's `generate`, so the answers are checked
         run = call(self._title, self._model.deployed, decoding)
         return partial(call, self._title, run)
 
     def processes(self) -> list[int]:
+        # `skip=1` keeps the lambda out of the location that an error names.
         pids: list[int] = call(self._title, lambda: [int(pid) for pid in self._model.processes()], skip=1)
         return pids
 
@@ -114,8 +116,9 @@ def _is_valid_likelihood(likelihood: object) -> bool:
 
 
 def _is_list(answer: Any, length: int) -> bool:
+    """Return whether the answer is a list or a tuple of this length."""
     return isinstance(answer, list | tuple) and len(answer) == length
 
 
-def _is_count_or_none(count: object, least: int) -> bool:
-    return count is None or (isinstance(count, int) and count >= least)
+def _is_count_or_none(count: object, minimum: int) -> bool:
+    return count is None or (isinstance(count, int) and count >= minimum)

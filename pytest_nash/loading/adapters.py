@@ -1,4 +1,4 @@
-"""PEFT adapters, on the base model that their config names."""
+"""Finding a PEFT adapter's base model, and attaching the adapter to it."""
 
 import warnings
 from pathlib import Path
@@ -32,7 +32,7 @@ def base_folder(adapter: Path, start: Path) -> Path:
 def _resolve(name: str, adapter: Path, start: Path) -> str:
     """Return the folder that a base model's name stands for, or the name itself if there is none.
 
-    A relative path is the one that training was given, so it is tried from `start`, and from around the adapter.
+    A relative path depends on where training ran, so it is tried from `start`, the adapter's parent and the adapter.
     """
     for folder in (start, adapter.parent, adapter):
         if (folder / name).is_dir():
@@ -57,16 +57,21 @@ def attach(model: Any, adapter: Path) -> Any:
         needed = set(peft.get_peft_model_state_dict(adapted, save_embedding_layers=False))
         loadable = needed | set(peft.get_peft_model_state_dict(adapted, save_embedding_layers=True))
 
-    # PEFT only warns of weights that do not fit, and the base model would be gated in the adapter's name.
+    # PEFT only warns of weights that do not fit. Without this check, the bare base model would be gated instead.
     stored = set(shapes)
-    misfits = sorted(needed - stored) or sorted(stored - loadable)
+    missing = sorted(needed - stored)
+    unexpected = sorted(stored - loadable)
+    misfits = missing + unexpected
     if misfits:
         raise NashError(f"The adapter {adapter} does not fit its base model, as at {misfits[0]}. Check `{BASE}` in it.")
     return adapted
 
 
 def _resize_embeddings(model: Any, shapes: dict[str, list[int]]) -> None:
-    """Resize the model's embedding to the adapter's. An adapter that was trained with added tokens holds all of it."""
+    """Resize the model's embedding to match the adapter's, if the adapter stores one.
+
+    An adapter that was trained with added tokens stores the whole embedding.
+    """
     embedding = model.get_input_embeddings()
     path = next(name for name, module in model.named_modules() if module is embedding)
     suffixes = (f".{path}.weight", f".{path}.base_layer.weight")

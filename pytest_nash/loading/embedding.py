@@ -1,6 +1,7 @@
 """Sentence embeddings: the mean of a transformers encoder's last states.
 
-sentence-transformers would import whichever classes a model's folder names, and a suite may name any folder.
+sentence-transformers is not used, because it imports whichever classes a model's folder names, and a suite may name
+any folder.
 """
 
 from collections.abc import Sequence
@@ -17,8 +18,8 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.hardware.arithmetic import large_products
 from pytest_nash.loading import folders, pretrained
 
-BATCH = 32
-MOST_TOKENS = 128
+BATCH_SIZE = 32
+MAX_TOKENS = 128
 
 
 class Embedder:
@@ -43,12 +44,12 @@ class Embedder:
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """Return a vector of length 1 for each text, as [texts, width]."""
+        """Return a unit vector for each text, as [texts, width]."""
         shortest_first = sorted(range(len(texts)), key=lambda row: len(texts[row]))
         sums = []
-        for start in range(0, len(texts), BATCH):
-            batch = [texts[row] for row in shortest_first[start : start + BATCH]]
-            inputs = self._tokenizer(batch, padding=True, truncation=True, max_length=MOST_TOKENS, return_tensors="pt")
+        for start in range(0, len(texts), BATCH_SIZE):
+            batch = [texts[row] for row in shortest_first[start : start + BATCH_SIZE]]
+            inputs = self._tokenizer(batch, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt")
             with large_products():
                 states = self._model(**inputs.to(self._device)).last_hidden_state
             mask = inputs["attention_mask"][..., None]  # [texts, length, 1]

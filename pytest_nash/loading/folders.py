@@ -17,8 +17,8 @@ WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
-CONVERTED_WEIGHTS = "model.bin"  # CTranslate2's own format, which is no pickle
-FAMILY_KEY = "pytest_nash_family"  # names the family in the config of an export whose weights do not tell it
+CONVERTED_WEIGHTS = "model.bin"  # CTranslate2's own format, which is not a pickle
+FAMILY_KEY = "pytest_nash_family"  # a key in an export's config, for a family that its weights do not reveal
 VOCABULARY_MAP = "vmap.txt"
 CONVERTED_VOCABULARIES = ("shared_vocabulary", "vocabulary", "source_vocabulary", "target_vocabulary")
 TOKENIZER_FILES = (
@@ -61,7 +61,7 @@ def kind(folder: Path) -> Kind:
     if (folder / ADAPTER_CONFIG).exists():
         if (folder / CONFIG).exists() and weights_exist(folder, "transformers"):
             raise NashError(f"{folder} holds a model and an adapter. Merge it, or move the adapter to its own folder.")
-        safety.read_config(folder / ADAPTER_CONFIG)
+        safety.read_config(folder / ADAPTER_CONFIG)  # raises if the config is damaged or unsafe
         return "adapter"
 
     if not (folder / CONFIG).exists():
@@ -74,8 +74,9 @@ def kind(folder: Path) -> Kind:
 
     if not isinstance(config.get("model_type"), str):
         raise NashError(f"{folder / CONFIG} is missing or damaged. Give a folder that `save_pretrained` wrote.")
-    is_plain = config.get("is_encoder_decoder", True) and not config.get("quantization_config")
-    if is_plain and is_prunable(config["model_type"]):
+    is_encoder_decoder = config.get("is_encoder_decoder", True)
+    is_quantised = config.get("quantization_config")
+    if is_encoder_decoder and not is_quantised and is_prunable(config["model_type"]):
         return "prunable"
     return "transformers"
 
@@ -86,7 +87,7 @@ def has_match(folder: Path, pattern: str) -> bool:
 
 
 def _explain_no_config(folder: Path) -> None:
-    """Raise a more helpful error than a missing config, if the model is in a subfolder or in another format."""
+    """Raise an error that says why there is no config, if the model is in a subfolder or in another format."""
     subfolders = [file.parent for name in (CONFIG, ADAPTER_CONFIG) for file in folder.glob(f"*/{name}")]
     if subfolders:
         # Sorting by length first puts checkpoint-1000 after checkpoint-500.
@@ -110,10 +111,10 @@ def other_format(folder: Path) -> str | None:
 
 def description(folder: Path) -> str:
     """Describe a model that cannot be pruned in a few words, such as "an adapter"."""
-    held = kind(folder)
-    if held == "adapter":
+    model_kind = kind(folder)
+    if model_kind == "adapter":
         return "an adapter"
-    if held == "ctranslate2":
+    if model_kind == "ctranslate2":
         return "a CTranslate2 folder"
     config = safety.read_config(folder / CONFIG)
     if config.get("quantization_config"):
@@ -127,11 +128,11 @@ def prunable_families() -> str:
     return f"{', '.join(titles[:-1])} and {titles[-1]}"
 
 
-def weight_files(folder: Path, held: Kind) -> list[str]:
+def weight_files(folder: Path, model_kind: Kind) -> list[str]:
     """Return the names of the weight files that a folder of this kind should have."""
-    if held == "adapter":
+    if model_kind == "adapter":
         return [ADAPTER_WEIGHTS]
-    if held == "ctranslate2":
+    if model_kind == "ctranslate2":
         return [CONVERTED_WEIGHTS]
     if (folder / INDEX).exists():
         shards = safety.shards(folder / INDEX)
@@ -140,13 +141,13 @@ def weight_files(folder: Path, held: Kind) -> list[str]:
     return [WEIGHTS]
 
 
-def weights_exist(folder: Path, held: Kind) -> bool:
+def weights_exist(folder: Path, model_kind: Kind) -> bool:
     """Return whether all the weight files exist. A download that broke off leaves only the small files."""
-    return all((folder / file).exists() for file in weight_files(folder, held))
+    return all((folder / file).exists() for file in weight_files(folder, model_kind))
 
 
 def tokenizer_in(folder: Path) -> Path | None:
-    """Return the folder that holds a model's tokenizer, or None. `nash export` gives CTranslate2's a subfolder."""
+    """Return the folder that holds a model's tokenizer, or None. A CTranslate2 export keeps it in a subfolder."""
     files = (*TOKENIZER_FILES, "tokenizer_config.json")  # a tokenizer of bytes has only its config
     for place in (folder, folder / "tokenizer"):
         if any((place / file).exists() for file in files):

@@ -23,7 +23,7 @@ class _NoBar(tqdm):  # type: ignore[type-arg]
 def locate(name: str, network: Network, revision: str | None = None, only: folders.Kind | None = None) -> Path:
     """Return the folder that holds a model, and download what is missing.
 
-    With `only`, the weights of a model of any other kind are not downloaded.
+    If `only` is given, weights are downloaded only for a model of that kind.
     """
     folder = Path(name).expanduser()
     if folder.is_dir():
@@ -53,7 +53,7 @@ def locate(name: str, network: Network, revision: str | None = None, only: folde
 
 
 def _probe(name: str, network: Network, revision: str | None) -> None:
-    """Raise `UnreachableError` unless the Hub serves a model's config or an adapter's under this name."""
+    """Raise `UnreachableError` unless the Hub has a model config or an adapter config under this name."""
     try:
         network.probe_hub(hf_hub_url(name, folders.CONFIG, revision=revision))
     except RefusedError as refusal:

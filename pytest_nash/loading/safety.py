@@ -32,6 +32,7 @@ def read_config(file: Path) -> dict[str, Any]:
 
 
 def is_adapter(config_file: Path) -> bool:
+    """Return whether a config file is an adapter's, judging by its name."""
     return config_file.name.startswith("adapter")
 
 
@@ -77,15 +78,15 @@ def shards(index: Path) -> list[str]:
 def no_hub_kernels(loading: bool = False) -> Iterator[None]:
     """Keep libraries from fetching a kernel from the Hub in the block, as a kernel is remote code.
 
-    transformers heeds an environment variable. bitsandbytes asks for a kernel as it is imported, so with `loading` the
-    function that fetches one is replaced too.
+    An environment variable is enough for transformers. bitsandbytes fetches a kernel when it is imported, so pass
+    `loading` while a model loads: `kernels.get_kernel` is then replaced too.
     """
     with ExitStack() as stack:
         previous = os.environ.get(HUB_KERNELS)
         stack.callback(_set_hub_kernels, previous)
         _set_hub_kernels("0")
         if loading and find_spec("kernels"):
-            # This module is imported before the patch, or it would keep the stand-in.
+            # Import this before patching, or it would keep the replacement function for good.
             import transformers.integrations.hub_kernels  # noqa: F401
 
             stack.enter_context(patch("kernels.get_kernel", _refuse_kernel))

@@ -1,4 +1,4 @@
-"""The tokens that a checkpoint chooses for itself, and those with which a decoder starts in a suite's languages.
+"""A checkpoint's special tokens: those that start its decoder, end its output, mark a language, or are banned.
 
 They are kept in the model's generation config, under the names that transformers gives them for Whisper.
 The functions here take that config as `special`.
@@ -30,8 +30,8 @@ class Opening:
     """The tokens with which a decoder starts. A runtime returns the forced tokens along with those that it chose."""
 
     start: int
-    forced: tuple[int, ...] = ()
-    prompt: int = 0  # how many of the forced tokens count toward no length
+    forced: tuple[int, ...] = ()  # the tokens that must follow `start`
+    prompt: int = 0  # how many of the forced tokens are Whisper's prompt, and do not count toward an output's length
     settings: tuple[tuple[str, object], ...] = ()  # the arguments that make `generate` start in this way
 
 
@@ -89,7 +89,7 @@ def prompt_length(special: Any) -> int:
 
 
 def has_languages(special: Any) -> bool:
-    """Return whether this is a model of text that has a token for each language."""
+    """Return whether this is a text model that has a token for each language."""
     return getattr(special, "language_starts", None) is not None
 
 
@@ -99,7 +99,7 @@ def language_starts(special: Any) -> bool:
 
 
 def source_language(special: Any, language: str | None) -> str | None:
-    """Return a language as the tokenizer's `src_lang` takes it, or None if there is none or the model has none."""
+    """Return a language's code for the tokenizer's `src_lang`, or None without a language or language tokens."""
     if not language or not has_languages(special):
         return None
     return _code(_language_token(special, language))
@@ -114,7 +114,7 @@ def in_language(tokens: list[int], special: Any, language: str | None) -> list[i
         return tokens
     language_ids = special.lang_to_id.values()
     is_marked_first = not special.language_starts and tokens[0] in language_ids
-    place = 0 if is_marked_first else -1
+    place = 0 if is_marked_first else -1  # the language token is either the first or the last
     if tokens[place] not in language_ids:
         raise NashError("The tokenizer marks no source language. Set its `src_lang`, and save it again.")
     marked = list(tokens)
@@ -134,40 +134,43 @@ def target(tokenizer: Any, special: Any, text: str, decoding: Decoding) -> list[
 
 
 def banned(special: Any) -> list[list[int]]:
-    """Return the runs of tokens that are never written. As in `generate`, an end token cannot be a bad word."""
+    """Return the token sequences that may never be written. As in `generate`, a lone end token is not a bad word."""
     ends = special.eos_token_id if isinstance(special.eos_token_id, list) else [special.eos_token_id]
-    runs = []
+    sequences = []
     for bad_word in special.bad_words_ids or ():
         if len(bad_word) > 1 or bad_word[0] not in ends:
-            runs.append(list(bad_word))
+            sequences.append(list(bad_word))
     for token in special.suppress_tokens or ():
-        runs.append([token])
-    return runs
+        sequences.append([token])
+    return sequences
 
 
 def for_ctranslate2(special: Any, decoding: Decoding, spell: Callable[[int], str], rows: int = 1) -> dict[str, Any]:
-    """Return the arguments that make CTranslate2's translator start as the model does, and avoid its banned tokens."""
-    begun = opening(special, decoding)
-    prefix = list(begun.forced)
+    """Return the arguments that make CTranslate2's translator start as the model does, and avoid its banned tokens.
+
+    `spell` turns a token id into the string that CTranslate2 knows it by.
+    """
+    decoder_opening = opening(special, decoding)
+    prefix = list(decoder_opening.forced)
     if language_starts(special):
-        prefix.insert(0, begun.start)
+        prefix.insert(0, decoder_opening.start)
 
     arguments = {}
     if prefix:
         spelled_prefix = [spell(token) for token in prefix]
         arguments["target_prefix"] = [spelled_prefix] * rows
-    banned_runs = banned(special)
-    if banned_runs:
-        arguments["suppress_sequences"] = [[spell(token) for token in run] for run in banned_runs]
+    banned_sequences = banned(special)
+    if banned_sequences:
+        arguments["suppress_sequences"] = [[spell(token) for token in tokens] for tokens in banned_sequences]
     return arguments
 
 
-def whisper_max_length(begun: Opening, steps: int) -> int:
+def whisper_max_length(whisper_opening: Opening, steps: int) -> int:
     """Return the `max_length` with which CTranslate2's Whisper writes `steps` tokens.
 
     CTranslate2 counts the prompt in that length, and writes no more than half of the length.
     """
-    return steps + max(steps, begun.prompt)
+    return steps + max(steps, whisper_opening.prompt)
 
 
 def _whisper_opening(special: Any, decoding: Decoding) -> Opening:

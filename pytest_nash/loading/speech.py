@@ -1,6 +1,7 @@
 """Turning clips into the rows that Whisper's encoder reads.
 
-A row is [positions, frames a position, mel bins], so that its length is that of the encoder's output, as a text's is.
+A row is one clip's spectrogram: [positions, frames per position, mel bins]. So `len(row)` is the length of the
+encoder's output, as it is for a row of token ids.
 """
 
 from collections.abc import Sequence
@@ -16,14 +17,14 @@ from pytest_nash.core.audio import Audio
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Input, TextOrClip
 
-FRAMES_A_POSITION = 2
-POSITIONS_A_SECOND = 50
+FRAMES_PER_POSITION = 2
+POSITIONS_PER_SECOND = 50
 
 
 @cache
 def extractor(mel_bins: int, positions: int) -> Any:
     """Return the feature extractor for an encoder with so many mel bins and positions."""
-    return WhisperFeatureExtractor(feature_size=mel_bins, chunk_length=positions // POSITIONS_A_SECOND)
+    return WhisperFeatureExtractor(feature_size=mel_bins, chunk_length=positions // POSITIONS_PER_SECOND)
 
 
 def extractor_of(config: Any) -> Any:
@@ -44,20 +45,20 @@ def as_clips(inputs: Sequence[TextOrClip]) -> list[Audio]:
     return clips(entries)
 
 
-def rows(features: Any, audio: Sequence[Audio]) -> list[Tensor]:
-    """Return a row for each clip, from the feature extractor `features`."""
-    return [row(features, clip.samples(features.sampling_rate)) for clip in audio]
+def rows(feature_extractor: Any, audio: Sequence[Audio]) -> list[Tensor]:
+    """Return each clip's spectrogram as a row."""
+    return [row(feature_extractor, clip.samples(feature_extractor.sampling_rate)) for clip in audio]
 
 
-def row(features: Any, samples: Any) -> Tensor:
-    """Return the row for a clip's samples, which the feature extractor `features` pads or cuts to its window."""
-    extracted = features(samples, sampling_rate=features.sampling_rate, return_tensors="pt")
+def row(feature_extractor: Any, samples: Any) -> Tensor:
+    """Return the spectrogram of a clip's samples as a row, padded or cut to the extractor's window."""
+    extracted = feature_extractor(samples, sampling_rate=feature_extractor.sampling_rate, return_tensors="pt")
     frames = extracted.input_features[0].T.contiguous()  # [frames, mel bins]
-    return torch.unflatten(frames, 0, (-1, FRAMES_A_POSITION))
+    return torch.unflatten(frames, 0, (-1, FRAMES_PER_POSITION))
 
 
 def is_speech(row: Tensor) -> bool:
-    """Return whether a row is a clip's, rather than token ids or the encoder's output."""
+    """Return whether a row is a spectrogram, rather than token ids or the encoder's output."""
     return row.ndim == 3
 
 

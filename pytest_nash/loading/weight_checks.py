@@ -25,20 +25,22 @@ def check_files(folder: Path) -> None:
         raise NashError(folders.other_format(folder) or f"{folder} has no {name}.{about_pickles} {safety.RESAVE}")
 
 
-def check_loaded(folder: Path, model: Any, found: dict[str, Any]) -> tuple[str, ...]:
+def check_loaded(folder: Path, model: Any, loading_info: dict[str, Any]) -> tuple[str, ...]:
     """Raise if the stored weights do not fit the config, and return a notice if some are unused.
 
-    transformers would fill in what does not fit at random, and go on. `found` is its loading info.
+    transformers would only give such weights random values, and go on. `loading_info` comes from `from_pretrained`.
     """
-    mismatched = sorted(found["mismatched_keys"])
+    mismatched = sorted(loading_info["mismatched_keys"])
     if mismatched:
         name, stored, wanted = mismatched[0]
         raise NashError(
             f"{folder} holds {name} as {list(stored)}, but its config.json makes that {list(wanted)}. "
             "The two are not of one model: save it again, or correct the config."
         )
-    unexpected = sorted(found["unexpected_keys"])
-    missing = sorted(found["missing_keys"]) or _missing_head(folder, model)
+    unexpected = sorted(loading_info["unexpected_keys"])
+    missing = sorted(loading_info["missing_keys"])
+    if not missing:
+        missing = _missing_head(folder, model)  # transformers does not report this one
     if missing:
         raise _missing_weights_error(folder, missing, unexpected)
     unused = [name for name in unexpected if IN_A_LAYER.search(name)]
@@ -63,10 +65,10 @@ def _missing_weights_error(folder: Path, missing: list[str], unexpected: list[st
 
 
 def _missing_head(folder: Path, model: Any) -> list[str]:
-    """Return the name of the output projection in a list, if the config unties it but the folder lacks it.
+    """Return ["lm_head.weight"] if the config unties the output projection but the folder lacks it, or else [].
 
-    transformers 5 would put T5's input embedding in its place. The configs that transformers 5 writes are not checked,
-    and are known by `scale_decoder_outputs`.
+    transformers 5 would silently use T5's input embedding in its place. A config that transformers 5 wrote, which has
+    the key `scale_decoder_outputs`, is not checked.
     """
     config = safety.read_config(folder / folders.CONFIG)
     if config.get("tie_word_embeddings") is not False or "scale_decoder_outputs" in config:

@@ -1,4 +1,4 @@
-"""Rounding a CTranslate2 model's weights to int8, so that no CPU's products overflow.
+"""Rounding a CTranslate2 model's weights to int8, so that matrix products do not overflow on any CPU.
 
 An x86 CPU without VNNI multiplies two neighbouring weights by inputs of up to 255, and adds both products in 16 bits.
 That is exact while the two weights sum to 128 or less, which CTranslate2's own rounding does not ensure.
@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-LARGEST = 127  # the limit on a weight, and on two neighbours' sum, to which rounding adds at most 1
-TINY = 1e-12  # stands in for the size of a row of zeros
+LARGEST = 127  # the limit on a weight, and on the sum of two neighbours. Rounding adds at most 1 to that sum
+MIN_MAGNITUDE = 1e-12  # avoids a division by zero for a row of zeros
 
 
 def quantise(spec: Any) -> None:
@@ -31,8 +31,8 @@ def quantise(spec: Any) -> None:
 def rounded(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the weight rounded to int8, and the scale by which each row was multiplied."""
     rows = weight.reshape(len(weight), -1)
-    largest_weights = np.abs(rows).max(1, initial=TINY)
-    largest_neighbour_sums = np.abs(rows[:, 1:] + rows[:, :-1]).max(1, initial=TINY)
+    largest_weights = np.abs(rows).max(1, initial=MIN_MAGNITUDE)
+    largest_neighbour_sums = np.abs(rows[:, 1:] + rows[:, :-1]).max(1, initial=MIN_MAGNITUDE)
     scales = LARGEST / np.maximum(largest_weights, largest_neighbour_sums)
     rounded_rows = np.rint(rows * scales[:, None]).astype(np.int8)
     return rounded_rows.reshape(weight.shape), scales

@@ -24,8 +24,8 @@ from pytest_nash.models.view import Stack, Sublayer, fused_bias
 
 ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_new": "GELUTanh", "gelu_pytorch_tanh": "GELUTanh", "silu": "SWISH"}
 SUBLAYER_NAMES = {"encoder": ("self_attention", "ffn"), "decoder": ("self_attention", "attention", "ffn")}
-FEWEST_NEURONS = 8  # for an FFN that kept none
-STREAM_SCALE = 2**-6  # a power of two, so that scaling rounds nothing
+EMPTY_FFN_NEURONS = 8  # an FFN that was pruned to no neurons is padded to this width
+STREAM_SCALE = 2**-6  # shrinks the residual stream for float16. A power of two adds no rounding error
 
 
 def library() -> Any:
@@ -44,7 +44,7 @@ def widths(view: Stack) -> list[int]:
     units = []
     for sublayer in view.sublayers:
         if sublayer.kind == "ffn":
-            units.append(sublayer.units or FEWEST_NEURONS)
+            units.append(sublayer.units or EMPTY_FFN_NEURONS)
         else:
             units.append(heads)
     return units
@@ -52,14 +52,14 @@ def widths(view: Stack) -> list[int]:
 
 def vocabulary(model: Any, tokenizer: Any) -> list[str]:
     """Return a distinct string for every row of the embedding, which can have more tokens than the tokenizer."""
-    known = {index: token for token, index in every_token(tokenizer).items()}
-    return [known.get(index, f"<no token {index}>") for index in range(model.config.vocab_size)]
+    tokens_by_id = {index: token for token, index in every_token(tokenizer).items()}
+    return [tokens_by_id.get(index, f"<no token {index}>") for index in range(model.config.vocab_size)]
 
 
 def convert(model: Any, tokens: Sequence[str], unknown: int, dtype: str, folder: Path) -> None:
     """Write a model to a folder in CTranslate2's format, in the precision `dtype`.
 
-    `tokens` spells each token of the vocabulary, and `unknown` is the id of the unknown token.
+    `tokens` holds the string of each token in the vocabulary, and `unknown` is the id of the unknown token.
     """
     if dtype == "int8":
         model = balanced(model)
@@ -73,7 +73,7 @@ def convert(model: Any, tokens: Sequence[str], unknown: int, dtype: str, folder:
 
 
 def save(spec: Any, dtype: str, folder: Path) -> None:
-    """Write a spec to a folder in the precision `dtype`. int8 is bounded, so that it overflows on no CPU."""
+    """Write a spec to a folder in the precision `dtype`. int8 weights are rounded by `bounded_int8`."""
     spec.validate()
     if dtype == "int8":
         spec.optimize(None)
@@ -85,7 +85,7 @@ def save(spec: Any, dtype: str, folder: Path) -> None:
 
 
 def _translator_spec(model: Any, tokens: Sequence[str], unknown: int) -> Any:
-    """Return the spec of a model of text, complete but for its output projection."""
+    """Return the spec of a text model, complete but for its output projection."""
     special = model.generation_config
     if not getattr(model.config, "share_encoder_decoder_embeddings", True):
         raise NashError("This model has a vocabulary for each language, which is not converted. Use another format.")
@@ -113,7 +113,7 @@ def _whisper_spec(model: Any, tokens: Sequence[str]) -> Any:
     spec = library().specs.WhisperSpec(len(encoder.layers), encoder_heads, 1, 1)  # its decoder is replaced next
     spec.decoder = _stack_spec(model, "decoder")
 
-    # Whisper's encoder has a spec of its own class, which takes these parts from an ordinary encoder's.
+    # Whisper's encoder has its own spec class, so build an ordinary encoder's spec and copy these parts over.
     ordinary_encoder = _stack_spec(model, "encoder")
     spec.encoder.layer = ordinary_encoder.layer
     spec.encoder.layer_norm = ordinary_encoder.layer_norm
@@ -136,18 +136,20 @@ def _whisper_spec(model: Any, tokens: Sequence[str]) -> Any:
 
 
 def with_small_stream(model: Any) -> Any:
-    """Return a twin of the model with the same logits, whose residual stream is small enough for float16.
+    """Return a copy of the model that gives the same logits, with a residual stream small enough for float16.
 
-    Flan-T5's stream passes 300,000. torch keeps the stream in float32, which CTranslate2 cannot. But only RMS norms
-    read the stream, and they undo any scale. A model with LayerNorm is returned as it is.
+    Values in Flan-T5's stream exceed 300,000, which overflows float16. torch keeps the stream in float32, but
+    CTranslate2 cannot. Scaling the stream down is safe, because only RMS norms read it, and they undo any scale.
+    A model with LayerNorm is returned unchanged.
     """
     if isinstance(stack(model, "encoder").sublayers[0].norm, nn.LayerNorm):
         return model
-    twin = copy.deepcopy(model, sharing_weights(model))
-    writers: set[Any] = set()  # a set, as the two stacks may share their embedding
+    scaled_model = copy.deepcopy(model, sharing_weights(model))
+    # The modules that write to the stream. This is a set, as the two stacks may share their embedding.
+    writers: set[Any] = set()
     norms: list[Any] = []
     for side in SIDES:
-        view = stack(twin, side)
+        view = stack(scaled_model, side)
         writers.add(view.embedding)
         norms.append(view.final_norm)
         for sublayer in view.sublayers:
@@ -157,7 +159,7 @@ def with_small_stream(model: Any) -> Any:
         writer.weight = nn.Parameter(writer.weight * STREAM_SCALE, requires_grad=False)
     for norm in norms:
         norm.variance_epsilon *= STREAM_SCALE**2
-    return twin
+    return scaled_model
 
 
 def _stack_spec(model: Any, side: Side) -> Any:
@@ -175,9 +177,9 @@ def _stack_spec(model: Any, side: Side) -> Any:
         _set_norm(spec.layer_norm, view.final_norm)
     if view.position_rows is not None:
         spec.position_encodings.encodings = _array(view.position_rows)
-    targets = [getattr(layer, name) for layer in spec.layer for name in SUBLAYER_NAMES[side]]
-    for target, sublayer, units in zip(targets, view.sublayers, widths(view), strict=True):
-        _set_sublayer(target, sublayer, units, model.config)
+    sublayer_specs = [getattr(layer, name) for layer in spec.layer for name in SUBLAYER_NAMES[side]]
+    for sublayer_spec, sublayer, units in zip(sublayer_specs, view.sublayers, widths(view), strict=True):
+        _set_sublayer(sublayer_spec, sublayer, units, model.config)
     return spec
 
 

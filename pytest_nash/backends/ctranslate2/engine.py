@@ -1,4 +1,4 @@
-"""A loaded CTranslate2 model, and a suite's decoding in that library's terms."""
+"""A loaded CTranslate2 model, and a suite's decoding settings as arguments for that library."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -50,22 +50,22 @@ class Engine:
         try:
             return self._new_model()
         finally:
-            # The library sets OpenMP's threads for the caller too, which would slow any model that is timed beside it.
+            # Loading also changes the caller's number of OpenMP threads, which would slow any model timed beside it.
             torch.set_num_threads(self._threads)
 
     def write(self, rows: Sequence[Sequence[str]], **settings: Any) -> Any:
-        """Translate or continue rows of spelled tokens, and return the library's results."""
+        """Translate or continue rows of token strings, and return the library's results."""
         write_batch = getattr(self.loaded, "translate_batch", None) or self.loaded.generate_batch
         batching = self._tuning.batching(len(rows), self._threads)
         return write_batch(rows, **settings, **self._tuning.decoding, **batching)
 
     def score(self, *sides: Sequence[Sequence[str]]) -> Any:
-        """Return the library's scores: of sources and targets for a `Translator`, or of texts for a `Generator`."""
+        """Score rows of token strings. A `Translator` takes sources and targets, and a `Generator` takes only texts."""
         batching = self._tuning.batching(len(sides[0]), self._threads)
         return self.loaded.score_batch(*sides, max_input_length=0, **batching)
 
     @contextmanager
-    def loaded_anew(self) -> Iterator[Callable[[], int | None]]:
+    def reload_watching_memory(self) -> Iterator[Callable[[], int | None]]:
         """Load the model again, and yield a function that returns its peak memory within the block.
 
         The library keeps no count of its memory, so the whole process is watched. On a GPU nothing is loaded again,
@@ -83,7 +83,7 @@ class Engine:
 class Engines:
     """The engines of one folder, one for each number of threads.
 
-    A worker needs two: it scores with its share of the threads, and times with all of them.
+    A worker needs two engines: it scores quality with its share of the threads, and measures speed with all of them.
     """
 
     def __init__(self, kind: str, folder: Path, dtype: str, device: torch.device) -> None:
@@ -119,8 +119,9 @@ def search_settings(decoding: Decoding) -> dict[str, Any]:
 def transcribe(
     engine: Engine, special: Any, rows: Sequence[Tensor], decoding: Decoding, steps: int, fixed_length: bool
 ) -> list[list[int]]:
-    """Return each clip's prompt, followed by at most `steps` new tokens.
+    """Transcribe clips, and return each one's prompt followed by at most `steps` new tokens.
 
+    `rows` are the clips' spectrograms, and `special` is the model's generation config.
     CTranslate2's Whisper has no minimum length, so `fixed_length` bans the end token instead.
     """
     if decoding.min_new_tokens:

@@ -35,23 +35,23 @@ def check(device: torch.device, dtype: str) -> None:
     """
     if device.type == "cuda":
         _try_gpu(device)
-    known = precisions(device)
-    if dtype not in known and dtype != "default":
-        choices = " or ".join(known)
+    supported = precisions(device)
+    if dtype not in supported and dtype != "default":
+        choices = " or ".join(supported)
         raise SettingError(f"CTranslate2 has no --nash-dtype={dtype} on this {device.type} device. Choose {choices}.")
 
 
 def precisions(device: torch.device) -> list[str]:
     """Return the precisions that CTranslate2 supports on the device, without int16 and mixtures like int8_float16."""
-    known = conversion.library().get_supported_compute_types(device.type, device.index or 0)
-    return sorted(name for name in known if "_" not in name and name != "int16")
+    supported = conversion.library().get_supported_compute_types(device.type, device.index or 0)
+    return sorted(name for name in supported if "_" not in name and name != "int16")
 
 
 @cache
 def _try_gpu(device: torch.device) -> None:
     """Run a tiny model on the GPU, and raise SettingError if that fails.
 
-    Loading a model would prove too little, as CTranslate2 looks for cuBLAS only at its first product.
+    Loading a model would prove too little, as CTranslate2 looks for cuBLAS only at its first matrix product.
     """
     _load_cublas()
     try:
@@ -75,7 +75,7 @@ def _load_cublas() -> None:
 class CTranslate2Runtime:
     """A runtime that converts a float32 model into a temporary folder, and runs it with CTranslate2.
 
-    It keeps no reference to the float32 model. The library takes tokens as strings, so each is spelled as its id.
+    It keeps no reference to the float32 model. The library takes tokens as strings, so token 5 is named "5".
     `tune` may change the folder before it is loaded.
     """
 
@@ -87,12 +87,12 @@ class CTranslate2Runtime:
         self._special = model.generation_config
         self._ends = sorted(end_tokens(model))
         positions = architecture(model.config).max_positions(model.config) or math.inf
-        self._most_steps = positions - 1
+        self._max_steps = positions - 1
         # The folder lasts as long as the runtime, because measuring memory loads it again.
         folder = Path(tempfile.mkdtemp(prefix="pytest-nash-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         try:
-            conversion.convert(model, self._tokens(model.config.vocab_size), 0, dtype, folder)
+            conversion.convert(model, self._vocabulary(model.config.vocab_size), 0, dtype, folder)
             if tune:
                 tune(folder)
         except OSError as error:
@@ -107,17 +107,17 @@ class CTranslate2Runtime:
         self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False, seeds: Sequence[int] = ()
     ) -> list[list[int]]:
         """Return each row's new tokens. An empty output becomes one end token, and `seeds` is ignored."""
-        most_steps = int(min(decoding.max_new_tokens, self._most_steps))
-        least_steps = most_steps if fixed_length else min(most_steps, decoding.min_new_tokens)
+        max_steps = int(min(decoding.max_new_tokens, self._max_steps))
+        min_steps = max_steps if fixed_length else min(max_steps, decoding.min_new_tokens)
         results = self.engine.write(
-            _spelled(memories),
+            _as_strings(memories),
             **search_settings(decoding),
             **special_tokens.for_ctranslate2(self._special, decoding, str, len(memories)),
             end_token=self._ends,
             return_end_token=True,
             max_input_length=0,
-            max_decoding_length=most_steps,
-            min_decoding_length=least_steps,
+            max_decoding_length=max_steps,
+            min_decoding_length=min_steps,
         )
         outputs = []
         for result in results:
@@ -128,15 +128,15 @@ class CTranslate2Runtime:
     def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
         """Return each text's cross-entropy in nats. If there are more texts than inputs, the inputs repeat."""
         repeats = len(texts) // len(memories)
-        sources = _spelled(memories) * repeats
-        # The library supplies the start token itself, unless that token is a language's.
+        sources = _as_strings(memories) * repeats
+        # The library supplies the start token itself, unless it is a language token.
         first = 0 if special_tokens.language_starts(self._special) else 1
-        targets = _spelled([text[first:] for text in texts])
+        targets = _as_strings([text[first:] for text in texts])
         results = self.engine.score(sources, targets)
         return [-sum(result.log_probs[:-1]) for result in results]  # without the end token that the library adds
 
-    def _tokens(self, count: int) -> list[str]:
-        """Build the vocabulary, in which each token is spelled as its id."""
+    def _vocabulary(self, count: int) -> list[str]:
+        """Build the vocabulary, in which each token's name is its id as a string."""
         return [str(token) for token in range(count)]
 
 
@@ -149,10 +149,10 @@ class WhisperRuntime(CTranslate2Runtime):
         self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False, seeds: Sequence[int] = ()
     ) -> list[list[int]]:
         """Return each clip's prompt and new tokens. The library fills at most half of the decoder's positions."""
-        steps = int(min(decoding.max_new_tokens, self._most_steps // 2))
+        steps = int(min(decoding.max_new_tokens, self._max_steps // 2))
         return transcribe(self.engine, self._special, memories, decoding, steps, fixed_length)
 
-    def _tokens(self, count: int) -> list[str]:
+    def _vocabulary(self, count: int) -> list[str]:
         """Build the vocabulary. CTranslate2 looks up its three special tokens by name."""
         named = {
             self._ends[0]: "<|endoftext|>",
@@ -165,11 +165,11 @@ class WhisperRuntime(CTranslate2Runtime):
 def converted(
     model: Any, dtype: str, device: torch.device, tune: Callable[[Path], None] | None = None
 ) -> CTranslate2Runtime:
-    """Convert a model of text or a Whisper, and return the runtime that runs it."""
+    """Convert a text model or a Whisper model, and return the runtime that runs it."""
     runtime_class = WhisperRuntime if takes_audio(model.config) else CTranslate2Runtime
     return runtime_class(model, dtype, device, tune)
 
 
-def _spelled(rows: Sequence[Tensor]) -> list[list[str]]:
-    """Spell each token of each row as its id."""
+def _as_strings(rows: Sequence[Tensor]) -> list[list[str]]:
+    """Turn each token id into a string, which is the form that the library takes."""
     return [list(map(str, row.tolist())) for row in rows]

@@ -1,4 +1,4 @@
-"""A model of text in a CTranslate2 folder, from `nash export` or from that library's converter."""
+"""A text model in a CTranslate2 folder, from `nash export` or from that library's converter."""
 
 import hashlib
 import json
@@ -32,19 +32,19 @@ from pytest_nash.core.errors import NashError, SettingError, first_line
 from pytest_nash.core.model import Input, Model, ModelInfo, ModelSpec, Workload
 from pytest_nash.loading import folders, pretrained, safety, special_tokens
 
-ENGINES = {"TransformerSpec": "Translator", "TransformerDecoderSpec": "Generator"}  # the class that runs each kind
-AGAIN = "Convert the model again."
-OVERFLOW = "A T5 overflows there: convert it to bfloat16, or with `nash export`."
-MAP_BREAKS = (
+ENGINES = {"TransformerSpec": "Translator", "TransformerDecoderSpec": "Generator"}  # the class for each kind of spec
+CONVERT_AGAIN = "Convert the model again."
+OVERFLOW_REMEDY = "A T5 overflows there: convert it to bfloat16, or with `nash export`."
+UNSAFE_MAP_MESSAGE = (
     "with a vocabulary map, CTranslate2 forces or bans the wrong tokens from this model's second call on. "
     "Set `vocabulary_map` to false in its config.json, and deploy it without `use_vmap`."
 )
 
 
 def load(spec: ModelSpec, folder: Path, tokenizer_folder: Path, device: str) -> Model:
-    """Load a CTranslate2 folder that holds a model of text or a Whisper.
+    """Load a CTranslate2 folder that holds a text model or a Whisper model.
 
-    The model runs in the precision that the folder holds, unless another was asked for this very model.
+    The model runs in the precision that the folder holds, unless a precision was set for this model in particular.
     """
     asks_other_runtime = "runtime" in spec.asked and spec.execution.runtime != "ctranslate2"
     if asks_other_runtime or spec.execution.projection != "full":
@@ -58,11 +58,15 @@ def load(spec: ModelSpec, folder: Path, tokenizer_folder: Path, device: str) -> 
             return ConvertedWhisper(folder, tokenizer_folder, dtype, torch_device, shapes)
         return ConvertedModel(folder, tokenizer_folder, dtype, torch_device, kind, shapes)
     except (OSError, ValueError, RuntimeError, struct.error) as error:
-        raise NashError(f"Cannot load the CTranslate2 model in {folder} ({first_line(error)}). {AGAIN}") from None
+        cause = first_line(error)
+        raise NashError(f"Cannot load the CTranslate2 model in {folder} ({cause}). {CONVERT_AGAIN}") from None
 
 
 class ConvertedModel(TokenModel):
-    """An encoder-decoder or decoder-only model of text that CTranslate2 runs."""
+    """An encoder-decoder or decoder-only text model that CTranslate2 runs.
+
+    `kind` is the name of its spec class, and `shapes` gives the shape of each variable in its folder.
+    """
 
     def __init__(
         self,
@@ -114,21 +118,21 @@ class ConvertedModel(TokenModel):
         self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int] = (), fixed_length: bool = False
     ) -> list[Tokens]:
         """Return each prompt's new tokens. `seeds` is ignored: the library samples, but takes no seed for a row."""
-        positions = self._positions or 2**31
-        most_steps = min(decoding.max_new_tokens, positions - 1)
-        least_steps = most_steps if fixed_length else min(most_steps, decoding.min_new_tokens)
-        rows = [self._spelled(prompt) for prompt in prompts]
+        positions = self._positions or 2**31  # without a table of positions, there is no limit
+        max_steps = min(decoding.max_new_tokens, positions - 1)
+        min_steps = max_steps if fixed_length else min(max_steps, decoding.min_new_tokens)
+        rows = [self._as_strings(prompt) for prompt in prompts]
         settings = search_settings(decoding) | {"end_token": self.tokenizer.ends, "return_end_token": True}
         if self._is_decoder_only:
-            settings |= {"max_length": most_steps, "min_length": least_steps, "include_prompt_in_result": False}
+            settings |= {"max_length": max_steps, "min_length": min_steps, "include_prompt_in_result": False}
             return self._continuations(rows, settings)
         if self._has_map and not allows_map(self.tokenizer.special, decoding):
-            raise NashError(MAP_BREAKS)
+            raise NashError(UNSAFE_MAP_MESSAGE)
         spell = self.tokenizer.tokenizer.convert_ids_to_tokens
         settings |= special_tokens.for_ctranslate2(self.tokenizer.special, decoding, spell, len(rows))
-        settings |= {"max_input_length": 0, "max_decoding_length": most_steps, "min_decoding_length": least_steps}
+        settings |= {"max_input_length": 0, "max_decoding_length": max_steps, "min_decoding_length": min_steps}
         results = self._engines.current.write(rows, **settings)
-        return [self._ids(result.hypotheses[0]) for result in results]
+        return [self._as_ids(result.hypotheses[0]) for result in results]
 
     def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding) -> list[float]:
         """Return the log-probability of each target, given its prompt. Raise NashError if any is not finite."""
@@ -139,22 +143,24 @@ class ConvertedModel(TokenModel):
             scores = self._translation_scores(engine, prompts, targets, decoding)
         if not math.isfinite(sum(scores)):
             float_type = str(self.info.precision).split("_")[-1]  # "int8_float16" computes in float16
-            remedy = OVERFLOW if float_type == "float16" else AGAIN
+            remedy = OVERFLOW_REMEDY if float_type == "float16" else CONVERT_AGAIN
             raise NashError(f"the CTranslate2 model gave non-finite logits in {self.info.precision}. {remedy}")
         return scores
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:
-        fixed = replace(decoding, max_new_tokens=min(steps, decoding.max_new_tokens))
-        with self._engines.current.loaded_anew() as peak:
-            run = partial(self.write, self.prompts(inputs, decoding), fixed, fixed_length=True)
+        fixed_decoding = replace(decoding, max_new_tokens=min(steps, decoding.max_new_tokens))
+        with self._engines.current.reload_watching_memory() as peak:
+            run = partial(self.write, self.prompts(inputs, decoding), fixed_decoding, fixed_length=True)
             run()
         return Workload(run, peak())
 
     def corrections(self, inputs: Sequence[Input], decoding: Decoding) -> list[str]:
-        found = super().corrections(inputs, decoding)
-        if self._is_decoder_only and min(map(len, self.prompts(inputs, decoding))) == 1:
-            found.append("a prompt of one token no longer puts other rows' prompts into their outputs")
-        return found
+        corrections = super().corrections(inputs, decoding)
+        if self._is_decoder_only:
+            shortest = min(len(prompt) for prompt in self.prompts(inputs, decoding))
+            if shortest == 1:
+                corrections.append("a prompt of one token no longer puts other rows' prompts into their outputs")
+        return corrections
 
     def _named_ends(self, folder: Path, tokenizer: Any, stored: dict[str, Any]) -> list[int | None]:
         """Return the end tokens that the folder's config, the tokenizer and its chat template name.
@@ -172,19 +178,19 @@ class ConvertedModel(TokenModel):
     def _continuations(self, rows: Sequence[list[str]], settings: dict[str, Any]) -> list[Tokens]:
         """Return a decoder-only model's continuation of each row.
 
-        Rows of one token get a call of their own. In a batch with such a row, the library returns the other rows'
+        Rows of one token get a separate call. In a batch with such a row, the library returns the other rows'
         prompts as part of their outputs.
         """
-        longer = [place for place, row in enumerate(rows) if len(row) != 1]
-        single = [place for place, row in enumerate(rows) if len(row) == 1]
-        written: dict[int, Tokens] = {}
-        for places in (longer, single):
+        longer_rows = [place for place, row in enumerate(rows) if len(row) != 1]
+        one_token_rows = [place for place, row in enumerate(rows) if len(row) == 1]
+        outputs_by_place: dict[int, Tokens] = {}
+        for places in (longer_rows, one_token_rows):
             if not places:
                 continue
             results = self._engines.current.write([rows[place] for place in places], **settings)
             for place, result in zip(places, results, strict=True):
-                written[place] = result.sequences_ids[0]
-        return [written[place] for place in range(len(rows))]
+                outputs_by_place[place] = result.sequences_ids[0]
+        return [outputs_by_place[place] for place in range(len(rows))]
 
     def _translation_scores(
         self, engine: Engine, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding
@@ -193,21 +199,21 @@ class ConvertedModel(TokenModel):
         special = self.tokenizer.special
         opening = special_tokens.opening(special, decoding)
         start = [opening.start] if special_tokens.language_starts(special) else []
-        sources = [self._spelled(prompt) for prompt in prompts]
-        texts = [self._spelled(start + target) for target in targets]
+        sources = [self._as_strings(prompt) for prompt in prompts]
+        texts = [self._as_strings(start + target) for target in targets]
         results = engine.score(sources, texts)
         return [sum(result.log_probs[:-1]) for result in results]  # without the end token that the library adds
 
     def _continuation_scores(self, engine: Engine, prompts: Sequence[Tokens], targets: Sequence[Tokens]) -> list[float]:
         """Return the log-probability that a decoder-only model gives each target after its prompt.
 
-        Any end token will do for a target's end, as under transformers, so the probabilities of all are added up.
+        As under transformers, a target may close with any end token, so the probabilities of all endings are summed.
         """
         variants = [self._with_each_end(target) for target in targets]
         rows = []
         for prompt, texts in zip(prompts, variants, strict=True):
             for text in texts:
-                rows.append(self._spelled(prompt + text))
+                rows.append(self._as_strings(prompt + text))
         results = iter(engine.score(rows))
         scores = []
         for texts in variants:
@@ -219,19 +225,19 @@ class ConvertedModel(TokenModel):
         return scores
 
     def _with_each_end(self, target: Tokens) -> list[Tokens]:
-        """Return the target once with each end token as its last. A target that has no end is returned once."""
+        """Return one copy of the target ending in each end token, or just the target if it has no end token."""
         ends = self.tokenizer.ends
         if target[-1] not in ends:
             return [target]
         return [[*target[:-1], end] for end in ends]
 
-    def _spelled(self, tokens: Tokens) -> list[str]:
+    def _as_strings(self, tokens: Tokens) -> list[str]:
         """Turn token ids into the strings that the library takes."""
         return list(self.tokenizer.tokenizer.convert_ids_to_tokens(tokens))
 
-    def _ids(self, spelled: Sequence[str]) -> Tokens:
+    def _as_ids(self, strings: Sequence[str]) -> Tokens:
         """Turn the strings that the library returns into token ids."""
-        return [self._vocabulary[token] for token in spelled]
+        return [self._vocabulary[token] for token in strings]
 
 
 def _generation_config(stored: dict[str, Any], tokenizer: Any, vocabulary_size: int) -> Any:
@@ -242,7 +248,7 @@ def _generation_config(stored: dict[str, Any], tokenizer: Any, vocabulary_size: 
     tokens = {name: stored.get(name) for name in special_tokens.SPECIAL_TOKENS}
     tokens |= special_tokens.of_languages(tokenizer)
     stored_bans = stored.get("bad_words_ids") or ()
-    bans = [run for run in stored_bans if max(run) < vocabulary_size]
+    bans = [sequence for sequence in stored_bans if max(sequence) < vocabulary_size]
     return GenerationConfig(**tokens, bad_words_ids=bans, suppress_tokens=stored.get("suppress_tokens"))
 
 
@@ -255,7 +261,7 @@ def _map_hash(folder: Path) -> dict[str, str]:
 
 
 def _read_header(file: Path) -> tuple[str, dict[str, list[int]]]:
-    """Read the kind of model and each variable's shape from a file of weights. The library tells neither."""
+    """Read the kind of model and each variable's shape from a file of weights. The library exposes neither."""
     shapes = {}
     with file.open("rb") as content:
         _read_number(content, "<I")  # the format's version
@@ -304,7 +310,7 @@ def _family(shapes: dict[str, list[int]]) -> str:
 def _vocabulary(folder: Path, tokenizer: Any) -> dict[str, int]:
     """Return the id of each token that the model writes. Raise NashError if the tokenizer numbers them differently.
 
-    The library would say nothing of a wrong tokenizer: it reads any token that it does not know as the unknown token.
+    The library would not report a wrong tokenizer: it reads any token that it does not know as the unknown token.
     """
     file = next(_vocabulary_files(folder), None)
     if file is None:
@@ -312,14 +318,14 @@ def _vocabulary(folder: Path, tokenizer: Any) -> dict[str, int]:
     text = file.read_text(encoding="utf-8")
     tokens = json.loads(text) if file.suffix == ".json" else text.removesuffix("\n").split("\n")
     ids = {token: place for place, token in enumerate(tokens)}
-    differing = []
+    mismatches = []
     for token, place in tokenizer.get_vocab().items():
         if place < len(tokens) and tokens[place] != token:
-            differing.append(token)
-    if differing:
+            mismatches.append(token)
+    if mismatches:
         raise NashError(
             f"The tokenizer in {tokenizer.name_or_path} does not fit the model in {folder}: "
-            f"{len(differing):,} tokens differ. Save the model's tokenizer in that folder."
+            f"{len(mismatches):,} tokens differ. Save the model's tokenizer in that folder."
         )
     return ids
 

@@ -1,4 +1,4 @@
-"""Two ways to run a CTranslate2 folder faster.
+"""Two ways to run a CTranslate2 folder faster: split batches and a vocabulary map.
 
 The library leaves both to its caller, so a folder asks for them in its config.json.
 """
@@ -18,28 +18,29 @@ from pytest_nash.loading.folders import CONFIG, VOCABULARY_MAP, update_config
 
 KEY = "pytest_nash"  # the entry of config.json that holds a tuning
 SPACE_MARKS = "▁Ġ"  # tokenizers put one of these before a token that starts a word
-FIXED_TOKENS = 4  # every map allows this many of the first tokens, so that their places never move
+FIXED_TOKENS = 4  # every map allows the first tokens of the vocabulary, so that their indices never change
 
 
 @dataclass(frozen=True)
 class Tuning:
     """The speed-ups that a folder asks for."""
 
-    split_batches: bool = False  # each CPU thread takes some rows, instead of a part of every product
-    vocabulary_map: bool = False  # a step scores only the common tokens, and those of its inputs
+    split_batches: bool = False  # each CPU thread takes some rows, instead of a part of every matrix product
+    vocabulary_map: bool = False  # a decoding step scores only the common tokens and the tokens of its inputs
 
     @classmethod
     def of(cls, folder: Path) -> "Tuning":
         """Read a folder's tuning from its config. Raise NashError if the tuning is malformed or lacks its map."""
-        asked = safety.read_config(folder / CONFIG).get(KEY, {})
+        flags = safety.read_config(folder / CONFIG).get(KEY, {})
         names = [field.name for field in fields(cls)]
-        if not isinstance(asked, dict) or not all(name in names and type(asked[name]) is bool for name in asked):
+        is_valid = isinstance(flags, dict) and all(name in names and type(flags[name]) is bool for name in flags)
+        if not is_valid:
             raise NashError(f"`{KEY}` in {folder / CONFIG} may only set {' and '.join(names)} to true or false.")
-        if asked.get("vocabulary_map") and not (folder / VOCABULARY_MAP).is_file():
+        if flags.get("vocabulary_map") and not (folder / VOCABULARY_MAP).is_file():
             raise NashError(
                 f"{folder / CONFIG} asks for a vocabulary map, but {VOCABULARY_MAP} is missing. Copy it in."
             )
-        return cls(**asked)
+        return cls(**flags)
 
     def threads(self, count: int) -> dict[str, int]:
         """Return the arguments that load a model with `count` threads."""
@@ -65,17 +66,17 @@ class Tuning:
 
 
 def allows_map(special: Any, decoding: Decoding) -> bool:
-    """Return whether every end, forced or banned token keeps its place in a mapped output layer.
+    """Return whether a vocabulary map is safe to use with this generation config and decoding.
 
-    A map is safe only then: CTranslate2 remembers such a token's place from an earlier call, whose inputs allowed
-    other tokens.
+    A map renumbers the tokens for each call, but CTranslate2 remembers the indices of end, forced and banned tokens
+    from an earlier call. So all of those must be among the `FIXED_TOKENS`, whose indices never change.
     """
     arguments = special_tokens.for_ctranslate2(special, decoding, str)
     ends = special.eos_token_id
     named_tokens = list(ends) if isinstance(ends, list) else [ends or 0]
-    for runs in arguments.values():
-        for run in runs:
-            named_tokens.extend(int(token) for token in run)
+    for sequences in arguments.values():
+        for sequence in sequences:
+            named_tokens.extend(int(token) for token in sequence)
     return bool(max(named_tokens) < FIXED_TOKENS)
 
 
@@ -88,13 +89,13 @@ def _vocabulary_map(tokens: Sequence[str], common: Sequence[int]) -> str:
     spellings = defaultdict(list)
     for token in tokens:
         if _fits_a_line(token):
-            bare = token.lstrip(SPACE_MARKS).casefold()
-            spellings[bare].append(token)
+            base_form = token.lstrip(SPACE_MARKS).casefold()
+            spellings[base_form].append(token)
     always_allowed = [tokens[index] for index in sorted({*range(FIXED_TOKENS), *common})]
     rules = {"": [token for token in always_allowed if _fits_a_line(token)]}
-    for alike in spellings.values():
-        for token in alike:
-            rules[token] = alike
+    for variants in spellings.values():
+        for token in variants:
+            rules[token] = variants
     return "".join(f"{token}\t{' '.join(allowed)}\n" for token, allowed in rules.items())
 
 

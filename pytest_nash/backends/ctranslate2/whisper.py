@@ -36,7 +36,7 @@ class ConvertedWhisper(Model):
         decoder_positions, _ = shapes["decoder/position_encodings/encodings"]
         mel_bins = shapes["encoder/conv1/weight"][1]
         self._extractor = speech.extractor(mel_bins, encoder_positions)
-        self._most_steps = (decoder_positions - 1) // 2  # the library fills at most half of the positions
+        self._max_steps = (decoder_positions - 1) // 2  # the library fills at most half of the positions
         self._special = self._generation_config(tokenizer_folder)
 
         precision = self._engines.precision
@@ -68,7 +68,8 @@ class ConvertedWhisper(Model):
         return [rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS)]
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
-        return long_clips.whole(partial(self._transcripts, decoding), inputs, self._extractor.chunk_length)
+        write = partial(self._transcripts, decoding)
+        return long_clips.transcribe_in_parts(write, inputs, self._extractor.chunk_length)
 
     def corrections(self, inputs: Sequence[Input], decoding: Decoding) -> list[str]:
         return [long_clips.CORRECTION] if long_clips.any_long(inputs, self._extractor.chunk_length) else []
@@ -76,21 +77,21 @@ class ConvertedWhisper(Model):
     def _transcripts(self, decoding: Decoding, inputs: Sequence[Input]) -> list[Output]:
         """Transcribe clips that each fit in one window."""
         outputs = []
-        for tokens in self._write(self._rows(inputs), decoding, decoding.max_new_tokens):
+        for tokens in self._write(self._spectrograms(inputs), decoding, decoding.max_new_tokens):
             text = self._tokenizer.decode(tokens).strip()
             cut_off = tokens[-1] != self._special.eos_token_id
             outputs.append(Output(text, len(tokens), cut_off=cut_off))
         return outputs
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:
-        """Return the work of writing a fixed number of tokens. Only one window of a longer clip is timed."""
+        """Return a workload that writes a fixed number of tokens. Only one window of a longer clip is timed."""
         steps = min(steps, decoding.max_new_tokens)
-        with self._engines.current.loaded_anew() as peak:
-            run = partial(self._write, self._rows(inputs), decoding, steps, fixed_length=True)
+        with self._engines.current.reload_watching_memory() as peak:
+            run = partial(self._write, self._spectrograms(inputs), decoding, steps, fixed_length=True)
             run()
         return Workload(run, peak())
 
-    def _rows(self, inputs: Sequence[Input]) -> list[Tensor]:
+    def _spectrograms(self, inputs: Sequence[Input]) -> list[Tensor]:
         """Return the spectrogram of each input's clip."""
         return speech.rows(self._extractor, speech.clips(inputs))
 
@@ -98,7 +99,7 @@ class ConvertedWhisper(Model):
         self, rows: Sequence[Tensor], decoding: Decoding, steps: int, fixed_length: bool = False
     ) -> list[list[int]]:
         """Return each clip's new tokens, without its prompt."""
-        steps = min(steps, self._most_steps)
+        steps = min(steps, self._max_steps)
         written = transcribe(self._engines.current, self._special, rows, decoding, steps, fixed_length)
         prompt_length = special_tokens.prompt_length(self._special)
         return [tokens[prompt_length:] for tokens in written]

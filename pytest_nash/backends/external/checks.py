@@ -1,4 +1,4 @@
-"""What a server and a program share: they give text alone, and nothing about them is cached."""
+"""The checks on settings and outputs that the server backend and the program backend share."""
 
 from pytest_nash.core.errors import SettingError
 from pytest_nash.core.model import ModelSpec
@@ -16,5 +16,5 @@ def refuse_execution(spec: ModelSpec) -> None:
 
 
 def well_formed(text: str) -> str:
-    """Replace each lone surrogate with "?". JSON can hold such half a character, but no file can."""
+    """Replace each lone surrogate (half of a character) with "?". JSON can hold one, but a UTF-8 file cannot."""
     return text.encode(errors="replace").decode()

@@ -15,12 +15,12 @@ from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.model import Input, Model, ModelInfo, ModelSpec, Output
 from pytest_nash.core.text import clipped
 
-BATCH_ROWS = 8  # few, as one time-out covers them all
-QUOTED = 200  # the characters of a bad answer that an error shows
+BATCH_ROWS = 8  # small, because one time-out covers the whole batch
+MAX_QUOTED_CHARACTERS = 200  # of a bad answer, in an error message
 
 
 def load(spec: ModelSpec, environment: Environment) -> Model:
-    """Return the model for `command:PROGRAM`. The program starts when it is first asked."""
+    """Return the model for `command:PROGRAM`. The program starts at the first request."""
     refuse_execution(spec)
     try:
         arguments = split(spec.location, windows=os.name == "nt")
@@ -49,7 +49,7 @@ class CommandModel(Model):
         self._spec = spec
         self._arguments = arguments
         self._timeout = timeout
-        self._program: Program | None = None  # after a fault, the next item starts it again
+        self._program: Program | None = None  # None before the first request, and again after a failure
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         longest_first = sorted(range(len(inputs)), key=lambda row: -len(inputs[row].text))
@@ -63,7 +63,7 @@ class CommandModel(Model):
             answer = self._program.ask(json.dumps(request).encode(), self._timeout)
             texts = _parse_answer(answer, len(inputs))
         except ProgramError as error:
-            stderr = self._program.last_words() if self._program else ""
+            stderr = self._program.stderr_tail() if self._program else ""
             self.close()
             raise NashError(f"the program {self._spec} {error}{stderr}") from None
         except BaseException:
@@ -98,9 +98,9 @@ def _parse_answer(line: bytes, count: int) -> list[str]:
     except (ValueError, LookupError, TypeError, RecursionError):
         texts = None
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
-        shown = clipped(line.decode(errors="replace").strip(), QUOTED)
+        excerpt = clipped(line.decode(errors="replace").strip(), MAX_QUOTED_CHARACTERS)
         raise ProgramError(
-            f"wrote {shown!r}. It must answer with one line, "
+            f"wrote {excerpt!r}. It must answer with one line, "
             'such as {"outputs": ["text"]}, and print all else to standard error.'
         )
     if len(texts) != count:

@@ -24,8 +24,8 @@ from pytest_nash.store import http
 
 KEY = "OPENAI_API_KEY"
 LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-BROKEN_OFF = ("abort", "error", "content_filter")  # the finish reasons that leave only a part of an answer
-QUOTED = 300  # the characters of a bad answer that an error shows
+INCOMPLETE_REASONS = ("abort", "error", "content_filter")  # the finish reasons that leave only a part of an answer
+MAX_QUOTED_CHARACTERS = 300  # of a bad answer, in an error message
 MAX_ANSWER = 8 * 10**6  # bytes, once decompressed
 REMEDIES = {401: f"Check {KEY}", 403: f"Check {KEY}", 404: "Check the model's name, and the URL's path"}
 
@@ -52,7 +52,7 @@ class ServerModel(Model):
         self._timeout = environment.timeout
         self._concurrency = environment.concurrency
         self._is_local = urlsplit(url).hostname in LOOPBACK
-        self._pool: ThreadPool | None = None  # its threads, unlike an executor's, do not hold up the exit
+        self._pool: ThreadPool | None = None  # unlike a ThreadPoolExecutor, it does not delay Python's exit
         self._clients = threading.local()
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
@@ -96,6 +96,7 @@ class ServerModel(Model):
         return self._parse_answer(received, decoding)
 
     def _request_body(self, entry: Input, decoding: Decoding) -> dict[str, Any]:
+        """Return the JSON object that asks the server for one completion."""
         body: dict[str, Any] = {"model": self._name, "max_tokens": decoding.max_new_tokens, "temperature": 0}
         if decoding.chat:
             body["messages"] = [{"role": "user", "content": entry.text}]
@@ -113,7 +114,7 @@ class ServerModel(Model):
     def _post(self, url: str, body: dict[str, Any]) -> bytes:
         """Send a request, and return the body of the answer. Any status but 200 is an error."""
         try:
-            # A redirect would take the key along, or lose the body.
+            # Redirects are not followed: one could pass the API key on, or drop the request's body.
             answer = self._client().post(url, json=body, timeout=self._timeout, allow_redirects=False, auth=self._sign)
             with answer:
                 received = http.body(answer, MAX_ANSWER)
@@ -127,7 +128,7 @@ class ServerModel(Model):
             raise self._error(problem, "Check the URL, and see its log")
         if answer.status_code != 200:
             remedy = REMEDIES.get(answer.status_code, "See its log")
-            raise self._error(f"answered {answer.status_code}: {_quoted(received)}", remedy)
+            raise self._error(f"answered {answer.status_code}: {_excerpt(received)}", remedy)
         return received
 
     def _parse_answer(self, received: bytes, decoding: Decoding) -> Output:
@@ -141,8 +142,8 @@ class ServerModel(Model):
             tokens = usage.get("completion_tokens")
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             text = finish_reason = tokens = None
-        if not isinstance(text, str) or finish_reason in BROKEN_OFF:
-            raise self._error(f"gave no whole completion: {_quoted(received)}", "See its log")
+        if not isinstance(text, str) or finish_reason in INCOMPLETE_REASONS:
+            raise self._error(f"gave no whole completion: {_excerpt(received)}", "See its log")
         tokens = max(1, tokens) if isinstance(tokens, int) else None
         cut_off = (finish_reason == "length") if finish_reason else None
         text = decoding.before_stop(well_formed(text))
@@ -152,7 +153,7 @@ class ServerModel(Model):
         """Return this thread's HTTP client."""
         if not hasattr(self._clients, "client"):
             self._clients.client = http.client(retry_silence=True)
-            # A local server is asked directly, as a proxy's loopback address is another machine's.
+            # Bypass any proxy for a local server: to a proxy, "localhost" is the proxy's own machine.
             self._clients.client.trust_env = not self._is_local
         client: Session = self._clients.client
         return client
@@ -171,9 +172,9 @@ class ServerModel(Model):
         return NashError(f"the server openai:{self._name}@{self._url} {problem}. {remedy}.")
 
 
-def _quoted(received: bytes) -> str:
+def _excerpt(received: bytes) -> str:
     """Return the start of an answer for a message: on one line, and without secrets."""
     # Masking comes first, as joining the words would change any spaces within a key.
     text = secrets.masked(received.decode(errors="replace"))
-    one_line = " ".join(text.split(maxsplit=QUOTED))
-    return clipped(one_line, QUOTED) or "(nothing)"
+    one_line = " ".join(text.split(maxsplit=MAX_QUOTED_CHARACTERS))
+    return clipped(one_line, MAX_QUOTED_CHARACTERS) or "(nothing)"

@@ -1,4 +1,4 @@
-"""A child process that is spoken to in lines, and that does not outlive this one."""
+"""A child process that answers lines of input with lines of output, and never outlives this process."""
 
 import os
 import queue
@@ -20,12 +20,12 @@ from pytest_nash.hardware import processes
 
 MAX_LINE = 16 * 10**6  # bytes
 MAX_LOG = 16 * 10**6  # bytes of standard error, while one answer is awaited
-KEPT_LOG = 64_000  # bytes at the end of standard error
-LOG_WAIT_S = 0.1
+KEPT_LOG = 64_000  # bytes that are kept from the end of standard error
+LOG_WAIT_S = 0.1  # for the rest of standard error to arrive, before it is shown
 GRACE_S = 1.0  # for the program to end by itself once its input is closed
-# The most of standard error that a message shows.
-LAST_LINES = 6
-LAST_CHARACTERS = 4000
+# The limits on how much of standard error a message shows.
+MAX_SHOWN_LINES = 6
+MAX_SHOWN_CHARACTERS = 4000
 # The watchdog leads the program's process group, and kills the group when its own input closes.
 # That also happens when this process is killed.
 WATCHDOG = "import os, sys; sys.stdin.read(); os.killpg(0, 9)"
@@ -40,28 +40,29 @@ class _Log:
 
     def __init__(self, pipe: IO[bytes]) -> None:
         self.size = 0  # of all that was written, in bytes
-        self._end = bytearray()
+        self._tail = bytearray()
         self._reader = threading.Thread(target=self._read, args=(pipe,), daemon=True)
         self._reader.start()
 
     def last_lines(self) -> list[str]:
         """Return the last few lines, with secrets masked."""
         self._reader.join(LOG_WAIT_S)  # wait for what is still in the pipe
-        end = bytes(self._end)
-        # The text may stop inside a secret. The start of a secret is masked if an ellipsis follows it.
-        text = masked(end.decode(errors="replace") + "…").removesuffix("…")
-        if len(end) >= KEPT_LOG:
-            # The text was cut, so it may also start inside a secret.
+        tail = bytes(self._tail)
+        # The text may stop inside a secret. `masked` hides such a partial secret only if an ellipsis follows it.
+        text = masked(tail.decode(errors="replace") + "…").removesuffix("…")
+        if len(tail) >= KEPT_LOG:
+            # The text was cut, so it may also start inside a secret. Drop its start.
             dropped = min(KEPT_LOG // 4, len(text) // 2)
             text = text[dropped:]
-        lines = text[-LAST_CHARACTERS:].strip().splitlines()
-        return lines[-LAST_LINES:]
+        lines = text[-MAX_SHOWN_CHARACTERS:].strip().splitlines()
+        return lines[-MAX_SHOWN_LINES:]
 
     def _read(self, pipe: IO[bytes]) -> None:
+        """Read the pipe until it closes, and keep its last `KEPT_LOG` bytes."""
         with suppress(OSError, ValueError), pipe:
             for block in iter(lambda: pipe.read(KEPT_LOG), b""):
-                self._end += block
-                del self._end[:-KEPT_LOG]
+                self._tail += block
+                del self._tail[:-KEPT_LOG]
                 self.size += len(block)
 
 
@@ -98,14 +99,14 @@ class Program:
     def ask(self, line: bytes, timeout: float) -> bytes:
         """Send a line, and return the line that answers it within `timeout` seconds."""
         if not self._lines.empty():
-            unasked = self._next_line(0)
-            shown = clipped(unasked.decode(errors="replace").strip(), 200)
-            raise ProgramError(f"wrote {shown!r} unasked. Print all but the answers to standard error.")
-        # A thread writes the line, as a program that does not read would block a long line for ever.
+            stray_line = self._next_line(0)
+            excerpt = clipped(stray_line.decode(errors="replace").strip(), 200)
+            raise ProgramError(f"wrote {excerpt!r} unasked. Print all but the answers to standard error.")
+        # Write from a thread: if the program does not read its input, writing a long line blocks for ever.
         threading.Thread(target=_write_line, args=(self._process.stdin, line), daemon=True).start()
         return self._next_line(timeout)
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         """Return the end of the program's standard error, formatted to follow a message."""
         return "".join(f"\n  stderr    {clipped(line, 300)}" for line in self._log.last_lines())
 
@@ -152,7 +153,7 @@ class Program:
 
 
 def _read_lines(output: IO[bytes], lines: queue.Queue[bytes]) -> None:
-    """Put each line of the output in the queue, and b"" at its end. A program that floods it is left to block."""
+    """Put each line of the output in the queue, and b"" at its end. Stop reading if the queue stays full."""
     with suppress(OSError, ValueError, queue.Full), open(output.fileno(), "rb", closefd=False) as buffered, output:
         while True:
             line = buffered.readline(MAX_LINE + 1)
@@ -172,14 +173,14 @@ def _write_line(pipe: IO[bytes], line: bytes) -> None:
 
 def _stop(started: list["subprocess.Popen[bytes]"]) -> None:
     """Stop the program, then its watchdog, and then any of their children that remain."""
-    running = [process.pid for process in started if process.poll() is None]
-    family = processes.with_children(running)
+    live_pids = [process.pid for process in started if process.poll() is None]
+    process_tree = processes.with_children(live_pids)
     for process in reversed(started):
         with suppress(OSError, subprocess.TimeoutExpired):
             assert process.stdin is not None
             process.stdin.close()
             process.wait(GRACE_S)
-    for member in family:  # the watchdog misses any that left the process group
+    for member in process_tree:  # the watchdog misses any child that left the process group
         with suppress(psutil.Error):
             member.kill()
     for process in started:

@@ -1,4 +1,7 @@
-"""A decoder that runs one token at a time, over a preallocated cache."""
+"""A decoder that runs one token at a time, over a preallocated cache.
+
+A "memory" is the encoder's output for one row. In a cache's shape, the axis of size 2 holds keys and then values.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
-from pytest_nash.backends.native.weights import Fused, empty
+from pytest_nash.backends.native.weights import FusedSublayer, empty
 from pytest_nash.hardware.transfer import upload
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.view import Stack
@@ -35,10 +38,11 @@ class _Cache:
 class Decoder:
     """The decoding state of one batch. The beams of a row lie side by side, and share its cross-attention keys."""
 
-    steps_per_read = 1  # how many steps a search takes before the host reads its tokens
+    # A search copies its tokens from the device to the host once in this many steps, as each copy waits for the device.
+    steps_per_download = 1
 
     def __init__(
-        self, stack: Stack, sublayers: Sequence[Fused], logits: Callable[[Tensor], Tensor], capacity: Capacity
+        self, stack: Stack, sublayers: Sequence[FusedSublayer], logits: Callable[[Tensor], Tensor], capacity: Capacity
     ) -> None:
         self._stack = stack
         self._sublayers = sublayers
@@ -59,7 +63,7 @@ class Decoder:
         shortest = min(len(memory) for memory in memories)
         if shortest < length:
             self._padding = self._padding_bias(memories, length)
-        self._read(memories, length)
+        self._begin_batch(memories, length)
 
     def step(self, tokens: Tensor) -> Tensor:
         """Take each beam's latest token, and return the next token's logits: [rows * beams, vocabulary]."""
@@ -68,11 +72,11 @@ class Decoder:
         return self._forward(tokens, position, self._steps_done)
 
     def follow(self, beams: Tensor) -> None:
-        """Make each beam continue from a given beam of its row. Beams are numbered over the whole batch."""
+        """Reorder the caches so that beam `i` continues from `beams[i]`. Beams are numbered over the whole batch."""
         for fused, cache in self._caches.items():
             if fused.kind == "causal":
-                written = cache.entries.flatten(0, 1)[:, :, :, : self._steps_done]
-                written.copy_(written.index_select(0, beams))
+                filled_entries = cache.entries.flatten(0, 1)[:, :, :, : self._steps_done]
+                filled_entries.copy_(filled_entries.index_select(0, beams))
 
     def drop(self, finished: Sequence[bool]) -> Tensor | slice:
         """Drop the finished rows from the batch, and return the place that each remaining row had before.
@@ -80,8 +84,11 @@ class Decoder:
         The last rows move into the finished rows' places, so that the other rows need not move.
         """
         remaining = finished.count(False)
-        rows_to_move = (place for place in range(remaining, len(finished)) if not finished[place])
-        order = [next(rows_to_move) if finished[place] else place for place in range(remaining)]
+        gaps = [place for place in range(remaining) if finished[place]]
+        rows_to_move = [place for place in range(remaining, len(finished)) if not finished[place]]
+        order = list(range(remaining))  # for each new place, the row's old place
+        for gap, source in zip(gaps, rows_to_move, strict=True):
+            order[gap] = source
 
         def compact(tensor: Tensor, used_positions: int | None = None) -> Tensor:
             for place, source in enumerate(order):
@@ -97,7 +104,8 @@ class Decoder:
         self.rows = [self.rows[place] for place in order]
         return upload(order, self.device)
 
-    def _new_cache(self, fused: Fused) -> _Cache:
+    def _new_cache(self, fused: FusedSublayer) -> _Cache:
+        """Allocate the cache of one attention sublayer."""
         rows, beams, steps, input_length = self.capacity
         head_width = fused.sublayer.unit_width
         if fused.kind == "causal":
@@ -113,7 +121,7 @@ class Decoder:
         bias = torch.where(is_padding, -torch.inf, 0)
         return upload(bias, self.device, self._like.dtype)
 
-    def _read(self, memories: Sequence[Tensor], length: int) -> None:
+    def _begin_batch(self, memories: Sequence[Tensor], length: int) -> None:
         """Reset the rows and the position, and fill the cross-attention caches from the encoder's outputs."""
         self.rows = list(range(len(memories)))
         self._steps_done = 0
@@ -130,42 +138,54 @@ class Decoder:
             if not fused.units:
                 features = None
             elif fused.kind == "ffn":
-                features = fused.activate(fused.enter(stream))
+                features = fused.activate(fused.project_in(stream))
             elif fused.kind == "cross":
-                features = self._attend_to_input(fused, fused.enter(stream))
+                features = self._attend_to_input(fused, fused.project_in(stream))
             else:
-                features = self._attend_to_output(fused, fused.enter(stream), position, span)
-            stream = fused.leave(stream, features)
+                features = self._attend_to_output(fused, fused.project_in(stream), position, span)
+            stream = fused.project_out(stream, features)
         return self._logits(self._stack.final_norm(stream))
 
-    def _attend_to_input(self, fused: Fused, entered: Tensor) -> Tensor:
-        """Run cross-attention, in which the beams of a row are that row's queries."""
-        keys, values = self._caches[fused].entries.select(1, 0).unbind(1)
-        queries = entered.view(-1, self.beams, *entered.shape[2:]).transpose(1, 2)  # [rows, heads, beams, head width]
-        mixed = scaled_dot_product_attention(queries, keys, values, self._padding, scale=fused.sublayer.scale)
-        return mixed.transpose(1, 2).reshape(entered.shape[0], -1)
+    def _attend_to_input(self, fused: FusedSublayer, projected: Tensor) -> Tensor:
+        """Run cross-attention, in which the beams of a row are that row's queries.
 
-    def _attend_to_output(self, fused: Fused, entered: Tensor, position: Tensor, span: int) -> Tensor:
-        """Add this step's keys and values to the cache, and run self-attention over the cache."""
+        `projected` holds the queries: [rows * beams, 1, heads, head width].
+        """
+        # All beams share one entry, so `select` drops the beam axis, leaving [rows, 2, heads, length, head width].
+        keys, values = self._caches[fused].entries.select(1, 0).unbind(1)
+        # [rows, heads, beams, head width]
+        queries = projected.view(-1, self.beams, *projected.shape[2:]).transpose(1, 2)
+        head_outputs = scaled_dot_product_attention(queries, keys, values, self._padding, scale=fused.sublayer.scale)
+        return head_outputs.transpose(1, 2).reshape(projected.shape[0], -1)
+
+    def _attend_to_output(self, fused: FusedSublayer, projected: Tensor, position: Tensor, span: int) -> Tensor:
+        """Add this step's keys and values to the cache, and run self-attention over the cache.
+
+        `projected` is [rows * beams, 3, heads, head width], where the 3 are query, key and value.
+        """
+        # `narrow(axis, start, length)` and `select(axis, index)` take the same views as indexing, with less overhead.
         cache = self._caches[fused]
-        entered = entered.unsqueeze(3)  # [rows * beams, 3, heads, 1, head width]
+        projected = projected.unsqueeze(3)  # [rows * beams, 3, heads, 1, head width]
         entries = cache.entries.flatten(0, 1)  # [rows * beams, 2, heads, steps, head width]
-        new_entries = entered.narrow(1, 1, 2)
+        new_entries = projected.narrow(1, 1, 2)  # the key and the value
         self._write(entries, position, new_entries)
-        keys, values = entries.narrow(3, 0, span).unbind(1)
+        keys, values = entries.narrow(3, 0, span).unbind(1)  # of the first `span` positions
         assert cache.bias is not None
-        bias = cache.bias.narrow(3, 0, span).index_select(2, position)
-        queries = entered.select(1, 0)
-        mixed = scaled_dot_product_attention(queries, keys, values, bias, scale=fused.sublayer.scale)
-        return mixed.reshape(entered.shape[0], -1)
+        bias = cache.bias.narrow(3, 0, span).index_select(2, position)  # from this position to each of those
+        queries = projected.select(1, 0)  # [rows * beams, heads, 1, head width]
+        head_outputs = scaled_dot_product_attention(queries, keys, values, bias, scale=fused.sublayer.scale)
+        return head_outputs.reshape(projected.shape[0], -1)
 
     def _write(self, entries: Tensor, position: Tensor, new: Tensor) -> None:
-        """Store this step's keys and values in a self-attention cache."""
+        """Store this step's keys and values in a self-attention cache.
+
+        `position` is unused here. It is for `GraphedDecoder`, which must read the position on the device.
+        """
         entries.narrow(3, self._steps_done - 1, 1).copy_(new)
 
 
-def _fill_row_by_row(caches: dict[Fused, Tensor], memories: Sequence[Tensor]) -> None:
-    """Fill cross-attention caches with a copy for each row. That spares a CPU the products on padding."""
+def _fill_row_by_row(caches: dict[FusedSublayer, Tensor], memories: Sequence[Tensor]) -> None:
+    """Fill the cross-attention caches one row at a time. This suits a CPU, as no padding is projected."""
     memory = Packed.of(memories)
     for fused, entries in caches.items():
         projected = memory.holding(fused.keys_and_values(memory.values))
@@ -174,13 +194,13 @@ def _fill_row_by_row(caches: dict[Fused, Tensor], memories: Sequence[Tensor]) ->
             entry[:, :, len(row) :] = 0
 
 
-def _fill_padded(caches: dict[Fused, Tensor], memories: Sequence[Tensor], length: int) -> None:
-    """Fill cross-attention caches from rows that are padded to `length`. That spares a GPU a copy for each row."""
+def _fill_padded(caches: dict[FusedSublayer, Tensor], memories: Sequence[Tensor], length: int) -> None:
+    """Fill the cross-attention caches from rows padded to `length`. This suits a GPU, as each cache takes one copy."""
     padded = pad_sequence(list(memories), batch_first=True)
     extra_positions = length - padded.shape[1]
     padded = pad(padded, (0, 0, 0, extra_positions)).flatten(0, 1)  # [rows * length, width]
 
-    def new_entries(fused: Fused) -> Tensor:  # [rows, 2, heads, length, head width]
+    def new_entries(fused: FusedSublayer) -> Tensor:  # [rows, 2, heads, length, head width]
         by_row: Tensor = fused.keys_and_values(padded).unflatten(0, (-1, length))
         return by_row.permute(0, 2, 3, 1, 4)
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from pytest_nash.backends.native.decoder import Capacity, Decoder
-from pytest_nash.backends.native.weights import Fused
+from pytest_nash.backends.native.weights import FusedSublayer
 from pytest_nash.hardware.arithmetic import deterministic
 from pytest_nash.models.view import Stack
 
-LEAST_PADDED = 32
+MIN_PADDING_UNIT = 32  # a padded input length is a multiple of this many tokens
 
 
 def padded_length(length: int) -> int:
@@ -21,7 +21,7 @@ def padded_length(length: int) -> int:
     Beyond 128 tokens, the rounding adds at most a quarter.
     """
     next_power_of_two = 1 << (length - 1).bit_length()
-    unit = max(LEAST_PADDED, next_power_of_two // 8)
+    unit = max(MIN_PADDING_UNIT, next_power_of_two // 8)
     return math.ceil(length / unit) * unit
 
 
@@ -32,22 +32,22 @@ class GraphedDecoder(Decoder):
     reads the whole cache with the future masked, and finished rows stay in the batch.
     """
 
-    steps_per_read = 6
+    steps_per_download = 6
 
     def __init__(
-        self, stack: Stack, sublayers: Sequence[Fused], logits: Callable[[Tensor], Tensor], capacity: Capacity
+        self, stack: Stack, sublayers: Sequence[FusedSublayer], logits: Callable[[Tensor], Tensor], capacity: Capacity
     ) -> None:
         super().__init__(stack, sublayers, logits, capacity)
-        # A batch of shorter inputs uses a view of the start of these two.
-        self._whole_entries = {fused: cache.entries.zero_() for fused, cache in self._caches.items()}
-        self._whole_padding = self._like.new_zeros(capacity.rows, 1, 1, capacity.input_length)
-        # The graphs read their inputs from these two.
+        # The caches and the padding bias at full capacity. A batch of shorter inputs uses a view of their start.
+        self._full_entries = {fused: cache.entries.zero_() for fused, cache in self._caches.items()}
+        self._full_padding = self._like.new_zeros(capacity.rows, 1, 1, capacity.input_length)
+        # The graphs read each step's tokens and position from these fixed addresses.
         self._tokens = self._like.new_zeros(capacity.rows * capacity.beams, dtype=torch.long)
         self._position = self._tokens.new_zeros(1)
         self._replays: dict[int, Callable[[], Tensor]] = {}  # by input length
         self._length = 0  # the present batch's padded input length
 
-    def serves(self, wanted: Capacity) -> bool:
+    def can_run(self, wanted: Capacity) -> bool:
         """Return whether this decoder can run a batch. Its inputs may be shorter, but its other sizes must match."""
         return (
             wanted.rows == self.capacity.rows
@@ -58,20 +58,20 @@ class GraphedDecoder(Decoder):
 
     def capture_all(self) -> None:
         """Capture a graph for every padded input length within the capacity."""
-        lengths = {padded_length(length) for length in range(1, self.capacity.input_length + 1, LEAST_PADDED)}
+        lengths = {padded_length(length) for length in range(1, self.capacity.input_length + 1, MIN_PADDING_UNIT)}
         for length in lengths:
             if length not in self._replays:
-                self._use(length)
+                self._switch_to_length(length)
 
     def start(self, memories: Sequence[Tensor]) -> None:
         longest = max(len(memory) for memory in memories)
         length = padded_length(longest)
-        self._use(length)
-        self._whole_padding[..., :length] = self._padding_bias(memories, length)
-        for fused, entries in self._whole_entries.items():
+        self._switch_to_length(length)
+        self._full_padding[..., :length] = self._padding_bias(memories, length)
+        for fused, entries in self._full_entries.items():
             if fused.kind == "causal":
                 entries.zero_()  # a NaN from an earlier batch would spread, even where it is masked
-        self._read(memories, length)
+        self._begin_batch(memories, length)
 
     def step(self, tokens: Tensor) -> Tensor:
         """Return the next token's logits, in a tensor that the next step overwrites."""
@@ -81,32 +81,32 @@ class GraphedDecoder(Decoder):
         return self._replays[self._length]()
 
     def drop(self, finished: Sequence[bool]) -> Tensor | slice:
-        """Keep every row in its place, as a graph's shapes are fixed."""
-        return slice(None)
+        """Drop nothing, as a graph's shapes are fixed. Return an index that selects every row."""
+        return slice(None)  # the same as `[:]`
 
-    def _use(self, length: int) -> None:
+    def _switch_to_length(self, length: int) -> None:
         """Switch to a padded input length, and capture its graph if there is none yet."""
         self._length = length
-        self._padding = self._whole_padding[..., :length]
+        self._padding = self._full_padding[..., :length]
         for fused, cache in self._caches.items():
             if fused.kind == "cross":
-                cache.entries = self._whole_entries[fused][..., :length, :]
+                cache.entries = self._full_entries[fused][..., :length, :]
         if length not in self._replays:
-            self._replays[length] = captured(self._forward_from_inputs, self.device)
+            self._replays[length] = capture_graph(self._forward_from_inputs, self.device)
 
     def _forward_from_inputs(self) -> Tensor:
         """Run the step that a graph captures, on the tokens and position that `step` has stored."""
         return self._forward(self._tokens, self._position, self.steps)
 
     def _write(self, entries: Tensor, position: Tensor, new: Tensor) -> None:
-        """Store this step's keys and values at a position that is read on the device, so that a replay can vary it."""
+        """Store this step's keys and values at `position`, which is a tensor so that it can differ between replays."""
         entries.index_copy_(3, position, new)
 
 
-def captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
-    """Capture `work` in a CUDA graph, and return a function that replays it on what its tensors hold by then.
+def capture_graph(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
+    """Capture `work` in a CUDA graph, and return a function that replays the graph.
 
-    On any other device, return `work` itself.
+    A replay reads the current values of the tensors that `work` used. If the device is not a GPU, return `work` itself.
     """
     if device.type != "cuda":
         return work
@@ -119,7 +119,7 @@ def captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], T
         # With a single index, the other implementation gives the same result.
         with torch.cuda.stream(side_stream), deterministic(False):
             work()  # libraries set themselves up on first use, which cannot be captured
-            result = _capture(graph, work)
+            result = _record(graph, work)
     finally:
         main_stream.wait_stream(side_stream)
 
@@ -130,7 +130,7 @@ def captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], T
     return replay
 
 
-def _capture(graph: torch.cuda.CUDAGraph, work: Callable[[], Tensor]) -> Tensor:
+def _record(graph: torch.cuda.CUDAGraph, work: Callable[[], Tensor]) -> Tensor:
     """Record `work` in the graph, and return the tensor to which each replay writes its result."""
     graph.capture_begin()
     try:

@@ -1,4 +1,7 @@
-"""The decoder for training targets on a CPU, where reading the cross-attention cache is much of a step."""
+"""A faster and less exact decoder, which writes training targets on a CPU.
+
+On a CPU, reading the cross-attention cache takes much of a step, so this decoder halves that cache's size.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -7,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from pytest_nash.backends.native.decoder import Capacity, Decoder
-from pytest_nash.backends.native.weights import Fused
+from pytest_nash.backends.native.weights import FusedSublayer
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.view import Stack
 
@@ -19,14 +22,14 @@ class RoughDecoder(Decoder):
     """
 
     def __init__(
-        self, stack: Stack, sublayers: Sequence[Fused], logits: Callable[[Tensor], Tensor], capacity: Capacity
+        self, stack: Stack, sublayers: Sequence[FusedSublayer], logits: Callable[[Tensor], Tensor], capacity: Capacity
     ) -> None:
         super().__init__(stack, sublayers, logits, capacity)
         # Keys are [rows, heads, head width, length], and values are [rows, heads, length, head width].
-        self._cross_caches: dict[Fused, tuple[Tensor, Tensor]] = {}
+        self._cross_caches: dict[FusedSublayer, tuple[Tensor, Tensor]] = {}
         self._caches = {fused: cache for fused, cache in self._caches.items() if fused.kind == "causal"}
 
-    def _read(self, memories: Sequence[Tensor], length: int) -> None:
+    def _begin_batch(self, memories: Sequence[Tensor], length: int) -> None:
         self.rows = list(range(len(memories)))
         self._steps_done = 0
         memory = Packed.of(memories)
@@ -41,10 +44,10 @@ class RoughDecoder(Decoder):
                 values[place, :, : len(row)] = row[:, 1].transpose(0, 1)
             self._cross_caches[fused] = (keys, values)
 
-    def _attend_to_input(self, fused: Fused, entered: Tensor) -> Tensor:
+    def _attend_to_input(self, fused: FusedSublayer, projected: Tensor) -> Tensor:
         keys, values = self._cross_caches[fused]
         rows = torch.tensor(self.rows)
-        queries = entered[:, 0] * fused.sublayer.scale
+        queries = projected[:, 0] * fused.sublayer.scale
         scores = _weighted_sums(queries, keys, rows)  # [rows, heads, length]
         if self._padding is not None:
             scores = scores + self._padding[:, 0]
@@ -58,6 +61,7 @@ def _weighted_sums(weights: Tensor, tables: Tensor, rows: Tensor) -> Tensor:
     """
     heads, count = tables.shape[1:3]
     first_lines = rows[:, None] * heads * count  # where each row starts in the flattened tables
+    # `embedding_bag` sums lines of one flat table, so list the n lines that belong to each head of each row.
     lines = (first_lines + torch.arange(heads * count)).view(-1, count)  # [rows * heads, n]
     sums = embedding_bag(lines, tables.flatten(0, 2), mode="sum", per_sample_weights=weights.flatten(0, 1).half())
     return sums.float().view(len(rows), heads, -1)

@@ -1,4 +1,4 @@
-"""The `native` runtime: a model as the native loop runs it."""
+"""The `native` runtime, which runs an encoder-decoder with this package's own decoding loop."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from pytest_nash.backends.native import search
 from pytest_nash.backends.native.decoder import Capacity, Decoder
 from pytest_nash.backends.native.graphs import GraphedDecoder, padded_length
 from pytest_nash.backends.native.rough import RoughDecoder
-from pytest_nash.backends.native.weights import Fused, Product, RoughProduct, RowProduct
+from pytest_nash.backends.native.weights import FusedSublayer, Product, RoughProduct, RowProduct
 from pytest_nash.backends.transformers import sampling
 from pytest_nash.backends.transformers.runtime import (
     TransformersRuntime,
@@ -37,7 +37,7 @@ class NativeRuntime:
 
     On a CPU it holds a packed copy of the weights, so it does not see later changes to the model.
     With `graphs`, each decoding step is replayed from a CUDA graph.
-    With `rough`, a float32 model's products over several rows are in bfloat16: good for training, but not for scoring.
+    With `rough`, a float32 model multiplies batches in bfloat16, which is exact enough for training but not scoring.
     """
 
     def __init__(self, model: Any, graphs: bool = False, rough: bool = False) -> None:
@@ -52,7 +52,7 @@ class NativeRuntime:
         # The decoder again, laid out for a batch of one row.
         self._row_sublayers = _fuse(self._stacks["decoder"], RowProduct)
         self._row_project = RowProduct([self._head.linear], self._head.bias)
-        self._graphed: GraphedDecoder | None = None  # only the latest is kept, as its caches are large
+        self._graphed_decoder: GraphedDecoder | None = None  # only the latest is kept, as its caches are large
 
     @torch.no_grad()
     def encode(self, rows: Sequence[Tensor]) -> list[Tensor]:
@@ -81,7 +81,7 @@ class NativeRuntime:
         decoder.start(memories)
         rules = self._rules(decoding, fixed_length)
         if seeds:
-            rules = _sampled(rules, decoder, decoding.temperature, seeds)
+            rules = _with_sampling(rules, decoder, decoding.temperature, seeds)
         try:
             if decoding.num_beams > 1:
                 return search.beam(decoder, rules)
@@ -122,7 +122,8 @@ class NativeRuntime:
     def _decoder(self, rows: int, longest: int, decoding: Decoding) -> Decoder:
         """Return the decoder that suits a batch of `rows` inputs, of at most `longest` tokens each."""
         on_cpu = self.model.device.type == "cpu"
-        if rows == 1 and decoding.num_beams == 1 and on_cpu and self.model.dtype == torch.float32:
+        is_one_sequence = rows == 1 and decoding.num_beams == 1
+        if is_one_sequence and on_cpu and self.model.dtype == torch.float32:
             sublayers = self._row_sublayers
             logits = partial(_logits, self._head, self._row_project)
         else:
@@ -134,11 +135,11 @@ class NativeRuntime:
             return RoughDecoder(view, sublayers, logits, capacity)
         if not self._graphs:
             return Decoder(view, sublayers, logits, capacity)
-        if self._graphed is None or not self._graphed.serves(capacity):
-            self._graphed = None  # free the old decoder first, so that two are never held
+        if self._graphed_decoder is None or not self._graphed_decoder.can_run(capacity):
+            self._graphed_decoder = None  # free the old decoder first, so that two are never held
             padded_capacity = capacity._replace(input_length=padded_length(longest))
-            self._graphed = GraphedDecoder(view, sublayers, logits, padded_capacity)
-        return self._graphed
+            self._graphed_decoder = GraphedDecoder(view, sublayers, logits, padded_capacity)
+        return self._graphed_decoder
 
     def _rules(self, decoding: Decoding, fixed_length: bool) -> search.Rules:
         """Return the rules of a search, from the suite's decoding and the model's forced and banned tokens."""
@@ -147,21 +148,22 @@ class NativeRuntime:
         opening = special_tokens.opening(config, decoding)
         banned = special_tokens.banned(config)
         processors = _processors(decoding, banned)
-        banned_always = self._upload_tokens([run[0] for run in banned if len(run) == 1])
+        banned_always = self._upload_tokens([sequence[0] for sequence in banned if len(sequence) == 1])
         banned_at_start = self._upload_tokens(config.begin_suppress_tokens)
 
         def constrain(tokens: Tensor, scores: Tensor) -> Tensor:
-            written = tokens.shape[1] - 1  # without the start token
-            if written < len(opening.forced):
-                forced = torch.full_like(scores, -torch.inf)
-                forced[:, opening.forced[written]] = 0
-                return forced
-            if fixed_length or written - opening.prompt < decoding.min_new_tokens:
+            """Return the scores with every token that may not come next set to minus infinity."""
+            steps_done = tokens.shape[1] - 1  # without the start token
+            if steps_done < len(opening.forced):
+                forced_scores = torch.full_like(scores, -torch.inf)
+                forced_scores[:, opening.forced[steps_done]] = 0
+                return forced_scores
+            if fixed_length or steps_done - opening.prompt < decoding.min_new_tokens:
                 for end in ends:
                     scores[:, end] = -torch.inf
             if banned_always is not None:
                 scores.index_fill_(1, banned_always, -torch.inf)
-            if banned_at_start is not None and written == len(opening.forced):
+            if banned_at_start is not None and steps_done == len(opening.forced):
                 scores.index_fill_(1, banned_at_start, -torch.inf)
             for processor in processors:
                 scores = processor(tokens, scores)
@@ -174,9 +176,9 @@ class NativeRuntime:
         return upload(tokens, self.model.device) if tokens else None
 
 
-def _fuse(view: Stack, product: type[Product]) -> list[Fused]:
+def _fuse(view: Stack, product: type[Product]) -> list[FusedSublayer]:
     """Return a stack's sublayers with their matrices fused."""
-    return [Fused(sublayer, product) for sublayer in view.sublayers]
+    return [FusedSublayer(sublayer, product) for sublayer in view.sublayers]
 
 
 def _processors(decoding: Decoding, banned: Sequence[list[int]]) -> list[Any]:
@@ -184,25 +186,25 @@ def _processors(decoding: Decoding, banned: Sequence[list[int]]) -> list[Any]:
     processors: list[Any] = []
     if decoding.no_repeat_ngram_size:
         processors.append(NoRepeatNGramLogitsProcessor(decoding.no_repeat_ngram_size))
-    banned_runs = [run for run in banned if len(run) > 1]
-    if banned_runs:
-        processors.append(NoBadWordsLogitsProcessor(banned_runs))
+    banned_sequences = [sequence for sequence in banned if len(sequence) > 1]
+    if banned_sequences:
+        processors.append(NoBadWordsLogitsProcessor(banned_sequences))
     return processors
 
 
-def _sampled(rules: search.Rules, decoder: Decoder, temperature: float, seeds: Sequence[int]) -> search.Rules:
+def _with_sampling(rules: search.Rules, decoder: Decoder, temperature: float, seeds: Sequence[int]) -> search.Rules:
     """Return rules that also add each row's seeded noise to its scores, so that the best token is a sample."""
 
     def constrain(tokens: Tensor, scores: Tensor) -> Tensor:
         remaining_seeds = [seeds[row] for row in decoder.rows]
-        written = tokens.shape[1] - 1
-        return sampling.perturbed(rules.constrain(tokens, scores), temperature, remaining_seeds, written)
+        steps_done = tokens.shape[1] - 1
+        return sampling.perturbed(rules.constrain(tokens, scores), temperature, remaining_seeds, steps_done)
 
     return replace(rules, constrain=constrain)
 
 
 def _logits(head: Head, project: Product, hidden: Tensor) -> Tensor:
-    """Apply the output projection through `project`. A shortlist is no linear layer, and runs by itself."""
+    """Return the logits for the decoder's output. A shortlist is not a linear layer, so it bypasses `project`."""
     if isinstance(head.linear, torch.nn.Linear):
         return project(hidden * head.scale)
     return head(hidden)

@@ -10,7 +10,7 @@ from torch import Tensor
 from pytest_nash.backends.native.decoder import Decoder
 from pytest_nash.hardware.transfer import download_rows, upload
 
-NEVER = -1e9  # a score that keeps a beam from being chosen
+EXCLUDED_SCORE = -1e9  # a score that keeps a beam from being chosen
 NOT_FINITE = -1  # stands in for a token whose score was not finite
 Watch = Callable[[list[int], Tensor], None]  # called at each step with the rows in the batch, and their logits
 
@@ -30,7 +30,7 @@ def greedy(decoder: Decoder, rules: Rules, watch: Watch | None = None) -> list[l
     """Choose the best token at each step. Return each row's new tokens, up to and including its end token."""
     outputs: list[list[int]] = [[] for _ in decoder.rows]
     tokens = torch.full((len(outputs), 1), rules.start, device=decoder.device)
-    unread_scores: list[Tensor] = []  # the chosen tokens' scores, for each step since the host last read
+    unread_scores: list[Tensor] = []  # the chosen tokens' scores, for each step since the last download
 
     def has_ended(row: int) -> bool:
         return bool(outputs[row]) and outputs[row][-1] in rules.ends
@@ -39,10 +39,10 @@ def greedy(decoder: Decoder, rules: Rules, watch: Watch | None = None) -> list[l
         scores = decoder.step(tokens[:, -1])
         if watch:
             watch(decoder.rows, scores)
-        best_scores, chosen = rules.constrain(tokens, scores).max(1, keepdim=True)
-        tokens = torch.cat([tokens, chosen], 1)
+        best_scores, next_tokens = rules.constrain(tokens, scores).max(1, keepdim=True)
+        tokens = torch.cat([tokens, next_tokens], 1)
         unread_scores.append(best_scores)
-        if not _is_read(decoder, length):
+        if not _is_download_step(decoder, length):
             continue
 
         unread_tokens = tokens[:, -len(unread_scores) :]
@@ -64,17 +64,18 @@ def greedy(decoder: Decoder, rules: Rules, watch: Watch | None = None) -> list[l
 
 
 @dataclass
-class _Beams:
+class _RowSearch:
     """The host's record of one row's beam search."""
 
     best: list[tuple[float, Tensor]] = field(default_factory=list)  # (score, tokens) of finished texts, best first
     finished: bool = False
 
-    def note(self, report: list[float], texts: Tensor) -> None:
+    def record_step(self, report: list[float], texts: Tensor) -> None:
         """Record the texts that ended at one step, and decide whether the search is finished.
 
-        `texts` holds the step's candidates, best first. `report` holds the scores of the first `beams` candidates,
-        then whether each of those ended, and last the best score among the beams that go on.
+        `texts` holds the step's candidates, best first. `report` is a flat list of three parts:
+        the scores of the first `beams` candidates, whether each of those candidates ended,
+        and the best score among the beams that continue.
         """
         if self.finished:
             return
@@ -95,35 +96,37 @@ def beam(decoder: Decoder, rules: Rules) -> list[list[int]]:
     """Run a beam search. Return the new tokens of each row's best text, up to and including its end token."""
     beams = decoder.beams
     device = decoder.device
-    searches = [_Beams() for _ in decoder.rows]
+    searches = [_RowSearch() for _ in decoder.rows]
     tokens = torch.full((len(searches), beams, 1), rules.start, device=device)
     # All beams of a row start alike, so only the first may be continued at the first step.
-    first_totals = [0] + [NEVER] * (beams - 1)
+    first_totals = [0] + [EXCLUDED_SCORE] * (beams - 1)
     totals = upload([first_totals] * len(searches), device)  # each beam's log-probability, [rows, beams]
     ends = upload(sorted(rules.ends), device)
-    first_beams = upload([[row * beams] for row in decoder.rows], device)  # numbered over the whole batch
+    # The number of each row's first beam, where beams are numbered over the whole batch.
+    first_beams = upload([[row * beams] for row in decoder.rows], device)
     candidate_count = beams * (1 + len(ends))  # enough that `beams` of them go on, however many end
-    unread_reports: list[Tensor] = []  # for each step since the host last read, what `_Beams.note` takes
+    unread_reports: list[Tensor] = []  # a report for each step since the last download. See `record_step`
     unread_candidates: list[Tensor] = []
 
     for length in range(1, decoder.steps + 1):
         flat_tokens = tokens.flatten(0, 1)
         scores = rules.constrain(flat_tokens, _log_probabilities(decoder, flat_tokens))
-        candidate_totals, sources, chosen = _best_continuations(scores, totals, candidate_count)
+        candidate_totals, sources, next_tokens = _best_continuations(scores, totals, candidate_count)
         prefixes = tokens.take_along_dim(sources[..., None], 1)
-        candidates = torch.cat([prefixes, chosen[..., None]], 2)  # [rows, candidates, length + 1]
-        ended = torch.isin(chosen, ends) | (length == decoder.steps)
-        totals, going_on = (candidate_totals + NEVER * ended).topk(beams)
+        candidates = torch.cat([prefixes, next_tokens[..., None]], 2)  # [rows, candidates, length + 1]
+        ended = torch.isin(next_tokens, ends) | (length == decoder.steps)
+        # The best candidates that have not ended become the next beams.
+        totals, survivors = (candidate_totals + EXCLUDED_SCORE * ended).topk(beams)
 
-        divisor = max(1, length - rules.prompt) ** rules.length_penalty
-        report = [candidate_totals[:, :beams] / divisor, ended[:, :beams], totals[:, :1] / divisor]
+        length_divisor = max(1, length - rules.prompt) ** rules.length_penalty
+        report = [candidate_totals[:, :beams] / length_divisor, ended[:, :beams], totals[:, :1] / length_divisor]
         unread_reports.append(torch.cat(report, 1))
         unread_candidates.append(candidates)
 
-        tokens = candidates.take_along_dim(going_on[..., None], 1)
-        followed = sources.gather(1, going_on) + first_beams[: len(going_on)]
-        decoder.follow(followed.flatten())
-        if not _is_read(decoder, length):
+        tokens = candidates.take_along_dim(survivors[..., None], 1)
+        source_beams = sources.gather(1, survivors) + first_beams[: len(survivors)]
+        decoder.follow(source_beams.flatten())
+        if not _is_download_step(decoder, length):
             continue
 
         _read_reports([searches[row] for row in decoder.rows], unread_reports, unread_candidates)
@@ -157,19 +160,19 @@ def _best_continuations(scores: Tensor, totals: Tensor, count: int) -> tuple[Ten
     return best_totals, picks // vocabulary, picks % vocabulary
 
 
-def _read_reports(searches: list[_Beams], reports: list[Tensor], candidates: list[Tensor]) -> None:
-    """Copy some steps' reports to the host at once, and show each row's search its part of each step."""
+def _read_reports(searches: list[_RowSearch], reports: list[Tensor], candidates: list[Tensor]) -> None:
+    """Copy some steps' reports to the host at once, and record each row's part in that row's search."""
     for step_reports, step_candidates in zip(torch.stack(reports).tolist(), candidates, strict=True):
         for search, report, texts in zip(searches, step_reports, step_candidates, strict=True):
-            search.note(report, texts)
+            search.record_step(report, texts)
 
 
-def _is_read(decoder: Decoder, length: int) -> bool:
-    """Return whether the host reads the results after this step. To read them, it must wait for the device."""
-    return length % decoder.steps_per_read == 0 or length == decoder.steps
+def _is_download_step(decoder: Decoder, length: int) -> bool:
+    """Return whether the results are copied to the host after this step. Each copy waits for the device."""
+    return length % decoder.steps_per_download == 0 or length == decoder.steps
 
 
 def _require_finite(finite: bool) -> None:
-    """Raise FloatingPointError unless a score is finite. A NaN wins any maximum, and its token would pass for text."""
+    """Raise FloatingPointError unless `finite`. A NaN score wins any maximum, so its token would look like output."""
     if not finite:
         raise FloatingPointError

@@ -1,4 +1,4 @@
-"""A model's sublayers with their matrices fused, and laid out for the device's fastest product."""
+"""A model's sublayers with their matrices fused, and laid out for the device's fastest matrix product."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -12,7 +12,7 @@ from pytest_nash.models.attention import Packed
 from pytest_nash.models.view import Sublayer, fused_bias
 
 PACKED_FOR_ROWS = 64  # oneDNN picks a layout by the expected batch; this one is fast from 2 rows up
-# A rough product pads its rows to a multiple of FEW_ROWS, or of MANY_ROWS if it has more rows than that.
+# `RoughProduct` pads its input to a multiple of FEW_ROWS, or of MANY_ROWS if there are more than MANY_ROWS rows.
 FEW_ROWS = 8
 MANY_ROWS = 64
 
@@ -34,28 +34,32 @@ class Product:
         if x.dtype != self._dtype:
             x = x.to(self._dtype)
         if not self._packs:
-            return nn.functional.linear(x, self._plain, self._bias)
-        product: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, self._packed, self._bias, "none", [], "")
+            return nn.functional.linear(x, self._plain_weight, self._bias)
+        # The last three arguments say that no activation follows the product.
+        product: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, self._packed_weight, self._bias, "none", [], "")
         return product
 
     @cached_property
-    def _plain(self) -> Tensor:
+    def _plain_weight(self) -> Tensor:
         """The fused weight in torch's usual layout."""
-        return self._fused()
+        return self._fuse_weights()
 
     @cached_property
-    def _packed(self) -> Tensor:
+    def _packed_weight(self) -> Tensor:
         """The fused weight in oneDNN's layout."""
-        packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(self._fused(), PACKED_FOR_ROWS)
+        packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(self._fuse_weights(), PACKED_FOR_ROWS)
         return packed
 
-    def _fused(self) -> Tensor:
+    def _fuse_weights(self) -> Tensor:
         """Join the layers' weights into one matrix, [outputs, inputs]."""
         return torch.cat(self._weights) if len(self._weights) > 1 else self._weights[0]
 
 
 class RowProduct(Product):
-    """A product for one row at a time. Reading the weights is all the cost, so each CPU thread reads one slab."""
+    """A product for one row at a time.
+
+    Its cost is almost all in reading the weights, so the weight is split into a slab for each CPU thread.
+    """
 
     def __call__(self, x: Tensor) -> Tensor:
         slabs = self._slabs
@@ -72,7 +76,7 @@ class RowProduct(Product):
         width = self._weights[0].shape[1]
         if not self._packs or threads == 1 or width % threads:
             return None
-        weight = self._fused().T
+        weight = self._fuse_weights().T
         contiguous = empty(weight, *weight.shape).copy_(weight)
         return contiguous.view(threads, width // threads, -1)
 
@@ -91,17 +95,18 @@ class RoughProduct(Product):
             multiple = MANY_ROWS if rows > MANY_ROWS else FEW_ROWS
             extra_rows = -rows % multiple
             padded = nn.functional.pad(x.bfloat16(), (0, 0, 0, extra_rows))
-            rough = torch.ops.mkldnn._linear_pointwise.default(padded, self._packed, None, "none", [], "")[:rows]
+            rough = torch.ops.mkldnn._linear_pointwise.default(padded, self._packed_weight, None, "none", [], "")
+            rough = rough[:rows]
         else:
-            rough = nn.functional.linear(x.bfloat16(), self._plain)
+            rough = nn.functional.linear(x.bfloat16(), self._plain_weight)
         product: Tensor = rough.float()
         return product if self._bias is None else product.add_(self._bias)
 
-    def _fused(self) -> Tensor:
-        return super()._fused().bfloat16()
+    def _fuse_weights(self) -> Tensor:
+        return super()._fuse_weights().bfloat16()
 
 
-class Fused:
+class FusedSublayer:
     """A sublayer that runs in two matrix products, or in three for cross-attention."""
 
     def __init__(self, sublayer: Sublayer, product: type[Product] = Product) -> None:
@@ -110,32 +115,32 @@ class Fused:
         self.units = sublayer.units
         # In cross-attention, only the queries read the stream. Keys and values read the encoder's output.
         stream_readers = sublayer.inputs[:1] if self.kind == "cross" else sublayer.inputs
-        self._first = product(stream_readers)
+        self._input = product(stream_readers)
         self._output = product([sublayer.output])
         is_for_one_row = product is RowProduct
         memory_product = Product if is_for_one_row else product  # the encoder's output has a row for each token
         self._keys_and_values = memory_product(sublayer.inputs[-2:])
-        self._norm = _in_one_call(sublayer.norm) if is_for_one_row else sublayer.norm.forward
+        self._norm = _single_call_norm(sublayer.norm) if is_for_one_row else sublayer.norm.forward
 
-    def enter(self, stream: Tensor) -> Tensor:
+    def project_in(self, stream: Tensor) -> Tensor:
         """Apply any pre-norm, and then the matrices that read the stream.
 
         The result is [tokens, matrices, neurons] for an FFN, and [tokens, matrices, heads, head width] for attention.
         """
         normed = self._norm(stream) if self.sublayer.pre_norm else stream
-        return self._split(self._first(normed))
+        return self._split(self._input(normed))
 
     def keys_and_values(self, memory: Tensor) -> Tensor:
         """Project the encoder's output to cross-attention's keys and values: [tokens, 2, heads, head width]."""
         return self._split(self._keys_and_values(memory))
 
-    def activate(self, entered: Tensor) -> Tensor:
-        """Apply an FFN's activation and any gate to the result of `enter`."""
-        first, *gate = entered.unbind(1)
+    def activate(self, projected: Tensor) -> Tensor:
+        """Apply an FFN's activation and any gate to the result of `project_in`."""
+        first, *gate = projected.unbind(1)
         hidden = self.sublayer.activation(first)
         return hidden * gate[0] if gate else hidden
 
-    def leave(self, stream: Tensor, features: Tensor | None) -> Tensor:
+    def project_out(self, stream: Tensor, features: Tensor | None) -> Tensor:
         """Add the projected features to the stream, and apply any post-norm.
 
         A sublayer with no units has no features, and adds only its output bias.
@@ -149,18 +154,18 @@ class Fused:
     def run(self, stream: Packed, memory: Packed | None) -> Packed:
         """Run the sublayer on all the tokens of each row at once, without a cache."""
         if not self.units:
-            return stream.holding(self.leave(stream.values, None))
-        entered = self.enter(stream.values)
+            return stream.holding(self.project_out(stream.values, None))
+        projected = self.project_in(stream.values)
         if self.kind == "ffn":
-            return stream.holding(self.leave(stream.values, self.activate(entered)))
+            return stream.holding(self.project_out(stream.values, self.activate(projected)))
         if self.kind == "cross" and memory:
             source = memory.holding(self.keys_and_values(memory.values))
         else:
-            source = stream.holding(entered[:, 1:])
+            source = stream.holding(projected[:, 1:])  # axis 1 is query, key, value
         keys, values = source.values.unbind(1)
-        queries = stream.holding(entered[:, 0])
+        queries = stream.holding(projected[:, 0])
         features = self.sublayer.attend(queries, source.holding(keys), source.holding(values))
-        return stream.holding(self.leave(stream.values, features))
+        return stream.holding(self.project_out(stream.values, features))
 
     def _split(self, product: Tensor) -> Tensor:
         """View a fused product's columns by matrix and by unit."""
@@ -176,8 +181,8 @@ def empty(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape)
 
 
-def _in_one_call(norm: Any) -> Callable[[Tensor], Tensor]:
-    """Return a function that applies the norm in one call to torch. T5's norm module makes six."""
+def _single_call_norm(norm: Any) -> Callable[[Tensor], Tensor]:
+    """Return a function that applies the norm in one call to torch. T5's norm module makes six calls."""
     if isinstance(norm, nn.LayerNorm):
         return norm.forward
     return partial(torch.rms_norm, normalized_shape=norm.weight.shape, weight=norm.weight, eps=norm.variance_epsilon)

@@ -11,13 +11,13 @@ from pytest_nash.core.errors import NashError, first_line
 DATE = datetime(2024, 7, 26)
 DATE_CODES = {f"%{code}": DATE.strftime(f"%{code}") for code in "aAbBcdefFHIjmMpSTUwWxXyYzZ"}
 DATE_CODES |= {"%-d": str(DATE.day), "%-m": str(DATE.month)}
-# A macro that hides transformers' function `strftime_now`. A template can be given data, but no function.
-FIXED_NOW = (
+# A Jinja macro that overrides transformers' `strftime_now`. A template can be given data, but not a function.
+FIXED_DATE_MACRO = (
     "{% macro strftime_now(format) %}{% set found = namespace(text=format) %}"
     "{% for code, value in date_codes.items() %}{% set found.text = found.text.replace(code, value) %}{% endfor %}"
     "{{ found.text }}{% endmacro %}{{ '' }}"
 )
-MARK = "Zqx"  # stands for a reply
+REPLY_MARKER = "Zqx"  # the text of a trial reply, which is easy to find in the rendered chat
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,20 @@ def prompt(tokenizer: Any, text: str) -> str:
 
 def reply(tokenizer: Any) -> Reply:
     """Find out how the template opens and closes a reply, by rendering a short chat."""
-    asked = ""
+    prompt_text = ""
     chat = ""
-    with suppress(NashError):  # a template may know only how to ask
-        asked = prompt(tokenizer, "a")
-        chat = _render(tokenizer, [{"role": "user", "content": "a"}, {"role": "assistant", "content": MARK}])
-    before, _, after = chat.partition(MARK)
-    gap = before.removeprefix(asked)
+    with suppress(NashError):  # a template may fail on an assistant's message
+        prompt_text = prompt(tokenizer, "a")
+        chat = _render(tokenizer, [{"role": "user", "content": "a"}, {"role": "assistant", "content": REPLY_MARKER}])
+    before, _, after = chat.partition(REPLY_MARKER)
+    gap = before.removeprefix(prompt_text)
     space = gap if gap.isspace() else ""
 
     added_tokens = tokenizer.get_added_vocab()
-    following = [token for token in added_tokens if token.strip() and after.lstrip().startswith(token)]
-    closing = max(following, key=len, default="")
-    return Reply(asked, space, added_tokens.get(closing))
+    # The end token is the longest added token that comes right after the reply.
+    candidates = [token for token in added_tokens if token.strip() and after.lstrip().startswith(token)]
+    end_token = max(candidates, key=len, default="")
+    return Reply(prompt_text, space, added_tokens.get(end_token))
 
 
 def reads_date(tokenizer: Any) -> bool:
@@ -61,7 +62,7 @@ def _render(tokenizer: Any, messages: list[dict[str, str]], **options: Any) -> s
     try:
         template = tokenizer.get_chat_template()
         if reads_date(tokenizer):
-            template = FIXED_NOW + template
+            template = FIXED_DATE_MACRO + template
         rendered = tokenizer.apply_chat_template(
             messages, chat_template=template, tokenize=False, date_codes=DATE_CODES, **options
         )

@@ -1,8 +1,8 @@
 """Any decoder-only model of transformers.
 
-On a CPU, scoring is faster than a padded `generate`, which still chooses every token: each prompt is read once and
-without padding, its keys and values serve the output and the likelihoods, and finished rows leave the batch. A GPU
-would wait for Python between the prompts, so it takes padded batches.
+transformers' `generate` chooses every token, but on a CPU three things make scoring faster than one padded call:
+each prompt runs once and without padding, its keys and values (its "states") serve both the output and the
+likelihoods, and finished rows leave the batch. A GPU would wait for Python between prompts, so it takes padded batches.
 """
 
 from collections.abc import Sequence
@@ -14,17 +14,17 @@ import torch
 from torch import Tensor
 
 from pytest_nash.backends.transformers import prompt_cache
-from pytest_nash.backends.transformers.prompt_cache import ARGUMENT, States
+from pytest_nash.backends.transformers.prompt_cache import CACHE_ARGUMENT, States
 from pytest_nash.backends.transformers.stock_model import StockModel
 from pytest_nash.backends.transformers.token_model import Tokens
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input, ModelInfo
 
-STAGE = 16  # the steps after which finished rows leave the batch
+STEPS_PER_STAGE = 16  # finished rows leave the batch after each stage of this many steps
 # The text on which a model is tried, to learn whether padding and shared states leave its logits as they are.
-TRIAL = "One two three, four five six. Seven eight nine ten eleven twelve, and so on."
-# The most by which rounding moves a logit, as a share of the logits' spread.
-ROUNDING = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.25}
+TRIAL_TEXT = "One two three, four five six. Seven eight nine ten eleven twelve, and so on."
+# How far rounding may move a logit, as a share of the logits' standard deviation.
+ROUNDING_TOLERANCE = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.25}
 
 
 class DecoderOnlyModel(StockModel):
@@ -48,8 +48,9 @@ class DecoderOnlyModel(StockModel):
         self._kept_states = {}
 
     def write(self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int] = ()) -> list[Tokens]:
-        if decoding.no_repeat_ngram_size or not (self._can_pad or len(prompts) == 1):
-            return self._write_one_by_one(prompts, decoding, seeds)  # padding would count as text
+        # Padding would count as text, both for a ban on repeated n-grams and in a model that cannot be padded.
+        if decoding.no_repeat_ngram_size or (not self._can_pad and len(prompts) != 1):
+            return self._write_one_by_one(prompts, decoding, seeds)
         if decoding.num_beams > 1 or not self._shares_states(prompts):
             return self._generate(prompts, decoding, seeds)
         return self._write_in_stages(prompts, decoding, seeds)
@@ -74,69 +75,69 @@ class DecoderOnlyModel(StockModel):
         return self._score_logits(target_logits, targets)
 
     def _write_one_by_one(self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int]) -> list[Tokens]:
-        written = []
+        new_tokens = []
         for row, prompt in enumerate(prompts):
             row_seeds = seeds[row : row + 1]  # empty without sampling
-            written.append(self._generate([prompt], decoding, row_seeds)[0])
-        return written
+            new_tokens.append(self._generate([prompt], decoding, row_seeds)[0])
+        return new_tokens
 
     def _write_in_stages(self, prompts: Sequence[Tokens], decoding: Decoding, seeds: Sequence[int]) -> list[Tokens]:
-        """Continue from the prompts' states, `STAGE` steps at a time, and drop the finished rows after each stage."""
-        cache = prompt_cache.joined(self._states(prompts), decoding.max_new_tokens)
+        """Generate from the prompts' states in stages, and drop the finished rows after each stage."""
+        cache = prompt_cache.join(self._states(prompts), decoding.max_new_tokens)
         width = max(len(prompt) for prompt in prompts)
-        written: list[Tokens] = [[] for _ in prompts]
-        active = list(range(len(prompts)))
-        for done in range(0, decoding.max_new_tokens, STAGE):
-            inputs = self._padded([prompts[row] + written[row] for row in active], "left", width + done)
-            steps = min(STAGE, decoding.max_new_tokens - done)
-            still_required = max(0, decoding.min_new_tokens - done)
+        new_tokens: list[Tokens] = [[] for _ in prompts]
+        active_rows = list(range(len(prompts)))
+        for steps_done in range(0, decoding.max_new_tokens, STEPS_PER_STAGE):
+            inputs = self._pad([prompts[row] + new_tokens[row] for row in active_rows], "left", width + steps_done)
+            steps = min(STEPS_PER_STAGE, decoding.max_new_tokens - steps_done)
+            still_required = max(0, decoding.min_new_tokens - steps_done)
             stage = replace(decoding, max_new_tokens=steps, min_new_tokens=min(steps, still_required))
-            active_seeds = [seeds[row] for row in active] if seeds else []
-            outputs = self._continue(inputs, width, stage, active_seeds, **{ARGUMENT: cache})
+            active_seeds = [seeds[row] for row in active_rows] if seeds else []
+            outputs = self._continue(inputs, width, stage, active_seeds, **{CACHE_ARGUMENT: cache})
 
-            unfinished = []  # places in `active`, which are also the cache's rows
-            for place, (row, tokens) in enumerate(zip(active, outputs, strict=True)):
-                written[row] = tokens
+            unfinished = []  # places in `active_rows`, which are also the cache's rows
+            for place, (row, tokens) in enumerate(zip(active_rows, outputs, strict=True)):
+                new_tokens[row] = tokens
                 if self.tokenizer.length(tokens, decoding) is None:
                     unfinished.append(place)
             if not unfinished:
                 break
-            if len(unfinished) < len(active):
+            if len(unfinished) < len(active_rows):
                 cache.batch_select_indices(torch.tensor(unfinished, device=self.model.device))
-                active = [active[place] for place in unfinished]
-        return written
+                active_rows = [active_rows[place] for place in unfinished]
+        return new_tokens
 
     def _score_after_states(self, states: States, prompt: Tokens, targets: Sequence[Tokens]) -> list[float]:
         """Return the log-probability of each of one prompt's targets. `states` lacks the prompt's last token."""
         rows = [prompt[-1:] + target[:-1] for target in targets]
-        ids = self._padded(rows, "right")["input_ids"]
-        with self._running():
-            # The cache gets no name, so that it is freed before the logits are scored.
-            logits = self.model(input_ids=ids, **{ARGUMENT: prompt_cache.repeated(states, len(targets))}).logits
+        ids = self._pad(rows, "right")["input_ids"]
+        with self._inference_context():
+            # The cache is not held in a variable, so that it is freed before the logits are scored.
+            logits = self.model(input_ids=ids, **{CACHE_ARGUMENT: prompt_cache.repeat(states, len(targets))}).logits
         return self._score_logits(logits, targets)
 
     def _states(self, prompts: Sequence[Tokens]) -> list[States]:
         """Return the keys and values of each prompt without its last token, and keep only these for the next call."""
         prefixes = [tuple(prompt[:-1]) for prompt in prompts]
         self._kept_states = {prefix: self._kept_states[prefix] for prefix in prefixes if prefix in self._kept_states}
-        unread = [prefix for prefix in prefixes if prefix not in self._kept_states]
-        with self._running():
-            self._kept_states |= prompt_cache.read(self.model, unread, self._as_ids)
+        new_prefixes = [prefix for prefix in prefixes if prefix not in self._kept_states]
+        with self._inference_context():
+            self._kept_states |= prompt_cache.compute_states(self.model, new_prefixes, self._as_ids)
         return [self._kept_states[prefix] for prefix in prefixes]
 
     def _as_ids(self, tokens: Sequence[int]) -> Tensor:
         """Return the tokens as a batch of one row, [1, length]."""
-        return self._padded([list(tokens)], "right")["input_ids"]
+        return self._pad([list(tokens)], "right")["input_ids"]
 
     def _last_logits(self, rows: Sequence[Tokens], count: int) -> Any:
         """Return the logits at the last `count` positions of the rows, which are padded on the right."""
         options = {"logits_to_keep": count} if self.model._supports_logits_to_keep() else {}
-        with self._running():
-            logits = self.model(**self._padded(rows, "right"), use_cache=False, **options).logits
+        with self._inference_context():
+            logits = self.model(**self._pad(rows, "right"), use_cache=False, **options).logits
             return logits[:, -count:]
 
     def _shares_states(self, prompts: Sequence[Tokens]) -> bool:
-        """Return whether these prompts are read once, for both their outputs and their likelihoods."""
+        """Return whether these prompts' states can be computed once, for both their outputs and their likelihoods."""
         if self._device_type != "cpu":
             return False
         shortest = min(len(prompt) for prompt in prompts)
@@ -145,37 +146,37 @@ class DecoderOnlyModel(StockModel):
     @cached_property
     def _trial_rows(self) -> list[Tokens]:
         """A short row and a long row, on which the model is tried."""
-        tokens = self.tokenizer.prompt(TRIAL, Decoding(chat=False), 64)
+        tokens = self.tokenizer.prompt(TRIAL_TEXT, Decoding(chat=False), 64)
         return [tokens[:4], tokens * 2]
 
     @cached_property
     def _can_pad(self) -> bool:
-        """Whether padding on the left leaves a row's logits as they are. Some models count it as positions."""
+        """Whether padding on the left leaves a row's logits as they are. In some models it shifts the positions."""
         return self._matches_unpadded(self._trial_step())
 
     @cached_property
     def _has_plain_states(self) -> bool:
-        """Whether every layer keeps keys and values and no more, and their copies give the same logits."""
+        """Whether the model's cache holds only keys and values, and a copy of that cache gives the same logits."""
         if not self._can_pad:
             return False
         _, long_row = self._trial_rows
-        if not prompt_cache.is_plain(self._trial_step().get(ARGUMENT), len(long_row)):
+        if not prompt_cache.is_plain(self._trial_step().get(CACHE_ARGUMENT), len(long_row)):
             return False
-        cache = prompt_cache.joined(self._states(self._trial_rows), room=1)
-        return self._matches_unpadded(self._trial_step(**{ARGUMENT: cache}))
+        cache = prompt_cache.join(self._states(self._trial_rows), room=1)
+        return self._matches_unpadded(self._trial_step(**{CACHE_ARGUMENT: cache}))
 
     def _trial_step(self, **arguments: Any) -> Any:
         """Return the result of one step of `generate` on the short trial row, padded beside the long one."""
         settings = {"max_new_tokens": 1, "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
-        with self._running():
-            inputs = self._padded(self._trial_rows, "left")
+        with self._inference_context():
+            inputs = self._pad(self._trial_rows, "left")
             return self.model.generate(**inputs, **settings, **arguments, use_cache=True)
 
     def _matches_unpadded(self, step: Any) -> bool:
-        """Return whether a trial step gave the short row the logits that it gets alone, apart from rounding."""
+        """Return whether the short row's logits in a trial step match its unpadded logits, apart from rounding."""
         short_row, _ = self._trial_rows
         unpadded = self._last_logits([short_row], count=1)[0, -1].float()
         padded = step.logits[0][0]  # of the first step and the first row
         difference = (padded - unpadded).abs().max()
-        tolerance = ROUNDING.get(self.model.dtype, 0.25) * unpadded.std()
+        tolerance = ROUNDING_TOLERANCE.get(self.model.dtype, 0.25) * unpadded.std()
         return bool(difference <= tolerance)

@@ -25,13 +25,13 @@ class EncoderDecoderModel(StockModel):
     def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding) -> list[float]:
         targets = [target[: self._positions] for target in targets]
         # The model shifts `labels` into the decoder's inputs in the way of its family.
-        decoder_arguments = {"labels": self._padded(targets, "right")["input_ids"]}
+        decoder_arguments = {"labels": self._pad(targets, "right")["input_ids"]}
         special = self.tokenizer.special
         if special_tokens.has_languages(special):
-            # The model's own shift knows no languages.
+            # The model's own shift would not start with the language token, so shift here.
             start = special_tokens.opening(special, decoding).start
             shifted = [[start, *target[:-1]] for target in targets]
-            decoder_arguments = {"decoder_input_ids": self._padded(shifted, "right")["input_ids"]}
-        with self._running():
-            logits = self.model(**self._padded(prompts, "right"), **decoder_arguments, use_cache=False).logits
+            decoder_arguments = {"decoder_input_ids": self._pad(shifted, "right")["input_ids"]}
+        with self._inference_context():
+            logits = self.model(**self._pad(prompts, "right"), **decoder_arguments, use_cache=False).logits
         return self._score_logits(logits, targets)

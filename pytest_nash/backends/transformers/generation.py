@@ -17,7 +17,7 @@ from pytest_nash.loading import pretrained, special_tokens, speech
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import architecture
 
-# The most rows and padded input tokens in a batch, counting each beam.
+# The maximum (rows, padded input tokens) of a batch. Each beam counts as a row.
 BATCH_LIMITS = {"cpu": (64, 8192), "cuda": (128, 32768)}
 # The size of the brief comparison in `like_generate`.
 CHECKED_ROWS = 2
@@ -36,7 +36,10 @@ class Runtime(Protocol):
         """Return each row's new tokens, up to and including its end token. With seeds, they are sampled."""
 
     def nats(self, memories: Sequence[Tensor], texts: Sequence[Tensor]) -> list[float]:
-        """Return each text's loss after its first token. With more texts than memories, the memories repeat."""
+        """Return each text's cross-entropy in nats, summed over the tokens after its first.
+
+        With more texts than memories, the memories repeat.
+        """
 
 
 def tokenize(
@@ -63,8 +66,9 @@ def tokenize(
 def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
     """Return the native runtime, or the transformers runtime if the two may write different tokens.
 
-    Half precision rounds differently in the two. In float32 they are compared, briefly on the shortest rows and in
-    full on the longest, so that a release of transformers that breaks a model still shows in its score.
+    Half precision always gets the transformers runtime, as the two round differently. In float32 their outputs are
+    compared: for a few steps on the shortest rows, and in full on the longest row. So if a release of transformers
+    breaks a model, the model's score still shows it.
     """
     stock = TransformersRuntime(model)
     if model.dtype != torch.float32:
@@ -77,8 +81,8 @@ def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Run
 
     by_length = sorted(rows, key=len)
     steps = min(decoding.max_new_tokens, CHECKED_STEPS)
-    brief = replace(decoding, max_new_tokens=steps, min_new_tokens=min(steps, decoding.min_new_tokens))
-    if agree(by_length[:CHECKED_ROWS], brief) and agree(by_length[-1:], decoding):
+    brief_decoding = replace(decoding, max_new_tokens=steps, min_new_tokens=min(steps, decoding.min_new_tokens))
+    if agree(by_length[:CHECKED_ROWS], brief_decoding) and agree(by_length[-1:], decoding):
         return native
     return stock
 

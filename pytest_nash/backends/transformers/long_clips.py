@@ -11,22 +11,26 @@ from pytest_nash.core.model import Input, Output
 from pytest_nash.metrics.text import WITHOUT_SPACES
 
 CORRECTION = "a clip that is longer than Whisper's window is now transcribed whole"
-PAUSE_S = 0.3
+PAUSE_S = 0.3  # the length of the quiet stretch in which a clip is cut
 SEARCHED_SHARE = 1 / 3  # the share of a window, at its end, that is searched for a pause
-LEAST_LAST_SHARE = 0.1  # the least share of a window in the last part, as Whisper invents words for a scrap of sound
+# The last part lasts at least this share of a window, because Whisper invents words for a very short clip.
+MIN_LAST_PART_SHARE = 0.1
 
 
 def any_long(inputs: Sequence[Input], window: float | None) -> bool:
-    """Return whether any input has a clip of over `window` seconds. A model of text has None for a window."""
+    """Return whether any input has a clip of over `window` seconds. For a text model, `window` is None."""
     if window is None:
         return False
     return any(entry.audio and entry.audio.seconds > window for entry in inputs)
 
 
-def whole(
+def transcribe_in_parts(
     write: Callable[[Sequence[Input]], list[Output]], inputs: Sequence[Input], window: float | None
 ) -> list[Output]:
-    """Return an output for each input, from `write`, which gets no larger batch and no clip longer than `window`."""
+    """Split the clips that last over `window` seconds, transcribe the parts with `write`, and join their outputs.
+
+    Return one output for each input. `write` never gets more than `len(inputs)` clips at once.
+    """
     if window is None or not any_long(inputs, window):
         return write(inputs)
     parts_by_input = [_parts(entry, window) for entry in inputs]
@@ -40,7 +44,7 @@ def whole(
     start = 0
     for parts in parts_by_input:
         end = start + len(parts)
-        outputs.append(_joined(part_outputs[start:end]))
+        outputs.append(_join_outputs(part_outputs[start:end]))
         start = end
     return outputs
 
@@ -56,18 +60,21 @@ def _parts(entry: Input, window: float) -> list[Input]:
 
 
 def _cuts(samples: Any, window: int) -> list[int]:
-    """Return the middle of the quietest stretch near the end of each window. All lengths are in samples."""
-    pause = int(min(PAUSE_S * RATE, LEAST_LAST_SHARE * window))
-    latest_cut = len(samples) - int(LEAST_LAST_SHARE * window)
+    """Return the sample indices at which to cut a clip into parts of at most `window` samples.
+
+    Each cut is in the middle of the quietest stretch near the end of a window.
+    """
+    pause = int(min(PAUSE_S * RATE, MIN_LAST_PART_SHARE * window))
+    latest_cut = len(samples) - int(MIN_LAST_PART_SHARE * window)
     cuts = []
     start = 0
     while len(samples) - start > window:
         search_start = start + int((1 - SEARCHED_SHARE) * window)
         search_end = min(start + window, latest_cut)
-        running_energy = np.cumsum(np.square(samples[search_start:search_end], dtype=np.float64))
-        stretch_energy = running_energy[pause:] - running_energy[:-pause]
-        quietest = search_start + int(np.argmin(stretch_energy))
-        start = quietest + pause // 2
+        cumulative_energy = np.cumsum(np.square(samples[search_start:search_end], dtype=np.float64))
+        stretch_energy = cumulative_energy[pause:] - cumulative_energy[:-pause]
+        pause_start = search_start + int(np.argmin(stretch_energy))
+        start = pause_start + pause // 2
         cuts.append(start)
     return cuts
 
@@ -79,7 +86,7 @@ def _as_clip(samples: Any, source: Audio) -> Audio:
     return Audio(content, hashed(content), source.name, source.place)
 
 
-def _joined(parts: Sequence[Output]) -> Output:
+def _join_outputs(parts: Sequence[Output]) -> Output:
     """Join the outputs of a clip's parts. A space goes between them, unless the script is written without spaces."""
     text = ""
     for part in parts:

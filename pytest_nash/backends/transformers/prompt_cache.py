@@ -1,4 +1,4 @@
-"""The keys and values of a decoder-only model's prompts: read once, and then shared."""
+"""The keys and values of a decoder-only model's prompts, which are computed once and then shared."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from transformers.generation.utils import GenerateDecoderOnlyOutput
 States = list[tuple[Tensor, Tensor]]  # each layer's keys and values, [1, heads, length, width]
 Prompt = tuple[int, ...]
 # The name of a model's argument for its cache, which depends on transformers' version.
-ARGUMENT = "cache" if "cache" in GenerateDecoderOnlyOutput.__annotations__ else "past_key_values"
+CACHE_ARGUMENT = "cache" if "cache" in GenerateDecoderOnlyOutput.__annotations__ else "past_key_values"
 
 
 def is_plain(cache: Any, length: int) -> bool:
@@ -23,37 +23,41 @@ def is_plain(cache: Any, length: int) -> bool:
     )
 
 
-def read(model: Any, prompts: Sequence[Prompt], as_ids: Callable[[Prompt], Tensor]) -> dict[Prompt, States]:
-    """Return each prompt's keys and values. A start that all share, such as a system message or shots, is read once."""
+def compute_states(model: Any, prompts: Sequence[Prompt], as_ids: Callable[[Prompt], Tensor]) -> dict[Prompt, States]:
+    """Run the model on each prompt, and return its keys and values.
 
-    def extended(states: States, tokens: Prompt) -> States:
+    A prefix that all prompts share, such as a system message or shots, is run only once.
+    """
+
+    def extend(states: States, tokens: Prompt) -> States:
         if not tokens:
             return states
-        cache = repeated(states, 1)
+        cache = repeat(states, 1)
         ids = as_ids(tokens)
-        no_positions = ids[0, :0]
-        model(input_ids=ids, **{ARGUMENT: cache}, use_cache=True, logits_to_keep=no_positions)
+        no_positions = ids[0, :0]  # an empty index, so that no logits are computed
+        # The call fills the cache, and its result is not needed.
+        model(input_ids=ids, **{CACHE_ARGUMENT: cache}, use_cache=True, logits_to_keep=no_positions)
         return [(layer.keys, layer.values) for layer in cache.layers]
 
     prefix = _common_prefix(prompts)
-    prefix_states = extended([], prefix)
-    return {prompt: extended(prefix_states, prompt[len(prefix) :]) for prompt in dict.fromkeys(prompts)}
+    prefix_states = extend([], prefix)
+    return {prompt: extend(prefix_states, prompt[len(prefix) :]) for prompt in dict.fromkeys(prompts)}
 
 
-def repeated(states: States, rows: int) -> Any:
-    """Return a cache with one prompt's states in each row. It grows by copying, so it never changes the states."""
+def repeat(states: States, rows: int) -> Any:
+    """Return a cache with one prompt's states in each row. Adding tokens to it leaves `states` unchanged."""
     layers = [_Layer(keys.expand(rows, -1, -1, -1), values.expand(rows, -1, -1, -1)) for keys, values in states]
     return _cache(layers)
 
 
-def joined(rows: Sequence[States], room: int) -> Any:
+def join(rows: Sequence[States], room: int) -> Any:
     """Return one cache for several prompts' states, padded on the left, with room for `room` more tokens."""
     length = max(_length(states) for states in rows)
     layers = []
     for layer_of_each_row in zip(*rows, strict=True):
         row_keys, row_values = zip(*layer_of_each_row, strict=True)
-        keys = _stacked(row_keys, length, room)
-        values = _stacked(row_values, length, room)
+        keys = _stack_left_padded(row_keys, length, room)
+        values = _stack_left_padded(row_values, length, room)
         layers.append(_LayerWithRoom(keys, values, length))
     return _cache(layers)
 
@@ -73,7 +77,7 @@ def _length(states: States) -> int:
     return keys.shape[2]
 
 
-def _stacked(parts: Sequence[Tensor], length: int, room: int) -> Tensor:
+def _stack_left_padded(parts: Sequence[Tensor], length: int, room: int) -> Tensor:
     """Stack the rows' keys or values as [rows, heads, length + room, width], so that each row ends at `length`."""
     _, heads, _, width = parts[0].shape
     stacked = parts[0].new_zeros(len(parts), heads, length + room, width)
@@ -100,7 +104,7 @@ class _Layer(DynamicLayer):
 
 
 class _LayerWithRoom(_Layer):
-    """A layer of a cache that grows in place. transformers' own layer copies all that it holds at every step."""
+    """A layer of a cache that grows in place. transformers' own layer copies all its content at every step."""
 
     def __init__(self, keys: Tensor, values: Tensor, length: int) -> None:
         super().__init__(keys[:, :, :length], values[:, :, :length])

@@ -21,7 +21,7 @@ from pytest_nash.loading import special_tokens, speech
 from pytest_nash.models.attention import Packed
 from pytest_nash.models.operations import architecture
 
-ENCODER_TOKENS = {"cpu": 1000, "cuda": 16384}  # the most padded tokens that are encoded at once
+ENCODER_TOKENS = {"cpu": 1000, "cuda": 16384}  # the limit on padded tokens in one pass of the encoder
 
 
 class TransformersRuntime:
@@ -47,7 +47,8 @@ class TransformersRuntime:
         arguments = generate_arguments(self.model, decoding)
         opening = special_tokens.opening(self.model.generation_config, decoding)
         if opening.prompt:
-            # Whisper's own `generate` does this for one window, but cannot fix a length or take the encoder's outputs.
+            # Whisper's own `generate` cannot fix a length or take the encoder's outputs. So call the generic one
+            # with Whisper's prompt, which is what Whisper's does for a clip of one window.
             generate = partial(GenerationMixin.generate, self.model)
             prompt = [opening.start, *opening.forced]
             arguments["decoder_input_ids"] = upload([prompt] * len(memories), self.model.device)
@@ -61,7 +62,7 @@ class TransformersRuntime:
             processors = sampling.processors(decoding.temperature, seeds, start=1)
             arguments["logits_processor"] = LogitsProcessorList(processors)
 
-        overflow_check = nullcontext() if fixed_length else _finite_logits(self.model)
+        overflow_check = nullcontext() if fixed_length else _require_finite_logits(self.model)
         with overflow_check:
             generated = generate(**pad(self.model, memories), **arguments)
             rows = generated[:, 1:].tolist()  # without the start token
@@ -137,7 +138,7 @@ def end_tokens(model: Any) -> frozenset[int]:
 
 
 def not_finite(model: Any, precision: str | None = None) -> NashError:
-    """Return the error for logits that are infinite or NaN. Give `precision` if it ran in another than its dtype."""
+    """Return the error for infinite or NaN logits. Pass `precision` if the model did not run in its own dtype."""
     precision = precision or str(model.dtype).removeprefix("torch.")
     remedy = "Use --nash-dtype=bfloat16 or float32" if precision == "float16" else "Check its weights"
     return NashError(f"the model in {model.name_or_path} gave non-finite logits in {precision}. {remedy}.")
@@ -174,17 +175,17 @@ def in_small_batches(encode: Callable[[Sequence[Tensor]], Sequence[Tensor]], row
 
 
 @contextmanager
-def _finite_logits(model: Any) -> Iterator[None]:
-    """Raise if any step in the block overflows, as an argmax over NaN would pass for text."""
-    finite: list[Tensor] = []
+def _require_finite_logits(model: Any) -> Iterator[None]:
+    """Raise if any logits in the block are not finite. An argmax over NaN would give tokens that look like output."""
+    finite_by_step: list[Tensor] = []
 
     def record(module: Any, args: Any, scores: Tensor) -> None:
-        finite.append(scores.amax().isfinite())
+        finite_by_step.append(scores.amax().isfinite())
 
     hook = model.get_output_embeddings().register_forward_hook(record)
     try:
         yield
     finally:
         hook.remove()
-    if finite and not torch.stack(finite).all():
+    if finite_by_step and not torch.stack(finite_by_step).all():
         raise not_finite(model)

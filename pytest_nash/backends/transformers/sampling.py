@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pytest_nash.core.digest import digest
 
-TABLE = 2**21  # the length of the table of noise
+NOISE_TABLE_SIZE = 2**21
 
 
 def perturbed(scores: Tensor, temperature: float, seeds: Sequence[int], step: int) -> Tensor:
@@ -23,7 +23,8 @@ def perturbed(scores: Tensor, temperature: float, seeds: Sequence[int], step: in
     vocabulary_size = scores.shape[1]
     row_noise = []
     for seed in seeds:
-        start = int(digest([seed, step]), 16) % (TABLE - vocabulary_size)
+        # The seed and the step choose where this row's stretch of the table starts.
+        start = int(digest([seed, step]), 16) % (NOISE_TABLE_SIZE - vocabulary_size)
         row_noise.append(noise[start : start + vocabulary_size])
     return scores.float() / temperature + torch.stack(row_noise)
 
@@ -46,5 +47,5 @@ def processors(temperature: float, seeds: Sequence[int], start: int) -> list[Cal
 @cache
 def _noise(device: torch.device) -> Tensor:
     """Return the table of Gumbel noise. numpy keeps the stream of `RandomState` the same in every release."""
-    noise = np.random.RandomState(0).gumbel(size=TABLE).astype(np.float32)
+    noise = np.random.RandomState(0).gumbel(size=NOISE_TABLE_SIZE).astype(np.float32)
     return torch.from_numpy(noise).to(device)

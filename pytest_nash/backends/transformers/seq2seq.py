@@ -1,4 +1,4 @@
-"""An encoder-decoder of a family that can be pruned, pruned or not, under any of its runtimes."""
+"""An encoder-decoder of a prunable family, dense or pruned, under any of its runtimes."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -41,7 +41,7 @@ from pytest_nash.models.shortlist import with_shortlist
 
 LIBRARIES = ("torch", "transformers", "tokenizers")
 # How many texts are scored at once. Each holds logits of [length, vocabulary].
-SCORED_TEXTS = {"cpu": 8, "cuda": 32}
+TEXTS_PER_PASS = {"cpu": 8, "cuda": 32}
 
 
 def check(execution: Execution, device: torch.device) -> None:
@@ -69,7 +69,7 @@ def torch_runtime(execution: Execution) -> Callable[[Any], Runtime]:
 
 
 def _corrections(loaded: Checkpoint, execution: Execution) -> tuple[str, ...]:
-    """Say what is done differently for this model since revision 2 of the baselines."""
+    """Return a sentence for each change in how this model is run since revision 2 of the baselines."""
     special = loaded.model.generation_config
     corrections = []
     if execution.precision == "int8":
@@ -91,8 +91,9 @@ class Seq2SeqModel(Model):
         self.device = torch.device(device or float32.model.device)
         fingerprint = float32.fingerprint()
         weights_device = "cpu" if self._uses_ctranslate2 else self.device
-        self._full = in_precision(float32.model, execution).to(weights_device)  # with the full output projection
-        model = with_shortlist(self._full) if execution.projection == "shortlist" else self._full
+        # The model with its full output projection, which a shortlist may replace.
+        self._full_model = in_precision(float32.model, execution).to(weights_device)
+        model = with_shortlist(self._full_model) if execution.projection == "shortlist" else self._full_model
         self.checkpoint = replace(float32, model=model)
         self.info = ModelInfo(
             family=float32.family.name,
@@ -112,32 +113,32 @@ class Seq2SeqModel(Model):
         # The seconds of audio that the encoder reads at once.
         self._window = speech.extractor_of(float32.config).chunk_length if self.info.takes_audio else None
         self._tokenizer = ModelTokenizer(float32.tokenizer, end_tokens(model), decoder_only=False)
-        self._converted: dict[int, CTranslate2Runtime] = {}  # by the number of threads
-        self._scoring: Runtime | None = None
+        self._ctranslate2_by_threads: dict[int, CTranslate2Runtime] = {}
+        self._scoring_runtime: Runtime | None = None  # chosen anew for each pass over a suite's rows
         # The latest batch's key and memories, which serve both `generate` and `loglikelihood`.
-        self._encoded: tuple[object, list[Tensor]] | None = None
+        self._encoded_batch: tuple[object, list[Tensor]] | None = None
 
     def float32(self) -> Checkpoint:
-        """Return the checkpoint that pruning starts from. It is on the host, unless this model runs those weights."""
+        """Return the float32 checkpoint that pruning starts from. It is on a GPU only if this model runs it there."""
         if self._uses_ctranslate2 or self._execution.precision == "float32":
-            return replace(self.checkpoint, model=self._full)
+            return replace(self.checkpoint, model=self._full_model)
         assert self.info.folder is not None
         return checkpoint.load(self.info.folder)
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         """Choose the runtime that scores this pass, and return each batch's row numbers."""
         if self.info.takes_audio:
-            # All spectrograms are as long, and only a batch of them is held at a time. So the first stands for all.
+            # All spectrograms have the same length. To save memory, the first one stands in for all of them.
             rows = self._tokenize(inputs[:1], decoding) * len(inputs)
         else:
             rows = self._tokenize(inputs, decoding)
-        self._scoring = self._scoring_runtime(rows, decoding)
+        self._scoring_runtime = self._choose_scoring_runtime(rows, decoding)
         return generation.batch_rows(rows, decoding, self.device)
 
     def release(self) -> None:
-        """Drop the latest batch, and the scoring runtime, as the native one holds a packed copy of the weights."""
-        self._scoring = None
-        self._encoded = None
+        """Free the latest batch and the scoring runtime, which may hold a packed copy of the weights."""
+        self._scoring_runtime = None
+        self._encoded_batch = None
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
         def write(batch: Sequence[Input]) -> list[Output]:
@@ -145,7 +146,7 @@ class Seq2SeqModel(Model):
             rows = runtime.decode(memories, decoding, seeds=seeds_of(batch, decoding))
             return [generation.as_output(self.checkpoint, tokens) for tokens in rows]
 
-        return long_clips.whole(write, inputs, self._window)
+        return long_clips.transcribe_in_parts(write, inputs, self._window)
 
     def corrections(self, inputs: Sequence[Input], decoding: Decoding) -> list[str]:
         corrections = list(self.info.corrections)
@@ -159,20 +160,20 @@ class Seq2SeqModel(Model):
         """Return the likelihood of each text of each input. Every input must have the same number of texts."""
         if self._uses_ctranslate2 and self.info.takes_audio:  # CTranslate2's Whisper cannot score a text
             return None
-        if long_clips.any_long(inputs, self._window):  # nothing says which of a text's words are in which part
+        if long_clips.any_long(inputs, self._window):  # a text cannot be matched to the parts of a split clip
             return None
         runtime, memories = self._encode(inputs, decoding)
-        group_size = max(1, SCORED_TEXTS[self.device.type] // len(texts[0]))
+        group_size = max(1, TEXTS_PER_PASS[self.device.type] // len(texts[0]))
         likelihoods = []
         for start in range(0, len(inputs), group_size):
             group_memories = memories[start : start + group_size]
             group_texts = texts[start : start + group_size]
             # The memories repeat, so the order is every input's first text, then every input's second, and so on.
             interleaved = [text for column in zip(*group_texts, strict=True) for text in column]
-            scored = self._likelihoods(runtime, group_memories, interleaved, decoding)
+            group_likelihoods = self._likelihoods(runtime, group_memories, interleaved, decoding)
             row_count = len(group_memories)
             for row in range(row_count):
-                likelihoods.append(scored[row::row_count])
+                likelihoods.append(group_likelihoods[row::row_count])
         return likelihoods
 
     def count_tokens(self, text: str) -> int:
@@ -196,24 +197,25 @@ class Seq2SeqModel(Model):
             tokens = runtime.decode(memories, decoding, seeds=seeds_of(inputs, decoding))
             return [generation.as_output(self.checkpoint, row) for row in tokens]
 
-        return partial(long_clips.whole, write, window=self._window)
+        return partial(long_clips.transcribe_in_parts, write, window=self._window)
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload:
         if self._window:  # only one window of a longer clip is timed
             steps = min(steps, decoding.max_new_tokens)
         rows = self._tokenize(inputs, decoding)
         model = self.checkpoint.model
-        workload = self._warmed_up(rows, decoding, steps, model)
-        if model is self._full:
+        workload = self._warm_up(rows, decoding, steps, model)
+        if model is self._full_model:
             return workload
-        return replace(workload, with_full_projection=partial(self._warmed_up, rows, decoding, steps, self._full))
+        with_full_projection = partial(self._warm_up, rows, decoding, steps, self._full_model)
+        return replace(workload, with_full_projection=with_full_projection)
 
-    def _warmed_up(self, rows: Sequence[Tensor], decoding: Decoding, steps: int, model: Any) -> Workload:
+    def _warm_up(self, rows: Sequence[Tensor], decoding: Decoding, steps: int, model: Any) -> Workload:
         """Return a workload that has run once. Its peak memory includes the weights that the runtime packs."""
         if self._uses_ctranslate2:
             runtime = self._timed_runtime(model)
             assert isinstance(runtime, CTranslate2Runtime)
-            with runtime.engine.loaded_anew() as peak:
+            with runtime.engine.reload_watching_memory() as peak:
                 run = generation.fixed_length_work(runtime, rows, steps, decoding)
                 run()
         else:
@@ -229,12 +231,13 @@ class Seq2SeqModel(Model):
             make_runtime = torch_runtime(self._execution)
             return make_runtime(model)
         threads = torch.get_num_threads()
-        if threads not in self._converted:
-            self._converted[threads] = ctranslate2_runtime.converted(model, self._execution.precision, self.device)
-        return self._converted[threads]
+        if threads not in self._ctranslate2_by_threads:
+            runtime = ctranslate2_runtime.converted(model, self._execution.precision, self.device)
+            self._ctranslate2_by_threads[threads] = runtime
+        return self._ctranslate2_by_threads[threads]
 
-    def _scoring_runtime(self, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
-        """Return the runtime that quality is measured in. The native one may stand in for transformers'."""
+    def _choose_scoring_runtime(self, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:
+        """Return the runtime that quality is measured in. The faster native runtime may replace transformers."""
         if self._execution.runtime == "transformers":
             return generation.like_generate(self.checkpoint.model, rows, decoding)
         return self._timed_runtime(self.checkpoint.model)
@@ -244,18 +247,19 @@ class Seq2SeqModel(Model):
         return generation.tokenize(self.checkpoint, contents, decoding.max_input_tokens, decoding.source_language)
 
     def _encode(self, inputs: Sequence[Input], decoding: Decoding) -> tuple[Runtime, list[Tensor]]:
-        """Return the scoring runtime, and the encoder's output for each input. The latest batch's is reused."""
-        if self._scoring is None:
-            self._scoring = self._scoring_runtime(self._tokenize(inputs, decoding), decoding)
+        """Return the scoring runtime, and the encoder's output for each input. The latest batch is cached."""
+        if self._scoring_runtime is None:
+            self._scoring_runtime = self._choose_scoring_runtime(self._tokenize(inputs, decoding), decoding)
         key = (tuple(inputs), decoding.max_input_tokens)
-        if self._encoded is None or self._encoded[0] != key:
-            self._encoded = None  # dropped first, so that two batches are never held
-            seedless = [Input(entry.text, entry.audio) for entry in inputs]  # a row's samples share its encoding
-            distinct = list(dict.fromkeys(seedless))
-            memories = self._scoring.encode(self._tokenize(distinct, decoding))
-            memory_of = dict(zip(distinct, memories, strict=True))
-            self._encoded = (key, [memory_of[entry] for entry in seedless])
-        return self._scoring, self._encoded[1]
+        if self._encoded_batch is None or self._encoded_batch[0] != key:
+            self._encoded_batch = None  # dropped first, so that two batches are never held
+            # Inputs that differ only in their seed are encoded once.
+            seedless_inputs = [Input(entry.text, entry.audio) for entry in inputs]
+            distinct_inputs = list(dict.fromkeys(seedless_inputs))
+            memories = self._scoring_runtime.encode(self._tokenize(distinct_inputs, decoding))
+            memory_of = dict(zip(distinct_inputs, memories, strict=True))
+            self._encoded_batch = (key, [memory_of[entry] for entry in seedless_inputs])
+        return self._scoring_runtime, self._encoded_batch[1]
 
     def _likelihoods(
         self, runtime: Runtime, memories: Sequence[Tensor], texts: list[str], decoding: Decoding
@@ -264,9 +268,9 @@ class Seq2SeqModel(Model):
         model = self.checkpoint.model
         tokenizer = self.checkpoint.tokenizer
         special = model.generation_config
-        longest = max_steps(model, decoding)
+        max_length = max_steps(model, decoding)
         start = special_tokens.opening(special, decoding).start
-        targets = [special_tokens.target(tokenizer, special, text, decoding)[:longest] for text in texts]
+        targets = [special_tokens.target(tokenizer, special, text, decoding)[:max_length] for text in texts]
         pretrained.check_tokens(model, tokenizer, targets)
 
         decoder_rows = upload_rows([[start, *target] for target in targets], model.device)

@@ -32,14 +32,14 @@ class StockModel(TokenModel):
         self._decoder_only = not model.config.is_encoder_decoder
         info = replace(info, own_decoding=pretrained.own_decoding(model), repeats_samples=True)
 
-        kept = {name: getattr(model.generation_config, name) for name in (*SPECIAL_TOKENS, *BANNED_TOKENS)}
+        token_settings = {name: getattr(model.generation_config, name) for name in (*SPECIAL_TOKENS, *BANNED_TOKENS)}
         if not self._decoder_only:
-            kept |= special_tokens.of_languages(tokenizer)
-        ends = end_tokens_or_default(kept["eos_token_id"], tokenizer)
-        self._pad_token = _first_valid_token([kept["pad_token_id"], *ends])
-        kept["eos_token_id"] = ends or None
-        kept["pad_token_id"] = self._pad_token
-        generation_config = GenerationConfig(**kept)
+            token_settings |= special_tokens.of_languages(tokenizer)
+        ends = end_tokens_or_default(token_settings["eos_token_id"], tokenizer)
+        self._pad_token = _first_valid_token([token_settings["pad_token_id"], *ends])
+        token_settings["eos_token_id"] = ends or None
+        token_settings["pad_token_id"] = self._pad_token
+        generation_config = GenerationConfig(**token_settings)
         for module in model.modules():  # an adapter and its base model each hold a generation config
             if "generation_config" in vars(module):
                 module.generation_config = generation_config
@@ -74,10 +74,10 @@ class StockModel(TokenModel):
     ) -> list[Tokens]:
         """Return each prompt's new tokens, from one padded call of `generate`."""
         if self._decoder_only:
-            inputs = self._padded(prompts, "left")
+            inputs = self._pad(prompts, "left")
             start = inputs["input_ids"].shape[1]
         else:
-            inputs = self._padded(prompts, "right")
+            inputs = self._pad(prompts, "right")
             start = 1  # after the decoder's start token
         opening = special_tokens.opening(self.tokenizer.special, decoding)
         arguments |= dict(opening.settings)
@@ -114,46 +114,46 @@ class StockModel(TokenModel):
             settings["length_penalty"] = decoding.length_penalty
         settings |= arguments
 
-        with self._running():
+        with self._inference_context():
             rows: list[Tokens] = self.model.generate(**inputs, **settings)[:, start:].tolist()
-        if not torch.stack(top_scores).isfinite().all():  # an argmax over NaN would pass for text
+        if not torch.stack(top_scores).isfinite().all():  # an argmax over NaN would look like output
             raise not_finite(self.model)
         return rows
 
-    def _padded(self, rows: Sequence[Tokens], side: str, width: int = 0) -> dict[str, Tensor]:
+    def _pad(self, rows: Sequence[Tokens], side: str, width: int = 0) -> dict[str, Tensor]:
         """Return the rows' `input_ids` and `attention_mask`, padded on one side to at least `width` tokens."""
         pretrained.check_tokens(self.model, self.tokenizer.tokenizer, rows)
         longest = max(len(row) for row in rows)
         width = max(width, longest)
 
-        def filled(row: Tokens, filler: int) -> Tokens:
+        def pad_row(row: Tokens, filler: int) -> Tokens:
             gap = [filler] * (width - len(row))
             return gap + row if side == "left" else row + gap
 
-        ids = [filled(row, self._pad_token) for row in rows]
-        mask = [filled([1] * len(row), 0) for row in rows]
+        ids = [pad_row(row, self._pad_token) for row in rows]
+        mask = [pad_row([1] * len(row), 0) for row in rows]
         return {"input_ids": upload(ids, self.model.device), "attention_mask": upload(mask, self.model.device)}
 
     def _score_logits(self, logits: Iterable[Tensor], targets: Sequence[Tokens]) -> list[float]:
         """Return each target's log-probability, from its logits of [length or more, vocabulary].
 
-        If a target closes with an end token, any end token will do in its place.
+        If a target closes with an end token, the probabilities of all end tokens are summed at that position.
         """
         end_ids, *target_ids = upload_rows([self.tokenizer.ends, *targets], self.model.device)
         sums = []
         for row, target, ids in zip(logits, targets, target_ids, strict=True):
             scores = row[: len(target)].float().log_softmax(-1)
-            chosen = scores.gather(1, ids[:, None])[:, 0]
+            token_scores = scores.gather(1, ids[:, None])[:, 0]
             if target[-1] in self.tokenizer.ends:
-                chosen[-1] = scores[-1, end_ids].logsumexp(0)
-            sums.append(chosen.sum())
+                token_scores[-1] = scores[-1, end_ids].logsumexp(0)
+            sums.append(token_scores.sum())
         totals = torch.stack(sums).tolist()
         if not math.isfinite(sum(totals)):
             raise not_finite(self.model)
         return [min(0.0, total) for total in totals]
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _inference_context(self) -> Iterator[None]:
         """Run the block without gradients, transformers' warnings, or kernels from the Hub."""
         with torch.no_grad(), pretrained.quiet(), safety.no_hub_kernels():
             yield

@@ -1,4 +1,4 @@
-"""What the models that work on a transformers tokenizer's tokens share."""
+"""The base class of the text models that use a transformers tokenizer."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -9,10 +9,11 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, Output, input_limit, seeds_of
 
 Tokens = list[int]
-# The most rows and padded tokens in a batch, counting each beam and the outputs.
-ROWS_AND_TOKENS = {"cpu": (32, 8192), "cuda": (64, 32768)}
-# How many texts are scored in a pass, though one prompt's are never split. Padding costs a CPU more than it gains.
-TEXTS_IN_A_PASS = {"cpu": 1, "cuda": 32}
+# The maximum (rows, padded tokens) of a batch. Each beam counts as a row, and the tokens include the outputs.
+BATCH_LIMITS = {"cpu": (32, 8192), "cuda": (64, 32768)}
+# How many texts are scored in one forward pass. The texts of one prompt always stay together.
+# On a CPU, padding costs more than batching gains.
+TEXTS_PER_PASS = {"cpu": 1, "cuda": 32}
 
 
 class TokenModel(Model):
@@ -35,16 +36,16 @@ class TokenModel(Model):
         self, prompts: Sequence[Tokens], targets: Sequence[Sequence[Tokens]], decoding: Decoding
     ) -> list[list[float]]:
         """Return the log-probability of each target of each prompt. Every prompt has the same number of targets."""
-        per_prompt = len(targets[0])
-        prompts_in_a_pass = max(1, TEXTS_IN_A_PASS[self._device_type] // per_prompt)
-        pass_size = per_prompt * prompts_in_a_pass
-        flat_prompts = [prompt for prompt in prompts for _ in range(per_prompt)]
+        targets_per_prompt = len(targets[0])
+        prompts_per_pass = max(1, TEXTS_PER_PASS[self._device_type] // targets_per_prompt)
+        pass_size = targets_per_prompt * prompts_per_pass
+        flat_prompts = [prompt for prompt in prompts for _ in range(targets_per_prompt)]
         flat_targets = [target for row in targets for target in row]
         scores: list[float] = []
         for start in range(0, len(flat_targets), pass_size):
             end = start + pass_size
             scores += self.score(flat_prompts[start:end], flat_targets[start:end], decoding)
-        return [scores[start : start + per_prompt] for start in range(0, len(scores), per_prompt)]
+        return [scores[start : start + targets_per_prompt] for start in range(0, len(scores), targets_per_prompt)]
 
     def prompts(self, inputs: Sequence[Input], decoding: Decoding) -> list[Tokens]:
         """Return the tokens that the model reads for each input."""
@@ -53,7 +54,7 @@ class TokenModel(Model):
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         lengths = [len(prompt) + decoding.max_new_tokens for prompt in self.prompts(inputs, decoding)]
-        max_rows, max_tokens = ROWS_AND_TOKENS[self._device_type]
+        max_rows, max_tokens = BATCH_LIMITS[self._device_type]
         return batches(lengths, max_rows // decoding.num_beams, max_tokens // decoding.num_beams)
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:

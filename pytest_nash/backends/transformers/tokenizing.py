@@ -11,7 +11,7 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Output
 from pytest_nash.loading import special_tokens
 
-CONTEXT = 32  # the characters at a prompt's end that may change how the text after it is split
+CONTEXT_CHARACTERS = 32  # this much of a prompt's end may change how the text after it is tokenized
 MIN_INPUT_TOKENS = 3
 NO_LIMIT = 2**20  # tokens
 PROBES = ("yes", "A", "1")  # replies that show whether a chat around them changes their tokens
@@ -58,7 +58,8 @@ class ModelTokenizer:
     def prompt(self, text: str, decoding: Decoding, limit: int) -> list[int]:
         """Return the tokens that the model reads for a text, which is cut to `limit` tokens.
 
-        A long text loses its end. If the model continues it or chats, it loses its middle, as a cue often comes last.
+        An encoder-decoder's plain input is cut at its end. A text for a decoder-only model or a chat is cut in its
+        middle, because the cue for the answer often comes last.
         """
         if limit < MIN_INPUT_TOKENS:
             raise NashError("generation.max_new_tokens leaves no room for an input in this model. Lower it.")
@@ -73,12 +74,13 @@ class ModelTokenizer:
             text = self._decode(tokens[:head] + tokens[-tail:], keep_special=True)
         if self.chats(decoding):
             return self._encode(chat_template.prompt(self.tokenizer, text))
+        # A model cannot continue from nothing, so an empty prompt becomes an end token.
         return self.tokenizer(text, verbose=False)["input_ids"] or self.ends[:1]
 
     def target(self, prompt: str, text: str, decoding: Decoding) -> list[int]:
         """Return the tokens with which the model would write `text` after `prompt`.
 
-        A plain continuation gets no end token, as a model seldom stops one.
+        Outside a chat, a decoder-only model's target has no end token, as such a model seldom stops by itself.
         """
         if not self._decoder_only:
             tokens = special_tokens.target(self.tokenizer, self.special, text, decoding)
@@ -86,7 +88,11 @@ class ModelTokenizer:
             tokens = [*self._as_reply(text), *self.ends[:1]]
         else:
             continuation = text if prompt[-1:].isspace() else f" {text}"
-            tokens = self._after(prompt[-CONTEXT:], continuation) or self._encode(continuation) or self.ends[:1]
+            tokens = self._encode_after(prompt[-CONTEXT_CHARACTERS:], continuation)
+            if not tokens:  # the continuation merges with the prompt's last token, so tokenize it alone
+                tokens = self._encode(continuation)
+            if not tokens:
+                tokens = self.ends[:1]
         return list(tokens[: decoding.max_new_tokens])
 
     def stops(self, tokens: Sequence[int], decoding: Decoding) -> bool:
@@ -117,7 +123,7 @@ class ModelTokenizer:
         return self._decode(tokens).strip()
 
     def corrections(self, decoding: Decoding) -> list[str]:
-        """Say what is done differently for this chat template since revision 2 of the baselines."""
+        """Return a sentence for each change in how this chat template is used since revision 2 of the baselines."""
         if not self.chats(decoding):
             return []
         corrections = []
@@ -132,12 +138,17 @@ class ModelTokenizer:
         return chat_template.reply(self.tokenizer)
 
     def _as_reply(self, text: str) -> list[int]:
-        """Split a text as it stands in a chat. Alone, SentencePiece would put a space before it."""
-        spaced = (self._reply.space + text) if text else ""
-        return self._after(self._reply.prompt, spaced) or self._after("\n", spaced) or self._encode(spaced)
+        """Tokenize a text as the reply in a chat. Given the text alone, SentencePiece would put a space before it."""
+        reply = (self._reply.space + text) if text else ""
+        # If the reply merges with the prompt's last token, try it after a line break, and then alone.
+        for context in (self._reply.prompt, "\n"):
+            tokens = self._encode_after(context, reply)
+            if tokens:
+                return tokens
+        return self._encode(reply)
 
-    def _after(self, context: str, text: str) -> list[int]:
-        """Return the tokens that a text adds to its context, or none if it changes the context's tokens."""
+    def _encode_after(self, context: str, text: str) -> list[int]:
+        """Return the tokens that a text adds to its context, or [] if it changes the context's own tokens."""
         context_tokens = self._encode(context)
         tokens = self._encode(context + text)
         if tokens[: len(context_tokens)] != context_tokens:
@@ -174,6 +185,6 @@ def end_tokens_or_default(configured: int | Sequence[int] | None, tokenizer: Any
 
 
 def more_end_tokens(known: Sequence[int], named: Iterable[int | None], vocabulary: int) -> list[int]:
-    """Return the named tokens that are not yet known, and that a model with `vocabulary` tokens can write."""
+    """Return the tokens in `named` that are not in `known`, and that fit a vocabulary of `vocabulary` tokens."""
     writable = {token for token in named if token is not None and token < vocabulary}
     return sorted(writable - set(known))
