@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import unquote, unquote_plus
 
-# These four are matched against a name in lower case, with "_" between its words.
+# The next four patterns are matched against a name in lower case, with "_" between its words.
 SECRET_NAME = re.compile(
     r"(password|passwd|passphrase|secret|authorization|cookie|bearer"
     r"|(api|access|auth|secret|private|license|subscription)_?(key|token)s?"
     r"|(^|(hf|hub|bearer|refresh|session|security)_)token"
     r"|(^|_)webhook(_url)?)(_?\d+)?$"
 )
-POSSIBLE_NAME = re.compile(r"(^|_)(key|token|secret|password|auth|pass|pwd?|pat|jwt|credentials?)$")
+POSSIBLY_SECRET_NAME = re.compile(r"(^|_)(key|token|secret|password|auth|pass|pwd?|pat|jwt|credentials?)$")
 ORDINARY_NAME = re.compile(
     r"(^|_)(file|path|dir|env|name|id|ids|url|sock|type|format|version|revision|ref|model|config|split|column|field)$"
     r"|(^|_)(no|eos|bos|pad|unk|sep|mask|stop|start|end|max|min|per|lang|model|cache|sort|public|input|output)_"
@@ -32,9 +32,10 @@ PLACEHOLDER = re.compile(
 # Variables that hold a secret, although ORDINARY_NAME or a plain value would suggest otherwise.
 SECRET_VARIABLE = re.compile(r"KEY|(MODEL|CACHE)_(\w+_)?TOKEN")
 PLAIN_WORD = re.compile(r"[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|\d{1,15}")
-RANDOM = re.compile(r"[\w.~+/=%:-]{16,}|(?=.*\d)(?=.*[A-Za-z])[\w.~+/=%:-]{6,}", re.ASCII)
-FILE = re.compile(r"\.[a-z]{2,7}$")
+RANDOM_LOOKING = re.compile(r"[\w.~+/=%:-]{16,}|(?=.*\d)(?=.*[A-Za-z])[\w.~+/=%:-]{6,}", re.ASCII)
+FILE_EXTENSION = re.compile(r"\.[a-z]{2,7}$")
 
+# The parts of the patterns in SETTINGS. A value is quoted or bare, and may follow a scheme such as "Bearer".
 QUOTED = r"""(?:"(?:\\.|[^"\\])*"|'[^']*')+|\\"[^"]*\\["]"""
 BARE = r"""(?:\\.|(?![,;&]\s*(?:[\w-]+=|$)|[,;]\s)[^\s"'])+"""
 VALUE = rf"(?P<value>{QUOTED}|{BARE})"
@@ -53,13 +54,13 @@ SETTINGS = [
     re.compile(rf"(?<![\w-])(?P<name>Bearer)\s+(?={VALUE})"),
 ]
 # A login as curl takes it: -u user:password
-LOGIN = re.compile(
+CURL_LOGIN = re.compile(
     r"""(?<!\S)(?:-u|--(?:proxy-)?user|--auth)[\s=]+["']?(?P<user>[^\s:"']+):(?![\\/])(?P<password>[^\s"']+)"""
 )
-# A key that its issuer's prefix gives away.
-ISSUED = re.compile(r"(?<![\w-])(?:sk-[\w-]*?|hf_|gh[pousr]_|gsk_)[A-Za-z0-9]{20,}[\w-]*")
+# A key that is recognised by its issuer's prefix, such as sk- or hf_.
+ISSUED_KEY = re.compile(r"(?<![\w-])(?:sk-[\w-]*?|hf_|gh[pousr]_|gsk_)[A-Za-z0-9]{20,}[\w-]*")
 # The login in a URL: //user:password@
-USER = re.compile(r"(?:^|:)//(?P<user>[^\s/:@\[\"]*)(?::(?P<password>[^\s/]+|(?!\d+[/?\"])[^\s@]+))?@")
+URL_LOGIN = re.compile(r"(?:^|:)//(?P<user>[^\s/:@\[\"]*)(?::(?P<password>[^\s/]+|(?!\d+[/?\"])[^\s@]+))?@")
 QUERY = re.compile(r"""(?<=\S)\?[^\s"'<>]*[^\s"'<>.,:;)]""")
 PARAMETER = re.compile(r"[?&#](?:(?P<name>[^=&#]+)=)?(?P<value>[^&#]+)")
 
@@ -77,14 +78,14 @@ def in_command(text: str) -> Iterator[Credential]:
     """Yield the secrets in a command line, or in another backend's location. They may overlap."""
     for pattern in SETTINGS:
         for match in pattern.finditer(text):
-            value = _unquoted(match["value"])
+            value = _unquote_shell(match["value"])
             if _is_secret(match["name"], value):
                 as_written = match["value"].strip("\"'")
                 yield _credential(match, "value", (value, as_written))
-    for match in LOGIN.finditer(text):
-        if match["user"] != match["password"] and not _is_plain_id(match["password"]):
+    for match in CURL_LOGIN.finditer(text):
+        if match["user"] != match["password"] and not _is_unix_group(match["password"]):
             yield _password(match)
-    for match in ISSUED.finditer(text):
+    for match in ISSUED_KEY.finditer(text):
         yield _credential(match, 0, (match[0],))
     yield from in_urls(text)
 
@@ -100,7 +101,10 @@ def in_urls(text: str) -> Iterator[Credential]:
 
 
 def in_variable(name: str, value: str) -> Iterator[str]:
-    """Yield a variable's secrets. A plain word, as in POSTGRES_PASSWORD=postgres, is too likely to be in the data."""
+    """Yield the secrets in an environment variable.
+
+    A plain word, as in POSTGRES_PASSWORD=postgres, is left out: it is too likely to occur in the data too.
+    """
     value = value.strip()
     found: list[str] = []
     for login in _logins(value):
@@ -133,9 +137,9 @@ def _is_secret(name: str, value: str) -> bool:
         return False
     if name.endswith("_TOKEN"):
         return True
-    # A variable's name may go on after the word, as OPENAI_API_KEY_PROD does.
-    endings = words.split("_") if name.isupper() else [words]
-    return any(POSSIBLE_NAME.search(ending) for ending in endings) and _looks_random(value)
+    # A variable's name may have the telling word in its middle, as OPENAI_API_KEY_PROD does.
+    name_parts = words.split("_") if name.isupper() else [words]
+    return any(POSSIBLY_SECRET_NAME.search(part) for part in name_parts) and _looks_random(value)
 
 
 def _is_secret_parameter(name: str, value: str) -> bool:
@@ -154,17 +158,17 @@ def _words(name: str) -> str:
 
 
 def _looks_random(value: str) -> bool:
-    return bool(RANDOM.fullmatch(value)) and not FILE.search(value)
+    return bool(RANDOM_LOOKING.fullmatch(value)) and not FILE_EXTENSION.search(value)
 
 
-def _is_plain_id(group: str) -> bool:
-    """Return whether this is the group of `docker run -u 1000:1000`, and no password."""
-    return is_placeholder(group) or group in ("root", "users", "nogroup")
+def _is_unix_group(value: str) -> bool:
+    """Return whether the value after `-u user:` is a group, as in `docker run -u 1000:1000`, and not a password."""
+    return is_placeholder(value) or value in ("root", "users", "nogroup")
 
 
 def _logins(text: str) -> Iterator[Credential]:
     """Yield the passwords of the URLs in a text, and the user names that could be keys."""
-    for match in USER.finditer(text):
+    for match in URL_LOGIN.finditer(text):
         user = match["user"]
         password = match["password"]
         if len(user) >= 16 or (not password and _looks_random(user)):
@@ -185,7 +189,7 @@ def _credential(match: re.Match[str], group: str | int, values: tuple[str, ...])
     return Credential(match.start(group), match.end(group), values)
 
 
-def _unquoted(value: str) -> str:
+def _unquote_shell(value: str) -> str:
     """Return a value without its shell quoting, and without a leading "Bearer"."""
     with suppress(ValueError):
         value = " ".join(shlex.split(value))

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 # The settings that are not stored while they have these values, as the earliest stored files lack them.
-UNSTATED: dict[str, Any] = {
+OMITTED_DEFAULTS: dict[str, Any] = {
     "stop": [],
     "chat": True,
     "min_new_tokens": 0,
@@ -31,9 +31,9 @@ class Decoding:
     temperature: float = 0  # above 0, each input is sampled from the whole distribution, by its `seed`
 
     def to_json(self) -> dict[str, Any]:
-        """Return the settings as JSON, without those that are `UNSTATED`."""
+        """Return the settings as JSON, without those that have their value in `OMITTED_DEFAULTS`."""
         values = asdict(self) | {"stop": list(self.stop)}
-        return {key: value for key, value in values.items() if (key, value) not in UNSTATED.items()}
+        return {key: value for key, value in values.items() if (key, value) not in OMITTED_DEFAULTS.items()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Decoding":

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, replace
 
 # The budgets below suit a model of t5-base's size.
-REFERENCE_WEIGHTS = 200_000_000
+BASE_MODEL_WEIGHTS = 200_000_000
 MAX_SCALE = 3
 MAX_IMPORTANCE_SCALE = 2
 
@@ -13,9 +13,9 @@ MAX_IMPORTANCE_SCALE = 2
 class Effort:
     """The budgets of one effort level, for scoring, timing and pruning."""
 
-    scored_rows: tuple[int, ...]  # at each look; an item goes on to the next while it is undecided
+    scored_rows: tuple[int, ...]  # the rows scored by each look; an undecided item goes on to the next look
     timed_batch: int
-    input_tokens: int  # where a calibration input is cut
+    input_tokens: int  # the length at which a calibration input is cut
     calibration_rows: int
     calibration_tokens: int
     exact_tokens: int  # the calibration tokens whose targets are written in float32
@@ -29,7 +29,7 @@ class Effort:
 
     def scaled(self, weights: int) -> "Effort":
         """Return the budgets for a model of this size. A smaller one gets more rows and steps, as each costs less."""
-        scale = max(1, min(MAX_SCALE, REFERENCE_WEIGHTS // weights))
+        scale = max(1, min(MAX_SCALE, BASE_MODEL_WEIGHTS // weights))
         importance_scale = min(scale, MAX_IMPORTANCE_SCALE)
         return replace(
             self,
@@ -45,7 +45,7 @@ class Effort:
     def for_speech(self) -> "Effort":
         """Return the budgets for a speech model.
 
-        Choosing units on more speech gains more than training on it, and a recording is many rows' worth of text.
+        More speech helps more in choosing units than in training, and one recording holds as much as many rows of text.
         """
         return replace(
             self,

@@ -11,11 +11,13 @@ CONCURRENCY = 8
 
 @dataclass(frozen=True)
 class Environment:
+    """The device, the hardware and the effort level of a run."""
+
     device: str  # cpu or cuda:N
     hardware: Hardware
-    timed_hardware: Hardware  # a worker has a share of the threads, but times with all of them
+    timed_hardware: Hardware  # during timing, when a worker has all the threads instead of its share
     effort_name: str
-    timeout: float = TIMEOUT_S  # for one answer of a server or a program
+    timeout: float = TIMEOUT_S  # in seconds, for one answer of a server or a program
     concurrency: int = CONCURRENCY  # requests that a server gets at once
     earlier_hardware: Hardware = field(default_factory=dict)  # as baselines before revision 2 name it
 

@@ -23,7 +23,7 @@ class UnreachableError(NashError):
 
 
 class RefusedError(UnreachableError):
-    """A download that its server denies, or says is absent. Trying again would not help."""
+    """A download that the server denies or does not have. Trying again would not help."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

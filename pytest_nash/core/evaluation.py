@@ -9,17 +9,17 @@ from pytest_nash.core.secrets import masked
 
 @dataclass(frozen=True)
 class Score:
-    """One metric's score for the reference model (`dense`) and for the gated one (`pruned`)."""
+    """One metric's score for the reference model (`dense`) and for the candidate (`pruned`)."""
 
     dense: float
     pruned: float
-    retention: Estimate | None  # unless the reference model scored 0, or there is none
+    retention: Estimate | None  # pruned / dense; None if there is no reference model, or it scored 0
     estimate: Estimate | None = None  # the gated model's score, with its interval
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A model's measurements. There is no verdict: that is for an `assert`."""
+    """A model's measurements. There is no verdict: the caller asserts what it needs."""
 
     metrics: dict[str, Score]
     sparsity: float | None  # as achieved; a model that was not pruned here has none
@@ -40,10 +40,13 @@ class Evaluation:
 
     @classmethod
     def of(cls, quality: QualityRow, speed: SpeedRow | None) -> "Evaluation":
-        """Build it from the results of a quality item and, if the model was timed, a speed item."""
+        """Build an evaluation from the results of a quality item and, if the model was timed, a speed item."""
         rows: list[QualityRow | SpeedRow] = [quality, speed] if speed else [quality]
         notices = [masked(notice) for row in rows for notice in row["notices"]]
         limits = speed["limits"] if speed else {}
+        latency = None
+        if speed:
+            latency = Estimate(speed["latency_s"]["pruned"], *speed["latency_interval_s"]["pruned"])
         return cls(
             metrics={name: _score(summary) for name, summary in quality["metrics"].items()},
             sparsity=quality["sparsity"]["achieved"] if quality["sparsity"] else None,
@@ -51,10 +54,10 @@ class Evaluation:
             flags=[flag for row in rows for flag in row["flags"]],
             notices=list(dict.fromkeys(notices)),
             examples=quality["examples"],
-            latency=Estimate(speed["latency_s"]["pruned"], *speed["latency_interval_s"]["pruned"]) if speed else None,
-            p95_latency=_measured(limits.get("max_p95_latency")),
-            throughput=_measured(limits.get("min_throughput")),
-            memory=_measured(limits.get("max_memory")),
+            latency=latency,
+            p95_latency=_measured_value(limits.get("max_p95_latency")),
+            throughput=_measured_value(limits.get("min_throughput")),
+            memory=_measured_value(limits.get("max_memory")),
         )
 
 
@@ -63,7 +66,7 @@ def _score(summary: MetricSummary) -> Score:
     return Score(summary["dense"], summary["pruned"], retention(summary), estimate)
 
 
-def _measured(limit: LimitJson | None) -> Estimate | None:
+def _measured_value(limit: LimitJson | None) -> Estimate | None:
     """Return what was measured against a limit, or None if nothing was."""
     if limit is None or limit["value"] is None:
         return None

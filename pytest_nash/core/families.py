@@ -15,7 +15,7 @@ class Family:
     architecture: str  # the module in `models/architectures/` that finds its weights
     learning_rate: float | None = None  # for fine-tuning, if that is supported
     config: Mapping[str, object] = field(default_factory=dict)  # values that tell it from others of its model type
-    pre_norm: bool = True  # whether a sublayer's norm comes before it, or after its sum
+    pre_norm: bool = True  # whether the norm comes before a sublayer, rather than after the residual sum
     takes_audio: bool = False
 
 

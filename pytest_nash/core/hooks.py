@@ -34,13 +34,13 @@ hookspec = pluggy.HookspecMarker("pytest")
 class Request:
     """The argument that a pruning method is called with."""
 
-    model: Any  # the dense one, in float32, which must stay as it is
+    model: Any  # the dense model, in float32, which the method must not change
     tokenizer: Any
     size: ModelSize
     sparsity: float
     texts: Sequence[TextOrClip]  # training inputs
     importance: Callable[[], UnitScores]  # as the built-in methods measure it
-    spend: Callable[[UnitScores], Shape]  # the shape of that sparsity whose units score most
+    spend: Callable[[UnitScores], Shape]  # returns the shape at `sparsity` that keeps the best-scoring units
 
 
 class Hooks:
@@ -67,7 +67,7 @@ class Hooks:
 class Registry:
     """The backends, metrics, methods and strategies that the hooks add.
 
-    The hooks are asked at each use, as pytest loads a folder's `conftest.py` only when it gets there.
+    The hooks are called at each use, as pytest loads a folder's `conftest.py` only when it collects that folder.
     """
 
     relay: pluggy.HookRelay
@@ -87,15 +87,16 @@ class Registry:
         results = getattr(self.relay, hook)()
         found: dict[str, Any] = {}
         for added in reversed(results):  # pluggy calls the latest plugin first
-            if not isinstance(added, Mapping) or not all(_usable(kind, entry) for entry in added.values()):
+            if not isinstance(added, Mapping) or not all(_is_usable(kind, entry) for entry in added.values()):
                 raise SettingError(f"{hook} must return a dict of names and functions, not {added!r}.")
             for name, entry in added.items():
                 if not (isinstance(name, str) and NAME.fullmatch(name)):
                     raise SettingError(f"{hook}: {name!r} is no usable name. Use letters, digits, '-' and '_'.")
                 if name in found:
-                    if _gives_way(entry):
+                    if _is_replaceable(entry):
                         continue
-                    if not _gives_way(found[name]) and _origin(found[name]) != _origin(entry):
+                    earlier = found[name]
+                    if not _is_replaceable(earlier) and _origin(earlier) != _origin(entry):
                         raise SettingError(f"{hook}: two plugins register the {kind} '{name}'. Rename yours.")
                 found[name] = entry
         return found
@@ -107,11 +108,11 @@ class Registry:
         return known[name]
 
 
-def _usable(kind: HookKind, entry: object) -> bool:
+def _is_usable(kind: HookKind, entry: object) -> bool:
     return callable(entry) or (kind == "metric" and isinstance(entry, Metric))
 
 
-def _gives_way(entry: object) -> bool:
+def _is_replaceable(entry: object) -> bool:
     """Return whether an entry is a built-in one, which a project's entry of the same name replaces."""
     return getattr(entry, "gives_way", False) is True
 
@@ -119,7 +120,7 @@ def _gives_way(entry: object) -> bool:
 def _origin(entry: Any) -> object:
     """Return the file and line that define an entry, or the entry itself if it has no code.
 
-    They are the same for a file that `nash -p` and pytest have both loaded.
+    A file that both `nash -p` and pytest have loaded gives two entries with one origin, which is not a conflict.
     """
     function = entry.row_stats if isinstance(entry, Metric) else entry
     function = getattr(function, "generate", function)  # a backend may be its model's class
@@ -152,7 +153,7 @@ class Strategy:
         return inspect.isgeneratorfunction(self.function) or inspect.isgeneratorfunction(call_method)
 
     def apply(self, prompt: Prompt, place: str) -> str:
-        """Return the model's input, or the text that a strategy that calls the model starts from."""
+        """Return the model's input for a prompt. A strategy that calls the model starts from the prompt's own text."""
         title = f"{place}: the strategy '{self.name}'"
         text = prompt.text if self.calls_model else call(title, self.function, prompt)
         if inspect.isgenerator(text):
@@ -163,7 +164,7 @@ class Strategy:
 
 
 def call(title: str, function: Callable[..., Any], *args: Any, skip: int = 0) -> Any:
-    """Call a project's function, and turn what it raises into an error of the item that names the line.
+    """Call a project's function, and turn any exception into a `NashError` that names the project's line.
 
     `skip` is the number of this package's frames that lie between this call and the project's code.
     """
@@ -173,9 +174,9 @@ def call(title: str, function: Callable[..., Any], *args: Any, skip: int = 0) ->
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)[1 + skip :]
-        in_their_file = [frame for frame in frames if frame.filename == frames[0].filename]
+        project_frames = [frame for frame in frames if frame.filename == frames[0].filename]
         where = ""
-        if in_their_file:
-            innermost = in_their_file[-1]
+        if project_frames:
+            innermost = project_frames[-1]
             where = f" at {innermost.filename}:{innermost.lineno}"
         raise NashError(f"{title} raised {type(error).__name__}{where}: {error}. Mend that function.") from error

@@ -26,7 +26,7 @@ BatchScores = Callable[[Sequence[Example], Sequence[Output]], Sequence[RowScore]
 
 @dataclass(frozen=True)
 class MetricScale:
-    """The part of a metric that the gates need: how rows add up to a score, and how a score reads.
+    """The part of a metric that the gates need: how rows add up to a score, and how a score is shown.
 
     Gates see every score on a scale where higher is better. A "gated score" is on that scale.
     """
@@ -34,7 +34,7 @@ class MetricScale:
     name: str
     _: KW_ONLY
     title: str = ""  # for messages, if not the name
-    # Arrays of mean statistics [..., k] to scores [...]. Without it, the score is the mean of the one statistic.
+    # Turns mean statistics [..., k] into scores [...]. Without it, the score is the mean of the one statistic.
     aggregate: Callable[[Any], Any] | None = None
     error_rate: bool = False  # lower is better
     exact_match: bool = False  # it counts right answers, so it is compared with guessing
@@ -50,7 +50,7 @@ class MetricScale:
         return f"1 - {self.label}" if self.error_rate else self.label
 
     def shown(self, gated: float) -> str:
-        """Format a gated score as people know the metric."""
+        """Format a gated score on the metric's usual scale."""
         return units.score(self.flipped(gated), self.style)
 
     def shown_move(self, before: float, after: float) -> str:
@@ -70,7 +70,7 @@ class MetricScale:
 
         if self.aggregate is None:
             return stats[0]
-        return float(np.nan_to_num(self._aggregated(stats), posinf=1))
+        return float(np.nan_to_num(self._score_of_sums(stats), posinf=1))
 
     def gated_scores(self, rows: Sequence[Stats]) -> list[float]:
         """Return a number for each row, whose mean is the gated score.
@@ -82,19 +82,19 @@ class MetricScale:
 
         if self.aggregate is None:
             return [self.flipped(stats[0]) for stats in rows]
-        table = np.array(rows, dtype=float)
+        table = np.array(rows, dtype=float)  # [rows, k]
         sums = table.sum(0)
-        whole = self._aggregated(sums, len(rows))
-        if not np.isfinite(whole):
-            raise NashError(f"the metric '{self.name}' is {whole} on these {len(rows)} rows. Mend its `aggregate`.")
-        others = len(rows) - 1
-        without_each = self._aggregated(sums - table, max(1, others))
-        without_each = np.where(np.isfinite(without_each), without_each, whole)
-        pseudo_values = whole + others * (without_each.mean() - without_each)
+        score = self._score_of_sums(sums, len(rows))
+        if not np.isfinite(score):
+            raise NashError(f"the metric '{self.name}' is {score} on these {len(rows)} rows. Mend its `aggregate`.")
+        other_rows = len(rows) - 1
+        leave_one_out = self._score_of_sums(sums - table, max(1, other_rows))  # the score without each row in turn
+        leave_one_out = np.where(np.isfinite(leave_one_out), leave_one_out, score)
+        pseudo_values = score + other_rows * (leave_one_out.mean() - leave_one_out)
         return [self.flipped(float(value)) for value in pseudo_values]
 
-    def _aggregated(self, sums: Any, rows: int = 1) -> Any:
-        """Return the score for statistics that are summed over so many rows."""
+    def _score_of_sums(self, sums: Any, rows: int = 1) -> Any:
+        """Return the score for statistics that are summed over this number of rows."""
         import numpy as np
 
         assert self.aggregate is not None
@@ -120,7 +120,7 @@ class Correction:
     revision: int  # of the first baselines that have the correction
     earlier: RowStats
     reason: str
-    signature: str | None = None  # the metric's, before the correction
+    signature: str | None = None  # the metric's signature before the correction
 
 
 @dataclass(frozen=True)
@@ -149,19 +149,19 @@ class Metric(MetricScale):
         return function
 
     def score(self, examples: Sequence[Example], outputs: Sequence[Output]) -> list[RowScore]:
-        """Score each example's output. The suite's `answer` has narrowed the outputs and the targets already."""
+        """Score each example's output. The suite's `answer` has already been applied to outputs and targets."""
         if self.batch_scores:
             return list(self.batch_scores(examples, outputs))
         pairs = zip(examples, outputs, strict=True)
-        return [RowScore(self._compared(output.text, example.targets)) for example, output in pairs]
+        return [RowScore(self._compare(output.text, example.targets)) for example, output in pairs]
 
     def score_text(self, output: str, targets: Sequence[str]) -> float:
-        """Return the score of one text that has no example behind it."""
+        """Return the score of one output against its targets, without an example."""
         [row] = self.score([Example("", "", "", tuple(targets), 0)], [Output(output)])
         return self.row_score(row.stats)
 
-    def _compared(self, output: str, targets: Sequence[str]) -> Stats:
-        """Return one row's statistics. A row whose targets were all narrowed to nothing gets the worst score."""
+    def _compare(self, output: str, targets: Sequence[str]) -> Stats:
+        """Return one row's statistics. A row with no target left after the suite's `answer` gets the worst score."""
         assert self.row_stats is not None
         if not targets and self.aggregate is None:
             return [self.flipped(0.0)]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 CHECKPOINT = "checkpoint"  # the backend of a folder or a Hub name
 SERVER = "openai"
 COMMAND = "command"
-PREFIXED = re.compile(r"(\w[\w.+-]+):(.*)", re.DOTALL)  # one letter would be a Windows drive
+PREFIXED = re.compile(r"(\w[\w.+-]+):(.*)", re.DOTALL)  # BACKEND:LOCATION; one letter would be a Windows drive
 BATCH_ROWS = 32
 TextOrClip = str | Audio  # what an encoder reads
 
@@ -25,7 +25,7 @@ TextOrClip = str | Audio  # what an encoder reads
 class Execution:
     """How one model is run."""
 
-    dtype: str = "auto"  # what its folder holds
+    dtype: str = "auto"  # "auto" is the dtype that the model is stored in
     runtime: str = "transformers"
     cuda_graphs: bool = False
     projection: str = "full"
@@ -38,6 +38,7 @@ class Execution:
 
     @property
     def runner(self) -> str:
+        """The runtime's name, which also shows whether CUDA graphs are used."""
         return f"{self.runtime}-graphs" if self.cuda_graphs else self.runtime
 
     @property
@@ -57,7 +58,7 @@ class ModelSpec:
     location: str
     execution: Execution = field(default_factory=Execution)
     role: Literal["dense", "reference", "candidate", "alone"] = "dense"  # a "dense" model is to be pruned
-    asked: frozenset[str] = frozenset()  # of dtype and runtime: those set for this model, and not inherited
+    asked: frozenset[str] = frozenset()  # which of "dtype" and "runtime" were set for this model, not inherited
     base: Path = Path()  # where a relative path in `location` starts from
     other: "ModelSpec | None" = None  # the run's other model, which may lend its tokenizer
 
@@ -88,10 +89,10 @@ class ModelInfo:
     max_total_tokens: int | None = None  # of an input and its output together
     precision: str | None = None  # that it runs in
     runtime: str | None = None
-    own_decoding: Mapping[str, object] = field(default_factory=dict)  # a checkpoint's settings, which are set aside
+    own_decoding: Mapping[str, object] = field(default_factory=dict)  # a checkpoint's settings, which are ignored
     notices: tuple[str, ...] = ()  # for every item that uses it
     takes_audio: bool = False  # if not, a suite with audio is an error
-    max_audio_seconds: float | None = None  # where a clip is cut
+    max_audio_seconds: float | None = None  # the length at which a clip is cut
     repeats_samples: bool = False  # whether an input's seed decides its sample
     corrections: tuple[str, ...] = ()  # those of `Model.corrections` that hold on any input
 
@@ -136,10 +137,10 @@ class Trace:
 
 @dataclass(frozen=True)
 class Likelihood:
-    """How likely a model finds one text as its output."""
+    """The probability that a model gives to one text as its output."""
 
     log_probability: float  # of the whole text and its end, in nats
-    text: str  # as the model read it: without what it cannot spell, and cut at `max_new_tokens`
+    text: str  # as the model read it: without unknown tokens, and cut at `max_new_tokens`
     tokens: int | None = None
 
 
@@ -164,14 +165,14 @@ class Model(ABC):
     def loglikelihood(
         self, inputs: Sequence[Input], texts: Sequence[Sequence[str]], decoding: Decoding
     ) -> Sequence[Sequence[Likelihood]] | None:
-        """Return how likely each input's texts are as its output. The loss gates and labels need this."""
+        """Return the likelihood of each of an input's texts as its output. Loss gates and label scoring need this."""
         return None
 
     def count_tokens(self, text: str) -> int | None:
         return None
 
     def unknown_tokens(self, text: str) -> list[str] | None:
-        """Return the parts of the text that the model's vocabulary cannot spell."""
+        """Return the parts of the text that are not in the model's vocabulary."""
         return None
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload | None:
@@ -192,14 +193,14 @@ class Model(ABC):
         return [rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS)]
 
     def corrections(self, inputs: Sequence[Input], decoding: Decoding) -> list[str]:
-        """Say what a built-in backend does differently on these inputs since revision 2 of the baselines."""
+        """Describe what a built-in backend does differently on these inputs since revision 2 of the baselines."""
         return list(self.info.corrections)
 
     def release(self) -> None:  # noqa: B027
-        """Drop what was kept for the pass that has just ended."""
+        """Drop what was kept for the pass over the inputs that has just ended."""
 
     def close(self) -> None:  # noqa: B027
-        """Stop what was started for the run, which is over."""
+        """Stop whatever was started for the model. This is called at the end of the run."""
 
 
 def seeds_of(inputs: Sequence[Input], decoding: Decoding) -> list[int]:

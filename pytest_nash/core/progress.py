@@ -21,7 +21,7 @@ def say(text: str) -> None:
 
 
 def track(steps: Collection[T], title: str) -> Iterator[T]:
-    """Yield the steps, and show the time left once they prove slow.
+    """Yield the steps, and show their progress if they turn out to be slow.
 
     Between steps, a worker waits while another worker is timing a model.
     """

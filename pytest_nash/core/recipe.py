@@ -13,7 +13,7 @@ class Method:
     """The facts about a pruning method that are needed before torch is imported."""
 
     needs_latency_table: bool = False
-    learns_masks_at: tuple[str, ...] = ()  # the efforts at which it trains on the targets
+    learns_masks_at: tuple[str, ...] = ()  # the effort levels at which it learns masks from the targets
 
 
 # Each method is the module of its name in `pruning/`, with a function `make(request)`.

@@ -15,7 +15,7 @@ Role = Literal["dense", "pruned"]  # the stored keys of the reference and the ca
 
 @dataclass(frozen=True)
 class Names:
-    """What people read for each model."""
+    """The names of the two models in messages and reports."""
 
     reference: str
     candidate: str

@@ -1,6 +1,7 @@
-"""The one place that masks secrets. All that is printed or stored passes through it, and nothing that is scored does.
+"""The one place that masks secrets. All that is printed or stored passes through it, but nothing that is scored.
 
-A secret is known from the environment, or from a `remember` function. Data and outputs lose only known secrets.
+A secret is known if it is in the environment, or was given to a `remember` function. In data and outputs, only known
+secrets are masked.
 """
 
 import os
@@ -19,21 +20,21 @@ from pytest_nash.core.spellings import Span
 T = TypeVar("T")
 MASK = "***"
 # A shorter value is masked only in its command line or URL, as it would be found all over any other text.
-SHORTEST = 6
-SHORTEST_WORD = 8
+MIN_LENGTH = 6
+MIN_WORD_LENGTH = 8
 # The values under these keys of our JSON are not masked. They hold no secret, and are read back to find or to compare
 # something.
 VERBATIM = frozenset({"signature", "file", "folder", "suite", "kind", "mode", "verdict", "gate", "metric"})
 OUR_KEY = re.compile(r"[a-z_]+")
 HASH = re.compile(r"[0-9a-f]{8,}")
 
-_values: set[str] = set()
+_values: set[str] = set()  # the remembered secrets
 _commands: dict[str, str] = {}  # the command lines that hold a secret, each with its masked form
 
 
 def remember(*values: str) -> None:
     """Mask these values from now on, except for placeholders and those too short to search for."""
-    _values.update(_distinctive(values))
+    _values.update(_keep_distinctive(values))
 
 
 def remember_url(url: str) -> None:
@@ -43,7 +44,7 @@ def remember_url(url: str) -> None:
 
 
 def remember_webhook(url: str) -> None:
-    """Mask a URL whose very path is the secret."""
+    """Mask a webhook's URL from now on, including its path, which is the secret."""
     path = urlsplit(url).path.strip("/")
     if path:
         remember(url)
@@ -64,51 +65,51 @@ def remember_command(command: str) -> list[str]:
 
 
 def masked(text: str) -> str:
-    """Return any text without the known secrets."""
+    """Return the text with the known secrets masked."""
     return _masked(text, _known())
 
 
 def masked_message(text: str) -> str:
-    """Return an error's text without the known secrets, and without those of any URL that it quotes."""
+    """Return an error's text with the known secrets masked, and also the secrets of any URL that it quotes."""
     spans = _spans_of(credentials.in_urls(text))
-    return masked(_replaced(text, spans))
+    return masked(_mask_spans(text, spans))
 
 
 def masked_command(command: str) -> str:
-    """Return a command line that is the same whatever its secrets are, and is unchanged if it has none.
+    """Return a command line with its secrets masked, so that it is the same whatever those secrets are.
 
-    Names are made from it, so it does not depend on what was remembered.
+    A line without secrets is unchanged. Names are made from the result, so it does not depend on what was remembered.
     """
     found = list(credentials.in_command(command))
-    values = _distinctive(_values_of(found)) | _in_environment()
+    values = _keep_distinctive(_values_of(found)) | _environment_secrets()
     spans = _spans_of(found) + _find_values(command, values)
-    return _replaced(command, spans)
+    return _mask_spans(command, spans)
 
 
 def masked_json(value: T) -> T:
     """Return a copy of a JSON value whose texts are masked. Numbers, hashes and signatures stay as they are."""
     known = _known()
 
-    def copied(part: Any) -> Any:
+    def mask_part(part: Any) -> Any:
         if isinstance(part, dict):
-            return {copied_key(key): entry if key in VERBATIM else copied(entry) for key, entry in part.items()}
+            return {mask_key(key): entry if key in VERBATIM else mask_part(entry) for key, entry in part.items()}
         if isinstance(part, list | tuple):
-            return type(part)(copied(entry) for entry in part)
+            return type(part)(mask_part(entry) for entry in part)
         if isinstance(part, str) and (part in known or not HASH.fullmatch(part)):
             return _masked(part, known)
         return part
 
-    def copied_key(key: object) -> object:
+    def mask_key(key: object) -> object:
         if isinstance(key, str) and OUR_KEY.fullmatch(key):
             return key
-        return copied(key)
+        return mask_part(key)
 
-    return cast(T, copied(value))
+    return cast(T, mask_part(value))
 
 
 @contextmanager
 def masking_errors() -> Iterator[None]:
-    """Mask what is raised in the block, with its causes. An error that cannot be masked becomes a RuntimeError."""
+    """Mask any error raised in the block, and its causes. An error that cannot be masked becomes a RuntimeError."""
     try:
         yield
     except Exception as error:
@@ -118,7 +119,7 @@ def masking_errors() -> Iterator[None]:
         shown = ""
         for cause in causes:
             shown += "".join(traceback.format_exception_only(cause))
-        if masked_message(shown) == shown:
+        if masked_message(shown) == shown:  # no secret is left
             raise
         masked_traceback = masked_message("".join(traceback.format_exception(error)))
         raise RuntimeError(masked_traceback) from None
@@ -148,14 +149,14 @@ def _mask_error(error: BaseException) -> None:
             setattr(error, name, masked_message(text))
 
 
-def _distinctive(values: Iterable[str]) -> frozenset[str]:
+def _keep_distinctive(values: Iterable[str]) -> frozenset[str]:
     return frozenset(value for value in values if _is_distinctive(value))
 
 
 def _is_distinctive(value: str) -> bool:
     """Return whether a value is long and unusual enough to be masked wherever it occurs."""
-    shortest = SHORTEST_WORD if credentials.PLAIN_WORD.fullmatch(value) else SHORTEST
-    return len(value) >= shortest and value != "password" and not credentials.is_placeholder(value)
+    min_length = MIN_WORD_LENGTH if credentials.PLAIN_WORD.fullmatch(value) else MIN_LENGTH
+    return len(value) >= min_length and value != "password" and not credentials.is_placeholder(value)
 
 
 def _values_of(found: Iterable[Credential]) -> list[str]:
@@ -168,20 +169,20 @@ def _spans_of(found: Iterable[Credential]) -> list[Span]:
 
 def _known() -> frozenset[str]:
     """Return the secrets in the environment, and those that were remembered."""
-    return _in_environment().union(_values)
+    return _environment_secrets().union(_values)
 
 
-def _in_environment() -> frozenset[str]:
+def _environment_secrets() -> frozenset[str]:
     """Return the environment's secrets. It is read at each use, as a `conftest.py` may set a key at any time."""
-    return _in_variables(tuple(os.environ.items()))
+    return _secrets_in_variables(tuple(os.environ.items()))
 
 
 @lru_cache(maxsize=1)
-def _in_variables(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
+def _secrets_in_variables(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
     found: list[str] = []
     for name, value in variables:
         found += credentials.in_variable(name, value)
-    return _distinctive(found)
+    return _keep_distinctive(found)
 
 
 def _masked(text: str, values: Collection[str]) -> str:
@@ -189,18 +190,18 @@ def _masked(text: str, values: Collection[str]) -> str:
     for command in sorted(_commands, key=len, reverse=True):
         whole_command = rf"{re.escape(command)}(?![\w/+=-])"
         text = re.sub(whole_command, lambda match: _commands[match[0]], text)
-    return _replaced(text, _find_values(text, values))
+    return _mask_spans(text, _find_values(text, values))
 
 
 def _find_values(text: str, values: Collection[str]) -> list[Span]:
     """Return the places where the text holds any of the values, in any spelling."""
-    if len(text) < SHORTEST:
+    if len(text) < MIN_LENGTH:
         return []
     return [span for value in values for span in spellings.spans(value, text)]
 
 
-def _replaced(text: str, spans: Iterable[Span]) -> str:
-    """Put one mask in the place of each run of spans that overlap."""
+def _mask_spans(text: str, spans: Iterable[Span]) -> str:
+    """Replace each span of the text with a mask. Spans that overlap share one mask."""
     parts: list[str] = []
     position = 0
     for start, end in sorted(spans):

@@ -1,4 +1,4 @@
-"""What a pruned model keeps of the dense one, and what that weighs."""
+"""What a pruned model keeps of the dense one, and how many weights that is."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -62,7 +62,7 @@ class StackSize:
     neurons: int
     head_weights: int
     neuron_weights: int
-    attentions: int
+    attentions: int  # in a layer: 1 in the encoder, 2 in the decoder
 
     def whole_layer(self, source: int) -> Layer:
         """Return the layer at this place in the dense stack, with all its units."""
@@ -72,7 +72,7 @@ class StackSize:
 
     @property
     def unit_weights(self) -> tuple[int, ...]:
-        """The weights of one head or neuron, for each sublayer of a layer."""
+        """The number of weights in one head or neuron, for each sublayer of a layer."""
         return (self.head_weights,) * self.attentions + (self.neuron_weights,)
 
     @property

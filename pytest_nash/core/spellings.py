@@ -10,8 +10,8 @@ from os.path import commonprefix
 
 Span = tuple[int, int]
 ELLIPSES = ("...", "…")
-SHORTEST_PART = 6  # the fewest characters of a value that count as the value, if they are beside an ellipsis
-SHORTEST_BASE64 = 8
+MIN_CLIPPED_LENGTH = 6  # beside an ellipsis, this many characters of a value count as the value
+MIN_BASE64_LENGTH = 8
 
 
 def spans(value: str, text: str) -> Iterator[Span]:
@@ -21,15 +21,15 @@ def spans(value: str, text: str) -> Iterator[Span]:
             yield match.span()
     if any(ellipsis in text for ellipsis in ELLIPSES):
         if "://" not in value:  # every URL starts alike
-            yield from _clipped(value, text)
-        # Reversing both finds the value's end after an ellipsis.
-        for start, end in _clipped(value[::-1], text[::-1]):
+            yield from _clipped_spans(value, text)
+        # The same search on the reversed value and text finds the value's end after an ellipsis.
+        for start, end in _clipped_spans(value[::-1], text[::-1]):
             yield len(text) - end, len(text) - start
 
 
-def _clipped(value: str, text: str) -> Iterator[Span]:
-    """Yield the places where the value's start runs into an ellipsis, as in the arguments of a traceback."""
-    for match in re.finditer(re.escape(value[:SHORTEST_PART]), text):
+def _clipped_spans(value: str, text: str) -> Iterator[Span]:
+    """Yield the places where the value's start is followed by an ellipsis, as in the arguments of a traceback."""
+    for match in re.finditer(re.escape(value[:MIN_CLIPPED_LENGTH]), text):
         start = match.start()
         shared = commonprefix([value, text[start : start + len(value)]])  # noqa: RUF071 (no paths)
         end = start + len(shared)
@@ -41,13 +41,13 @@ def _clipped(value: str, text: str) -> Iterator[Span]:
 def _patterns(value: str) -> list[re.Pattern[str]]:
     """Return a pattern for the value, and one for each of its base64 forms."""
     patterns = []
-    for form in (value, *_in_base64(value)):
-        pattern = "".join(_character(character) for character in form)
+    for form in (value, *_base64_forms(value)):
+        pattern = "".join(_character_pattern(character) for character in form)
         patterns.append(re.compile(pattern))
     return patterns
 
 
-def _character(character: str) -> str:
+def _character_pattern(character: str) -> str:
     """Return a pattern for one character: as it is, or as JSON, Python, a URL or HTML escapes it, even twice."""
     if character.isascii() and character.isalnum():
         return character
@@ -65,7 +65,7 @@ def _character(character: str) -> str:
     return f"(?i:{'|'.join(distinct_forms)})"
 
 
-def _in_base64(value: str) -> Iterator[str]:
+def _base64_forms(value: str) -> Iterator[str]:
     """Yield the base64 characters that depend on the value alone, for each of the three offsets that it can have."""
     content = value.encode(errors="replace")
     for offset in range(3):
@@ -73,5 +73,5 @@ def _in_base64(value: str) -> Iterator[str]:
         # A byte has 8 bits, and a base64 character has 6.
         first = (8 * offset + 5) // 6
         last = 8 * (offset + len(content)) // 6
-        if last - first >= SHORTEST_BASE64:
+        if last - first >= MIN_BASE64_LENGTH:
             yield encoded[first:last]

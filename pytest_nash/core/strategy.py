@@ -11,15 +11,15 @@ from pytest_nash.core.model import Output
 
 @dataclass(frozen=True)
 class Prompt:
-    """What a prompting strategy is given. The fields after `family` serve one that calls the model."""
+    """What a prompting strategy is given. The fields after `family` are for strategies that call the model."""
 
     text: str  # the suite's prompt, filled in
     row: Mapping[str, Any]
     family: str  # the model's, such as t5, flan-t5 or bart
     seed: int = 0  # the row's, for the strategy's own random choices
-    answer: Callable[[str], str] = str  # narrows an output by the suite's `answer`
+    answer: Callable[[str], str] = str  # extracts the answer from an output, by the suite's `answer`
     fits: Callable[[str], bool] = lambda text: True  # whether the model would read all of an input
-    note: Callable[[str], None] = lambda text: None  # the results count the rows with each note
+    note: Callable[[str], None] = lambda text: None  # records a note; the results count each note's rows
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,15 @@ class Call:
             raise ValueError(f"a Call's max_new_tokens must be 1 or more, not {self.max_new_tokens!r}")
 
     def decoding(self, usual: Decoding) -> Decoding:
-        """Return the suite's decoding with this call's settings applied. A sample has no beams."""
-        longest = self.max_new_tokens or usual.max_new_tokens
+        """Return the suite's decoding with this call's settings applied. Sampling turns beam search off."""
+        max_new_tokens = self.max_new_tokens or usual.max_new_tokens
         return replace(
             usual,
             temperature=float(self.temperature),
             num_beams=1 if self.temperature else usual.num_beams,
             stop=usual.stop if self.stop is None else tuple(self.stop),
-            max_new_tokens=longest,
-            min_new_tokens=min(longest, usual.min_new_tokens),
+            max_new_tokens=max_new_tokens,
+            min_new_tokens=min(max_new_tokens, usual.min_new_tokens),
         )
 
 

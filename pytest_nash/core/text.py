@@ -24,7 +24,7 @@ def sanitize(text: str) -> str:
 
 
 def clipped(text: str, length: int) -> str:
-    """Cut a text for people. It is masked first, as a part of a secret would not be recognised."""
+    """Shorten a text to `length` characters. It is masked first, as a part of a secret would not be recognised."""
     text = masked(text)
     return text if len(text) <= length else f"{text[: length - 1]}…"
 

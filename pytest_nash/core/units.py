@@ -10,6 +10,7 @@ Style = Literal["share", "points", "percent"]  # 0.313, 31.3 or 31.3%
 
 
 def seconds(value: float) -> str:
+    """Format a duration, such as "0.250 s" or "12.5 ms"."""
     return f"{value:.3f} s" if value >= 0.1 else f"{1000 * value:.3g} ms"
 
 
@@ -22,7 +23,7 @@ def score(value: float, style: Style = "share", digits: int = 3, sign: str = "")
 
 
 def change(value: float, style: Style = "share") -> str:
-    """Format a change of a score, with its sign. A percentage changes by points."""
+    """Format a change of a score, with its sign. The change of a percentage is shown in points."""
     return score(value, "share" if style == "share" else "points", sign="+")
 
 

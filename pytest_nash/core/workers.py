@@ -9,8 +9,8 @@ from dataclasses import dataclass
 class MachineShare:
     """A process's share of its machine. The defaults describe a process that has all of it."""
 
-    worker: str | None = None
-    workers: int = 1  # on this machine
+    worker: str | None = None  # this worker's name
+    workers: int = 1  # the number of workers on this machine
     threads: int | None = None  # the whole machine's, once this process has taken a share of them
 
     def give_way(self) -> None:

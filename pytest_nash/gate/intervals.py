@@ -1,4 +1,4 @@
-"""Seeded, paired intervals."""
+"""Confidence intervals for scores and times. Resampling is seeded, and two models' scores are paired by row."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,18 +11,19 @@ from numpy.typing import NDArray
 from pytest_nash.core.results import Estimate
 
 Values = Sequence[float]
-Forecast = Callable[[float], Estimate]  # the estimate that so many times the data would give: at 1, the one measured
+# `forecast(k)` is the estimate that k times as much data would give, so `forecast(1)` is the measured one.
+Forecast = Callable[[float], Estimate]
 LEVEL = 0.95
-MIN_RESAMPLED_ROWS = 20  # a bootstrap's interval over fewer is too narrow to pass on
+MIN_RESAMPLED_ROWS = 20  # on fewer rows, a bootstrap interval is too narrow to justify a pass
 RESAMPLES = 4000
-BLOCKS = 40  # of resamples, to bound memory
-MAX_KEPT_ROWS = 2048
+BLOCKS = 40  # resamples are drawn in this many blocks, to bound memory
+MAX_CACHED_ROWS = 2048
 Z = NormalDist().inv_cdf(0.5 + LEVEL / 2)
 MAX_RATIO = 1000.0  # stands for an interval with no upper end, which JSON cannot hold
-EDGE = 1e-9
+EPSILON = 1e-9
 
 
-def _medians(values: Values, seed: int) -> NDArray[np.float64]:
+def _bootstrap_medians(values: Values, seed: int) -> NDArray[np.float64]:
     """Return the median of each bootstrap resample."""
     medians: NDArray[np.float64] = np.sort(values)[_middle_ranks(len(values), seed)].mean(1)
     return medians
@@ -35,41 +36,47 @@ def _middle_ranks(count: int, seed: int) -> NDArray[np.int64]:
     return drawn[:, [(count - 1) // 2, count // 2]]
 
 
-def _means(*columns: Values) -> list[NDArray[np.float64]]:
+def _bootstrap_means(*columns: Values) -> list[NDArray[np.float64]]:
     """Return the bootstrap means of each column, over the same resampled rows."""
     table = np.array(columns, dtype=float)
     rows = table.shape[1]
-    draws = _draws if rows <= MAX_KEPT_ROWS else _draws.__wrapped__
+    draws = _draw_counts if rows <= MAX_CACHED_ROWS else _draw_counts.__wrapped__  # the latter bypasses the cache
     sums = np.hstack([table @ draws(rows, block).T for block in range(BLOCKS)])
     return list(sums / rows)
 
 
 @lru_cache(maxsize=BLOCKS)
-def _draws(rows: int, block: int) -> NDArray[np.float64]:
+def _draw_counts(rows: int, block: int) -> NDArray[np.float64]:
     """Return how often each resample of a block drew each row."""
     drawn = np.random.default_rng(block).integers(rows, size=(RESAMPLES // BLOCKS, rows))
     return np.array([np.bincount(resample, minlength=rows) for resample in drawn], dtype=float)
 
 
-def _percentiles(value: float, resampled: NDArray[np.float64], level: float = LEVEL) -> Estimate:
+def _percentile_interval(value: float, resampled: NDArray[np.float64], level: float = LEVEL) -> Estimate:
     low, high = np.quantile(resampled, [(1 - level) / 2, (1 + level) / 2])
     return Estimate(float(value), float(low), float(high))
 
 
-def _invert(statistic: Callable[[float], float], value: float, least: float, most: float) -> Estimate:
-    """Return the interval of values that a score test does not reject. Its statistic falls as the value rises."""
+def _score_interval(statistic: Callable[[float], float], value: float, lowest: float, highest: float) -> Estimate:
+    """Return the interval around `value` that a score test does not reject, between `lowest` and `highest`.
+
+    `statistic` gives the test's z for a hypothesised value, and must fall as that value rises.
+    """
     from scipy.optimize import brentq
 
-    def end(limit: float, z: float) -> float:
-        if abs(limit - value) <= 2 * EDGE or abs(statistic(limit)) <= Z:
-            return round(limit)
-        start = value + math.copysign(EDGE, limit - value)
+    def find_end(limit: float, z: float) -> float:
+        """Return the point between `value` and `limit` where the statistic is `z`, or the limit if there is none."""
+        if abs(limit - value) <= 2 * EPSILON or abs(statistic(limit)) <= Z:
+            return round(limit)  # which takes off the EPSILON
+        start = value + math.copysign(EPSILON, limit - value)
         return float(brentq(lambda x: statistic(x) - z, start, limit))
 
-    return Estimate(value, end(least + EDGE, Z), end(most - EDGE, -Z))
+    low = find_end(lowest + EPSILON, Z)
+    high = find_end(highest - EPSILON, -Z)
+    return Estimate(value, low, high)
 
 
-def _discordant(new: Values, old: Values) -> tuple[int, int]:
+def _count_gained_and_lost(new: Values, old: Values) -> tuple[int, int]:
     """Return the number of rows that rose, and the number that fell."""
     pairs = list(zip(new, old, strict=True))
     gained = sum(after > before for after, before in pairs)
@@ -78,9 +85,9 @@ def _discordant(new: Values, old: Values) -> tuple[int, int]:
 
 
 def paired_error(new: Values, old: Values) -> float:
-    """Return the standard error of a mean change if each row's sign were chance.
+    """Return the standard error of a mean change, supposing that each row was as likely to rise as to fall.
 
-    Unlike a bootstrap's, it holds on few rows, and on scores of 0 or 1.
+    Unlike a bootstrap's standard error, this one is valid on few rows, and on scores of 0 or 1.
     """
     return math.dist(new, old) / len(new)
 
@@ -91,69 +98,74 @@ def standard_error(estimate: Estimate, level: float = LEVEL) -> float:
 
 
 def mean(values: Values) -> Estimate:
-    return _percentiles(float(np.mean(values)), _means(values)[0])
+    """Estimate the mean, with a bootstrap interval."""
+    return _percentile_interval(float(np.mean(values)), _bootstrap_means(values)[0])
 
 
 def mean_difference(new: Values, old: Values) -> Estimate:
-    after, before = _means(new, old)
-    return _percentiles(float(np.mean(new) - np.mean(old)), after - before)
+    """Estimate the mean of `new` minus the mean of `old`, with a paired bootstrap interval."""
+    after, before = _bootstrap_means(new, old)
+    return _percentile_interval(float(np.mean(new) - np.mean(old)), after - before)
 
 
 def mean_ratio(top: Values, bottom: Values) -> Estimate:
-    above, below = _means(top, bottom)
-    ratios = np.clip(above / np.maximum(below, EDGE), -MAX_RATIO, MAX_RATIO)  # 1 - an error rate can be negative
-    return _percentiles(float(np.mean(top) / np.mean(bottom)), ratios)
+    """Estimate the mean of `top` over the mean of `bottom`, with a paired bootstrap interval."""
+    top_means, bottom_means = _bootstrap_means(top, bottom)
+    ratios = top_means / np.maximum(bottom_means, EPSILON)
+    ratios = np.clip(ratios, -MAX_RATIO, MAX_RATIO)  # 1 - an error rate can be negative
+    return _percentile_interval(float(np.mean(top) / np.mean(bottom)), ratios)
 
 
 def change_of_ratio(top: Values, bottom: Values, old_top: Values, old_bottom: Values) -> Estimate:
     """Estimate the factor by which the ratio of two positive means has changed."""
-    above, below, old_above, old_below = _means(top, bottom, old_top, old_bottom)
+    top_means, bottom_means, old_top_means, old_bottom_means = _bootstrap_means(top, bottom, old_top, old_bottom)
     factor = sum(top) / sum(bottom) / (sum(old_top) / sum(old_bottom))
-    return _percentiles(factor, above / below / (old_above / old_below))
+    return _percentile_interval(factor, top_means / bottom_means / (old_top_means / old_bottom_means))
 
 
 def share(values: Values) -> Estimate:
     """Estimate the share of 1s among scores of 0 or 1, by Wilson's score interval."""
     n = len(values)
     value = sum(values) / n
-    return _invert(lambda p: (value - p) / math.sqrt(p * (1 - p) / n), value, 0, 1)
+    return _score_interval(lambda p: (value - p) / math.sqrt(p * (1 - p) / n), value, 0, 1)
 
 
 def share_difference(new: Values, old: Values, times: float = 1) -> Estimate:
-    """Estimate the change of paired scores of 0 or 1 by Tango's score interval, as if on `times` the rows.
+    """Estimate the change of paired scores of 0 or 1 by Tango's score interval, as if on `times` as many rows.
 
-    A bootstrap would collapse on few rows.
+    A bootstrap interval would shrink to nothing on few rows.
     """
     n = times * len(new)
-    gained, lost = (times * count for count in _discordant(new, old))
+    gained, lost = (times * count for count in _count_gained_and_lost(new, old))
 
     def statistic(delta: float) -> float:
+        # The likeliest share of lost rows under this difference is the root of a quadratic.
         b = -gained - lost + (2 * n - gained + lost) * delta
         share_lost = (math.sqrt(max(0, b * b + 8 * n * lost * delta * (1 - delta))) - b) / (4 * n)
         variance = n * (2 * share_lost + delta * (1 - delta))
-        return (gained - lost - n * delta) / math.sqrt(max(EDGE**2, variance))
+        return (gained - lost - n * delta) / math.sqrt(max(EPSILON**2, variance))
 
-    return _invert(statistic, (gained - lost) / n, -1, 1)
+    return _score_interval(statistic, (gained - lost) / n, -1, 1)
 
 
 def share_ratio(top: Values, bottom: Values, times: float = 1) -> Estimate:
-    """Estimate the ratio of two paired shares by Tang's score interval, as if on `times` the rows."""
+    """Estimate the ratio of two paired shares by Tang's score interval, as if on `times` as many rows."""
     n = times * len(top)
-    gained, lost = (times * count for count in _discordant(top, bottom))
-    above = times * sum(top)
-    below = times * sum(bottom)
-    either = below + gained
+    gained, lost = (times * count for count in _count_gained_and_lost(top, bottom))
+    top_ones = times * sum(top)
+    bottom_ones = times * sum(bottom)
+    either = bottom_ones + gained  # the rows with a 1 in either column
 
     def statistic(ratio: float) -> float:
         # The likeliest share of lost rows under this ratio is the root of a quadratic.
         a = n * (1 + ratio)
-        b = below * ratio**2 - (above + 2 * lost)
+        b = bottom_ones * ratio**2 - (top_ones + 2 * lost)
         c = lost * (1 - ratio) * either / n
         share_lost = (math.sqrt(max(0, b * b - 4 * a * c)) - b) / (2 * a)
         variance = a * share_lost + either * (ratio - 1)
-        return (above - below * ratio) / math.sqrt(max(EDGE**2, variance))
+        return (top_ones - bottom_ones * ratio) / math.sqrt(max(EPSILON**2, variance))
 
-    return _invert(statistic, above / below, 0, MAX_RATIO)
+    return _score_interval(statistic, top_ones / bottom_ones, 0, MAX_RATIO)
 
 
 def is_binary(*columns: Values) -> bool:
@@ -168,16 +180,20 @@ def score(values: Values) -> Estimate:
 
 def difference(new: Values, old: Values) -> Forecast:
     """Estimate the mean change of paired scores, by the interval that suits their values."""
-    return partial(share_difference, new, old) if is_binary(new, old) else narrowing(mean_difference(new, old))
+    if is_binary(new, old):
+        return partial(share_difference, new, old)
+    return narrowing(mean_difference(new, old))
 
 
 def ratio(top: Values, bottom: Values) -> Forecast:
     """Estimate the ratio of the means of paired scores, by the interval that suits their values."""
-    return partial(share_ratio, top, bottom) if is_binary(top, bottom) else narrowing(mean_ratio(top, bottom))
+    if is_binary(top, bottom):
+        return partial(share_ratio, top, bottom)
+    return narrowing(mean_ratio(top, bottom))
 
 
 def narrowing(estimate: Estimate) -> Forecast:
-    """Return the forecast of an interval whose width falls with the root of the count."""
+    """Return a forecast in which the estimate's interval narrows with the square root of the amount of data."""
 
     def forecast(times: float) -> Estimate:
         low, high = (estimate.value + (end - estimate.value) / math.sqrt(times) for end in estimate.interval)
@@ -187,9 +203,12 @@ def narrowing(estimate: Estimate) -> Forecast:
 
 
 def median(values: Values, level: float) -> Estimate:
-    return _percentiles(float(np.median(values)), _medians(values, 0), level)
+    """Estimate the median, with a bootstrap interval at this confidence level."""
+    return _percentile_interval(float(np.median(values)), _bootstrap_medians(values, seed=0), level)
 
 
 def median_ratio(new: Values, old: Values, level: float) -> Estimate:
     """Estimate the ratio of two medians. Two runs' rounds are not paired, so each is resampled by itself."""
-    return _percentiles(float(np.median(new) / np.median(old)), _medians(new, 0) / _medians(old, 1), level)
+    value = float(np.median(new) / np.median(old))
+    resampled = _bootstrap_medians(new, seed=0) / _bootstrap_medians(old, seed=1)
+    return _percentile_interval(value, resampled, level)

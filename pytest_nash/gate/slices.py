@@ -1,4 +1,4 @@
-"""A quality item slice by slice, as a mean hides what breaks first."""
+"""The slices of a quality item's rows. They are checked one by one, as a mean can hide a slice that broke."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ Slices = Mapping[str, Sequence[int]]  # each slice's row numbers
 
 
 def of(names: Sequence[str]) -> Slices:
-    """Group the row numbers by each row's slice name, in the order of the names. An empty name is no slice."""
+    """Group the row numbers by each row's slice name, sorted by name. A row with an empty name is in no slice."""
     found: dict[str, list[int]] = {}
     for row, name in enumerate(names):
         if name:
@@ -18,7 +18,7 @@ def of(names: Sequence[str]) -> Slices:
 
 
 def gathered(checks: Sequence[Check], count: int) -> list[Check]:
-    """Return every failed check, or else one check for all the slices. The checks must come worst first."""
+    """Return every failed check, or else one check that stands for all `count` slices. Give the worst check first."""
     failed = [check for check in checks if check.verdict == "fail"]
     if failed:
         return failed

@@ -13,15 +13,15 @@ from pytest_nash.gate.slices import Slices
 
 def of_metric(run: Measurement) -> MetricSummary:
     """Summarise a measurement's first metric."""
-    kept = retention(run)
-    scores = _of_scores(run)
+    retained = retention(run)
+    scores = _score_summary(run)
     summary: MetricSummary = {
         "dense": scores["dense"],
         "pruned": scores["pruned"],
         "dense_interval": scores["dense_interval"],
         "pruned_interval": scores["pruned_interval"],
-        "retention": kept.value if kept else None,
-        "interval": kept.interval if kept else None,
+        "retention": retained.value if retained else None,
+        "interval": retained.interval if retained else None,
     }
     if run.metric.error_rate:
         summary["error_rate"] = True
@@ -39,17 +39,19 @@ def of_slices(
     summaries: dict[str, SliceSummary] = {}
     for name, rows in slices.items():
         part = run.at(rows)
-        stored = old.only(part.keys).candidate.score if old else []
+        baseline_scores = old.only(part.keys).candidate.score if old else []
         summaries[name] = {
             "examples": len(rows),
-            **_of_scores(part),
-            "baseline": run.metric.flipped(fmean(stored)) if stored else None,
+            **_score_summary(part),
+            "baseline": run.metric.flipped(fmean(baseline_scores)) if baseline_scores else None,
             "chance": chances.get(name) if run.metric.exact_match else None,
         }
     return summaries
 
 
-def _of_scores(run: Measurement) -> ScoreSummary:
+def _score_summary(run: Measurement) -> ScoreSummary:
+    """Return each model's mean score and its interval, on the metric's usual scale."""
+
     def mean(scores: Scores) -> float:
         return run.metric.flipped(fmean(scores.score))
 

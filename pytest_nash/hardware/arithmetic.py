@@ -19,6 +19,7 @@ def kernels(is_deterministic: bool, tf32: bool) -> Iterator[None]:
 
 @contextmanager
 def deterministic(enabled: bool) -> Iterator[None]:
+    """Turn torch's deterministic kernels on or off in the block."""
     options: Any = torch.utils.deterministic
     mode = torch.get_deterministic_debug_mode()
     fill = options.fill_uninitialized_memory
@@ -33,7 +34,10 @@ def deterministic(enabled: bool) -> Iterator[None]:
 
 @contextmanager
 def large_products() -> Iterator[None]:
-    """Send float32 products on a CPU to oneDNN. It is twice as fast as MKL on AMD, but compiles for each shape."""
+    """Send the block's float32 matrix products on a CPU to oneDNN.
+
+    oneDNN is twice as fast as MKL on AMD, but compiles a kernel for each shape.
+    """
     with _cpu_precision("bf16" if _bf16_switch_is_exact() else "ieee"):
         yield
 
@@ -46,6 +50,7 @@ def _bf16_switch_is_exact() -> bool:
     """
     if not torch.cpu.get_capabilities().get("avx512_bf16"):
         return False
+    # bfloat16 would round these entries to 1.
     matrix = torch.full((PROBE_WIDTH, PROBE_WIDTH), 1 + 2**-20, device="cpu")
     with _cpu_precision("bf16"), torch.autocast("cpu", enabled=False):
         return torch.equal(matrix @ torch.eye(PROBE_WIDTH, device="cpu"), matrix)
@@ -66,14 +71,14 @@ def _cpu_precision(precision: str) -> Iterator[None]:
 def _float32_products(tf32: bool) -> Iterator[None]:
     """Allow or forbid TF32 in matrix products.
 
-    torch has an old switch and a new one for each backend, and raises if they are read while they disagree.
+    torch has one old switch, and a new switch for each backend. It raises if they are read while they disagree.
     """
     gpu = torch.backends.cuda.matmul
     cpu = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     new_switches = gpu.fp32_precision, cpu.fp32_precision
-    gpu.fp32_precision = cpu.fp32_precision = "ieee"  # with which the old one can always be read
+    gpu.fp32_precision = cpu.fp32_precision = "ieee"  # under this value, the old switch can always be read
     old_switch = torch.get_float32_matmul_precision()
-    gpu.allow_tf32 = tf32  # this sets both
+    gpu.allow_tf32 = tf32  # this sets the old switch and the new one
     try:
         yield
     finally:
@@ -85,11 +90,13 @@ def _float32_products(tf32: bool) -> Iterator[None]:
 def _float32_convolutions(tf32: bool) -> Iterator[None]:
     """Allow or forbid TF32 in convolutions. cuDNN has switches of its own, and uses TF32 by default."""
     cudnn: Any = torch.backends.cudnn
-    new_switches = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
-    cudnn.allow_tf32 = tf32  # this sets the new ones too
+    conv_before = cudnn.conv.fp32_precision
+    rnn_before = cudnn.rnn.fp32_precision
+    cudnn.allow_tf32 = tf32  # the old switch, which sets the new ones too
     cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if tf32 else "ieee"
     try:
         yield
     finally:
-        cudnn.allow_tf32 = new_switches[0] == "tf32"
-        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = new_switches
+        cudnn.allow_tf32 = conv_before == "tf32"
+        cudnn.conv.fp32_precision = conv_before
+        cudnn.rnn.fp32_precision = rnn_before

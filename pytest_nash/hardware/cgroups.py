@@ -16,7 +16,7 @@ class Quota:
 
 
 def cpu_quota() -> Quota | None:
-    """Return the lowest quota over this process, with the throttling under any of them. None means no limit."""
+    """Return the lowest CPU quota on this process, with the throttling by all its quotas, or None if it has none."""
     quotas = []
     for group in _groups():
         quota = _quota_of(group)

@@ -1,4 +1,7 @@
-"""Noticing that other work shared the machine. Load bends the speedup itself, so alternating does not cancel it."""
+"""Noticing that other work shared the machine.
+
+Such load changes the speedup itself, so timing the two models in turn does not cancel it.
+"""
 
 import os
 import time
@@ -11,8 +14,9 @@ import psutil
 
 from pytest_nash.hardware import cgroups, processes
 
+# Other processes may use this many cores or this share of the cores, whichever is more.
 MAX_FOREIGN_CORES = 0.15
-MAX_FOREIGN_SHARE = 0.01  # of the cores, where that is more
+MAX_FOREIGN_SHARE = 0.01
 MAX_WITHHELD_SHARE = 0.05  # of our CPU time, by the host or by a quota
 CLOCK_SLACK_S = 0.05  # the kernel counts CPU time in ticks
 NO_CPU_TIMES = "other use of the CPU was not checked, as this sandbox does not report the machine's CPU time"
@@ -44,7 +48,7 @@ class CpuTimes:
 
 @contextmanager
 def working_for_us(pids: Sequence[int]) -> Iterator[None]:
-    """Count these processes and their children as ours, and not as contention, as they run the model that is timed."""
+    """Count the CPU time of these processes and their children as ours in the block, as they run the timed model."""
     token = MODEL_PROCESSES.set([pid for pid in pids if pid != os.getpid()])
     try:
         yield
@@ -57,7 +61,9 @@ def read() -> CpuTimes:
     process = psutil.Process()
     times = psutil.cpu_times(percpu=True)
     allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(len(times))
-    cores = [times[core] for core in allowed if core < len(times)] or times
+    cores = [times[core] for core in allowed if core < len(times)]
+    if not cores:  # none of the allowed cores is reported
+        cores = times
     busy = sum(core.user + core.system + getattr(core, "nice", 0) for core in cores)
     stolen = sum(getattr(core, "steal", 0) for core in cores)
     ours = time.process_time()
@@ -67,7 +73,7 @@ def read() -> CpuTimes:
 
 
 def between(before: CpuTimes, after: CpuTimes, threads: int) -> Load:
-    """Return the load on the CPU between two readings, while a model ran on so many threads."""
+    """Return the load on the CPU between two readings, while a model ran on this number of threads."""
     wall = after.wall - before.wall
     ours = after.ours - before.ours
     busy = after.busy - before.busy
@@ -76,7 +82,7 @@ def between(before: CpuTimes, after: CpuTimes, threads: int) -> Load:
     if MODEL_PROCESSES.get():  # a model in another process may take every core that it is allowed
         used_cores = min(after.cores, after.quota.cores) if after.quota else after.cores
 
-    # Half of the cores that we leave idle may be the other threads of the cores that we use.
+    # Only half of the cores count, as the rest may be hyperthreads that share a physical core with ours.
     spare_cores = max(0.0, after.cores / 2 - used_cores)
     allowed_cores = spare_cores + max(MAX_FOREIGN_CORES, MAX_FOREIGN_SHARE * after.cores)
     if busy - ours > allowed_cores * wall + CLOCK_SLACK_S:
@@ -84,7 +90,7 @@ def between(before: CpuTimes, after: CpuTimes, threads: int) -> Load:
     if stolen > MAX_WITHHELD_SHARE * max(busy, wall * used_cores) + CLOCK_SLACK_S:
         return Load("the host gave this machine's CPU time to others")
     if before.quota and after.quota:
-        # Threads that just fill a quota are throttled briefly in many periods, so the time counts and not the periods.
+        # Threads that just fill a quota are throttled often but briefly, so judge by the time and not by the count.
         throttled = after.quota.throttled_s - before.quota.throttled_s
         if throttled > MAX_WITHHELD_SHARE * ours:
             return Load(f"the container was throttled by its CPU quota of {after.quota.cores:g} core(s)")

@@ -18,7 +18,7 @@ def full() -> str:
 
 
 def short() -> str:
-    """Return the name with the model number, as virtual machines give many generations of processor one name."""
+    """Return the processor's name and model number. Virtual machines give one name to many generations."""
     fields = dict(_fields())
     if "model name" in fields and "model" in fields:
         return f"{fields['model name']} (model {fields['model']})"

@@ -24,6 +24,7 @@ def find_environment(name: str, effort: str | None, strict: bool) -> Environment
     memory.bound_kernel_caches()
     effort = effort or ("standard" if is_gpu(device) else "quick")
     timed = timed_hardware(device)
+    # How baselines before revision 2 describe this hardware.
     earlier: Hardware = {"cpu": cpu_name.short(), "threads": threads_before_quota or timed["threads"]}
     return Environment(device, hardware(device), timed, effort, earlier_hardware=earlier)
 
@@ -44,7 +45,8 @@ def choose(name: str, strict: bool) -> "torch.device":
                 "Pass --nash-device=cpu to gate on the CPU."
             )
         return torch.device("cpu")
-    index = int(name.partition(":")[2] or 0)
+    _, _, number = name.partition(":")
+    index = int(number or 0)
     if index >= gpus:
         raise SettingError(f"--nash-device={name}: torch sees {gpus} GPU(s). Choose one of them, or --nash-device=cpu.")
     return torch.device("cuda", index)
@@ -55,9 +57,9 @@ def is_gpu(device: Device) -> bool:
 
 
 def follow_cpu_quota() -> int | None:
-    """Use no more threads than a container's quota has cores, and return the number before, if it was more.
+    """Lower the number of threads to a container's CPU quota. Return the earlier number, or None if it is unchanged.
 
-    torch counts the host's cores. A number that the caller has set stands.
+    torch by itself counts the host's cores. A number that the caller has set in the environment is kept.
     """
     quota = cgroups.cpu_quota()
     before = threads.count()
@@ -68,7 +70,7 @@ def follow_cpu_quota() -> int | None:
 
 
 def take_share() -> None:
-    """Use this worker's share of the CPU's threads. A number that the caller has set is each worker's."""
+    """Lower the number of threads to this worker's share, unless the caller has set a number in the environment."""
     machine = workers.current()
     if machine.workers > 1 and machine.threads is None and not threads.are_set_by_caller():
         machine.threads = threads.count()
@@ -96,6 +98,7 @@ def timed_hardware(device: Device) -> Hardware:
 
 
 def hardware(device: Device) -> Hardware:
+    """Describe the hardware: the CPU, the number of threads in use, and the GPU if the device is one."""
     found: Hardware = {"cpu": cpu_name.full(), "threads": threads.count()}
     if is_gpu(device):
         import torch

@@ -1,6 +1,6 @@
 """Noticing other work on a GPU, by its utilisation while this run pauses.
 
-The list of its processes would not do: a container's hides the others, and a host's has those that are idle.
+The GPU's list of processes is not used: in a container it hides other processes, and on a host it includes idle ones.
 """
 
 import time
@@ -13,10 +13,10 @@ from pytest_nash.hardware.device import Device, is_gpu
 T = TypeVar("T")
 BUSY = "another process was using the GPU"
 MAX_IDLE_PERCENT = 5
-# NVML averages over periods of 1/6 to 1 second, so our own work has left its figure after two of the longest.
+# NVML averages over periods of 1/6 to 1 second, so after two seconds the utilisation no longer shows our own work.
 SETTLE_S = 2.2
 POLL_S = 0.02
-IDLE_S = 0.25  # for which the figure must stay low, so that it is not that of one lull in another job
+IDLE_S = 0.25  # the utilisation must stay low this long, so that a lull in another job does not count as idle
 LOOK_EVERY_S = 5.0
 
 
@@ -25,16 +25,16 @@ def watched(results: Iterable[T], device: Device) -> Iterator[tuple[T, Load]]:
     remaining = iter(results)
     before = look(device)
     while True:
-        some = _for_a_while(remaining)
-        if not some:
+        taken = _take_until_next_look(remaining)
+        if not taken:
             return
         after = look(device)
-        for result in some:
+        for result in taken:
             yield result, before | after
         before = after
 
 
-def _for_a_while(results: Iterator[T]) -> list[T]:
+def _take_until_next_look(results: Iterator[T]) -> list[T]:
     """Take results until it is time for the next look."""
     deadline = time.monotonic() + LOOK_EVERY_S
     taken = []
@@ -46,7 +46,7 @@ def _for_a_while(results: Iterator[T]) -> list[T]:
 
 
 def look(device: Device) -> Load:
-    """Pause until a GPU reads as idle, or until it is clear that another process keeps it busy."""
+    """Return the other load on a GPU. This pauses until the GPU is idle, or is clearly busy with another process."""
     if not is_gpu(device):
         return Load()
     import pynvml
@@ -57,7 +57,7 @@ def look(device: Device) -> Load:
     try:
         pynvml.nvmlInit()
         try:
-            handle = _handle(pynvml, str(torch.cuda.get_device_properties(device).uuid))
+            handle = _device_handle(pynvml, str(torch.cuda.get_device_properties(device).uuid))
             return Load() if _falls_idle(pynvml, handle) else Load(BUSY)
         finally:
             pynvml.nvmlShutdown()
@@ -68,7 +68,7 @@ def look(device: Device) -> Load:
         return Load(not_checked=f"other use of the GPU was not checked, as {cause}")
 
 
-def _handle(nvml: Any, uuid: str) -> Any:
+def _device_handle(nvml: Any, uuid: str) -> Any:
     try:
         return nvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
     except nvml.NVMLError_NotFound:
@@ -76,6 +76,7 @@ def _handle(nvml: Any, uuid: str) -> Any:
 
 
 def _falls_idle(nvml: Any, handle: Any) -> bool:
+    """Poll the utilisation. Return True once it stays low for IDLE_S, and False if it is high after SETTLE_S."""
     start = time.monotonic()
     last_busy = start
     while last_busy - start < SETTLE_S:

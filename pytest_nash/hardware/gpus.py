@@ -9,7 +9,7 @@ def visible() -> list[str]:
     """Return the visible GPUs as the environment names them: by number or by UUID."""
     listed = os.environ.get(VISIBLE)
     if listed is None:
-        return [str(number) for number in range(_installed())]
+        return [str(number) for number in range(_installed_count())]
     names = []
     for entry in listed.split(","):
         name = entry.strip()
@@ -20,12 +20,12 @@ def visible() -> list[str]:
 
 
 def for_worker(place: int) -> str | None:
-    """Return the GPU of the worker in this place on its machine, if there is any."""
+    """Return the GPU for the worker with this index on its machine, or None if there are no GPUs."""
     names = visible()
     return names[place % len(names)] if names else None
 
 
-def _installed() -> int:
+def _installed_count() -> int:
     """Return the number of GPUs that the driver reports, or 0 if there is no driver."""
     import pynvml
 

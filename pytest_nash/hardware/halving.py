@@ -11,15 +11,18 @@ T = TypeVar("T")
 
 
 class Halving:
-    """The batch size of one pass. A batch that does not fit is halved, and no later one is larger."""
+    """The batch size of one pass. It is halved whenever memory runs out, and never grows again."""
 
     def __init__(self, title: str, most: int | None = None, warn: Callable[[str], None] | None = None) -> None:
         self._title = title
-        self.most = most
+        self.most = most  # the most rows in a batch, or None for no limit
         self._warn = warn or (lambda text: say(f"  {text}"))
 
     def parts(self, work: Callable[[Sequence[Row]], T], rows: Sequence[Row]) -> Iterator[T]:
-        """Yield the result of the work on each part of the rows, in order. Failed work must leave nothing half done."""
+        """Split the rows into parts that fit in memory, and yield the result of `work` on each part, in order.
+
+        `work` is tried again after memory runs out, so it must leave nothing half done.
+        """
         results: list[T] = []
 
         def work_on_part() -> None:
@@ -40,14 +43,17 @@ class Halving:
         return [done[row] for row in range(len(done))]
 
     def fits(self, work: Callable[[], object], rows: int) -> bool:
-        """Do work on so many rows at once. If memory runs out, halve the size. For a single row that is an error."""
+        """Run `work`, which takes this number of rows at once, and return whether it fitted in memory.
+
+        If it did not, halve the batch size. If a single row does not fit, raise the error.
+        """
         try:
             work()
             return True
         except Exception as error:
             if rows == 1 or not memory.is_exhausted(error):
                 raise
-        memory.release()  # only here, as the error held the tensors
+        memory.release()  # after the `except` block, in which the error still held the tensors
         self.most = rows // 2
         self._warn(
             f"out of memory while {self._title} with {rows} rows at once, so the batch was halved to {self.most}"

@@ -11,10 +11,10 @@ from pytest_nash.hardware.contention import Load
 from pytest_nash.hardware.device import Device, is_gpu, synchronize
 
 Work = Callable[[], object]
-# Calls its argument, which returns the seconds that it took, and keeps a record of the round.
+# A driver is given a function that times one round and returns its seconds. It calls that, and records the round.
 Driver = Callable[[Callable[[], float]], None]
 QUIET_S = 2.0
-STABLE_CALLS = 3  # in a row, that end a warm-up
+STABLE_CALLS = 3  # a warm-up ends after this many calls in a row with a stable time
 STABLE_SPREAD = 1.05  # the slowest of them takes at most this times the fastest
 MOST_WARM_UPS = 12
 MOST_WARM_UP_S = 10.0
@@ -59,7 +59,7 @@ def warm_up(work: Work, device: Device) -> None:
 def paired_round(
     reference: Work, candidate: Work, device: Device, driver: Driver, reference_first: bool = True
 ) -> Round:
-    """Time both models, the candidate under the driver."""
+    """Time each model once. Only the candidate is timed through the driver."""
     start = contention.read()
     if reference_first:
         reference_seconds = seconds(reference, device)
@@ -87,6 +87,7 @@ def single_rounds(work: Work, device: Device, driver: Driver) -> Iterator[Round]
 
 
 def _driven_seconds(work: Work, device: Device, driver: Driver) -> float:
+    """Have the driver time the work, and return the seconds of its last call."""
     times: list[float] = []
 
     def timed() -> float:
@@ -98,7 +99,7 @@ def _driven_seconds(work: Work, device: Device, driver: Driver) -> float:
 
 
 def with_gpu_load(rounds: Iterable[Round], device: Device) -> list[Round]:
-    """Run the rounds, and add to each what else used a GPU around it."""
+    """Run the rounds, and add to each round the other load that was seen on the GPU before and after it."""
     marked = []
     for entry, on_gpu in gpu_load.watched(rounds, device):
         load = Load(entry.disturbance, entry.not_checked) | on_gpu
@@ -120,7 +121,7 @@ def idle_load(device: Device) -> Load:
 
 
 def wait_until_quiet(device: Device, most_seconds: float) -> bool:
-    """Wait for a spell in which nothing else uses the machine, and return whether one came in time."""
+    """Wait until nothing else uses the machine for QUIET_S. Return whether that happened within `most_seconds`."""
     deadline = time.monotonic() + most_seconds
     while time.monotonic() + QUIET_S <= deadline:
         if idle_load(device).disturbance is None:

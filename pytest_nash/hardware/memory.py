@@ -12,9 +12,10 @@ import psutil
 
 SAMPLE_S = 0.002
 REMEDY = "Try --nash-effort=quick, a lower generation.max_input_tokens, or fewer workers"
-# oneDNN's cache, which must hold a decoding step's products, and torch's in front of it. Each keeps 1,024 by default.
+# The capacities of oneDNN's kernel cache, which must hold a decoding step's products, and of torch's cache in front of
+# it. Each keeps 1,024 kernels by default.
 KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": 192, "LRU_CACHE_CAPACITY": 16}
-EXHAUSTED = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
+OUT_OF_MEMORY_PHRASES = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
 
 
 def is_exhausted(error: BaseException) -> bool:
@@ -23,7 +24,7 @@ def is_exhausted(error: BaseException) -> bool:
         return True
     if "torch" in sys.modules and isinstance(error, sys.modules["torch"].OutOfMemoryError):
         return True
-    return isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in EXHAUSTED)
+    return isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in OUT_OF_MEMORY_PHRASES)
 
 
 def bound_kernel_caches() -> None:
@@ -36,7 +37,7 @@ def bound_kernel_caches() -> None:
 
 
 def release() -> None:
-    """Hand back what a dropped model held. glibc would keep it, in pieces that the next one cannot use."""
+    """Return freed memory to the system. glibc would keep it, in pieces that the next model cannot use."""
     gc.collect()
     if "torch" in sys.modules:
         sys.modules["torch"].cuda.empty_cache()
@@ -46,20 +47,20 @@ def release() -> None:
 
 @contextmanager
 def watching_process() -> Iterator[Callable[[], int]]:
-    """Yield a reading of the most by which this process's resident memory has grown in the block."""
+    """Watch this process's resident memory in the block. Yield a function that returns its peak growth, in bytes."""
     release()
     process = psutil.Process()
     done = threading.Event()
     start = process.memory_info().rss
     peak = start
 
-    def read() -> None:
+    def update_peak() -> None:
         nonlocal peak
         peak = max(peak, process.memory_info().rss)
 
     def sample() -> None:
         while not done.wait(SAMPLE_S):
-            read()
+            update_peak()
 
     sampler = threading.Thread(target=sample, daemon=True)
     sampler.start()
@@ -68,4 +69,4 @@ def watching_process() -> Iterator[Callable[[], int]]:
     finally:
         done.set()
         sampler.join()
-        read()
+        update_peak()

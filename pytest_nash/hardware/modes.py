@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 def repeatable(tf32: bool = False) -> AbstractContextManager[None]:
     """Use deterministic kernels in the block, for pruning and scoring."""
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs this to be deterministic
     return _kernels(is_deterministic=True, tf32=tf32)
 
 

@@ -12,23 +12,30 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 @contextmanager
 def watching(model: Any) -> Iterator[Callable[[], int]]:
-    """Yield a reading of the model's weights plus the most that tensors made in the block have held at once."""
+    """Watch a model's memory in the block, and yield a function that returns the peak in bytes.
+
+    The peak covers the model's weights, and the tensors that are made in the block.
+    """
     tally = _Tally()
     device = model.device
-    for weight in (*model.parameters(), *model.buffers(), *model.state_dict().values()):  # the last has any scales
+    # The state dict adds the scales of quantised weights.
+    for weight in (*model.parameters(), *model.buffers(), *model.state_dict().values()):
         if isinstance(weight, Tensor):
             tally.count(weight)
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
-        others = torch.cuda.memory_allocated(device) - tally.peak
-        yield lambda: torch.cuda.max_memory_allocated(device) - others
+        other_bytes = torch.cuda.memory_allocated(device) - tally.peak  # all but this model's weights
+        yield lambda: torch.cuda.max_memory_allocated(device) - other_bytes
     else:
         with tally:
             yield lambda: tally.peak
 
 
 class _Tally(TorchDispatchMode):
-    """A count of the bytes in live tensors. The CPU's allocator keeps none, and the process's has both models."""
+    """A count of the bytes in live tensors.
+
+    The CPU's allocator keeps no such count, and the process's memory includes both models.
+    """
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -37,12 +44,12 @@ class _Tally(TorchDispatchMode):
         self._alive: dict[int, tuple[object, int]] = {}  # by id: a weak reference, and the size
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        made = function(*args, **(kwargs or {}))
-        results = made if isinstance(made, tuple | list) else [made]
+        returned = function(*args, **(kwargs or {}))
+        results = returned if isinstance(returned, tuple | list) else [returned]
         for result in results:
             if isinstance(result, Tensor):
                 self.count(result)
-        return made
+        return returned
 
     def count(self, tensor: Tensor) -> None:
         """Count a tensor's storage until it is freed."""

@@ -19,6 +19,7 @@ _pending: int | None = None  # the number that was set while torch was not loade
 
 
 def count() -> int:
+    """Return the number of threads in use."""
     hand_to_torch()
     if "torch" in sys.modules:
         return int(sys.modules["torch"].get_num_threads())
@@ -26,6 +27,7 @@ def count() -> int:
 
 
 def use(threads: int) -> None:
+    """Set the number of threads. If torch is not loaded yet, the number is kept for `hand_to_torch`."""
     global _pending
     _pending = threads
     hand_to_torch()
@@ -54,16 +56,19 @@ def torch_default() -> int:
 
 
 def _has_mkl() -> bool:
-    """Tell whether torch is built with MKL here, which takes no more threads than this process has cores."""
+    """Tell whether torch is built with MKL on this platform. MKL uses no more threads than the process has cores."""
     return platform.machine().lower() in ("x86_64", "amd64")
 
 
 def _physical_cores() -> int:
+    """Return the number of physical cores, counted as torch counts them."""
     if sys.platform == "darwin" and not _has_mkl():  # torch leaves out the efficiency cores
         with suppress(OSError, ValueError, subprocess.CalledProcessError):
             return int(subprocess.check_output(["sysctl", "-n", "hw.perflevel0.physicalcpu"]))
     if sys.platform == "linux" and _has_mkl():
         with suppress(OSError):
             allowed = os.sched_getaffinity(0)
-            return len({(CPUS / f"cpu{cpu}/topology/thread_siblings_list").read_text() for cpu in allowed})
+            # The hyperthreads of one core have the same list of siblings.
+            siblings = {(CPUS / f"cpu{cpu}/topology/thread_siblings_list").read_text() for cpu in allowed}
+            return len(siblings)
     return psutil.cpu_count(logical=False) or os.cpu_count() or 1

@@ -50,7 +50,7 @@ def versions(libraries: tuple[str, ...]) -> dict[str, str]:
 
 @cache
 def source_hash(*patterns: str) -> str:
-    """Hash the code in these files of the package. An install from git changes without a new version number."""
+    """Hash the code in these files of the package, as an install from git can change without a new version number."""
     content = hashlib.sha256()
     for pattern in patterns:
         files = sorted(PACKAGE.glob(pattern))

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Hardware
@@ -27,7 +28,7 @@ class Task:
     targets: Sequence[str] | None  # one for each input
     decoding: Decoding
     labels: Sequence[str] = ()  # if there are any, nothing is generated: the output is the likeliest of them
-    reference_texts: Sequence[str] | None = None  # None for the reference model, as they are its own outputs
+    reference_texts: Sequence[str] | None = None  # the reference model's outputs; None when it is the one that runs
     alone: bool = False  # there is no reference model, and so no loss on its text
 
     @classmethod
@@ -39,6 +40,7 @@ class Task:
         reference_texts: Sequence[str] | None = None,
         alone: bool = False,
     ) -> "Task":
+        """Build the task for a suite's examples. If the suite has no targets, `reference_texts` take their place."""
         if suite.spec.audio and not model.info.takes_audio:
             raise NashError(f"{suite.path} has `audio`, which this model does not take. Leave that suite out.")
         inputs = [example.asked for example in examples]
@@ -103,23 +105,24 @@ def _with_losses(model: Model, task: Task, rows: Sequence[int], outputs: Sequenc
     if not likelihoods:
         return [Prediction(output) for output in outputs]
     predictions = []
-    for output, of_row in zip(outputs, likelihoods, strict=True):
-        losses = {name: _loss(likelihood) for name, likelihood in zip(texts, of_row, strict=True)}
+    for output, row_likelihoods in zip(outputs, likelihoods, strict=True):
+        losses = {name: _loss(likelihood) for name, likelihood in zip(texts, row_likelihoods, strict=True)}
         predictions.append(Prediction(output, **losses))
     return predictions
 
 
 def generated(model: Model, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
+    """Run the model, and return its outputs cut at the stop texts."""
     return as_outputs(model.generate(inputs, decoding), decoding)
 
 
 def as_outputs(outputs: Iterable[Output | str], decoding: Decoding) -> list[Output]:
     """Make an `Output` of each text, and end it at the suite's stop texts if the model did not."""
     wrapped = [Output(output) if isinstance(output, str) else output for output in outputs]
-    return [_stopped(output, decoding) for output in wrapped]
+    return [_cut_at_stop(output, decoding) for output in wrapped]
 
 
-def _stopped(output: Output, decoding: Decoding) -> Output:
+def _cut_at_stop(output: Output, decoding: Decoding) -> Output:
     if output.trace:  # each of the strategy's calls has stopped already
         return output
     text = decoding.before_stop(output.text).strip()
@@ -133,7 +136,8 @@ def _likeliest_labels(model: Model, inputs: Sequence[Input], task: Task) -> list
     rows = model.loglikelihood(inputs, [task.labels] * len(inputs), decoding)
     if rows is None:
         raise NashError("`scoring: likelihood` needs a model that gives likelihoods. Use `scoring: generation`.")
-    if len({(label.text, label.tokens) for label in rows[0]}) < len(task.labels):
+    labels_as_read = {(label.text, label.tokens) for label in rows[0]}
+    if len(labels_as_read) < len(task.labels):
         raise NashError(f"the tokenizer cannot tell the labels {', '.join(task.labels)} apart. Choose other words.")
     outputs = []
     for row in rows:
@@ -143,7 +147,7 @@ def _likeliest_labels(model: Model, inputs: Sequence[Input], task: Task) -> list
 
 
 def _loss(likelihood: Likelihood) -> float:
-    """Return the loss per word, the end being one, so that models with different tokenizers compare."""
+    """Return the loss per word, which is comparable across tokenizers. The text's end counts as a word."""
     return -likelihood.log_probability / (1 + len(words(likelihood.text)))
 
 
@@ -153,8 +157,13 @@ def outputs_key(info: ModelInfo, hardware: Hardware, tf32: bool) -> list[object]
     return [info.fingerprint, dict(info.variation), hardware, tf32, code]
 
 
+def _prediction_from_json(stored: dict[str, Any]) -> Prediction:
+    fields = stored | {"output": Output(**stored["output"])}
+    return Prediction(**fields)
+
+
 class Predictor:
-    """`predict`, cached for any model that has a fingerprint. It keeps the notices of the work that it does."""
+    """A cache in front of `predict`, for any model that has a fingerprint. Warnings are collected in `notices`."""
 
     def __init__(self, cache: Cache, hardware: Hardware, tf32: bool = False) -> None:
         self._cache = cache
@@ -181,7 +190,7 @@ class Predictor:
             rows = json.loads(path.read_bytes())
             if len(rows) != len(task.inputs):
                 raise ValueError("it has not one row for each input")
-            return [Prediction(**row | {"output": Output(**row["output"])}) for row in rows]
+            return [_prediction_from_json(row) for row in rows]
 
         def write(predictions: list[Prediction], path: Path) -> None:
             path.write_text(json.dumps([asdict(prediction) for prediction in predictions]), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Running a strategy that calls the model. All rows go on together, so that each step's calls share batches."""
+"""Running a strategy that calls the model. All rows advance together, so that each step's calls share batches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -17,14 +17,14 @@ from pytest_nash.core.text import clipped
 from pytest_nash.suite.schema.suite import Suite
 
 Ask = Callable[[Sequence[Input], Decoding], Sequence[Output]]
-MOST_STEPS = 100
-SEEDS = 2**31 - 1  # as many as every library and server takes
-BYTES_PER_TOKEN = 3  # a cautious guess, for a model that counts none
+MAX_STEPS = 100
+SEED_RANGE = 2**31 - 1  # every library and server accepts a seed below this
+BYTES_PER_TOKEN = 3  # a cautious guess, for a model that cannot count tokens
 
 
 @dataclass
 class _Row:
-    """One example's way through the strategy."""
+    """The state of the strategy for one example."""
 
     example: Example
     title: str  # for an error's message
@@ -32,11 +32,11 @@ class _Row:
     notes: list[str]
     exchanges: list[Exchange] = field(default_factory=list)
     waiting: list[tuple[Input, Decoding]] = field(default_factory=list)  # the calls of its current step
-    text: str | None = None  # once the strategy has returned
+    text: str | None = None  # the answer, once the strategy has returned
 
-    def go_on(self, outputs: list[Output] | None, usual: Decoding) -> None:
+    def advance(self, outputs: list[Output] | None, usual: Decoding) -> None:
         """Send the strategy its outputs, or start it with None, and keep its next calls or its answer."""
-        has_returned, value = call(self.title, _sent, self.steps, outputs, skip=1)
+        has_returned, value = call(self.title, _resume, self.steps, outputs, skip=1)
         if has_returned:
             if not isinstance(value, str):
                 raise NashError(f"{self.title} returned {clipped(repr(value), 200)}. Return the answer, as text.")
@@ -62,6 +62,7 @@ class _Row:
         return Output(self.text.strip(), tokens, cut_off, trace)
 
     def _input(self, wanted: Call, number: int) -> Input:
+        """Return the input for the row's call with this number. Only a call that samples gets a seed."""
         if not wanted.temperature:
             return Input(wanted.text, self.example.audio)
         sample = number if wanted.seed is None else wanted.seed
@@ -71,36 +72,40 @@ class _Row:
 def run(
     strategy: MultiCall, suite: Suite, model: Model, inputs: Sequence[Input], ask: Ask, quietly: bool = False
 ) -> list[Output]:
-    """Return the strategy's answer for each input. `ask` answers the calls, and `model` only says what fits it."""
-    rows = _started(strategy, suite, model, inputs)
+    """Return the strategy's answer for each input. `ask` makes the calls; `model` gives only its family and limits."""
+    rows = _start_rows(strategy, suite, model, inputs)
     usual = suite.decoding
-    for step in range(1, MOST_STEPS + 1):
-        going = [row for row in rows if row.text is None]
-        if not going:
+    for step in range(1, MAX_STEPS + 1):
+        active_rows = [row for row in rows if row.text is None]
+        if not active_rows:
             break
-        wanted: dict[Decoding, list[Input]] = {}
-        for row in going:
+        inputs_by_decoding: dict[Decoding, list[Input]] = {}
+        for row in active_rows:
             for asked, decoding in row.waiting:
-                wanted.setdefault(decoding, []).append(asked)
-        outputs = {decoding: iter(ask(calls, decoding)) for decoding, calls in wanted.items()}
-        shown_rows = going if quietly else track(going, f"{suite.prompting.name}, after step {step}")
+                inputs_by_decoding.setdefault(decoding, []).append(asked)
+        outputs = {decoding: iter(ask(calls, decoding)) for decoding, calls in inputs_by_decoding.items()}
+        # The rows take their outputs in the order in which their inputs were added.
+        shown_rows = active_rows if quietly else track(active_rows, f"{suite.prompting.name}, after step {step}")
         for row in shown_rows:
-            done = [Exchange(step, asked, decoding, next(outputs[decoding])) for asked, decoding in row.waiting]
-            row.exchanges += done
-            row.go_on([exchange.output for exchange in done], usual)
+            row_outputs = []
+            for asked, decoding in row.waiting:
+                output = next(outputs[decoding])
+                row.exchanges.append(Exchange(step, asked, decoding, output))
+                row_outputs.append(output)
+            row.advance(row_outputs, usual)
     for row in rows:
         if row.text is None:
-            raise NashError(f"{row.title} has not returned after {MOST_STEPS} steps. Make it end sooner.")
+            raise NashError(f"{row.title} has not returned after {MAX_STEPS} steps. Make it end sooner.")
     return [row.answer() for row in rows]
 
 
 def first_calls(strategy: MultiCall, suite: Suite, model: Model, asked: Input) -> list[tuple[Input, Decoding]]:
-    """Return the calls of the strategy's first step for one input. No output decides these."""
-    [row] = _started(strategy, suite, model, [asked])
+    """Return the calls of the strategy's first step for one input, without running the model."""
+    [row] = _start_rows(strategy, suite, model, [asked])
     return row.waiting
 
 
-def _started(strategy: MultiCall, suite: Suite, model: Model, inputs: Sequence[Input]) -> list[_Row]:
+def _start_rows(strategy: MultiCall, suite: Suite, model: Model, inputs: Sequence[Input]) -> list[_Row]:
     """Run the strategy for each input, up to its first calls."""
     usual = suite.decoding
     fits = cache(partial(_fits, model, input_limit(model, usual)))
@@ -113,12 +118,12 @@ def _started(strategy: MultiCall, suite: Suite, model: Model, inputs: Sequence[I
         note = partial(_add_note, notes)
         prompt = Prompt(asked.text, example.row, model.info.family, _seed(example.key), suite.answer, fits, note)
         row = _Row(example, title, call(title, strategy, prompt), notes)
-        row.go_on(None, usual)
+        row.advance(None, usual)
         rows.append(row)
     return rows
 
 
-def _sent(steps: Steps, outputs: list[Output] | None) -> tuple[bool, object]:
+def _resume(steps: Steps, outputs: list[Output] | None) -> tuple[bool, object]:
     """Resume a strategy. Return whether it has returned, and what it returned or yielded."""
     try:
         calls = next(steps) if outputs is None else steps.send(outputs)
@@ -137,4 +142,4 @@ def _fits(model: Model, limit: int, text: str) -> bool:
 
 
 def _seed(*parts: object) -> int:
-    return int(digest(parts), 16) % SEEDS
+    return int(digest(parts), 16) % SEED_RANGE

@@ -1,4 +1,4 @@
-"""A model under a strategy that calls it many times, as one `Model`: scoring and timing then need nothing new."""
+"""A model and a strategy that calls it many times, wrapped as one `Model` that is scored and timed like any other."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from pytest_nash.inference.generate import as_outputs
 from pytest_nash.inference.steps import Ask
 from pytest_nash.suite.schema.suite import Suite
 
-LABELLED = "calls are cached under the label '{}', so a change to the model shows only under a new label"
+LABEL_NOTICE = "calls are cached under the label '{}', so a change to the model shows only under a new label"
 
 
 @dataclass(frozen=True)
@@ -23,15 +23,15 @@ class ReadyStrategy:
     """A suite's strategy, with all that it needs."""
 
     suite: Suite
-    scored: MultiCall  # which may remember its own work
-    timed: MultiCall  # which does all of it each time
+    scored: MultiCall  # the strategy for scoring, which may cache its own work
+    timed: MultiCall  # the strategy for timing, which does all its work each time
     calls: Calls
     provenance: Mapping[str, Any]
-    later_calls: int | None = None  # for a row, after its first step, if that is known
+    later_calls: int | None = None  # the number of a row's calls after its first step, if that is known
 
 
 class StrategyModel(Model):
-    """A model whose output is a strategy's answer. It has no losses, as no one call decides that answer.
+    """A model whose output is a strategy's answer. It has no losses, as no single call decides that answer.
 
     Its calls are cached, and its answers are not. It is timed on the calls that the strategy makes of the
     `reference` model, so that both models do the same work.
@@ -44,28 +44,30 @@ class StrategyModel(Model):
         notices = model.info.notices
         label = strategy.calls.label_of(model)
         if label:
-            notices = (*notices, LABELLED.format(label))
+            notices = (*notices, LABEL_NOTICE.format(label))
         self.info = replace(model.info, fingerprint=None, notices=notices)
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
+        """Return all rows as one batch, as the strategy's calls are batched step by step."""
         return [list(range(len(inputs)))]
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
-        return self._scored(self.plain, self._cached(self.plain), inputs)
+        return self._run_for_scoring(self.plain, self._cached_ask(self.plain), inputs)
 
     def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
+        """Return a function that runs the strategy on the deployed model, with no cache of calls."""
         deployed = cache(self.plain.deployed)
 
-        def write(batch: Sequence[Input], decoding: Decoding) -> list[Output]:
+        def generate_batch(batch: Sequence[Input], decoding: Decoding) -> list[Output]:
             written = deployed(decoding)(batch)
             if not isinstance(written, list | tuple) or len(written) != len(batch):
                 raise NashError("to time this strategy, the backend's `deployed` must return its outputs. Make it so.")
             return as_outputs(written, decoding)
 
         def ask(inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
-            return [output for batch in _batches(inputs) for output in write(batch, decoding)]
+            return [output for batch in _batches(inputs) for output in generate_batch(batch, decoding)]
 
-        return partial(self._timed, self.plain, ask)
+        return partial(self._run_for_timing, self.plain, ask)
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload | None:
         """Return work that replays the strategy on the reference's outputs, and decodes `steps` tokens a call."""
@@ -74,10 +76,10 @@ class StrategyModel(Model):
 
         def record(calls: Sequence[Input], decoding: Decoding) -> Sequence[Output]:
             asked.append((calls, decoding))
-            answered.append(self._cached(self._reference)(calls, decoding))
+            answered.append(self._cached_ask(self._reference)(calls, decoding))
             return answered[-1]
 
-        self._scored(self._reference, record, inputs)
+        self._run_for_scoring(self._reference, record, inputs)  # run only to fill `asked` and `answered`
         parts = []
         for calls, settings in asked:
             for batch in _batches(calls):
@@ -87,7 +89,7 @@ class StrategyModel(Model):
                 parts.append(part)
 
         def run() -> None:
-            self._timed(self._reference, partial(self._replay, iter(answered)), inputs)
+            self._run_for_timing(self._reference, partial(self._replay, iter(answered)), inputs)
             for part in parts:
                 part.run()
 
@@ -103,10 +105,10 @@ class StrategyModel(Model):
     def processes(self) -> Sequence[int]:
         return self.plain.processes()
 
-    def _scored(self, model: Model, ask: Ask, inputs: Sequence[Input]) -> list[Output]:
+    def _run_for_scoring(self, model: Model, ask: Ask, inputs: Sequence[Input]) -> list[Output]:
         return steps.run(self._strategy.scored, self._strategy.suite, model, inputs, ask)
 
-    def _timed(self, model: Model, ask: Ask, inputs: Sequence[Input]) -> list[Output]:
+    def _run_for_timing(self, model: Model, ask: Ask, inputs: Sequence[Input]) -> list[Output]:
         return steps.run(self._strategy.timed, self._strategy.suite, model, inputs, ask, quietly=True)
 
     def _replay(self, answered: Iterator[Sequence[Output]], calls: Sequence[Input], _: Decoding) -> Sequence[Output]:
@@ -119,7 +121,7 @@ class StrategyModel(Model):
             )
         return outputs
 
-    def _cached(self, model: Model) -> Ask:
+    def _cached_ask(self, model: Model) -> Ask:
         return partial(self._strategy.calls.answer, model, title=f"{self._strategy.suite.prompting.name}, calling")
 
 

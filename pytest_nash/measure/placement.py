@@ -1,4 +1,4 @@
-"""Where a model's work is done, which says whose CPU time is contention and whose memory is the model's."""
+"""Which processes do a model's work, so that their CPU time and memory count as the model's."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -14,12 +14,14 @@ MIN_CPU_SHARE = 0.05  # below it a process only passes the work on, as `ssh`, `d
 
 @dataclass(frozen=True)
 class Place:
+    """Where a model's work is done."""
+
     seen: bool  # whether the work is done in this process, or in those of `pids`
     pids: Sequence[int] = ()
 
 
 def find(model: Model, work: Callable[[], object]) -> Place:
-    """Find out whether the model's own processes do its work, by running that work for a moment. It must be warm."""
+    """Find out whether the model's own processes do its work, by running `work` for a moment. Warm it up first."""
     if model.info.in_process:
         return Place(seen=True)
     pids = list(model.processes())

@@ -9,9 +9,13 @@ from pytest_nash.core.example import Example
 from pytest_nash.core.model import Exchange, Model, Output, Trace, input_limit
 from pytest_nash.core.results import CostJson, StepJson
 
-UNSEEDED = "a seed may not decide the samples, so scores can differ from run to run; the intervals include that noise"
-ALIKE = "every row's samples were all the same, so the model may ignore the temperature; check its backend or server"
-NAMED_TEXTS = 5
+UNSEEDED_NOTICE = (
+    "a seed may not decide the samples, so scores can differ from run to run; the intervals include that noise"
+)
+SAME_SAMPLES_NOTICE = (
+    "every row's samples were all the same, so the model may ignore the temperature; check its backend or server"
+)
+MAX_SHOWN_UNKNOWN = 5
 
 
 class Usage:
@@ -30,6 +34,7 @@ class Usage:
 
     @property
     def cost(self) -> CostJson:
+        """The mean number of calls, input tokens and output tokens for a row."""
         calls = [call for row in self._rows for call in row]
         return {
             "calls": len(calls) / len(self._rows),
@@ -56,10 +61,10 @@ class Usage:
             yield f"in {count:,} of {len(self._rows):,} rows{whose}, {note}"
         sampled = [step["outputs"] for trace in self._traces for step in steps(trace) if step["temperature"]]
         if sampled and not self._model.info.repeats_samples:
-            yield UNSEEDED
-        several = [outputs for outputs in sampled if len(outputs) > 1]
-        if several and all(len(set(outputs)) == 1 for outputs in several):
-            yield ALIKE
+            yield UNSEEDED_NOTICE
+        sample_groups = [outputs for outputs in sampled if len(outputs) > 1]
+        if sample_groups and all(len(set(outputs)) == 1 for outputs in sample_groups):
+            yield SAME_SAMPLES_NOTICE
 
     def _per_row(self, counts: Sequence[int | None]) -> float | None:
         if None in counts:
@@ -67,6 +72,7 @@ class Usage:
         return sum(count or 0 for count in counts) / len(self._rows)
 
     def _is_cut(self, call: Exchange) -> bool | None:
+        """Return whether a call's input was too long for the model, or None if the model cannot tell."""
         window = self._model.info.max_audio_seconds
         if window and call.asked.audio:
             return call.asked.audio.seconds > window
@@ -86,24 +92,24 @@ def steps(trace: Trace) -> list[StepJson]:
 
 
 def unknown_tokens(model: Model, examples: Sequence[Example]) -> tuple[dict[str, int] | None, str | None]:
-    """Count what the model cannot spell in the inputs and in the targets. Return the counts, and any notice."""
-    if model.unknown_tokens(examples[0].input) is None:
+    """Count the unknown tokens in the inputs and in the targets. Return the counts, and any notice."""
+    if model.unknown_tokens(examples[0].input) is None:  # the model cannot tell
         return None, None
-    lost = Counter[str]()
+    unknown_counts = Counter[str]()
 
     def count(text: str) -> int:
         unknown = [part.strip()[:20] for part in model.unknown_tokens(text) or ()]
-        lost.update(unknown)
+        unknown_counts.update(unknown)
         return len(unknown)
 
     in_inputs = [count(example.input) for example in examples]
     in_targets = [sum(count(target) for target in example.targets) for example in examples]
     counts = {"inputs": sum(in_inputs), "references": sum(in_targets)}
-    if not lost:
+    if not unknown_counts:
         return counts, None
     inputs = sum(unknown > 0 for unknown in in_inputs)
     targets = sum(unknown > 0 for unknown in in_targets)
-    commonest = " ".join(text for text, _ in lost.most_common(NAMED_TEXTS))
+    commonest = " ".join(text for text, _ in unknown_counts.most_common(MAX_SHOWN_UNKNOWN))
     notice = (
         f"the tokenizer does not know some characters, such as {commonest}, "
         f"in the inputs of {inputs} and the references of {targets} of {len(examples)} rows"

@@ -1,4 +1,4 @@
-"""What comes with the package, registered through the hooks that projects use."""
+"""The built-in backends, metrics, methods and strategies, registered through the same hooks that projects use."""
 
 import sys
 from dataclasses import dataclass
@@ -69,6 +69,7 @@ def _as_written(prompt: Prompt) -> str:
 
 
 def registry(settings: Settings) -> Registry:
+    """Return the run's registry or, if the settings have none, a registry of the built-in entries."""
     return settings.registry or with_plugins()
 
 
@@ -86,6 +87,7 @@ def check_names(settings: Settings) -> None:
 
 
 def method(hooks: Registry, recipe: Recipe) -> Any:
+    """Return the recipe's pruning method. Raise an error if it is unknown."""
     known = hooks.entries("method")
     if recipe.method not in known:
         raise SettingError(f"--nash-method={recipe.method} is unknown. {suggest(recipe.method, [*known, 'none'])}")
@@ -93,6 +95,7 @@ def method(hooks: Registry, recipe: Recipe) -> Any:
 
 
 def backend(hooks: Registry, spec: ModelSpec) -> Any:
+    """Return the function that loads this model. Raise an error if its backend is unknown."""
     known = hooks.entries("backend")
     if spec.backend not in known:
         raise SettingError(

@@ -34,15 +34,16 @@ from pytest_nash.training.precision import has_bfloat16
 CHARACTERS_PER_TOKEN = 3.8
 CLIP_POSITIONS = 1500  # of Whisper's encoder
 TYPICAL_LENGTH = 0.5  # of the longest output
-LONGEST_TRANSLATION = 2  # times the mean input
+MAX_TRANSLATION_RATIO = 2  # of the longest output's length to the mean input's
 LAYER_OVERHEAD_S = 0.0008  # Python's share of a decoder layer's step
 EFFICIENCY = 0.7  # of a bare matrix product's speed
-LEAST_RECOVERY_SHARE = 0.3  # as not all of it is products in bfloat16
+MIN_RECOVERY_SHARE = 0.3  # as bfloat16 speeds up only the matrix products
 PASSES_PER_BACKWARD = 3
 SAMPLED_ROWS = 500
 CANDIDATE_SHARE = 0.5  # of the dense model's work
 SEARCHED_SHARE = 0.25  # likewise, for a trial in int8
-# Of a pruning's work, that a trial of a search does. One that trains the encoder is shortened to suit its sparsity.
+# The share of a pruning's work that a search's trial does. A long trial, which trains the encoder, is shortened to
+# suit its sparsity.
 TRIAL_SHARE = 0.7
 LONG_TRIAL_SHARE = 0.3
 
@@ -55,10 +56,10 @@ class Costs:
     output_token: float
     step: float  # reading the decoder's weights once, whatever the batch
     batch_tokens: int
-    recovery_share: float  # of those seconds that recovery takes, in bfloat16 where the device has it
+    recovery_share: float  # the factor on these costs in recovery, which uses bfloat16 where the device has it
 
     def generation(self, rows: int, length: float, steps: float) -> float:
-        """Return the seconds to generate so many tokens for inputs of that length."""
+        """Return the seconds to generate `steps` tokens for each of `rows` inputs of `length` tokens."""
         batches = 1 + rows * length // self.batch_tokens
         return rows * length * self.input_token + steps * (batches * self.step + rows * self.output_token)
 
@@ -71,96 +72,108 @@ def gating(items: Sequence[Item], models: Models) -> float | None:
     costs = measure_costs(dense.checkpoint, dense.device)
     wanted = [(item.job.suite, item.job.recipe) for item in items if item.job.recipe]
     total = pruning(models.pruner, costs, wanted) if wanted else 0
-    counted: set[Path | None] = set()  # the dense model's outputs, which the items of a sweep share
+    counted: set[Path | None] = set()  # the cache entries of dense outputs, which a sweep's items share
     for item in items:
         job = item.job
         suite = job.suite
         share = _candidate_share(job, models)
         examples = item.data.sample(suite, dense).examples
-        length = _tokens([row.audio or row.input for row in examples], suite.decoding.max_input_tokens)
-        steps = _longest(suite.decoding, length) * suite.decoding.num_beams
+        length = _mean_tokens([row.audio or row.input for row in examples], suite.decoding.max_input_tokens)
+        steps = _max_output_tokens(suite.decoding, length) * suite.decoding.num_beams
         if job.kind == "speed":
             rounds = 1 + USUAL_ROUNDS * (2 if item.settings.update else 1)
             batch = costs.generation(suite.timed_batch(item.environment.effort), length, TYPICAL_LENGTH * steps)
             total += rounds * (1 + share) * batch
             continue
-        outputs = item.predictor.entry(dense, Task.of(dense, suite, examples, alone=job.mode == "alone"))
-        is_unscored = not (outputs and outputs.exists())
+        entry = item.predictor.entry(dense, Task.of(dense, suite, examples, alone=job.mode == "alone"))
+        is_unscored = not (entry and entry.exists())
         is_unpruned = job.recipe is not None and not models.pruner.is_cached(suite, job.recipe)
-        passes = 0.0
-        if is_unscored and outputs not in counted:
+        passes = 0.0  # over the rows, where the dense model's pass counts as 1
+        if is_unscored and entry not in counted:
             passes += 1
         if is_unscored or is_unpruned:
             passes += share
         total += passes * costs.generation(len(examples), length, steps)
         is_new = not stored_baselines(job, item.settings, item.environment.effort_name)
-        if item.settings.may_store(is_new):
+        if item.settings.may_store(is_new):  # a baseline is stored with the rows of every look
             later_rows = item.data.looks(suite, dense)[-1] - len(examples)
             total += passes * costs.generation(later_rows, length, steps)
-        counted.add(outputs)
+        counted.add(entry)
     return total
 
 
 def _candidate_share(job: Job, models: Models) -> float:
     """Return the work of a job's second model, as a share of the first model's."""
     if isinstance(job.variant, Recipe):
-        return _share(models.pruner, job.variant)
+        return _work_share(models.pruner, job.variant)
     return 0 if job.mode == "alone" else CANDIDATE_SHARE
 
 
 def pruning(pruner: Pruner, costs: Costs, wanted: Sequence[tuple[Suite, Recipe]]) -> float:
     """Return the seconds to make those of the wanted models that the cache does not hold."""
     total = 0.0
-    models = {(tuple(other.name for other in suite.calibration_suites), recipe): suite for suite, recipe in wanted}
-    for (_, recipe), suite in models.items():
+    # Suites that are calibrated on the same suites share one model for each recipe.
+    suite_by_model = {}
+    for suite, recipe in wanted:
+        calibration_names = tuple(other.name for other in suite.calibration_suites)
+        suite_by_model[calibration_names, recipe] = suite
+    for (_, recipe), suite in suite_by_model.items():
         if not recipe.prunes or pruner.is_cached(suite, recipe):
             continue
-        share = _share(pruner, recipe)
+        share = _work_share(pruner, recipe)
         if pruner.learns_masks(recipe):
             data = pruner.training_data(suite)
             total += training(costs, data, data.settings.masks, 1 + PASSES_PER_BACKWARD)
             total += training(costs, data, data.settings.final, PASSES_PER_BACKWARD * share)
         else:
-            total += _recovery(pruner, costs, suite, share)
+            total += _recovery_seconds(pruner, costs, suite, share)
     return total
 
 
 def searching(session: Session, suite: Suite, rows: Mapping[Suite, tuple[int, int]], trials: int) -> float:
-    """Return the seconds of a search that prunes `trials` times. `rows` has the held-out and confirming rows."""
+    """Return the seconds of a search that prunes `trials` times.
+
+    `rows` gives each suite's number of held-out rows, and its number of rows that confirm the result.
+    """
     pruner = session.models.pruner
     costs = measure_costs(pruner.dense, torch.device(session.environment.device))
     total = 0.0
-    for scored, (held_out, confirmed) in rows.items():
-        length = _tokens(pruner.calibration(suite), scored.decoding.max_input_tokens)
+    for scored_suite, (held_out, confirmed) in rows.items():
+        length = _mean_tokens(pruner.calibration(suite), scored_suite.decoding.max_input_tokens)
         count = held_out * (1 + (1 + trials) * SEARCHED_SHARE) + confirmed * (1 + CANDIDATE_SHARE)
-        total += costs.generation(round(count), length, _longest(scored.decoding, length) * scored.decoding.num_beams)
+        steps = _max_output_tokens(scored_suite.decoding, length) * scored_suite.decoding.num_beams
+        total += costs.generation(round(count), length, steps)
     share = LONG_TRIAL_SHARE if session.environment.effort.trains_encoder else TRIAL_SHARE
-    return total + trials * share * _recovery(pruner, costs, suite, CANDIDATE_SHARE)
+    return total + trials * share * _recovery_seconds(pruner, costs, suite, CANDIDATE_SHARE)
 
 
 def training(costs: Costs, data: TrainingData, stage: Stage, passes: float = PASSES_PER_BACKWARD) -> float:
     """Return the seconds of one stage of training, where a row costs `passes` of the dense model's forward passes."""
     rows = data.rows
     settings = data.settings
-    some = rows.training[:: 1 + len(rows.training) // SAMPLED_ROWS]
-    read = fmean(_tokens([row.input], row.decoding.max_input_tokens) for row in some)
-    written = fmean(_tokens([row.reference], row.decoding.max_new_tokens) for row in some)
+    sample = rows.training[:: 1 + len(rows.training) // SAMPLED_ROWS]
+    input_tokens = fmean(_mean_tokens([row.input], row.decoding.max_input_tokens) for row in sample)
+    output_tokens = fmean(_mean_tokens([row.reference], row.decoding.max_new_tokens) for row in sample)
     steps = settings.steps(stage, len(rows.training))
-    count = steps * stage.batch_size * passes + min(steps, settings.checks) * len(rows.held_out)
-    return count * (read * costs.input_token + written * costs.output_token) / distributed.count()
+    training_passes = steps * stage.batch_size * passes
+    held_out_passes = min(steps, settings.checks) * len(rows.held_out)
+    pass_seconds = input_tokens * costs.input_token + output_tokens * costs.output_token
+    return (training_passes + held_out_passes) * pass_seconds / distributed.count()
 
 
-def _share(pruner: Pruner, recipe: Recipe) -> float:
+def _work_share(pruner: Pruner, recipe: Recipe) -> float:
     """Return the share of the dense model's work that a recipe leaves."""
-    return 1 / recipe.goal.speedup if recipe.goal.speedup else 1 - (pruner.sparsity(recipe) or 0)
+    if recipe.goal.speedup:
+        return 1 / recipe.goal.speedup
+    return 1 - (pruner.sparsity(recipe) or 0)
 
 
-def _recovery(pruner: Pruner, costs: Costs, suite: Suite, share: float) -> float:
+def _recovery_seconds(pruner: Pruner, costs: Costs, suite: Suite, share: float) -> float:
     """Return the seconds to prune and recover a model that keeps that share of the dense model's work."""
     effort = effort_for(pruner.dense, pruner.environment.effort)
     texts = pruner.calibration(suite)
     decoding = suite.main_calibration_suite.decoding
-    length = _tokens(texts, min(effort.input_tokens, decoding.max_input_tokens))
+    length = _mean_tokens(texts, min(effort.input_tokens, decoding.max_input_tokens))
     if pruner.dense.family.takes_audio:
         rows = recording_count(pruner.dense, len(texts), effort)
         positions = SPEECH_POSITIONS
@@ -175,21 +188,23 @@ def _recovery(pruner: Pruner, costs: Costs, suite: Suite, share: float) -> float
     if effort.trains_encoder:  # after a first pass over the rows
         trained_rows += min(rows, effort.steps * effort.batch) * PASSES_PER_BACKWARD * share
         encoded_tokens += trained_rows * length
-    longest = _longest(decoding, length)
+    longest = _max_output_tokens(decoding, length)
     decoded_rows = 3 * rows + PASSES_PER_BACKWARD * ranked_tokens / length + trained_rows
     decoded_tokens = decoded_rows * TYPICAL_LENGTH * longest
-    targets = costs.generation(rows, length, longest)
-    return costs.recovery_share * (targets + encoded_tokens * costs.input_token + decoded_tokens * costs.output_token)
+    target_seconds = costs.generation(rows, length, longest)
+    encoder_seconds = encoded_tokens * costs.input_token
+    decoder_seconds = decoded_tokens * costs.output_token
+    return costs.recovery_share * (target_seconds + encoder_seconds + decoder_seconds)
 
 
-def _longest(decoding: Decoding, input_length: float) -> float:
+def _max_output_tokens(decoding: Decoding, input_length: float) -> float:
     """Return the length of the longest output of a batch, in tokens."""
     if decoding.target_language:
-        return min(decoding.max_new_tokens, LONGEST_TRANSLATION * input_length)
+        return min(decoding.max_new_tokens, MAX_TRANSLATION_RATIO * input_length)
     return decoding.max_new_tokens
 
 
-def _tokens(inputs: Sequence[TextOrClip], limit: int) -> float:
+def _mean_tokens(inputs: Sequence[TextOrClip], limit: int) -> float:
     """Estimate the mean length of these inputs in tokens, each cut at the limit."""
     return fmean(
         min(limit, 1 + len(each) / CHARACTERS_PER_TOKEN) if isinstance(each, str) else CLIP_POSITIONS for each in inputs
@@ -198,7 +213,7 @@ def _tokens(inputs: Sequence[TextOrClip], limit: int) -> float:
 
 @cache
 def _seconds_per_weight(device: torch.device, rows: int, dtype: torch.dtype = torch.float32) -> float:
-    """Time a matrix product of so many rows, and return its seconds for each weight and row."""
+    """Time a matrix product with this number of rows, and return its seconds for each weight and row."""
     matrix = torch.ones(16384, 1024, device=device, dtype=dtype)  # larger than a processor's cache
 
     def product() -> None:
@@ -210,14 +225,18 @@ def _seconds_per_weight(device: torch.device, rows: int, dtype: torch.dtype = to
 def measure_costs(dense: Checkpoint, device: torch.device) -> Costs:
     """Estimate the dense model's costs from its size and the speed of the device's matrix products."""
     size = dense.size
-    head = dense.model.get_output_embeddings().weight.numel()
-    multiply = _seconds_per_weight(device, 256) / EFFICIENCY
-    read = _seconds_per_weight(device, 1)
-    in_bfloat16 = _seconds_per_weight(device, 256, torch.bfloat16) / EFFICIENCY if has_bfloat16(device) else multiply
+    projection_weights = dense.model.get_output_embeddings().weight.numel()
+    step_weights = size.decoder.weights + projection_weights
+    # A product with many rows is bound by arithmetic, and a product with one row by reading the weights.
+    multiply_s = _seconds_per_weight(device, 256) / EFFICIENCY
+    read_s = _seconds_per_weight(device, 1)
+    bfloat16_s = multiply_s
+    if has_bfloat16(device):
+        bfloat16_s = _seconds_per_weight(device, 256, torch.bfloat16) / EFFICIENCY
     return Costs(
-        input_token=multiply * (size.encoder.weights + size.decoder.weights / 8),
-        output_token=multiply * (size.decoder.weights + head),
-        step=read * (size.decoder.weights + head) + LAYER_OVERHEAD_S * size.decoder.layers,
+        input_token=multiply_s * (size.encoder.weights + size.decoder.weights / 8),
+        output_token=multiply_s * step_weights,
+        step=read_s * step_weights + LAYER_OVERHEAD_S * size.decoder.layers,
         batch_tokens=BATCH_LIMITS[device.type][1],
-        recovery_share=min(1, max(LEAST_RECOVERY_SHARE, in_bfloat16 / multiply)),
+        recovery_share=min(1, max(MIN_RECOVERY_SHARE, bfloat16_s / multiply_s)),
     )

@@ -11,20 +11,20 @@ from pytest_nash.runner.item import Item
 from pytest_nash.runner.session import Session
 from pytest_nash.suite.schema.suite import Suite
 
-MOST_MINUTES = 150  # that are not given in hours
+MAX_MINUTES = 150  # a longer duration is shown in hours
 
 
 def announce(session: Session, suites: Sequence[Suite], work: str, seconds: float | None, processes: int = 1) -> None:
     """Say which model is to do what work, where, and for how long if that is known."""
-    samples = dict.fromkeys(suite.name for suite in suites if session.data.source(suite).notice)
-    if samples:
-        say(f"nash: real data cannot be had, so these run on bundled samples: {', '.join(samples)}")
+    sample_names = dict.fromkeys(suite.name for suite in suites if session.data.source(suite).notice)
+    if sample_names:
+        say(f"nash: real data cannot be had, so these run on bundled samples: {', '.join(sample_names)}")
     hardware = session.environment.hardware
     device = hardware.get("gpu") or f"{hardware['threads']} CPU threads"
     if processes > 1:
         device = f"{processes} processes of {device}"
     where = f" on {device}" if session.models.first.info.in_process else ""
-    expected = "" if seconds is None else f"; expected to take {_duration(seconds)}"
+    expected = "" if seconds is None else f"; expected to take {_format_duration(seconds)}"
     say(f"nash: {session.settings.first}{where}, {work}{expected}")
 
 
@@ -42,11 +42,11 @@ def announce_items(session: Session, items: Sequence[Item]) -> None:
             say(line)
 
 
-def _duration(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     minutes = round(seconds / 60)
     if minutes <= 1:
         return "a minute or so"
-    return f"about {minutes / 60:.0f} hours" if minutes > MOST_MINUTES else f"about {minutes} minutes"
+    return f"about {minutes / 60:.0f} hours" if minutes > MAX_MINUTES else f"about {minutes} minutes"
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class _RowCalls:
     """The calls that a strategy makes for one row."""
 
     first: Collection[tuple[Input, Decoding]]  # in its first step
-    later: int | None  # unless their number is not known
+    later: int | None  # the number of calls in later steps, or None if it is not known
 
     @property
     def count(self) -> int:
@@ -71,7 +71,7 @@ class _RowCalls:
 
 def _calls_of_suite(name: str, items: Sequence[Item]) -> Iterator[str]:
     """Yield a line for each item's calls, and their total. Every row is taken to cost as much as the first."""
-    made: set[tuple[Input, Decoding]] = set()  # by the strategies so far, which share a cache
+    made: set[tuple[Input, Decoding]] = set()  # the calls of the strategies so far, which share a cache
     calls = 0
     tokens = 0
     all_known = True
@@ -82,14 +82,15 @@ def _calls_of_suite(name: str, items: Sequence[Item]) -> Iterator[str]:
             count = row.shown(suite.timed_batch(item.environment.effort))
             yield f"  {suite.prompting.name}: {count} in each timed round"
             continue
-        shareable = made if item.strategy else set()  # a single prompt's outputs are cached apart
-        new = _RowCalls(set(row.first) - shareable, row.later)
-        shareable.update(new.first)
+        shareable = made if item.strategy else set()  # an item without a strategy has a separate cache
+        uncached = _RowCalls(set(row.first) - shareable, row.later)
+        shareable.update(uncached.first)
         rows = item.data.looks(suite, item.first)[-1]
-        shared = f", of which {row.count - new.count:,} are made already" if new.count < row.count else ""
+        reused = row.count - uncached.count
+        shared = f", of which {reused:,} are made already" if reused > 0 else ""
         yield f"  {suite.prompting.name}: up to {rows:,} rows, with {row.shown()} each{shared}"
-        calls += rows * new.count
-        tokens += rows * new.tokens(suite.decoding)
+        calls += rows * uncached.count
+        tokens += rows * uncached.tokens(suite.decoding)
         if row.later is None:
             all_known = False
     if calls:

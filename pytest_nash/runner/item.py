@@ -35,7 +35,7 @@ class ModelSource(ABC):
         return None
 
     def latency_table(self) -> StoredFile | None:
-        """Return the table that the model's shape follows from, which is to be stored with the baseline."""
+        """Return the latency table that decided the model's shape, to be stored with the baseline."""
         return None
 
 
@@ -85,10 +85,11 @@ class Item:
 
     @property
     def limits(self) -> Limits:
-        """The limits that apply. One model alone has none that need a reference model."""
+        """The limits that apply. When a model runs alone, those that need a reference model are turned off."""
         limits = self.stated_limits
         if self.job.mode == "alone":
-            limits = limits.model_copy(update=dict.fromkeys(gates.keys(self.job.kind, "reference")))
+            turned_off = dict.fromkeys(gates.keys(self.job.kind, "reference"))
+            limits = limits.model_copy(update=turned_off)
         return limits
 
     def _under_strategy(self, model: Model) -> Model:

@@ -1,6 +1,6 @@
 """A run's models: each one's `Model`, from its backend or from the pruner.
 
-What needs torch is imported only where a model is pruned, as a server or a program does without it.
+Modules that need torch are imported only where a model is pruned, as a run on a server or a program needs no torch.
 """
 
 from contextlib import ExitStack
@@ -41,11 +41,11 @@ class Models:
     @property
     def first(self) -> Model:
         """The model that `--nash-model` names."""
-        return self._given(self._settings.first)
+        return self._given_model(self._settings.first)
 
     @cached_property
     def pruner(self) -> "Pruner":
-        """What prunes the first model. Asking for it is an error if that model cannot be pruned."""
+        """The pruner of the first model. Raise an error if that model cannot be pruned."""
         from pytest_nash.backends.folder import not_prunable
         from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
         from pytest_nash.runner.pruning.pruner import Pruner
@@ -64,24 +64,25 @@ class Models:
         if isinstance(variant, Recipe):
             from pytest_nash.runner.pruning.pruned_model import PrunedModel
 
-            return PrunedModel(self.pruner, suite, variant, self._pruned)
+            return PrunedModel(self.pruner, suite, variant, self._pruned_model)
         if isinstance(variant, ModelSpec):
-            return GivenModel(self._given(variant))
+            return GivenModel(self._given_model(variant))
         return GivenModel(self.first)
 
     def close(self) -> None:
-        with ExitStack() as stack:  # so that one's fault stops no other's closing
+        with ExitStack() as stack:  # which closes every model, even if closing one of them raises
             for model in self._loaded.values():
                 stack.callback(model.close)
 
-    def _given(self, spec: ModelSpec) -> Model:
+    def _given_model(self, spec: ModelSpec) -> Model:
+        """Return a model that the user named, loading it on first use."""
         if spec not in self._loaded:
             model = self._load(spec)
             other = spec.other
             if spec.backend == COMMAND and other and other.backend == CHECKPOINT:
-                # A program is taken for an export of the other model, and so gets the same prompts.
-                [exported] = [named for named in self._settings.specs if named.role == other.role]
-                model.info = replace(model.info, family=self._given(exported).info.family)
+                # A program is assumed to be an export of the other model, and so gets the same prompts.
+                [original] = [named for named in self._settings.specs if named.role == other.role]
+                model.info = replace(model.info, family=self._given_model(original).info.family)
             self._loaded[spec] = model
         return self._loaded[spec]
 
@@ -91,12 +92,13 @@ class Models:
             if isinstance(backend, builtin.BuiltInBackend):
                 return backend(spec, self._environment)
             model = call(f"the backend '{spec.backend}'", backend, spec, self._environment)
-            threads.hand_to_torch()  # which the project's backend may have loaded just now
+            threads.hand_to_torch()  # the project's backend may have just imported torch
             return HookModel(spec, model)
         except NashError as error:
             raise SettingError(str(error)) from None
 
-    def _pruned(self, suite: Suite, recipe: Recipe) -> Model:
+    def _pruned_model(self, suite: Suite, recipe: Recipe) -> Model:
+        """Return the pruned model for a suite and a recipe. The previous one is dropped first, if it differs."""
         from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 
         entry = self.pruner.entry(suite, recipe)

@@ -21,24 +21,24 @@ from pytest_nash.runner.session import Session
 
 def prepare(session: Session, jobs: Sequence[Job]) -> None:
     """Find what is missing before any long work starts, and say how long that work should take."""
-    jobs = _ready(jobs, partial(_find_inputs, session.data))
-    jobs = _ready(jobs, partial(_read_rows, session))
+    jobs = _jobs_passing(jobs, partial(_find_inputs, session.data))
+    jobs = _jobs_passing(jobs, partial(_read_rows, session))
     if jobs:
         forecast.announce_items(session, [session.item(job) for job in jobs])
 
 
 def run_quality(session: Session, job: Job) -> QualityRow:
-    with _running(session, job) as item:
+    with _running_item(session, job) as item:
         return quality_item.run(item)
 
 
 def run_speed(session: Session, job: Job, driver: Driver) -> SpeedRow:
-    with _running(session, job) as item:
+    with _running_item(session, job) as item:
         return speed_item.run(item, driver)
 
 
 def _find_inputs(data: RunData, job: Job) -> None:
-    """Find a job's metrics and data, which needs no model."""
+    """Find a job's metrics and data, to raise any error in them now. This needs no model."""
     if job.kind == "quality":
         data.metrics(job.suite)
         if job.suite.follow_up:
@@ -50,19 +50,22 @@ def _find_inputs(data: RunData, job: Job) -> None:
 
 
 def _read_rows(session: Session, job: Job) -> None:
-    """Load a job's given models and read its rows, to meet any error in them now. Nothing is pruned yet."""
+    """Load a job's given models and read its rows, to raise any error in them now. Nothing is pruned yet."""
     item = session.item(job)
     given = [item.first] if isinstance(job.variant, Recipe) else item.models
     for model in given:
         item.data.sample(job.suite, model)
         job.suite.choices(model.info.family)
-    forecast.first_calls(item)  # a strategy that cannot start is met here
+    forecast.first_calls(item)  # raises if the strategy cannot start
     if isinstance(job.variant, Recipe):
         session.models.pruner.check(job.suite, job.variant)
 
 
-def _ready(jobs: Sequence[Job], step: Callable[[Job], None]) -> list[Job]:
-    """Return the jobs for which a step works. The others meet the same error when they run, and fail by themselves."""
+def _jobs_passing(jobs: Sequence[Job], step: Callable[[Job], None]) -> list[Job]:
+    """Run a step for each job, and return the jobs for which it raised no error.
+
+    The other jobs are only announced here. They meet the same error when they run, and fail then.
+    """
     ready = []
     problems: dict[str, Exception] = {}
     for job in jobs:
@@ -79,7 +82,7 @@ def _ready(jobs: Sequence[Job], step: Callable[[Job], None]) -> list[Job]:
 
 
 @contextmanager
-def _running(session: Session, job: Job) -> Iterator[Item]:
+def _running_item(session: Session, job: Job) -> Iterator[Item]:
     with working():
         _find_inputs(session.data, job)
         yield session.item(job)
@@ -87,7 +90,7 @@ def _running(session: Session, job: Job) -> Iterator[Item]:
 
 @contextmanager
 def working() -> Iterator[None]:
-    """Run the block with deterministic kernels, and with a message if memory runs out."""
+    """Run the block with deterministic kernels, and turn running out of memory into a `NashError`."""
     try:
         with repeatable():
             yield

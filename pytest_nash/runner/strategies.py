@@ -1,4 +1,4 @@
-"""Getting a suite's strategy ready, if it calls the model: a built-in one from its keys, or a hook's as it is."""
+"""Preparing a strategy that calls the model: a built-in one from the suite's settings, or one that a hook added."""
 
 from functools import cache, partial
 from pathlib import Path
@@ -31,11 +31,11 @@ class Strategies:
         self._cached_merge = cache(_cached_merge)
 
     def ready(self, suite: Suite) -> ReadyStrategy | None:
-        """Return the suite's strategy, or None if it only writes a prompt."""
-        votes = suite.prompting.self_consistency
-        if votes:
-            vote = partial(self_consistency, votes)
-            return ReadyStrategy(suite, vote, vote, self.calls, _provenance(votes), later_calls=0)
+        """Return the suite's strategy, ready to run, or None if it only writes a prompt."""
+        voting_keys = suite.prompting.self_consistency
+        if voting_keys:
+            vote = partial(self_consistency, voting_keys)
+            return ReadyStrategy(suite, vote, vote, self.calls, _provenance(voting_keys), later_calls=0)
         if suite.prompting.combinatorial:
             return self._combinatorial(suite, suite.prompting.combinatorial)
         if suite.strategy and suite.strategy.calls_model:
@@ -45,7 +45,7 @@ class Strategies:
     def _combinatorial(self, suite: Suite, keys: Combinatorial) -> ReadyStrategy:
         libraries: tuple[str, ...] = ()
         if keys.select != "linear":
-            qubo.libraries()
+            qubo.libraries()  # raises if they are not installed
             libraries = ("dwave-samplers",)
         embedder = self._embedder(self._folder(suite.path, keys.embedder))
         provenance = _provenance(keys) | {"strategy_embedder": embedder.fingerprint} | versions(libraries)
@@ -68,7 +68,7 @@ def embedder_folder(suite_file: Path, name: str, network: Network) -> Path:
 def _load_embedder(folder: Path, device: str) -> "Embedder":
     from pytest_nash.loading.embedding import Embedder
 
-    threads.hand_to_torch()  # which a run on a server has not loaded until now
+    threads.hand_to_torch()  # in a run on a server, torch was not imported until now
     return Embedder(folder, device=device)
 
 

@@ -47,10 +47,10 @@ def fill_cache(session: Session, wanted: Sequence[tuple[Suite, Recipe]]) -> Iter
     for suite, recipe in wanted:
         entry = pruner.entry(suite, recipe)
         distributed.check_same(entry.name)
-        is_cached = distributed.first_says(pruner.cache.holds(entry))
+        is_cached = distributed.first_says(pruner.cache.holds(entry))  # all processes follow the first
         if not distributed.is_first():
             if not is_cached:
-                pruner.prune(suite, recipe)
+                pruner.prune(suite, recipe)  # takes part in the training, and drops the result
             continue
         if not is_cached:
             pruner.fetch(suite, recipe)

@@ -1,4 +1,4 @@
-"""Pruning as a source of models: what an item records and says of a model that is pruned here."""
+"""The `ModelSource` of a pruned model: what an item records and reports about it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -69,7 +69,7 @@ class PrunedModel(ModelSource):
             "encoder": size.encoder_sparsity(shape),
             "decoder_layers": [layer.source for layer in shape.decoder],
             "hidden": [size.kept_width(shape), size.width],
-            "layers": {side: _kept(shape.layers(side), getattr(size, side)) for side in SIDES},
+            "layers": {side: _kept_counts(shape.layers(side), getattr(size, side)) for side in SIDES},
             "model": str(model.info.folder),
         }
 
@@ -85,7 +85,7 @@ class PrunedModel(ModelSource):
         return self._pruner.latency_table(self._suite, self._recipe)
 
     def _table_notices(self, table: StoredTable) -> Iterator[str]:
-        """Yield a notice if the table was measured on other hardware, and one if under other decoding settings."""
+        """Yield a notice if the table was measured on other hardware, and another if its decoding settings differ."""
         provenance = table.content["provenance"]
         decoding = self._suite.main_calibration_suite.decoding
         hardware = self._pruner.environment.timed_hardware
@@ -106,7 +106,7 @@ class PrunedModel(ModelSource):
             )
 
 
-def _kept(layers: Sequence[Layer], size: StackSize) -> list[dict[str, list[int]]]:
+def _kept_counts(layers: Sequence[Layer], size: StackSize) -> list[dict[str, list[int]]]:
     """Return, for each dense layer, its heads and its neurons as [number kept, number in the dense layer]."""
     counts_by_source = {layer.source: [len(units) for units in layer.kept] for layer in layers}
     dense_heads = size.heads * size.attentions

@@ -159,13 +159,13 @@ class Pruner:
         return self.entry(suite, recipe).exists()
 
     def entry(self, suite: Suite, recipe: Recipe) -> Path:
-        """Return the pruned model's folder in the cache. How the model will be run is no part of its key."""
+        """Return the pruned model's folder in the cache. The key does not depend on how the model will be run."""
         recipe_name = str(replace(recipe, calibrate_on=()))
         method_key = (recipe_name, asdict(self._effort))
         if not recipe.prunes:
             return self.path(method_key)
         if self.learns_masks(recipe):
-            # The hardware is left out, so that the machines that train need not be the one that gates.
+            # The hardware is left out, so that one machine can train the model and another can gate it.
             training = self.training_data(suite)
             return self.path(method_key, training.data_hash, training.settings.changed("finetune"))
         stored = self.latency_table(suite, recipe)
@@ -207,7 +207,7 @@ class Pruner:
     def dense_on_device(self) -> Iterator[None]:
         """Move the dense model to the run's device for the length of a block, and then move it back.
 
-        Where the gate runs another form of the dense model, the float32 one waits on the CPU.
+        If the gate runs the dense model in another precision or runtime, the float32 model is kept on the CPU.
         """
         previous_device = self.dense.model.device
         try:
@@ -245,7 +245,7 @@ class Pruner:
         )
 
     def _prune_by_custom_method(self, suite: Suite, recipe: Recipe) -> Checkpoint:
-        """Cut to the shape that a project's method chooses, and recover, reusing any calibration for that choice."""
+        """Prune to the shape that a project's method chooses, and recover. Calibration for that choice is reused."""
         shape = self._custom_shape(suite, recipe)
         custom = self._custom.pop(_shape_key(suite, recipe), None)
         if custom is None:
@@ -253,7 +253,7 @@ class Pruner:
         return custom.recovered(shape)
 
     def _custom_shape(self, suite: Suite, recipe: Recipe) -> Shape:
-        """Return the shape that a project's method chooses. Every run asks it, as no cache key could cover its code."""
+        """Return the shape that a project's method chooses. It is not cached on disk, as no key can cover its code."""
         key = _shape_key(suite, recipe)
         if key not in self._shapes:
             self._custom.clear()
@@ -275,7 +275,7 @@ class Pruner:
 
     def _table_signature(self, suite: Suite, execution: Execution) -> dict[str, Any]:
         """Return what identifies a latency table. The hardware is left out, so that every machine gets one shape."""
-        if execution.runtime == "ctranslate2":  # it has no empty sublayers to probe with
+        if execution.runtime == "ctranslate2":  # which cannot run the empty sublayers that probing needs
             execution = Execution(runtime="native")
         signature: dict[str, Any] = {"kind": "latency", "name": self.settings.baseline_name, "suite": suite.name}
         if self.data.is_bundled_sample(suite):

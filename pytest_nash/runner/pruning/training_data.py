@@ -26,7 +26,7 @@ class TrainingData:
     settings: Training
 
     def drawn(self, suite: Suite) -> TrainingRows[tuple[str, str]]:
-        """Return one suite's training rows, as pairs of an input and its reference."""
+        """Return one suite's training rows, as pairs of an input and its target."""
         return self.data.pairs(suite, self.dense.family.name, self.settings.rows)
 
     @property
@@ -35,7 +35,7 @@ class TrainingData:
         tasks = []
         for suite in self.suites:
             decoding = suite.decoding
-            tasks.append([TextPair(text, reference, decoding) for text, reference in self.drawn(suite).rows])
+            tasks.append([TextPair(text, target, decoding) for text, target in self.drawn(suite).rows])
         return TextPairs.of(tasks, self.settings.held_out)
 
     @property
