@@ -14,7 +14,7 @@ from pytest_nash.core.hooks import Registry
 from pytest_nash.core.text import parse_size
 
 StrPath = str | PathLike[str]
-# Each KEY is the option `--nash-KEY` and the ini key `nash_KEY`. With it are its value's name and its help.
+# Each KEY is the option `--nash-KEY` and the ini key `nash_KEY`. It maps to the option's metavar and help text.
 OPTIONS = {
     "model": ("NAME_OR_DIR", "a folder, a Hub name, openai:MODEL@URL, command:PROGRAM or BACKEND:LOCATION"),
     "name": ("NAME", "a stable name for baselines (default: the model's, and the candidate's)"),
@@ -92,7 +92,7 @@ class Options(TypedDict, total=False):
 def resolve(raw: RawOptions, registry: Registry) -> Settings:
     """Check the options, and turn them into settings.
 
-    No method or backend is looked up yet, as the `conftest.py` that adds it may be still to load.
+    No method or backend is looked up yet, as the `conftest.py` that adds it may not have been loaded.
     """
     effort = raw.choice("effort", EFFORTS)
     model, variants = resolve_models(raw, effort)
@@ -108,7 +108,7 @@ def resolve(raw: RawOptions, registry: Registry) -> Settings:
         data=parse_data(raw.text("data") or "auto", raw.base("data")),
         limit=raw.count("limit"),
         update=raw.text("update"),
-        strict=_strict(raw),
+        strict=_is_strict(raw),
         inconclusive=raw.choice("inconclusive", ("warn", "fail")),
         report=raw.folder("report"),
         history_folder=raw.folder("history"),
@@ -122,8 +122,8 @@ def resolve(raw: RawOptions, registry: Registry) -> Settings:
     )
 
 
-def _strict(raw: RawOptions) -> bool:
-    """Tell whether the run is strict. Without the option, the variable CI decides."""
+def _is_strict(raw: RawOptions) -> bool:
+    """Tell whether the run is strict. If the option is not set, the environment variable CI decides."""
     strict = (raw.text("strict") or "").lower()
     if not strict:
         ci = os.environ.get("CI", "").lower()
@@ -145,7 +145,7 @@ def _shard(raw: RawOptions) -> tuple[int, int] | None:
 
 def _webhook(raw: RawOptions) -> str | None:
     """Return the webhook's URL from the command line, the variable NASH_WEBHOOK or the ini file, in that order."""
-    # `raw.text` would refuse an empty value. An unset CI secret arrives as one, and must not stop the gate.
+    # `raw.text` is not used, as it refuses an empty value. An unset CI secret is empty, and must not stop the run.
     given = raw.arguments.get("webhook") or os.getenv("NASH_WEBHOOK") or raw.ini.get("webhook", "")
     url = str(given).strip()
     return parse_webhook(url) if url else None

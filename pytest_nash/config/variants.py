@@ -12,7 +12,7 @@ from pytest_nash.core.errors import SettingError
 from pytest_nash.core.model import CHECKPOINT, SERVER, Execution, ModelSpec
 from pytest_nash.core.recipe import Goal, Recipe
 
-# The options that say how far to prune, each with the one method that takes it, or None if any method does.
+# The options that say how far to prune, each with the method that it requires, or None for any method.
 GOALS = {"target_speedup": "adaptive", "encoder_sparsity": "nash", "sparsity": None}
 PRUNING = (*GOALS, "method", "decoder_layers", "layer_choice", "heads", "calibrate_on")  # all options about pruning
 PRUNING_WITHOUT_METHOD = tuple(key for key in PRUNING if key != "method")
@@ -34,7 +34,7 @@ def resolve_models(raw: RawOptions, effort: str | None) -> tuple[ModelSpec | Non
     if candidate:
         refused = PRUNING_WITHOUT_METHOD if is_method_none else PRUNING
         raw.refuse(refused, "--nash-candidate prunes nothing")
-        reference, candidate = _paired(reference, candidate)
+        reference, candidate = _pair_models(reference, candidate)
         return reference, (candidate,)
 
     if is_method_none:
@@ -56,7 +56,7 @@ def _is_method_none(raw: RawOptions) -> bool:
     return raw.on_command_line("method") or not any(raw.on_command_line(key) for key in GOALS)
 
 
-def _paired(reference: ModelSpec | None, candidate: ModelSpec) -> tuple[ModelSpec | None, ModelSpec]:
+def _pair_models(reference: ModelSpec | None, candidate: ModelSpec) -> tuple[ModelSpec | None, ModelSpec]:
     """Give both models their roles, and tell each one about the other."""
     candidate = replace(candidate, role="candidate")
     if reference is None:
@@ -66,7 +66,7 @@ def _paired(reference: ModelSpec | None, candidate: ModelSpec) -> tuple[ModelSpe
 
 
 def _check_int8(execution: Execution, prefix: str) -> None:
-    """Refuse int8 outside CTranslate2. `prefix` is how the model's options begin."""
+    """Refuse int8 outside CTranslate2. `prefix` is `--nash-` or `--nash-candidate-`, for the message."""
     if execution.dtype == "int8" and execution.runtime != "ctranslate2":
         raise SettingError(f"{prefix}dtype=int8 needs {prefix}runtime=ctranslate2. Add that, or leave it out.")
 
@@ -82,8 +82,8 @@ def _model_spec(raw: RawOptions, key: str, execution: Execution) -> ModelSpec | 
     elif spec.backend != CHECKPOINT:
         secrets.remember_command(spec.location)
     prefix = "candidate_" if key == "candidate" else ""
-    asked = frozenset(name for name in ("dtype", "runtime") if raw.text(prefix + name) not in (None, "auto"))
-    return replace(spec, asked=asked, base=raw.base(key))
+    set_explicitly = frozenset(name for name in ("dtype", "runtime") if raw.text(prefix + name) not in (None, "auto"))
+    return replace(spec, asked=set_explicitly, base=raw.base(key))
 
 
 def _executions(raw: RawOptions) -> tuple[Execution, Execution]:
@@ -131,7 +131,7 @@ def _recipes(raw: RawOptions, execution: Execution, effort: str | None) -> tuple
 
 
 def _goal_key(raw: RawOptions) -> str:
-    """Return which of the GOALS says how far to prune. Two on the command line, or two in the ini file, clash."""
+    """Return the key in GOALS that is set. Two on the command line, or two in the ini file, are an error."""
     given = [key for key in GOALS if raw.text(key)]
     on_command_line = [key for key in given if raw.on_command_line(key)]
     if on_command_line:
@@ -145,7 +145,7 @@ def _goal_key(raw: RawOptions) -> str:
 
 def _method(raw: RawOptions, goal_key: str) -> str:
     """Return the pruning method, which must be one that takes this kind of goal."""
-    required = GOALS[goal_key]
+    required = GOALS[goal_key]  # the only method that takes this goal, or None if any does
     method = raw.text("method")
     goal_overrides_ini = raw.on_command_line(goal_key) and not raw.on_command_line("method")
     if goal_overrides_ini and (required or method == "none"):

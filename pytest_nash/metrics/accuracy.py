@@ -13,7 +13,7 @@ def make(name: str, settings: MetricSettings) -> Metric:
     language = settings.language and short_code(settings.language)
 
     def split(text: str) -> list[str]:
-        text = numbers.standard(text, language)
+        text = numbers.standardize(text, language)
         return spaced(comparable(text)).split()
 
     row_stats = partial(_matches, split)

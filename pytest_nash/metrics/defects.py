@@ -9,7 +9,7 @@ from pytest_nash.metrics.text import words
 NGRAM = 3
 MIN_REPEATS = 3
 MIN_REPEATED_SHARE = 0.25
-STUTTER = 6  # how often a short string must repeat in a row, as in "lalala..." or "- - - -"
+STUTTER_REPEATS = 6  # how often a short string must repeat in a row, as in "lalala..." or "- - - -"
 
 
 def is_looping(text: str) -> bool:
@@ -26,7 +26,7 @@ def _ends_in_stutter(text: str) -> bool:
     """Return whether the text ends by repeating a string of 2 to 11 characters. A run of zeros does not count."""
     for size in range(2, 12):
         ending = text[-size:]
-        if ending.strip("0") and text.endswith(ending * STUTTER):
+        if ending.strip("0") and text.endswith(ending * STUTTER_REPEATS):
             return True
     return False
 
@@ -34,7 +34,7 @@ def _ends_in_stutter(text: str) -> bool:
 def defects(outputs: Sequence[Output], silent: Sequence[bool] = ()) -> dict[str, list[int]]:
     """Return a flag for each output, by kind of defect. `cut_off` is left out if the model does not report it.
 
-    An empty output is no defect in a row that is marked as `silent`.
+    `silent` says, for each output, whether it may be empty without that counting as a defect.
     """
     flags = {
         "empty": [int(not output.text and not is_silent) for output, is_silent in zip_longest(outputs, silent)],

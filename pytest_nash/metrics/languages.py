@@ -20,15 +20,15 @@ ENGLISH_WORDS = regex.compile(
     "the|and|of|that|with|you|this|it|have|from|they|which|would|there|were|what|not|his|she|are|my|please|"
     "one|two|three|four|five|seven|eight|nine"
 )
-LEAST_ENGLISH_SHARE = 0.04  # of the words. English prose has about 0.2
-LEAST_SCRIPT_SHARE = 0.3  # of the words, where each character of such a script counts as a word
-LEAST_KANA_SHARE = 0.1  # of the Chinese and Japanese characters
+MIN_ENGLISH_SHARE = 0.04  # of the words. English prose has about 0.2
+MIN_UNSPACED_SHARE = 0.3  # of the words, where each character of a script without spaces counts as a word
+MIN_KANA_SHARE = 0.1  # of the Chinese and Japanese characters
 HAN = regex.compile(r"\p{Han}")
 KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 
 
 def short_code(language: str) -> str:
-    """Return `de` for de, de_DE and de-AT. Three letters are shortened for the languages that metrics treat apart."""
+    """Shorten a language's code, as de_DE and de-AT to `de`. A code in LONG_CODES becomes its two letters."""
     code = str(regex.split("[-_]", language)[0].lower())
     return LONG_CODES.get(code, code)
 
@@ -37,17 +37,17 @@ def is_english(targets: Sequence[str]) -> bool:
     """Return whether enough of the targets' words are frequent English ones."""
     all_words = [word for target in targets for word in words(target)]
     english_words = [word for word in all_words if ENGLISH_WORDS.fullmatch(word)]
-    return len(english_words) >= LEAST_ENGLISH_SHARE * len(all_words)
+    return len(english_words) >= MIN_ENGLISH_SHARE * len(all_words)
 
 
 def unspaced_script(targets: Sequence[str]) -> str | None:
     """Return `zh`, `ja` or `other` if much of the text is in a script that has no spaces between its words."""
     text = " ".join(targets)
     unspaced = len(WITHOUT_SPACES.findall(text))
-    if unspaced <= LEAST_SCRIPT_SHARE * len(words(text)):
+    if unspaced <= MIN_UNSPACED_SHARE * len(words(text)):
         return None
     han = len(HAN.findall(text))
     kana = len(KANA.findall(text))
     if 2 * (han + kana) < unspaced:
         return "other"
-    return "ja" if kana >= LEAST_KANA_SHARE * (han + kana) else "zh"
+    return "ja" if kana >= MIN_KANA_SHARE * (han + kana) else "zh"

@@ -15,10 +15,10 @@ from pytest_nash.metrics.text import sentences, spaced
 StatsWithSplitter = Callable[[Callable[[str], list[str]], str, Sequence[str]], Stats]
 StatsWithNormalizer = Callable[[Callable[[str], str], str, Sequence[str]], Stats]
 
-# The reason that follows a metric's name, if the correction was to pass its texts through `text.comparable`.
+# The end of the reason for each correction that made a metric pass its texts through `text.comparable`.
 COMPARABLE_TEXT = "now counts a Lao, Khmer or Burmese character as a word, and ignores how an accent is encoded"
 WHOLE_NUMBER = re.compile(r"\A(\s*-?\d+)\.0\s*\Z")
-# Before revision 2, only these codes under a suite's `languages` gave BLEU another tokenizer than 13a.
+# Before revision 2, only these codes under a suite's `languages` gave BLEU a tokenizer other than 13a.
 CODES_WITH_A_TOKENIZER = ("zh", "zho", "yue", "ja", "jpn", "ko", "kor", "other")
 
 

@@ -1,4 +1,4 @@
-"""Importing nltk without its optional packages, which take a third of a run on a server or a program."""
+"""Importing nltk without its optional packages, whose import takes a third of a run against a server or a program."""
 
 import sys
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 OPTIONAL = ("scipy", "sklearn")
-PRIVATE = ("nltk", "rouge_score")
+UNLOADED_AFTERWARDS = ("nltk", "rouge_score")
 
 
 @contextmanager
@@ -25,5 +25,5 @@ def light_nltk() -> Iterator[None]:
     finally:
         for name in set(modules) - before:
             package = name.partition(".")[0]
-            if name in hidden or package in PRIVATE:
+            if name in hidden or package in UNLOADED_AFTERWARDS:
                 del modules[name]

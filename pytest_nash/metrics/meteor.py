@@ -31,15 +31,16 @@ def make(name: str, settings: MetricSettings) -> Metric:
 
 def _metric(name: str, synonyms: Any) -> Metric:
     meteor = partial(_meteor, synonyms)
-    row_stats = partial(meteor, _sentences)
+    row_stats = partial(meteor, _split_sentences)
     corrections = legacy.meteor_corrections(meteor, row_stats)
     return Metric(name, on_prepared_text(row_stats), libraries=("nltk",), corrections=corrections)
 
 
-def _sentences(text: str) -> list[str]:
+def _split_sentences(text: str) -> list[str]:
     """Split a text into sentences, none of which ends at an abbreviation.
 
-    Only a full stop that ends a sentence becomes a token. nltk's own splitter would need a download.
+    The split matters because nltk makes a token only of a sentence's last full stop. Its own sentence splitter is not
+    used, as that needs a download.
     """
     found: list[str] = []
     for piece in sentences(text):
@@ -58,6 +59,8 @@ class NoSynonyms:
 
 
 def _meteor(synonyms: Any, split_sentences: Callable[[str], list[str]], output: str, targets: Sequence[str]) -> Stats:
+    """Return one output's METEOR score against its best target."""
+
     def tokenize(text: str) -> list[str]:
         tokens: list[str] = []
         for sentence in split_sentences(text):

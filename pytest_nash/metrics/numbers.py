@@ -1,4 +1,4 @@
-"""Writing an answer that is a number in one way, so that equal numbers are equal text."""
+"""Rewriting a numeric answer in a standard form, so that equal numbers become equal text."""
 
 import unicodedata
 
@@ -9,6 +9,7 @@ DECIMAL_COMMA = regex.compile(
     "bg|cs|da|de|el|fi|fr|hr|hu|id|it|nb|nl|no|pl|pt|ro|ru|sk|sl|sr|sv|tr|uk|vi|"
     "bul|ces|dan|deu|ell|fin|fra|hrv|hun|ind|ita|nob|nld|pol|por|ron|rus|slk|slv|srp|swe|ukr|vie"
 )
+# THOUSANDS and POINT are placeholders for the two separators. \p{Sc} is any currency sign.
 NUMBER = r"""
     (?P<sign>[-+\u2212]?) (?P<before>\p{Sc}?) \s*
     (?P<whole>
@@ -24,7 +25,7 @@ WITH_COMMA = regex.compile(NUMBER.replace("THOUSANDS", r"\.").replace("POINT", "
 DIGIT = regex.compile(r"\d")
 
 
-def standard(text: str, language: str | None) -> str:
+def standardize(text: str, language: str | None) -> str:
     """Return a number in its standard form, such as 12000 for "12,000.00", followed by any currency or percent sign.
 
     Other text stays as it is, and so does a code such as 007.

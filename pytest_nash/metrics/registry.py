@@ -37,20 +37,24 @@ class BuiltInMetric:
     """A built-in metric as the hook registers it, before its module is imported."""
 
     name: str
-    gives_way = True  # to a project's metric of the same name
+    gives_way = True  # a project's metric of the same name replaces this one
 
     def __call__(self, output: str, targets: Sequence[str]) -> float:
         return built_in(self.name, MetricSettings()).score_text(output, targets)
 
 
 def built_in(name: str, settings: MetricSettings) -> Metric:
+    """Import a built-in metric's module, and make the metric."""
     module = import_module(f"pytest_nash.metrics.{BUILT_IN[name]}")
     metric: Metric = module.make(name, settings)
     return metric
 
 
 def resolve(name: str, entry: Metric | Callable[[str, Sequence[str]], Any], settings: MetricSettings) -> Metric:
-    """Make a `Metric` of a hook's entry. A project's is checked at every call, so no wrong number reaches a gate."""
+    """Turn what a hook registered into a `Metric`.
+
+    A project's metric is wrapped to check each of its results, so that no invalid number reaches a gate.
+    """
     if isinstance(entry, BuiltInMetric):
         return built_in(entry.name, settings)
     if not isinstance(entry, Metric):
@@ -66,6 +70,7 @@ def resolve(name: str, entry: Metric | Callable[[str, Sequence[str]], Any], sett
 
 
 def _checked_score(name: str, function: Callable[..., Any], output: str, targets: Sequence[str]) -> Stats:
+    """Call a project's plain function, and check that it returns a score from 0 to 1."""
     value = call(f"the metric '{name}'", function, output, targets)
     with suppress(TypeError, ValueError):
         if 0 <= value <= 1:
@@ -74,11 +79,13 @@ def _checked_score(name: str, function: Callable[..., Any], output: str, targets
 
 
 def _checked_row(metric: Metric, output: str, targets: Sequence[str]) -> Stats:
+    """Call a project's `row_stats`, and check its result."""
     stats = call(f"the metric '{metric.name}'", metric.function, output, targets)
     return _checked_stats(metric, stats, output)
 
 
 def _checked_batch(metric: Metric, examples: Sequence[Example], outputs: Sequence[Output]) -> list[RowScore]:
+    """Call a project's `batch_scores`, and check that it returns a valid `RowScore` for each output."""
     rows = call(f"the metric '{metric.name}'", metric.function, examples, outputs)
     is_complete = isinstance(rows, list | tuple) and len(rows) == len(outputs)
     if not is_complete or not all(isinstance(row, RowScore) for row in rows):
@@ -88,6 +95,7 @@ def _checked_batch(metric: Metric, examples: Sequence[Example], outputs: Sequenc
 
 
 def _checked_stats(metric: Metric, stats: Any, output: str) -> Stats:
+    """Return a row's statistics as floats. They must be finite, and only an `aggregate` allows several."""
     with suppress(TypeError, ValueError):
         has_right_length = len(stats) >= 1 if metric.aggregate else len(stats) == 1
         if has_right_length and all(math.isfinite(value) for value in stats):
@@ -99,7 +107,7 @@ def _checked_stats(metric: Metric, stats: Any, output: str) -> Stats:
 
 
 def _code_hash(functions: Sequence[Callable[..., Any]]) -> str | None:
-    """Return a hash of the functions' source, or None if one has none."""
+    """Return a hash of the functions' source, or None if the source of any of them is unavailable."""
     try:
         return digest("".join(inspect.getsource(function) for function in functions), 12)
     except (OSError, TypeError):

@@ -38,7 +38,7 @@ def _sentence_per_line(text: str) -> str:
 
 
 class UnicodeTokenizer:
-    """A tokenizer that agrees with `rouge-score`'s on ASCII text, and keeps the other letters, which that one drops."""
+    """A tokenizer that agrees with `rouge-score`'s on ASCII text, but does not drop other letters."""
 
     def tokenize(self, text: str) -> list[str]:
         return [_stem(word) if len(word) > 3 and word.isascii() else word for word in words(text)]

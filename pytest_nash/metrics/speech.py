@@ -33,17 +33,17 @@ def make(name: str, settings: MetricSettings) -> Metric:
 
 
 def _normalizer_kind(settings: MetricSettings, language: str | None) -> str:
-    """Return `none`, `english` or `basic`. The targets show whether it is English, if the suite names no language."""
+    """Return `none`, `english` or `basic`. If the suite names no language, the targets decide."""
     if not settings.normalize:
         return "none"
-    is_english = language == "en" if language else languages.is_english(settings.references)
+    is_english = (language == "en") if language else languages.is_english(settings.references)
     return "english" if is_english else "basic"
 
 
 def _normalizer(name: str, kind: str, language: str | None) -> Normalizer:
     """Return the function that normalises a transcript, and then spaces it for counting words or characters."""
     if kind == "none":
-        return str
+        return str  # leaves a text as it is
     normalize = transcripts.english() if kind == "english" else partial(transcripts.basic, language=language)
     respace = as_words if name == "wer" else transcripts.as_characters
     return lambda text: respace(normalize(text))
@@ -57,7 +57,7 @@ def _errors_and_length(
     def clean(text: str) -> str:
         return " ".join(normalize(text).split())
 
-    def against(target: str) -> list[float]:
+    def stats_against(target: str) -> list[float]:
         alignment = align(clean(target), clean(output))
         missed = alignment.substitutions + alignment.deletions
         errors = missed + alignment.insertions
@@ -68,7 +68,7 @@ def _errors_and_length(
         errors, length = stats
         return errors / max(1, length)
 
-    return min((against(target) for target in targets), key=error_rate)
+    return min((stats_against(target) for target in targets), key=error_rate)
 
 
 def _rate(sums: Any) -> Any:

@@ -13,7 +13,7 @@ from pytest_nash.metrics.text import comparable, on_prepared_text, spaced
 
 ARTICLES = re.compile(r"\b(a|an|the)\b")
 NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-PUNCTUATION = regex.compile(r"\p{P}")  # SQuAD's own script knows only ASCII's
+PUNCTUATION = regex.compile(r"\p{P}")  # of any script, where SQuAD's own scorer drops only ASCII punctuation
 
 
 def make(name: str, settings: MetricSettings) -> Metric:

@@ -12,6 +12,7 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{N}}][\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]+", regex.VERSION1)
 UNSPACED_CHARACTER = regex.compile(f"[{UNSPACED}]")
 SENTENCE_END = regex.compile(r"""(?<=[.!?]["')\]]?)\s+|(?<=[。！？])|\n""")
+# Three more such scripts. `comparable` spaces them out, so that `legacy.py` can still score without that step.
 MORE_UNSPACED = r"\p{Lao}\p{Khmer}\p{Myanmar}"
 MORE_UNSPACED_CHARACTER = regex.compile(rf"[{MORE_UNSPACED}]\p{{M}}*")
 SCRIPTS_WITHOUT_SPACES = rf"{UNSPACED}{MORE_UNSPACED}\u30fc"  # with the mark that lengthens a Japanese vowel
@@ -24,7 +25,7 @@ def spaced(text: str) -> str:
 
 
 def as_words(text: str) -> str:
-    """Make each character a word, with its marks, in any script that has no spaces between its words."""
+    """Put spaces around each character, with its marks, of any script that has no spaces between its words."""
     return str(WITHOUT_SPACES.sub(r" \g<0> ", text))
 
 
@@ -38,7 +39,7 @@ def sentences(text: str) -> list[str]:
 
 
 def comparable(text: str) -> str:
-    """Encode every accent in one way, and put spaces around each character of Lao, Khmer and Burmese."""
+    """Normalise a text to NFC, and put spaces around each character of Lao, Khmer and Burmese."""
     composed = unicodedata.normalize("NFC", text)
     return str(MORE_UNSPACED_CHARACTER.sub(r" \g<0> ", composed))
 

@@ -19,12 +19,12 @@ TOKENIZERS = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab", "other": "char"}
 
 def make(name: str, settings: MetricSettings) -> Metric:
     scorer = CHRF() if name == "chrf" else _bleu(settings)
-    # The first field is the number of targets, which the rows already say. The last is sacrebleu's version.
+    # Our signature leaves out sacrebleu's first field (the number of targets, known from the rows) and its version.
     fields = _citation(scorer, 1).split("|")
     signature = "|".join(fields[1:-1])
     # Where a model's outputs serve as the targets, their script is not known beforehand.
     is_script_unknown = not settings.references and "tok:13a" in signature
-    prepare = as_words if is_script_unknown else _composed
+    prepare = as_words if is_script_unknown else _to_nfc
     row_stats = partial(_row_stats, scorer)
     return Metric(
         name,
@@ -51,8 +51,8 @@ def _bleu(settings: MetricSettings) -> BLEU:
         raise NashError(f"BLEU needs MeCab for this language. Run: pip install 'sacrebleu[{language}]'") from None
 
 
-def _composed(text: str) -> str:
-    """Encode every accent in one way."""
+def _to_nfc(text: str) -> str:
+    """Normalise a text to NFC, so that an accent is always encoded in the same way."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -74,6 +74,6 @@ def _corpus_scores(scorer: Any, sums: Any) -> Any:
 
 
 def _citation(scorer: Any, targets_per_row: int | None) -> str:
-    """Return sacrebleu's full signature. `targets_per_row` is None if the rows differ in it."""
+    """Return sacrebleu's full signature. `targets_per_row` is None if the number varies between rows."""
     scorer.num_refs = targets_per_row or -1
     return str(scorer.get_signature())

@@ -27,26 +27,26 @@ class EnglishReader(WordNetCorpusReader):  # type: ignore[misc]
         return super().open(file)
 
     def map_wn(self, version: str = "wordnet") -> None:
-        """Skip the mapping for other languages, which loads nltk's own copy."""
+        """Do nothing. The base class maps other languages here, which would load nltk's own copy of WordNet."""
 
 
 def find() -> Any | None:
     """Return a reader of nltk's WordNet or else the system's, or None if there is neither."""
     for name in ("corpora/wordnet", "corpora/wordnet.zip/wordnet/"):
         try:
-            return _read(nltk.data.find(name))
+            return _load_reader(nltk.data.find(name))
         except LookupError:
             continue
     folder = _system_folder()
     if folder is None:
         return None
-    if str(folder) not in nltk.data.path:  # nltk reads nowhere else
+    if str(folder) not in nltk.data.path:  # nltk refuses to read a folder that is not on this path
         nltk.data.path.append(str(folder))
-    return _read(str(folder))
+    return _load_reader(str(folder))
 
 
 def _system_folder() -> Path | None:
-    """Return the folder of the system's WordNet, if it has one. `WNSEARCHDIR` is WordNet's own way to name it."""
+    """Return the folder of the system's WordNet, or None. WordNet's own variable `WNSEARCHDIR` overrides FOLDERS."""
     named = os.environ.get("WNSEARCHDIR")
     folders = [Path(named)] if named else FOLDERS
     for folder in folders:
@@ -73,7 +73,7 @@ def ensure() -> None:
 _readers: dict[str, Any] = {}
 
 
-def _read(root: Any) -> Any:
+def _load_reader(root: Any) -> Any:
     """Return the reader of the WordNet at `root`, which is loaded only once."""
     if str(root) not in _readers:
         with warnings.catch_warnings():

@@ -15,6 +15,7 @@ from pytest_nash.core import secrets
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError, first_line
 
+# A draft is the temporary file or folder that is written, and then renamed to its target.
 DRAFT = re.compile(r"\.nash-(?P<host>\w{8})-(?P<process>\d+)-\w{32}\.tmp")
 ABANDONED_S = 24 * 3600  # the age at which any draft counts as abandoned
 
@@ -24,7 +25,7 @@ def replacing(target: Path) -> Iterator[Path]:
     """Yield a path at which to make a file or a folder. It becomes `target` only if the block finishes."""
     target.parent.mkdir(parents=True, exist_ok=True)
     sweep(target.parent)
-    draft = _draft(target)
+    draft = _draft_path(target)
     try:
         yield draft
         if draft.is_dir() and target.exists():
@@ -41,7 +42,7 @@ def replacing(target: Path) -> Iterator[Path]:
 def discard(target: Path) -> None:
     """Delete a file or a folder. It is renamed first, so that no folder is ever seen half deleted."""
     with suppress(FileNotFoundError):
-        renamed = target.replace(_draft(target))
+        renamed = target.replace(_draft_path(target))
         _delete(renamed)
 
 
@@ -59,7 +60,7 @@ def sweep(folder: Path) -> None:
                 _delete(path)
 
 
-def _draft(target: Path) -> Path:
+def _draft_path(target: Path) -> Path:
     """Return a new temporary path beside the target, named for this machine and this process."""
     return target.with_name(f".nash-{_host()}-{os.getpid()}-{uuid.uuid4().hex}.tmp")
 
@@ -106,30 +107,30 @@ def new_folder(target: Path, remedy: str = "Choose a new folder with room that c
 
 def write_text(target: Path, text: str) -> None:
     """Write a file, with its secrets masked."""
-    text = _masked(text, target.suffix)
+    text = _mask_secrets(text, target.suffix)
     with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
 
 
-def _masked(text: str, suffix: str) -> str:
+def _mask_secrets(text: str, suffix: str) -> str:
     """Return a file's text with its secrets masked.
 
-    JSON is masked value by value, so that it stays valid. YAML is left whole, as a suite names the user's own files.
+    JSON is masked value by value, so that it stays valid. YAML is not masked, as a suite names the user's files.
     """
     masked = secrets.masked(text)
     if masked == text or suffix == ".yaml":
         return text
     if suffix == ".jsonl":
-        lines = [_masked_json(line, indent=None) if line else "" for line in text.split("\n")]
+        lines = [_mask_secrets_in_json(line, indent=None) if line else "" for line in text.split("\n")]
         return "\n".join(lines)
     if suffix == ".json":
-        return _masked_json(text.removesuffix("\n"), indent=1) + "\n"
+        return _mask_secrets_in_json(text.removesuffix("\n"), indent=1) + "\n"
     return masked
 
 
-def _masked_json(text: str, indent: int | None) -> str:
+def _mask_secrets_in_json(text: str, indent: int | None) -> str:
     content = json.loads(text)
     masked = secrets.masked_json(content)
     if masked == content:

@@ -1,4 +1,4 @@
-"""Work that need not be done twice, addressed by a hash of all that it depends on."""
+"""The cache on disk. Each entry is named by a hash of everything that it depends on."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What the cache holds, and making room in it. Only what the cache itself named is ever removed."""
+"""Listing and removing the cache's entries. A file whose name the cache did not make is never removed."""
 
 import re
 from collections.abc import Iterable
@@ -10,8 +10,8 @@ from pytest_nash.store import integrity
 from pytest_nash.store.atomic import discard, sweep
 
 NAME_LENGTH = 32
-ENTRY = re.compile(rf"[0-9a-f]{{{NAME_LENGTH}}}(\.\w+)?")
-HISTORY = re.compile(r"[0-9a-f]{16}")
+ENTRY_NAME = re.compile(rf"[0-9a-f]{{{NAME_LENGTH}}}(\.\w+)?")
+HISTORY_NAME = re.compile(r"[0-9a-f]{16}")
 KINDS = {
     "models": "pruned models",
     "outputs": "generated text",
@@ -20,7 +20,7 @@ KINDS = {
     "data": "downloaded data",
     "history": "past results",
 }
-CAPPED = ("models", "outputs")  # the kinds that the cap applies to: any run can make them again, identically
+CAPPED_KINDS = ("models", "outputs")  # the cap applies only to these, as any run can make them again, identically
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,10 @@ class CacheEntry:
 
 
 def entries(root: Path, kinds: Iterable[str]) -> list[CacheEntry]:
-    """List the cache's entries of the given kinds. A file that the cache did not name is no entry."""
+    """List the cache's entries of the given kinds. A file whose name the cache did not make is skipped."""
     found = []
     for kind in kinds:
-        name_pattern = HISTORY if kind == "history" else ENTRY
+        name_pattern = HISTORY_NAME if kind == "history" else ENTRY_NAME
         for path in (root / kind).glob("*"):
             if not name_pattern.fullmatch(path.name):
                 continue
@@ -51,7 +51,7 @@ def trim(root: Path, cap: int) -> int:
 
     An entry that a process is working on stays.
     """
-    oldest_first = sorted(entries(root, CAPPED), key=lambda entry: entry.used)
+    oldest_first = sorted(entries(root, CAPPED_KINDS), key=lambda entry: entry.used)
     excess = sum(entry.size for entry in oldest_first) - cap
     freed = 0
     for entry in oldest_first:

@@ -1,4 +1,4 @@
-"""The one HTTP client: it tries a request again as soon as the server allows, and reads no more than it must."""
+"""The package's HTTP client. It retries temporary failures, and never reads a body that is not needed."""
 
 import logging
 import ssl
@@ -13,7 +13,7 @@ from pytest_nash.store.pacing import BLOCK, PacedAdapter
 RETRIES = 2
 BACKOFF_S = 2.0  # the first retry comes at once, and the second after twice this
 MAX_PAUSE_S = 60  # the longest pause that `Retry-After` can ask for
-TEMPORARY = frozenset({408, 429, *range(500, 600)})  # the statuses that are worth a retry
+TEMPORARY_STATUSES = frozenset({408, 429, *range(500, 600)})  # these are worth a retry
 # These log the URL of a request, which may hold a secret.
 LOGGERS = (
     "urllib3.connection",
@@ -30,7 +30,7 @@ LOGGERS = (
 
 class _Retry(Retry):
     def increment(self, *args: Any, **options: Any) -> Self:
-        """Close an answer that is to be asked for again, or the client would read its body to the end."""
+        """Count a retry, and close the failed answer, or the client would read its body to the end."""
         retry = super().increment(*args, **options)
         if options.get("response") is not None:
             options["response"].close()
@@ -49,7 +49,7 @@ def client(retry_silence: bool = False) -> requests.Session:
         read=silence_retries,
         other=0,
         allowed_methods=None,
-        status_forcelist=TEMPORARY,
+        status_forcelist=TEMPORARY_STATUSES,
         backoff_factor=BACKOFF_S,
         retry_after_max=MAX_PAUSE_S,
         raise_on_status=False,
@@ -77,7 +77,7 @@ def body(answer: requests.Response, limit: int) -> bytes | None:
 
 
 def root_cause(error: BaseException) -> BaseException:
-    """Return the system's error from below the client's wrappers, whose texts quote the URL."""
+    """Return the innermost error of a chain. The client's errors around it quote the URL, which may be secret."""
     inner = error.__cause__ or error.__context__
     return root_cause(inner) if inner else error
 

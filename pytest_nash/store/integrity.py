@@ -1,4 +1,4 @@
-"""The cache's own records of each entry: who is working on it, and what was written."""
+"""The lock and the checksum of each cache entry."""
 
 import zlib
 from collections.abc import Iterator
@@ -83,6 +83,7 @@ def _try_acquire(lock: FileLock, seconds: float) -> bool:
 
 
 def _record_path(entry: Path, suffix: str) -> Path:
+    """Return the path of an entry's lock or checksum, such as CACHE/ledger/models-NAME.crc."""
     return entry.parents[1] / FOLDER / f"{entry.parent.name}-{entry.name}.{suffix}"
 
 

@@ -1,4 +1,4 @@
-"""Asking whether a download can be had, in seconds, and once per host that does not answer."""
+"""Downloads that fail within seconds if a host does not answer, and that do not ask such a host again."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,8 +23,8 @@ class Network:
 
     def __init__(self) -> None:
         # The message for each host that did not answer. The Hub's own client would retry such a host for minutes.
-        self._silent: dict[str, str] = {}
-        self._failed: dict[str, UnreachableError] = {}  # by URL
+        self._silent_hosts: dict[str, str] = {}
+        self._failed_downloads: dict[str, UnreachableError] = {}  # by URL
 
     def probe_hub(self, url: str) -> None:
         """Raise an error within seconds if a file on the Hugging Face Hub cannot be fetched."""
@@ -36,30 +36,30 @@ class Network:
         secrets.remember(token or "")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         with self._get(url, PROBE_TIMEOUT_S, headers) as answer:
-            if token and answer.history:  # a redirect is an answer, even if its target wants the token
+            if token and answer.history:  # the Hub redirected, so it is reachable, even if the target wants the token
                 return
             remedy = ""
             if answer.status_code in (401, 403):
                 article = "another" if token else "a"
                 remedy = f": if it is private or gated, set HF_TOKEN to {article} token"
-            _check(answer, url, remedy)
+            _check_status(answer, url, remedy)
 
     def download(self, url: str, target: Path) -> None:
         """Download a URL to a file. A URL that was unreachable before raises the same error at once."""
-        if url in self._failed:
-            raise self._failed[url]
+        if url in self._failed_downloads:
+            raise self._failed_downloads[url]
         try:
             self._download(url, target)
         except UnreachableError as error:
-            self._failed[url] = error
+            self._failed_downloads[url] = error
             raise
 
     def _download(self, url: str, target: Path) -> None:
         """Probe the URL with a short time-out, and then download it with a longer one."""
         with self._get(url, PROBE_TIMEOUT_S, {}) as answer:
-            _check(answer, url)
+            _check_status(answer, url)
         with self._get(url, READ_TIMEOUT_S, {}) as answer, target.open("wb") as file:
-            _check(answer, url)
+            _check_status(answer, url)
             try:
                 file.writelines(_blocks(answer, url))
             except RequestException as error:
@@ -69,23 +69,23 @@ class Network:
         """Send a GET request, unless the host has already failed to answer."""
         secrets.remember_url(url)
         host = _host(url)
-        if host not in self._silent:
+        if host not in self._silent_hosts:
             try:
                 return http.client().get(url, headers=headers, timeout=timeout)
             except ValueError:  # its text is not shown, as it would quote a part of the password
                 remedy = "write any / ? # or @ in a password as %2F %3F %23 or %40"
                 raise RefusedError(f"a URL at {host} is not valid: {remedy}") from None
             except RequestException as error:
-                self._silent[host] = f"no answer from {host}: {http.root_cause(error)}"
-        raise UnreachableError(self._silent[host])
+                self._silent_hosts[host] = f"no answer from {host}: {http.root_cause(error)}"
+        raise UnreachableError(self._silent_hosts[host])
 
 
-def _check(answer: Response, url: str, remedy: str = "") -> None:
+def _check_status(answer: Response, url: str, remedy: str = "") -> None:
     """Raise an error for a failed status: UnreachableError if it is temporary, and otherwise RefusedError."""
     if answer.ok:
         return
     message = f"{_host(url)} answered {answer.status_code}{remedy}"
-    if answer.status_code in http.TEMPORARY:
+    if answer.status_code in http.TEMPORARY_STATUSES:
         raise UnreachableError(message)
     raise RefusedError(message)
 

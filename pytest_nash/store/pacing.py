@@ -9,7 +9,7 @@ from typing import Any
 
 from requests.adapters import HTTPAdapter
 
-BLOCK = 64_000  # bytes that must arrive within a request's time-out, unless the answer ends before
+BLOCK = 64_000  # bytes that must arrive within a request's time-out, unless the answer ends sooner
 
 
 class PacedAdapter(HTTPAdapter):
@@ -17,12 +17,12 @@ class PacedAdapter(HTTPAdapter):
 
     def get_connection_with_tls_context(self, *args: Any, **options: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*args, **options)
-        pool.ConnectionCls = _paced(type(pool).ConnectionCls)
+        pool.ConnectionCls = _paced_connection_class(type(pool).ConnectionCls)
         return pool
 
 
 @cache
-def _paced(connection: type) -> type:
+def _paced_connection_class(connection: type) -> type:
     """Return a subclass of a connection class that reads its answers through `_PacedReader`."""
     return type(connection.__name__, (connection,), {"response_class": _PacedResponse})
 
@@ -39,7 +39,7 @@ class _PacedResponse(HTTPResponse):
 
 
 class _PacedReader(io.RawIOBase):
-    """A stream that times out if a block is too slow. It lies below the HTTP parser, and so covers the headers too."""
+    """A stream that times out if a block arrives too slowly. It is below the HTTP parser, so headers count too."""
 
     def __init__(self, source: io.RawIOBase, timeout: float) -> None:
         self._source = source

@@ -19,8 +19,8 @@ class TimingLock(MachineShare):
     def __init__(self, folder: Path, worker: str, workers: int) -> None:
         super().__init__(worker, workers)
         self._folder = folder
-        self._write = FileLock(folder / "write")
-        self._read = FileLock(folder / f"{worker}.read")
+        self._write_lock = FileLock(folder / "write")
+        self._read_lock = FileLock(folder / f"{worker}.read")
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -29,20 +29,20 @@ class TimingLock(MachineShare):
         try:
             yield
         finally:
-            self._read.release()
+            self._read_lock.release()
 
     def give_way(self) -> None:
         """Let a waiting worker do its timing, and return when it has finished."""
-        if self._read.is_locked:
-            self._read.release()
+        if self._read_lock.is_locked:
+            self._read_lock.release()
             self._acquire_read()
 
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Wait until no other worker is working, and hold the others back until the block ends."""
-        was_working = self._read.is_locked
-        self._read.release()
-        with self._write:
+        was_working = self._read_lock.is_locked
+        self._read_lock.release()
+        with self._write_lock:
             for other in self._folder.glob("*.read"):
                 with FileLock(other):  # waits until that worker gives way
                     pass
@@ -50,9 +50,9 @@ class TimingLock(MachineShare):
                 yield
             finally:
                 if was_working:
-                    self._read.acquire()
+                    self._read_lock.acquire()
 
     def _acquire_read(self) -> None:
         """Take this worker's read lock, as soon as nobody holds the write lock."""
-        with self._write:
-            self._read.acquire()
+        with self._write_lock:
+            self._read_lock.acquire()

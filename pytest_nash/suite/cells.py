@@ -18,12 +18,12 @@ LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")  # half of a cut emoji, which JS
 
 def key(row: Row) -> str:
     """Return the hash that identifies a row. Empty cells do not count."""
-    written = {}
+    filled_cells = {}
     for column, value in row.items():
         cell = text(value)
         if cell:
-            written[column] = cell
-    return digest(written, KEY_LENGTH)
+            filled_cells[column] = cell
+    return digest(filled_cells, KEY_LENGTH)
 
 
 def text(value: Any) -> str:
@@ -56,8 +56,8 @@ def texts(row: Row, column: str, place: str) -> list[str]:
     return found
 
 
-def filled(template: str, row: Row, place: str) -> str:
-    """Fill a template with the row's cells. A list takes a line for each entry."""
+def fill_template(template: str, row: Row, place: str) -> str:
+    """Fill a template with the row's cells. Each entry of a list goes on a line of its own."""
     return templates.render(template, lambda column: "\n".join(texts(row, column, place)))
 
 
@@ -71,7 +71,7 @@ def slice_name(suite: Suite, row: Row, place: str) -> str:
 
 def prompt(suite: Suite, family: str, row: Row, place: str) -> str:
     """Return the suite's prompt for a row, after any strategy from a hook has been applied to it."""
-    rendered = filled(suite.template(family), row, place)
+    rendered = fill_template(suite.template(family), row, place)
     if suite.strategy:
         return suite.strategy.apply(Prompt(rendered, row, family), place)
     return rendered
@@ -94,7 +94,7 @@ def targets(suite: Suite, family: str, row: Row, place: str) -> tuple[str, ...]:
 
 
 def has_written_target(suite: Suite, record: Row, place: str) -> bool:
-    """Tell whether the file gives a text for a target, even an empty one. A null is no text."""
+    """Tell whether a record has a string, even an empty one, in a `reference` column of the file."""
     made_by_suite = {column for example in suite.spec.examples for column in example}
     for column in suite.spec.reference:
         if column in made_by_suite:
@@ -113,16 +113,16 @@ def _label(suite: Suite, family: str, cell: str, place: str) -> str:
         return cell
     if cell in labels:
         return labels[cell]
-    by_name = {_normalized(name): word for name, word in labels.items()}
-    by_word = {_normalized(word): word for word in labels.values()}
-    word = (by_name | by_word).get(_normalized(cell))
+    by_name = {_normalize_label(name): word for name, word in labels.items()}
+    by_word = {_normalize_label(word): word for word in labels.values()}
+    word = (by_name | by_word).get(_normalize_label(cell))
     if word is None:
         raise NashError(f"{place}: the label '{cell}' is not among {labels}. Add it to `labels` in {suite.path}.")
     return word
 
 
-def _normalized(label: str) -> str:
-    """Return one spelling for a label, as a spreadsheet writes true as TRUE, and pandas writes 1 as 1.0."""
+def _normalize_label(label: str) -> str:
+    """Return a label in a standard spelling, as a spreadsheet writes true as TRUE, and pandas 1 as 1.0."""
     try:
         return str(float(label))
     except ValueError:

@@ -1,4 +1,4 @@
-"""Turning a cell of a suite's audio column into a clip. The cell is a path, a file's bytes, or the Hub's pair."""
+"""Turning a cell of a suite's audio column into a clip. The cell is a path, bytes, or the Hub's dict of both."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -19,7 +19,7 @@ def with_clip(row: Row, column: str, folder: Path, place: str) -> Row:
     if isinstance(cell, dict):
         name = cell.get("path")
         content = cell.get("bytes")
-    else:  # the cell is one or the other
+    else:  # the cell is a path or bytes, and the checks below tell which
         name = content = cell
 
     if isinstance(content, bytes):
@@ -49,6 +49,6 @@ def _clip_from_file(name: str, folder: Path, place: str) -> Audio:
 
 @lru_cache(maxsize=2**17)
 def _hash_of(file: Path, modified: int) -> str:
-    """Hash a file once for each time of modification, as a run goes through the rows several times."""
+    """Hash a file. The result is cached, as a run reads the rows several times. `modified` is only a cache key."""
     refuse_pointer(file)
     return hashed_file(file)

@@ -18,7 +18,7 @@ def folded(name: str) -> str:
 
 
 def read_by(name: str) -> tuple[str, ...]:
-    """Return the columns that a name may need: itself, and both parts of a name such as `sentences[ids]`."""
+    """Return the columns that a name may refer to: the name itself and, for `sentences[ids]`, both of its parts."""
     indexed = INDEXED.fullmatch(name)
     if indexed:
         return (name, *indexed.groups())
@@ -36,8 +36,8 @@ def _outermost(path: str) -> str:
     return path.partition(".")[0]
 
 
-def respelled(row: Row, wanted: tuple[str, ...], place: str) -> Row:
-    """Return the row with its columns as the suite spells them, so that it hashes as the row of a clean file."""
+def respell_columns(row: Row, wanted: tuple[str, ...], place: str) -> Row:
+    """Rename a row's columns to the suite's spelling, so that its hash does not depend on the file's."""
     try:
         names = _respelled_header(tuple(row), wanted)
     except ValueError as error:
@@ -49,9 +49,9 @@ def respelled(row: Row, wanted: tuple[str, ...], place: str) -> Row:
 
 @lru_cache(maxsize=256)
 def _respelled_header(header: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[str, ...] | None:
-    """Return the header as the suite spells it, or None if no wanted column is spelled otherwise.
+    """Return the header as the suite spells it, or None if no wanted column needs renaming.
 
-    The columns that the suite does not name are then written in snake case, unless that name is taken.
+    In a header that is respelled, the other columns are put in snake case, unless that name is taken.
     """
     exact = {spelling for name in wanted for spelling in (name, _outermost(name)) if spelling in header}
     renamed = _renamings(header, wanted, exact)
@@ -89,7 +89,7 @@ def dig(row: Row, path: str, place: str) -> Any:
     if indexed:
         values = dig(row, indexed[1], place)
         positions = dig(row, indexed[2], place)
-        return _picked(values, positions, path, place)
+        return _pick_entries(values, positions, path, place)
 
     column, *parts = path.split(".")
     if column not in row:
@@ -103,7 +103,7 @@ def dig(row: Row, path: str, place: str) -> Any:
     return value
 
 
-def _picked(values: Any, positions: Any, path: str, place: str) -> Any:
+def _pick_entries(values: Any, positions: Any, path: str, place: str) -> Any:
     """Return the entries of a list at the given positions, which count from 0, for a path like `sentences[ids]`."""
     listed = positions if isinstance(positions, list) else [positions]
     wanted = [str(position).strip() for position in listed]
@@ -115,7 +115,7 @@ def _picked(values: Any, positions: Any, path: str, place: str) -> Any:
 
 
 def _step(value: Any, part: str) -> Any:
-    """Follow one part of a path. After a list, a number picks one entry, and a name is taken from every entry."""
+    """Follow one part of a path. In a list, a number picks one entry, and a name is looked up in every entry."""
     if value is None:
         return None
     if not isinstance(value, list):

@@ -34,12 +34,12 @@ class Downloads:
             raise NashError(f"{url}: unknown kind of file. The URL's path must end in one of {', '.join(READERS)}.")
         suffix = name.suffix if data_suffix == name.suffix else data_suffix + name.suffix
         target = self._cache.path("data", url).with_suffix(suffix)
-        return self._copy(target, lambda draft: self._network.download(url, draft))
+        return self._ensure_copy(target, lambda draft: self._network.download(url, draft))
 
     def hub(self, data: Data, reading: Reading) -> Path:
         """Return a folder with a Parquet file for each split that is used.
 
-        If the Hub is out of reach, fall back on a copy from before the suite named its splits or its commit.
+        If the Hub is out of reach, fall back on a copy that was made before the suite set `splits` or `revision`.
         """
         hub_answered = False
 
@@ -55,7 +55,7 @@ class Downloads:
         if data.splits:
             key.append(data.splits.model_dump())
         try:
-            return self._copy(self._cache.path("data", key), download)
+            return self._ensure_copy(self._cache.path("data", key), download)
         except UnreachableError as error:
             if hub_answered:
                 raise
@@ -78,7 +78,7 @@ class Downloads:
                 return folder
         return None
 
-    def _copy(self, target: Path, download: Callable[[Path], None]) -> Path:
+    def _ensure_copy(self, target: Path, download: Callable[[Path], None]) -> Path:
         """Make sure that the cache holds `target`, and return that path."""
         if target not in self._fetched:
             with integrity.claimed(target):

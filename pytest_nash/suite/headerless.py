@@ -22,7 +22,7 @@ def read(part: Part, header: Sequence[str], reading: Reading) -> Rows:
 
 
 def records(part: Part, reading: Reading) -> Records:
-    """Yield the cells of each record that is not empty, with its place."""
+    """Yield the place and the cells of each record that is not empty."""
     path = part.path
     delimiter = "," if compression.suffix(path) == ".csv" else "\t"
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW + 1))

@@ -13,7 +13,7 @@ MAX_SPAN = 50
 def readable(text: str) -> str:
     """Return HTML as plain lines, with single spaces and no empty lines.
 
-    Text that has lost its tags already is not parsed, so a `<` in it opens nothing.
+    Text without table or block tags is not parsed, so a `<` in it stays as it is.
     """
     if TAG.search(text):
         parser = _LineParser()
@@ -47,8 +47,8 @@ class _LineParser(HTMLParser):
             self._close_cell()
             attributes = dict(attrs)
             self._cell = []
-            self._column_span = _span(attributes.get("colspan"))
-            self._row_span = _span(attributes.get("rowspan"))
+            self._column_span = _parse_span(attributes.get("colspan"))
+            self._row_span = _parse_span(attributes.get("rowspan"))
         elif tag in BLOCK_TAGS:
             self._break_line(tag)
 
@@ -79,7 +79,7 @@ class _LineParser(HTMLParser):
         self._break_line("tr")
 
     def _break_line(self, tag: str) -> None:
-        """Start a new line. Inside a cell, any tag but a row's or a table's only adds a space."""
+        """Start a new line. Inside a cell, only `tr` and `table` do so, and any other tag adds a space."""
         if self._cell is not None and tag not in ("tr", "table"):
             self._cell.append(" ")
             return
@@ -114,7 +114,7 @@ class _LineParser(HTMLParser):
                 self._from_above[column] = (text, rows_left - 1)
 
 
-def _span(value: str | None) -> int:
+def _parse_span(value: str | None) -> int:
     """Read a `colspan` or a `rowspan` as a number from 1 to MAX_SPAN. Anything but a number counts as 1."""
     if not value or not value.isdecimal():
         return 1

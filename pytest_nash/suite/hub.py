@@ -1,4 +1,4 @@
-"""A copy of a Hub data set: a Parquet file for each split that is used, and an empty file for each other."""
+"""A copy of a Hub data set: a Parquet file for each split that is used, and an empty file for each unused one."""
 
 import re
 import tempfile
@@ -19,7 +19,7 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 def download(data: Data, folder: Path) -> None:
-    """Copy a data set into a new folder. A split that it lacks is an error before any rows are fetched."""
+    """Copy a data set into a new folder. A missing split raises an error before any rows are fetched."""
     import datasets
 
     folder.mkdir()
@@ -66,7 +66,8 @@ def _used_splits(data: Data, names: Sequence[str]) -> list[str]:
 def _forget_other_splits(builder: Any, used: Sequence[str]) -> None:
     """Make the builder forget the splits that are not used.
 
-    `load_dataset` fetches every split whatever its `split` says, and its `data_files` drops the card's column types.
+    `load_dataset` cannot do this: it fetches every split whatever its `split` argument says, and its `data_files`
+    argument drops the column types that the data set's card declares.
     """
     for by_split in (builder.config.data_files, builder.info.splits or {}):
         unused = [name for name in by_split if str(name) not in used]
@@ -94,7 +95,7 @@ def _explain_errors(data: Data) -> Iterator[None]:
 
 
 def files(folder: Path, data: Data, reading: Reading) -> dict[str, Parts]:
-    """Return the copy's files for training and for validation, as far as it has them."""
+    """Return the copy's files for training and for validation. A split that it lacks is left out."""
     if data.splits is None:
         return layout.splits(layout.tables(folder), str(data.hub), reading)
     named = {role: _file(folder, name) for role, name in data.splits if name}
@@ -123,7 +124,7 @@ def commit(folder: Path) -> str | None:
 
 
 def may_be_at(folder: Path, revision: str | None) -> bool:
-    """Tell whether a copy of the main branch may be at a revision: a commit can match, but no branch or tag."""
+    """Tell whether a copy of the main branch may be at `revision`. Only a commit hash can match, never a name."""
     if not revision or not COMMIT.fullmatch(revision):
         return False
     return commit(folder) in (None, revision)

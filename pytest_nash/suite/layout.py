@@ -26,14 +26,14 @@ SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?|(?<![^/])part-[^/.]*|[-._](0\d*|\d
 SHARD_TOTAL = re.compile(r"-\d+-of-(\d+)")
 PARTITION = re.compile(r"([^=/]+)=([^/]*)")  # a folder that gives a column, as in lang=en/
 MAX_DEPTH = 4  # of subfolders
-NAMED_TABLES = 4  # the most tables that a message names
+MAX_NAMED_TABLES = 4  # in one message
 
 
 @dataclass(frozen=True)
 class Table:
     """The shards of one table, or a lone file or sheet."""
 
-    name: str  # its path below the folder, with * for what differs between shards
+    name: str  # its path below the folder, with * for what differs between shards. Empty for a file given alone
     parts: Parts
 
     @property
@@ -57,8 +57,13 @@ class Table:
         stem = re.split(r"[.*]", file_name)[0]
         path = self.parts[0].path
         is_plain = path.is_dir() or path.suffix.lower() in PLAIN_SUFFIXES
-        name_rank = next((names.index(self.split) for names in NAMES.values() if self.split in names), 0)
-        return depth, stem != self.split, not is_plain, name_rank
+        name_rank = 0
+        for names in NAMES.values():
+            if self.split in names:
+                name_rank = names.index(self.split)
+                break
+        has_longer_name = stem != self.split  # as train_old has
+        return depth, has_longer_name, not is_plain, name_rank
 
 
 def _split_word(name: str) -> str | None:
@@ -103,14 +108,14 @@ def splits(
     """Return the files of each wanted split that is there, and add a notice about the tables that are not read."""
     chosen = _choose_tables(found, origin, wanted)
     if not chosen:
-        holds = f"It has {_names(found)}" if found else f"It has none of {', '.join(READERS)}"
+        holds = f"It has {_list_names(found)}" if found else f"It has none of {', '.join(READERS)}"
         raise NashError(f"{origin} has no {' or '.join(wanted)} split. {holds}. Name the files, or rename them.")
-    read = list(chosen.values())
-    for table in read:
+    used = list(chosen.values())
+    for table in used:
         _check_shard_count(table, origin)
-    unread = [table for table in found if table not in read]
+    unread = [table for table in found if table not in used]
     if unread:
-        notice = f"read {_names(read)} of {Path(origin).name}, and not {_names(unread)}"
+        notice = f"read {_list_names(used)} of {Path(origin).name}, and not {_list_names(unread)}"
         reading.notices[notice] = None
     return {split: table.parts for split, table in chosen.items()}
 
@@ -125,15 +130,15 @@ def _choose_tables(found: Sequence[Table], origin: Path | str, wanted: Sequence[
     for split in wanted:
         named = [table for table in usable if table.split in NAMES[split]]
         if named:
-            chosen[split] = _best(named, origin)
+            chosen[split] = _best_table(named, origin)
     if not chosen:
         unnamed = [table for table in usable if table.split is None or len(found) == 1]
         if unnamed:
-            chosen[wanted[0]] = _best(unnamed, origin)
+            chosen[wanted[0]] = _best_table(unnamed, origin)
     return chosen
 
 
-def _best(found: Sequence[Table], origin: Path | str) -> Table:
+def _best_table(found: Sequence[Table], origin: Path | str) -> Table:
     """Return the table that ranks first. A tie is an error."""
     first, *others = sorted(found, key=lambda table: table.rank)
     if others and others[0].rank == first.rank:
@@ -144,7 +149,7 @@ def _best(found: Sequence[Table], origin: Path | str) -> Table:
 
 
 def _check_shard_count(table: Table, origin: Path | str) -> None:
-    """Raise if the shards' names, as in `train-00001-of-00004`, give another total than there is."""
+    """Raise if the number of shards is not the total that their names state, as in `train-00001-of-00004`."""
     stated_totals = set()
     for part in table.parts:
         match = SHARD_TOTAL.search(part.path.name)
@@ -158,10 +163,10 @@ def _check_shard_count(table: Table, origin: Path | str) -> None:
         )
 
 
-def _names(found: Sequence[Table]) -> str:
+def _list_names(found: Sequence[Table]) -> str:
     """List the first few tables' names, for a message."""
-    names = [table.name.removesuffix(UNREAD) for table in found[:NAMED_TABLES]]
-    if len(found) > NAMED_TABLES:
+    names = [table.name.removesuffix(UNREAD) for table in found[:MAX_NAMED_TABLES]]
+    if len(found) > MAX_NAMED_TABLES:
         names.append("...")
     return ", ".join(names)
 
@@ -180,7 +185,7 @@ def _tables_in_folder(folder: Path) -> list[Table]:
         first_file = parts[0].path
         name = shared_name if len(parts) > 1 else first_file.relative_to(folder).as_posix()
         table = Table(name, tuple(parts))
-        # Text files that name no split are notes, licences and shots.
+        # A text file that names no split is skipped, as it holds notes, a licence or shots.
         if table.split or compression.bare(first_file).suffix != ".txt":
             found.append(table)
     return found

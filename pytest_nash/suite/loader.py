@@ -45,7 +45,7 @@ def load_suite(path: Path, calibrate_on: Sequence[str] = (), registry: Registry 
 
 
 def by_strategy(suite: Suite, registry: Registry) -> list[Suite]:
-    """Return the suite under each of its strategies. All of them gate the model that was pruned under the first."""
+    """Return a copy of the suite for each of its strategies. All share the model pruned under the first one."""
     distinct = {prompting.name: prompting for prompting in suite.spec.strategies}
     later_strategies = list(distinct.values())[1:]
     suites = [suite]
@@ -123,7 +123,7 @@ def _registry_names(spec: Spec) -> Iterator[tuple[Location, HookKind, str]]:
 
 
 def _is_error_rate(name: str, registry: Registry) -> bool:
-    """Tell whether lower is better. A project's plain function is a score, even under a built-in metric's name."""
+    """Tell whether a metric is an error rate. A project's plain function never is, even if it is named `wer`."""
     entry = registry.get("metric", name)
     if isinstance(entry, Metric):
         return entry.error_rate
@@ -132,7 +132,7 @@ def _is_error_rate(name: str, registry: Registry) -> bool:
 
 
 def _line(document: Any, location: Location) -> int:
-    """Return the line, from 1, of a location's key, or of the innermost key on the way to it that the file has."""
+    """Return the line number, from 1, of the key at a location. For a missing key, use its nearest parent's."""
     line = 0
     node = document
     for key in location:
@@ -154,7 +154,7 @@ def _describe(error: ErrorDetails) -> str:
     if error["type"] == "extra_forbidden":
         section = location[:-1]
         unknown = location[-1]
-        if section[-1:] == ("prompt",) and given is None:
+        if section[-1:] == ("prompt",) and given is None:  # as in `prompt: {text}`
             return f'prompt: put it in quotes, as in "{{{unknown}}}": YAML reads bare braces as a mapping.'
         return f"unknown key '{key}'. {suggest(str(unknown), _known_keys(section))}"
     if error["type"] == "missing":

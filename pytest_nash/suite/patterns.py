@@ -1,4 +1,4 @@
-"""A suite's regular expressions, under a time limit, as some take hours on one sentence."""
+"""Running a suite's regular expressions under a time limit, as a bad one can take hours on one sentence."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,8 +12,8 @@ TIME_LIMIT_S = 2.0
 
 
 def last_match(pattern: str, text: str, place: str) -> str | None:
-    """Return the last match's first group that matched, or else that whole match. Return None if there is none."""
-    with _in_time(pattern, text, place):
+    """Find the last match, and return its first matched group or else all of it. Return None for no match."""
+    with _explain_timeout(pattern, text, place):
         matches = list(regex.finditer(pattern, text, timeout=TIME_LIMIT_S))
     if not matches:
         return None
@@ -22,14 +22,14 @@ def last_match(pattern: str, text: str, place: str) -> str | None:
     return groups[0] if groups else str(last[0])
 
 
-def removed(pattern: str, text: str, place: str) -> str:
+def remove_matches(pattern: str, text: str, place: str) -> str:
     """Return the text without the pattern's matches."""
-    with _in_time(pattern, text, place):
+    with _explain_timeout(pattern, text, place):
         return str(regex.sub(pattern, "", text, timeout=TIME_LIMIT_S))
 
 
 @contextmanager
-def _in_time(pattern: str, text: str, place: str) -> Iterator[None]:
+def _explain_timeout(pattern: str, text: str, place: str) -> Iterator[None]:
     """Turn a timeout into an error that names the pattern and the text."""
     try:
         yield

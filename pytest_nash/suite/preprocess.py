@@ -1,4 +1,4 @@
-"""Turning a file's records into the rows that prompts see: several from one record, and with their text cleaned."""
+"""Turning a file's records into the rows that prompts see, by applying the suite's `examples` and `clean`."""
 
 from collections.abc import Iterator
 from string import ascii_uppercase
@@ -35,24 +35,24 @@ def entries(suite: Suite, source: Source, split: str) -> Iterator[Entry]:
     empty_cells = {column: "" for example in examples for column in example}
     for place, record in splitting.rows(suite, source, split):
         if not examples:
-            yield Entry(place, _cleaned(suite, record, place), record)
+            yield Entry(place, _clean_row(suite, record, place), record)
         for number, example in enumerate(examples, 1):
-            made_cells = {column: cells.filled(template, record, place) for column, template in example.items()}
+            made_cells = {column: cells.fill_template(template, record, place) for column, template in example.items()}
             row = empty_cells | record | made_cells
-            yield Entry(place, _cleaned(suite, row, place), record, f".{number}")
+            yield Entry(place, _clean_row(suite, row, place), record, f".{number}")
 
 
-def _cleaned(suite: Suite, row: Row, place: str) -> Row:
-    """Return the row with each column under the suite's `clean` as a list of cleaned texts."""
+def _clean_row(suite: Suite, row: Row, place: str) -> Row:
+    """Return the row with each column that `clean` names replaced by a list of its cleaned texts."""
     for column, cleaning in suite.spec.clean.items():
         texts = [_clean_text(text, cleaning, f"{suite.path}: clean") for text in cells.texts(row, column, place)]
         if cleaning.lettered:
-            texts = _lettered(texts, column, place)
+            texts = _add_letters(texts, column, place)
         row = row | {column: texts}
     return row
 
 
-def _lettered(texts: list[str], column: str, place: str) -> list[str]:
+def _add_letters(texts: list[str], column: str, place: str) -> list[str]:
     """Put "A. ", "B. " and so on before the texts."""
     if len(texts) > len(ascii_uppercase):
         raise NashError(f"{place}: '{column}' has {len(texts)} entries, and there are 26 letters. Remove some.")
@@ -63,7 +63,7 @@ def _clean_text(text: str, cleaning: Cleaning, place: str) -> str:
     if cleaning.html:
         text = html_tables.readable(text)
     for pattern in cleaning.remove:
-        text = patterns.removed(pattern, text, place)
+        text = patterns.remove_matches(pattern, text, place)
     if cleaning.one_line:
         return " ".join(text.split())
     return text.strip()

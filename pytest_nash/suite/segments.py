@@ -1,7 +1,7 @@
 """A manifest's segments: telling whether its columns are times in its recordings, and cutting each row's clip.
 
-Columns named `start` and `end` may as well count characters, or place a clip that was cut already in the recording
-that it came from. One row cannot show which, so a file's first rows decide together.
+Columns named `start` and `end` are not always times to cut at. They may count characters, or say where a clip that is
+already cut lay in its original recording. One row cannot show which, so a file's first rows decide together.
 """
 
 import math
@@ -27,7 +27,7 @@ NEMO_CLIPS = "audio_filepath"  # the audio column of a NeMo manifest
 HEAD_ROWS = 1000  # how many of a file's first rows decide
 SLACK_S = 0.15  # for a rounded length, and a codec's padding
 MILLISECONDS = 1000
-MOST = 0.5
+HALF = 0.5
 NEARLY_ALL = 0.9
 
 
@@ -36,7 +36,7 @@ class Span:
     """A row's times as they are written, and the recording that it names."""
 
     start: float
-    end: float | None  # without one, it runs to the recording's end
+    end: float | None  # None if the span runs to the recording's end
     recording: str
     extent: Extent
 
@@ -66,7 +66,7 @@ class Plan:
 
 
 class Segmenter:
-    """The cutter of one source's clips. It remembers each file's plan and each recording's length."""
+    """Cuts one source's clips into segments, and remembers each file's plan and each recording's length."""
 
     def __init__(self, times: Times | None, reading: Reading) -> None:
         self._times = times  # the columns that the suite names, if it names any
@@ -75,7 +75,7 @@ class Segmenter:
         self._extents: dict[str, Extent | None] = {}
 
     def rows(self, part: Part, read: Callable[[], Rows], audio: str) -> Rows:
-        """Yield the rows of `read`, each with its segment in the column `audio`."""
+        """Yield a file's rows, each with its segment in the column `audio`. `read` reads the file from its start."""
         for place, row in read():
             if part not in self._plans:
                 if self._times:
@@ -106,14 +106,14 @@ class Segmenter:
             recording = f"{row[audio].name}, which lasts {length:g} s"
             raise NashError(f"{place}: {start:g} s to {end:g} s is no part of {recording}. {remedy}.")
         if self._times is None:
-            notice = f"the recordings were cut by {_shown(times)}; `data.segments: false` keeps them whole"
+            notice = f"the recordings were cut by {_time_names(times)}; `data.segments: false` keeps them whole"
             self._reading.notices[notice] = None
         return row | {audio: Segment(row[audio], start, end)}
 
     def _span(self, row: Row, audio: str, times: Times, place: str) -> Span | None:
         """Read a row's times. Return None if it has none, or if its recording cannot be read.
 
-        Raise ValueError for a cell that is no time.
+        Raise ValueError for a cell that is not a time.
         """
 
         def time(column: str | None) -> float | None:
@@ -121,7 +121,7 @@ class Segmenter:
                 return None
             # A column that the suite names must exist. One that was inferred may be missing from a row.
             cell = dig(row, column, place) if self._times else row.get(column)
-            return _number(cell)
+            return _parse_time(cell)
 
         start = time(times.start)
         end = time(times.end)
@@ -145,7 +145,7 @@ class Segmenter:
     def _infer_plan(self, part: Part, read: Callable[[], Rows], audio: str) -> Plan | None:
         """Decide from a file's first rows whether its columns are times in its recordings, and in what unit."""
         columns = dict.fromkeys(column for _, row in islice(read(), HEAD_ROWS) for column in row)
-        times = _named_times(columns, audio)
+        times = _find_time_columns(columns, audio)
         if times is None:
             return None
         spans = []
@@ -160,8 +160,9 @@ class Segmenter:
         timed = [span for span in spans if span is not None]
         plan = _fitting_plan(times, timed)
         if plan is None and any(not span.is_whole(times.per_second) for span in timed):
+            time_names = _time_names(times)
             notice = (
-                f"heard the clips of {part.path.name} whole, as its {_shown(times)} do not look like times in them; "
+                f"heard the clips of {part.path.name} whole, as its {time_names} do not look like times in them; "
                 "`data.times` cuts them, and `data.segments: false` ends this notice"
             )
             self._reading.notices[notice] = None
@@ -173,15 +174,15 @@ def _is_time_column(name: str) -> bool:
     return any(pattern.fullmatch(folded(name)) for pattern in (START, DURATION))
 
 
-def _named_times(columns: Collection[str], audio: str) -> Times | None:
-    """Find the columns whose names are those of a segment's times. A lone duration counts only for NeMo."""
+def _find_time_columns(columns: Collection[str], audio: str) -> Times | None:
+    """Find the columns that are named like a segment's times. A duration with no start counts only for NeMo."""
 
-    def named(pattern: re.Pattern[str]) -> str | None:
+    def find_column(pattern: re.Pattern[str]) -> str | None:
         return next((column for column in columns if pattern.fullmatch(folded(column))), None)
 
-    end = named(END)
-    duration = named(DURATION)
-    start = "offset" if "offset" in columns else named(START)
+    end = find_column(END)
+    duration = find_column(DURATION)
+    start = "offset" if "offset" in columns else find_column(START)
     if start is None and duration and audio == NEMO_CLIPS:
         start = "offset"
     if start is None or not (end or duration or start == "offset"):
@@ -197,21 +198,21 @@ def _fitting_plan(times: Times, spans: Sequence[Span]) -> Plan | None:
     """Return the plan under which the spans lie in their recordings, if there is one."""
     is_offset = times.start == "offset"
     recordings = {span.recording for span in spans}
-    is_shared = len(set(spans)) > len(recordings)  # some recording has several segments
+    shares_recordings = len(set(spans)) > len(recordings)  # some recording has several segments
     whole_numbers = all(span.start % 1 == 0 and (span.end or 0) % 1 == 0 for span in spans)
-    in_whole_seconds = whole_numbers and times.per_second == 1 and not is_shared
+    in_whole_seconds = whole_numbers and times.per_second == 1 and not shares_recordings
     slack = 1.0 if in_whole_seconds else SLACK_S
-    partial = [span for span in spans if not span.is_whole(times.per_second, slack)]
-    if not partial:
+    partial_spans = [span for span in spans if not span.is_whole(times.per_second, slack)]
+    if not partial_spans:
         return Plan(times, slack) if is_offset else None
     if in_whole_seconds and folded(times.start) in ("start", "begin"):
         return None  # these are just as likely to be positions in the text
 
-    needed_share = MOST if is_shared or is_offset else NEARLY_ALL
-    fitting_share = fmean(span.fits(times.per_second) for span in partial)
+    needed_share = HALF if shares_recordings or is_offset else NEARLY_ALL
+    fitting_share = fmean(span.fits(times.per_second) for span in partial_spans)
     if fitting_share > needed_share:
         return Plan(times, slack)
-    if is_shared and whole_numbers:
+    if shares_recordings and whole_numbers:
         return _plan_in_smaller_unit(times, spans)
     return None
 
@@ -219,21 +220,21 @@ def _fitting_plan(times: Times, spans: Sequence[Span]) -> Plan | None:
 def _plan_in_smaller_unit(times: Times, spans: Sequence[Span]) -> Plan | None:
     """Return a plan that reads the times as milliseconds or as samples, if every span then fits.
 
-    Any small number fits in such a unit, so some span must also reach well into its recording.
+    Any small number fits in such a unit, so some span must also end in the second half of its recording.
     """
     sampling_rates = {span.extent.rate for span in spans}
     for per_second in (MILLISECONDS, *sampling_rates):
         fitting = [span for span in spans if span.fits(per_second)]
-        reach = 0.0
+        reach = 0.0  # the latest end, as a share of its recording's length
         for span in fitting:
             _, end = span.seconds(per_second)
             reach = max(reach, end / span.extent.seconds)
-        if len(fitting) == len(spans) and reach > MOST:
+        if len(fitting) == len(spans) and reach > HALF:
             return Plan(times.model_copy(update={"per_second": per_second}))
     return None
 
 
-def _number(cell: Any) -> float | None:
+def _parse_time(cell: Any) -> float | None:
     """Read a number, or a time such as 1:02:03.5 as seconds. Return None for a blank, or raise ValueError."""
     if blank(cell):
         return None
@@ -251,6 +252,6 @@ def _number(cell: Any) -> float | None:
     return number
 
 
-def _shown(times: Times) -> str:
+def _time_names(times: Times) -> str:
     """Name the time columns for a message, as in `'start' and 'end'`."""
     return " and ".join(f"'{column}'" for column in (times.start, times.end, times.duration) if column)

@@ -62,7 +62,7 @@ def _parse(lines: list[str], shots: Shots) -> tuple[str, list[str]]:
         first_kept = stripped_lines.index(shots.after) + 1
         lines = lines[first_kept:]
     text = "\n".join(lines).strip()
-    # Without `start`, empty lines part the shots, and the split at \A makes the heading empty.
+    # Without `start`, empty lines separate the shots, and the split at \A makes the heading empty.
     boundary = rf"^(?={re.escape(shots.start)})" if shots.start else r"\A|\n\s*\n"
     heading, *blocks = re.split(boundary, text, flags=re.MULTILINE)
     return heading.strip(), [block.strip() for block in blocks if block.strip()]
@@ -85,7 +85,7 @@ def from_rows(
 ) -> dict[str, Preamble]:
     """Make a preamble for each slice in `names`, from its `count` training rows with the lowest keys.
 
-    A row is passed over if its prompt is among the `scored` inputs.
+    A row is skipped if its prompt is among the `scored` inputs.
     """
     kept: dict[str, list[tuple[str, str]]] = {name: [] for name in names}  # by slice: each row's key and its shot
     for entry in preprocess.entries(suite, source, "train"):

@@ -9,19 +9,20 @@ from pytest_nash.suite.schema.suite import Suite
 
 T = TypeVar("T")
 MAX_SLICES = 1000
-MOST_HELD = 1.25  # times the rows that are wanted. Each example holds its whole row
+MAX_HELD_FACTOR = 1.25  # the rows held in memory, as a multiple of those wanted. Each example holds its whole row
 MAX_ANSWERS = 1000  # counted in one slice
 
 
 def evenly(rows: Iterable[T], limit: int, order: Callable[[T], tuple[str, str]]) -> list[T]:
     """Draw up to `limit` rows: each slice's lowest key, then each slice's second, and so on.
 
-    `order` gives a row's key and its slice, and the result is sorted by it. Few more than `limit` rows are held.
+    `order` returns a row's key and its slice, and the result is sorted by that pair. Only a few more than `limit` rows
+    are in memory at once.
     """
     kept: list[T] = []
     for row in rows:
         kept.append(row)
-        if len(kept) > MOST_HELD * limit:
+        if len(kept) > MAX_HELD_FACTOR * limit:
             kept = _take_in_turns(kept, limit, order)
     return _take_in_turns(kept, limit, order)
 
@@ -41,7 +42,7 @@ def _take_in_turns(rows: list[T], limit: int, order: Callable[[T], tuple[str, st
 
 
 class Answers:
-    """The distinct answers of each slice. A suite with no slices has one, whose name is empty."""
+    """The distinct answers of each slice. A suite without slices counts as one slice with an empty name."""
 
     def __init__(self, suite: Suite, family: str) -> None:
         self._suite = suite

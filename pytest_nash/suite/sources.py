@@ -30,17 +30,17 @@ class Source:
     join: tuple[Path, str] | None = None  # a second file, and the column that pairs its rows with these
     columns: dict[str, str] = field(default_factory=dict)  # columns to add, each with the path of its value
     notice: str | None = None
-    # Finds a file that goes with the rows, by its name and any base that the suite gives it.
+    # Finds a file that goes with the rows, such as a shots file, from its name and any base URL or folder.
     beside: Callable[[str, str | None], Path] = lambda name, base: Path(name)
     # If each slice has its own files: the cells that they add to a row, and those files by split.
     by_slice: Sequence[tuple[Row, dict[str, Parts]]] = ()
     header: Sequence[str] = ()  # the columns' names, for files that have no header
-    hub_splits: Sequence[str] = ()  # all that the data set has, downloaded or not
+    hub_splits: Sequence[str] = ()  # every split of a Hub data set, downloaded or not
     segmenter: Segmenter | None = None
 
     @property
-    def whole(self) -> str:
-        """The split whose file holds the training rows, or every row."""
+    def split_to_divide(self) -> str:
+        """The split whose files are read if one set of rows must be divided into training and validation."""
         return "train" if "train" in self.files else "validation"
 
     def name(self, split: str) -> str:
@@ -55,11 +55,11 @@ class Source:
         self._check_has(split)
         wanted = self._file_columns(columns)
         joined_rows = self._joined_rows()
-        file_groups = self.by_slice or [({}, self.files)]
+        file_groups = self.by_slice or [({}, self.files)]  # without slices, one group that adds no cells
         for added, files in file_groups:
             for part in files[split]:
                 read = partial(self._read, part, wanted, added, joined_rows)  # the segmenter reads a file many times
-                rows = self.segmenter.rows(part, read, self._audio) if self.segmenter else read()
+                rows = self.segmenter.rows(part, read, self._audio_column) if self.segmenter else read()
                 for place, row in rows:
                     aliases = {name: dig(row, path, place) for name, path in self.columns.items()}
                     yield place, row | aliases
@@ -88,8 +88,11 @@ class Source:
         return tuple(wanted)
 
     @property
-    def _audio(self) -> str:
-        """The column of clips, or an empty string. It goes by its name in the file, so that no key holds a path."""
+    def _audio_column(self) -> str:
+        """The column of clips, or an empty string if there is none.
+
+        This is its name in the file, and not an alias, so that no path stays in the row and enters the row's key.
+        """
         audio = self.reading.audio or ""
         return self.columns.get(audio, audio)
 
@@ -108,8 +111,8 @@ class Source:
                 if key not in joined_rows:
                     raise NashError(f"{place}: no row of {file} has {column} = {key}. Add one, or remove this row.")
                 row["joined"] = joined_rows[key]
-            if self._audio:
-                row = clips.with_clip(row, self._audio, part.path.parent, place)
+            if self._audio_column:
+                row = clips.with_clip(row, self._audio_column, part.path.parent, place)
             yield place, row
 
     def _joined_rows(self) -> dict[str, Row]:
@@ -219,7 +222,7 @@ def _local_path(suite: Suite, downloads: Downloads, name: str, any_kind: bool = 
 def files_by_split(paths: dict[str, Path], reading: Reading, joined: Path | None = None) -> dict[str, Parts]:
     """Return each split's files, given the path that is named for each. A lone `train` path may hold both splits.
 
-    The `joined` file is no table of the folder that it lies in.
+    The `joined` file is skipped when the tables of its folder are listed.
     """
     is_train_alone = list(paths) == ["train"]
     files: dict[str, Parts] = {}
@@ -273,6 +276,6 @@ def _wanted_splits(suite: Suite, found: Sequence[layout.Table]) -> Sequence[str]
         is_pruned_on_others = calibrate_on and suite.name not in calibrate_on
         return ["validation"] if is_pruned_on_others else ["train"]
     if suite.spec.data.split and "train" in names and "validation" not in names:
-        # A suite that says how to divide its training rows takes no other file for its validation rows.
+        # A suite that says how to divide its training rows gets its validation rows from that division.
         return ["train"]
     return SPLITS

@@ -1,4 +1,4 @@
-"""A split's rows, from its own file or from a seeded division of the only one."""
+"""Reading a split's rows: from its own file or, if there is only one file, from a seeded division of that file."""
 
 import math
 from array import array
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy import uint8
     from numpy.typing import NDArray
 
-# The validation rows of a division whose size the suite does not give.
+# The size of the validation split, if the suite does not give it.
 VALIDATION_SHARE = 0.2
 MAX_VALIDATION_ROWS = 2000
 # The codes that say where a row goes.
@@ -31,7 +31,7 @@ def rows(suite: Suite, source: Source, split: str) -> Rows:
     if _plan(suite, source) is None:
         return source.rows(split, suite.columns)
     in_split = _split_codes(suite, source) == SPLITS.index(split)
-    all_rows = source.rows(source.whole, suite.columns)
+    all_rows = source.rows(source.split_to_divide, suite.columns)
     return (placed_row for placed_row, is_taken in zip(all_rows, in_split, strict=False) if is_taken)
 
 
@@ -44,7 +44,7 @@ def notice(suite: Suite, source: Source) -> str | None:
     train_count = int((codes == TRAIN).sum())
     validation_count = int((codes == VALIDATION).sum())
     return (
-        f"there is no validation file, so {source.name(source.whole)} was split by seed {plan.seed}: "
+        f"there is no validation file, so {source.name(source.split_to_divide)} was split by seed {plan.seed}: "
         f"{validation_count:,} rows for validation and {train_count:,} for training"
     )
 
@@ -52,7 +52,7 @@ def notice(suite: Suite, source: Source) -> str | None:
 def _plan(suite: Suite, source: Source) -> Split | None:
     """Return how to divide the source's file, or None if each split is read from its own file.
 
-    A folder that has a validation file keeps it, unless that is all it has and the suite's split is per slice.
+    A folder with a validation file is not divided, unless it has no training file and the suite splits per slice.
     """
     split = suite.spec.data.split
     if "validation" not in source.files:
@@ -74,7 +74,7 @@ def _split_codes(suite: Suite, source: Source) -> "NDArray[uint8]":
     slice_numbers: dict[str, int] = {}  # by name. Unless the split is per slice, the only name is empty
     row_hashes = array("Q")
     row_slices = array("I")
-    for place, row in source.rows(source.whole, suite.columns):
+    for place, row in source.rows(source.split_to_divide, suite.columns):
         seeded_hash = digest([plan.seed, cells.key(row)])
         row_hashes.append(int(seeded_hash, 16))
         name = cells.slice_name(suite, row, place) if plan.per_slice else ""
@@ -90,9 +90,9 @@ def _split_codes(suite: Suite, source: Source) -> "NDArray[uint8]":
         validation_count = plan.validation or min(MAX_VALIDATION_ROWS, math.ceil(VALIDATION_SHARE * len(positions)))
         if len(positions) <= validation_count:
             remedy = f"Lower `data.split.validation` in {suite.path}" if plan.validation else "Add more"
-            where = f"The slice '{name}' of {source.origin}" if name else source.files[source.whole][0]
+            where = f"The slice '{name}' of {source.origin}" if name else source.files[source.split_to_divide][0]
             raise NashError(f"{where} has only {len(positions)} row(s), too few to split. {remedy}.")
         codes[positions[:validation_count]] = VALIDATION
         remaining = positions[validation_count:]
-        codes[remaining[: plan.train]] = TRAIN
+        codes[remaining[: plan.train]] = TRAIN  # all of them if `plan.train` is None
     return codes

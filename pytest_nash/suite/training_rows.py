@@ -15,7 +15,7 @@ from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
 
 T = TypeVar("T", TextOrClip, tuple[str, str], tuple[str, str, str], Example)
-ROWS_PER_HELD_OUT = 3  # at most one training row in so many is held out
+ROWS_PER_HELD_OUT = 3  # at most one in this many training rows is held out
 TUNING_POOL_FACTOR = 10  # a tuning sample is drawn evenly from this many times its size
 
 
@@ -46,7 +46,7 @@ def training_pairs(suite: Suite, source: Source, family: str, limit: int | None)
         if not targets:
             return None
         key = entry.key
-        return key, (key, prompt, targets[0])  # the key in the value keeps different rows with one pair apart
+        return key, (key, prompt, targets[0])  # with its key, a row stays distinct from others with that pair
 
     drawn = _draw(suite, source, family, limit, keyed_pair, condition="have a reference and ")
     pairs = [(prompt, target) for _, prompt, target in drawn.rows]
@@ -68,7 +68,7 @@ def tuning_sample(suite: Suite, source: Source, family: str, limit: int) -> Exam
 
 
 def _training_examples(suite: Suite, source: Source, family: str, limit: int) -> TrainingRows[Example]:
-    """Draw training rows that can be scored, in another order than that of the rows to train on."""
+    """Draw training rows that can be scored. They are shuffled differently from the rows to train on."""
 
     def keyed_example(entry: preprocess.Entry, prompt: str) -> tuple[str, Example] | None:
         example = make_example(suite, family, entry)
@@ -99,7 +99,7 @@ def _draw(
     """Draw from the training rows whose input is not a validation input too.
 
     `keyed` takes such a row and its prompt. It returns a key to sort by and the value to draw, or None to skip the row.
-    `condition` words what `keyed` asks of a row, for the error when there are too few.
+    `condition` describes the rows that `keyed` accepts, for the error message when there are too few.
     """
     import numpy as np
 
@@ -127,7 +127,7 @@ def _draw(
             if keyed_value:
                 yield keyed_value
 
-    rows = _lowest(keyed_values(), limit)
+    rows = _take_lowest(keyed_values(), limit)
     if len(rows) < 2:
         raise NashError(
             f"{source.origin} has {len(rows)} training row(s) that {condition}are not also validation rows. "
@@ -140,8 +140,8 @@ def _draw(
     return TrainingRows(rows, notices)
 
 
-def _lowest(keyed_values: Iterable[tuple[str, T]], limit: int | None) -> list[T]:
-    """Return the `limit` distinct values with the lowest keys, in that order. About twice as many are held at most."""
+def _take_lowest(keyed_values: Iterable[tuple[str, T]], limit: int | None) -> list[T]:
+    """Return the `limit` distinct values with the lowest keys, in key order. Memory holds about twice that many."""
     lowest_keys: dict[T, str] = {}  # by value
 
     def best() -> list[T]:

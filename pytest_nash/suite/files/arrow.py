@@ -30,7 +30,7 @@ def files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     refuse_pointer(path / STATE)
-    with _explained(path):
+    with _explain_errors(path):
         try:
             entries = json.loads((path / STATE).read_bytes())["_data_files"]
             listed = [path / Path(entry["filename"]).name for entry in entries]
@@ -49,48 +49,48 @@ def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
     row_limit = Size(MAX_ROW_VALUES, tally.max_bytes)
     number = 0
     decoded_bytes = 0
-    with _explained(path):
-        for batch, size in _slices(path, row_limit):
+    with _explain_errors(path):
+        for batch, size in _small_batches(path, row_limit):
             first_place = f"{path}, row {number + 1}"
             if size.values > MAX_ROW_VALUES:
                 raise too_long(first_place)
             decoded_bytes += size.bytes
             tally.check_bytes(path, decoded_bytes)
             tally.add_values(first_place, size.values)
-            for row in _as_written(batch, wanted).to_pylist():
+            for row in _widen_floats(batch, wanted).to_pylist():
                 number += 1
                 place = f"{path}, row {number}"
-                if size.bytes > MAX_ROW and sum(_length(value) for value in row.values()) > MAX_ROW:
+                if size.bytes > MAX_ROW and sum(_text_length(value) for value in row.values()) > MAX_ROW:
                     raise too_long(place)
                 yield place, row
 
 
-def _slices(path: Path, row_limit: Size) -> Iterator[tuple[Any, Size]]:
+def _small_batches(path: Path, row_limit: Size) -> Iterator[tuple[Any, Size]]:
     """Yield the data in batches that are small or are one row, each with its size as Python values."""
     for batch in _batches(path):
         for start in range(0, len(batch), BATCH_ROWS):
-            yield from _halved(batch.slice(start, BATCH_ROWS), row_limit)
+            yield from _halve_until_small(batch.slice(start, BATCH_ROWS), row_limit)
 
 
-def _halved(batch: Any, row_limit: Size) -> Iterator[tuple[Any, Size]]:
-    """Yield the batch in parts that are small or are one row, each with its size."""
+def _halve_until_small(batch: Any, row_limit: Size) -> Iterator[tuple[Any, Size]]:
+    """Halve a batch until each part is within AT_ONCE or is one row. Yield each part with its size."""
     is_one_row = len(batch) == 1
     size = expanded(batch, row_limit if is_one_row else AT_ONCE)
     if is_one_row or not size.exceeds(AT_ONCE):
         yield batch, size
         return
     middle = len(batch) // 2
-    yield from _halved(batch.slice(0, middle), row_limit)
-    yield from _halved(batch.slice(middle), row_limit)
+    yield from _halve_until_small(batch.slice(0, middle), row_limit)
+    yield from _halve_until_small(batch.slice(middle), row_limit)
 
 
-def _length(value: Any) -> int:
+def _text_length(value: Any) -> int:
     """Return the length of a cell as text. An audio clip is no text, and counts as 0."""
     is_clip = isinstance(value, dict) and isinstance(value.get("bytes"), bytes)
     return 0 if is_clip else len(str(value))
 
 
-def _as_written(batch: Any, wanted: Collection[str]) -> Any:
+def _widen_floats(batch: Any, wanted: Collection[str]) -> Any:
     """Convert the wanted float32 columns to float64 by way of text, so that 3.8 does not become 3.799999952316284."""
     import pyarrow
 
@@ -112,7 +112,7 @@ def _as_written(batch: Any, wanted: Collection[str]) -> Any:
 
 def class_names(path: Path, column: str) -> list[str]:
     """Return the names that `datasets` stored for a column of class numbers, or an empty list if there are none."""
-    with _explained(path), suppress(StopIteration, LookupError, TypeError):
+    with _explain_errors(path), suppress(StopIteration, LookupError, TypeError):
         first_batch = next(_batches(path))
         metadata = json.loads(first_batch.schema.metadata[b"huggingface"])
         names = metadata["info"]["features"][column]["names"]
@@ -129,7 +129,7 @@ def _batches(path: Path) -> Iterator[Any]:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _explain_errors(path: Path) -> Iterator[None]:
     """Turn an error from decoding into a NashError that names the file. The system's own errors pass unchanged."""
     import pyarrow
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 BATCH_ROWS = 256
-BUFFER = 2**20  # without one, a whole row group is read at once
+BUFFER = 2**20  # bytes. Without a buffer, a whole row group is read at once
 
 
 def batches(path: Path, is_parquet: bool) -> Iterator[Any]:
@@ -30,7 +30,7 @@ def batches(path: Path, is_parquet: bool) -> Iterator[Any]:
 
 
 def _decoded_bytes(path: Path, is_parquet: bool, max_bytes: int) -> int:
-    """Decode the file and return the size of its batches. It stops once it is past `max_bytes`."""
+    """Decode the file and return the bytes that its batches take. Stop once they pass `max_bytes`."""
     size = 0
     for batch in batches(path, is_parquet):
         size += batch.nbytes

@@ -24,7 +24,7 @@ class Size:
 
 
 def expanded(batch: Any, limit: Size) -> Size:
-    """Return the size of a batch, in which a row is a value too. Counting stops once it is past the limit."""
+    """Return a batch's size as Python values. Each row counts as a value too. Counting stops past `limit`."""
     total = Size(len(batch), 0)
     for column in batch.columns:
         for size in _sizes(column, 1):
@@ -45,7 +45,7 @@ def _sizes(array: Any, times: int) -> Iterator[Size]:
     values = times * len(array)
     if array.type.num_fields or pyarrow.types.is_dictionary(array.type):
         yield Size(values, 0)
-        for inner, repeats in _inside(array):
+        for inner, repeats in _inner_arrays(array):
             yield from _sizes(inner, times * repeats)
     elif str(array.type) in ("string_view", "binary_view"):
         yield Size(values, times * _viewed_bytes(array))
@@ -61,8 +61,8 @@ def _viewed_bytes(array: Any) -> int:
     return sum(length for (length,) in VIEW.iter_unpack(views))
 
 
-def _inside(array: Any) -> Iterable[tuple[Any, int]]:
-    """Return the arrays that a nested or encoded array refers to, each with how often it does."""
+def _inner_arrays(array: Any) -> Iterable[tuple[Any, int]]:
+    """Return the arrays that a nested or encoded array refers to, each with the number of references to it."""
     import pyarrow
 
     if isinstance(array, pyarrow.DictionaryArray):

@@ -8,23 +8,23 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.suite.files import arrow_batches, child_process
 from pytest_nash.suite.files.limits import REMEDY, Tally
 
-LARGEST_TRIED = 10**8  # bytes on disk; a larger file may take more memory than most machines have
-ZSTANDARD_FRAME = b"\x28\xb5\x2f\xfd"  # the bytes that start one
+MAX_TRIAL_BYTES = 10**8  # on disk. A larger file gets no trial, as its limit is more than most machines' memory
+ZSTANDARD_FRAME = b"\x28\xb5\x2f\xfd"  # the bytes that start a Zstandard frame
 VALUE_BYTES = 16  # allowed for each value, beside its content
 
 
 def check(path: Path, is_parquet: bool) -> None:
-    """Refuse a file that takes too much to decode. The trial is run once for each version of a file."""
+    """Refuse a file that takes too much memory or time to decode. Each version of a file is tried only once."""
     status = path.stat()
-    if status.st_size <= LARGEST_TRIED:
+    if status.st_size <= MAX_TRIAL_BYTES:
         _check(path.absolute(), is_parquet, status.st_size, status.st_mtime_ns)
 
 
 @lru_cache(maxsize=4096)
 def _check(path: Path, is_parquet: bool, size: int, modified: int) -> None:
     """Decode the file in a child process, unless it is known to be safe. `modified` serves only as a cache key."""
-    if is_parquet:  # a buffer doubles as it grows
-        is_safe = 2 * _largest_batch(path) <= child_process.max_memory(size)
+    if is_parquet:  # the factor 2 is for a buffer, which doubles as it grows
+        is_safe = 2 * _max_batch_bytes(path) <= child_process.max_memory(size)
     else:  # LZ4, which is Arrow's other compression, expands 255 times at most
         is_safe = ZSTANDARD_FRAME not in path.read_bytes()
     if is_safe:
@@ -40,7 +40,7 @@ def _check(path: Path, is_parquet: bool, size: int, modified: int) -> None:
     tally.check_bytes(path, int(decoded_bytes))
 
 
-def _largest_batch(path: Path) -> int:
+def _max_batch_bytes(path: Path) -> int:
     """Return the most bytes that a batch could take, going by the file's footer."""
     from pyarrow.parquet import read_metadata
 
@@ -49,13 +49,13 @@ def _largest_batch(path: Path) -> int:
     largest = 0
     for group_index in range(footer.num_row_groups):
         group = footer.row_group(group_index)
-        size = sum(_largest_part(column, group.column(index)) for index, column in enumerate(columns))
+        size = sum(_max_column_bytes(column, group.column(index)) for index, column in enumerate(columns))
         largest = max(largest, size)
     return largest
 
 
-def _largest_part(column: Any, chunk: Any) -> int:
-    """Return the most bytes that one column could take in a batch. Each text may repeat all that its chunk stores."""
+def _max_column_bytes(column: Any, chunk: Any) -> int:
+    """Return the most bytes that one column could take in a batch. At worst, each text is as long as the chunk."""
     values: int = chunk.num_values
     if not column.max_repetition_level:  # the column holds no lists, so it has one value a row
         values = min(values, arrow_batches.BATCH_ROWS)

@@ -1,4 +1,4 @@
-"""Running a native reader in a process of its own, which is stopped if it holds too much or takes too long.
+"""Running a native reader in a process of its own, which is stopped if it takes too much memory or time.
 
 Such a reader allocates whatever a file declares, in one call, and may abort when that fails.
 """
@@ -17,7 +17,7 @@ from pytest_nash.core.text import shown_size
 # Each limit is the larger of two figures: a fixed one, and one for each byte of the file.
 MEMORY = 10**9
 MEMORY_PER_BYTE = 100
-SECONDS = 6  # of CPU time, so that a busy machine refuses nothing more
+SECONDS = 6  # of CPU time, so that load on the machine cannot get a file refused
 SECONDS_PER_BYTE = 5e-6
 
 POLL_SECONDS = 0.01

@@ -1,4 +1,4 @@
-"""Giving a column the values that it would have in any other format. The first rows decide its type.
+"""Parsing text cells into the lists and numbers that they would be in a typed format. The first rows decide the type.
 
 Only the columns that a suite names are changed, as baselines are stored under hashes of whole rows.
 """
@@ -16,34 +16,34 @@ from pytest_nash.suite.files.rows import Reading, Row, Rows, blank, count_values
 
 HEAD_ROWS = 1000
 HEAD_CHARACTERS = 500_000
-PARSED_VALUES = 20  # a value that is parsed from a cell takes as long as that many others
+PARSED_VALUES = 20  # a value that is parsed from a cell counts as this many towards the limit, as it is slower
 Converter = Callable[[str, str], Any]  # takes a cell and its place, and returns the cell's value
 
 
-def typed(
-    rows: Rows, wanted: Collection[str], reading: Reading, path: Path, holds: Collection[type], tally: Tally
+def parse_columns(
+    rows: Rows, wanted: Collection[str], reading: Reading, path: Path, text_types: Collection[type], tally: Tally
 ) -> Rows:
     """Yield the rows, with the wanted columns parsed where their text stands for lists, mappings or numbers.
 
-    If `wanted` is empty, every column is wanted. `holds` says which of `list` and `float` the file's format can only
-    write as text.
+    If `wanted` is empty, every column is wanted. `text_types` says which of `list` and `float` the file's format can
+    only write as text.
     """
     head = _head(rows)
     known = dict.fromkeys(column for _, row in head for column in row)
     roots = {name if name in known else name.partition(".")[0] for name in wanted or known}
     columns = [column for column in known if column in roots]
-    must_be_nested = _looked_into(wanted, known) if list in holds else set()
+    must_be_nested = _nested_columns(wanted, known) if list in text_types else set()
 
     converters: dict[str, Converter] = {}
     for column in columns:
-        setting = reading.literals.get(column)
+        setting = reading.literals.get(column)  # True: parse it. False: keep the text. None: guess
         cells = [row[column] for _, row in head if not blank(row.get(column))]
         if setting is False or not cells or not all(isinstance(cell, str) for cell in cells):
             continue
         if setting or column in must_be_nested:
             converters[column] = _literal_converter(column)
             continue
-        guessed = _guessed_converter(column, cells, bool(wanted), holds, reading, path)
+        guessed = _guessed_converter(column, cells, bool(wanted), text_types, reading, path)
         if guessed:
             converters[column] = guessed
 
@@ -73,8 +73,8 @@ def _head(rows: Rows) -> list[tuple[str, Row]]:
     return head
 
 
-def _looked_into(wanted: Collection[str], known: Collection[str]) -> set[str]:
-    """Return the columns that the wanted names look into: `a` for `a.b`, and both `a` and `b` for `a[b]`."""
+def _nested_columns(wanted: Collection[str], known: Collection[str]) -> set[str]:
+    """Return the columns that the wanted names need parsed: `a` for `a.b`, and both `a` and `b` for `a[b]`."""
     columns = set()
     for name in wanted:
         if name not in known:
@@ -86,18 +86,18 @@ def _looked_into(wanted: Collection[str], known: Collection[str]) -> set[str]:
 
 
 def _guessed_converter(
-    column: str, cells: Sequence[str], is_named: bool, holds: Collection[type], reading: Reading, path: Path
+    column: str, cells: Sequence[str], is_named: bool, text_types: Collection[type], reading: Reading, path: Path
 ) -> Converter | None:
     """Return the converter that a column's first cells call for, or None if the column stays text."""
     keep = _how_to_keep(column)
-    # A mapping that a suite names whole stays text, as the suite can use it as nothing else.
+    # A column of mappings that the suite names directly stays text, as a prompt or a target cannot be a mapping.
     openings = "[" if is_named else "[{"
-    if list in holds and all(_is_literal(cell, openings) for cell in cells):
+    if list in text_types and all(_is_literal(cell, openings) for cell in cells):
         filled = [cell for cell in cells if cell.strip() != "[]"]
-        if filled and all(literals.is_pythons(cell) for cell in filled):
+        if filled and all(literals.has_python_quoting(cell) for cell in filled):
             reading.notices[f"read the column '{column}' of {path.name} as lists; {keep}"] = None
             return _literal_converter(column)
-    if float in holds and column not in reading.labelled and all(_is_float(cell) for cell in cells):
+    if float in text_types and column not in reading.labelled and all(_is_float(cell) for cell in cells):
         if any(cell.endswith(".0") for cell in cells):
             reading.notices[f"read the column '{column}' of {path.name} as numbers, so 1.0 is 1; {keep}"] = None
         return _float_or_text
@@ -107,7 +107,7 @@ def _guessed_converter(
 def _is_literal(cell: str, openings: str) -> bool:
     """Return whether a cell is a list or a mapping that starts with one of the `openings`.
 
-    One that is shortened or too long counts, so that converting it reports the fault.
+    A literal that is shortened or too long counts too, so that converting it reports the fault.
     """
     if cell.lstrip()[0] not in openings:
         return False

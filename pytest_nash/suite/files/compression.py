@@ -15,7 +15,7 @@ from pytest_nash.store.pointers import refuse_pointer
 from pytest_nash.suite.files.limits import Tally
 
 BLOCK = 2**16
-LARGEST_MEASURED = 10**7  # bytes on disk; a file up to this size is decompressed once before it is parsed
+MAX_PRECHECKED_BYTES = 10**7  # on disk. A file up to this size has its expansion checked before it is parsed
 
 
 def _open_zstandard(path: Path) -> Any:
@@ -70,15 +70,15 @@ def open_bytes(path: Path) -> BinaryIO:
     refuse_pointer(path)
     if path.suffix.lower() not in OPENERS or not path.stat().st_size:
         return path.open("rb")
-    if path.stat().st_size <= LARGEST_MEASURED:
-        _measure(path)
+    if path.stat().st_size <= MAX_PRECHECKED_BYTES:
+        _check_expansion(path)
     return io.BufferedReader(_Decompressed(path), BLOCK)
 
 
-def _measure(path: Path) -> None:
-    """Refuse a file that expands too far before it is parsed, which takes far longer than decompressing."""
+def _check_expansion(path: Path) -> None:
+    """Decompress a file once, to refuse one that expands too far without waiting for the slower parsing."""
     with _Decompressed(path) as content:
-        while content.read(BLOCK):
+        while content.read(BLOCK):  # raises at the limit
             pass
 
 

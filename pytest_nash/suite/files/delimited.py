@@ -20,7 +20,7 @@ from pytest_nash.suite.files.rows import MAX_ROW, Part, Reading, Rows, too_long
 DELIMITERS = ",;\t|"
 HEAD_CHARACTERS = 5_000_000
 ONE_SPACE = re.compile(r" \S")
-# A TSV cell that opens with a quote, and is not one well quoted text.
+# A TSV cell that opens with a quote, but is not a properly quoted text.
 BADLY_QUOTED = re.compile(r'(?:^|\t) *"(?!(?:[^"\t]|"")*+"(?:\t|$))')
 
 
@@ -45,9 +45,9 @@ def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
 
         head = _head(lines_from(0))
         prefer_tabs = compression.suffix(path) != ".csv"
-        delimiter, start = _header(head, prefer_tabs, wanted)
+        delimiter, start = _find_header(head, prefer_tabs, wanted)
         dialect: dict[str, Any] = {"delimiter": delimiter, "quoting": csv.QUOTE_MINIMAL}
-        if delimiter == "\t" and _never_quoted(lines_from(start), path, start):
+        if delimiter == "\t" and _quotes_are_text(lines_from(start), path, start):
             dialect["quoting"] = csv.QUOTE_NONE
         dialect["skipinitialspace"] = _is_padded(head[start:], dialect)
         remedy = f"Quote a cell that holds {delimiter!r} or a line break, and remove any line that is no row"
@@ -67,7 +67,7 @@ def _head(lines: Iterable[str]) -> list[str]:
 
 
 def _is_padded(head: list[str], dialect: dict[str, Any]) -> bool:
-    """Return whether a space after a delimiter is padding, as people type it, and is no part of the cell."""
+    """Return whether a space after a delimiter is padding, as people type it, and not part of the cell."""
     try:
         with_spaces = [row for row in csv.reader(head, **dialect, skipinitialspace=False) if any(row)]
         without_spaces = [row for row in csv.reader(head, **dialect, skipinitialspace=True) if any(row)]
@@ -92,7 +92,7 @@ def lines_of(file: TextIO, path: Path) -> Iterator[str]:
         yield line
 
 
-def _header(head: list[str], prefer_tabs: bool, wanted: Collection[str]) -> tuple[str, int]:
+def _find_header(head: list[str], prefer_tabs: bool, wanted: Collection[str]) -> tuple[str, int]:
     """Return the delimiter, and the index of the header's line.
 
     The header is the line with most of the wanted columns. If no line has any, it is the first well filled line of
@@ -114,7 +114,7 @@ def _header(head: list[str], prefer_tabs: bool, wanted: Collection[str]) -> tupl
     if most_columns:
         return best
 
-    tables = {delimiter: _table(head, delimiter) for delimiter in delimiters}
+    tables = {delimiter: _longest_table(head, delimiter) for delimiter in delimiters}
     delimiter = max(delimiters, key=lambda candidate: _line_count(tables[candidate]))
     return delimiter, _first_well_filled(tables[delimiter])
 
@@ -123,8 +123,8 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _table(head: list[str], delimiter: str) -> list[_RecordSpan]:
-    """Return the records of the width that takes most lines. A record needs two filled cells to count."""
+def _longest_table(head: list[str], delimiter: str) -> list[_RecordSpan]:
+    """Group the records by width, and return the group with most lines. A record needs two filled cells."""
     reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
     by_width: dict[int, list[_RecordSpan]] = {}
     start = 0
@@ -148,7 +148,7 @@ def _line_count(table: list[_RecordSpan]) -> int:
 
 
 def _first_well_filled(table: list[_RecordSpan]) -> int:
-    """Return where the first record starts that has at most one filled cell fewer than the fullest, or else 0."""
+    """Return the line index of the first record that is within one filled cell of the fullest, or else 0."""
     most = max((span.filled_cells for span in table), default=0)
     for span in table:
         if span.filled_cells >= most - 1:
@@ -156,7 +156,7 @@ def _first_well_filled(table: list[_RecordSpan]) -> int:
     return 0
 
 
-def _never_quoted(lines: Iterable[str], path: Path, start: int) -> bool:
+def _quotes_are_text(lines: Iterable[str], path: Path, start: int) -> bool:
     """Return whether a TSV file's quotation marks are text: each line is a whole row, and some quote is unpaired."""
     tab_counts = set()
     has_stray_quote = False
@@ -177,7 +177,7 @@ def _never_quoted(lines: Iterable[str], path: Path, start: int) -> bool:
 
 
 def records(lines: Iterable[str], dialect: dict[str, Any], path: Path, start: int) -> Records:
-    """Yield each record that is not empty, with the line that it starts on. `start` lines come before `lines`."""
+    """Yield each non-empty record with its place. `start` is the number of lines in the file before `lines`."""
     first_line = start + 1  # of the record that is being read
     record_size = 0
     tally = Tally([path])

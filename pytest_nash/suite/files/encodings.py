@@ -22,7 +22,7 @@ REMEDY = "Save the file as UTF-8, or set `data.encoding` (for `nash init`, --enc
 
 @contextmanager
 def open_text(path: Path, reading: Reading | None = None, newline: str = "") -> Iterator[TextIO]:
-    """Open a file as text, with its line ends as they are. A suite file has no `reading`, so it must be Unicode."""
+    """Open a file as text, keeping its line ends. Without a `reading`, as for a suite file, it must be Unicode."""
     with open_bytes(path) as content:
         name = reading.encoding if reading else None
         if not name:

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, whichever the suffix says: rows one after another, in a list, or in one object."""
+"""JSON and JSON Lines, whatever the suffix says: rows one after another, in a list, or in one object."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from pytest_nash.suite.files.limits import Tally
 from pytest_nash.suite.files.rows import MAX_ROW, Part, Reading, Row, Rows, count_values, too_long
 
 BLOCK = 2**18
-LONGEST_TOKEN = 10  # characters; enough for -Infinity, the longest token that is no text or number
+MAX_TOKEN_LENGTH = 10  # characters; enough for -Infinity, the longest token other than a string or a number
 FILLER = re.compile(r"[\s,:\ufeff]*")  # what may stand between two values
 DECODER = json.JSONDecoder(strict=False)  # line breaks inside strings are text
 
@@ -21,7 +21,7 @@ DECODER = json.JSONDecoder(strict=False)  # line breaks inside strings are text
 class _Cursor:
     """A position in a JSON file, which is read a value at a time.
 
-    ijson does the same, but would refuse NaN and raw line breaks, which real files hold.
+    ijson is not used, as it refuses NaN and raw line breaks, which real files hold.
     """
 
     def __init__(self, file: TextIO, path: Path) -> None:
@@ -46,8 +46,8 @@ class _Cursor:
             if not self._fill():
                 return ""
 
-    def until(self, closing: str) -> Iterator[None]:
-        """Enter a list or an object, and yield before each of its entries."""
+    def step_through(self, closing: str) -> Iterator[None]:
+        """Enter the list or object at the cursor, and yield once before each entry, which the caller must read."""
         opened = self.place
         self._position += 1
         while True:
@@ -68,22 +68,22 @@ class _Cursor:
                 if end - self._position > MAX_ROW:
                     raise OverflowError
                 # A number near the end of the buffer may go on in the next block.
-                is_near_end = end + LONGEST_TOKEN >= len(self._buffer)
+                is_near_end = end + MAX_TOKEN_LENGTH >= len(self._buffer)
                 if is_near_end and self._fill():
                     continue
                 self._move(end)
                 return value
             except json.JSONDecodeError as error:
-                is_unfinished = error.msg.startswith("Unterminated") or error.pos + LONGEST_TOKEN > len(self._buffer)
+                is_unfinished = error.msg.startswith("Unterminated") or error.pos + MAX_TOKEN_LENGTH > len(self._buffer)
                 if is_unfinished and len(self._buffer) - self._position > MAX_ROW:
                     raise OverflowError from None
                 if is_unfinished and self._fill():
                     continue
-                raise self._invalid(error) from None
+                raise self._invalid_json_error(error) from None
             except (RecursionError, ValueError):
                 raise NashError(f"{self.place}: a value is too deep or a number too long. Mend that row.") from None
 
-    def _invalid(self, error: json.JSONDecodeError) -> NashError:
+    def _invalid_json_error(self, error: json.JSONDecodeError) -> NashError:
         """Return the error for a value that is not valid JSON, with the line to mend."""
         valid_text = self._buffer[self._position : error.pos]
         lines_below = valid_text.rstrip().count("\n")
@@ -115,10 +115,10 @@ def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
             try:
                 first = cursor.value()
                 if not cursor.peek():
-                    yield from _lone_object(first, path, wanted)
+                    yield from _rows_of_lone_object(first, path, wanted)
                     return
             except OverflowError:
-                yield from _large_object(_Cursor(file, path), path, wanted)
+                yield from _rows_of_large_object(_Cursor(file, path), path, wanted)
                 return
             cursor = _Cursor(file, path)  # start again
         while True:
@@ -130,10 +130,10 @@ def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
                 yield cursor.place, {}
                 yield from _list_entries(cursor)
             else:
-                yield cursor.place, _row(cursor)
+                yield cursor.place, _read_value(cursor)
 
 
-def _row(cursor: _Cursor) -> Any:
+def _read_value(cursor: _Cursor) -> Any:
     """Read the next value, and refuse one that is longer than the limit on a row."""
     try:
         return cursor.value()
@@ -143,11 +143,11 @@ def _row(cursor: _Cursor) -> Any:
 
 def _list_entries(cursor: _Cursor) -> Rows:
     """Yield each entry of the list that opens at the cursor, with its place."""
-    for number, _ in enumerate(cursor.until("]"), 1):
-        yield f"{cursor.place}, row {number}", _row(cursor)
+    for number, _ in enumerate(cursor.step_through("]"), 1):
+        yield f"{cursor.place}, row {number}", _read_value(cursor)
 
 
-def _lone_object(content: Row, path: Path, wanted: Collection[str]) -> Rows:
+def _rows_of_lone_object(content: Row, path: Path, wanted: Collection[str]) -> Rows:
     """Yield the rows of a file that is one object, each with its place."""
     for number, row in enumerate(_rows_in(content, path, wanted), 1):
         place = f"{path}:1" if row is content else f"{path}, row {number}"
@@ -183,7 +183,7 @@ def _rows_in(content: Row, path: Path, wanted: Collection[str]) -> list[Any]:
     # {"version": 1, "rows": [{"a": 1, "b": 2}, {"a": 3, "b": 4}]}
     if keys_of_rows and not has_wanted_column:
         if len(keys_of_rows) > 1:
-            raise _two_lists(path, keys_of_rows)
+            raise _two_lists_error(path, keys_of_rows)
         rows: list[Any] = content[keys_of_rows[0]]
         return rows
 
@@ -198,13 +198,13 @@ def _are_lists_of_one_length(values: list[Any]) -> bool:
 
 
 def _holds_rows(value: Any, wanted: Collection[str]) -> bool:
-    """Return whether a value is a list that starts with an object, which has a wanted column if any is wanted."""
+    """Return whether a value is a list that starts with an object. That object must have a wanted column, if any."""
     if not isinstance(value, list) or not value or not isinstance(value[0], dict):
         return False
     return not wanted or matches(value[0], wanted) > 0
 
 
-def _large_object(cursor: _Cursor, path: Path, wanted: Collection[str]) -> Rows:
+def _rows_of_large_object(cursor: _Cursor, path: Path, wanted: Collection[str]) -> Rows:
     """Yield the rows in an object that is too large to be a row, and so must hold a list of them."""
     cursor.peek()
     place = cursor.place
@@ -212,23 +212,23 @@ def _large_object(cursor: _Cursor, path: Path, wanted: Collection[str]) -> Rows:
     skipped = Tally([path])
 
     def skip(value: Any) -> None:
-        """Count a value that is no row, so that the limits apply to it too."""
+        """Count a value that is not a row, so that the limits apply to it too."""
         skipped.add_row(cursor.place)
         skipped.add_values(cursor.place, count_values(value, cursor.place))
 
-    for _ in cursor.until("}"):
-        key = str(_row(cursor))
+    for _ in cursor.step_through("}"):
+        key = str(_read_value(cursor))
         if matches([key], wanted):  # the object is itself a row, and is too long
             break
         skip(key)
         if cursor.peek() != "[":
-            skip(_row(cursor))
+            skip(_read_value(cursor))
             continue
         for index, (row_place, row) in enumerate(_list_entries(cursor)):
             if index == 0 and _holds_rows([row], wanted):
                 keys_of_rows.append(key)
             if len(keys_of_rows) > 1:
-                raise _two_lists(path, keys_of_rows)
+                raise _two_lists_error(path, keys_of_rows)
             if key in keys_of_rows:
                 yield row_place, row
             else:
@@ -237,6 +237,6 @@ def _large_object(cursor: _Cursor, path: Path, wanted: Collection[str]) -> Rows:
         raise too_long(place, "Shorten it or, if this is a whole table, save it as JSON Lines")
 
 
-def _two_lists(path: Path, keys: list[str]) -> NashError:
+def _two_lists_error(path: Path, keys: list[str]) -> NashError:
     """Return the error for an object that has rows under several keys."""
     return NashError(f"{path} has rows under both '{keys[0]}' and '{keys[1]}'. Save each list as a file of its own.")

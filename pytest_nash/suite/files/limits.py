@@ -1,4 +1,4 @@
-"""How much a data file may hold for its size on disk, so that a small one cannot take long or fill the memory."""
+"""Limits on how far a data file may expand, so that a small file cannot take long to read or fill the memory."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,7 +21,7 @@ REMEDY = "Remove what is empty or repeated in it, or save it as JSON Lines witho
 
 
 class Tally:
-    """A count of what has been read from a file, which raises an error at the place where it passes a limit."""
+    """Counts the rows and values that are read from a file, and raises an error where they pass a limit."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         self.size = sum(file.stat().st_size for file in files)

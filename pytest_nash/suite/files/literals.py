@@ -8,7 +8,7 @@ from typing import Any
 from pytest_nash.suite.files.rows import MAX_DEPTH
 
 STRING = r""" '(?:[^'\\\n]|\\.)*+' | "(?:[^"\\\n]|\\.)*+" """
-# Commas, colons and spaces only part the tokens, as numpy writes a list without commas.
+# Commas, colons and spaces only separate the tokens, as numpy writes a list without commas.
 TOKEN = re.compile(
     rf"[\s,:]*+(?:dtype=(?:{STRING}|\w+))?[\s,:]*+({STRING}|[\[\]{{}})]|[\w.+-]*+\(|[\w.+-]++)", re.VERBOSE
 )
@@ -33,7 +33,7 @@ def parse(cell: str) -> Any:
     if not tokens or tokens[-1] not in ("[", "{"):
         raise ValueError("it is no list or mapping")
     try:
-        value = _value(tokens, 0)
+        value = _pop_value(tokens, 0)
     except (IndexError, TypeError, SyntaxError):
         raise ValueError("it is no whole list or mapping") from None
     if tokens:
@@ -41,7 +41,7 @@ def parse(cell: str) -> Any:
     return value
 
 
-def is_pythons(cell: str) -> bool:
+def has_python_quoting(cell: str) -> bool:
     """Return whether a literal holds strings, all of them quoted as Python would.
 
     JSON and lists of numbers alone do not count, as they may well be the very text that a model should write.
@@ -54,7 +54,7 @@ def is_pythons(cell: str) -> bool:
 
 
 def _tokens(cell: str) -> list[str]:
-    """Split a cell into tokens. Return an empty list if any part of it is no token."""
+    """Split a cell into tokens. Return an empty list if any part of it is not a token."""
     cell = cell.strip()
     tokens = []
     position = 0
@@ -69,7 +69,7 @@ def _tokens(cell: str) -> list[str]:
     return tokens if position == len(cell) else []
 
 
-def _value(tokens: list[str], depth: int) -> Any:
+def _pop_value(tokens: list[str], depth: int) -> Any:
     """Pop the tokens of one value from the end of `tokens`, which are in reverse order, and return the value."""
     token = tokens.pop()
     if token[0] in "'\"":
@@ -83,7 +83,7 @@ def _value(tokens: list[str], depth: int) -> Any:
     closing = CLOSING[token[-1]]
     values = []
     while tokens[-1] != closing:
-        values.append(_value(tokens, depth + 1))
+        values.append(_pop_value(tokens, depth + 1))
     tokens.pop()
     if token == "{":  # keys and values alternate
         return dict(zip(values[::2], values[1::2], strict=True))

@@ -18,7 +18,7 @@ NAMES = {"src": "source", "tgt": "target", "ref": "target"}
 
 
 def files(path: Path) -> list[Path]:
-    """Return the parallel files that the path is one of, or an empty list unless there are several."""
+    """Return the set of parallel files that the path belongs to, or an empty list if there are fewer than two."""
     bare_path = compression.bare(path)
     if not COLUMN.fullmatch(bare_path.suffix) or not path.is_file():
         return []
@@ -62,7 +62,8 @@ def _column_name(path: Path, wanted: Collection[str]) -> str:
 def _check_lines(paths: Sequence[Path], lines: Sequence[str | None], number: int) -> None:
     """Refuse a row's lines if one is wrongly decoded, or if a file has ended (its line is None) before the others."""
     for path, line in zip(paths, lines, strict=True):
-        # With no header to miss, UTF-16 that has no byte order mark and starts outside ASCII would pass for UTF-8.
+        # UTF-16 that has no byte order mark and starts outside ASCII is taken for UTF-8. Other formats then fail to
+        # find their header, but here only the zero bytes show the mistake.
         if line and (line.startswith("\0") or line.endswith("\0\n")):
             raise NashError(f"{path}:{number}: this line ends or starts with a zero byte. {REMEDY}.")
     if None in lines and any(line and line.strip() for line in lines):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.store.pointers import refuse_pointer
-from pytest_nash.suite.columns import respelled
+from pytest_nash.suite.columns import respell_columns
 from pytest_nash.suite.files import arrow, column_types, compression, delimited, json_rows, parallel, rows, workbooks
 from pytest_nash.suite.files.limits import Tally, out_of_memory
 from pytest_nash.suite.files.rows import Part, Reading, Rows, blank, count_values
@@ -36,7 +36,7 @@ def reader(path: Path) -> Reader | None:
 def read_rows(part: Part | Path, wanted: tuple[str, ...] = (), reading: Reading | None = None) -> Rows:
     """Yield the rows of a data file that are not empty, each with its place.
 
-    The `wanted` columns tell the header from a title, and are found in any spelling.
+    The `wanted` columns are matched in any spelling. They also help to find a header that has a title above it.
     """
     if isinstance(part, Path):
         part = Part(part)
@@ -53,8 +53,8 @@ def read_rows(part: Part | Path, wanted: tuple[str, ...] = (), reading: Reading 
             )
         tally = Tally(_files(part.path, read))
         found = read(part, wanted, reading)
-        checked = _checked(found, wanted, dict(part.added), tally)
-        yield from column_types.typed(checked, wanted, reading, part.path, AS_TEXT.get(read, ()), tally)
+        checked = _check_rows(found, wanted, dict(part.added), tally)
+        yield from column_types.parse_columns(checked, wanted, reading, part.path, AS_TEXT.get(read, ()), tally)
     except MemoryError:
         raise out_of_memory(part.path) from None
     except OSError as error:
@@ -72,7 +72,7 @@ def _files(path: Path, read: Reader) -> list[Path]:
     return files
 
 
-def _checked(found: Rows, wanted: tuple[str, ...], added: dict[str, str], tally: Tally) -> Rows:
+def _check_rows(found: Rows, wanted: tuple[str, ...], added: dict[str, str], tally: Tally) -> Rows:
     """Count the rows against the limits. Yield the filled ones, with the `added` columns and the wanted spelling."""
     for place, row in found:
         if row is not None and not isinstance(row, dict):
@@ -84,4 +84,4 @@ def _checked(found: Rows, wanted: tuple[str, ...], added: dict[str, str], tally:
         tally.add_values(place, count_values(row, place))
         if added:
             row = added | row
-        yield place, respelled(row, wanted, place)
+        yield place, respell_columns(row, wanted, place)

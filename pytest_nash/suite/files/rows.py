@@ -1,4 +1,4 @@
-"""What a data file is read as, and how large it may be."""
+"""The types that all readers share, and the limits on the size of a row and of a file."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,11 +9,11 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.core.text import shown_size
 
 Row = dict[str, Any]
-Rows = Iterator[tuple[str, Row]]  # each with its place, for messages
+Rows = Iterator[tuple[str, Row]]  # each row with its place, such as "train.csv:12", for messages
 MAX_ROW = 16_000_000  # characters
 MAX_DEPTH = 100  # of lists and objects in a row
 NESTED = (dict, list)
-NESTED_VALUES = 10  # a list or an object costs as much time and memory as that many plain values
+NESTED_VALUES = 10  # a list or an object costs as much time and memory as this many plain values
 MAX_FILE = 50 * 10**9  # bytes, once decompressed
 
 
@@ -35,7 +35,7 @@ class Reading:
 
     encoding: str | None = None
     literals: Mapping[str, bool] = field(default_factory=dict)  # by column: whether its cells are parsed
-    labelled: Collection[str] = ()  # columns whose `labels` take 1.0 for 1 already
+    labelled: Collection[str] = ()  # columns with `labels`, which need no parsing to match 1.0 with 1
     audio: str | None = None  # the column of clips
     notices: dict[str, None] = field(default_factory=dict)  # used as an ordered set
 

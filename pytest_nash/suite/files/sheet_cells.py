@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 NAMES = "names.json"
-MOMENTS: dict[str, Any] = {"date": date, "datetime": datetime, "time": time}
+DATE_AND_TIME_TYPES: dict[str, Any] = {"date": date, "datetime": datetime, "time": time}
 Record = tuple[int, list[Any]]  # a row's number, from 1, and its cells from the first column on
 
 
@@ -18,7 +18,7 @@ def sheet_file(folder: Path, index: int) -> Path:
 
 
 def records(file: Path) -> Iterator[Record]:
-    """Yield the rows that were copied from a sheet, which are those that are not empty."""
+    """Yield the rows in a sheet's copy. Empty rows were not copied."""
     decoder = json.JSONDecoder(object_hook=_from_json)
     with file.open(encoding="utf-8", newline="\n") as lines:
         for line in lines:
@@ -37,10 +37,10 @@ def _from_json(cell: dict[str, Any]) -> Any:
     """Decode a cell that `_to_json` encoded."""
     if cell["kind"] == "timedelta":
         return timedelta(*cell["value"])
-    return MOMENTS[cell["kind"]].fromisoformat(cell["value"])
+    return DATE_AND_TIME_TYPES[cell["kind"]].fromisoformat(cell["value"])
 
 
-def _filled(sheet: Any) -> Iterator[Record]:
+def _filled_rows(sheet: Any) -> Iterator[Record]:
     """Yield the rows of a sheet that are not empty."""
     if sheet.start is None:
         return
@@ -54,7 +54,7 @@ def _filled(sheet: Any) -> Iterator[Record]:
 
 
 def _copy(path: str, folder: Path, max_bytes: int, only: list[str] | None) -> None:
-    """Write the sheets' names, and the rows of all sheets or `only` some. It stops once it is past `max_bytes`."""
+    """Write the sheets' names, and the rows of the sheets in `only` (None for all). Stop once past `max_bytes`."""
     from python_calamine import CalamineWorkbook
 
     workbook = CalamineWorkbook.from_path(path)
@@ -65,7 +65,7 @@ def _copy(path: str, folder: Path, max_bytes: int, only: list[str] | None) -> No
         if only is not None and name not in only:
             continue
         with sheet_file(folder, index).open("wb") as file:
-            for record in _filled(workbook.get_sheet_by_name(name)):
+            for record in _filled_rows(workbook.get_sheet_by_name(name)):
                 line = encoder.encode(record) + "\n"
                 written += file.write(line.encode())
                 if written > max_bytes:

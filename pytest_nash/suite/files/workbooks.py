@@ -29,7 +29,7 @@ class _Copy:
 
 
 def sheet_names(path: Path) -> list[str]:
-    with _copied(path, only=[]) as copy:
+    with _temporary_copy(path, only=[]) as copy:
         return copy.names
 
 
@@ -39,13 +39,13 @@ def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
     Unless `part` names a sheet, it is the one with the wanted columns or, if none are wanted, the one with most rows.
     """
     only = None if part.sheet is None else [part.sheet]
-    with _copied(part.path, only) as copy:
+    with _temporary_copy(part.path, only) as copy:
         if part.sheet is not None and part.sheet not in copy.names:
             raise NashError(f"{part.path} has no sheet '{part.sheet}'. {suggest(part.sheet, copy.names)}")
         sheets = {name: file for name, file in copy.files.items() if file.stat().st_size}
         if not sheets:
             return
-        name = _chosen(part.path, sheets, wanted)
+        name = _choose_sheet(part.path, sheets, wanted)
         others = [other for other in sheets if other != name]
         if others:
             reading.notices[f"read the sheet '{name}' of {part.path.name}, and not: {', '.join(others)}"] = None
@@ -53,14 +53,14 @@ def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
         yield from headed.rows(records, "Give each column a name")
 
 
-def _chosen(path: Path, sheets: dict[str, Path], wanted: Collection[str]) -> str:
+def _choose_sheet(path: Path, sheets: dict[str, Path], wanted: Collection[str]) -> str:
     """Return the name of the sheet with most wanted columns or, if none are wanted, most rows. A tie is an error."""
     if len(sheets) == 1:
         return next(iter(sheets))
     scores = {}
     for name, file in sheets.items():
         if wanted:
-            scores[name], _ = _header(file, wanted)
+            scores[name], _ = _find_header(file, wanted)
         else:
             scores[name] = _last_row(file)
     best_score = max(scores.values())
@@ -75,17 +75,17 @@ def _last_row(file: Path) -> int:
     return max(number for number, _ in sheet_cells.records(file))
 
 
-def _header(file: Path, wanted: Collection[str]) -> tuple[int, int]:
+def _find_header(file: Path, wanted: Collection[str]) -> tuple[int, int]:
     """Return how many wanted columns a sheet's header has, and the number of its row.
 
     The header is the row with most of the wanted columns. If no row has any, it is the first well filled row.
     """
     head = _head(file)
-    found = {number: matches(_names(cells), wanted) for number, cells in head}
+    found = {number: matches(_column_names(cells), wanted) for number, cells in head}
     best = max(found, key=lambda number: found[number])
     if found[best]:
         return found[best], best
-    filled = {number: sum(1 for name in _names(cells) if name) for number, cells in head}
+    filled = {number: sum(1 for name in _column_names(cells) if name) for number, cells in head}
     most = max(filled.values())
     enough = most - 1 if most > 2 else most
     well_filled = [number for number, count in filled.items() if count >= enough]
@@ -105,26 +105,26 @@ def _head(file: Path) -> list[sheet_cells.Record]:
 
 def _records(sheet: Part, file: Path, wanted: Collection[str]) -> Records:
     """Yield a sheet's header and the records below it, each with its place."""
-    _, header_number = _header(file, wanted)
+    _, header_number = _find_header(file, wanted)
     for number, cells in sheet_cells.records(file):
         place = f"{sheet}, row {number}"
         characters = sum(len(cell) for cell in cells if cell and isinstance(cell, str))
         if characters > MAX_ROW:
             raise too_long(place)
         if number == header_number:
-            yield place, _names(cells)
+            yield place, _column_names(cells)
         elif number > header_number:
             yield place, cells
 
 
-def _names(record: Sequence[Any]) -> list[str]:
+def _column_names(record: Sequence[Any]) -> list[str]:
     """Return a row's cells as names of columns, so that the number 2024.0 is named 2024."""
     return [f"{cell:g}" if isinstance(cell, float) else str(cell) for cell in record]
 
 
 @contextmanager
-def _copied(path: Path, only: list[str] | None) -> Iterator[_Copy]:
-    """Copy the rows of all sheets, or `only` some, to a temporary folder."""
+def _temporary_copy(path: Path, only: list[str] | None) -> Iterator[_Copy]:
+    """Copy the rows of the sheets in `only` (None for all) to a temporary folder, and yield the copy."""
     with tempfile.TemporaryDirectory() as folder:
         try:
             refuse_pointer(path)
@@ -132,7 +132,7 @@ def _copied(path: Path, only: list[str] | None) -> Iterator[_Copy]:
             _check_archive(path, tally)
             child_process.run(sheet_cells, path, folder, str(tally.max_bytes), json.dumps(only))
         except child_process.TooCostlyError as error:
-            begun = list(_found(Path(folder)).files)
+            begun = list(_read_copy(Path(folder)).files)
             sheet = begun[-1] if begun else None
             raise NashError(
                 f"{Part(path, sheet)}: reading it needs {error}. A stray cell far from the table does that, as does a "
@@ -141,7 +141,7 @@ def _copied(path: Path, only: list[str] | None) -> Iterator[_Copy]:
         except (child_process.FailedError, zipfile.BadZipFile, OSError) as error:
             cause = first_line(error).removeprefix("python_calamine.")
             raise NashError(f"{path} is no workbook that can be read ({cause}). Save it again.") from None
-        copy = _found(Path(folder))
+        copy = _read_copy(Path(folder))
         copied_bytes = sum(file.stat().st_size for file in copy.files.values())
         tally.check_bytes(path, copied_bytes)
         yield copy
@@ -158,7 +158,7 @@ def _check_archive(path: Path, tally: Tally) -> None:
     tally.check_bytes(path, size)
 
 
-def _found(folder: Path) -> _Copy:
+def _read_copy(folder: Path) -> _Copy:
     """Return what the child process has written to the folder, even if it was stopped."""
     listing = folder / sheet_cells.NAMES
     names = []

@@ -21,7 +21,7 @@ ROLES = {
 
 @dataclass(frozen=True)
 class Chat:
-    """A column of chats that each ask one question, as the paths that a suite would name."""
+    """A column of chats that each ask one question, and the paths by which a suite would name their texts."""
 
     column: str
     inputs: list[str]  # the paths of the texts that are sent
@@ -33,15 +33,15 @@ def column(table: Table) -> str | None:
     """Find the first column of messages."""
     for row in table.head:
         for name, cell in row.items():
-            if _form(cell):
+            if _message_keys(cell):
                 return name
     return None
 
 
 def one_turn(table: Table, name: str) -> Chat:
-    """Describe a column whose every chat asks one question. Raise NashError for any other."""
-    forms = (_form(row.get(name)) for row in table.head)
-    speaker_key, text_key = next(form for form in forms if form)
+    """Describe a column of chats. Raise NashError unless every chat asks just one question."""
+    keys_by_row = (_message_keys(row.get(name)) for row in table.head)
+    speaker_key, text_key = next(keys for keys in keys_by_row if keys)  # from the first row that has messages
     orders = _role_orders(table, name, speaker_key, text_key)
     has_system = any("system" in roles for roles in orders)
     has_reply = any("assistant" in roles for roles in orders)
@@ -80,7 +80,7 @@ def _role_orders(table: Table, name: str, speaker_key: str, text_key: str) -> di
     return orders
 
 
-def _form(cell: Any) -> tuple[str, str] | None:
+def _message_keys(cell: Any) -> tuple[str, str] | None:
     """Return the keys of the speaker and the text, if the cell is a list of messages."""
     messages = as_list(cell)
     if not messages or not isinstance(messages[0], dict):

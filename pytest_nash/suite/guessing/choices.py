@@ -1,4 +1,4 @@
-"""Multiple-choice questions: where the choices are, and which of them a reference means."""
+"""Multiple-choice questions: where the choices are, and which of them a target means."""
 
 import re
 import string
@@ -11,7 +11,7 @@ from pytest_nash.suite.files.rows import Row
 from pytest_nash.suite.guessing.table import MIN_CHOICES, Table, as_list, value_at
 
 LETTERS = string.ascii_uppercase
-LISTS = ("choices", "options", "endings", "choicestext", "optionstext")  # names for a column of lists
+LIST_COLUMNS = ("choices", "options", "endings", "choicestext", "optionstext")  # names for a column of lists
 PREFIXES = ("", "option", "choice", "ending", "op", "options", "choices")  # for a column per choice
 NUMBER = re.compile(r"\d+")
 
@@ -21,7 +21,7 @@ class Choices:
     """The columns that hold a question's choices."""
 
     columns: list[str]  # one for each choice, or one of lists
-    count: int  # the most that a row has
+    count: int  # the most choices that any row has
 
     @property
     def is_list(self) -> bool:
@@ -42,7 +42,7 @@ class Choices:
 def find(table: Table) -> Choices | None:
     """Find a column of lists such as `choices`, or a run of columns such as `A`, `B`, `C` or `option1`, `option2`."""
     columns = {folded(name): name for name in table.texts}
-    for list_name in LISTS:
+    for list_name in LIST_COLUMNS:
         if list_name not in columns:
             continue
         column = columns[list_name]
@@ -51,13 +51,13 @@ def find(table: Table) -> Choices | None:
             return Choices([column], count)
     for prefix in PREFIXES:
         for marks in (string.ascii_lowercase, "0123456789", "123456789"):
-            run = _run(columns, prefix, marks)
+            run = _column_run(columns, prefix, marks)
             if len(run) >= MIN_CHOICES:
                 return Choices(run, len(run))
     return None
 
 
-def _run(columns: dict[str, str], prefix: str, marks: str) -> list[str]:
+def _column_run(columns: dict[str, str], prefix: str, marks: str) -> list[str]:
     """List the columns that are named by the prefix and each mark in turn, up to the first that is missing.
 
     `columns` maps each folded name to the column's own name.
@@ -71,9 +71,9 @@ def _run(columns: dict[str, str], prefix: str, marks: str) -> list[str]:
 
 
 def labels(table: Table, choices: Choices, reference: str, classes: Sequence[str]) -> dict[str, str] | None:
-    """Map each reference to the letter of its choice. Return None unless the references are letters or positions.
+    """Map each value of the column `reference` to its choice's letter. Return None unless all are letters or positions.
 
-    `classes` are the names that the file stores for the reference's numbers.
+    `classes` are the names that the file stores for that column's numbers.
     """
     answers = {answer.upper() for answer in table.texts.get(reference, ())}
     numbers = {int(answer) for answer in answers if NUMBER.fullmatch(answer)}
@@ -92,7 +92,7 @@ def labels(table: Table, choices: Choices, reference: str, classes: Sequence[str
 
 
 def are_quoted(table: Table, choices: Choices, reference: str) -> bool:
-    """Return whether every reference is the text of one of its row's choices."""
+    """Return whether every value of the column `reference` is the text of one of its row's choices."""
     answers = [(_text_at(row, reference), row) for row in table.head]
     if reference not in table.texts:
         return False

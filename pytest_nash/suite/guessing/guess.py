@@ -1,4 +1,7 @@
-"""A guess at a suite for a data file. Where a wrong guess would score the wrong thing, it asks instead."""
+"""A guess at a suite for a data file. Where a wrong guess would score the wrong thing, an error asks the user.
+
+Here `reference` is the suite key of that name: the column that holds the targets.
+"""
 
 import math
 import re
@@ -21,8 +24,8 @@ CLASS_WORDS = 4
 CLASS_TOKENS = 32
 
 LETTER_TOKENS = 32  # for a letter in a short sentence
-WORKING_TOKENS = 512  # as a chat model's working is longer than a reference's
-CHARACTERS_PER_TOKEN = 2.5  # as in formulas, so that other text is overestimated
+WORKING_TOKENS = 512  # for a worked solution, as a chat model writes a longer one than the data has
+CHARACTERS_PER_TOKEN = 2.5  # right for formulas, and so overestimates the tokens of other text
 INPUT_STEP = 256  # tokens; the limit on a prompt is rounded up to a multiple of this
 OUTPUT_STEP = 8  # the same for the limit on an output
 POSITION = re.compile(r"\.\d+(?=\.|$)")  # in a path, such as the .1 of messages.1.content
@@ -57,23 +60,23 @@ def guess(
     has_reference: bool = True,
     reading: Reading | None = None,
 ) -> Guess:
-    """Guess a suite from the first of the files. Whichever of `inputs` and `reference` is given is taken as it is."""
+    """Guess a suite from the first of the files. `inputs` and `reference`, if given, are used and not guessed."""
     parts = [Part(files)] if isinstance(files, Path) else files
     named = (*inputs, reference) if reference else tuple(inputs)
     table = read(parts, named, reading or Reading())
-    must_choose = has_reference and reference is None
-    audio = _clips(table, inputs)
+    must_guess_reference = has_reference and reference is None
+    audio = _clip_column(table, inputs)
     chat = chats.column(table)
     if audio:
-        found = _for_audio(table, audio, reference, must_choose)
+        found = _guess_audio(table, audio, reference, must_guess_reference)
     elif chat and (not inputs or any(name.partition(".")[0] == chat for name in table.named)):
-        found = _for_chat(table, chats.one_turn(table, chat), inputs, reference, must_choose)
+        found = _guess_chat(table, chats.one_turn(table, chat), inputs, reference, must_guess_reference)
     else:
-        found = _for_text(table, inputs, reference, must_choose, chat)
-    return replace(found, header=table.header, unused=_unused(table, found))
+        found = _guess_text(table, inputs, reference, must_guess_reference, chat)
+    return replace(found, header=table.header, unused=_unused_columns(table, found))
 
 
-def _unused(table: Table, found: Guess) -> list[str]:
+def _unused_columns(table: Table, found: Guess) -> list[str]:
     """List the columns that the guess takes neither as an input nor as the reference."""
     paths = list(found.inputs)
     if found.reference:
@@ -82,14 +85,15 @@ def _unused(table: Table, found: Guess) -> list[str]:
     return [name for name in table.texts if name not in paths and name not in without_positions]
 
 
-def _clips(table: Table, inputs: Sequence[str]) -> str | None:
-    """Find the column of clips, unless the other columns make a task of text. One named `audio` is preferred."""
+def _clip_column(table: Table, inputs: Sequence[str]) -> str | None:
+    """Find the column of clips, preferring one named `audio`. Return None if the task looks like one of text."""
     clip_columns = [name for name in inputs or table.texts if table.holds_clips(name)]
     if not clip_columns:
         return None
     texts = [name for name in table.texts if name not in clip_columns]
     outputs = roles.named_references(texts, (*roles.EXPECTED, *roles.OUTPUTS, *roles.GROUPS))
-    is_text_task = roles.known_inputs(texts) and any(len(roles.words(name)) == 1 for name in outputs)
+    has_plain_output = any(len(roles.words(name)) == 1 for name in outputs)  # named by one word, such as `answer`
+    is_text_task = roles.known_inputs(texts) and has_plain_output
     if is_text_task and not inputs:
         return None
     for name in clip_columns:
@@ -98,21 +102,23 @@ def _clips(table: Table, inputs: Sequence[str]) -> str | None:
     return clip_columns[0]
 
 
-def _for_audio(table: Table, audio: str, reference: str | None, must_choose: bool) -> Guess:
+def _guess_audio(table: Table, audio: str, reference: str | None, must_guess_reference: bool) -> Guess:
     """Guess a suite that transcribes the clips in the column `audio`."""
-    if must_choose:
-        reference = speech.transcripts(table, roles.unclaimed(table, [audio]))
+    if must_guess_reference:
+        reference = speech.transcripts(table, roles.free_columns(table, [audio]))
     language, reason = speech.language(table, reference)
     return Guess([audio], reference, metric="wer", audio=audio, language=language, language_reason=reason)
 
 
-def _for_chat(table: Table, chat: chats.Chat, inputs: Sequence[str], reference: str | None, must_choose: bool) -> Guess:
+def _guess_chat(
+    table: Table, chat: chats.Chat, inputs: Sequence[str], reference: str | None, must_guess_reference: bool
+) -> Guess:
     """Guess a suite that sends each chat's question, followed by any other inputs that the user named."""
-    chat_columns = _within(table, chat.column)
-    free = roles.unclaimed(table, chat_columns)
-    if must_choose and chat.reply:
-        reference = roles.only(table, [chat.reply, *roles.named_references(free)])
-    elif must_choose:
+    chat_columns = _column_and_paths(table, chat.column)
+    free = roles.free_columns(table, chat_columns)
+    if must_guess_reference and chat.reply:
+        reference = roles.sole_candidate(table, [chat.reply, *roles.named_references(free)])
+    elif must_guess_reference:
         reference = roles.reference(table, free, has_inputs=True)
     if chat.reply and reference in chat_columns:
         reference = chat.reply
@@ -120,15 +126,17 @@ def _for_chat(table: Table, chat: chats.Chat, inputs: Sequence[str], reference: 
     all_inputs = chat.inputs + other_inputs
     prompt = "\n\n".join(_placeholder(name) for name in all_inputs)
     notes = ["the system message is sent as the start of the prompt"] if chat.has_system else []
-    found = Guess(all_inputs, reference, prompt, literals=table.written_as_text(chat.column), notes=notes)
-    return _with_room(table, _scored(table, found))
+    found = Guess(all_inputs, reference, prompt, literals=table.columns_to_parse(chat.column), notes=notes)
+    return _fit_input_limit(table, _add_scoring(table, found))
 
 
-def _for_text(table: Table, inputs: Sequence[str], reference: str | None, must_choose: bool, chat: str | None) -> Guess:
-    """Guess a suite for columns of plain text, which may be multiple-choice questions. The `chat` is left out."""
-    chat_columns = _within(table, chat) if chat else []
-    free = roles.unclaimed(table, chat_columns)
-    if must_choose:
+def _guess_text(
+    table: Table, inputs: Sequence[str], reference: str | None, must_guess_reference: bool, chat: str | None
+) -> Guess:
+    """Guess a suite for columns of plain text, which may be multiple-choice questions. Skip the column `chat`."""
+    chat_columns = _column_and_paths(table, chat) if chat else []
+    free = roles.free_columns(table, chat_columns)
+    if must_guess_reference:
         reference = roles.reference(table, free, has_inputs=bool(inputs))
     free = [name for name in free if name != reference]
 
@@ -138,17 +146,17 @@ def _for_text(table: Table, inputs: Sequence[str], reference: str | None, must_c
         if question:
             if not inputs:
                 question = roles.inputs(table, question)
-            found = _for_choices(table, offered, question, reference)
+            found = _guess_choices(table, offered, question, reference)
             if found:
-                return _with_room(table, found)
+                return _fit_input_limit(table, found)
 
     chosen = list(inputs) or roles.inputs(table, free)
-    found = _scored(table, Guess(chosen, reference, _prompt(chosen, reference)))
+    found = _add_scoring(table, Guess(chosen, reference, _prompt(chosen, reference)))
     has_contexts = any(folded(name) in (*roles.CONTEXTS, "context") for name in chosen)
-    return _with_room(table, found) if has_contexts else found
+    return _fit_input_limit(table, found) if has_contexts else found
 
 
-def _for_choices(table: Table, offered: Choices, question: list[str], reference: str | None) -> Guess | None:
+def _guess_choices(table: Table, offered: Choices, question: list[str], reference: str | None) -> Guess | None:
     """Guess a suite that shows the choices after the question. Return None if the references are not among them.
 
     Without a reference, only a column of lists is taken for choices.
@@ -157,16 +165,17 @@ def _for_choices(table: Table, offered: Choices, question: list[str], reference:
     if reference:
         labels = choices.labels(table, offered, reference, _class_names(table, reference))
     is_quoted = reference is not None and choices.are_quoted(table, offered, reference)
-    if not labels and not is_quoted and (reference or not offered.is_list):
+    is_list_without_reference = offered.is_list and not reference
+    if not (labels or is_quoted or is_list_without_reference):
         return None
 
     asked = _prompt(question, None)
-    literals = table.written_as_text(offered.columns[0]) if offered.is_list else []
+    literals = table.columns_to_parse(offered.columns[0]) if offered.is_list else []
     found = Guess([*question, *offered.columns], reference, metric="accuracy", literals=literals)
     if is_quoted and not labels:
         listed = "\n".join(_placeholder(column) for column in offered.columns)
         prompt = f"{asked}\n\nAnswer with one of these, word for word:\n{listed}"
-        return replace(_scored(table, found), prompt=prompt, metric="accuracy")
+        return replace(_add_scoring(table, found), prompt=prompt, metric="accuracy")
     return replace(
         found,
         prompt=f"{asked}\n{_lettered_choices(offered)}\nAnswer with the letter of the right choice.",
@@ -185,7 +194,7 @@ def _lettered_choices(offered: Choices) -> str:
     return "\n".join(f"{letter}. {_placeholder(column)}" for letter, column in pairs)
 
 
-def _scored(table: Table, found: Guess) -> Guess:
+def _add_scoring(table: Table, found: Guess) -> Guess:
     """Add the metric and the length of an output, as the references suggest them."""
     if not found.reference:
         return found
@@ -194,13 +203,14 @@ def _scored(table: Table, found: Guess) -> Guess:
         return found
     patterns = solutions.answer_patterns(answers)
     if patterns:
-        return _scored_as_solutions(found, answers, patterns)
+        return _add_solution_scoring(found, answers, patterns)
     # Lengths are taken at the 95th percentile, so that a few long references decide nothing.
     percentile = int(0.95 * len(answers))
     tokens = sorted(likely_tokens(answer) for answer in answers)[percentile]
     words = sorted(len(answer.split()) for answer in answers)[percentile]
     is_short = words <= CLASS_WORDS and tokens <= CLASS_TOKENS
-    is_class = is_short and len(set(answers)) <= min(MAX_CLASSES, len(answers) / 3)
+    has_few_values = len(set(answers)) <= min(MAX_CLASSES, len(answers) / 3)
+    is_class = is_short and has_few_values
     return replace(
         found,
         metric="accuracy" if is_class else "rougeL",
@@ -209,7 +219,7 @@ def _scored(table: Table, found: Guess) -> Guess:
     )
 
 
-def _scored_as_solutions(found: Guess, answers: Sequence[str], patterns: list[str]) -> Guess:
+def _add_solution_scoring(found: Guess, answers: Sequence[str], patterns: list[str]) -> Guess:
     """Score only the final answer of each worked solution, and give the model room for its working."""
     longest = max(len(answer) for answer in answers)
     tokens = max(WORKING_TOKENS, _rounded_up(longest / CHARACTERS_PER_TOKEN, OUTPUT_STEP))
@@ -219,8 +229,8 @@ def _scored_as_solutions(found: Guess, answers: Sequence[str], patterns: list[st
     return replace(found, prompt=prompt, metric="accuracy", answer=patterns, max_new_tokens=tokens)
 
 
-def _with_room(table: Table, found: Guess) -> Guess:
-    """Raise the limit on a prompt's length, as cutting this one would lose its question or its choices."""
+def _fit_input_limit(table: Table, found: Guess) -> Guess:
+    """Raise `max_input_tokens` to fit the longest prompt, as a cut would lose its question or its choices."""
     longest = max(_input_characters(table, row, found.inputs) for row in table.head)
     tokens = _rounded_up((longest + len(found.prompt)) / CHARACTERS_PER_TOKEN, INPUT_STEP)
     return replace(found, max_input_tokens=max(found.max_input_tokens, tokens))
@@ -231,7 +241,7 @@ def _input_characters(table: Table, row: Row, inputs: Sequence[str]) -> int:
     return sum(len(text) for name in inputs for text in table.cell(row, name))
 
 
-def _within(table: Table, column: str) -> list[str]:
+def _column_and_paths(table: Table, column: str) -> list[str]:
     """List a column and the paths inside it, such as `messages.content` for `messages`."""
     return [name for name in table.texts if name == column or name.startswith(f"{column}.")]
 

@@ -1,4 +1,4 @@
-"""Which column is the reference, and which are the inputs, by their names and their content."""
+"""Guessing, by names and content, which columns are the inputs and which is the reference (the column of targets)."""
 
 import re
 import shlex
@@ -20,20 +20,20 @@ INPUTS = (
     "sentence", "sentence1", "sentence2", "context", "passage", "text", "dialogue", "article", "document",
     "body", "review",
 )  # fmt: skip
-# What deepeval and ragas retrieved for a question. A prompt takes the first of them that there is.
+# What deepeval and ragas retrieved for a question. A prompt takes the first of these that the file has.
 CONTEXTS = ("retrievalcontext", "retrievedcontexts", "contexts", "referencecontexts")
 DEEPEVAL_OTHERS = ("actualoutput", "sourcefile")  # never the reference
 # For each of ragas's names for the reference, the name under which it keeps a model's output.
 RAGAS_OUTPUTS = {"groundtruth": "answer", "groundtruths": "answer", "reference": "response"}
 # A column with one of these words in its name holds what a model wrote.
-WRITTEN = {"actual", "pred", "predicted", "prediction", "predictions", "generated", "model"}
+MODEL_OUTPUT_WORDS = {"actual", "pred", "predicted", "prediction", "predictions", "generated", "model"}
 # A column with one of these words in its name says something about another column.
-ABOUT = {
+METADATA_WORDS = {
     "context", "contexts", "tools", "type", "start", "end", "lang", "language", "locale", "time", "tokens",
     "score", "length", "count", "format", "file", "metadata", "comments", "choices", "options",
 }  # fmt: skip
 IDENTIFIER = re.compile(r"(?i:(?:.*[\W_])?(?:id|ids|idx|qid|uuid|index|url))|.*[a-z]I[dD]|Unnamed: \d+|__index.*")
-DOCUMENT_SHARE = 0.7  # a column with at least this share of a row's words is the input
+DOCUMENT_SHARE = 0.7  # a column with at least this share of a row's tokens is the input
 
 
 def words(name: str) -> set[str]:
@@ -42,10 +42,10 @@ def words(name: str) -> set[str]:
     return set(re.findall(r"[^\W\d_]+", spaced.lower()))
 
 
-def unclaimed(table: Table, taken: Collection[str]) -> list[str]:
+def free_columns(table: Table, taken: Collection[str]) -> list[str]:
     """List the columns that could still be an input or the reference."""
-    left = (name for name in table.texts if name not in taken and name not in table.named)
-    return [name for name in left if not IDENTIFIER.fullmatch(name) and "{" not in name]
+    untaken = (name for name in table.texts if name not in taken and name not in table.named)
+    return [name for name in untaken if not IDENTIFIER.fullmatch(name) and "{" not in name]
 
 
 def named_references(columns: Sequence[str], vocabulary: Collection[str] = (*EXPECTED, *OUTPUTS)) -> list[str]:
@@ -56,7 +56,7 @@ def named_references(columns: Sequence[str], vocabulary: Collection[str] = (*EXP
     for column in columns:
         parts = words(column)
         is_named = folded(column) in RAGAS_OUTPUTS or not parts.isdisjoint(vocabulary)
-        if is_named and parts.isdisjoint(WRITTEN | ABOUT) and folded(column) not in model_outputs:
+        if is_named and parts.isdisjoint(MODEL_OUTPUT_WORDS | METADATA_WORDS) and folded(column) not in model_outputs:
             found.append(column)
     return found
 
@@ -64,7 +64,7 @@ def named_references(columns: Sequence[str], vocabulary: Collection[str] = (*EXP
 def reference(table: Table, free: Sequence[str], has_inputs: bool) -> str | None:
     """Choose the one column that can be the reference. Return None for a file of inputs alone.
 
-    Raise NashError where that would be a guess between columns, as a wrong reference becomes a wrong baseline.
+    Raise NashError if several columns could be it, as a wrong reference becomes a wrong baseline.
     """
     named = named_references(free)
     is_retrieval = any(folded(name) in CONTEXTS for name in free)
@@ -76,22 +76,25 @@ def reference(table: Table, free: Sequence[str], has_inputs: bool) -> str | None
     if not named:
         named = [name for name in free if folded(name) in GROUPS]
     if named:
-        return only(table, named)
+        return sole_candidate(table, named)
     rest = [name for name in free if folded(name) not in (*CONTEXTS, *DEEPEVAL_OTHERS)]
     return _unnamed_reference(table, rest, has_inputs)
 
 
 def _unnamed_reference(table: Table, rest: Sequence[str], has_inputs: bool) -> str | None:
-    """Take the one column that is left beside the inputs, unless its name speaks against that."""
+    """Choose the reference when no column is named like one: it is the one column that is not an input.
+
+    Return None if there are only inputs. Raise NashError if the choice is unclear.
+    """
     inputs = [] if has_inputs else known_inputs(rest)
     others = [name for name in rest if name not in inputs]
-    if any(not words(name).isdisjoint(WRITTEN | ABOUT) for name in others):
-        raise undecided(table, others)
+    if any(not words(name).isdisjoint(MODEL_OUTPUT_WORDS | METADATA_WORDS) for name in others):
+        raise _undecided_error(table, others)
     if has_inputs:
-        return only(table, rest) if rest else None
+        return sole_candidate(table, rest) if rest else None
     if inputs and not others:
         if len(rest) > 1:
-            raise undecided(table, rest)
+            raise _undecided_error(table, rest)
         return None
     if not inputs and len(others) < 2:
         raise NashError(
@@ -99,19 +102,19 @@ def _unnamed_reference(table: Table, rest: Sequence[str], has_inputs: bool) -> s
             "If it has only inputs, add --no-reference."
         )
     if not inputs:
-        row_length = sum(table.words(name) for name in others)
-        others = [name for name in others if table.words(name) < DOCUMENT_SHARE * row_length]
-    return only(table, others)
+        row_length = sum(table.mean_tokens(name) for name in others)
+        others = [name for name in others if table.mean_tokens(name) < DOCUMENT_SHARE * row_length]
+    return sole_candidate(table, others)
 
 
-def only(table: Table, candidates: Sequence[str]) -> str:
+def sole_candidate(table: Table, candidates: Sequence[str]) -> str:
     """Return the lone candidate for the reference. Raise NashError if there are several."""
     if len(candidates) > 1:
-        raise undecided(table, candidates)
+        raise _undecided_error(table, candidates)
     return candidates[0]
 
 
-def undecided(table: Table, candidates: Sequence[str]) -> NashError:
+def _undecided_error(table: Table, candidates: Sequence[str]) -> NashError:
     """Return the error that asks the user to name the reference."""
     return NashError(
         f"{table}: the reference could be among these columns: {', '.join(candidates)}. "
@@ -126,10 +129,10 @@ def inputs(table: Table, free: Sequence[str]) -> list[str]:
         raise NashError(f"{table} needs a header, and a column of inputs. Found: {found}.")
     outputs = named_references(free)
     contexts = [name for context in CONTEXTS for name in free if folded(name) == context]
-    plain = [name for name in free if name not in (*outputs, *contexts) and words(name).isdisjoint(WRITTEN)]
+    plain = [name for name in free if name not in (*outputs, *contexts) and words(name).isdisjoint(MODEL_OUTPUT_WORDS)]
     chosen = known_inputs(plain)
     if not chosen:
-        longest = max(plain or free, key=table.words)
+        longest = max(plain or free, key=table.mean_tokens)
         chosen = [longest]
     if contexts and contexts[0] not in chosen:
         # The retrieved context takes the place of any column that is named `context`.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-# A hyphen after a digit or a letter is no sign, and a comma parts thousands only before three digits.
+# A hyphen after a digit or a letter is not a minus sign, and a comma separates thousands only before three digits.
 SIGN = r"(?:(?<![\w)])[-−]\$?)?"
 NUMBER = SIGN + r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
 # The last line of a reference, with an answer of up to four words.

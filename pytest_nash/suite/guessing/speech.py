@@ -8,7 +8,7 @@ from pytest_nash.suite.guessing import roles
 from pytest_nash.suite.guessing.table import Table
 
 TRANSCRIPTS = ("text", "sentence", "transcript", "transcription", "dialogue", "translation", *roles.EXPECTED)
-ABOUT_SPEECH = {"speaker", "gender", "age", "accent", "accents", "domain", "variant", "segment", "pnc", "taskname"}
+SPEECH_METADATA = {"speaker", "gender", "age", "accent", "accents", "domain", "variant", "segment", "pnc", "taskname"}
 LANGUAGE_COLUMNS = ("sourcelang", "sourcelanguage", "locale", "lang", "language")
 LANGUAGE = re.compile(r"[A-Za-z]{2,}(?:[-_]\w+)*")
 # Common in English, and rare or absent in other languages.
@@ -16,21 +16,23 @@ ENGLISH_WORDS = frozenset({
     "the", "and", "of", "you", "that", "it", "with", "this", "are", "have", "they", "she", "his", "what",
     "from", "were", "not", "be", "there", "would", "which", "your", "when", "been", "please", "how", "our",
 })  # fmt: skip
-ENGLISH_SHARE = 0.08  # the share of those words that marks English; English prose has about a fifth
+MIN_ENGLISH_SHARE = 0.08  # the share of those words that marks English; English prose has about a fifth
 
 
 def transcripts(table: Table, free: Sequence[str]) -> str | None:
     """Choose the one column that can hold the transcripts, if there is any. Raise NashError if there are several."""
-    excluded_words = ABOUT_SPEECH | roles.ABOUT | roles.WRITTEN
+    excluded_words = SPEECH_METADATA | roles.METADATA_WORDS | roles.MODEL_OUTPUT_WORDS
     texts = [name for name in free if roles.words(name).isdisjoint(excluded_words)]
     texts = [name for name in texts if not table.holds_clips(name)]
     named = roles.named_references(texts, (*TRANSCRIPTS, "output"))
-    candidates = named or [name for name in texts if not table.is_numeric(name)]
-    return roles.only(table, candidates) if candidates else None
+    candidates = named
+    if not candidates:  # no column is named like a transcript, so any column of text could be it
+        candidates = [name for name in texts if not table.is_numeric(name)]
+    return roles.sole_candidate(table, candidates) if candidates else None
 
 
 def language(table: Table, reference: str | None) -> tuple[str | None, str]:
-    """Return the language of the clips if the table shows it, and how that is known or why it is not."""
+    """Return the language of the clips, or None, and a phrase that says how it was found or why it was not."""
     columns = {folded(name): name for name in table.texts}
     language_columns = [columns[name] for name in LANGUAGE_COLUMNS if name in columns]
     for column in language_columns:
@@ -53,4 +55,4 @@ def _reads_as_english(texts: Sequence[str]) -> bool:
     """Return whether enough of the texts' words are common English ones."""
     words = re.findall(r"\w+", " ".join(texts).lower())
     english_words = [word for word in words if word in ENGLISH_WORDS]
-    return bool(words) and len(english_words) >= ENGLISH_SHARE * len(words)
+    return bool(words) and len(english_words) >= MIN_ENGLISH_SHARE * len(words)

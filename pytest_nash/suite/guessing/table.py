@@ -49,7 +49,7 @@ class Table:
         """Return the texts at a path in all of the first rows."""
         return [text for row in self.head for text in self.cell(row, path)]
 
-    def words(self, column: str) -> float:
+    def mean_tokens(self, column: str) -> float:
         """Return the mean length of the column's texts, in estimated tokens."""
         return fmean(likely_tokens(text) for text in self.texts[column])
 
@@ -67,18 +67,15 @@ class Table:
             return False
         return all(text.lower().endswith(clips.SUFFIXES) for text in self.texts[column])
 
-    def written_as_text(self, column: str) -> list[str]:
-        """Return a list of the path's top-level column if it holds its lists as text, and otherwise an empty list.
-
-        A suite must have such a column parsed.
-        """
+    def columns_to_parse(self, column: str) -> list[str]:
+        """Return `[root]` if the path's root column holds lists as text, which a suite must parse, or else `[]`."""
         root = column.partition(".")[0]
         return [root] if any(isinstance(row.get(root), str) for row in self.head) else []
 
 
 def read(parts: Sequence[Part], named: tuple[str, ...], reading: Reading) -> Table:
     """Read the head of the first file. A column that the user named must have something in it."""
-    header = _missing_header(parts[0], reading)
+    header = _header_for_mmlu(parts[0], reading)
     head = [row for _, row in islice(_rows(parts[0], header, named, reading), ROWS)]
     texts: dict[str, list[str]] = {}
     for row in head:
@@ -118,7 +115,7 @@ def _rows(part: Part, header: list[str], named: tuple[str, ...], reading: Readin
     return read_rows(part, named, reading)
 
 
-def _missing_header(part: Part, reading: Reading) -> list[str]:
+def _header_for_mmlu(part: Part, reading: Reading) -> list[str]:
     """Return names for the columns of a file in MMLU's first form, or an empty list for any other file.
 
     That form has no header. Each line is a question, its choices and the right letter.
@@ -144,7 +141,7 @@ def _missing_header(part: Part, reading: Reading) -> list[str]:
 def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
     """Yield each text in a row, under the name that a suite would give it."""
     if isinstance(value, dict) and set(value) == {"bytes", "path"}:  # the Hub's form of a file
-        yield path, value["path"] or clips.SUFFIXES[0]
+        yield path, value["path"] or clips.SUFFIXES[0]  # a file with no name is taken for a clip
     elif isinstance(value, dict):
         for key, entry in value.items():
             inner_path = f"{path}.{key}" if path else key
@@ -159,7 +156,7 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 
 def likely_tokens(text: str) -> float:
-    """Return a generous estimate of a text's length, for any tokenizer and script."""
+    """Return a generous estimate of a text's length in tokens, for any tokenizer and script."""
     all_bytes = len(text.encode(errors="replace"))
     ascii_bytes = len(text.encode("ascii", errors="ignore"))
     other_bytes = all_bytes - ascii_bytes

@@ -10,19 +10,19 @@ from pytest_nash.suite.schema.types import Count, Patterns, Positive, Section
 SLICE = "{slice}"  # stands for a slice's name in a file's name
 
 
-def _one_file(value: Any) -> Any:
+def _expand_lone_file(value: Any) -> Any:
     """Read `files: NAME` as `files: {train: NAME}`."""
     return {"train": value} if isinstance(value, str) else value
 
 
-def _no_path(name: str) -> str:
+def _refuse_path(name: str) -> str:
     """Refuse a Hub name that looks like a path, as the Hub's clients make folders of such names."""
     if re.search(r"^[/~.]|^\w:|\\|/\.\.?(/|$)", name):
         raise ValueError("give a name on the Hub; a path belongs under `files`")
     return name
 
 
-def _known_encoding(name: str) -> str:
+def _check_encoding(name: str) -> str:
     try:
         "".encode(name)
     except LookupError:
@@ -30,7 +30,7 @@ def _known_encoding(name: str) -> str:
     return name
 
 
-HubName = Annotated[str, AfterValidator(_no_path)]
+HubName = Annotated[str, AfterValidator(_refuse_path)]
 
 
 class Files(Section):
@@ -53,17 +53,17 @@ class Times(Section):
     start: str
     end: str | None = None
     duration: str | None = None
-    per_second: Positive = 1
+    per_second: Positive = 1  # the columns' units in one second, such as 1000 for milliseconds
 
     @model_validator(mode="after")
-    def _one_end(self) -> Self:
+    def _check_end_or_duration(self) -> Self:
         if self.end and self.duration:
             raise ValueError("give `end` or `duration`, not both")
         return self
 
 
 class Join(Section):
-    """A second file, and the column that gives each row its partner in that file."""
+    """A second file, and the column that pairs each row with a row of that file."""
 
     file: str
     on: str
@@ -85,20 +85,20 @@ class Data(Section):
     config: HubName | None = None
     revision: HubName | None = None
     splits: HubSplits | None = None
-    files: Annotated[Files | None, BeforeValidator(_one_file)] = None
+    files: Annotated[Files | None, BeforeValidator(_expand_lone_file)] = None
     join: Join | None = None
     columns: dict[str, str] = {}
     split: Split | None = None
     slices: list[str] = []
     public: bool = True
-    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
     literals: dict[str, bool] = {}
     header: list[str] = []  # the columns' names, for files that have no header
     segments: bool = True
     times: Times | None = None  # without it, the rows show whether they are segments
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def _check_source(self) -> Self:
         """Check that the keys name exactly one source, and that the other keys fit it."""
         sources = [self.hub is not None, self.files is not None, not self.public]
         if sources.count(True) != 1:

@@ -15,29 +15,29 @@ T = TypeVar("T")
 Scoring = Literal["generation", "likelihood"]
 
 
-def _names_a_column(template: str) -> str:
+def _check_names_a_column(template: str) -> str:
     if not templates.columns(template):
         raise ValueError('a prompt must name a column in braces, and be quoted, as in "summarize: {text}"')
     return template
 
 
-def _prompt_for_all(value: Any) -> Any:
+def _expand_lone_prompt(value: Any) -> Any:
     """Read a lone prompt as the default for every family."""
     return value if isinstance(value, dict) else {"default": value}
 
 
-def _named(value: Any) -> Any:
+def _expand_bare_name(value: Any) -> Any:
     """Read a bare strategy name as `{name: NAME}`."""
     return value if isinstance(value, dict) else {"name": value}
 
 
-def _counted(value: Any) -> Any:
+def _expand_bare_count(value: Any) -> Any:
     """Read `shots: N` as `shots: {count: N}`."""
     return value if value is None or isinstance(value, dict) else {"count": value}
 
 
 class _ForAllFamilies(Section, Generic[T]):
-    """A value for all models, or one for each family, as they were trained on different formats."""
+    """A default value, and one for any model family that needs its own, as their training formats differ."""
 
     default: T | None = None
 
@@ -66,12 +66,12 @@ class Generation(Section):
     stop: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(listed)] = ()
 
 
-Template = Annotated[str, AfterValidator(_names_a_column)]
-Prompts = Annotated[ByFamily[Template], BeforeValidator(_prompt_for_all)]
+Template = Annotated[str, AfterValidator(_check_names_a_column)]
+Prompts = Annotated[ByFamily[Template], BeforeValidator(_expand_lone_prompt)]
 
 
 class Shots(Section):
-    """The worked examples before a question: how many, and which file has them if not the training rows."""
+    """The worked examples before a question: how many, and their file. With no file, training rows are used."""
 
     count: Count
     file: str | None = None
@@ -80,25 +80,25 @@ class Shots(Section):
     start: str | None = None  # what each shot's first line starts with
 
     @model_validator(mode="after")
-    def _has_file(self) -> Self:
+    def _check_has_file(self) -> Self:
         if self.file is None and (self.base or self.after or self.start):
             raise ValueError("`base`, `after` and `start` describe a `file`: name one")
         return self
 
 
 class Prompting(Section):
-    """A strategy, as far as the suite spells it out."""
+    """One entry under `strategies`: a name, and any settings that the suite gives that strategy."""
 
     name: str
     prompt: Prompts = ByFamily[Template]()
-    shots: Annotated[Shots | None, BeforeValidator(_counted)] = None
+    shots: Annotated[Shots | None, BeforeValidator(_expand_bare_count)] = None
     generation: Generation = Generation()
     scoring: Scoring | None = None
     self_consistency: Annotated[Sampling | None, BeforeValidator(with_defaults)] = None
     combinatorial: Annotated[Combinatorial | None, BeforeValidator(with_defaults)] = None
 
     @model_validator(mode="after")
-    def _usable_name(self) -> Self:
+    def _check_name_and_kind(self) -> Self:
         if not (self.needs_hook or NAME.fullmatch(self.name)):
             raise ValueError("give a name of letters, digits, '-' and '_'")
         if self.self_consistency and self.combinatorial:
@@ -107,7 +107,7 @@ class Prompting(Section):
 
     @property
     def sampling(self) -> Sampling | None:
-        """The keys of the built-in strategy that calls the model many times, if this is one."""
+        """The settings under `self_consistency` or `combinatorial`, or None if the strategy has neither."""
         return self.self_consistency or self.combinatorial
 
     @property
@@ -124,4 +124,4 @@ class FollowUp(Section):
     metrics: Names
 
 
-NamedPrompting = Annotated[Prompting, BeforeValidator(_named)]
+NamedPrompting = Annotated[Prompting, BeforeValidator(_expand_bare_name)]

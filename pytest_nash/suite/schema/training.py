@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from pytest_nash.suite.schema.types import Count, NotNegative, Positive, Section, Share
 
-LOGISTICS = {"micro_batch_size", "save_every_seconds"}  # these change a result by rounding at most
+LOGISTICS = {"micro_batch_size", "save_every_seconds"}  # settings that change a result only through rounding
 
 
 class Stage(Section):
@@ -60,14 +60,14 @@ class Training(Section):
     final: Stage = Stage()
 
     def steps(self, stage: Stage, rows: int) -> int:
-        """Return the number of steps in a stage that trains on so many rows."""
+        """Return the number of steps in a stage that trains on `rows` rows."""
         if stage.steps is not None:
             return stage.steps
         epochs = stage.epochs or self.epochs
         return math.ceil(epochs * rows / stage.batch_size)
 
     def shortened(self, rows: int, steps: int, epochs: int) -> "Training":
-        """Return these settings cut to an effort's budget, wherever the suite file does not say otherwise."""
+        """Return these settings cut to an effort's budget. A size or a length that the suite file sets is kept."""
         rows = self.rows or rows
         changes: dict[str, Any] = {"rows": rows}
         for name, stage in (("masks", self.masks), ("final", self.final)):
@@ -78,5 +78,5 @@ class Training(Section):
         return self.model_copy(update=changes)
 
     def changed(self, *unused: str) -> dict[str, Any]:
-        """Return the settings that shape the result and are not at their default, without the `unused` stages."""
+        """Return the settings that affect the result and are not at their default, without the `unused` stages."""
         return self.model_dump(mode="json", exclude={*LOGISTICS, *unused}, exclude_defaults=True)

@@ -9,7 +9,7 @@ from pytest_nash.core.errors import SettingError
 from pytest_nash.core.text import parse_size
 
 
-def _number(value: Any) -> Any:
+def _parse_number(value: Any) -> Any:
     """Read `60%` and `2.5x` as numbers. Anything else is left for pydantic to judge."""
     if not isinstance(value, str):
         return value
@@ -25,7 +25,7 @@ def _number(value: Any) -> Any:
     return round(number, 12)
 
 
-def _seconds(value: Any) -> Any:
+def _parse_seconds(value: Any) -> Any:
     """Read `250ms` and `1.5s` as seconds. Anything else is left for pydantic to judge."""
     if not isinstance(value, str):
         return value
@@ -36,7 +36,7 @@ def _seconds(value: Any) -> Any:
     return number / 1000 if match[2] == "ms" else number
 
 
-def _bytes(value: Any) -> Any:
+def _parse_bytes(value: Any) -> Any:
     """Read a size such as `2GB` as bytes. A bare number is refused, as its unit would be a guess."""
     try:
         return parse_size(str(value), "")
@@ -49,7 +49,7 @@ def listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
-def _compiles(pattern: str) -> str:
+def _check_pattern(pattern: str) -> str:
     try:
         re.compile(pattern)
     except re.error as error:
@@ -57,14 +57,14 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
-Patterns = Annotated[list[Annotated[str, AfterValidator(_compiles)]], BeforeValidator(listed)]
+Patterns = Annotated[list[Annotated[str, AfterValidator(_check_pattern)]], BeforeValidator(listed)]
 Names = Annotated[list[str], BeforeValidator(listed), Field(min_length=1)]
-Number = Annotated[float, BeforeValidator(_number)]
+Number = Annotated[float, BeforeValidator(_parse_number)]
 Count = Annotated[int, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, lt=1)]
 Positive = Annotated[Number, Field(gt=0)]
-Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
-Size = Annotated[int, BeforeValidator(_bytes), Field(gt=0)]
+Seconds = Annotated[float, BeforeValidator(_parse_seconds), Field(gt=0)]
+Size = Annotated[int, BeforeValidator(_parse_bytes), Field(gt=0)]
 NotNegative = Annotated[Number, Field(ge=0)]
 
 
