@@ -29,7 +29,7 @@ class Packed:
         return cls(torch.cat(list(rows)), lengths)
 
     def holding(self, values: Tensor) -> "Packed":
-        """Return rows of the same lengths that hold other values."""
+        """Return a new `Packed` with the given values, split into rows of the same lengths."""
         return Packed(values, self.lengths)
 
     def rows(self) -> tuple[Tensor, ...]:
@@ -47,7 +47,7 @@ def attention(queries: Packed, keys: Packed, values: Packed, bias: Tensor | None
     """Attend within each row, by the method that is fastest on the device. Return [tokens, heads * head width].
 
     Queries, keys and values are each [tokens, heads, head width]. If there are more rows of queries than of keys, the
-    rows of keys and values repeat.
+    rows of keys and values are reused in a cycle.
     """
     if queries.values.device.type != "cpu":  # row by row, a GPU would wait for Python
         return padded(queries, keys, values, bias, scale)
@@ -105,7 +105,7 @@ def padded(queries: Packed, keys: Packed, values: Packed, bias: Tensor | None, s
     """Attend with one call of the fused kernel for all rows, padded to the longest."""
     device = queries.values.device
     repeats = len(queries.lengths) // len(keys.lengths)
-    query_places, _, real = _layout(tuple(queries.lengths), 1, device)
+    query_places, _, real_places = _layout(tuple(queries.lengths), 1, device)
     key_places, padding, _ = _layout(tuple(keys.lengths), repeats, device)
     # Each is [rows, heads, longest, head width].
     q = queries.values[query_places].transpose(1, 2)
@@ -115,14 +115,15 @@ def padded(queries: Packed, keys: Packed, values: Packed, bias: Tensor | None, s
     mask = mask.to(q.dtype)
     mixed = scaled_dot_product_attention(q, k, v, mask, scale=scale)
     mixed = mixed.transpose(1, 2).flatten(2).flatten(0, 1)  # [rows * longest, heads * head width]
-    return mixed[real]
+    return mixed[real_places]
 
 
 @lru_cache(maxsize=8)
 def _layout(lengths: tuple[int, ...], repeats: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the packed token at each padded place, a bias that hides the padding, and the places of the real tokens.
+    """Return the three tensors that lay packed rows out as a padded batch, in which the rows occur `repeats` times.
 
-    Padding points at the next row's tokens. If all padding pointed at one token, the backward pass would have to add
+    They are the index of the packed token at each place, a bias that hides the padding, and the real tokens' places.
+    Padding is filled with the next row's tokens. If it all came from one token, the backward pass would have to add
     to that token's gradient one place at a time.
     """
     row_lengths = torch.tensor(lengths)[:, None]

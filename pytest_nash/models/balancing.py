@@ -1,7 +1,7 @@
 """Making a model ready for int8, without changing what it computes in float32.
 
-int8 rounds all of a token's features on one scale, so a few large features leave the rest no digits. Each large feature
-is shrunk where it is written, and the weights that read it grow to match, as in SmoothQuant (Xiao et al., 2023).
+int8 rounds all of a token's features on one scale, so a few large features cost the others their precision. As in
+SmoothQuant (Xiao et al., 2023), each large feature is shrunk where it is written, and the weights that read it grow.
 """
 
 import copy
@@ -17,15 +17,15 @@ from pytest_nash.models.operations import head, stack
 from pytest_nash.models.view import Stack, Sublayer
 
 TINY = 1e-12
-# Scales are rounded to this many steps per doubling, so that other threads or another CPU give the same weights.
-STEPS = 4
+# Scales are rounded this coarsely, so that any thread count and any CPU give the same weights.
+STEPS_PER_DOUBLING = 4
 # No feature counts as smaller than this share of the mean size: real inputs may use what made-up rows leave silent.
-LEAST_SHARE = 0.1
+MIN_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class _Link:
-    """Features that one module writes, and that only linear layers read."""
+    """A module that writes some features, and the linear layers that are the only readers of those features."""
 
     writer: nn.Module
     readers: Sequence[nn.Linear]
@@ -33,7 +33,10 @@ class _Link:
 
 @torch.no_grad()
 def balanced(model: Any) -> Any:
-    """Return a balanced copy on the CPU. No data is needed, as much the same features are large on any input."""
+    """Return a copy of the model on the CPU, rescaled so that its features are nearer to each other in size.
+
+    No data is needed, because nearly the same features are large on any input.
+    """
     model = _copy_to_cpu(model)
     links = list(_links(model))
     for link, feature_sizes in zip(links, _feature_sizes(model, links), strict=True):
@@ -58,8 +61,8 @@ def _scales(link: _Link, feature_sizes: Tensor) -> Tensor:
     weights = torch.cat([reader.weight for reader in link.readers])
     weight_sizes = _relative_sizes(weights)
     # The square root leaves half of the unevenness in the features, and moves half to the weights.
-    scales = (_floored(feature_sizes) / _floored(weight_sizes)).sqrt()
-    exponents = scales.log2().mul(STEPS).round() / STEPS
+    scales = (_shares_of_mean(feature_sizes) / _shares_of_mean(weight_sizes)).sqrt()
+    exponents = scales.log2().mul(STEPS_PER_DOUBLING).round() / STEPS_PER_DOUBLING
     return 2**exponents
 
 
@@ -69,7 +72,7 @@ def _links(model: Any) -> Iterator[_Link]:
     decoder = stack(model, "decoder")
     yield from _links_within(encoder)
     yield from _links_within(decoder)
-    if not decoder.sublayers[0].pre_norm:
+    if not decoder.sublayers[0].pre_norm:  # the remaining links start at the final norms of a pre-norm model
         return
     memory_readers: list[nn.Linear] = []
     for sublayer in decoder.sublayers:
@@ -121,7 +124,7 @@ def _feature_sizes(model: Any, links: Sequence[_Link]) -> list[Tensor]:
 
 
 def _relative_sizes(matrix: Tensor) -> Tensor:
-    """Return each column's root mean square, after each row is divided by its own.
+    """Return each column's root mean square (RMS), after dividing each row by that row's RMS.
 
     Every row counts alike, because int8 gives each row a scale of its own.
     """
@@ -129,7 +132,7 @@ def _relative_sizes(matrix: Tensor) -> Tensor:
     return (matrix / row_sizes).square().mean(0).sqrt()
 
 
-def _floored(sizes: Tensor) -> Tensor:
-    """Return the sizes as shares of their mean, with none below `LEAST_SHARE`."""
+def _shares_of_mean(sizes: Tensor) -> Tensor:
+    """Return the sizes as shares of their mean, with none below `MIN_SHARE`."""
     shares = sizes / sizes.mean().clamp_min(TINY)
-    return shares.clamp_min(LEAST_SHARE)
+    return shares.clamp_min(MIN_SHARE)

@@ -66,7 +66,7 @@ class Checkpoint:
         self.save_extractor(folder)
 
     def fingerprint(self) -> str:
-        """Return a hash of everything that decides the outputs. The model's location is no part of it."""
+        """Return a hash of everything that decides the outputs. The model's location is left out."""
         content = hashlib.sha256()
         for name, tensor in (*self.model.named_parameters(), *self.model.named_buffers()):
             content.update(name.encode())
@@ -94,7 +94,7 @@ def _config_state(config: Any) -> dict[str, Any]:
 def _token_state(generation_config: Any) -> dict[str, Any]:
     """Return a generation config's special tokens, banned tokens and Whisper settings."""
     tokens = {name: getattr(generation_config, name) for name in SPECIAL_TOKENS}
-    return tokens | _stated(generation_config, *BANNED_TOKENS, *WHISPER_SETTINGS, "is_multilingual")
+    return tokens | _present_settings(generation_config, *BANNED_TOKENS, *WHISPER_SETTINGS, "is_multilingual")
 
 
 def _tokenizer_state(tokenizer: Any) -> Any:
@@ -121,18 +121,18 @@ def load(folder: Path, device: torch.device | str = "cpu", tokenizer_folder: Pat
         for weight in model.parameters():  # copied out of the memory map, as a pruned model's weights are
             weight.data = weight.data.clone()
     own_decoding = pretrained.own_decoding(model)
-    # The new config holds only tokens: a checkpoint chooses nothing else about how it decodes.
+    # Keep only the tokens, so that the model's other generation settings do not affect decoding.
     model.generation_config = GenerationConfig(**_special_tokens(model, folder), **_family_tokens(model, tokenizer))
     model = model.to(device).eval().requires_grad_(False)
     return Checkpoint(model, tokenizer, config, shape, own_decoding, notices)
 
 
 def _special_tokens(model: Any, folder: Path) -> dict[str, Any]:
-    """Return the model's special tokens. Those that its generation config lacks are filled in as `generate` does."""
+    """Return the model's special tokens. Any that its generation config lacks are filled in as `generate` does."""
     tokens = {name: getattr(model.generation_config, name) for name in SPECIAL_TOKENS}
-    ends = tokens["eos_token_id"]
-    first_end = ends[0] if isinstance(ends, list) else ends
-    fallbacks = {"decoder_start_token_id": tokens["bos_token_id"], "pad_token_id": first_end, "eos_token_id": None}
+    eos_ids = tokens["eos_token_id"]
+    first_eos = eos_ids[0] if isinstance(eos_ids, list) else eos_ids
+    fallbacks = {"decoder_start_token_id": tokens["bos_token_id"], "pad_token_id": first_eos, "eos_token_id": None}
     for name, fallback in fallbacks.items():
         if tokens[name] is None:
             tokens[name] = getattr(model.config, name, None)
@@ -147,16 +147,16 @@ def _family_tokens(model: Any, tokenizer: Any) -> dict[str, Any]:
     """Return the model's banned tokens, with its language tokens or Whisper's tokens and settings."""
     family = family_of(model.config)
     stored = model.generation_config
-    bans = _stated(stored, *BANNED_TOKENS)
+    bans = _present_settings(stored, *BANNED_TOKENS)
     if not family.takes_audio:
         return bans | special_tokens.of_languages(tokenizer)
     is_multilingual = getattr(stored, "is_multilingual", model.config.vocab_size >= MULTILINGUAL_VOCABULARY)
-    whisper_settings = _stated(stored, *WHISPER_SETTINGS)
+    whisper_settings = _present_settings(stored, *WHISPER_SETTINGS)
     whisper_tokens = special_tokens.of_whisper(tokenizer.get_vocab(), is_multilingual)
     return bans | whisper_settings | whisper_tokens
 
 
-def _stated(settings: Any, *names: str) -> dict[str, Any]:
+def _present_settings(settings: Any, *names: str) -> dict[str, Any]:
     """Return those of the named settings that are present and not None."""
     values = {name: getattr(settings, name, None) for name in names}
     return {name: value for name, value in values.items() if value is not None}

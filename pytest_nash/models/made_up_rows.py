@@ -14,7 +14,7 @@ TEXT_ROWS = 16
 AUDIO_ROWS = 2
 INPUT_TOKENS = 64
 OUTPUT_TOKENS = 32
-SYLLABLES_A_SECOND = 4
+SYLLABLES_PER_SECOND = 4
 VOICE_HZ = (90, 250)
 HARMONICS = 24
 
@@ -27,19 +27,20 @@ class Row(NamedTuple):
 
 
 def draw(model: Any) -> list[Row]:
-    """Return rows that are the same on every machine. An output repeats part of its input, as real ones do."""
+    """Draw random rows, the same on every machine. An output repeats part of its input, as real outputs do."""
     rng = np.random.RandomState(0)  # numpy keeps this generator's stream the same in every release
-    special = model.generation_config
-    end = special.eos_token_id[0] if isinstance(special.eos_token_id, list) else special.eos_token_id
-    longest = architecture(model.config).max_positions(model.config) or INPUT_TOKENS
-    token_count = min(INPUT_TOKENS, longest) - 1  # leaves room for the end token
+    eos_ids = model.generation_config.eos_token_id
+    end_token = eos_ids[0] if isinstance(eos_ids, list) else eos_ids
+    start_token = model.generation_config.decoder_start_token_id
+    max_positions = architecture(model.config).max_positions(model.config) or INPUT_TOKENS
+    token_count = min(INPUT_TOKENS, max_positions) - 1  # leaves room for the end token
     reads_audio = takes_audio(model.config)
     row_count = AUDIO_ROWS if reads_audio else TEXT_ROWS
     rows = []
     for _ in range(row_count):
         tokens = _tokens(rng, model.config.vocab_size, token_count)
-        source = _sound(rng, model.config) if reads_audio else torch.tensor([*tokens, end])
-        prefix = torch.tensor([special.decoder_start_token_id, *tokens[:OUTPUT_TOKENS]])
+        source = _sound(rng, model.config) if reads_audio else torch.tensor([*tokens, end_token])
+        prefix = torch.tensor([start_token, *tokens[:OUTPUT_TOKENS]])
         rows.append(Row(source.to(model.device), prefix.to(model.device)))
     return rows
 
@@ -50,12 +51,12 @@ def _tokens(rng: np.random.RandomState, vocabulary: int, count: int) -> list[int
 
 
 def _sound(rng: np.random.RandomState, config: Any) -> Tensor:
-    """Return the spectrogram of voiced syllables that fill half of the window, before silence."""
+    """Return the spectrogram of a made-up clip: voiced syllables for half of the model's window, then silence."""
     extractor = speech.extractor_of(config)
-    samples = extractor.sampling_rate // SYLLABLES_A_SECOND  # in one syllable
+    samples = extractor.sampling_rate // SYLLABLES_PER_SECOND  # in one syllable
     times = np.arange(samples) / extractor.sampling_rate
     harmonics = np.arange(1, HARMONICS + 1)
-    syllable_count = max(1, SYLLABLES_A_SECOND * extractor.chunk_length // 2)
+    syllable_count = max(1, SYLLABLES_PER_SECOND * extractor.chunk_length // 2)
     syllables = []
     for _ in range(syllable_count):
         pitch = rng.uniform(*VOICE_HZ)

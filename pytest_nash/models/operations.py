@@ -90,7 +90,7 @@ def cut(dense: Any, shape: Shape, share: bool = False) -> Any:
 
     With `share`, the copy shares the weights that are not cut with the dense model.
     """
-    model = copy.deepcopy(dense, sharing_weights(dense))  # so that what is dropped is never copied
+    model = copy.deepcopy(dense, sharing_weights(dense))  # shared at first, so dropped weights are never copied
     for side in SIDES:
         architecture(model.config).cut(model, side, shape.layers(side))
     if shape.hidden is not None:
@@ -111,7 +111,7 @@ def cast(model: Any, dtype: torch.dtype) -> Any:
     if dtype == torch.float32:
         return model
 
-    def converted(name: str, tensor: Tensor) -> Tensor:
+    def convert(name: str, tensor: Tensor) -> Tensor:
         overflows = dtype == torch.float16 and architecture(model.config).stays_float32(name)
         new_dtype = dtype if tensor.is_floating_point() and not overflows else tensor.dtype
         values = tensor.detach().to(new_dtype, copy=True)
@@ -120,5 +120,5 @@ def cast(model: Any, dtype: torch.dtype) -> Any:
         return values
 
     tensors = (*model.named_parameters(), *model.named_buffers())
-    replacements = {id(tensor): converted(name, tensor) for name, tensor in tensors}
+    replacements = {id(tensor): convert(name, tensor) for name, tensor in tensors}
     return copy.deepcopy(model, replacements)

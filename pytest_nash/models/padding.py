@@ -27,7 +27,7 @@ class Padded(NamedTuple):
 def padded(sublayer: Sublayer, units: int, places: Sequence[int] | None = None) -> Padded:
     """Return a sublayer's weights on the CPU, widened with zeros to `units` heads or neurons.
 
-    `places` says where each of the sublayer's units goes. By default they come first.
+    `places` gives each existing unit's index in the wider sublayer. By default the existing units come first.
     """
     slots = torch.tensor(range(sublayer.units) if places is None else places, dtype=torch.long)
 

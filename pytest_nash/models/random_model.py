@@ -49,10 +49,11 @@ def config(family: str, **changes: Any) -> Any:
 def encoder_decoder(family: str, attention: str = "sdpa", **changes: Any) -> Any:
     """Return a tiny "t5", "flan-t5" or "bart", whose weights are drawn from torch's global generator.
 
-    Only "flan-t5" writes varied text.
+    Of the three, only "flan-t5" generates varied text.
     """
     model = AutoModelForSeq2SeqLM.from_config(config(family, **changes), attn_implementation=attention)
     model.eval().requires_grad_(False)
+    # Biases and norms start out constant, so they are made random too.
     for name, weight in model.named_parameters():
         if "relative_attention_bias" in name:
             weight.normal_()

@@ -35,7 +35,10 @@ def save(folder: Path, model: Any, tokenizer: Any, dense_config: Any, shape: Sha
 
 
 def _distinct_tensors(model: Any) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
-    """Return each tensor under its first name, and a map from the other names of tied tensors to their first."""
+    """Return the model's tensors by name, each only once, and the ties between names.
+
+    A tied tensor has several names. It is stored under the first, and the ties map its other names to that one.
+    """
     tensors: dict[str, torch.Tensor] = {}
     first_names: dict[int, str] = {}  # by the tensor's id
     ties = {}
@@ -61,7 +64,7 @@ def load(folder: Path, dense_config: Any) -> tuple[Any, Shape]:
     for name, _ in model.named_parameters(remove_duplicate=False):
         if name in state:
             state[name] = torch.nn.Parameter(state[name], requires_grad=False)
-    # The config cannot say which weights are tied: T5's claims that the head always is.
+    # The ties come from the manifest, because T5's config claims that the output projection is always tied.
     tied = {name: state[first_name] for name, first_name in manifest["ties"].items()}
     model.load_state_dict(state | tied, assign=True)
     architecture(dense_config).finish_loading(model)

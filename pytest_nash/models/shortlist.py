@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pytest_nash.models.operations import head, sharing_weights
 
 TOKENS = 32  # the length of the shortlist
-LEVELS = 63  # the input's levels on either side of zero: more could overflow a CPU's 16-bit sums
+INPUT_LEVELS = 63  # int8 levels on either side of zero: more could overflow a CPU's 16-bit sums
 WEIGHT_LEVELS = 127
 TINY = 1e-12
 
@@ -31,31 +31,31 @@ class Shortlist(nn.Module):
         weight = linear.weight.detach()
         # The columns are brought to one size before rounding, and `forward` scales its input to match.
         self._column_sizes = weight.square().mean(0).sqrt().clamp_min(TINY)
-        balanced = weight / self._column_sizes
-        self._row_scales = balanced.abs().amax(1).clamp_min(TINY) / WEIGHT_LEVELS
+        balanced_weight = weight / self._column_sizes
+        self._row_scales = balanced_weight.abs().amax(1).clamp_min(TINY) / WEIGHT_LEVELS
         self._zero_points = torch.zeros(len(weight), dtype=torch.long)
-        rounded = balanced.div_(self._row_scales[:, None]).round_().to(torch.int8)
-        self._packed = torch.ops.onednn.qlinear_prepack(rounded, [8, weight.shape[1]])
+        int8_weight = balanced_weight.div_(self._row_scales[:, None]).round_().to(torch.int8)
+        self._packed = torch.ops.onednn.qlinear_prepack(int8_weight, [8, weight.shape[1]])
 
     def forward(self, hidden: Tensor) -> Tensor:
         x = hidden.flatten(0, -2)  # [rows, width]
-        scores = self._rough(x * self._column_sizes)  # [rows, vocabulary]
-        ranked = scores if self._added_later is None else scores + self._added_later
+        scores = self._rough_scores(x * self._column_sizes)  # [rows, vocabulary]
+        final_scores = scores if self._added_later is None else scores + self._added_later
         count = min(TOKENS, len(self.weight))
-        tokens = ranked.topk(count, sorted=False).indices  # [rows, count]
+        tokens = final_scores.topk(count, sorted=False).indices  # [rows, count]
         token_weights = nn.functional.embedding(tokens, self.weight)  # [rows, count, width]
-        exact = token_weights.mul_(x[:, None]).sum(-1)
-        scores.scatter_(1, tokens, exact)
+        exact_scores = token_weights.mul_(x[:, None]).sum(-1)
+        scores.scatter_(1, tokens, exact_scores)
         return scores.view(*hidden.shape[:-1], -1)
 
-    def _rough(self, x: Tensor) -> Tensor:
+    def _rough_scores(self, x: Tensor) -> Tensor:
         """Return every token's score, from a product in 8 bits."""
-        step = x.abs().amax(1, keepdim=True).clamp_min(TINY) / LEVELS
-        rounded = ((x / step).round_() + LEVELS).to(torch.uint8)
+        step = x.abs().amax(1, keepdim=True).clamp_min(TINY) / INPUT_LEVELS
+        rounded = ((x / step).round_() + INPUT_LEVELS).to(torch.uint8)
         scores: Tensor = torch.ops.onednn.qlinear_pointwise(
             rounded,
             1.0,  # the input's scale: each row's step is applied below
-            LEVELS,  # the input's zero point
+            INPUT_LEVELS,  # the input's zero point
             self._packed,
             self._row_scales,
             self._zero_points,

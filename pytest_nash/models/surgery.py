@@ -48,10 +48,10 @@ class Headless(nn.Module):
         self.results = results
 
     def forward(self, hidden_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor | None, ...]:
-        cache = kwargs.get("cache", kwargs.get("past_key_values"))
+        cache = kwargs.get("cache", kwargs.get("past_key_values"))  # the name depends on the release of transformers
         if cache is not None and self.cache_slot is not None:
-            # The decoder reads its position from the length of the self-attention cache.
-            filler = hidden_states[:, None, :, :1]
+            # The decoder reads its position from the length of the self-attention cache, so the cache must still grow.
+            filler = hidden_states[:, None, :, :1]  # [rows, 1, tokens, 1]
             self_attention_cache = getattr(cache, "self_attention_cache", cache)
             self_attention_cache.update(filler, filler, self.cache_slot)
         bias = self.get_submodule(self.output_name).bias
@@ -109,7 +109,7 @@ def narrow_width(parts: WidthParts, kept: Sequence[int]) -> None:
 
 
 def _width_parameters(parts: WidthParts) -> list[tuple[nn.Module, str, int]]:
-    """List each parameter that has the width: its module, its name, and which of its dimensions is the width."""
+    """List the parameters whose size depends on the width, each as (module, name, the dimension that is the width)."""
     parameters = []
     for module in parts.writers:
         for name, _ in module.named_parameters():

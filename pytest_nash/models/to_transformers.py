@@ -1,4 +1,7 @@
-"""A pruned model as one that transformers builds from a config alone, with zeros wherever its shape is uneven."""
+"""Converting a pruned model to a stock model, which transformers can build from a config alone.
+
+A stock model's layers are all the same size, so narrower layers are padded with zeros.
+"""
 
 import copy
 from collections import Counter
@@ -51,7 +54,7 @@ def _head_places(view: Stack) -> Places:
         for biases in sublayer.position_table.T.tolist():
             column = tuple(biases)
             occurrences[column] += 1
-            slot = slots.setdefault((column, occurrences[column]), len(slots))
+            slot = slots.setdefault((column, occurrences[column]), len(slots))  # a new column takes the next place
             places[sublayer].append(slot)
     return places
 
@@ -66,7 +69,7 @@ def _config(model: Any, stacks: dict[Side, Stack], places: Places) -> Any:
 
 
 def _stack_widths(view: Stack, places: Places) -> StackWidths:
-    """Return the sizes that a stock stack needs to hold this one. It has at least one head and one neuron."""
+    """Return the sizes that a stock stack needs to hold a pruned stack: at least one head and one neuron."""
     heads = 1
     neurons = 1
     for sublayer in view.sublayers:
@@ -80,7 +83,7 @@ def _stack_widths(view: Stack, places: Places) -> StackWidths:
 
 
 def _copy_stack(source: Stack, target: Stack, places: Places) -> None:
-    """Copy a pruned stack's norms and sublayers into a stock stack. Any further layers of that stack stay zero."""
+    """Copy a pruned stack's norms and sublayers into a stock stack. Extra stock layers stay zero."""
     target.first_norm.load_state_dict(source.first_norm.state_dict())
     target.final_norm.load_state_dict(source.final_norm.state_dict())
     for narrow, wide in zip(source.sublayers, target.sublayers, strict=False):

@@ -2,6 +2,9 @@
 
 The view holds the model's own modules, so a change made through the view is a change to the model. Rows are
 packed end to end, [tokens, width], which needs neither padding nor attention masks.
+
+Words used here and in `pruning/`: the *stream* is the hidden states that pass from one sublayer to the next, the
+*memory* is the encoder's output, and a sublayer's *features* are the input of its output projection.
 """
 
 from collections.abc import Callable, Sequence
@@ -39,17 +42,17 @@ class Sublayer:
         return self.output.in_features // self.unit_width
 
     def features(self, stream: Packed, memory: Packed | None = None) -> Tensor:
-        """Return what the output projection reads: [tokens, units * unit_width]. `memory` is the encoder's output."""
+        """Return the output projection's input, [tokens, units * unit_width]. `memory` is the encoder's output."""
         normed = stream.holding(self.norm(stream.values)) if self.pre_norm else stream
         return self.features_of(normed, memory)
 
     def features_of(self, normed: Packed, memory: Packed | None) -> Tensor:
-        """Return what the output projection reads, given an input that has already passed any pre-norm."""
+        """Return the output projection's input, from a stream that has already passed any pre-norm."""
         x = normed.values
         if not self.units:
-            return x[:, :0]
+            return x[:, :0]  # [tokens, 0]
         if self.kind == "ffn":
-            first, *gate = self.inputs
+            first, *gate = self.inputs  # `gate` is empty unless the FFN is gated
             hidden = self.activation(first(x))
             return hidden * gate[0](x) if gate else hidden
         source = memory if self.kind == "cross" and memory else normed
@@ -65,7 +68,7 @@ class Sublayer:
         return attention(queries, keys, values, bias, self.scale)
 
     def add(self, stream: Packed, features: Tensor) -> Tensor:
-        """Return the residual sum, before any post-norm."""
+        """Return the residual sum: the stream plus the projected features, before any post-norm."""
         total: Tensor = stream.values + self.output(features)
         return total
 
@@ -78,8 +81,8 @@ class Sublayer:
         bias = self.position_bias(length, length).contiguous() if self.position_bias else None
         if self.kind != "causal":
             return bias
-        future = self.output.weight.new_full((1, 1, length, length), -torch.inf).triu(1)
-        return future if bias is None else bias + future
+        future_mask = self.output.weight.new_full((1, 1, length, length), -torch.inf).triu(1)
+        return future_mask if bias is None else bias + future_mask
 
     def _project(self, linear: nn.Linear, rows: Packed) -> Packed:
         """Apply a query, key or value matrix, and split the result into [tokens, heads, head width]."""
@@ -88,7 +91,7 @@ class Sublayer:
 
 
 def fused_bias(linears: Sequence[Any]) -> Tensor | None:
-    """Return the bias of linear layers placed side by side, or None if none of them has a bias.
+    """Return the linear layers' biases joined into one vector, or None if none of them has a bias.
 
     Zeros stand in for a missing bias: Whisper's keys have none, though its queries and values do.
     """

@@ -1,4 +1,4 @@
-"""A shape chosen over both stacks by importance per second of measured latency."""
+"""The `adaptive` method: in both stacks, keep the units with the most importance per second of measured latency."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ from pytest_nash.pruning.request import PruneRequest
 
 
 def make(request: PruneRequest) -> Checkpoint:
-    """Make the model that a request for the `adaptive` method asks for."""
+    """Prune the request's dense model by the `adaptive` method."""
     assert request.table is not None
     return prune(
         request.dense,

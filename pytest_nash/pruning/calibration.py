@@ -1,4 +1,4 @@
-"""Running the dense model on the training inputs. Its outputs, not the references, are the targets of pruning."""
+"""Running the dense model on the training inputs. Pruning aims at its outputs, not at the suite's targets."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -30,7 +30,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 TOP_TOKENS = 32  # how many of the dense model's likeliest tokens are kept at each position
 HELD_OUT_EVERY = 8  # rows
-MOST_HELD_OUT = 320  # rows
+MAX_HELD_OUT = 320  # rows
 CHUNK_ROWS = 8
 DECODER_CHUNK_ROWS = 32  # more, as outputs are short, and a matrix product over few tokens is slow
 SPEECH_POSITIONS = 4  # how many positions of a clip count as one token
@@ -41,7 +41,7 @@ TENSORS_PER_ROW = 5  # in a file of calibration rows
 
 @dataclass(frozen=True)
 class CalibrationRow:
-    """A training input, with what the dense model makes of it."""
+    """A training input, with the outputs of the dense encoder and the dense decoder."""
 
     tokens: Tensor  # [input length]
     memory: Tensor  # [input length, width], from the dense encoder; in bfloat16 if it was computed in bfloat16
@@ -64,11 +64,11 @@ def in_chunks(work: Callable[[Sequence[T]], Sequence[R]], rows: Sequence[T], tit
 
 
 def hold_out(rows: Sequence[T]) -> tuple[list[T], list[T]]:
-    """Split the rows into those to fit and those that judge the fit.
+    """Split the rows into those to fit on, and those held out to judge the fit.
 
-    A row falls on the same side in every leading slice of the rows.
+    Only a row's index decides, so a row that is held out of `rows` is also held out of any `rows[:n]`.
     """
-    end = min(len(rows), MOST_HELD_OUT * HELD_OUT_EVERY)
+    end = min(len(rows), MAX_HELD_OUT * HELD_OUT_EVERY)
     held_indices = range(0, end, HELD_OUT_EVERY)
     fitted = [row for i, row in enumerate(rows) if i not in held_indices]
     held_out = [rows[i] for i in held_indices]
@@ -76,7 +76,7 @@ def hold_out(rows: Sequence[T]) -> tuple[list[T], list[T]]:
 
 
 def rows_within(inputs: Sequence[Tensor], budget: float) -> int:
-    """Return how many leading rows a budget of tokens pays for, and `MIN_ROWS` at least."""
+    """Return how many leading rows fit in a budget of tokens, but at least `MIN_ROWS`."""
     costs = torch.tensor([_token_cost(row) for row in inputs])
     affordable = int((costs.cumsum(0) <= budget).sum())
     return max(MIN_ROWS, affordable)
@@ -88,7 +88,7 @@ def _token_cost(row: Tensor) -> int:
 
 
 def leading(rows: Sequence[CalibrationRow], budget: int) -> Sequence[CalibrationRow]:
-    """Return the leading rows that a budget of input tokens pays for."""
+    """Return the leading rows that fit in a budget of input tokens."""
     count = rows_within([row.tokens for row in rows], budget)
     return rows[:count]
 
@@ -110,7 +110,7 @@ def select_inputs(dense: Checkpoint, texts: Sequence[TextOrClip], decoding: Deco
 
 
 def recording_count(dense: Checkpoint, clips: int, effort: Effort) -> int:
-    """Return how many calibration recordings to splice from so many clips. Each costs a whole window."""
+    """Return how many calibration recordings to splice from `clips` clips. Each costs the encoder's whole window."""
     affordable: int = effort.calibration_tokens * SPEECH_POSITIONS // dense.config.max_source_positions
     return min(max(MIN_ROWS, affordable), effort.calibration_rows, max(MIN_ROWS, clips))
 
@@ -148,9 +148,9 @@ def calibrate(
     other_inputs = inputs[exact_count:]
     rows = []
     if exact_count:
-        rows += _targets(dense, inputs[:exact_count], decoding, "writing calibration targets", rough=False)
+        rows += _calibration_rows(dense, inputs[:exact_count], decoding, "writing calibration targets", rough=False)
     if other_inputs:
-        rows += _targets(dense, other_inputs, decoding, "writing more targets", rough=True)
+        rows += _calibration_rows(dense, other_inputs, decoding, "writing more targets", rough=True)
     return rows
 
 
@@ -164,14 +164,16 @@ def _runtime(model: Any, rough: bool) -> tuple[NativeRuntime, torch.dtype]:
     return NativeRuntime(model, rough=rough), memory_dtype
 
 
-def _targets(dense: Any, inputs: Sequence[Tensor], decoding: Decoding, title: str, rough: bool) -> list[CalibrationRow]:
+def _calibration_rows(
+    dense: Any, inputs: Sequence[Tensor], decoding: Decoding, title: str, rough: bool
+) -> list[CalibrationRow]:
     """Encode and greedily decode the inputs with the dense model, and return their calibration rows."""
     runtime, memory_dtype = _runtime(dense, rough)
     greedy = replace(decoding, num_beams=1)
 
     def calibrate_batch(batch: Sequence[int]) -> list[CalibrationRow]:
         memories = runtime.encode([inputs[i] for i in batch])
-        texts = _write(runtime, memories, greedy)
+        texts = _decode_targets(runtime, memories, greedy)
         return [
             CalibrationRow(inputs[i], memory.to(memory_dtype), text)
             for i, memory, text in zip(batch, memories, texts, strict=True)
@@ -188,10 +190,10 @@ def corrections(
     memories: Sequence[Tensor],
     decoding: Decoding,
 ) -> list[SoftTargets]:
-    """Return the pruned model's outputs, with what the dense model would have said at each position.
+    """Return the pruned model's outputs, with the dense model's prediction at each position.
 
-    `memories` are the pruned encoder's outputs for the rows. The dense model would carry a loop on, so an output ends
-    at the token that starts a loop, and that token is ruled out.
+    `memories` are the pruned encoder's outputs for the rows. If an output starts to repeat itself, the dense model
+    would continue the loop. So the output is cut at the token that starts the loop, and that token gets probability 0.
     """
     teacher, _ = _runtime(dense, rough=True)
     student, _ = _runtime(pruned, rough=True)
@@ -202,17 +204,18 @@ def corrections(
         outputs = student.decode([memories[i].float() for i in batch], greedy)
         dense_memories = [rows[i].memory for i in batch]
         pairs = list(zip(dense_memories, outputs, strict=True))
-        return [text for chunk in chunks(pairs) for text in _corrected(teacher, chunk, greedy)]
+        return [text for chunk in chunks(pairs) for text in _correct_outputs(teacher, chunk, greedy)]
 
     batches = batch_rows(memories, greedy, dense.device)
     return Halving(title).by_row(correct_batch, track(batches, title))
 
 
-def _corrected(
+def _correct_outputs(
     teacher: NativeRuntime, pairs: Sequence[tuple[Tensor, list[int]]], decoding: Decoding
 ) -> Iterator[SoftTargets]:
     """Yield the teacher's predictions for each pair of a dense encoder's output and a pruned model's output."""
     outputs = [output for _, output in pairs]
+    # An output without a loop is kept whole, as `loop_start` then returns None.
     prefixes = [_prefix(teacher.model, output[: loop_start(output)], decoding) for output in outputs]
     logits = teacher.logits([memory.float() for memory, _ in pairs], prefixes)
     for output, prefix, row_logits in zip(outputs, prefixes, logits.rows(), strict=True):
@@ -220,7 +223,7 @@ def _corrected(
         if loop_length:
             looping_token = output[loop_length - 1]
             row_logits[-1, looping_token] = -torch.inf
-        scores, tokens = _likeliest(row_logits)
+        scores, tokens = _top_tokens(row_logits)
         yield SoftTargets(prefix, tokens, scores.softmax(-1))
 
 
@@ -235,13 +238,13 @@ def loop_start(output: Sequence[int]) -> int | None:
     return None
 
 
-def _write(runtime: NativeRuntime, memories: Sequence[Tensor], greedy: Decoding) -> list[SoftTargets]:
+def _decode_targets(runtime: NativeRuntime, memories: Sequence[Tensor], greedy: Decoding) -> list[SoftTargets]:
     """Decode from the encoder's outputs, and return each text with the likeliest tokens at each of its steps."""
     scores_by_row: list[list[Tensor]] = [[] for _ in memories]
     tokens_by_row: list[list[Tensor]] = [[] for _ in memories]
 
     def record_step(rows: list[int], logits: Tensor) -> None:
-        top_scores, top_tokens = _likeliest(logits)
+        top_scores, top_tokens = _top_tokens(logits)
         for row, scores, tokens in zip(rows, top_scores, top_tokens, strict=True):
             scores_by_row[row].append(scores)
             tokens_by_row[row].append(tokens)
@@ -256,7 +259,7 @@ def _write(runtime: NativeRuntime, memories: Sequence[Tensor], greedy: Decoding)
     return texts
 
 
-def _likeliest(logits: Tensor) -> tuple[Tensor, Tensor]:
+def _top_tokens(logits: Tensor) -> tuple[Tensor, Tensor]:
     """Return the scores and the ids of the `TOP_TOKENS` likeliest tokens in each row of logits."""
     return logits.topk(min(TOP_TOKENS, logits.shape[-1]))
 
@@ -279,9 +282,11 @@ def save_rows(rows: Sequence[CalibrationRow], file: Path) -> None:
 
 
 def load_rows(file: Path, device: torch.device) -> list[CalibrationRow]:
-    """Read the rows that `save_rows` wrote onto a device."""
+    """Read the rows from a file that `save_rows` wrote, and put them on a device."""
     stored = load_file(file)
     tensors = [stored[str(number)].to(device, copy=True) for number in range(len(stored))]
-    return [
-        CalibrationRow(tokens, memory, SoftTargets(*text)) for tokens, memory, *text in chunks(tensors, TENSORS_PER_ROW)
-    ]
+    rows = []
+    for tokens, memory, prefix, top_tokens, top_probabilities in chunks(tensors, TENSORS_PER_ROW):
+        text = SoftTargets(prefix, top_tokens, top_probabilities)
+        rows.append(CalibrationRow(tokens, memory, text))
+    return rows

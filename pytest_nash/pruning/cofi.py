@@ -1,4 +1,7 @@
-"""CoFi (Xia et al., 2022), the paper's baseline: masks on units, sublayers and the hidden dimension of both stacks."""
+"""The `cofi` method (Xia et al., 2022), which the NASH paper compares with.
+
+It learns masks on the units and sublayers of both stacks, and on the hidden dimensions.
+"""
 
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.pruning import learned_masks
@@ -7,7 +10,7 @@ from pytest_nash.training.finetune import TrainingRun
 
 
 def make(request: PruneRequest) -> Checkpoint:
-    """Make the model that a request for the `cofi` method asks for."""
+    """Prune the request's dense model by the `cofi` method."""
     assert request.sparsity is not None
     return prune(request.training_run(), request.sparsity)
 

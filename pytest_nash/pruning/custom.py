@@ -23,8 +23,8 @@ from pytest_nash.pruning.request import PruneRequest
 class CustomMethod:
     """The two steps of pruning by a project's method: asking it for a shape, and recovering from the cut.
 
-    A method is asked for its shape in every run, so the importance is cached: `cached` takes the function that
-    measures it, and returns the scores.
+    A method is asked for its shape in every run, so the importance scores are cached. `cached(measure)` returns the
+    stored scores, and calls `measure` if there are none.
     """
 
     def __init__(self, request: PruneRequest, cached: Callable[[Callable[[], UnitScores]], UnitScores]) -> None:
@@ -33,7 +33,10 @@ class CustomMethod:
         self._effort = effort_for(request.dense, request.effort)
 
     def shape(self, method: Callable[[Request], Any]) -> Shape:
-        """Ask the project's method for a shape. Raise if it changes the dense model or its shape misses the request."""
+        """Ask the project's method for a shape, and return it.
+
+        Raise if the method changes the dense model, or if the shape is invalid or does not meet the request.
+        """
         request = self._request
         dense = request.dense
         title = f"the method '{request.recipe.method}'"
@@ -67,7 +70,7 @@ class CustomMethod:
         return shape
 
     def recovered(self, shape: Shape) -> Checkpoint:
-        """Return the dense model, cut to the shape and recovered."""
+        """Cut a copy of the dense model to the shape, and return it after refitting and distilling."""
         return recover(self._request.dense, shape, self._rows, self._request.decoding, self._effort, seed=0)
 
     @cached_property

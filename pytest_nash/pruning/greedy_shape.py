@@ -31,7 +31,7 @@ class _Sublayer:
     side: Side
     source: int  # its layer's place in the dense stack
     ranking: list[int]  # its units, best first
-    counts: range  # how many units it may keep, besides none
+    counts: range  # the numbers of units that it may keep, other than 0
     worth: list[float]  # the summed importance of the best unit, of the best two, and so on
     fixed_s: float  # seconds for keeping any unit at all
     unit_s: float  # seconds for each unit
@@ -42,12 +42,13 @@ class _Sublayer:
 def budget(size: ModelSize, table: LatencyTable, goal: Goal) -> Budget:
     """Turn a sparsity into a budget of weights, or a speedup into one of seconds. Raise if a speedup is unreachable."""
     if goal.sparsity is not None:
+        # Half a block of slack makes the number of blocks round to the nearest, and not down.
         half_block = neuron_multiple(size, size.encoder) * size.encoder.neuron_weights / 2
         return Budget(weights=(1 - goal.sparsity) * size.weights + half_block)
     assert goal.speedup is not None
-    most = most_speedup(size, table)
-    if goal.speedup > most:
-        rounded_down = math.floor(10 * most) / 10
+    max_speedup = most_speedup(size, table)
+    if goal.speedup > max_speedup:
+        rounded_down = math.floor(10 * max_speedup) / 10
         raise NashError(
             f"--nash-target-speedup={goal.speedup:g} cannot be reached: the output projection and the search are not "
             f"pruned, so the latency table allows at most {rounded_down:g}. Ask for less."
@@ -60,8 +61,8 @@ def most_speedup(size: ModelSize, table: LatencyTable) -> float:
     """Return the highest speedup at which each stack can still afford a layer with one unit in every sublayer."""
     stacks = (table.encoder, table.decoder)
     thinnest_layers = [stack.layer + sum(stack.fixed) + sum(stack.unit) for stack in stacks]
-    least_seconds = table.base + sum(thinnest_layers)
-    return table.seconds(size.whole()) / least_seconds
+    min_seconds = table.base + sum(thinnest_layers)
+    return table.seconds(size.whole()) / min_seconds
 
 
 def choose_shape(
@@ -72,7 +73,7 @@ def choose_shape(
     With `even`, all the attentions of a stack keep the same number of heads.
     """
     if allowed.weights < math.inf:
-        table = _with_weights(size, table)
+        table = _with_weight_costs(size, table)
     sublayers = [sub for side in SIDES for sub in _sublayers(size, side, scores[side], table)]
     grow = _grow_evenly if even else _grow
     counts = grow(sublayers, table, allowed.weights, allowed.seconds)
@@ -83,18 +84,21 @@ def choose_shape(
         kept[sub.side].setdefault(sub.source, []).append(units)
 
     def kept_layers(side: Side) -> tuple[Layer, ...]:
-        """Return the layers that keep any unit. A stack needs a layer, so if none does, return the first."""
+        """Return the layers that keep any unit. If all are empty, return the first, as a stack needs a layer."""
         layers = [Layer(source, tuple(units)) for source, units in kept[side].items()]
-        used = tuple(layer for layer in layers if any(layer.kept))
-        return used or (layers[0],)
+        nonempty_layers = tuple(layer for layer in layers if any(layer.kept))
+        if not nonempty_layers:
+            return (layers[0],)
+        return nonempty_layers
 
     return Shape(kept_layers("encoder"), kept_layers("decoder"))
 
 
-def _with_weights(size: ModelSize, table: LatencyTable) -> LatencyTable:
+def _with_weight_costs(size: ModelSize, table: LatencyTable) -> LatencyTable:
     """Return a table that prices a unit by its share of the layers' weights as well as of their seconds.
 
-    By seconds alone, a budget of weights would go to the encoder, where they are cheap, and leave the decoder too few.
+    The encoder's weights cost few seconds. Priced by seconds alone, they would use up a budget of weights and leave
+    too few for the decoder.
     """
     layer_seconds = table.seconds(size.whole()) - table.base
     seconds_per_weight = layer_seconds / size.weights
@@ -137,8 +141,8 @@ def _sublayers(size: ModelSize, side: Side, scores: Sequence[Tensor], table: Lat
 def _grow(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: float, seconds: float) -> list[int]:
     """Return how many units each sublayer keeps within a budget of `weights` and `seconds`.
 
-    Starting from nothing, keep widening whichever sublayer gains most per second, by as many units as gain most.
-    A first unit also pays for its sublayer and its layer, so where those cost much, few are opened.
+    Start with no units. At each step, widen one sublayer: choose the sublayer and the width that add most worth per
+    second. A first unit also pays the fixed costs of its sublayer and layer, so high fixed costs mean few sublayers.
     """
     # An option is a sublayer with a number of units to keep. Each of these arrays has an entry for every option.
     options = [(sub, count) for sub in sublayers for count in sub.counts]
@@ -164,6 +168,7 @@ def _grow(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: float, s
         weights = weights - added_weights[best]
         seconds = seconds - added_s[best] - opening_s[best]
         kept[owners[best]] = counts[best]
+        # The other options of this sublayer and this layer no longer add what has just been paid for.
         same_sublayer = owners == owners[best]
         for added in (added_worth, added_weights, added_s):
             added[same_sublayer] -= added[best]
@@ -191,7 +196,10 @@ def _grow_evenly(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: f
         return counts
 
     def merit(counts: list[int]) -> tuple[bool, float]:
-        """Rank a choice first by whether it uses up the weights, or the sparsity would be missed, then by its worth."""
+        """Return a choice's sort key: whether it uses up the budget of weights, and then its worth.
+
+        A choice that leaves weights unspent would miss the requested sparsity.
+        """
         kept = [(sub, count) for sub, count in zip(sublayers, counts, strict=True) if count]
         spare_weights = weights - sum(sub.unit_weights * count for sub, count in kept)
         worth = sum(sub.worth[count - 1] for sub, count in kept)

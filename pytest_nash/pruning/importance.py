@@ -1,7 +1,7 @@
-"""What it costs to lose each head and neuron, once the rest of its sublayer has made up for it.
+"""The importance of each head and neuron: the cost of removing it, once the rest of its sublayer has compensated.
 
 A change `d` of a sublayer's output projection adds about `trace(outputs @ d @ inputs @ d.T)` to the divergence from
-the dense model. That is its curvature: a Kronecker-factored Fisher matrix.
+the dense model. The matrices `inputs` and `outputs` are the sublayer's curvature: a Kronecker-factored Fisher matrix.
 """
 
 import math
@@ -27,7 +27,7 @@ GROUP_WIDTH = 2048  # features are compared within a group only, as memory grows
 TINY = 1e-20
 SHRINKAGE = 0.1  # the share taken off correlations, which an estimate from few tokens overstates
 SPEECH_TEMPERATURE = 3  # a transcriber is so sure of most tokens that they would give no gradient
-ROUNDS = 32  # a round of removal takes a group's number of units divided by this, and one unit at least
+ROUNDS = 32  # a group's units are removed in about this many rounds, at least one unit in each
 
 Importance = dict[Side, list[Tensor]]  # each sublayer's scores, [units], from the bottom up
 
@@ -48,7 +48,7 @@ class Curvature:
     def add(self, features: Tensor, gradients: Tensor) -> None:
         """Add tokens, given the output projection's inputs and the gradients of its outputs.
 
-        A token is weighted by its gradient's norm. By the squared norm, a handful would be the whole estimate.
+        A token is weighted by its gradient's norm. With the squared norm, a few tokens would dominate the estimate.
         """
         norms = gradients.norm(dim=1, keepdim=True)
         feature_groups = (features * norms.sqrt()).split_with_sizes(self.widths, 1)
@@ -171,28 +171,28 @@ def removal_costs(weight: Tensor, inverse: Tensor, unit_width: int) -> Tensor:
         ranking = _costs_alone(weight, inverse, unit_width).cpu().argsort(stable=True)
         ranked_features = (ranking[:, None] * unit_width + torch.arange(unit_width)).flatten()
         ranked_features = upload(ranked_features, weight.device)
-        gone = ranked_features[:features_per_round]
+        removed_features = ranked_features[:features_per_round]
         kept = ranked_features[features_per_round:]
 
-        # The kept features take over what they can of the work of those that go.
-        factor = torch.linalg.cholesky(inverse[gone][:, gone])
-        lost = torch.linalg.solve_triangular(factor, weight[gone], upper=False)
-        shared = torch.linalg.solve_triangular(factor, inverse[gone][:, kept], upper=False)
+        # Update the kept features' weights to compensate, as far as they can, for the removed features.
+        factor = torch.linalg.cholesky(inverse[removed_features][:, removed_features])
+        lost = torch.linalg.solve_triangular(factor, weight[removed_features], upper=False)
+        shared = torch.linalg.solve_triangular(factor, inverse[removed_features][:, kept], upper=False)
         weight = weight[kept].addmm_(shared.T, lost, alpha=-1)
         inverse = inverse.index_select(0, kept).index_select(1, kept).addmm_(shared.T, shared, alpha=-1)
 
-        removed = remaining[ranking[:units_per_round]]
-        removed_by_round.append(removed)
-        unit_costs = lost.square().reshape(len(removed), -1).sum(1)
+        removed_units = remaining[ranking[:units_per_round]]
+        removed_by_round.append(removed_units)
+        unit_costs = lost.square().reshape(len(removed_units), -1).sum(1)
         costs_by_round.append(unit_costs.cpu())
         remaining = remaining[ranking[units_per_round:]]
 
-    # A unit must outrank every one that went before it: costs never fall, and a slight slope breaks their ties.
-    costs = torch.cat([_shared_equally(round_costs) for round_costs in costs_by_round])
+    # A unit must score above all units removed before it. So take the running maximum, and break ties with a slope.
+    costs = torch.cat([_share_equally(round_costs) for round_costs in costs_by_round])
     costs = costs.cummax(0).values
     costs = costs * torch.linspace(1, 1.001, len(costs))
     removal_order = torch.cat(removed_by_round)
-    return costs[removal_order.argsort()]
+    return costs[removal_order.argsort()]  # back in the units' order
 
 
 def _costs_alone(weight: Tensor, inverse: Tensor, unit_width: int) -> Tensor:
@@ -205,6 +205,6 @@ def _costs_alone(weight: Tensor, inverse: Tensor, unit_width: int) -> Tensor:
     return terms.sum((1, 2))
 
 
-def _shared_equally(costs: Tensor) -> Tensor:
+def _share_equally(costs: Tensor) -> Tensor:
     """Give the units that were removed together their mean cost, except for those that cost nothing."""
     return torch.where(costs > 0, costs.mean(), 0)

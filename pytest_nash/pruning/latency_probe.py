@@ -1,4 +1,7 @@
-"""Measuring a latency table, by timing whole generations of models that keep one kind of sublayer only."""
+"""Measuring a latency table, by timing whole generations of probes.
+
+A probe is the dense model cut down to show one cost, such as that of a head. A slot is a sublayer's place in its layer.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -23,11 +26,11 @@ from pytest_nash.pruning.nash_shape import neuron_multiple
 
 TITLE = "measuring the latency table"
 ROUNDS = 5  # how often each probe is timed
-SAMPLED_ROWS = 9  # at least so many rows are decoded to find the length of a typical output
+SAMPLED_ROWS = 9  # at least this many rows are decoded to find the length of a typical output
 SAMPLED_CLIPS = 32
-LEAST_SHARE = 0.02  # of a whole sublayer's seconds: noise must not make a part look free
-LEAST_S = 1e-9
-THIN_SHARE = 0.35  # of a layer's heads and neurons, which a thin probe keeps
+MIN_SHARE = 0.02  # a part costs at least this share of its sublayer's seconds, so that noise cannot make it look free
+MIN_S = 1e-9
+THIN_SHARE = 0.35  # the share of a layer's heads and neurons that a thin probe keeps
 DIGITS = 4  # significant digits in a stored table
 
 
@@ -62,19 +65,20 @@ def measure(
     decoding: Decoding,
 ) -> LatencyTable:
     """Measure a latency table for generating `steps` tokens from the inputs, a stack at a time."""
-    bare = Shape(_probe(size.encoder)[:1], _probe(size.decoder)[:1])  # one empty layer in each stack
+    bare_shape = Shape(_probe(size.encoder)[:1], _probe(size.decoder)[:1])  # one empty layer in each stack
 
     def measure_stack(side: Side, stack: StackSize, steps: int) -> tuple[float, StackLatency]:
-        """Return the bare model's seconds, and the stack's costs."""
-        # A wide probe lacks one unit, as layers that keep different heads each compute their own position bias.
+        """Return the seconds of the model with `bare_shape`, and the stack's costs."""
+        # Each slot gets a thin probe, of one unit, and a wide probe, of all units but one. Leaving one out makes the
+        # layers keep different heads, so that each computes its own position bias, as in a pruned model.
         widths = [(1, max(2, len(units) - 1)) for units in stack.whole_layer(0).kept]
-        probes = [bare.layers(side), _probe(stack)]
+        probes = [bare_shape.layers(side), _probe(stack)]
         for slot, (few, many) in enumerate(widths):
             probes += [_probe(stack, slot, few), _probe(stack, slot, many)]
         if side == "encoder":
-            shapes = [Shape(layers, bare.decoder) for layers in probes]
+            shapes = [Shape(layers, bare_shape.decoder) for layers in probes]
         else:
-            shapes = [Shape(bare.encoder, layers) for layers in probes]
+            shapes = [Shape(bare_shape.encoder, layers) for layers in probes]
         models = [cut(model, shape, share=True) for shape in shapes]
         works = [generation.fixed_length_work(runtime(probe), inputs, steps, decoding) for probe in models]
         rounds = _time_rounds(works, model.device, ROUNDS)
@@ -83,7 +87,7 @@ def measure(
     _, encoder = measure_stack("encoder", size.encoder, 1)  # more steps would add only noise
     bare_seconds, decoder = measure_stack("decoder", size.decoder, steps)
     base = bare_seconds - encoder.layer - decoder.layer
-    return LatencyTable(_stored(base), encoder, decoder)
+    return LatencyTable(_round_for_table(base), encoder, decoder)
 
 
 def measure_even(
@@ -105,11 +109,11 @@ def measure_even(
     thin_decoder_s, decoder_costs = _fit_even(rounds, size, size.decoder, deep_probe=1 + len(deep_encoders))
     shallow_seconds = median(seconds[0] for seconds in rounds)
     base = shallow_seconds - thin_encoder_s - thin_decoder_s
-    return LatencyTable(_stored(base), encoder_costs, decoder_costs)
+    return LatencyTable(_round_for_table(base), encoder_costs, decoder_costs)
 
 
 def _time_rounds(works: Sequence[latency.Work], device: torch.device, count: int) -> list[list[float]]:
-    """Time every probe in turn, `count` times over, and return the seconds by round. One more round warms them up."""
+    """Time every probe in turn, for `count` rounds after one round of warm-up. Return each round's seconds."""
     latency.warm_up(works[0], device)
     rounds = []
     for _ in track(range(1 + count), TITLE):
@@ -118,14 +122,17 @@ def _time_rounds(works: Sequence[latency.Work], device: torch.device, count: int
 
 
 def _even_probes(size: ModelSize, stack: StackSize) -> list[tuple[Layer, ...]]:
-    """Return four probes of a stack: one thin layer, then every layer: thin, with all heads, and with all neurons."""
+    """Return four probes of a stack: a shallow one of a single thin layer, and three deep ones with every layer.
+
+    The layers of the deep probes are thin, thin but with all heads, and thin but with all neurons.
+    """
 
     def layers(depth: int, heads: int, neurons: int) -> tuple[Layer, ...]:
         kept_heads = [tuple(range(heads))] * stack.attentions
         kept = (*kept_heads, tuple(range(neurons)))
         return tuple(Layer(source, kept) for source in range(depth))
 
-    thin_heads, thin_neurons = _thin(size, stack)
+    thin_heads, thin_neurons = _thin_widths(size, stack)
     return [
         layers(1, thin_heads, thin_neurons),
         layers(stack.layers, thin_heads, thin_neurons),
@@ -141,27 +148,29 @@ def _fit_even(
 
     In a round, the shallow model comes first. The stack's three deep probes start at the index `deep_probe`.
     """
-    heads, neurons = _thin(size, stack)
+    heads, neurons = _thin_widths(size, stack)
     added_layers = max(1, stack.layers - 1)
-    thin_s = max(LEAST_S, _extra(rounds, deep_probe, 0) / added_layers)
-    least_s = LEAST_SHARE * thin_s
+    thin_s = max(MIN_S, _extra_seconds(rounds, deep_probe, 0) / added_layers)
+    min_s = MIN_SHARE * thin_s
 
     def unit_seconds(wide_probe: int, added_units: int) -> float:
-        extra_per_layer = _extra(rounds, wide_probe, deep_probe) / stack.layers
-        return max(extra_per_layer, least_s) / max(1, added_units)
+        extra_per_layer = _extra_seconds(rounds, wide_probe, deep_probe) / stack.layers
+        return max(extra_per_layer, min_s) / max(1, added_units)
 
     head_s = unit_seconds(deep_probe + 1, stack.attentions * (stack.heads - heads))
     neuron_s = unit_seconds(deep_probe + 2, stack.neurons - neurons)
-    layer_s = max(thin_s - stack.attentions * heads * head_s - neurons * neuron_s, least_s)
-    unit = (_stored(head_s),) * stack.attentions + (_stored(neuron_s),)
-    fixed = (LEAST_S,) * len(unit)
-    return thin_s, StackLatency(_stored(layer_s), fixed, unit)
+    heads_s = stack.attentions * heads * head_s
+    neurons_s = neurons * neuron_s
+    layer_s = max(thin_s - heads_s - neurons_s, min_s)
+    unit = (_round_for_table(head_s),) * stack.attentions + (_round_for_table(neuron_s),)
+    fixed = (MIN_S,) * len(unit)
+    return thin_s, StackLatency(_round_for_table(layer_s), fixed, unit)
 
 
-def _thin(size: ModelSize, stack: StackSize) -> tuple[int, int]:
-    """Return the heads and the neurons of a thin layer.
+def _thin_widths(size: ModelSize, stack: StackSize) -> tuple[int, int]:
+    """Return the numbers of heads and of neurons in a thin layer.
 
-    A narrower layer would run on one thread, and so hide what it costs to start the others.
+    A narrower layer would run on one thread, and so hide the cost of starting the other threads.
     """
     heads = math.ceil(stack.heads * THIN_SHARE)
     multiple = neuron_multiple(size, stack)
@@ -169,19 +178,19 @@ def _thin(size: ModelSize, stack: StackSize) -> tuple[int, int]:
     return heads, neurons
 
 
-def _extra(rounds: list[list[float]], probe: int, over: int) -> float:
-    """Return how many more seconds one probe takes than another. They are compared within a round, against drift."""
+def _extra_seconds(rounds: list[list[float]], probe: int, over: int) -> float:
+    """Return how many more seconds `probe` takes than `over`. Comparing within each round cancels drift."""
     return median(seconds[probe] - seconds[over] for seconds in rounds)
 
 
 def _probe(stack: StackSize, slot: int | None = None, count: int = 0) -> tuple[Layer, ...]:
     """Return every layer of a stack, empty but for `count` units in the sublayer at `slot`."""
-    whole = stack.whole_layer(0).kept
+    dense_units = stack.whole_layer(0).kept
     layers = []
     for source in range(stack.layers):
-        kept: list[tuple[int, ...]] = [() for _ in whole]
+        kept: list[tuple[int, ...]] = [() for _ in dense_units]
         if slot is not None:
-            units = {(source + i) % len(whole[slot]) for i in range(count)}  # each layer starts at another unit
+            units = {(source + i) % len(dense_units[slot]) for i in range(count)}  # each layer starts at another unit
             kept[slot] = tuple(sorted(units))
         layers.append(Layer(source, tuple(kept)))
     return tuple(layers)
@@ -190,8 +199,8 @@ def _probe(stack: StackSize, slot: int | None = None, count: int = 0) -> tuple[L
 def _fit(rounds: list[list[float]], widths: list[tuple[int, int]], layers: int) -> tuple[float, StackLatency]:
     """Return the seconds of the model with one empty layer, and the stack's costs.
 
-    A round times one empty layer, then every layer empty, then a thin and a wide probe for each slot. `widths` has the
-    units that those two keep.
+    A round times one empty layer, then every layer empty, then a thin and a wide probe for each slot. `widths` has,
+    for each slot, the numbers of units in its thin and its wide probe.
     """
     bare_probe = 0
     empty_probe = 1
@@ -200,20 +209,20 @@ def _fit(rounds: list[list[float]], widths: list[tuple[int, int]], layers: int) 
     for slot, (few, many) in enumerate(widths):
         thin_probe = 2 + 2 * slot
         wide_probe = thin_probe + 1
-        wide_s = max(LEAST_S, _extra(rounds, wide_probe, empty_probe) / layers)
-        least_s = LEAST_SHARE * wide_s
-        most_s = (1 - LEAST_SHARE) * wide_s
-        thin_s = _extra(rounds, thin_probe, empty_probe) / layers
-        thin_s = min(max(thin_s, least_s), most_s)
-        unit_s = _stored((wide_s - thin_s) / (many - few))
+        wide_s = max(MIN_S, _extra_seconds(rounds, wide_probe, empty_probe) / layers)
+        min_s = MIN_SHARE * wide_s
+        max_s = (1 - MIN_SHARE) * wide_s
+        thin_s = _extra_seconds(rounds, thin_probe, empty_probe) / layers
+        thin_s = min(max(thin_s, min_s), max_s)
+        unit_s = _round_for_table((wide_s - thin_s) / (many - few))
         unit.append(unit_s)
-        fixed.append(_stored(max(thin_s - few * unit_s, least_s)))
-    layer_s = _stored(_extra(rounds, empty_probe, bare_probe) / max(1, layers - 1))
+        fixed.append(_round_for_table(max(thin_s - few * unit_s, min_s)))
+    layer_s = _round_for_table(_extra_seconds(rounds, empty_probe, bare_probe) / max(1, layers - 1))
     bare_seconds = median(seconds[bare_probe] for seconds in rounds)
     return bare_seconds, StackLatency(layer_s, tuple(fixed), tuple(unit))
 
 
-def _stored(seconds: float) -> float:
+def _round_for_table(seconds: float) -> float:
     """Return the seconds as a table stores them: positive, and with `DIGITS` significant digits."""
-    positive = max(LEAST_S, seconds)
+    positive = max(MIN_S, seconds)
     return float(f"{positive:.{DIGITS}g}")

@@ -1,4 +1,7 @@
-"""The paper's protocol: learn masks while distilling, fold them in, cut, and fine-tune. `nash` and `cofi` share it."""
+"""The NASH paper's protocol, shared by the `nash` and `cofi` methods.
+
+Learn masks while distilling, multiply them into the weights, cut what they remove, and fine-tune.
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +24,7 @@ from pytest_nash.training.loop import BatchPart, BestWeights, train
 from pytest_nash.training.masks import BOUND, LearnedMasks, Masks, StackMasks, fold
 from pytest_nash.training.optimizer import Group
 
-REACHED = 0.01  # how near the expected sparsity must be to its target
+SPARSITY_TOLERANCE = 0.01  # how near the expected sparsity must be to its target
 RATE = 0.01  # the paper's learning rate for masks and Lagrange multipliers
 # Adam moves a value by about its rate in a step, so a short run needs higher rates.
 # Each rate is at least this distance divided by the number of steps.
@@ -105,7 +108,7 @@ def learn(model: Any, masks: LearnedMasks, start: Shape, budget: float, training
 
     def held_out_loss() -> float:
         """Return the held-out loss of the model as it would be cut, or infinity if its sparsity is off target."""
-        if abs(float(masks.sparsity()) - target) > REACHED:
+        if abs(float(masks.sparsity()) - target) > SPARSITY_TOLERANCE:
             return math.inf
         shape = rounded(masks.size, start, masks.chances(), budget)
         values = within(shape, masks.means())
@@ -130,7 +133,7 @@ def learn(model: Any, masks: LearnedMasks, start: Shape, budget: float, training
 
     reached = float(masks.sparsity())
     say(f"  the masks reached sparsity {reached:.3f} of the weights that they cover, for a target of {target:.3f}")
-    if abs(reached - target) > REACHED:
+    if abs(reached - target) > SPARSITY_TOLERANCE:
         say("  so rounding makes up the rest, at a cost in quality: give `training.masks` more steps")
 
 
@@ -141,12 +144,14 @@ def harden(model: Any, masks: LearnedMasks, start: Shape, budget: float) -> tupl
     fold(model, within(shape, masks.means()))
 
     def used_layers(side: Side) -> tuple[Layer, ...]:
-        """Return the layers to keep, one at least. An empty layer goes, unless its norms and biases still act."""
+        """Return the layers to keep, at least one. An empty layer is dropped, unless its norms and biases still act."""
         layers = shape.layers(side)
         if not stack(model, side).sublayers[0].pre_norm:  # a post-norm changes the stream even in an empty layer
             return layers
-        used = tuple(layer for layer in layers if any(layer.kept))
-        return used or layers[:1]
+        nonempty_layers = tuple(layer for layer in layers if any(layer.kept))
+        if not nonempty_layers:
+            return layers[:1]
+        return nonempty_layers
 
     to_cut = replace(shape, encoder=used_layers("encoder"), decoder=used_layers("decoder"))
 
@@ -182,15 +187,16 @@ def distance(student: Pass, teacher: Pass, start: Shape, side: Side, hidden: Ten
 
 
 def rounded(size: ModelSize, start: Shape, chances: Masks, budget: float) -> Shape:
-    """Round the masks' chances to a shape, in which each sublayer keeps about as many units as it is expected to.
+    """Round the masks to a shape, in which each sublayer keeps about its expected number of units.
 
-    `budget` is how many weights the masked stacks may keep. Layers are numbered by their place in `start`.
+    `chances` has each mask's probability of being open. `budget` is how many weights the masked stacks may keep.
+    Layers are numbered by their place in `start`.
     """
     hidden = None
     if chances.hidden is not None:
         masked_weights = sum(size.kept_weights(start, side) for side in chances.stacks)
-        fewest = math.ceil(size.width * budget / masked_weights)  # with fewer, the budget could not be used up
-        hidden = _hidden(chances.hidden, fewest)
+        min_width = math.ceil(size.width * budget / masked_weights)  # a narrower model could not use up the budget
+        hidden = _likeliest_hidden(chances.hidden, min_width)
         budget *= size.width / len(hidden)  # units are priced at the dense width
         if len(hidden) == size.width:
             hidden = None
@@ -207,7 +213,7 @@ def rounded(size: ModelSize, start: Shape, chances: Masks, budget: float) -> Sha
             kept[block.side][block.layer][block.slot] += block.units
 
     def layers(side: Side) -> tuple[Layer, ...]:
-        if side not in kept:
+        if side not in kept:  # an unmasked stack keeps all of its units
             return tuple(replace(layer, source=place) for place, layer in enumerate(start.layers(side)))
         kept_layers = []
         for place, sublayers in enumerate(kept[side]):
@@ -267,11 +273,11 @@ def _keep_only(values: Tensor, kept: tuple[int, ...]) -> Tensor:
     return is_kept * values
 
 
-def _hidden(chances: Tensor, fewest: int) -> tuple[int, ...]:
-    """Return the likeliest hidden dimensions: about as many as are expected to stay, and `fewest` at least."""
+def _likeliest_hidden(chances: Tensor, min_count: int) -> tuple[int, ...]:
+    """Return the likeliest hidden dimensions: about as many as are expected to stay, but at least `min_count`."""
     multiple = WIDTH_MULTIPLE if len(chances) >= SMALL_WIDTH else 1
     expected_blocks = round(float(chances.sum()) / multiple)
-    fewest_blocks = math.ceil(fewest / multiple)
-    count = multiple * max(expected_blocks, fewest_blocks)
+    min_blocks = math.ceil(min_count / multiple)
+    count = multiple * max(expected_blocks, min_blocks)
     likeliest = chances.argsort(descending=True, stable=True)[:count]
     return tuple(sorted(likeliest.tolist()))

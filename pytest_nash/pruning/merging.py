@@ -1,7 +1,7 @@
-"""Filling a shallow decoder with the best heads and neurons of every dense layer, not of the kept ones alone.
+"""Filling a shallow decoder with the best heads and neurons of all dense layers, including the dropped ones.
 
 A kept layer stands for the group of dense layers nearest to it. Each of its sublayers takes the group's most important
-units. Least squares then teach them to read their new input, and to write what the whole group would have.
+units. Least squares then fit those units to their new input, and to the output of the whole group.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,11 +21,11 @@ from pytest_nash.models.view import Sublayer
 from pytest_nash.pruning.calibration import DECODER_CHUNK_ROWS
 from pytest_nash.pruning.refit import (
     Sample,
-    advanced,
     features_in_parts,
     fit_output,
     improve,
     split_into_chunks,
+    stream_after,
     with_bias,
 )
 from pytest_nash.training.precision import mixed_precision
@@ -68,7 +68,7 @@ class _Graft:
 
 
 def groups(shape: Shape, layers: int) -> list[list[int]]:
-    """Return, for each kept decoder layer, those of the `layers` dense layers that lie nearest to it."""
+    """Return, for each kept decoder layer, the dense layers that lie nearest to it. `layers` is the dense depth."""
     sources = [layer.source for layer in shape.decoder]
 
     def nearest_source(layer: int) -> int:
@@ -92,14 +92,14 @@ def merge(
     """
     dense_stack = stack(dense, "decoder")
     pruned_stack = stack(pruned, "decoder")
-    batches = []
+    chunks = []
     for held_out, rows in split_into_chunks(len(prefixes), DECODER_CHUNK_ROWS):
-        batch = _MergeChunk(
+        chunk = _MergeChunk(
             held_out,
             stream=dense_stack.embed([prefixes[i] for i in rows]),
             memory=Packed.of([memories[i] for i in rows]),
         )
-        batches.append(batch)
+        chunks.append(chunk)
 
     steps = list(zip(pruned_stack.layers, groups(shape, len(dense_stack.layers)), strict=True))
     title = "merging the decoder's layers"
@@ -107,15 +107,16 @@ def merge(
     for layer, group in track(steps, title):
         dense_layers = [dense_stack.layers[member] for member in group]
         with mixed_precision(dense.device):
-            for batch in batches:
-                batch.run_dense(dense_layers, halving)
+            for chunk in chunks:
+                chunk.run_dense(dense_layers, halving)
         for slot, sublayer in enumerate(layer):
             donors = [dense_layer[slot] for dense_layer in dense_layers]
+            # A sublayer with a single donor and all of its units is a copy of that donor already.
             if len(group) > 1 or sublayer.units < donors[0].units:
                 donor_scores = torch.stack([scores[member * len(layer) + slot] for member in group])
                 grafts = _transplant(sublayer, donors, donor_scores)
-                _fit_inputs(sublayer, grafts, batches, slot)
-            _fit_output(sublayer, batches, slot, halving)
+                _fit_inputs(sublayer, grafts, chunks, slot)
+            _fit_output(sublayer, chunks, slot, halving)
 
 
 def _input_of(sublayer: Sublayer, stream: Packed) -> Tensor:
@@ -157,7 +158,7 @@ def _transplant(sublayer: Sublayer, donors: Sequence[Sublayer], scores: Tensor) 
 def _best_units(sublayer: Sublayer, scores: Tensor) -> tuple[Tensor, Tensor]:
     """Choose a unit for each place of the sublayer. Return each one's donor, and its index in that donor."""
     if sublayer.position_table is not None:
-        # A head's position bias goes by its place, so the donors compete for each place.
+        # A head's position bias depends on its place, so the donors compete for each place.
         return scores.argmax(0), torch.arange(sublayer.units)
     ranking = scores.flatten().argsort(descending=True, stable=True)
     best = ranking[: sublayer.units].sort().values
@@ -192,35 +193,35 @@ def _copy_graft(sublayer: Sublayer, graft: _Graft) -> None:
             linear.bias[places] -= linear.weight[places] @ sublayer.norm.get_parameter("bias")
 
 
-def _fit_inputs(sublayer: Sublayer, grafts: Sequence[_Graft], batches: Sequence[_MergeChunk], slot: int) -> None:
+def _fit_inputs(sublayer: Sublayer, grafts: Sequence[_Graft], chunks: Sequence[_MergeChunk], slot: int) -> None:
     """Refit the input projections, so that each unit gets from the pruned stream what it got in its dense layer."""
 
     def samples(index: int) -> Iterator[Sample]:
         linear = sublayer.inputs[index]
-        for batch in batches:
-            pruned_input = _input_of(sublayer, batch.stream)
+        for chunk in chunks:
+            pruned_input = _input_of(sublayer, chunk.stream)
             error = -linear(pruned_input)
-            for graft, donor_input in zip(grafts, batch.inputs[slot], strict=True):
+            for graft, donor_input in zip(grafts, chunk.inputs[slot], strict=True):
                 donor_linear = graft.donor.inputs[index]
                 error[:, graft.places] += donor_linear(donor_input)[:, graft.features]
-            yield batch.held_out, with_bias(pruned_input, linear), error
+            yield chunk.held_out, with_bias(pruned_input, linear), error
 
     for index in _stream_readers(sublayer):
         improve(sublayer.inputs[index], samples(index))
 
 
-def _fit_output(sublayer: Sublayer, batches: Sequence[_MergeChunk], slot: int, halving: Halving) -> None:
-    """Refit the output projection, and then advance each batch's stream through the sublayer.
+def _fit_output(sublayer: Sublayer, chunks: Sequence[_MergeChunk], slot: int, halving: Halving) -> None:
+    """Refit the output projection, and then advance each chunk's stream through the sublayer.
 
     An attention is fitted to add what the group's attentions added. The FFN is fitted to leave the stream as the group
     left it.
     """
     with mixed_precision(sublayer.output.weight.device):
-        features = [features_in_parts(sublayer, batch.stream, batch.memory, halving).float() for batch in batches]
+        features = [features_in_parts(sublayer, chunk.stream, chunk.memory, halving).float() for chunk in chunks]
     if sublayer.kind == "ffn":
-        targets = [batch.last_sum for batch in batches]
+        targets = [chunk.last_sum for chunk in chunks]
     else:
-        targets = [batch.stream.values + batch.outputs[slot] for batch in batches]
-    fit_output(sublayer, [(batch.held_out, batch.stream) for batch in batches], features, targets)
-    for batch, batch_features in zip(batches, features, strict=True):
-        batch.stream = advanced(batch.stream, sublayer, batch_features)
+        targets = [chunk.stream.values + chunk.outputs[slot] for chunk in chunks]
+    fit_output(sublayer, [(chunk.held_out, chunk.stream) for chunk in chunks], features, targets)
+    for chunk, chunk_features in zip(chunks, features, strict=True):
+        chunk.stream = stream_after(chunk.stream, sublayer, chunk_features)

@@ -1,4 +1,4 @@
-"""The NASH shape, a narrow encoder and a shallow decoder, with a short recovery or with the paper's training."""
+"""The `nash` method: a narrow encoder and a shallow decoder, with a short recovery or with the paper's training."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ from pytest_nash.training.finetune import TrainingRun
 
 
 def make(request: PruneRequest) -> Checkpoint:
-    """Make the model that a request for the `nash` method asks for."""
+    """Prune the request's dense model by the `nash` method."""
     dense = request.dense
     recipe = request.recipe
     sparsity = request.sparsity
@@ -65,8 +65,8 @@ def prune(
     inputs = select_inputs(dense, texts, decoding, effort)
     rows = calibrate(dense.model, inputs, decoding, effort.exact_tokens)
     # The decoder's units are scored only if its layers are to be merged.
-    merges = choice == "uniform" and len(decoder) < size.decoder.layers
-    scored_sides: Sequence[Side] = SIDES if merges else ["encoder"]
+    merges_layers = choice == "uniform" and len(decoder) < size.decoder.layers
+    scored_sides: Sequence[Side] = SIDES if merges_layers else ["encoder"]
     scores = importance(dense.model, leading(rows, effort.importance_tokens), seed, scored_sides)
     shape = choose_shape(size, scores, sparsity, decoder_layers, choice, even)
     return recover(dense, shape, rows, decoding, effort, seed, merge_by=scores.get("decoder"))

@@ -10,7 +10,7 @@ from pytest_nash.core.shape import Layer, ModelSize, StackSize
 
 TOLERANCE = 0.005  # on the achieved sparsity
 PAPER_ENCODER_SPARSITY = 0.3
-LEAST_FFN_SHARE = 1 / 3  # the least share of its neurons that a decoder layer keeps
+MIN_FFN_SHARE = 1 / 3  # the smallest share of its neurons that a decoder layer keeps
 FFN_MULTIPLES = (64, 32, 16, 8, 4, 2, 1)
 
 
@@ -29,15 +29,15 @@ def whole_decoder_layers(size: ModelSize, depth: int, choice: str = "uniform") -
 
 
 def spread_decoder_layers(size: ModelSize, depth: int) -> tuple[Layer, ...]:
-    """Spread the weights of `depth` whole layers over more layers with narrower FFNs, up to half of the dense ones.
+    """Spread the weights of `depth` whole layers over more layers with narrower FFNs, up to half the dense depth.
 
-    Attention is what a shallow decoder misses most. Without enough of it, it loses its place and repeats itself.
+    More layers give more attention. With too little attention, a decoder loses its place and repeats itself.
     """
     stack = size.decoder
     budget = depth * stack.layer_weights
     ffn_weights = stack.neurons * stack.neuron_weights
     attention_weights = stack.layer_weights - ffn_weights
-    thinnest_layer_weights = attention_weights + LEAST_FFN_SHARE * ffn_weights
+    thinnest_layer_weights = attention_weights + MIN_FFN_SHARE * ffn_weights
     affordable_layers = math.floor(budget / thinnest_layer_weights + 1e-9)
     count = min(affordable_layers, stack.layers // 2)
     if count <= depth:
@@ -69,30 +69,30 @@ def encoder_budget(size: ModelSize, sparsity: float, depth: int) -> float:
 
 
 def decoder_depth(size: ModelSize, sparsity: float, requested: int | None = None, paper: bool = False) -> int:
-    """Return how many whole decoder layers to keep. Raise if the sparsity allows none, or not the number requested.
+    """Return how many whole decoder layers to keep. Raise if no depth, or not the requested one, gives the sparsity.
 
-    Unless a depth is requested, it is the deepest that leaves the encoder no sparser than the whole model. With
-    `paper`, it is the depth that brings the encoder's sparsity nearest to 30%.
+    By default, choose the largest depth that leaves the encoder no sparser than the whole model. With `paper`, choose
+    the depth that brings the encoder's sparsity nearest to 30%.
     """
     layers = size.decoder.layers
     slack = TOLERANCE / 2 * size.weights
-    possible = [
+    possible_depths = [
         depth
         for depth in range(1, layers + 1)
         if 0 < encoder_budget(size, sparsity, depth) <= size.encoder.weights + slack
     ]
-    if not possible:
-        most = 1 - size.decoder.layer_weights / size.weights
-        rounded_down = math.floor(100 * most) / 100
+    if not possible_depths:
+        max_sparsity = 1 - size.decoder.layer_weights / size.weights
+        rounded_down = math.floor(100 * max_sparsity) / 100
         raise SettingError(
             f"--sparsity={sparsity:g} cannot be reached: the nash method keeps at least one whole decoder layer, "
             f"so this model allows at most {rounded_down:g}."
         )
     if requested is not None:
-        if requested not in possible:
+        if requested not in possible_depths:
             raise SettingError(
                 f"--nash-decoder-layers={requested} cannot give sparsity {sparsity:g} on this model. "
-                f"Choose from {possible[0]} to {possible[-1]}, or change the sparsity."
+                f"Choose from {possible_depths[0]} to {possible_depths[-1]}, or change the sparsity."
             )
         return requested
 
@@ -103,13 +103,14 @@ def decoder_depth(size: ModelSize, sparsity: float, requested: int | None = None
         wanted = math.floor((1 - sparsity) * layers + 1e-9)
     # One layer cannot be both the first and the last, so a depth of one is the last resort.
     wanted = max(2, wanted)
-    return min(possible, key=lambda depth: abs(depth - wanted))
+    return min(possible_depths, key=lambda depth: abs(depth - wanted))
 
 
 def neuron_multiple(size: ModelSize, stack: StackSize) -> int:
-    """Return the number of neurons in a block: the largest that divides the FFN and is within the sparsity's tolerance.
+    """Return the number of neurons in a block, which is kept or dropped as one.
 
-    Neurons are kept in blocks because matrix kernels are fastest on round widths.
+    Matrix kernels are fastest on round widths. So this is the largest of `FFN_MULTIPLES` that divides the FFN's width,
+    and whose weights change the sparsity by at most `TOLERANCE`.
     """
     for multiple in FFN_MULTIPLES:
         if stack.neurons % multiple == 0 and multiple * stack.neuron_weights <= TOLERANCE * size.weights:
@@ -122,7 +123,7 @@ def narrow_encoder(
 ) -> tuple[Layer, ...]:
     """Spend a budget of weights on the heads and the blocks of neurons with the most importance per weight.
 
-    `heads` and `neurons` are their scores, each [layers, units]. With `even`, every layer keeps as many heads.
+    `heads` and `neurons` are their scores, each [layers, units]. With `even`, all layers keep equally many heads.
     """
     stack = size.encoder
     multiple = neuron_multiple(size, stack)
@@ -138,16 +139,16 @@ def narrow_encoder(
     is_head = affordable < heads.numel()
     head_count = int(is_head.sum())
 
-    # Heads are coarse, so blocks make up the difference. With fewer heads than this, all the blocks would fall short.
-    fewest_heads = math.ceil((budget - blocks.numel() * block_weights) / stack.head_weights)
+    # Blocks fill the budget that the heads leave. Below `min_heads`, even keeping every block would not fill it.
+    min_heads = math.ceil((budget - blocks.numel() * block_weights) / stack.head_weights)
     if even:
-        per_layer = _heads_per_layer(stack, head_count, fewest_heads, budget)
-        is_kept_head = torch.stack([_best(layer_heads, per_layer) for layer_heads in heads])
+        per_layer = _heads_per_layer(stack, head_count, min_heads, budget)
+        is_kept_head = torch.stack([_is_among_best(layer_heads, per_layer) for layer_heads in heads])
     else:
-        is_kept_head = _best(heads, max(head_count, fewest_heads))
+        is_kept_head = _is_among_best(heads, max(head_count, min_heads))
     neuron_budget = budget - int(is_kept_head.sum()) * stack.head_weights
     block_count = max(0, round(neuron_budget / block_weights))
-    widths = _best(blocks, block_count).sum(1) * multiple
+    widths = _is_among_best(blocks, block_count).sum(1) * multiple
 
     layers = []
     for source in range(stack.layers):
@@ -157,15 +158,19 @@ def narrow_encoder(
     return tuple(layers)
 
 
-def _heads_per_layer(stack: StackSize, wanted: int, fewest: int, budget: float) -> int:
-    """Return one number of heads for every layer: near `wanted` in all, within the budget, and `fewest` at least."""
-    nearest = max(1, round(wanted / stack.layers))
+def _heads_per_layer(stack: StackSize, wanted_total: int, min_total: int, budget: float) -> int:
+    """Return how many heads each layer keeps, if all keep the same number.
+
+    The stack's total is near `wanted_total` and within the budget, but at least `min_total`.
+    """
+    nearest = max(1, round(wanted_total / stack.layers))
     affordable = int(budget // (stack.head_weights * stack.layers))
-    needed = math.ceil(fewest / stack.layers)
+    needed = math.ceil(min_total / stack.layers)
     return max(min(nearest, affordable), needed)
 
 
-def _best(scores: Tensor, count: int) -> Tensor:
+def _is_among_best(scores: Tensor, count: int) -> Tensor:
     """Return a boolean tensor of the scores' shape that is true at the `count` highest."""
-    ranks = scores.flatten().argsort(descending=True, stable=True).argsort()
+    best_first = scores.flatten().argsort(descending=True, stable=True)
+    ranks = best_first.argsort()
     return (ranks < count).view_as(scores)

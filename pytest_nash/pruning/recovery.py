@@ -42,7 +42,7 @@ def recover(
 ) -> Checkpoint:
     """Cut the dense model to a shape, refit it, and distil the dense model into it.
 
-    `merge_by` is the importance of the dense decoder's units. If given, the dropped layers are merged into the others.
+    `merge_by` is the importance of the dense decoder's units. If given, dropped layers are merged into kept ones.
     """
     model = cut(dense.model, shape)
     encoder_inputs = [row.tokens for row in leading(rows, effort.refit_tokens)]
@@ -54,18 +54,18 @@ def recover(
     else:
         memories, best = _refit_decoder(dense, model, shape, rows, effort, merge_by)
         # Only the fitted rows are trained on. `best` judges by the held-out ones.
-        rows = hold_out(rows)[0]
-        memories = hold_out(memories)[0]
+        rows, _ = hold_out(rows)
+        memories, _ = hold_out(memories)
         if merge_by or dense.family.takes_audio:  # training on a transcriber's probabilities alone does harm
-            with_states = _with_states(dense, shape, rows, memories)
-            state_distillation.distil(dense.model, model, with_states, best, effort, seed)
+            states_examples = _examples_with_states(dense, shape, rows, memories)
+            state_distillation.distil(dense.model, model, states_examples, best, effort, seed)
         else:
-            with_corrections = _with_corrections(dense, model, rows, memories, decoding)
-            distil(model, with_corrections, best, effort, seed)
+            corrected_examples = _examples_with_corrections(dense, model, rows, memories, decoding)
+            distil(model, corrected_examples, best, effort, seed)
     return replace(dense, model=model, shape=shape)
 
 
-def _with_corrections(
+def _examples_with_corrections(
     dense: Checkpoint, model: Any, rows: Sequence[CalibrationRow], memories: Sequence[Tensor], decoding: Decoding
 ) -> list[DistillExample]:
     """Return an example for each row with two texts: the dense model's output, and the pruned model's, corrected."""
@@ -75,12 +75,12 @@ def _with_corrections(
     ]
 
 
-def _with_states(
+def _examples_with_states(
     dense: Checkpoint, shape: Shape, rows: Sequence[CalibrationRow], memories: Sequence[Tensor]
 ) -> list[StatesExample]:
     """Return an example for each row, with the dense hidden state that each kept layer is trained toward.
 
-    A merged layer should leave the stream as the last dense layer of its group does.
+    A merged layer's target is the output of the last dense layer in its group.
     """
     last_layers = [group[-1] for group in groups(shape, dense.size.decoder.layers)]
 
@@ -99,7 +99,7 @@ def _with_states(
 def _decoder_row_count(rows: Sequence[CalibrationRow], effort: Effort) -> int:
     """Return how many leading rows the decoder's refit reads.
 
-    The decoder is trained afterwards, so a small model gets no more tokens than a large one.
+    The extra tokens that `effort.scale` gives a small model are left out, because the decoder is trained afterwards.
     """
     prefixes = [row.text.prefix for row in rows]
     return rows_within(prefixes, effort.refit_tokens // effort.scale)
@@ -128,9 +128,9 @@ def _refit_decoder(
     else:
         refit(dense.model, model, shape, prefixes, memories)
     best.keep_if_better()
-    lost_layers = len(shape.decoder) < dense.size.decoder.layers
-    if lost_layers and not merge_by:
-        # Such a decoder strays far from the dense stream, so a second fit aims at that stream.
+    has_dropped_layers = len(shape.decoder) < dense.size.decoder.layers
+    if has_dropped_layers and not merge_by:
+        # This decoder's hidden states stray far from the dense model's, so a second fit aims at the dense ones.
         dense_memories = [row.memory for row in refit_rows]
         refit(dense.model, model, shape, prefixes, memories, dense_memories)
         best.keep_if_better()

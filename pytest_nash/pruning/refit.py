@@ -1,4 +1,4 @@
-"""Least-squares repair: each kept sublayer's output projection is solved to do what the dense sublayers would."""
+"""Repair after a cut: least squares fit each kept sublayer's output projection to the dense sublayers' output."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from pytest_nash.training.precision import mixed_precision
 
 # How hard the solution is pulled toward the original weights, relative to each feature's energy.
 RIDGES = (0.01, 0.1, 1.0)
-# A chunk of rows to fit a projection on: whether it is held out, the projection's inputs, and what its outputs lack.
+# A chunk of rows to fit a projection on: whether it is held out, the projection's inputs, and its outputs' errors.
 Sample = tuple[bool, Tensor, Tensor]
 
 
@@ -35,7 +35,7 @@ class _Chunk:
 
     def advance_dense(self, sublayers: Sequence[Sublayer], halving: Halving) -> Tensor:
         """Run the dense sublayers, and return the last one's residual sum."""
-        memory = self.dense_memory or self.memory
+        memory = self.memory if self.dense_memory is None else self.dense_memory
         for sublayer in sublayers:
             total = sublayer.add(self.dense, features_in_parts(sublayer, self.dense, memory, halving))
             self.dense = self.dense.holding(sublayer.settle(total))
@@ -43,8 +43,8 @@ class _Chunk:
 
     def advance_pruned(self, sublayer: Sublayer, features: Tensor) -> None:
         """Run a refitted sublayer, given its features."""
-        self.pruned = advanced(self.pruned, sublayer, features)
-        if sublayer.units and not self.dense_memory:
+        self.pruned = stream_after(self.pruned, sublayer, features)
+        if sublayer.units and self.dense_memory is None:
             self.dense = self.pruned
 
 
@@ -59,8 +59,9 @@ def refit(
 ) -> None:
     """Refit one stack from the bottom up: the decoder if there are memories, and otherwise the encoder.
 
-    A sublayer aims at the dense sublayer's answer to the pruned stream. Given `dense_memories`, it aims at the dense
-    stream, and so mends the errors beneath it too. It does that by damping what it cannot predict, which can do harm.
+    By default, a sublayer's target is what the dense sublayer outputs when given the pruned model's stream. With
+    `dense_memories`, the target is the dense model's own stream, so the fit also corrects the errors of earlier
+    sublayers. That fit shrinks whatever it cannot predict, which can do harm.
     """
     side: Side = "encoder" if memories is None else "decoder"
     dense_stack = stack(dense, side)
@@ -101,7 +102,7 @@ def split_into_chunks(rows: int, size: int) -> list[tuple[bool, Sequence[int]]]:
     return fitted_chunks + held_out_chunks
 
 
-def advanced(stream: Packed, sublayer: Sublayer, features: Tensor) -> Packed:
+def stream_after(stream: Packed, sublayer: Sublayer, features: Tensor) -> Packed:
     """Return the stream after a sublayer, given the sublayer's features."""
     total = sublayer.add(stream, features)
     return stream.holding(sublayer.settle(total))
@@ -156,7 +157,7 @@ def fit_output(
 
 
 def with_bias(inputs: Tensor, linear: nn.Linear) -> Tensor:
-    """Return the inputs with a column of ones added if the projection has a bias, so that the bias is fitted too."""
+    """Append a column of ones to the inputs if the projection has a bias, so that the bias is fitted too."""
     if linear.bias is None:
         return inputs
     return torch.cat([inputs, inputs.new_ones(len(inputs), 1)], 1)
@@ -164,7 +165,10 @@ def with_bias(inputs: Tensor, linear: nn.Linear) -> Tensor:
 
 @large_products()
 def improve(linear: nn.Linear, samples: Iterable[Sample]) -> None:
-    """Change a projection by the ridge solution that does best on held-out rows, if any helps."""
+    """Refit a projection in place by ridge regression, with the strength in `RIDGES` that is best on held-out rows.
+
+    If no strength lowers the held-out error, the projection stays as it is.
+    """
     width = linear.in_features if linear.bias is None else linear.in_features + 1
     if not width:
         return
@@ -172,7 +176,7 @@ def improve(linear: nn.Linear, samples: Iterable[Sample]) -> None:
     gram = weights.new_zeros(width, width)
     moment = weights.new_zeros(width, linear.out_features)
     held_out_samples = []
-    for held_out, x, y in samples:
+    for held_out, x, y in samples:  # x is the inputs, and y is the errors that the change should make up
         if held_out:
             held_out_samples.append((x, y))
         else:
@@ -181,16 +185,16 @@ def improve(linear: nn.Linear, samples: Iterable[Sample]) -> None:
 
     energy = gram.diagonal() + gram.diagonal().mean()
     best_change = None
-    least_error = _sum_of_squares(y for _, y in held_out_samples)  # with no change
+    best_error = _sum_of_squares(y for _, y in held_out_samples)  # with no change
     for ridge in RIDGES:
         factor, failed = torch.linalg.cholesky_ex(gram + torch.diag(ridge * energy))
         if failed:
             continue
         change = torch.cholesky_solve(moment, factor)  # [width, outputs]
         error = _sum_of_squares(x @ change - y for x, y in held_out_samples)
-        if error < least_error:
+        if error < best_error:
             best_change = change
-            least_error = error
+            best_error = error
     if best_change is not None:
         weights.add_(best_change[: linear.in_features].T)
         if linear.bias is not None:

@@ -1,7 +1,7 @@
-"""Calibration recordings out of a few clips, for the dense model to transcribe.
+"""Joining a few clips into calibration recordings, for the dense model to transcribe.
 
-Whisper's encoder reads a whole window, however short the clip, so one that is filled with speech teaches several times
-as much for that cost. Many neurons fire on a few words only, so every clip is heard once before any is heard again.
+Whisper's encoder reads a whole window, however short the clip. A window full of speech therefore teaches several times
+as much at the same cost. Many neurons fire on a few words only, so every clip is used once before any is used again.
 """
 
 import random
@@ -12,7 +12,7 @@ import numpy as np
 
 from pytest_nash.core.audio import Audio
 
-ALONE_EVERY = 8  # one fitted recording in so many is a single clip, as the model will meet it in use
+SINGLE_CLIP_EVERY = 8  # one fitted recording in this many is a single clip, like the model's real inputs
 SPEEDS = (0.9, 0.95, 1, 1.05, 1.1)  # a change of speed also changes the pitch, as another voice would
 
 
@@ -23,7 +23,9 @@ def recordings(clips: Sequence[Audio], rows: int, held_out: Collection[int], rat
     """
     held_out_clips = dict(zip(held_out, clips, strict=False))
     other_clips = [clip for clip in clips if clip not in held_out_clips.values()]
-    stream = _shuffled(other_clips or clips, rate)
+    if other_clips:
+        clips = other_clips
+    stream = _endless_samples(clips, rate)
     next_piece = next(stream)
     for row in range(rows):
         if row in held_out_clips:
@@ -32,7 +34,7 @@ def recordings(clips: Sequence[Audio], rows: int, held_out: Collection[int], rat
         pieces = [next_piece]
         length = len(next_piece)
         next_piece = next(stream)
-        is_single_clip = row % ALONE_EVERY == ALONE_EVERY // 2
+        is_single_clip = row % SINGLE_CLIP_EVERY == SINGLE_CLIP_EVERY // 2
         while not is_single_clip and length + len(next_piece) <= window:
             pieces.append(next_piece)
             length += len(next_piece)
@@ -40,7 +42,7 @@ def recordings(clips: Sequence[Audio], rows: int, held_out: Collection[int], rat
         yield np.concatenate(pieces)
 
 
-def _shuffled(clips: Sequence[Audio], rate: int) -> Iterator[Any]:
+def _endless_samples(clips: Sequence[Audio], rate: int) -> Iterator[Any]:
     """Yield the clips' samples without end, each at a random speed, and in a new order on each pass."""
     rng = random.Random(0)
     while True:

@@ -6,12 +6,12 @@ import torch
 
 from pytest_nash.pruning.calibration import CalibrationRow
 
-SHARE = 0.2  # of the vocabulary is kept
-FEWEST = 2000  # tokens are kept in any case
+SHARE = 0.2  # the share of the vocabulary to keep
+FEWEST = 2000  # the minimum number of tokens to keep
 
 
 def common_tokens(rows: Sequence[CalibrationRow], size: int) -> list[int]:
-    """Return the sorted ids that the dense model is expected to write most often, of a vocabulary of `size`."""
+    """Return the sorted ids of the tokens that the dense model is likeliest to write, out of `size` tokens in all."""
     expected_counts = 1 / torch.arange(1.0, size + 1)  # a prior: tokenizers number their frequent tokens first
     for row in rows:
         tokens = row.text.top_tokens.cpu()

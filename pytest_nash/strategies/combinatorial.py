@@ -14,7 +14,7 @@ from pytest_nash.suite.schema.strategies import Combinatorial
 Merge = Callable[[float, Samples], Reasons]  # takes the cosine above which two sentences are one reason
 NO_REASONS = "no sample gave a reason, so the plain prompt was asked"
 NONE_CHOSEN = "no reason was chosen, so the plain prompt was asked"
-TOO_MANY = "some chosen reasons were dropped, to fit max_input_tokens or the model's limit"
+REASONS_DROPPED = "some chosen reasons were dropped, to fit max_input_tokens or the model's limit"
 
 
 def combinatorial(keys: Combinatorial, merge: Merge, prompt: Prompt) -> Steps:
@@ -26,11 +26,12 @@ def combinatorial(keys: Combinatorial, merge: Merge, prompt: Prompt) -> Steps:
     if not chosen:
         prompt.note(NONE_CHOSEN if reasons.texts else NO_REASONS)
 
-    kept = _count_that_fits(keys, prompt, chosen)
-    if kept < len(chosen):
-        prompt.note(TOO_MANY)
-    [final] = yield [Call(_final_prompt(keys, prompt, chosen[:kept]))]
-    return final.text
+    kept_count = _count_that_fits(keys, prompt, chosen)
+    if kept_count < len(chosen):
+        prompt.note(REASONS_DROPPED)
+    final_prompt = _final_prompt(keys, prompt, chosen[:kept_count])
+    [answer] = yield [Call(final_prompt)]
+    return answer.text
 
 
 def _count_that_fits(keys: Combinatorial, prompt: Prompt, chosen: list[tuple[str, int]]) -> int:
@@ -39,7 +40,7 @@ def _count_that_fits(keys: Combinatorial, prompt: Prompt, chosen: list[tuple[str
     def is_too_long(count: int) -> bool:
         return not prompt.fits(_final_prompt(keys, prompt, chosen[:count]))
 
-    # The counts start at 1, so the position of the first that is too long equals the last that fits.
+    # The counts start at 1, so the index of the first count that is too long equals the largest count that fits.
     counts = range(1, len(chosen) + 1)
     return bisect_left(counts, True, key=is_too_long)
 

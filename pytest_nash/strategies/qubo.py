@@ -18,7 +18,10 @@ RUNS = 100
 
 
 def linear_terms(given: NDArray[np.bool_], mu: float, alpha: float) -> Floats:
-    """Return each reason's linear term: it gains by its share of the samples, and loses by that share's spread."""
+    """Return each reason's linear term: the share of the samples that gave it, less a penalty on that share's spread.
+
+    `given` is [samples, reasons], and says whether each sample gave each reason.
+    """
     share = given.mean(0)  # [samples, reasons] -> [reasons]
     spread = np.sqrt(share * (1 - share))
     terms: Floats = mu * share - alpha * spread
@@ -26,14 +29,17 @@ def linear_terms(given: NDArray[np.bool_], mu: float, alpha: float) -> Floats:
 
 
 def quadratic_terms(given: NDArray[np.bool_], beta: float) -> Floats:
-    """Return by how much each pair of reasons' covariance is above the usual one. The diagonal is 0."""
+    """Return each pair of reasons' quadratic term: their covariance, less a threshold. The diagonal is 0.
+
+    The threshold is `beta` standard deviations above the mean covariance of all pairs.
+    """
     present = given.astype(float)  # [samples, reasons]
     share = present.mean(0)
     covariance = present.T @ present / len(present) - np.outer(share, share)  # [reasons, reasons]
     off_diagonal = ~np.eye(given.shape[1], dtype=bool)
-    of_pairs = covariance[off_diagonal]
-    usual = of_pairs.mean() + beta * of_pairs.std() if of_pairs.size else 0
-    return np.where(off_diagonal, covariance - usual, 0)
+    pair_covariances = covariance[off_diagonal]
+    threshold = pair_covariances.mean() + beta * pair_covariances.std() if pair_covariances.size else 0
+    return np.where(off_diagonal, covariance - threshold, 0)
 
 
 def matrix(linear: Floats, quadratic: Floats, bits: int) -> Floats:
@@ -53,7 +59,7 @@ def weights(x: NDArray[np.int64], bits: int) -> NDArray[np.int64]:
 
 def anneal(energy: Floats, seed: int) -> NDArray[np.int64]:
     """Return the bits x with the lowest energy that any run of simulated annealing found."""
-    if not energy.any():  # the library warns where every x is as good
+    if not energy.any():  # every x is equally good, and the annealer would warn about that
         return np.zeros(len(energy), np.int64)
     dimod, samplers = libraries()
     runs = samplers.SimulatedAnnealingSampler().sample(

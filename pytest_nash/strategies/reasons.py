@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from pytest_nash.core.model import Output
 from pytest_nash.metrics.text import sentences, words
 
-Embed = Callable[[Sequence[str]], NDArray[np.float32]]  # returns [texts, width], as vectors of length 1
+Embed = Callable[[Sequence[str]], NDArray[np.float32]]  # returns [texts, width], as unit vectors
 Samples = tuple[tuple[str, ...], ...]  # each sample's reasons
 LIST_MARK = re.compile(r"^\s*(?:[-*•]|\d+[.)]|(?:step|reason) \d+:)\s+", re.IGNORECASE | re.MULTILINE)
 STATED_ANSWER = re.compile(r"\banswer\b\W*(?:is\b|:)", re.IGNORECASE)
-FEWEST_WORDS = 3
+MIN_WORDS = 3
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def split(output: Output) -> tuple[str, ...]:
 
 def _is_reason(sentence: str) -> bool:
     """Tell whether a sentence is long enough, and is neither a heading nor the statement of the answer."""
-    if len(words(sentence)) < FEWEST_WORDS:
+    if len(words(sentence)) < MIN_WORDS:
         return False
     is_heading = sentence.endswith(":")
     return not is_heading and not STATED_ANSWER.search(sentence)
@@ -69,9 +69,9 @@ def merge(embed: Embed, similarity: float, samples: Samples) -> Reasons:
 
 
 def _commonest_first(samples: Samples) -> list[str]:
-    """Return the distinct sentences, by how many samples have each. Ties stay in the order of appearance."""
+    """Return the distinct sentences, those in the most samples first. Ties stay in the order of appearance."""
     sample_counts = Counter[str]()
     for sample in samples:
-        for text in dict.fromkeys(sample):
+        for text in dict.fromkeys(sample):  # each sentence once, in order
             sample_counts[text] += 1
     return [text for text, _ in sample_counts.most_common()]

@@ -11,7 +11,7 @@ NO_MAJORITY = "no two samples gave the same answer, so the first stands"
 
 
 def samples(prompt: Prompt, keys: Sampling) -> Sequence[Call]:
-    """Return a call for each sample. Strategies with the same keys ask for the same samples, and so share them."""
+    """Return a call for each sample. Strategies with the same settings make the same calls, and so share them."""
     text = templates.render(keys.sample_prompt, lambda name: prompt.text)  # its only placeholder is {prompt}
     call = Call(text, keys.temperature)
     return [call] * keys.samples

@@ -36,10 +36,10 @@ def library() -> Any:
 
 
 def _ranges(distributions: Any, keys: Combinatorial) -> dict[str, Any]:
-    """Return the range to search for each parameter that the suite's way of selecting uses."""
-    real = distributions.FloatDistribution
-    linear = {"mu": real(0.001, 70, log=True), "alpha": real(0.0001, 20, log=True)}
-    quadratic = {"beta": real(-2, 10), "bits": distributions.IntDistribution(1, MOST_BITS)}
+    """Return the range to search for each parameter that matters under `keys.select`."""
+    float_range = distributions.FloatDistribution
+    linear = {"mu": float_range(0.001, 70, log=True), "alpha": float_range(0.0001, 20, log=True)}
+    quadratic = {"beta": float_range(-2, 10), "bits": distributions.IntDistribution(1, MOST_BITS)}
     return linear if keys.select == "linear" else linear | quadratic
 
 

@@ -34,7 +34,7 @@ class CheckpointFile:
         done = 0
         if distributed.is_first() and self.file.exists():
             done = self._load(state)
-        done = distributed.first_says(done)
+        done = distributed.first_says(done)  # every process takes the first one's count
         if done:
             distributed.copy_from_first(state)
         return done

@@ -1,4 +1,4 @@
-"""Training inputs with their references, and the rows that are held out of them."""
+"""Pairs of an input and its right output, as text and as tokens, split into training rows and held-out rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ HELD_OUT_SHARE = 1 / 8  # the largest share of a task's rows that is held out
 
 
 class TextPair(NamedTuple):
-    """A training input and its reference output, as text."""
+    """A training input and its right output, `reference`, as text."""
 
     input: str
     reference: str
@@ -25,7 +25,7 @@ class TextPair(NamedTuple):
 
 @dataclass(frozen=True)
 class TokenPair:
-    """A training input and its reference output, as token ids."""
+    """A training input and its right output, `target`, as token ids."""
 
     input: Tensor
     prefix: Tensor  # the start token, then the target without its last token
@@ -68,8 +68,8 @@ class TextPairs:
         training_rows: list[TextPair] = []
         held_out_rows: list[TextPair] = []
         for task in tasks:
-            most = int(HELD_OUT_SHARE * len(task))
-            count = max(1, min(held_out, most))
+            max_count = int(HELD_OUT_SHARE * len(task))
+            count = max(1, min(held_out, max_count))
             held_out_rows.extend(task[:count])
             training_rows.extend(task[count:])
         return cls(training_rows, held_out_rows)

@@ -39,7 +39,7 @@ class SoftTargets:
 
 @dataclass(frozen=True)
 class DistillExample:
-    """An encoded input, and the outputs along which the decoder is trained on it."""
+    """An encoded input, and the outputs that the decoder is trained on for that input."""
 
     memory: Tensor  # [input length, width], from the pruned encoder
     texts: tuple[SoftTargets, ...]  # every example has the same number
@@ -83,10 +83,10 @@ def divergence(model: Any, hidden: Tensor, texts: Sequence[SoftTargets], batch: 
     return total / token_count
 
 
-def missed_share(found: Tensor, wanted: Tensor, batch: Tensor) -> Tensor:
-    """Return the share of the variance of a batch's states that `found` misses.
+def unexplained_variance(found: Tensor, wanted: Tensor, batch: Tensor) -> Tensor:
+    """Return the squared error of the states `found` from the states `wanted`, as a share of the batch's variance.
 
-    All three are [tokens, width]. `wanted` is a part of `batch`, and the shares of the parts sum to the batch's.
+    All three are [tokens, width]. `wanted` is a part of `batch`, and the parts' results sum to the whole batch's.
     """
     variance = (batch - batch.mean(0)).square().mean().clamp_min(TINY)
     error = (found - wanted).square().mean()
@@ -112,11 +112,15 @@ def mean_loss(
 
 def best_decoder(model: Any, held_out: Sequence[DistillExample], size: int) -> BestWeights:
     """Start tracking the decoder weights that do best on the held-out examples, in batches of `size`."""
-    return BestWeights(stack_weights(model, "decoder"), lambda: mean_loss(model, held_out, size, encoded=list))
+
+    def held_out_loss() -> float:
+        return mean_loss(model, held_out, size, encoded=list)  # the examples are encoded already
+
+    return BestWeights(stack_weights(model, "decoder"), held_out_loss)
 
 
 def stack_weights(model: Any, side: Side) -> list[nn.Parameter]:
-    """Return the weights that recovery may change. Embeddings, position tables and the output projection stay."""
+    """Return the weights that recovery may change: not the embeddings, position tables or output projection."""
     view = stack(model, side)
     modules: list[nn.Module] = []
     for sublayer in view.sublayers:
@@ -126,30 +130,30 @@ def stack_weights(model: Any, side: Side) -> list[nn.Parameter]:
 
 
 def step_count(effort: Effort, rows: int) -> int:
-    """Return how many steps to train for: the effort's, or fewer if its passes over the rows end first."""
+    """Return how many steps to train for: `effort.steps`, or fewer if `effort.epochs` over the rows end first."""
     return min(effort.steps, math.ceil(effort.epochs * rows / effort.batch))
 
 
-def peak_rate(steps: int, least_boost: float = 1) -> float:
-    """Return the peak learning rate of a run of so many steps. A short run gets a higher one."""
+def peak_rate(steps: int, min_boost: float = 1) -> float:
+    """Return the peak learning rate for a run of `steps` steps. A short run gets a higher rate."""
     boost = math.cbrt(LONG_RUN / max(1, steps))
-    return PEAK_RATE * min(MAX_BOOST, max(least_boost, boost))
+    return PEAK_RATE * min(MAX_BOOST, max(min_boost, boost))
 
 
-def at_rate(weights: Sequence[nn.Parameter], rate: float) -> list[Group]:
+def groups_at_rate(weights: Sequence[nn.Parameter], rate: float) -> list[Group]:
     """Return the optimizer groups that train each weight at `rate` times its RMS."""
     rms = torch.stack([weight.detach().square().mean().sqrt() for weight in weights])
     return [Group(weights, rate, scales=rms.tolist())]
 
 
 def distil(model: Any, examples: Sequence[DistillExample], best: BestWeights, effort: Effort, seed: int) -> None:
-    """Train the decoder, in one process."""
+    """Train the decoder on the dense model's probabilities, in one process."""
 
     def part_loss(part: BatchPart[DistillExample]) -> Tensor:
         batch_texts = [text for example in part.batch for text in example.texts]
         return loss(model, part.rows, batch_texts)
 
     steps = step_count(effort, len(examples))
-    groups = at_rate(stack_weights(model, "decoder"), peak_rate(steps))
+    groups = groups_at_rate(stack_weights(model, "decoder"), peak_rate(steps))
     schedule = Schedule("distilling", steps, effort.batch, CHECKS, WARM_UP, BETAS, seed)
     train(groups, part_loss, examples, best, schedule)

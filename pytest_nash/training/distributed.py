@@ -29,7 +29,7 @@ def local_device(name: str) -> str:
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[None]:
-    """Work as one of the launched processes. Only the first shows its progress."""
+    """Join the group of processes that `torchrun` launched, if any. Only the first process shows its progress."""
     if not launched():
         yield
         return
@@ -73,7 +73,7 @@ def copy_from_first(tensors: Iterable[Tensor]) -> None:
 
 
 def first_says(number: int) -> int:
-    """Return the number that the first process passed."""
+    """Return, in every process, the `number` that the first process passed."""
     buffer = torch.tensor(number, device=_device())
     copy_from_first([buffer])
     return int(buffer)

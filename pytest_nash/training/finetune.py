@@ -1,4 +1,4 @@
-"""A long training run under the paper's protocol, and its plainest stage: training every weight on the references."""
+"""A long training run under the NASH paper's protocol, and its simplest stage: fine-tuning on the rows' targets."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -37,6 +37,7 @@ class TrainingRun:
         return TokenPairs(self.dense, self.rows.training)
 
     def steps(self, stage: Stage) -> int:
+        """Return how many steps a stage takes on these rows."""
         return self.settings.steps(stage, len(self.rows.training))
 
     def schedule(self, stage: Stage, title: str) -> Schedule:
@@ -89,7 +90,7 @@ def target_tokens(pairs: Sequence[TokenPair]) -> int:
 def finetune(
     model: Any, training_run: TrainingRun, stage: Stage, frozen: Collection[Tensor | None] = frozenset()
 ) -> None:
-    """Train every weight but the `frozen` ones on the references, and keep the state with the least held-out loss."""
+    """Train every weight but the `frozen` ones on the targets, and keep the state with the least held-out loss."""
     schedule = training_run.schedule(stage, "fine-tuning")
     if not schedule.steps:
         return

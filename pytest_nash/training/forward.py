@@ -58,7 +58,7 @@ class Pass:
 
 
 def forward(model: Any, pairs: Sequence[TokenPair], masks: Masks = NO_MASKS, dropout: Dropout | None = None) -> Pass:
-    """Run the encoder on the pairs' inputs, and the decoder along their references."""
+    """Run the encoder on the pairs' inputs, and the decoder along their targets."""
     inputs = [pair.input for pair in pairs]
     prefixes = [pair.prefix for pair in pairs]
     memory, encoder_layers = _run(model, "encoder", inputs, None, masks, dropout)
@@ -86,16 +86,16 @@ def _run(
     def mask_hidden(x: Tensor) -> Tensor:
         return x if hidden_mask is None else x * hidden_mask
 
-    def normed(norm: nn.Module, x: Tensor) -> Tensor:
+    def apply_norm(norm: nn.Module, x: Tensor) -> Tensor:
         """Apply a norm, over only the hidden dimensions that the mask leaves open."""
         if hidden_mask is None or isinstance(norm, nn.Identity):
             return torch.as_tensor(norm(x))
         return mask_hidden(normalise_over(norm, x, hidden_mask > 0))
 
     def input_of(sublayer: Sublayer, x: Tensor) -> Packed:
-        return stream.holding(normed(sublayer.norm, x) if sublayer.pre_norm else x)
+        return stream.holding(apply_norm(sublayer.norm, x) if sublayer.pre_norm else x)
 
-    x = normed(view.first_norm, mask_hidden(stream.values))
+    x = apply_norm(view.first_norm, mask_hidden(stream.values))
     x = drop(x)
     layer_outputs = []
     for layer in view.layers:
@@ -104,14 +104,14 @@ def _run(
             output = _masked_output(sublayer, features, next(sublayer_masks))
             x = x + drop(mask_hidden(output))
             if not sublayer.pre_norm:
-                x = normed(sublayer.norm, x)
+                x = apply_norm(sublayer.norm, x)
         layer_outputs.append(x)
-    x = normed(view.final_norm, x)
+    x = apply_norm(view.final_norm, x)
     return stream.holding(drop(x)), layer_outputs
 
 
 def _masked_output(sublayer: Sublayer, features: Tensor, masks: tuple[Tensor, Tensor] | None) -> Tensor:
-    """Apply a sublayer's output projection, under any masks on its units and on the whole of it."""
+    """Apply a sublayer's output projection, with any masks on its units and on the whole sublayer."""
     project: Callable[[Tensor], Tensor] = sublayer.output
     if masks is None:
         return project(features)

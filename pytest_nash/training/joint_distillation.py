@@ -14,14 +14,14 @@ from pytest_nash.training.distillation import (
     WARM_UP,
     DistillExample,
     SoftTargets,
-    at_rate,
+    groups_at_rate,
     peak_rate,
     stack_weights,
 )
 from pytest_nash.training.loop import BatchPart, BestWeights, Schedule, train
 from pytest_nash.training.precision import mixed_precision
 
-MEMORY_WEIGHT = 10  # in the loss, of the share of the dense encoder's variance that is missed
+MEMORY_WEIGHT = 10  # the weight of the encoder's error in the loss
 CHECKS = 2  # how often a run measures its loss on the held-out rows
 
 
@@ -47,10 +47,10 @@ class JointDistiller:
     def train(self, title: str, rows: Sequence[JointExample], steps: int, seed: int) -> None:
         """Train on the rows, and leave the model in the best state of this run or an earlier one."""
         schedule = Schedule(title, steps, self._batch, CHECKS, WARM_UP, BETAS, seed)
-        groups = at_rate(self._weights, peak_rate(steps))
+        groups = groups_at_rate(self._weights, peak_rate(steps))
         train(groups, self._loss, rows, self._best, schedule)
 
-    def _encoded(self, rows: Sequence[JointExample]) -> tuple[Tensor, list[DistillExample]]:
+    def _encode(self, rows: Sequence[JointExample]) -> tuple[Tensor, list[DistillExample]]:
         """Run the pruned encoder. Return its output, [tokens, width], and the decoder's examples that read it."""
         with mixed_precision(self._model.device):
             memory = stack(self._model, "encoder").run([row.tokens for row in rows])
@@ -59,16 +59,16 @@ class JointDistiller:
 
     def _held_out_loss(self) -> float:
         def examples_of(rows: Sequence[JointExample]) -> list[DistillExample]:
-            _, examples = self._encoded(rows)
+            _, examples = self._encode(rows)
             return examples
 
         return distillation.mean_loss(self._model, self._held_out, self._batch, examples_of)
 
     def _loss(self, part: BatchPart[JointExample]) -> Tensor:
-        memory, examples = self._encoded(part.rows)
+        memory, examples = self._encode(part.rows)
         dense_memory = torch.cat([row.memory for row in part.rows]).float()
         batch_memory = torch.cat([row.memory for row in part.batch]).float()
-        encoder_loss = distillation.missed_share(memory, dense_memory, batch_memory)
+        encoder_loss = distillation.unexplained_variance(memory, dense_memory, batch_memory)
         batch_texts = [text for row in part.batch for text in row.texts]
         decoder_loss = distillation.loss(self._model, examples, batch_texts)
         return decoder_loss + MEMORY_WEIGHT * encoder_loss

@@ -31,7 +31,7 @@ class BestWeights:
     """A copy of the weights in the state with the least loss so far. `measure` gives the present state's loss."""
 
     def __init__(self, weights: Sequence[nn.Parameter], measure: Callable[[], float]) -> None:
-        self._weights = weights
+        self._model_weights = weights
         self._measure = torch.no_grad()(measure)
         self.weights = [weight.detach().to("cpu", copy=True) for weight in weights]  # seldom used, so off the GPU
         self.loss = torch.tensor(self._measure())
@@ -42,13 +42,13 @@ class BestWeights:
         measured = self._measure()
         if measured <= self.loss:
             self.loss.fill_(measured)
-            for kept, weight in zip(self.weights, self._weights, strict=True):
+            for kept, weight in zip(self.weights, self._model_weights, strict=True):
                 kept.copy_(weight)
 
     @torch.no_grad()
     def restore(self) -> None:
         """Copy the best state back into the model's weights."""
-        for weight, kept in zip(self._weights, self.weights, strict=True):
+        for weight, kept in zip(self._model_weights, self.weights, strict=True):
             weight.copy_(kept)
 
 
@@ -59,7 +59,7 @@ class Schedule:
     title: str
     steps: int
     batch: int
-    checks: int  # on held-out rows, evenly spaced
+    checks: int  # how often the held-out loss is measured, at evenly spaced steps
     warm_up: float  # as a share of the steps
     betas: tuple[float, float]
     seed: int
@@ -145,8 +145,8 @@ def train(
 def _find_gradients(objective: Any, optimizer: Optimizer, step: int, batch: Sequence[T], halving: Halving) -> None:
     """Accumulate the gradients of one batch, a part at a time.
 
-    If memory runs out, a lone process starts the batch again in smaller parts. One of several processes cannot, as
-    they must keep in step.
+    If memory runs out, a lone process starts the batch again in smaller parts. With several processes there is no
+    retry, as they must keep in step.
     """
     places = distributed.local_part(range(len(batch)))
     processes = distributed.count()
@@ -157,9 +157,9 @@ def _find_gradients(objective: Any, optimizer: Optimizer, step: int, batch: Sequ
         for start in range(0, len(places), size):
             part = BatchPart(step, batch, places[start : start + size])
             is_last = start + size >= len(places)
-            syncing = objective.no_sync() if processes > 1 and not is_last else nullcontext()
-            with syncing:
-                # DDP averages the processes' gradients, and their sum is wanted.
+            defers_sync = processes > 1 and not is_last  # gradients are exchanged once, after the last part
+            with objective.no_sync() if defers_sync else nullcontext():
+                # DDP averages the processes' gradients. Multiplying the loss turns that average into a sum.
                 (objective(lambda part=part: part) * processes).backward()
 
     while True:

@@ -29,7 +29,7 @@ class StackMasks:
     sublayers: Tensor  # [layers, attentions + 1]
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield, for each sublayer, the masks on its units and the mask on the whole of it."""
+        """Yield, for each sublayer, the masks on its units and the mask on the whole sublayer."""
         for heads, neurons, sublayer_masks in zip(self.heads, self.neurons, self.sublayers, strict=True):
             unit_masks = (*heads, neurons)
             yield from zip(unit_masks, sublayer_masks, strict=True)
@@ -63,7 +63,7 @@ class LearnedMasks:
         self._everything = everything
         self._temperature = temperature
         self.sides: tuple[Side, ...] = SIDES if everything else ("encoder",)
-        self.weights = 0  # how many the masks cover
+        self.weights = 0  # how many weights the masks cover
         self._shapes: list[tuple[int, ...]] = []  # of the masks, in the order in which `logits` holds them
         if everything:
             self._shapes.append((size.width,))
@@ -115,6 +115,7 @@ class LearnedMasks:
     def _unflatten(self, flat: Tensor) -> Masks:
         """Split a vector that has a value for each logit into the masks of each kind."""
         flat_pieces = flat.split_with_sizes([math.prod(shape) for shape in self._shapes])
+        # The pieces are taken in the order in which `__init__` listed their shapes.
         pieces = (piece.view(shape) for piece, shape in zip(flat_pieces, self._shapes, strict=True))
         hidden = next(pieces) if self._everything else None
         stacks = {}

@@ -19,9 +19,9 @@ class Group:
     rate: float  # the learning rate at its peak
     weight_decay: float = 0
     max_gradient_norm: float | None = None
-    bound: float | None = None  # on each weight's magnitude
+    bound: float | None = None  # the limit on each weight's magnitude
     ascends: bool = False  # maximises the loss
-    steady: bool = False  # keeps a constant rate and has no momentum, which would make two opposed groups oscillate
+    steady: bool = False  # a constant rate and no momentum, as momentum would make two opposed groups oscillate
     scales: Sequence[float] | None = None  # each weight's factor on the rate; only for a group without weight decay
 
 
@@ -76,7 +76,7 @@ class Optimizer:
         if group.scales is None:
             self._adamw(group, weights, weights, group.rate * pace)
         elif weights[0].is_cpu:
-            # On a CPU a call for each weight costs nothing, while another pass over memory does.
+            # On a CPU, a call for each weight is cheaper than the extra passes over memory of the branch below.
             for weight, scale in scales.items():
                 self._adamw(group, [weight], [weight], group.rate * scale * pace)
         else:

@@ -18,17 +18,17 @@ from pytest_nash.training.distillation import (
     CHECKS,
     WARM_UP,
     DistillExample,
-    at_rate,
     divergence,
-    missed_share,
+    groups_at_rate,
     peak_rate,
     stack_weights,
     step_count,
+    unexplained_variance,
 )
 from pytest_nash.training.loop import BatchPart, BestWeights, Schedule, train
 from pytest_nash.training.precision import mixed_precision
 
-STATES_WEIGHT = 10  # in the loss, of the share of the dense states' variance that is missed
+STATES_WEIGHT = 10  # the weight of the hidden states' error in the loss
 # The share of the usual rate to use, as a merged decoder starts near the dense one.
 # A small model's decoder starts further away, so `effort.scale` raises its rate.
 RATE_SHARE = 0.5
@@ -73,7 +73,7 @@ def distil(
         with mixed_precision(model.device):
             streams = decoder.streams(prefixes, Packed.of(memories))
         layer_losses = [
-            missed_share(dense_norm(stream.values), wanted_states[:, layer], batch_states[:, layer])
+            unexplained_variance(dense_norm(stream.values), wanted_states[:, layer], batch_states[:, layer])
             for layer, stream in enumerate(streams)
         ]
         hidden = decoder.final_norm(streams[-1].values)
@@ -81,7 +81,7 @@ def distil(
         return output_loss + STATES_WEIGHT * torch.stack(layer_losses).mean()
 
     steps = step_count(effort, len(examples))
-    rate = RATE_SHARE * peak_rate(steps, least_boost=effort.scale)
-    groups = at_rate(stack_weights(model, "decoder"), rate)
+    rate = RATE_SHARE * peak_rate(steps, min_boost=effort.scale)
+    groups = groups_at_rate(stack_weights(model, "decoder"), rate)
     schedule = Schedule("distilling", steps, effort.batch, CHECKS, WARM_UP, BETAS, seed)
     train(groups, part_loss, examples, best, schedule)

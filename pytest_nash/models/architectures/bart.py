@@ -16,7 +16,7 @@ from pytest_nash.models.view import Head, Stack, StackWidths, Sublayer, Sublayer
 
 ATTENTIONS = {"encoder": ("self_attn",), "decoder": ("self_attn", "encoder_attn")}
 CONVOLUTIONS = ("conv1", "conv2")
-READING_INPUTS = ("embed_tokens", "embed_positions", *CONVOLUTIONS)
+EMBEDDING_MODULES = ("embed_tokens", "embed_positions", *CONVOLUTIONS)
 
 
 def size(config: Any) -> ModelSize:
@@ -59,8 +59,8 @@ def embeddings(model: Any) -> list[nn.Module]:
     """Return the modules that turn tokens, positions or audio into hidden states."""
     return [
         *_parts(model.model, "shared"),
-        *_parts(model.model.encoder, *READING_INPUTS),
-        *_parts(model.model.decoder, *READING_INPUTS),
+        *_parts(model.model.encoder, *EMBEDDING_MODULES),
+        *_parts(model.model.decoder, *EMBEDDING_MODULES),
     ]
 
 
@@ -96,7 +96,7 @@ def _first_position(position_embedding: Any) -> int:
 
 
 def finish_loading(model: Any) -> None:
-    """Compute M2M100's sinusoidal positions, which a saved model does not store."""
+    """Compute M2M100's sinusoidal position embeddings, which a saved model does not store."""
     table: Any
     for table in embeddings(model):
         placeholder = getattr(table, "weights", None)
@@ -141,7 +141,7 @@ def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
         sublayers = dense_layers[layer.source]
         for sublayer, kept in zip(sublayers, layer.kept, strict=True):
             narrow(sublayer, kept)
-        for name, sublayer in zip(ATTENTIONS[side], sublayers, strict=False):  # the FFN is left over
+        for name, sublayer in zip(ATTENTIONS[side], sublayers, strict=False):  # stops before the FFN
             attention = getattr(block, name)
             attention.layer_idx = index
             attention.num_heads = sublayer.units
@@ -158,7 +158,7 @@ def generate_arguments(model: Any) -> dict[str, Any]:
 def fit_config(config: Any, width: int, stacks: Mapping[Side, StackWidths]) -> None:
     """Make a stock config's FFNs just large enough to hold a pruned model's.
 
-    A stock model's heads divide the width among them, so neither the width nor the number of heads can change.
+    In a stock model, heads * head width equals the model's width, so the width and the number of heads cannot change.
     """
     if width != config.d_model:
         raise NashError("A stock BART cannot have fewer hidden dimensions than head features. Choose another --format.")

@@ -14,7 +14,8 @@ from pytest_nash.core.shape import Layer, ModelSize, Side, StackSize
 from pytest_nash.models.surgery import Headless, narrow, select
 from pytest_nash.models.view import Head, Stack, StackWidths, Sublayer
 
-# `block.layer` is a list of holders, each with a norm: one for each of these that the block has, and one for the FFN.
+# A block is one layer. `block.layer` lists its "holders": modules that each wrap a norm and an attention or the FFN.
+# These are the attentions' attribute names in their holders. Only a decoder has the second.
 ATTENTIONS = ("SelfAttention", "EncDecAttention")
 
 
@@ -142,7 +143,7 @@ def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
                 if not marks_position:
                     holder.forward = _skip_attention
             elif not shares_bias:
-                attention._relative_position_bucket = _buckets
+                attention._relative_position_bucket = _look_up_buckets
                 attention.register_forward_pre_hook(_ignore_handed_bias, with_kwargs=True)
     _set_depth(model, side, len(layers))
 
@@ -154,7 +155,7 @@ def _set_depth(model: Any, side: Side, depth: int) -> None:
     if side == "decoder":
         model.config.num_decoder_layers = depth
         stack_config.num_decoder_layers = depth
-        # `generate` sizes the decoder's cache by the model's `num_layers`, so that number never falls.
+        # `generate` sizes the decoder's cache by the model's `num_layers`, so that must be at least the depth.
         model.config.num_layers = max(model.config.num_layers, depth)
 
 
@@ -165,7 +166,7 @@ def finish_loading(model: Any) -> None:
 def generate_arguments(model: Any) -> dict[str, Any]:
     """Return an empty cache for `generate`, if the decoder is deeper than the encoder.
 
-    The cache that `generate` makes by itself has the encoder's depth, which is too little for such a decoder.
+    The cache that `generate` makes by itself has the encoder's depth, which is too shallow for such a decoder.
     """
     if model.config.num_decoder_layers <= model.config.num_layers:
         return {}
@@ -210,10 +211,10 @@ def _skip_attention(hidden_states: Tensor, *args: Any, **kwargs: Any) -> tuple[T
     return hidden_states, None, None
 
 
-def _buckets(distances: Tensor, bidirectional: bool, num_buckets: int, max_distance: int) -> Tensor:
+def _look_up_buckets(distances: Tensor, bidirectional: bool, num_buckets: int, max_distance: int) -> Tensor:
     """Look up the position bucket of each distance in a table.
 
-    The table saves time: here every layer needs the buckets at every step, where the dense model needs them once.
+    The table saves time: a pruned model may need the buckets in every layer, and the dense model only in the first.
     """
     table = _bucket_table(bidirectional, num_buckets, max_distance, distances.device)
     return table[distances.clamp(-max_distance, max_distance) + max_distance]
