@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Evaluator:
-    """A model under one recipe, ready to prune, score and time. The `nash` fixture is one, with its run's options."""
+    """Prunes, scores and times a model under one set of options. The `nash` fixture returns an instance."""
 
     def __init__(self, session: Callable[[], "Session"], variant: Variant, folder: Path) -> None:
         self._session = session
@@ -30,7 +30,7 @@ class Evaluator:
 
     @masking_errors()
     def evaluate(self, suite: StrPath, *, speed: bool = False, strategy: str | None = None) -> Evaluation:
-        """Score the run's models and, with `speed`, time them."""
+        """Score the models on a suite and, with `speed`, time them. `strategy` names one of the suite's strategies."""
         from pytest_nash.hardware.latency import undriven
         from pytest_nash.runner import builtin
         from pytest_nash.runner.job import Job
@@ -40,19 +40,19 @@ class Evaluator:
         session = self._session()
         loaded = self._load(suite)
         registry = builtin.registry(session.settings)
-        strategies = {each.prompting.name: each for each in by_strategy(loaded, registry)}
-        if strategy is not None and strategy not in strategies:
-            raise NashError(f"{loaded.path} has no strategy '{strategy}'. {suggest(strategy, strategies)}")
-        chosen = strategies[strategy] if strategy else loaded
+        suite_by_strategy = {each.prompting.name: each for each in by_strategy(loaded, registry)}
+        if strategy is not None and strategy not in suite_by_strategy:
+            raise NashError(f"{loaded.path} has no strategy '{strategy}'. {suggest(strategy, suite_by_strategy)}")
+        chosen = suite_by_strategy[strategy] if strategy else loaded
         job = Job(chosen, "quality", self._variant, decides=False)
-        session.strategies.calls.forget()
+        session.strategies.calls.forget()  # a server may have changed since the last evaluation
         quality = run_quality(session, job)
         timing = run_speed(session, replace(job, kind="speed"), undriven) if speed else None
         return Evaluation.of(quality, timing)
 
     @masking_errors()
     def prune(self, suites: StrPath | Sequence[StrPath], out: StrPath | None = None) -> Path:
-        """Prune one model for all the suites, and return its folder for `load`: `out`, or else one in the cache."""
+        """Prune one model for all the suites, and return its folder: `out` if given, or else a folder in the cache."""
         from pytest_nash.runner.pruning import filling
 
         paths = [suites] if isinstance(suites, str | PathLike) else suites
@@ -108,7 +108,10 @@ def evaluate(
     plugins: Sequence[object] = (),
     **options: Unpack[Options],
 ) -> Evaluation:
-    """Measure a model beside its pruned form, beside a `candidate`, or with `method="none"` alone."""
+    """Score a model on a suite and, with `speed`, time it.
+
+    The model is compared with its pruned form, or with `candidate` if that is given. `method="none"` measures it alone.
+    """
     with _evaluator(model, plugins, options) as evaluator:
         return evaluator.evaluate(suite, speed=speed, strategy=strategy)
 

@@ -40,15 +40,17 @@ class _HooksOnly:
 
 
 def collect_jobs(context: typer.Context) -> tuple[Settings, list[Job]]:
-    """Return the settings and jobs that pytest makes of a command's extra arguments, with the plugins of `-p`."""
-    plugins = [_load_plugin(name) for name in context.obj]
+    """Return the settings and jobs that pytest collects from a command's extra arguments."""
+    plugin_names = context.obj  # the values of `nash -p`
+    plugins = [_load_plugin(name) for name in plugin_names]
     arguments = ["-p", "pytest_nash.plugin", *context.args, "--collect-only", "-qq", "-rN"]
     listener = _JobListener()
     output = io.StringIO()
     with redirect_stdout(output), redirect_stderr(output):
         exit_code = pytest.main(arguments, [listener, *plugins])
     if exit_code not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-        raise NashError(output.getvalue().strip())
+        pytest_message = output.getvalue().strip()
+        raise NashError(pytest_message)
     if listener.found is None:
         raise NashError("No suite was found. Name a suite file or a folder of them, such as suites/samsum.yaml.")
     return listener.found

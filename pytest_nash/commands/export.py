@@ -34,8 +34,9 @@ def export(
     with results_file(results) as file:
         run = read_run(file)
         gated = choose(run, suite, variant)
-        if gated.red and not force:
-            raise NashError(f"That model did not pass {gated.red[0]['id']}. To export it all the same, add --force.")
+        failures = gated.failures
+        if failures and not force:
+            raise NashError(f"That model did not pass {failures[0]['id']}. To export it all the same, add --force.")
     with exit_on_error():
         check_new(out)
         from pytest_nash.export import writing  # late, so that a bad argument does not wait for torch

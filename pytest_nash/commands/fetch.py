@@ -28,10 +28,11 @@ def fetch(
     """Download the models, data and WordNet that a run needs, so that it works without a network."""
     models = models or []
     files = _suite_files(suites or [])
-    if not files and (suites or not models):
+    wants_only_models = bool(models) and not suites
+    if not files and not wants_only_models:
         raise typer.BadParameter("no suite to fetch. Try: nash fetch suites/ --model=t5-base")
     for name in models:
-        secrets.remember_command(name)
+        secrets.remember_command(name)  # the name is printed below, and may hold a credential
 
     network = Network()
     downloads = Downloads(Cache(root or default_cache()), network, refresh=True)
@@ -71,11 +72,11 @@ def _fetch_model(name: str, network: Network) -> None:
     if folders.kind(folder) == "adapter":
         from pytest_nash.loading import adapters
 
-        adapters.base_folder(folder, Path())
+        adapters.base_folder(folder, Path())  # finding the folder downloads it
 
 
 def _fetch_suite(file: Path, downloads: Downloads) -> None:
-    """Download what a suite uses: WordNet, its strategies' embedders, its public data and its shots."""
+    """Download what a suite uses: WordNet, its strategies' embedders, its public data and few-shot examples."""
     suite = load_suite(file)
     if "meteor" in suite.spec.metrics:
         from pytest_nash.metrics import wordnet
@@ -86,7 +87,7 @@ def _fetch_suite(file: Path, downloads: Downloads) -> None:
     for name in embedders:
         from pytest_nash.runner.strategies import embedder_folder
 
-        embedder_folder(file, name, Network())
+        embedder_folder(file, name, Network())  # finding the folder downloads it
 
     for needed in (suite, *suite.calibration):
         if not needed.spec.data.public:

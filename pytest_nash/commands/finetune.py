@@ -19,6 +19,7 @@ def finetune(context: typer.Context, out: Annotated[Path, typer.Option(help="A n
         settings, jobs = collect_jobs(context)
         from pytest_nash.commands import train  # late, so that a bad argument does not wait for torch
 
-        saved = train.finetune(settings, jobs, out)
-        if saved:
+        # Under `torchrun` every process trains, but only the first saves the model.
+        this_process_saved = train.finetune(settings, jobs, out)
+        if this_process_saved:
             echo(f"saved; gate it with --nash-model={out}")

@@ -60,6 +60,7 @@ def init(
 
 
 def _check_encoding(encoding: str) -> None:
+    """Raise a usage error unless Python knows the encoding."""
     try:
         "".encode(encoding)
     except LookupError:

@@ -28,7 +28,7 @@ class Columns:
     """What the user has said about a data file's columns and encoding."""
 
     inputs: Sequence[str] = ()
-    reference: str | None = None
+    reference: str | None = None  # the column of right outputs
     has_reference: bool = True
     encoding: str | None = None
 
@@ -52,7 +52,7 @@ def copy_example(name: str, folder: Path) -> list[str]:
 
 
 def copy_shipped(folder: Path) -> Iterator[str]:
-    """Copy the shipped suites and their subfolders, keeping files that exist. Yield a line for each top-level file."""
+    """Copy the shipped suites and their subfolders, without overwriting. Yield a line to print for each suite."""
     source = shipped_folder()
     files = sorted(path for path in source.rglob("*") if path.is_file())
     for file in files:
@@ -63,34 +63,38 @@ def copy_shipped(folder: Path) -> Iterator[str]:
             action = "wrote"
             with replacing(target) as draft:
                 draft.write_bytes(file.read_bytes())
-        if file.parent == source:
+        if file.parent == source:  # the subfolders' files are copied silently
             yield f"{action}  {target}"
 
 
-def for_data(given: dict[str, Path], folder: Path, name: str | None, columns: Columns) -> list[str]:
+def for_data(paths_by_split: dict[str, Path], folder: Path, name: str | None, columns: Columns) -> list[str]:
     """Write a suite for the data, and return lines that say what was guessed.
 
-    `given` has a path for each split. If it has only `train`, the suite divides those rows itself.
+    If only `train` has a path, the suite divides those rows into training and validation rows itself.
     """
-    data = next(iter(given.values()))
-    stem = data.resolve().name if data.is_dir() else compression.bare(data).stem.replace("*", "")
+    first_path = next(iter(paths_by_split.values()))
+    if first_path.is_dir():
+        stem = first_path.resolve().name
+    else:
+        uncompressed = compression.bare(first_path)
+        stem = uncompressed.stem.replace("*", "")
     target = folder / f"{slug(name or stem)}.yaml"
     if target.exists():
         raise NashError(f"{target} exists, and nothing is overwritten. Edit it, or choose another --name.")
 
     reading = Reading(columns.encoding)
-    files = files_by_split(given, reading)
+    files = files_by_split(paths_by_split, reading)
     parts = [part for split in SPLITS for part in files.get(split, ())]
     guessed = guess(parts, columns.inputs, columns.reference, columns.has_reference, reading)
 
-    if "validation" in given:
-        entries = ", ".join(f"{split}: {_quoted_path(path, folder)}" for split, path in given.items())
+    if "validation" in paths_by_split:
+        entries = ", ".join(f"{split}: {_yaml_path(path, folder)}" for split, path in paths_by_split.items())
         files_yaml = "{" + entries + "}"
     else:
-        files_yaml = _quoted_path(data, folder)
+        files_yaml = _yaml_path(first_path, folder)
     write_text(target, _suite_text(files_yaml, columns.encoding, guessed))
 
-    # Read the rows now, so that a bad one is not met only after a model has loaded.
+    # Read the rows now, so that a bad row is reported here instead of after a model has loaded.
     try:
         suite = load_suite(target)
         source = declared_source(suite, Downloads(Cache(folder), Network()))
@@ -101,7 +105,8 @@ def for_data(given: dict[str, Path], folder: Path, name: str | None, columns: Co
 
     notes = [*guessed.notes, *sample.notices]
     if "validation" not in files:
-        notes.append(f"to score every row, write `files: {{validation: {_quoted_path(data, folder)}}}` in the suite")
+        path_yaml = _yaml_path(first_path, folder)
+        notes.append(f"to score every row, write `files: {{validation: {path_yaml}}}` in the suite")
     lines = [f"wrote {target}"]
     lines += [f"  {key:<10} {text}" for key, text in _summary(guessed, columns).items() if text]
     lines += [f"note: {note}" for note in notes]
@@ -123,7 +128,8 @@ def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
     if guessed.header:
         lines["header"] += "   (as the file has none)"
     if guessed.prompt:
-        lines["prompt"] = f"{_quoted(guessed.prompt)}   (a guess; edit it to the one that your model was trained on)"
+        prompt = _yaml_value(guessed.prompt)
+        lines["prompt"] = f"{prompt}   (a guess; edit it to the one that your model was trained on)"
     if guessed.language:
         lines["language"] = f"{guessed.language}   ({guessed.language_reason})"
     elif guessed.audio:
@@ -158,11 +164,11 @@ def _suite_text(files_yaml: str, encoding: str | None, guessed: Guess) -> str:
         "labels": guessed.labels,
     }
     lines = ["nash: 1", "data:", f"  files: {files_yaml}"]
-    lines += [f"  {key}: {_quoted(value)}" for key, value in data_keys.items() if value]
-    lines += [f"{key}: {_quoted(value)}" for key, value in suite_keys.items() if value]
+    lines += [f"  {key}: {_yaml_value(value)}" for key, value in data_keys.items() if value]
+    lines += [f"{key}: {_yaml_value(value)}" for key, value in suite_keys.items() if value]
     if guessed.answer:
         lines.append("answer:")
-        lines += [f"  - {_verbatim(pattern)}" for pattern in guessed.answer]
+        lines += [f"  - {_yaml_pattern(pattern)}" for pattern in guessed.answer]
     lengths = f"max_new_tokens: {guessed.max_new_tokens}"
     if guessed.max_input_tokens != Decoding.max_input_tokens:
         lengths = f"max_input_tokens: {guessed.max_input_tokens}, {lengths}"
@@ -177,17 +183,17 @@ def _suite_text(files_yaml: str, encoding: str | None, guessed: Guess) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _quoted_path(path: Path, folder: Path) -> str:
+def _yaml_path(path: Path, folder: Path) -> str:
     """Return the path relative to the suite's folder, quoted for YAML."""
     relative = os.path.relpath(path.resolve(), folder.resolve())
-    return _quoted(Path(relative).as_posix())
+    return _yaml_value(Path(relative).as_posix())
 
 
-def _quoted(value: object) -> str:
+def _yaml_value(value: object) -> str:
     """Return the value as JSON, which is also YAML."""
     return json.dumps(value, ensure_ascii=False)
 
 
-def _verbatim(pattern: str) -> str:
+def _yaml_pattern(pattern: str) -> str:
     """Quote a pattern for YAML so that its backslashes stay single."""
     return "'" + pattern.replace("'", "''") + "'"

@@ -47,6 +47,7 @@ def search(
 
 
 def _refuse_searched_options(arguments: Sequence[str]) -> None:
+    """Raise if an argument sets an option whose value the search chooses."""
     searched_flags = {flag(key) for key in SEARCHED} | {"--sparsity"}
     for argument in arguments:
         name = argument.partition("=")[0]

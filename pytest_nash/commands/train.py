@@ -24,9 +24,9 @@ from pytest_nash.training import finetune as training
 
 
 def prune(settings: Settings, jobs: Sequence[Job], out: Path | None = None) -> Iterator[str]:
-    """Make the jobs' pruned models. The first process yields a line for each one when it is ready.
+    """Make the jobs' pruned models, and yield a line to print as each is ready.
 
-    With `out`, all the suites share one model, which is copied there.
+    With `out`, all the suites share one model, which is copied there. Under `torchrun` only the first process yields.
     """
     if distributed.launched() and not all(recipe.learns_masks(settings.effort) for recipe in settings.recipes):
         raise NashError("Only --nash-effort=paper and --nash-method=cofi train in several processes. Run this alone.")
@@ -39,7 +39,8 @@ def prune(settings: Settings, jobs: Sequence[Job], out: Path | None = None) -> I
             combined_suite = together([suite for suite, _ in wanted])
             _, only_recipe = wanted[0]
             wanted = [(combined_suite, only_recipe)]
-        for suite, recipe, cache_entry in fill_cache(session, list(dict.fromkeys(wanted))):
+        wanted = list(dict.fromkeys(wanted))  # a suite's quality and speed jobs share one model
+        for suite, recipe, cache_entry in fill_cache(session, wanted):
             names = "+".join(other.name for other in suite.calibration_suites) if out else suite.name
             label = settings.label(recipe, suite.strategy_name)
             folder = copied(cache_entry, out)
@@ -56,6 +57,7 @@ def finetune(settings: Settings, jobs: Sequence[Job], out: Path) -> bool:
         dense = pruner.dense
         training_keys = suites[0].spec.training
         data = TrainingData(dense, session.data, suites, training_keys)
+        # The folder of saved progress is named as a cache entry is, so that a rerun finds it and resumes.
         run_name = pruner.path(data.data_hash, training_keys.changed("masks", "final")).name
         distributed.check_same(run_name)
         training_run = data.training_run(settings.cache / PROGRESS / run_name)
@@ -87,7 +89,10 @@ def _check_out_is_new(out: Path) -> None:
 
 @contextmanager
 def _training_session(settings: Settings) -> Iterator[Session]:
-    """Yield a session on this process's device, joined to the other processes. Explain running out of memory."""
+    """Yield a session on this process's device, joined to any other processes of `torchrun`.
+
+    An out-of-memory error in the block becomes a `NashError` that suggests a remedy.
+    """
     if not settings.recipes:
         raise NashError("--nash-candidate and --nash-method=none leave nothing to train. Leave that option out.")
     session = Session(replace(settings, device=distributed.local_device(settings.device)))

@@ -30,7 +30,7 @@ DEFAULT_ROWS = 135
 
 @dataclass(frozen=True)
 class _Trial:
-    """A set of a strategy's values, and how it did."""
+    """One set of values for a strategy's parameters, and its score."""
 
     values: dict[str, float]
     score: float
@@ -41,7 +41,7 @@ class _Trial:
 def tune(settings: Settings, suites: Sequence[Suite], name: str, trial_count: int) -> dict[str, float]:
     """Return the values with which the strategy `name` scores best.
 
-    The first trial has the suite's own values, so they stand unless others score more.
+    The first trial has the suite's own values, which are returned unless another trial scores higher.
     """
     suite, combinatorial = _find_strategy(suites, name)
     tuning.library()  # raises at once if Optuna is missing
@@ -61,8 +61,10 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trial_count: in
         trials: list[_Trial] = []
 
         def try_values(values: dict[str, float]) -> float:
-            prompting = suite.prompting.model_copy(update={"combinatorial": combinatorial.model_copy(update=values)})
-            trial = _run_trial(session, model, replace(suite, prompting=prompting), sample.examples, metric, values)
+            parameters = combinatorial.model_copy(update=values)
+            prompting = suite.prompting.model_copy(update={"combinatorial": parameters})
+            trial_suite = replace(suite, prompting=prompting)
+            trial = _run_trial(session, model, trial_suite, sample.examples, metric, values)
             trials.append(trial)
             return trial.score
 

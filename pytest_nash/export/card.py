@@ -14,8 +14,8 @@ def card(run: Run, gated: GatedModel, loading: usage.Loading, notes: Sequence[st
     """Return the text of an export's README.md."""
     library = "pytest-nash" if loading.form == "nash" else loading.form
     origin = "its dense model"
-    if gated.described:
-        _, model = gated.described[0]
+    if gated.descriptions:
+        _, model = gated.descriptions[0]
         origin = model["dense"]
     when = ""
     if run.time:
@@ -35,7 +35,7 @@ def card(run: Run, gated: GatedModel, loading: usage.Loading, notes: Sequence[st
     ]
     for note in notes:
         lines.append(f"- {markdown.escape(note)}")
-    for result, model in gated.described:
+    for result, model in gated.descriptions:
         lines += _usage_lines(result, model, loading)
     return "\n".join(lines) + "\n"
 

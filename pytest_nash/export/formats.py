@@ -1,4 +1,7 @@
-"""Writing a model in each deployable form."""
+"""Write a model in each deployable form.
+
+The writers share one signature, so that `WRITERS` can hold them. Each ignores the arguments that its form cannot use.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,21 +18,21 @@ from pytest_nash.models.view import Sublayer
 
 
 @dataclass(frozen=True)
-class Written:
+class WeightCounts:
     """The size of a written model, in attention and FFN weights."""
 
-    kept: int  # by the model
-    held: int  # by its form, with the zeros that pad it
+    unpadded: int  # the model's own weights
+    padded: int  # with the zeros that the form adds
 
 
-def nash(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[str, Any]) -> Written:
+def nash(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[str, Any]) -> WeightCounts:
     """Write the model as it is, for `pytest_nash.load`."""
     loaded.save(folder)
-    weights = _weights(loaded.model)
-    return Written(weights, weights)
+    weights = _count_weights(loaded.model)
+    return WeightCounts(weights, weights)
 
 
-def transformers(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[str, Any]) -> Written:
+def transformers(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[str, Any]) -> WeightCounts:
     """Write the model as a stock transformers checkpoint, whose default decoding settings are `generation`."""
     stock = as_stock_model(loaded.model)
     stock.generation_config.update(**generation)
@@ -37,10 +40,10 @@ def transformers(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[
     config_changes = architecture(stock.config).saved_config(stock.config)
     if config_changes:
         folders.update_config(folder, config_changes)
-    return Written(_weights(loaded.model), _weights(stock))
+    return WeightCounts(_count_weights(loaded.model), _count_weights(stock))
 
 
-def ctranslate2(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[str, Any]) -> Written:
+def ctranslate2(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[str, Any]) -> WeightCounts:
     """Write the model for CTranslate2, with its weights in `dtype`."""
     model = loaded.model
     tokenizer = loaded.tokenizer
@@ -54,10 +57,10 @@ def ctranslate2(loaded: Checkpoint, folder: Path, dtype: str, generation: dict[s
     tokenizer.save_pretrained(tokenizer_folder)
     model.generation_config.save_pretrained(tokenizer_folder)
     loaded.save_extractor(tokenizer_folder)
-    return Written(_weights(model), _weights_in_ctranslate2(model))
+    return WeightCounts(_count_weights(model), _count_ctranslate2_weights(model))
 
 
-WRITERS: dict[str, Callable[[Checkpoint, Path, str, dict[str, Any]], Written]] = {
+WRITERS: dict[str, Callable[[Checkpoint, Path, str, dict[str, Any]], WeightCounts]] = {
     "nash": nash,
     "transformers": transformers,
     "ctranslate2": ctranslate2,
@@ -65,12 +68,12 @@ WRITERS: dict[str, Callable[[Checkpoint, Path, str, dict[str, Any]], Written]] =
 
 
 def _weights_per_unit(sublayer: Sublayer) -> int:
-    """Return the weights of one head or neuron, in the sublayer's input projections and its output projection."""
+    """Count the weights of one head or neuron, in the sublayer's input projections and its output projection."""
     projections = len(sublayer.inputs) + 1
     return projections * sublayer.unit_width * sublayer.output.out_features
 
 
-def _weights(model: Any) -> int:
+def _count_weights(model: Any) -> int:
     """Count a model's attention and FFN weights."""
     total = 0
     for side in SIDES:
@@ -79,7 +82,7 @@ def _weights(model: Any) -> int:
     return total
 
 
-def _weights_in_ctranslate2(model: Any) -> int:
+def _count_ctranslate2_weights(model: Any) -> int:
     """Count a model's attention and FFN weights once it is padded to the widths that CTranslate2 needs."""
     total = 0
     for side in SIDES:

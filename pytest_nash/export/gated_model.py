@@ -1,4 +1,4 @@
-"""Which model of a run is meant, and what the run said about it."""
+"""Find the model to export in a run's results."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,18 +13,21 @@ from pytest_nash.report.run import RED, Run
 class GatedModel:
     """A model that a run gated: its results, and where its weights are."""
 
-    results: list[ResultRow]  # of every item that ran it, or that broke before it could
+    results: list[ResultRow]  # of every item of this model, even one that broke before the model was made
     folder: Path
     fingerprint: str | None
 
     @property
-    def red(self) -> list[ResultRow]:
+    def failures(self) -> list[ResultRow]:
         """The results whose verdict fails a run."""
         return [result for result in self.results if result["verdict"] in RED]
 
     @property
-    def described(self) -> list[tuple[ResultRow, ModelJson]]:
-        """The last result of each suite and strategy that says how the model was run, with that description."""
+    def descriptions(self) -> list[tuple[ResultRow, ModelJson]]:
+        """How the model was run: a (result, model description) pair for each suite and strategy.
+
+        Where several results describe the model, the last one is taken.
+        """
         latest = {}
         for result in self.results:
             if "model" in result and "prompt" in result["model"]:
@@ -34,9 +37,9 @@ class GatedModel:
 
 def choose(run: Run, suite: str | None, variant: str | None) -> GatedModel:
     """Return the model that a run gated under this suite and variant. Raise an error unless there is exactly one."""
-    suite_results = _only(run.results, "suite", suite)
+    suite_results = _filter_by(run.results, "suite", suite)
     result_by_folder = {}
-    for result in _only(suite_results, "variant", variant):
+    for result in _filter_by(suite_results, "variant", variant):
         folder = _folder(result)
         if folder:
             result_by_folder[folder] = result
@@ -51,19 +54,20 @@ def choose(run: Run, suite: str | None, variant: str | None) -> GatedModel:
             message += f"\n  --suite={result['suite']} --variant={result['variant']}"
         raise NashError(message)
 
-    [(folder, last)] = result_by_folder.items()
-    is_candidate = last["sparsity"] is None  # a candidate is every suite's model
-    results = list(run.results) if is_candidate else _results_of_pruned(run, folder)
-    return GatedModel(results, Path(folder), last["model"]["fingerprint"])
+    [(folder, last_result)] = result_by_folder.items()
+    # A model that the user gave runs in every suite. One that the run pruned may belong to some suites only.
+    was_pruned = last_result["sparsity"] is not None
+    results = _results_of_pruned(run, folder) if was_pruned else list(run.results)
+    return GatedModel(results, Path(folder), last_result["model"]["fingerprint"])
 
 
 def _results_of_pruned(run: Run, folder: str) -> list[ResultRow]:
-    """Return a pruned model's results in every suite, with those of items that broke before they had the model."""
+    """Return a pruned model's results in every suite, including items that broke before the model was made."""
     items = {(result["suite"], result["variant"]) for result in run.results if _folder(result) == folder}
     return [result for result in run.results if (result["suite"], result["variant"]) in items]
 
 
-def _only(results: list[ResultRow], key: Literal["suite", "variant"], wanted: str | None) -> list[ResultRow]:
+def _filter_by(results: list[ResultRow], key: Literal["suite", "variant"], wanted: str | None) -> list[ResultRow]:
     """Return the results of the wanted suite or variant, or all of them if none is named."""
     if wanted is None:
         return results

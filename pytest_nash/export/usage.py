@@ -12,7 +12,8 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.loading import special_tokens
 from pytest_nash.report import markdown
 
-USAGE = {
+# Templates of the card's code, by form. `_code` fills them in, and each leaves its result in `tokens`.
+ENCODER_DECODER_USAGE = {
     "nash": """\
 import pytest_nash
 
@@ -74,8 +75,8 @@ extractor = WhisperFeatureExtractor.from_pretrained(folder)
 features = extractor(audio, sampling_rate=16000, return_tensors="np").input_features
 tokens = model.generate(StorageView.from_array(features), {arguments})[0].sequences_ids[0]""",
 }
-AUDIO = "`audio` is a float32 array of one channel at 16 kHz, and fits one window. The gate split longer ones"
-CHAT = (
+AUDIO_NOTE = "`audio` is a float32 array of one channel at 16 kHz, and fits one window. The gate split longer ones"
+CHAT_PROMPT_CODE = (
     'tokenizer.apply_chat_template([{"role": "user", "content": text}], add_generation_prompt=True, return_dict=False)'
 )
 LAST_LINE = "output = tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()"
@@ -93,7 +94,7 @@ class Loading:
     has_chat_template: bool = False
     ends: Sequence[int] = ()  # a decoder-only model's end tokens
     tuning: Tuning = field(default_factory=Tuning)
-    threads: int = 1  # that the model was timed with
+    threads: int = 1  # how many the model was timed with
 
 
 def generate_arguments(decoding: Decoding) -> dict[str, Any]:
@@ -111,10 +112,13 @@ def generate_arguments(decoding: Decoding) -> dict[str, Any]:
 
 def section(title: str, loading: Loading, prompt: str, decoding: Decoding, choices: Sequence[str]) -> list[str]:
     """Return a card's lines for one suite and strategy: the code to run, and remarks on it."""
-    given = AUDIO if _takes_audio(loading) else f"`text` follows the prompt {json.dumps(prompt, ensure_ascii=False)}"
+    if _takes_audio(loading):
+        input_note = AUDIO_NOTE
+    else:
+        input_note = f"`text` follows the prompt {json.dumps(prompt, ensure_ascii=False)}"
     lines = [
         f"\n## Use, as in {markdown.escape(title)}\n\n```python",
-        f"# `folder` is this one. {given}.",
+        f"# `folder` is this one. {input_note}.",
         _code(loading, decoding),
         f"{LAST_LINE}\n```",
     ]
@@ -130,7 +134,7 @@ def _code(loading: Loading, decoding: Decoding) -> str:
     elif loading.decoder_only:
         templates = DECODER_ONLY_USAGE
     else:
-        templates = USAGE
+        templates = ENCODER_DECODER_USAGE
     source_language = special_tokens.source_language(loading.special, decoding.source_language)
     arguments = _arguments(loading, decoding)
     return templates[loading.form].format(
@@ -139,7 +143,7 @@ def _code(loading: Loading, decoding: Decoding) -> str:
         arguments=", ".join(f"{key}={value!r}" for key, value in arguments.items()),
         dtype=f', dtype="{loading.dtype}"' if loading.dtype else "",
         threads="".join(f", {key}={count}" for key, count in _thread_arguments(loading).items()),
-        prompt=CHAT if loading.has_chat_template and decoding.chat else "tokenizer.encode(text)",
+        prompt=CHAT_PROMPT_CODE if loading.has_chat_template and decoding.chat else "tokenizer.encode(text)",
     )
 
 
@@ -188,7 +192,9 @@ def _arguments(loading: Loading, decoding: Decoding) -> dict[str, Any]:
 
 
 def _ctranslate2_arguments(loading: Loading, decoding: Decoding, opening: special_tokens.Opening) -> dict[str, Any]:
+    """Return the keyword arguments of CTranslate2's call for Whisper, a decoder-only model or an encoder-decoder."""
     length = "length" if loading.decoder_only else "decoding_length"
+    # CTranslate2's names for the arguments of transformers' `generate`.
     renamed = {"max_new_tokens": f"max_{length}", "min_new_tokens": f"min_{length}", "num_beams": "beam_size"}
     arguments: dict[str, Any]
     if opening.prompt:  # Whisper

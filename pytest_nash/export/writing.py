@@ -17,7 +17,7 @@ from pytest_nash.store.network import Network
 
 
 def export(run: Run, gated: GatedModel, form: str, out: Path, moved_to: Path | None) -> list[str]:
-    """Write the gated model and its card to `out`, and return what the user should know of this form.
+    """Write the gated model and its card to `out`, and return notes on how the export differs from it.
 
     `moved_to` is the model's folder, if it is no longer where the run had it.
     """
@@ -31,8 +31,8 @@ def export(run: Run, gated: GatedModel, form: str, out: Path, moved_to: Path | N
 
     generation = _shared_generation(gated)
     with new_folder(out) as draft:
-        written = formats.WRITERS[form](loaded, draft, dtype, generation)
-        notes = _notes(gated, form, written, execution, dtype)
+        weights = formats.WRITERS[form](loaded, draft, dtype, generation)
+        notes = _notes(gated, form, weights, execution, dtype)
         loading = usage.Loading(form, loaded.tokenizer, loaded.model.generation_config)
         (draft / "README.md").write_text(card.card(run, gated, loading, notes), encoding="utf-8")
     return notes
@@ -40,48 +40,52 @@ def export(run: Run, gated: GatedModel, form: str, out: Path, moved_to: Path | N
 
 def _execution(gated: GatedModel) -> dict[str, str]:
     """Return the runtime, precision and other settings that the model ran with, as far as the results say."""
-    if not gated.described:
+    if not gated.descriptions:
         return {}
-    _, model = gated.described[0]
+    _, model = gated.descriptions[0]
     return model["execution"]
 
 
 def _has_baseline_without_revision(gated: GatedModel) -> bool:
+    """Return whether any result has a baseline from a release that did not yet store a revision."""
     baselines = [result["baseline"] for result in gated.results]
     return any(baseline and "revision" not in baseline["content"] for baseline in baselines)
 
 
 def _shared_generation(gated: GatedModel) -> dict[str, Any]:
-    """Return the arguments of `generate` if all suites decode alike, and none if they differ."""
-    decodings = {Decoding.from_json(model["generation"]) for _, model in gated.described}
+    """Return the arguments of `generate` if all suites decode alike, or an empty dict if they differ."""
+    decodings = {Decoding.from_json(model["generation"]) for _, model in gated.descriptions}
     if len(decodings) != 1:
         return {}
     return usage.generate_arguments(decodings.pop())
 
 
 def _load(gated: GatedModel) -> Checkpoint:
-    """Load the model in the gated folder. Raise an error if it is gone, or is not the model that was gated."""
+    """Load the gated model from its folder. Raise an error if it is gone, or is not the model that was gated."""
     if not gated.folder.is_dir():
         raise NashError(
             f"The gated model is not in {gated.folder}. Export where the run's cache is, or copy that folder "
             "from there and give it as --model."
         )
     loaded = checkpoint.load(hub.locate(str(gated.folder), Network()))
-    if gated.fingerprint not in (None, loaded.fingerprint()):
+    fingerprint = loaded.fingerprint()
+    if gated.fingerprint is not None and gated.fingerprint != fingerprint:
         raise NashError(f"{gated.folder} is not the model that this run gated. Run the gate again, and export that.")
     return loaded
 
 
-def _notes(gated: GatedModel, form: str, written: formats.Written, execution: dict[str, str], dtype: str) -> list[str]:
+def _notes(
+    gated: GatedModel, form: str, weights: formats.WeightCounts, execution: dict[str, str], dtype: str
+) -> list[str]:
     """Return the sentences that say how the export differs from the model that was gated."""
     notes = [f"The weights are in {dtype}."]
-    is_padded = written.held > written.kept
+    is_padded = weights.padded > weights.unpadded
     if is_padded:
-        remedy = {"ctranslate2": "--nash-heads=even avoids that", "transformers": "The other formats pad less"}[form]
-        growth = written.held / max(1, written.kept) - 1
+        remedies = {"ctranslate2": "--nash-heads=even avoids that", "transformers": "The other formats pad less"}
+        growth = weights.padded / max(1, weights.unpadded) - 1
         notes.append(
-            f"This format needs even shapes, so zeros take its attention and FFN weights from {written.kept:,} to "
-            f"{written.held:,} (+{growth:.0%}), which costs time and memory. {remedy}."
+            f"This format needs even shapes, so zeros take its attention and FFN weights from {weights.unpadded:,} to "
+            f"{weights.padded:,} (+{growth:.0%}), which costs time and memory. {remedies[form]}."
         )
 
     runtime = execution.get("runtime", "transformers")

@@ -30,14 +30,15 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None, object, object]:
-    loaded = yield
+    result = yield
     # `--sparsity` is added only when it is needed, as a conftest that loads later may still define it.
     if options.mentions_short_sparsity(args) or "-h" in args or "--help" in args:
         options.add_short_sparsity(parser)
-    return loaded
+    return result
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Check the options, and register the plugins that this process needs."""
     try:
         retire_report(config)
         settings = options.checked(config)

@@ -11,7 +11,7 @@ import pytest
 from pytest_nash.config.settings import Settings
 from pytest_nash.plugin.recorder import PLANNED, Recorder
 
-KEY = "nash"  # of our entry in xdist's `workerinput` and `workeroutput`
+KEY = "nash"  # the key of this plugin's entry in xdist's `workerinput` and `workeroutput`
 LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1", "")
 
 
@@ -27,7 +27,7 @@ def lock_folder(run_id: str) -> Path:
 
 
 class Controller:
-    """The plugin that sends each xdist worker its instructions, and hears how the worker ended."""
+    """The plugin that sends each xdist worker its instructions, and records how the worker ended."""
 
     def __init__(self, config: pytest.Config, settings: Settings, recorder: Recorder) -> None:
         self._config = config
@@ -35,7 +35,8 @@ class Controller:
         self._recorder = recorder
         self._run_id = uuid.uuid4().hex
         if config.option.dist == "load":
-            config.option.dist = "loadgroup"  # which treats tests that have no group as `load` does
+            # `loadgroup` keeps a group of tests on one worker, and schedules all other tests as `load` does.
+            config.option.dist = "loadgroup"
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -78,6 +79,7 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, report: pytest.TestReport) -> None:
+        """Record a worker's crash as a problem of the run."""
         self._recorder.problems.append(f"{report.longrepr}. If it ran out of memory, rerun with fewer workers.")
 
     def pytest_unconfigure(self) -> None:

@@ -8,18 +8,18 @@ from pytest_nash.api import Evaluator
 from pytest_nash.core.recipe import Goal
 from pytest_nash.plugin import options
 
-GOAL = "nash_goal"
+GOAL_FIXTURE = "nash_goal"
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """Run a test that uses these fixtures once for each value of a sweep."""
-    if GOAL not in metafunc.fixturenames:
+    """Parametrize a test that uses `nash` or `nash_goal`, so that it runs once for each value of a sweep."""
+    if GOAL_FIXTURE not in metafunc.fixturenames:
         return
     settings = options.settings(metafunc.config)
     if len(settings.variants) > 1:
         goals = [recipe.goal for recipe in settings.recipes]
         ids = [settings.label(recipe) for recipe in settings.recipes]
-        metafunc.parametrize(GOAL, goals, ids=ids, scope="session")
+        metafunc.parametrize(GOAL_FIXTURE, goals, ids=ids, scope="session")
 
 
 @pytest.fixture(scope="session")
@@ -36,5 +36,7 @@ def nash(pytestconfig: pytest.Config, nash_goal: Goal | None) -> Evaluator:
 
     runner = ItemRunner.of(pytestconfig)
     recipes = runner.settings.recipes
-    variant = replace(recipes[0], goal=nash_goal) if recipes and nash_goal else runner.settings.variants[0]
+    variant = runner.settings.variants[0]
+    if recipes and nash_goal:
+        variant = replace(recipes[0], goal=nash_goal)
     return Evaluator(lambda: runner.session, variant, pytestconfig.rootpath)

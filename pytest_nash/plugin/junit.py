@@ -1,4 +1,4 @@
-"""What JUnit XML needs beyond pytest's own outcomes."""
+"""Additions to pytest's JUnit XML: each result's figures, and the failures that belong to no test."""
 
 from collections.abc import Sequence
 
@@ -45,6 +45,7 @@ def report_problems(config: pytest.Config, problems: Sequence[str]) -> None:
         longrepr="\n".join(problems),
         when="call",
     )
+    # Send the report to every plugin but the terminal's, so that it is not counted as a test there.
     terminal = config.pluginmanager.get_plugin("terminalreporter")
     left_out = [terminal] if terminal else []
     log_report = config.pluginmanager.subset_hook_caller("pytest_runtest_logreport", left_out)

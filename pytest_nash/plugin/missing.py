@@ -1,4 +1,4 @@
-"""Suites that a run was meant to gate, and did not."""
+"""Errors and warnings about suites that a run was meant to gate, but did not collect."""
 
 import os
 from collections.abc import Iterator
@@ -11,12 +11,15 @@ import pytest
 from pytest_nash.plugin import options
 from pytest_nash.suite.discovery import is_nearly_suite, is_suite, not_collected
 
-MAX_FILES = 20_000  # the most that are searched for a suite
-NAMED_FILES = 3  # the most that a message lists
+MAX_SEARCHED_FILES = 20_000
+MAX_LISTED_SUITES = 3  # in one message
 
 
 class NearlySuite(pytest.File):
-    """A file that looks meant as a suite, but is not one. It is collected only when the command line names a model."""
+    """A file that looks like a suite, but is not one. Collecting it gives a warning or, in a strict run, an error.
+
+    It is collected only when the command line names a model.
+    """
 
     def collect(self) -> list[pytest.Item]:
         settings = options.settings(self.config)
@@ -33,16 +36,17 @@ def no_gate_ran(config: pytest.Config) -> str:
 
 
 def _likeliest_cause(config: pytest.Config) -> str:
+    """Search the project for suites, and return a sentence that says why none of them ran."""
     settings = options.settings(config)
-    files = list(islice(_project_files(config), MAX_FILES))
+    files = list(islice(_project_files(config), MAX_SEARCHED_FILES))
     for file in files:
         if is_nearly_suite(file):
             return not_collected(settings.shown(file))
     suites = [settings.shown(file) for file in files if is_suite(file)]
     if not suites:
         return "No suite was found. Name a folder of them, or write one with `nash init`."
-    named = ", ".join(suites[:NAMED_FILES])
-    if len(suites) > NAMED_FILES:
+    named = ", ".join(suites[:MAX_LISTED_SUITES])
+    if len(suites) > MAX_LISTED_SUITES:
         named += ", ..."
     return f"The paths, `testpaths` or the selection left out {named}. Name the suites on the command line."
 

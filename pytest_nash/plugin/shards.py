@@ -11,22 +11,24 @@ from pytest_nash.plugin.recorder import PLANNED
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None, None, None]:
+    """Record the ids of the whole run's items, then deselect the items of other shards."""
     yield  # let `-k` deselect items first
     settings = options.settings(config)
     config.stash[PLANNED] = [item.stash[JOB].item_id for item in items if JOB in item.stash]
     if settings.shard is None:
         return
     index, count = settings.shard
-    groups = sorted({_group(item) for item in items})
-    own_groups = set(groups[index - 1 :: count])
-    config.hook.pytest_deselected(items=[item for item in items if _group(item) not in own_groups])
-    items[:] = [item for item in items if _group(item) in own_groups]
+    groups = sorted({_group_key(item) for item in items})
+    own_groups = set(groups[index - 1 :: count])  # the shards, numbered from 1, take the groups in turn
+    config.hook.pytest_deselected(items=[item for item in items if _group_key(item) not in own_groups])
+    items[:] = [item for item in items if _group_key(item) in own_groups]
 
 
-def _group(item: pytest.Item) -> tuple[int, str]:
-    """Return a key that the items of one model share, as do the project's other tests of one file.
+def _group_key(item: pytest.Item) -> tuple[int, str]:
+    """Return the key of the group of tests that must stay in one shard with this item.
 
-    The models' keys sort first, so that the models are shared out evenly.
+    Gates are grouped by model, and the project's other tests by file. The models' keys sort first,
+    so that the models are shared out evenly.
     """
     if JOB in item.stash:
         return 0, item.stash[JOB].group

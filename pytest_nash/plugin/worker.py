@@ -30,7 +30,8 @@ class Worker:
         workers.CURRENT.set(self._lock)
 
         self._wants_gpu = settings.device in ("auto", "cuda")
-        # A model in the ini file may be there for another run, so for that one no GPU is taken until a suite is found.
+        # Take a GPU now only if the command line names a model. With a model in the ini file, this run may still
+        # gate nothing, so `prepare` takes the GPU once a suite is found.
         if config.option.nash_model:
             self._take_gpu()
 
@@ -79,10 +80,11 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
-        """Count as working during every test, as the project's other tests use the machine too."""
+        """Mark this worker as busy in the timing lock during every test, as any test can disturb a timing."""
         with self._lock.working():
             return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
+        """Send the controller the list of the run's items."""
         self._config.workeroutput[KEY] = self._config.stash.get(PLANNED, None)

@@ -1,1 +1,1 @@
-"""Results as people and programs read them."""
+"""A run's reports: the terminal's table, `results.json`, the pages and the alerts."""

@@ -1,6 +1,6 @@
-"""The report's figures. Each is an image of its own, so that nothing in it can act on the page.
+"""Draw the report's charts.
 
-Each public function returns its figure as the data URL of an SVG image.
+Each public function returns the data URL of an SVG image. Unlike inline SVG, an image cannot act on the page.
 """
 
 import base64
@@ -57,18 +57,21 @@ def trade_off(groups: Sequence[ItemGroup]) -> str | None:
     if not points_by_suite:
         return None
     with rc_context(STYLE):
-        axes = _axes(9, 3.2)
+        axes = _new_axes(9, 3.2)
         for number, (suite, points) in enumerate(points_by_suite.items()):
-            _draw_sweep(axes, suite, points, colour=f"C{number % 10}", marker=MARKERS[number % len(MARKERS)])
+            colour = f"C{number % 10}"  # matplotlib's ten default colours
+            marker = MARKERS[number % len(MARKERS)]
+            _draw_sweep(axes, suite, points, colour, marker)
         axes.axhline(1, color=GREY, linestyle=":")
         # A very wide interval is cut off, so that it does not flatten the rest.
         highest = max(point.retention.value for points in points_by_suite.values() for point in points)
         _, automatic_top = axes.get_ylim()
-        axes.set_ylim(top=min(automatic_top, max(1.5, highest * 1.1)))
+        max_top = max(1.5, highest * 1.1)
+        axes.set_ylim(top=min(automatic_top, max_top))
         axes.set(xlabel="speedup (x)", ylabel="retention")
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-        return _image(axes)
+        return _data_url(axes)
 
 
 def _points_by_suite(groups: Sequence[ItemGroup]) -> dict[str, list[_Point]]:
@@ -114,9 +117,9 @@ def frontier(points: Sequence[tuple[str, Estimate, Estimate | None]], keep: floa
     speedups = [speedup.value for _, speedup, _ in points]
     fastest_first = sorted(range(len(points)), key=lambda number: -speedups[number])
     with rc_context(STYLE):
-        axes = _axes(9, 3.6)
-        best_speedups: list[float] = []
-        best_retentions: list[float] = []
+        axes = _new_axes(9, 3.6)
+        frontier_speedups: list[float] = []
+        frontier_retentions: list[float] = []
         for number in fastest_first:
             name, speedup, kept = points[number]
             if kept is None:
@@ -127,15 +130,16 @@ def frontier(points: Sequence[tuple[str, Estimate, Estimate | None]], keep: floa
             axes.plot(speedup.value, kept.value, "o", color=colour)
             label_offset = (5, -12) if number % 2 else (5, 5)  # below and above in turn
             axes.annotate(name, (speedup.value, kept.value), label_offset, textcoords="offset points")
-            if not best_retentions or kept.value > best_retentions[-1]:
-                best_speedups.append(speedup.value)
-                best_retentions.append(kept.value)
-        axes.plot(best_speedups, best_retentions, color=GREY, zorder=1)
+            # A point is on the frontier if it retains more than every faster point.
+            if not frontier_retentions or kept.value > frontier_retentions[-1]:
+                frontier_speedups.append(speedup.value)
+                frontier_retentions.append(kept.value)
+        axes.plot(frontier_speedups, frontier_retentions, color=GREY, zorder=1)
         axes.axhline(keep, color=CRIMSON, linestyle=":")
         axes.margins(x=0.12)
         axes.set(xlabel="speedup (x)", ylabel="retention on held-out rows (dotted: to keep)")
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        return _image(axes)
+        return _data_url(axes)
 
 
 def _draw_unscored(axes: Axes, name: str, speedup: float) -> None:
@@ -155,8 +159,8 @@ def _draw_unscored(axes: Axes, name: str, speedup: float) -> None:
 def latencies(result: SpeedRow) -> str:
     """Draw each model's latency in every counted round, over a box of the quartiles."""
     with rc_context(STYLE):
-        axes = _axes(4.4, 1.6)
-        names = dict(reversed(roles(result).items()))  # from the bottom up
+        axes = _new_axes(4.4, 1.6)
+        names = dict(reversed(roles(result).items()))  # reversed, as the y axis runs from the bottom up
         for place, role in enumerate(names):
             milliseconds = [1000 * seconds for seconds in result["seconds"][role]]
             colour = ROLE_COLOURS[role]
@@ -177,15 +181,15 @@ def latencies(result: SpeedRow) -> str:
             axes.plot(milliseconds, heights, ".", color=colour, alpha=0.6)
         axes.set_yticks(range(len(names)), list(names.values()))
         axes.set(xlabel="milliseconds per round", xlim=(0, None))
-        return _image(axes)
+        return _data_url(axes)
 
 
 def history(result: QualityRow | SpeedRow) -> str:
-    """Draw the tracked figure in the latest runs, beside the baseline that each run had."""
+    """Draw an item's tracked value over the latest runs, beside the baseline that each run had."""
     points = result["history"]
     runs = range(1 - len(points), 1)  # this run is 0
     with rc_context(STYLE):
-        axes = _axes(4.4, 1.6)
+        axes = _new_axes(4.4, 1.6)
         baselines = [float("nan") if point["baseline"] is None else point["baseline"] for point in points]
         axes.step(runs, baselines, where="mid", color=GREY, linestyle=":")
         values = [point["value"] for point in points]
@@ -194,15 +198,15 @@ def history(result: QualityRow | SpeedRow) -> str:
         axes.scatter(runs, values, s=14, c=colours, zorder=3)
         axes.set(xlabel="runs, up to this one (dotted: the baseline)", ylabel=result["tracked"]["title"])
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        return _image(axes)
+        return _data_url(axes)
 
 
-def _axes(width: float, height: float) -> Axes:
+def _new_axes(width: float, height: float) -> Axes:
     """Return the axes of a new figure, whose size is in inches."""
     return Figure(figsize=(width, height), layout="constrained").subplots()
 
 
-def _image(axes: Axes) -> str:
+def _data_url(axes: Axes) -> str:
     """Return the figure as the data URL of an SVG image."""
     svg = io.BytesIO()
     with warnings.catch_warnings():

@@ -31,7 +31,10 @@ def write_report(folder: Path, run: Run) -> None:
 
 
 def retire(folder: Path) -> None:
-    """Take down an earlier run's report, which would pass for this run's. `nash report` can rebuild it."""
+    """Delete an earlier run's pages and set its results aside, so that they are not mistaken for this run's.
+
+    `nash report` can rebuild the pages from those results.
+    """
     try:
         earlier = read_run(folder / "results.json")
     except NashError:
@@ -56,7 +59,7 @@ def write_examples(folder: Path, result: ResultRow) -> ResultRow:
 
 
 def read_examples(folder: Path, row: ResultRow) -> list[ExampleJson]:
-    """Return a result's examples, or none if they were not kept with the results."""
+    """Return a result's examples, or an empty list if their file is missing or damaged."""
     try:
         lines = (folder / _examples_file(row)).read_bytes().splitlines()
         return [json.loads(line) for line in lines]
@@ -65,14 +68,18 @@ def read_examples(folder: Path, row: ResultRow) -> list[ExampleJson]:
 
 
 def _examples_file(row: ResultRow) -> str:
-    """Name a result's file of examples. A merged row comes from another machine, so it may name no other folder."""
-    return "examples/" + re.sub(r"[/\\]", "-", f"{row['suite']}-{row['variant']}.jsonl")
+    """Return the path of a result's file of examples, relative to the report folder."""
+    name = f"{row['suite']}-{row['variant']}.jsonl"
+    # A merged result comes from another machine, so its names must not lead into another folder.
+    return "examples/" + re.sub(r"[/\\]", "-", name)
 
 
 def write_pages(folder: Path, run: Run) -> None:
+    """Write `summary.md` and `report.html`."""
     from pytest_nash.report import html
 
-    run = replace(run, results=secrets.masked_json(run.results))  # before a chart makes a picture of them
+    # Mask secrets first, as they cannot be masked once they are drawn into a chart.
+    run = replace(run, results=secrets.masked_json(run.results))
     pages = {"summary.md": markdown.summary(run), "report.html": html.page(run)}
     for name, text in pages.items():
         write_text(folder / name, text)
@@ -83,9 +90,9 @@ def read_run(path: Path) -> Run:
     try:
         document = migrate.load("results", json.loads(path.read_bytes()), path)
         about = {key: document["run"][key] for key in RUN_FIELDS}
-        run: Run = _validated(Run, {"results": [], "shard": document["run"].get("shard"), **about})
+        run: Run = _validate(Run, {"results": [], "shard": document["run"].get("shard"), **about})
         for row in document["results"]:
-            _validated(_type_of(row), row)
+            _validate(_type_of(row), row)  # only a check: the converted row would lose its unknown keys
             stored_secrets.remember_result(row)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise damaged(path, error) from None
@@ -98,8 +105,8 @@ def _type_of(row: ResultRow) -> type:
     return SpeedRow if is_timed(row) else ResultRow
 
 
-def _validated(kind: Any, value: object) -> Any:
-    """Return the value as that type. Raise a KeyError or a ValueError that names its first fault."""
+def _validate(kind: Any, value: object) -> Any:
+    """Return the value converted to the type `kind`. Raise a KeyError or a ValueError that names its first fault."""
     from pydantic import ValidationError
 
     try:

@@ -13,9 +13,9 @@ SPECIAL_IN_PROPERTY = "%\n:,"
 
 
 def annotations(run: Run, root: Path) -> list[str]:
-    """Return the workflow commands that annotate a run, or none outside GitHub Actions.
+    """Return the workflow commands that annotate a run, or an empty list outside GitHub Actions.
 
-    The worst come first, as GitHub shows only the first ten of a level.
+    The worst results come first, as GitHub shows only the first ten annotations of each level.
     """
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return []

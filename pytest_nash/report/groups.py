@@ -1,4 +1,4 @@
-"""A suite's two items side by side: one line of the closing table, and one section of the page."""
+"""Pair each suite's quality and speed results. A pair is one line of the final table, and one section of the page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class ItemGroup:
 
     @property
     def leader(self) -> ResultRow:
-        """The item that says most about the model and the data."""
+        """The item that describes the group's model and data: the scored one, else the timed one, else the first."""
         return self.quality or self.speed or self.items[0]
 
 

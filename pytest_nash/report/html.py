@@ -27,8 +27,8 @@ def template(name: str) -> Template:
 def _safe_to_show(value: object) -> object:
     """Mask a string's secrets, and make its control characters visible.
 
-    Every value of a page passes through here before it is escaped. Markup, a subclass of str, is left alone, as it is
-    made of values that have already passed.
+    Every value of a page passes through here before it is escaped. `Markup`, a subclass of str, is left alone, as it
+    is built from values that have already been through here.
     """
     return visible(value) if type(value) is str else value
 

@@ -9,7 +9,7 @@ from pytest_nash.report import breakdown
 from pytest_nash.report.run import Run
 from pytest_nash.report.table import header, notes, rows
 
-# GitHub drops a summary that passes 1 MiB.
+# GitHub drops a summary that is larger than 1 MiB.
 MAX_BLOCK = 20_000  # characters
 MAX_FAILURES = 40
 
@@ -42,7 +42,7 @@ def summary(run: Run) -> str:
 
 
 def results_table(results: Sequence[ResultRow]) -> str:
-    """Return the closing table in Markdown."""
+    """Return the table of a run's results in Markdown."""
     return table([header(results), *rows(results)])
 
 
@@ -61,7 +61,7 @@ def escape(text: str) -> str:
 
 
 def _code_block(text: str) -> str:
-    """Return the text as a code block, fenced by more backticks than it holds in a row."""
+    """Return the text as a code block, with a fence that is longer than any run of backticks in the text."""
     longest_run = max((len(backticks) for backticks in re.findall("`+", text)), default=0)
     fence = "`" * max(3, longest_run + 1)
     return f"{fence}text\n{clipped(sanitize(text), MAX_BLOCK)}\n{fence}"

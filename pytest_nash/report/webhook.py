@@ -41,7 +41,9 @@ def post(url: str, run: Run) -> str | None:
         return type(http.root_cause(error)).__name__
     finally:
         logging.disable(previous_level)
-    return None if 200 <= answer.status_code < 300 else f"it answered {answer.status_code}"
+    if 200 <= answer.status_code < 300:
+        return None
+    return f"it answered {answer.status_code}"
 
 
 def _job_url() -> str | None:

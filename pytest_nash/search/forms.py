@@ -1,4 +1,7 @@
-"""The forms that a model can be deployed in. A trial is a folder in one of them, loaded as a gate would load it."""
+"""Write and load a model in each form (a runtime, a precision and any tunings) that it can be deployed in.
+
+Every model that a search tries is written to a folder, and loaded from there as a gate would load it.
+"""
 
 import copy
 import shutil
@@ -59,7 +62,7 @@ class Forms:
 
     @cached_property
     def available(self) -> list[Form]:
-        """The plain forms that run on this device, except the one that the reference model runs in.
+        """The untuned forms that run on this device, except the one that the reference model runs in.
 
         The native loop is not among them, as deploying it would need this package.
         """
@@ -74,7 +77,8 @@ class Forms:
         except SettingError as error:
             self._notices.append(f"int8, which is usually the largest gain, was not tried. {error}")
         info = self._reference.info
-        return [form for form in forms if str(form) != f"{info.runtime} {info.precision}"]
+        reference_form = f"{info.runtime} {info.precision}"
+        return [form for form in forms if str(form) != reference_form]
 
     @property
     def tunings(self) -> list[str]:
@@ -89,34 +93,38 @@ class Forms:
         return tunings
 
     def _allows_map(self, suite: Suite) -> bool:
-        """Return whether a vocabulary map suits the suite. One of labels generates nothing, so cannot confirm a map."""
+        """Return whether a vocabulary map may be tried on the suite.
+
+        A suite that chooses among labels generates no text, so it could not show that a map does no harm.
+        """
         if self.float32 is None or suite.choices(self._reference.info.family):
             return False
         return allows_map(self.float32.model.generation_config, suite.decoding)
 
-    def of_checkpoint(
+    def checkpoint_folder(
         self, form: Form, key: object, make: Callable[[], Checkpoint], rows: Callable[[], list[CalibrationRow]]
     ) -> Path:
         """Return the cached folder that holds a model of a prunable family in this form.
 
-        `make` gives the model, and `rows` the rows for a vocabulary map. `key` must cover what both of them give.
+        `make` returns the model, and `rows` returns the rows for a vocabulary map. They are called only if the folder
+        is not cached, so `key` must change whenever their results do.
         """
 
         def write(target: Path) -> None:
             formats.WRITERS[form.runtime](make(), target, form.precision, {})
 
-        plain_folder = self._cached([str(form.plain), key], write)
-        return self._tuned(form, plain_folder, rows)
+        plain_folder = self._cached_folder([str(form.plain), key], write)
+        return self._tuned_folder(form, plain_folder, rows)
 
-    def of_other_model(self, form: Form) -> Path:
-        """Return the cached folder that holds the reference model in this form, if its family cannot be pruned."""
+    def stock_model_folder(self, form: Form) -> Path:
+        """Return the cached folder that holds the reference model in this form. For families that cannot be pruned."""
         reference = self._reference
         assert isinstance(reference, StockModel)
-        stock_folder = self._cached("stock", partial(_save_stock, reference))
+        stock_folder = self._cached_folder("stock", partial(_save_stock, reference))
         if form.runtime == "transformers":
             return stock_folder
-        plain_folder = self._cached(str(form.plain), partial(_convert, reference, stock_folder, form))
-        return self._tuned(form, plain_folder, rows=lambda: [])
+        plain_folder = self._cached_folder(str(form.plain), partial(_convert, reference, stock_folder, form))
+        return self._tuned_folder(form, plain_folder, rows=lambda: [])
 
     def tune(self, form: Form, rows: Callable[[], list[CalibrationRow]], converted: Path) -> None:
         """Write the form's tunings into a CTranslate2 folder. `rows` is called only for a vocabulary map."""
@@ -162,7 +170,7 @@ class Forms:
             threads=threads,
         )
 
-    def _tuned(self, form: Form, plain_folder: Path, rows: Callable[[], list[CalibrationRow]]) -> Path:
+    def _tuned_folder(self, form: Form, plain_folder: Path, rows: Callable[[], list[CalibrationRow]]) -> Path:
         """Return a cached copy of the plain folder with the form's tunings, or that folder if the form has none."""
         if form == form.plain:
             return plain_folder
@@ -171,9 +179,9 @@ class Forms:
             shutil.copytree(plain_folder, target, dirs_exist_ok=True)
             self.tune(form, rows, target)
 
-        return self._cached([str(form), plain_folder.name], write)
+        return self._cached_folder([str(form), plain_folder.name], write)
 
-    def _cached(self, key: object, write: Callable[[Path], object]) -> Path:
+    def _cached_folder(self, key: object, write: Callable[[Path], object]) -> Path:
         """Return the cache's folder for this key, which `write` fills if it is missing."""
         info = self._reference.info
         cache = self._session.cache
@@ -181,7 +189,8 @@ class Forms:
         if any(form.runtime == "ctranslate2" for form in self.available):
             libraries += ("ctranslate2",)
         code = (versions(libraries), source_hash(*EXPORT_CODE))
-        entry = cache.path("models", [info.fingerprint, info.precision, key, self._session.environment.hardware, code])
+        hardware = self._session.environment.hardware
+        entry = cache.path("models", [info.fingerprint, info.precision, key, hardware, code])
         if not cache.holds(entry):
             cache.store(entry, write)
         return entry
@@ -212,7 +221,7 @@ def _convert(reference: StockModel, stock_folder: Path, form: Form, target: Path
     converter = conversion.library().converters.TransformersConverter(str(stock_folder))
     try:
         with pretrained.quiet():
-            # The converter's `convert` has no way to bound int8.
+            # Save it here, as the converter's `convert` cannot bound int8 weights against overflow.
             conversion.save(converter._load(), form.precision, target)
     except (ValueError, NotImplementedError, AttributeError, KeyError) as error:
         reason = first_line(error).partition(" (")[0]

@@ -1,4 +1,4 @@
-"""A model's retention and speedup beside the dense one, as a gate measures them, on one set of rows."""
+"""Measure a model's retention and speedup against the dense model, in the same way as a gate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,9 +20,9 @@ from pytest_nash.suite.schema.suite import Suite
 
 
 class _TextOnly(Model):
-    """A model without its losses, which a search does not use.
+    """A wrapper that skips a model's losses, which a search does not use. Likelihoods of labels are still computed.
 
-    With `by_row` it writes a row at a time, as a card's code does.
+    With `by_row` it generates one row at a time, as the code in the model card does.
     """
 
     def __init__(self, model: Model, suite: Suite, by_row: bool = False) -> None:
@@ -47,7 +47,9 @@ class _TextOnly(Model):
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         batches = self._model.batches(inputs, decoding)
-        return [[row] for batch in batches for row in batch] if self._by_row else batches
+        if not self._by_row:
+            return batches
+        return [[row] for batch in batches for row in batch]
 
     def release(self) -> None:
         self._model.release()
@@ -58,14 +60,18 @@ class Meter:
     """Measures the forms that a search tries against the model that it started from."""
 
     session: Session
-    data: RunData  # whose rows are the held-out ones, or the validation ones
-    notices: list[str]  # that it adds to
+    data: RunData  # held-out training rows for a trial, or validation rows for the confirmation
+    notices: list[str]  # notices for the user are appended to this list
 
     def rows(self, suite: Suite) -> int:
+        """Return the number of rows that the suite is scored on."""
         return self.data.looks(suite, self.session.models.first)[-1]
 
     def quality(self, suite: Suite, model: Model, by_row: bool = False) -> tuple[Look, list[ExampleJson]]:
-        """Score a model on all the rows. With `by_row` it runs as deployed, and each example's line is returned."""
+        """Score a model on all the rows, and return the scores and a list of examples.
+
+        With `by_row` the model runs one row at a time, as deployed. Without it, the list of examples is empty.
+        """
         candidate = _TextOnly(model, suite, by_row)
         reference = _TextOnly(self.session.models.first, suite)
         predictor = self.session.predictor()
@@ -74,11 +80,14 @@ class Meter:
         self.notices.extend([*meter.sample.notices, *predictor.notices])
         if not by_row:
             return look, []
-        _, lines = meter.report(look)
-        return look, lines
+        _, examples = meter.report(look)
+        return look, examples
 
     def speedup(self, suite: Suite, model: Model, rounds: int, size: int, over: Model | None = None) -> Estimate:
-        """Time a model against the dense one, or against `over`. Both decode as many tokens as the dense one would."""
+        """Return a model's speedup over the dense model, or over the model `over`, on a batch of `size` rows.
+
+        Both timed models decode as many tokens as the dense model would.
+        """
         dense = self.session.models.first
         batch = timed_examples(self.data.sample(suite, dense).examples, size)
         predictions = self.session.predictor().predict(dense, Task.of(dense, suite, batch))
@@ -87,9 +96,9 @@ class Meter:
         reference = TimedModel(over or dense, batch, steps)
         with timing_alone(suite, size, self.session.settings.tf32):
             meter = SpeedMeter(candidate, reference, suite.decoding, self.session.environment.device, latency.undriven)
-            counted = time_until_quiet(meter.more, rounds)
-        if any(each.disturbance for each in counted):
+            timed_rounds = time_until_quiet(meter.more, rounds)
+        if any(each.disturbance for each in timed_rounds):
             self.notices.append("other work disturbed the timing, so speedups are rough: search on an idle machine")
-        self.notices.extend(each.not_checked for each in counted if each.not_checked)
-        speedups = [each.reference / each.candidate for each in counted if each.reference]
+        self.notices.extend(each.not_checked for each in timed_rounds if each.not_checked)
+        speedups = [each.reference / each.candidate for each in timed_rounds if each.reference]
         return intervals.median(speedups, intervals.LEVEL)

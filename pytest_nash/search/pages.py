@@ -17,9 +17,9 @@ def progress(trial: Trial, keep: float) -> str:
     """Return the line that is printed once a trial has been timed or scored."""
     parts = []
     if trial.speedup:
-        parts.append(_speedup(trial.speedup))
+        parts.append(_format_speedup(trial.speedup))
     if trial.retention:
-        parts.append(f"keeps {_share(trial.retention)}")
+        parts.append(f"keeps {_format_share(trial.retention)}")
     parts.append(_outcome(trial, keep))
     return f"{trial.name}: {', '.join(parts)}"
 
@@ -29,13 +29,13 @@ def headline(search: Search) -> str:
     if search.choice is None:
         return f"Failed: no form of {search.model} that was tried is faster"
     name = search.trials[search.choice].name
-    timings = [timing for timing in search.timings if timing.suite == search.timings[0].suite]
-    speed = " and ".join(f"{timing.speedup.value:.2f}x at batch {timing.batch_size}" for timing in timings)
+    on_first_suite = [timing for timing in search.timings if timing.suite == search.timings[0].suite]
+    speed = " and ".join(f"{timing.speedup.value:.2f}x at batch {timing.batch_size}" for timing in on_first_suite)
     return f"{OUTCOMES[str(search.verdict)]}: {name} {_claim(search)}, and runs {speed}"
 
 
 def _claim(search: Search) -> str:
-    """Return what the verdict says of the choice's quality, such as "keeps 97%"."""
+    """Return what the verdict says of the chosen model's quality, such as "keeps 97%"."""
     deciding = [confirmation for confirmation in search.confirmations if confirmation.verdict == search.verdict]
     if deciding and deciding[0].limit:
         verb = "misses" if search.verdict == "fail" else "may miss"
@@ -48,12 +48,12 @@ def terminal(search: Search) -> list[str]:
     lines = []
     for caption, rows in _tables(search):
         lines.append(caption)
-        lines += _aligned(rows)
+        lines += _align_columns(rows)
         lines.append("")
     return [*lines, *_remarks(search), headline(search)]
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
+def _align_columns(rows: list[list[str]]) -> list[str]:
     """Return a table's rows as indented lines, with each column padded to one width."""
     columns = zip(*rows, strict=True)
     widths = [max(len(cell) for cell in column) for column in columns]
@@ -132,14 +132,14 @@ def _trials_table(search: Search) -> Table:
         outcome = _outcome(trial, search.keep)
         if index == search.choice:
             outcome += ", chosen"
-        rows.append([trial.name, _speedup(trial.speedup), _share(trial.retention), outcome])
+        rows.append([trial.name, _format_speedup(trial.speedup), _format_share(trial.retention), outcome])
     return "Trials, on held-out training rows", rows
 
 
 def _confirmations_table(search: Search) -> Table:
     rows = [["suite", "rows", "metric", "retention", "verdict"]]
     for confirmation in search.confirmations:
-        retention = _share(confirmation.retention)
+        retention = _format_share(confirmation.retention)
         rows.append(
             [confirmation.suite, f"{confirmation.rows:,}", confirmation.metric, retention, confirmation.verdict]
         )
@@ -150,7 +150,8 @@ def _timings_table(search: Search) -> Table:
     plain_form = None if search.choice is None else search.trials[search.choice].form.plain
     rows = [["suite", "batch", "speedup", "over its form unpruned", f"over plain {plain_form}"]]
     for timing in search.timings:
-        speedups = [_speedup(timing.speedup), _speedup(timing.over_unpruned), _speedup(timing.over_plain)]
+        estimates = (timing.speedup, timing.over_unpruned, timing.over_plain)
+        speedups = [_format_speedup(estimate) for estimate in estimates]
         rows.append([timing.suite, str(timing.batch_size), *speedups])
     return "Its speed", rows
 
@@ -175,13 +176,13 @@ def _remarks(search: Search) -> list[str]:
     return remarks
 
 
-def _speedup(estimate: Estimate | None) -> str:
+def _format_speedup(estimate: Estimate | None) -> str:
     if estimate is None:
         return ""
     return f"{estimate.value:.2f}x ({estimate.low:.2f}-{estimate.high:.2f})"
 
 
-def _share(estimate: Estimate | None) -> str:
+def _format_share(estimate: Estimate | None) -> str:
     if estimate is None:
         return ""
     return f"{estimate.value:.1%} ({100 * estimate.low:.1f}-{100 * estimate.high:.1f})"

@@ -40,14 +40,14 @@ class Form:
 
 @dataclass(frozen=True)
 class Trial:
-    """A model, measured on held-out training rows. With several suites, the quality is that of the worst."""
+    """One model that was tried, measured on held-out training rows. With several suites, the worst quality counts."""
 
     form: Form
-    gain: float | None = None  # the speedup over its unpruned form that it was pruned for
+    gain: float | None = None  # the speedup that pruning aimed for, over the same form unpruned; None if not pruned
     sparsity: float = 0
     speedup: Estimate | None = None
     retention: Estimate | None = None
-    outlook: float | None = None  # where the confirmation's interval would start, if the retention held
+    outlook: float | None = None  # the expected lower end of the retention's interval on the validation rows
     problem: str | None = None  # why the model is ruled out
 
     @property
@@ -60,7 +60,7 @@ class Trial:
         return self.speedup.value if self.speedup else 0
 
     def qualifies(self, keep: float) -> bool:
-        """Return whether the validation rows are expected to confirm that the model keeps this share."""
+        """Return whether the validation rows are expected to confirm that the model retains the share `keep`."""
         return self.problem is None and self.outlook is not None and self.outlook >= keep
 
 
@@ -74,7 +74,7 @@ class Confirmation:
     retention: Estimate | None
     verdict: Verdict
     message: str
-    limit: str | None = None  # the suite's limit that gave the verdict, unless the retention gave it
+    limit: str | None = None  # the suite's limit that decided the verdict; None if the retention decided it
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,8 @@ class Timing:
     suite: str
     batch_size: int
     speedup: Estimate
-    over_unpruned: Estimate | None  # over the same form, if the choice is pruned
-    over_plain: Estimate | None = None  # over the same runtime and precision, unpruned and untuned, if it is tuned
+    over_unpruned: Estimate | None  # over the same form unpruned; None if the chosen model is not pruned
+    over_plain: Estimate | None = None  # over the same form unpruned and untuned; None if the form has no tuning
 
 
 @dataclass
@@ -116,7 +116,7 @@ class Search:
 
 
 def resumed(folder: Path, fresh: Search) -> Search:
-    """Return the folder's unfinished record of the same search, or the fresh record if the folder is free.
+    """Return the folder's unfinished record of the same search, or `fresh` if the folder is missing or empty.
 
     Raise an error if the folder holds anything else.
     """

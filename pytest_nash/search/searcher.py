@@ -1,4 +1,4 @@
-"""A whole search: try, choose, confirm once, and write the result."""
+"""Run a whole search: try models, choose one, confirm it once on the validation rows, and write the result."""
 
 import json
 import shlex
@@ -40,8 +40,8 @@ class SearchRequest:
 
     keep: float  # the share of the reference model's score that the choice must keep
     out: Path
-    most_pruned: int  # the most pruned models to try
-    arguments: Sequence[str]  # pytest's, for the command that gates the choice
+    max_pruned: int  # the most pruned models to try
+    arguments: Sequence[str]  # pytest's arguments, which are repeated in the command that gates the chosen model
 
 
 def search(settings: Settings, suites: Sequence[Suite], request: SearchRequest) -> Search:
@@ -68,7 +68,7 @@ class _Searcher:
         self._session = session
         self._suites = suites
         self._request = request
-        self._notices = _first_notices(session, suites)
+        self._notices = _initial_notices(session, suites)
         self._forms = Forms(session, suites, self._notices)
         self._trials = Trials(session, suites, self._forms, self._notices)
         self.record = resumed(request.out, _fresh_record(session, self._trials, request.keep))
@@ -80,7 +80,7 @@ class _Searcher:
             return
         self._announce()
         self._save()
-        self._trials.run(record, self._request.most_pruned, self._save)
+        self._trials.run(record, self._request.max_pruned, self._save)
         record.choice = plan.choice(record.trials, record.keep)
         self._save()
 
@@ -90,22 +90,22 @@ class _Searcher:
         if record.choice is None:
             record.verdict = "fail"
         else:
-            self._hand_over(record.trials[record.choice])
+            self._deliver(record.trials[record.choice])
         write_text(self._request.out / "report.html", pages.report(record))
         self._save()  # last, as a record with a verdict is never resumed
 
     def _announce(self) -> None:
         """Say how much work is left, and how long it should take."""
         pruned_left = 0
-        if self._trials.prunes:
-            pruned_left = max(0, self._request.most_pruned - self.record.pruned_trials)
+        if self._trials.can_prune:
+            pruned_left = max(0, self._request.max_pruned - self.record.pruned_trials)
         form_count = len(self._forms.available) + len(self._forms.tunings)
         work = f"{form_count} forms and at most {pruned_left} pruned models"
-        forecast.announce(self._session, self._suites, work, self._trials.seconds(pruned_left))
+        forecast.announce(self._session, self._suites, work, self._trials.estimate_seconds(pruned_left))
         if self.record.trials:
             say(f"nash: going on after {len(self.record.trials)} trial(s)")
 
-    def _hand_over(self, chosen: Trial) -> None:
+    def _deliver(self, chosen: Trial) -> None:
         """Copy the chosen model to the output folder, confirm and time that very copy, and write its card."""
         record = self.record
         out = self._request.out
@@ -150,13 +150,13 @@ class _Searcher:
         return self._forms.load(form, self._trials.folder(Trial(form)))
 
     def _save(self) -> None:
-        """Write the record, with each notice so far once."""
+        """Add the new notices to the record, without duplicates, and write it."""
         notices = [*self.record.notices, *self._notices]
         self.record.notices = list(dict.fromkeys(notices))
         self.record.write(self._request.out)
 
 
-def _first_notices(session: Session, suites: Sequence[Suite]) -> list[str]:
+def _initial_notices(session: Session, suites: Sequence[Suite]) -> list[str]:
     """Return the notices about the suites' data, and about their speed limits, which a search does not check."""
     notices = []
     for suite in suites:
@@ -185,15 +185,14 @@ def _fresh_record(session: Session, trials: Trials, keep: float) -> Search:
 
 def _confirm(suite: Suite, model: Model, meter: Meter, keep: float, out: Path) -> Confirmation:
     """Score the chosen model on a suite's validation rows, write its outputs, and return the worst of its checks."""
-    measured, examples = meter.quality(suite, model, by_row=True)
+    look, examples = meter.quality(suite, model, by_row=True)
     title = pages.title(suite)
     lines = [json.dumps(example, ensure_ascii=False) + "\n" for example in examples]
     write_text(out / "examples" / f"{slug(title)}.jsonl", "".join(lines))
 
-    run = measured.run
-    [retention_check] = quality_floor.floor_checks(
-        run, Limits(min_retention=keep), measured.majority, strict=False, chance=measured.chance
-    )
+    run = look.run
+    keep_limit = Limits(min_retention=keep)
+    [retention_check] = quality_floor.floor_checks(run, keep_limit, look.majority, strict=False, chance=look.chance)
     checks = [retention_check]
     for limit in absolute.scores(run, _limits(meter.session, suite), strict=False):
         checks.append(limit.check)

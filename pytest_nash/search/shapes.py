@@ -31,19 +31,20 @@ from pytest_nash.search.forms import Forms
 from pytest_nash.search.record import Form
 from pytest_nash.suite.schema.suite import Suite
 
-# The dense model's outputs are written in blocks, as trials need them.
-FIRST_ROWS = 256
+# The dense model's outputs are generated in blocks, as trials need them.
+FIRST_BLOCK_ROWS = 256
 BLOCK_ROWS = 512
-# A recovery that trains the encoder is long, so a model that lost less gets a smaller share of its rows and steps.
-FULL_SPARSITY = 0.8  # from which it gets them all
+# A recovery that trains the encoder is slow, so a lightly pruned model gets only a share of the rows and steps:
+# `(sparsity / FULL_SPARSITY) ** POWER`, at most 1.
+FULL_SPARSITY = 0.8
 POWER = 1.5
-LEAST_SHARE = 0.25
-FEWEST_ROWS = 1280
+MIN_RECOVERY_SHARE = 0.25
+MIN_RECOVERY_ROWS = 1280
 HEADROOM = 0.9  # the share of a latency table's highest speedup that a trial may aim for
 
 
 class Shapes:
-    """A source of pruned models. What they share is cached, for a search that is resumed.
+    """Makes a search's pruned models. The work that they share is cached, so that a resumed search does not repeat it.
 
     Use it while the dense model is on the device.
     """
@@ -63,27 +64,30 @@ class Shapes:
         made_with = (session.environment.hardware, versions(info.libraries), source_hash(*PRUNING_CODE))
         self.key = [info.fingerprint, list(texts), self._decoding.to_json(), asdict(self._effort), made_with]
         self._tables: dict[Form, LatencyTable] = {}
-        self._written: list[CalibrationRow] = []
+        self._generated_rows: list[CalibrationRow] = []
 
     def first_rows(self) -> list[CalibrationRow]:
         """Return the first block of calibration rows, which decide the units' importance and a vocabulary map."""
-        return self._rows(self._first_count)
+        return self._rows(self._first_block_size)
 
-    def most_gain(self, form: Form) -> float:
+    def max_gain(self, form: Form) -> float:
         """Return the highest speedup over the unpruned form that a trial may be pruned for."""
         return HEADROOM * greedy_shape.most_speedup(self._dense.size, self._table(form))
 
     def shape(self, form: Form, gain: float) -> Shape:
-        """Return the best shape for this speedup in this form. Its heads are even, so that CTranslate2 pads none."""
+        """Return the best shape for this speedup in this form.
+
+        The heads are spread evenly over the layers, so that CTranslate2 needs no padding for them.
+        """
         size = self._dense.size
         table = self._table(form)
-        allowed = greedy_shape.budget(size, table, Goal(speedup=gain))
-        return greedy_shape.choose_shape(size, self._importance, table, allowed, even=True)
+        budget = greedy_shape.budget(size, table, Goal(speedup=gain))
+        return greedy_shape.choose_shape(size, self._importance, table, budget, even=True)
 
     def pruned(self, shape: Shape) -> Checkpoint:
         """Cut the dense model to a shape, and recover its quality."""
         share = self._recovery_share(shape)
-        row_count = max(FEWEST_ROWS, math.ceil(share * len(self._inputs)))
+        row_count = max(MIN_RECOVERY_ROWS, math.ceil(share * len(self._inputs)))
         rows = self._rows(row_count)
         effort = replace(self._effort, steps=math.ceil(share * self._effort.steps))
         return recover(self._dense, shape, rows, self._decoding, effort, seed=0)
@@ -93,27 +97,28 @@ class Shapes:
         if not self._effort.trains_encoder:
             return 1.0
         share: float = (self._dense.size.sparsity(shape) / FULL_SPARSITY) ** POWER
-        return min(1, max(LEAST_SHARE, share))
+        return min(1, max(MIN_RECOVERY_SHARE, share))
 
     @cached_property
     def _inputs(self) -> list[Tensor]:
+        """The tokenized training inputs from which the calibration rows are generated."""
         return calibration.select_inputs(self._dense, self._texts, self._decoding, self._effort)
 
     @property
-    def _first_count(self) -> int:
-        """The number of rows in the first block, which holds all those that are written in float32."""
-        return max(FIRST_ROWS, calibration.rows_within(self._inputs, self._effort.exact_tokens))
+    def _first_block_size(self) -> int:
+        """The number of rows in the first block, which holds every row that must be generated in float32."""
+        return max(FIRST_BLOCK_ROWS, calibration.rows_within(self._inputs, self._effort.exact_tokens))
 
     def _rows(self, count: int) -> list[CalibrationRow]:
-        """Return up to `count` leading calibration rows, after writing any block that is still missing."""
-        while len(self._written) < min(count, len(self._inputs)):
-            self._written += self._block(len(self._written))
-        return self._written[:count]
+        """Return up to `count` leading calibration rows, after generating any block that is still missing."""
+        while len(self._generated_rows) < min(count, len(self._inputs)):
+            self._generated_rows += self._block(len(self._generated_rows))
+        return self._generated_rows[:count]
 
     def _block(self, start: int) -> list[CalibrationRow]:
-        """Return the block of calibration rows that starts at this input, from the cache or from the dense model."""
+        """Return the block of calibration rows from index `start`. It is read from the cache, or generated."""
         if start == 0:
-            inputs = self._inputs[: self._first_count]
+            inputs = self._inputs[: self._first_block_size]
             exact_tokens = self._effort.exact_tokens
         else:
             inputs = self._inputs[start : start + BLOCK_ROWS]
@@ -144,11 +149,12 @@ class Shapes:
             cache = self._session.cache
             batch_size = self._suite.timed_batch(self._session.environment.effort)
             entry = cache.path("latencies", [str(form), batch_size, self._suite.decoding.to_json(), self.key])
-            stored = cache.fetch_json(entry.with_suffix(".json"), lambda: self._measure(form, batch_size).to_json())
+            file = entry.with_suffix(".json")
+            stored = cache.fetch_json(file, lambda: self._measure_table(form, batch_size).to_json())
             self._tables[form] = LatencyTable.from_json(stored)
         return self._tables[form]
 
-    def _measure(self, form: Form, batch_size: int) -> LatencyTable:
+    def _measure_table(self, form: Form, batch_size: int) -> LatencyTable:
         """Measure a latency table in the very runtime and precision that will be deployed."""
         model = self._dense.model
         device = model.device
@@ -157,6 +163,7 @@ class Shapes:
         batch, steps = latency_probe.typical_batch(model, rows, batch_size, decoding)
 
         def work(probe: Any) -> latency.Work:
+            """Put a probe model in this form, and return the generation to time."""
             if form.runtime == "ctranslate2":
                 tune = partial(self._forms.tune, form, self.first_rows)
                 runtime = converted(probe, form.precision, device, tune)

@@ -18,13 +18,14 @@ def examine(device_name: str, cache: Path, show: Callable[[str], object]) -> boo
     counts: Counter[str] = Counter()
     devices.follow_cpu_quota()
     with tempfile.TemporaryDirectory(prefix="pytest-nash-") as home:
-        trials = DeviceChecks(Path(home), device)
+        model_checks = DeviceChecks(Path(home), device)
+        # Each section yields (title, check) pairs. No check runs until the loop below calls it.
         sections = {
-            "Versions": machine.versions(),
+            "Versions": machine.version_checks(),
             "Device": machine.device_checks(device),
             "Data": machine.data_checks(cache),
-            f"Random models on {device}, against the CPU in float32": trials.running(),
-            f"Pruning and gating on {device}": trials.pruning(),
+            f"Random models on {device}, against the CPU in float32": model_checks.running(),
+            f"Pruning and gating on {device}": model_checks.pruning(),
         }
         for heading, checks in sections.items():
             show(heading)

@@ -11,11 +11,11 @@ from typing import Literal
 from pytest_nash.core.errors import NashError, first_line
 
 Status = Literal["ok", "skipped", "FAILED"]
-Check = Callable[[], str]  # returns what it saw, or raises
+Check = Callable[[], str]  # returns the text for its line of the report; raises to skip or fail
 
 
 class SkippedError(Exception):
-    """A check lacks something that it needs. The message says how to get it."""
+    """Raised to skip a check that lacks something it needs. The message says what is missing."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,13 @@ def run(title: str, check: Check) -> Finding:
     except SkippedError as reason:
         return Finding("skipped", title, str(reason))
     except NashError as error:
-        return Finding("FAILED", title, " ".join(str(error).split()))
+        one_line = " ".join(str(error).split())
+        return Finding("FAILED", title, one_line)
     except Exception as error:
-        return Finding("FAILED", title, f"{type(error).__name__} in {_place(error)}: {first_line(error)}")
+        return Finding("FAILED", title, f"{type(error).__name__} in {_error_location(error)}: {first_line(error)}")
 
 
-def _place(error: Exception) -> str:
+def _error_location(error: Exception) -> str:
     """Return the last file and line of this package in the error's traceback."""
     package = Path(__file__).parents[2]
     frames = traceback.extract_tb(error.__traceback__)

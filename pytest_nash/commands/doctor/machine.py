@@ -1,6 +1,6 @@
 """Checks of what the machine has: libraries, a device with an accurate clock, a cache, and data.
 
-Each check returns what it saw, or raises.
+A check returns the text for its line of the report. It raises `SkippedError` to be skipped, or another error to fail.
 """
 
 import platform
@@ -28,9 +28,9 @@ from pytest_nash.hardware.threads import THREAD_VARIABLES
 from pytest_nash.suite.loader import load_suite
 from pytest_nash.training.precision import has_bfloat16
 
-CORE = ("torch", "transformers", "tokenizers", "pytest", "pytest-benchmark")
-# Each library that only some runs need, with its module and what needs it.
-OPTIONAL = {
+REQUIRED_LIBRARIES = ("torch", "transformers", "tokenizers", "pytest", "pytest-benchmark")
+# The libraries that only some runs need, as name: (module to import, feature that needs it).
+OPTIONAL_LIBRARIES = {
     "datasets": ("datasets", "data from the Hub"),
     "rouge-score": ("rouge_score", "ROUGE"),
     "nltk": ("nltk", "ROUGE and METEOR"),
@@ -38,28 +38,30 @@ OPTIONAL = {
     "peft": ("peft", "adapters"),
     "pytest-xdist": ("xdist", "-n"),
 }
-BUSY_CYCLES = 200_000_000  # about a tenth of a second
-CLOCK_TOLERANCE = 0.05
+BUSY_CYCLES = 200_000_000  # keeps a GPU busy for about a tenth of a second
+CLOCK_TOLERANCE = 0.05  # the share by which the speed gates' clock may differ from CUDA events
 CLOCK_TRIALS = 5
 
 
 def require(library: str) -> str:
     """Return an optional library's version. Skip the check if the library is not installed."""
-    module, purpose = OPTIONAL[library]
+    module, purpose = OPTIONAL_LIBRARIES[library]
     if find_spec(module) is None:
         raise SkippedError(f"{library} is not installed. For {purpose}, run: pip install {library}")
     return metadata.version(library)
 
 
-def versions() -> Iterator[tuple[str, Check]]:
+def version_checks() -> Iterator[tuple[str, Check]]:
+    """Yield a title and a check for the version of this package and of each library."""
     yield "pytest-nash", lambda: f"{VERSION}, on Python {platform.python_version()} and {platform.platform()}"
-    for library in CORE:
+    for library in REQUIRED_LIBRARIES:
         yield library, partial(metadata.version, library)
-    for library in OPTIONAL:
+    for library in OPTIONAL_LIBRARIES:
         yield library, partial(require, library)
 
 
 def device_checks(device: torch.device) -> Iterator[tuple[str, Check]]:
+    """Yield a title and a check for the CPU, the GPU, and whatever could disturb timing on them."""
     yield "CPU", _cpu
     yield "CPU quota", _quota
     yield "other work on the CPU", partial(_cpu_load, device)
@@ -68,16 +70,17 @@ def device_checks(device: torch.device) -> Iterator[tuple[str, Check]]:
     if device.type == "cuda":
         yield "clock against CUDA events", partial(_clock, device)
         yield "other work on the GPU", partial(_gpu_load, device)
-    yield "CTranslate2 on the device", partial(ctranslate2_works, device)
+    yield "CTranslate2 on the device", partial(check_ctranslate2, device)
 
 
 def data_checks(cache: Path) -> Iterator[tuple[str, Check]]:
+    """Yield a title and a check for the cache, the shipped suites and WordNet."""
     yield "cache", partial(_cache, cache)
     yield "shipped suites", _suites
     yield "WordNet", _wordnet
 
 
-def ctranslate2_works(device: torch.device) -> str:
+def check_ctranslate2(device: torch.device) -> str:
     """Check that CTranslate2 runs on the device, and list the precisions that it has there."""
     require("ctranslate2")
     ctranslate2_runtime.check(device, "float32")
@@ -118,19 +121,21 @@ def _clock(device: torch.device) -> str:
     start = torch.cuda.Event(enable_timing=True)
     end = torch.cuda.Event(enable_timing=True)
 
-    def work() -> None:
+    def keep_gpu_busy() -> None:
         start.record()
         torch.cuda._sleep(BUSY_CYCLES)
         end.record()
 
-    def clock_over_events() -> float:
+    def measure_ratio() -> float:
+        """Time the same GPU work in both ways, and return the clock's time divided by the events' time."""
         torch.cuda._sleep(BUSY_CYCLES)  # queued before the call, so it must not be counted
-        seconds = latency.seconds(work, device)
+        clock_ms = 1000 * latency.seconds(keep_gpu_busy, device)
         end.synchronize()
-        return 1000 * seconds / float(start.elapsed_time(end))
+        events_ms = float(start.elapsed_time(end))
+        return clock_ms / events_ms
 
     with torch.cuda.device(device):
-        ratios = sorted(clock_over_events() for _ in range(CLOCK_TRIALS))
+        ratios = sorted(measure_ratio() for _ in range(CLOCK_TRIALS))
     median_ratio = ratios[CLOCK_TRIALS // 2]
     reading = f"it reads {median_ratio:.3f} times their time"
     if abs(median_ratio - 1) > CLOCK_TOLERANCE:
@@ -154,6 +159,7 @@ def _quota() -> str:
 
 
 def _cpu_load(device: torch.device) -> str:
+    """Watch the CPU for a moment. Skip the check if other processes are using it."""
     start = contention.read()
     time.sleep(latency.QUIET_S)
     load = latency.cpu_load(start, device)
@@ -161,11 +167,13 @@ def _cpu_load(device: torch.device) -> str:
 
 
 def _gpu_load(device: torch.device) -> str:
-    return _require_idle(gpu_load.look(device), "none, by its utilisation, which counts other containers too")
+    """Look at the GPU's utilisation. Skip the check if other processes are using it."""
+    load = gpu_load.look(device)
+    return _require_idle(load, "none, by its utilisation, which counts other containers too")
 
 
 def _require_idle(load: contention.Load, idle_message: str) -> str:
-    """Return `idle_message`. Skip the check if there is other work, or if that could not be checked."""
+    """Return `idle_message` if the device is idle. Skip the check if it is busy, or if its load is unknown."""
     if load.disturbance:
         raise SkippedError(f"{load.disturbance}. Speed gates pass only on an idle machine")
     if load.not_checked:
@@ -191,6 +199,7 @@ def _suites() -> str:
 
 
 def _wordnet() -> str:
+    """Return the version of WordNet. Skip the check if WordNet is not installed."""
     require("nltk")
     from pytest_nash.metrics import wordnet
 

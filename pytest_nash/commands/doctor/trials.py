@@ -42,21 +42,21 @@ training: {masks: {steps: 3}, final: {steps: 2}, checks: 1}
 gates: {max_memory: 10GB}
 """
 CONVERTED = "converted"  # a CTranslate2 folder of the random Flan-T5
-METHODS = {"nash": "quick", "adaptive": "standard", "cofi": "quick"}  # each with an effort, so that both are tried
+METHODS = {"nash": "quick", "adaptive": "standard", "cofi": "quick"}  # method: effort, so both efforts are tried
 
 
 @dataclass(frozen=True)
 class Tolerance:
     """How far a model's behaviour may be from that on the CPU in float32."""
 
-    nats: float  # the largest mean gap, per token, between two losses on one text
+    max_loss_gap: float  # the mean difference between the two models' losses, in nats per token
     words: int | None  # how many leading words of an output are compared; None for all
-    same: float  # the least share of rows in which those words agree
+    min_agreement: float  # the share of rows in which those words must agree
 
 
-EXACT = Tolerance(nats=1e-3, words=None, same=0.9)
-# Rounding changes which of two close tokens wins, and all that follows it.
-ROUNDED = Tolerance(nats=0.15, words=1, same=0.5)
+EXACT = Tolerance(max_loss_gap=1e-3, words=None, min_agreement=0.9)
+# For lower precisions. Rounding can change which of two close tokens wins, and so the whole rest of the output.
+ROUNDED = Tolerance(max_loss_gap=0.15, words=1, min_agreement=0.5)
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,10 @@ class DeviceChecks:
         self._home = home
         self._device = device
         self._behaviour_on_cpu = cache(_behaviour_on_cpu)
-        self._saved = cache(self._save)
+        self._path_of = cache(self._save)  # writes a model or the suite on first use
 
     def running(self) -> Iterator[tuple[str, Check]]:
-        """Yield a titled check for each way to run a model."""
+        """Yield a title and a check for each way to run a model."""
         on_gpu = self._device.type == "cuda"
         with_graphs = Execution(runtime="native", cuda_graphs=True)
         executions = [Execution(), Execution(runtime="native")]
@@ -87,10 +87,11 @@ class DeviceChecks:
         for execution in executions:
             runner = execution.runner
             for dtype in ("float32", "bfloat16", "float16"):
-                yield f"T5, {runner}, {dtype}", partial(self._compare, "flan-t5", replace(execution, dtype=dtype))
-            yield f"BART, {runner}, beams", partial(self._compare, "bart", execution, beams=3)
+                with_dtype = replace(execution, dtype=dtype)
+                yield f"T5, {runner}, {dtype}", partial(self._compare_with_cpu, "flan-t5", with_dtype)
+            yield f"BART, {runner}, beams", partial(self._compare_with_cpu, "bart", execution, beams=3)
         if on_gpu:
-            yield "T5, native-graphs, TF32", partial(self._compare, "flan-t5", replace(with_graphs, tf32=True))
+            yield "T5, native-graphs, TF32", partial(self._compare_with_cpu, "flan-t5", replace(with_graphs, tf32=True))
 
         ctranslate2_dtypes = ["float32", "bfloat16", "float16", "int8"] if on_gpu else ["float32", "int8"]
         for dtype in ctranslate2_dtypes:
@@ -99,63 +100,66 @@ class DeviceChecks:
         yield "a CTranslate2 folder", partial(self._compare_ctranslate2, CONVERTED, Execution())
 
         for dtype in ("float32", "bfloat16"):
-            yield f"a decoder-only model, {dtype}", partial(self._compare, "llama", Execution(dtype))
-        yield "another encoder-decoder", partial(self._compare, "blenderbot", Execution())
-        yield "a LoRA adapter", partial(self._compare, "adapter", Execution())
+            yield f"a decoder-only model, {dtype}", partial(self._compare_with_cpu, "llama", Execution(dtype))
+        yield "another encoder-decoder", partial(self._compare_with_cpu, "blenderbot", Execution())
+        yield "a LoRA adapter", partial(self._compare_with_cpu, "adapter", Execution())
 
     def pruning(self) -> Iterator[tuple[str, Check]]:
-        """Yield a titled check for each pruning method, and one for a whole suite."""
+        """Yield a title and a check for each pruning method, and for gating a whole suite."""
         for method, effort in METHODS.items():
-            yield f"{method}, at {effort} effort", partial(self._prune, method, effort)
-        yield "a suite, scored and timed", self._gate
+            yield f"{method}, at {effort} effort", partial(self._check_pruning, method, effort)
+        yield "a suite, scored and timed", self._check_gating
 
-    def _compare(self, name: str, execution: Execution, beams: int = 1) -> str:
+    def _compare_with_cpu(self, name: str, execution: Execution, beams: int = 1) -> str:
         """Check that a model agrees with the CPU in float32, both as it is timed and as it is scored."""
-        model = _load(self._saved(name), execution, str(self._device))
+        model = _load(self._path_of(name), execution, str(self._device))
         with repeatable(execution.tf32):
             scored = _behaviour(model, beams)
         with as_deployed(execution.tf32):
             timed = replace(scored, outputs=_outputs_as_timed(model, beams))
         original_name = "flan-t5" if name == CONVERTED else name
         with repeatable():
-            expected = self._behaviour_on_cpu(self._saved(original_name), beams)
+            expected = self._behaviour_on_cpu(self._path_of(original_name), beams)
         is_exact = execution.precision == "float32" and not execution.tf32
         tolerance = EXACT if is_exact else ROUNDED
-        _check_agreement(timed, expected, tolerance)
+        _check_agreement(timed, expected, tolerance)  # raises on a mismatch; its summary is not shown
         return _check_agreement(scored, expected, tolerance)
 
     def _compare_ctranslate2(self, name: str, execution: Execution) -> str:
-        """Compare a model under CTranslate2. Skip the check if it cannot use the device or the precision."""
+        """Check a model under CTranslate2 against the CPU. Skip if CTranslate2 lacks the device or the precision."""
         try:
-            machine.ctranslate2_works(self._device)
+            machine.check_ctranslate2(self._device)
         except NashError:
             raise SkippedError("CTranslate2 cannot use the device") from None
         if execution.precision not in ctranslate2_runtime.precisions(self._device):
             raise SkippedError("the device lacks that precision")
-        return self._compare(name, execution)
+        return self._compare_with_cpu(name, execution)
 
-    def _prune(self, method: str, effort: str) -> str:
+    def _check_pruning(self, method: str, effort: str) -> str:
         """Check that pruning twice gives the same model, and that this model agrees with the CPU."""
         options = self._options()
         options["method"] = method
         options["effort"] = effort
+        model = self._path_of("flan-t5")
+        suite = self._path_of("suite")
         pruned_folders = []
         for name in (f"{method}-first", method):
-            shutil.rmtree(self._home / "cache/models", ignore_errors=True)  # any latency table stays
-            pruned_folders.append(api.prune(self._saved("flan-t5"), self._saved("suite"), self._home / name, **options))
+            # Drop the cached model, so that it is pruned again. Any latency table stays.
+            shutil.rmtree(self._home / "cache/models", ignore_errors=True)
+            pruned_folders.append(api.prune(model, suite, self._home / name, **options))
         fingerprints = {checkpoint.load(pruned).fingerprint() for pruned in pruned_folders}
         if len(fingerprints) > 1:
             raise NashError("pruning twice gave two models, so an unchanged recipe could fail its gate here.")
-        return f"it repeats; {self._compare(method, Execution())}"
+        return f"it repeats; {self._compare_with_cpu(method, Execution())}"
 
-    def _gate(self) -> str:
+    def _check_gating(self) -> str:
         """Score and time a model against itself, and check that both copies write the same texts."""
-        model = self._saved("flan-t5")
+        model = self._path_of("flan-t5")
         options = self._options()
         options["candidate"] = model
         options["runtime"] = "native"
         options["cuda_graphs"] = "on" if self._device.type == "cuda" else "off"
-        evaluation = api.evaluate(model, self._saved("suite"), speed=True, **options)
+        evaluation = api.evaluate(model, self._path_of("suite"), speed=True, **options)
         if any(row["dense"] != row["pruned"] for row in evaluation.examples):
             raise NashError("one model wrote two different texts for one input.")
         assert evaluation.speedup and evaluation.memory
@@ -170,13 +174,13 @@ class DeviceChecks:
         if name == "suite":
             return _save_suite(target)
         if name in METHODS:
-            return target  # `_prune` has written it
+            return target  # `_check_pruning` has written it
         if name == CONVERTED:
-            formats.ctranslate2(checkpoint.load(self._saved("flan-t5")), target, "float32", {})
+            formats.ctranslate2(checkpoint.load(self._path_of("flan-t5")), target, "float32", {})
             return target
         torch.manual_seed(0)
         with pretrained.quiet():
-            model = _random_adapter(self._saved("llama")) if name == "adapter" else _random_model(name)
+            model = _random_adapter(self._path_of("llama")) if name == "adapter" else _random_model(name)
             tokenizer = random_model.tokenizer()
             model.save_pretrained(target)
             tokenizer.save_pretrained(target)
@@ -184,6 +188,7 @@ class DeviceChecks:
 
 
 def _random_model(name: str) -> Any:
+    """Return a tiny model of the named architecture, with random weights."""
     tokens: dict[str, Any] = {"vocab_size": len(random_model.tokenizer()), "pad_token_id": 0, "eos_token_id": 1}
     if name == "llama":
         llama = LlamaConfig(
@@ -213,6 +218,7 @@ def _random_model(name: str) -> Any:
 
 
 def _random_adapter(base: Path) -> Any:
+    """Return the base model with a random LoRA adapter. Skip the check if peft is not installed."""
     machine.require("peft")
     import peft
 
@@ -245,11 +251,11 @@ def _inputs() -> list[Input]:
 
 
 def _behaviour(model: Model, beams: int) -> Behaviour:
-    """Run the model as a quality gate does."""
+    """Run the model as a quality gate does, and return its outputs and losses."""
     outputs = model.generate(_inputs(), replace(GREEDY, num_beams=beams))
     continuations = [[text] for text in random_model.texts(ROWS, seed=2)]
-    rows = model.loglikelihood(_inputs(), continuations, GREEDY) or ()
-    losses = [likelihood.log_probability / (likelihood.tokens or 1) for [likelihood] in rows]
+    likelihoods = model.loglikelihood(_inputs(), continuations, GREEDY) or ()
+    losses = [likelihood.log_probability / (likelihood.tokens or 1) for [likelihood] in likelihoods]
     return Behaviour(_texts(outputs), losses)
 
 
@@ -275,13 +281,14 @@ def _texts(outputs: Sequence[Output | str]) -> list[str]:
 def _check_agreement(actual: Behaviour, expected: Behaviour, tolerance: Tolerance) -> str:
     """Describe how closely two behaviours agree. Raise if they differ by more than the tolerance."""
     gap = fmean(abs(ours - theirs) for ours, theirs in zip(actual.losses, expected.losses, strict=True))
-    same = 0
+    agreeing_rows = 0
     for ours, theirs in zip(actual.outputs, expected.outputs, strict=True):
         if ours.split()[: tolerance.words] == theirs.split()[: tolerance.words]:
-            same += 1
+            agreeing_rows += 1
     likeness = "start alike" if tolerance.words else "are the same"
-    summary = f"{same} of {ROWS} outputs {likeness}; losses differ by {gap:.1g}"
-    losses_agree = gap <= tolerance.nats  # false if a loss is NaN
-    if not losses_agree or same < tolerance.same * ROWS:
+    summary = f"{agreeing_rows} of {ROWS} outputs {likeness}; losses differ by {gap:.1g}"
+    losses_agree = gap <= tolerance.max_loss_gap  # false if a loss is NaN
+    outputs_agree = agreeing_rows >= tolerance.min_agreement * ROWS
+    if not losses_agree or not outputs_agree:
         raise NashError(f"it disagrees with the CPU in float32: {summary}. Do not gate in this way here.")
     return summary
