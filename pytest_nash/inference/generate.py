@@ -158,7 +158,7 @@ def outputs_key(info: ModelInfo, hardware: Hardware, tf32: bool) -> list[object]
 
 
 def _prediction_from_json(stored: dict[str, Any]) -> Prediction:
-    fields = stored | {"output": Output(**stored["output"])}
+    fields: dict[str, Any] = stored | {"output": Output(**stored["output"])}
     return Prediction(**fields)
 
 

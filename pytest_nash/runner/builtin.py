@@ -24,6 +24,8 @@ BACKENDS = {
     SERVER: "external.openai",
     COMMAND: "external.command",
 }
+# The backends that need neither torch nor a device.
+EXTERNAL = {name for name, module in BACKENDS.items() if module.startswith("external.")}
 
 
 @dataclass(frozen=True)

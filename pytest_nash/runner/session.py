@@ -6,7 +6,7 @@ from importlib import import_module
 from pytest_nash.config.settings import Alone, Settings
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import SettingError
-from pytest_nash.core.model import CHECKPOINT, COMMAND, SERVER
+from pytest_nash.core.model import CHECKPOINT
 from pytest_nash.hardware import device
 from pytest_nash.inference.calls import Calls
 from pytest_nash.inference.generate import Predictor
@@ -52,7 +52,7 @@ def _environment(settings: Settings) -> Environment:
     backends = {spec.backend for spec in settings.specs}
     if settings.recipes or CHECKPOINT in backends:
         import_module("torch")  # now, so that its threads and kernels are set before any model loads
-    is_external = not settings.recipes and backends <= {SERVER, COMMAND}
+    is_external = not settings.recipes and backends <= builtin.EXTERNAL
     name = "cpu" if is_external and settings.device == "auto" else settings.device
     found = device.find_environment(name, settings.effort, settings.strict)
     if settings.tf32 and found.device == "cpu":
