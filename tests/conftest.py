@@ -15,10 +15,10 @@ import torch
 from _pytest.pytester import SysModulesSnapshot
 
 from pytest_nash.core.effort import EFFORTS
-from pytest_nash.gate import rounds
+from pytest_nash.gate import quality_floor, rounds
 from pytest_nash.hardware import gpu_load, latency
 from pytest_nash.hardware.contention import Load
-from pytest_nash.measure import speed
+from pytest_nash.measure import repeats, speed
 from pytest_nash.models import checkpoint
 from pytest_nash.report import html
 from pytest_nash.runner import duration  # noqa: F401 (now, so that it keeps the real clock)
@@ -156,8 +156,10 @@ def shared_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def project(empty_project, folders, shared_cache, request):
+def project(empty_project, folders, shared_cache, request, monkeypatch):
     """A tiny model and a suite for it. The cache is empty, unless the test is marked `shared_cache`."""
+    # A pruned random model keeps little of its score, and few tests are about that.
+    monkeypatch.setattr(quality_floor, "LOWEST_UNASKED", 0)
     empty_project.add_toy(folders["flan-t5"])
     if request.node.get_closest_marker("shared_cache"):
         (empty_project.path / "cache").mkdir()
@@ -187,6 +189,12 @@ def clock(monkeypatch):
     monkeypatch.setattr(latency, "seconds", seconds)
     monkeypatch.setattr(latency, "paired_round", lambda dense, pruned, *rest: paired_round("dense", "pruned", *rest))
     return script
+
+
+@pytest.fixture
+def scored_once(monkeypatch):
+    """For tests that count calls: no second run checks whether the model repeats itself."""
+    monkeypatch.setattr(repeats, "second_run", lambda first, measure, looks: None)
 
 
 @pytest.fixture

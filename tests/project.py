@@ -119,6 +119,11 @@ class Project:
     def baselines(self):
         return {file: file.read_bytes() for file in sorted(self.path.glob("baselines/*/*/*"))}
 
+    def stored_column(self, name):
+        """Return a column of the one baseline that is stored."""
+        [content] = map(json.loads, self.baselines().values())
+        return [line[content["columns"].index(name)] for line in content["rows"].values()]
+
     def edit_baseline(self, edit):
         [file] = self.baselines()
         content = json.loads(file.read_text())

@@ -161,6 +161,8 @@ def test_one_model_is_red_while_its_speed_is_undecided_and_the_page_gives_the_wa
     assert hosted.run("second").verdicts == ["pass", "pass"]
 
     hosted.monkeypatch.setattr(latency, "cpu_load", lambda since, device: Load("other work used the CPU"))
+    assert hosted.run("second").verdicts == ["pass", "inconclusive"]
+    project.suite("gates: {min_throughput: 1000000}")
     assert is_explained("rerun on an idle machine", hosted.run("second"))
 
 

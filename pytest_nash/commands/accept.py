@@ -17,20 +17,22 @@ def accept(
         Path | None, typer.Option("--baselines", "--nash-baselines", help="Default: as in that run.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Store the passing results too.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Store a broken model's, or one measured briefly.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Store a broken model's or a brief one, or overwrite a newer baseline.")
+    ] = False,
 ) -> None:
-    """Store a run's new and failing results as baselines, without running anything."""
+    """Store a run's results as baselines, if they are new, red, better or on other rows. Nothing is run."""
     from pytest_nash.commands import acceptance
 
     with results_file(results) as file:
         plan = acceptance.plan(read_run(file), suites or [], folder, everything, force)
-        for path, content in plan.files.items():
-            baselines.write(path, content)
-            echo(f"stored   {path}")
+        for baseline, figures in plan.to_store:
+            baselines.store(plan.folder, baseline)
+            echo(f"stored   {plan.folder / baseline['file']} ({figures})")
     for refusal in plan.refusals:
         echo(f"REFUSED  {refusal}", err=True)
     for item in plan.undecided:
         echo(f"UNDECIDED  {item}", err=True)
-    if not (plan.files or plan.refusals or plan.undecided):
-        echo("Nothing is new or failing. To store the other results too, add --all.")
+    if not (plan.to_store or plan.refusals or plan.undecided):
+        echo("Nothing is new, red or better. To store the other results too, add --all.")
     raise typer.Exit(1 if plan.refusals else 0)

@@ -1,17 +1,15 @@
 """The work of `nash accept`: make baselines from a run's results, so that nobody needs that run's machine."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from pytest_nash.core import stored_secrets
-from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.core.latency_table import LatencyTable
-from pytest_nash.core.results import ResultRow, StoredFile, is_measured, is_scored, is_timed
-from pytest_nash.gate import baselines
-from pytest_nash.gate.measurement import Measurement
+from pytest_nash.core.results import BaselineJson, ResultRow, StoredFile, is_measured, is_scored, is_timed
+from pytest_nash.gate import baselines, quality_file
+from pytest_nash.gate.baselines import Baseline
 from pytest_nash.gate.speed import USUAL_ROUNDS, Speed
 from pytest_nash.report.files import damaged
 from pytest_nash.report.run import Run
@@ -20,56 +18,40 @@ from pytest_nash.store import migrate
 
 @dataclass(frozen=True)
 class Acceptance:
-    """The baseline files to write, and a message for each item that is left out."""
+    """The baselines to store, and a message for each item that is left out."""
 
-    files: dict[Path, dict[str, Any]]
-    refusals: list[str]
-    undecided: list[str]  # items that accepting would not decide
+    folder: Path
+    to_store: list[tuple[BaselineJson, str]] = field(default_factory=list)  # each with the old figures and the new
+    refusals: list[str] = field(default_factory=list)
+    undecided: list[str] = field(default_factory=list)  # items that accepting would not decide
 
 
 def plan(run: Run, suites: Sequence[str], folder: Path | None, everything: bool, force: bool = False) -> Acceptance:
     """Return what `--nash-update` would have stored. Nothing is written, so that every check comes first."""
     _check_suite_names(run, suites)
-    folder = folder or _baselines_folder(run)
-    files: dict[Path, dict[str, Any]] = {}
-    refusals = []
-    undecided = []
+    found = Acceptance(folder or _baselines_folder(run))
     for result in run.results:
-        if suites and result["suite"] not in suites:
+        if (suites and result["suite"] not in suites) or result["verdict"] == "skipped":
             continue
-        if result["verdict"] == "skipped":
+        refusal = _never_stored(result)
+        if refusal:
+            found.refusals.append(refusal)
             continue
-
-        failed_checks = [check for check in result["checks"] if check["verdict"] == "fail"]
-        failed_floors = [check["message"] for check in failed_checks if check["floor"]]
-        if failed_floors:
-            refusals.append(
-                f"{result['id']}: {failed_floors[0]}. "
-                "Accepting waives no floor or ceiling: change it in the suite file."
-            )
-            continue
-
         baseline = result["baseline"]
-        if baseline is None or not is_measured(result):
-            refusals.append(f"{result['id']} has nothing to store. {result['message']}")
+        assert baseline is not None
+        content = baselines.content_of(baseline)
+        there = baselines.in_place(found.folder / baseline["file"], content["signature"])
+        if not (everything or result["to_accept"] or not there):
+            if result["verdict"] == "inconclusive":
+                found.undecided.append(f"{result['id']} is only a warning, and is not stored.\n{result['message']}")
             continue
-
-        item_files = {folder / _checked_path(entry): entry["content"] for entry in baselines.files(baseline)}
-        if stored_secrets.remember_baseline(baseline["content"]):
-            refusals.append(f"{result['id']}: its command line holds a secret. Run it again, and accept that run.")
-            continue
-
-        if not (everything or failed_checks or _is_new(result, item_files)):
-            if any(check["verdict"] == "inconclusive" for check in result["checks"]):
-                undecided.append(f"{result['id']}: accepting would not decide it.\n{result['message']}")
-            continue
-
-        flaw = None if force else _flaw(result, baseline)
+        figures = baselines.replacement(there[0].content if there else None, content)
+        flaw = None if force else _flaw(result, baseline) or _unseen(baseline, there, figures)
         if flaw:
-            refusals.append(f"{result['id']}: {flaw}, or add --force to store it as it is.")
+            found.refusals.append(f"{result['id']}: {flaw}, or add --force to store it as it is.")
         else:
-            files.update(item_files)
-    return Acceptance(files, refusals, undecided)
+            found.to_store.append((baseline, figures))
+    return found
 
 
 def _check_suite_names(run: Run, suites: Sequence[str]) -> None:
@@ -87,21 +69,30 @@ def _baselines_folder(run: Run) -> Path:
     return folder
 
 
-def _is_new(result: ResultRow, paths: Iterable[Path]) -> bool:
-    """Return whether the result had no baseline in its run, or one of its baseline files is missing here."""
-    if result["verdict"] == "new":
-        return True
-    # Strict mode calls a result with no baseline a failure.
-    if result["verdict"] == "fail" and is_measured(result) and result["tracked"]["baseline"] is None:
-        return True
-    return not all(path.exists() for path in paths)
+def _never_stored(result: ResultRow) -> str | None:
+    """Return why not even `--force` stores a result, if it does not."""
+    for check in result["checks"]:
+        if check["verdict"] == "fail" and check["floor"] and not check["review"]:
+            remedy = "Accepting waives no floor or ceiling: change it in the suite file."
+            return f"{result['id']}: {check['message']}. {remedy}"
+    baseline = result["baseline"]
+    if baseline is None or not is_measured(result):
+        return f"{result['id']} has nothing to store. {result['message']}"
+    _check_files(baseline, result["suite"])
+    if stored_secrets.remember_baseline(baseline["content"], Path(baseline["file"]).parts[0]):
+        return f"{result['id']}: its command line holds a secret. Run it again, and accept that run."
+    if "needs_floor" in baseline:
+        return f"{result['id']}: {baseline['needs_floor']}. Set min_retention in the suite, or null, and run it again."
+    return None
 
 
-def _flaw(result: ResultRow, baseline: StoredFile) -> str | None:
+def _flaw(result: ResultRow, baseline: BaselineJson) -> str | None:
     """Return why the result would make a poor baseline and what to do, or None if it would make a good one."""
+    if "breakdown" in baseline:
+        return baseline["breakdown"]
     if is_timed(result):
         return _stopped_early(result["rounds"]["run"], USUAL_ROUNDS, "rounds")
-    quality = Measurement.from_json(baselines.content_of(baseline))
+    quality = quality_file.from_json(baselines.content_of(baseline))
     if quality.breakdown:
         return f"{quality.breakdown}. Mend the model"
     looks = result["looks"] if is_scored(result) else []
@@ -115,43 +106,47 @@ def _stopped_early(measured: int, needed: int, unit: str) -> str | None:
     return None
 
 
+def _unseen(baseline: BaselineJson, there: Sequence[Baseline], figures: str) -> str | None:
+    """Return a message if storing would overwrite a baseline that the run was not compared with."""
+    content = baselines.content_of(baseline)
+    for stored in there:
+        # A run that did not record what it saw is older than format 2.
+        was_seen = stored.hash in baseline["saw"].values() if "saw" in baseline else stored.is_format_1
+        if not was_seen and stored.content != content:
+            return f"{stored.path} was stored after that run, or on another branch ({figures}). Run the gate again"
+    return None
+
+
 def _stays_inside(path: Path) -> bool:
     """Return whether the path is relative and has no `..`."""
     return not path.anchor and ".." not in path.parts
 
 
-def _checked_path(entry: StoredFile) -> Path:
-    """Return a baseline's path below the baselines folder, once its name and content have been checked.
+def _check_files(baseline: BaselineJson, suite: str) -> None:
+    """Check the names and the content of a result's files.
 
     Results come from another machine, and must not be able to write just anywhere, or just anything.
     """
     try:
-        file = Path(entry["file"])
-        _check_name(file, entry["content"]["signature"])
-        _check_content(file, entry["content"])
+        content = baselines.content_of(baseline)
+        kind = content["signature"]["kind"]
+        _check_name(baseline, kind)
+        file = Path(baseline["file"])
+        if file.parent.name != suite or not baselines.is_named_for(file, content):
+            raise ValueError(f"{file} is not the file of its signature")
+        read = Speed.from_json if kind == "speed" else quality_file.from_json
+        read(content)
+        baselines.described(content)
+        if "latency_table" in baseline:
+            table = baseline["latency_table"]
+            _check_name(table, "latency")
+            LatencyTable.from_json(migrate.load("latency table", table["content"], table["file"]))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise damaged("The file", error) from None
-    return file
 
 
-def _check_name(file: Path, signature: dict[str, Any]) -> None:
-    """Raise ValueError unless the file has the folders and the hash that its signature gives it."""
-    matches = (
-        _stays_inside(file)
-        and file.parts[:-1] == (signature["name"], signature["suite"])
-        and file.name.endswith(f"-{digest(signature, baselines.HASH_LENGTH)}.json")
-    )
-    if not matches:
+def _check_name(stored: StoredFile, kind: str) -> None:
+    """Raise ValueError unless the file is a JSON file of that kind, in a model's folder for a suite."""
+    file = Path(stored["file"])
+    if not (_stays_inside(file) and len(file.parts) == 3 and file.match(f"{kind}-*.json")):
         raise ValueError(f"{file} is not the file of its signature")
-
-
-def _check_content(file: Path, content: dict[str, Any]) -> None:
-    """Raise unless this release can read the content as a baseline of its kind."""
-    content = migrate.load("baseline", content, file)
-    kind = content["signature"]["kind"]
-    if kind == "speed":
-        Speed.from_json(content)
-    elif kind == "latency":
-        LatencyTable.from_json(content)
-    else:
-        Measurement.from_json(content)

@@ -47,6 +47,7 @@ def _register(name: str, takes_pytest_arguments: bool = False) -> None:
 _register("init")
 _register("fetch")
 _register("accept")
+_register("baselines")
 _register("report")
 _register("compare")
 _register("merge")

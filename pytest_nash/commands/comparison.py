@@ -19,6 +19,7 @@ from pytest_nash.core.results import (
     QualityRow,
     ResultRow,
     SpeedRow,
+    StoredFile,
     gated_metric,
     is_scored,
     is_timed,
@@ -37,7 +38,7 @@ Cells = tuple[str, ...]  # one line of the table
 HEADER = ("suite", "figure", "rows", "old", "new", "change (95% interval)")
 # Two scores, or two latencies, are not compared if their signatures differ in one of these keys.
 SCORING_KEYS = ("answer", "scoring", "metric_settings")
-TIMING_KEYS = ("rows", "batch_size", *sorted(baselines.HARDWARE))
+TIMING_KEYS = ("batch_size", *sorted(baselines.HARDWARE))
 # The parts of a metric's signature that are not settings: the number of references, and the library's version.
 NOT_SETTINGS = re.compile(r"(nrefs|version):[^|]*")
 # In characters:
@@ -102,6 +103,7 @@ def compare(old: Report, new: Report, suite: str | None, count: int) -> list[str
 
 def _match(old_results: Sequence[Row], new_results: Sequence[Row]) -> list[tuple[Row, Row]]:
     """Pair the old and new results that have the same suite and strategy and, in a sweep, the same goal."""
+    # A suite and strategy that occur more than once in a run are a sweep.
     longer_run = max(old_results, new_results, key=len)
     counts = Counter((row["suite"], row["strategy"]) for row in longer_run)
 
@@ -141,11 +143,11 @@ def _provenance_changes(matches: Sequence[tuple[ResultRow, ResultRow]]) -> list[
 
 
 def _differences(before: ResultRow, after: ResultRow, part: str, keys: Sequence[str] | None = None) -> list[str]:
-    """Describe how two results differ in `part`, "signature" or "provenance". Both need a baseline to tell."""
+    """Describe how two results differ in `part`, "signature" or "provenance", if both runs recorded it."""
     if not (before["baseline"] and after["baseline"]):
         return []
-    old = before["baseline"]["content"].get(part, {})
-    new = after["baseline"]["content"].get(part, {})
+    old = baselines.content_of(before["baseline"])[part]
+    new = baselines.content_of(after["baseline"])[part]
     return [text for key, text in baselines.differences(old, new).items() if keys is None or key in keys]
 
 
@@ -154,7 +156,12 @@ def _pair_examples(old_examples: Sequence[ExampleJson], new_examples: Sequence[E
     if not old_examples or not new_examples:
         return [], "a report lacks its examples/ folder, so there are no rows to pair"
     old_by_key = {example["key"]: example for example in old_examples}
-    pairs = [(old_by_key[example["key"]], example) for example in new_examples if example["key"] in old_by_key]
+    old_by_identity = {example["identity"]: example for example in old_examples if "identity" in example}
+    pairs = []
+    for new in new_examples:
+        old = old_by_identity.get(new.get("identity", "")) or old_by_key.get(new["key"])
+        if old:
+            pairs.append((old, new))
     if not pairs:
         return [], "the two runs share no row"
     different_outputs = sum(old["pruned"] != new["pruned"] for old, new in pairs)
@@ -162,7 +169,7 @@ def _pair_examples(old_examples: Sequence[ExampleJson], new_examples: Sequence[E
 
 
 def _score_lines(before: QualityRow, after: QualityRow, pairs: Sequence[Pair]) -> Iterator[Cells]:
-    """Yield a line of the table for each metric that both results have, scored on the shared rows."""
+    """Yield a line of the table for each metric of both results, except a follow-up's, on the shared rows."""
     obstacle = _why_not_comparable(before, after, pairs)
     for metric, summary in after["metrics"].items():
         is_follow_up = "examples" in summary
@@ -182,7 +189,7 @@ def _why_not_comparable(before: QualityRow, after: QualityRow, pairs: Sequence[P
         return ", ".join(differences)
     if not pairs:
         return "there are no rows to pair"
-    # Leaving out the rows whose references changed would hide just the changes.
+    # These are refused, as leaving out the rows whose references changed would hide that change.
     changed_references = sum(old["references"] != new["references"] for old, new in pairs)
     if changed_references:
         return f"{changed_references:,} row(s) were scored against other references"
@@ -210,12 +217,12 @@ def _compared_line(before: QualityRow, after: QualityRow, metric: str, pairs: Se
     old_scores = row_scores.recover(before, [old for old, _ in pairs], metric)
     new_scores = row_scores.recover(after, [new for _, new in pairs], metric)
     if old_scores is None or new_scores is None:
-        reason = "it is no mean over rows, and cannot be computed again from these reports"
+        reason = "it is not a mean of the rows' scores, and cannot be computed again from these reports"
         return _uncompared_line(before, after, metric, reason)
 
     shown_as = style(after, metric)
     forecast = intervals.difference(new_scores, old_scores)
-    change = shown_change(forecast(1), shown_as)  # 1 times the rows that there are
+    change = shown_change(forecast(1), shown_as)  # 1 is for the measured rows, with no extrapolation
     if len(new_scores) < intervals.MIN_RESAMPLED_ROWS and not intervals.is_binary(old_scores, new_scores):
         change += " [too few rows]"
     old_score = units.score(fmean(old_scores), shown_as)
@@ -255,12 +262,20 @@ def _speed_lines(before: SpeedRow, after: SpeedRow) -> Iterator[Cells]:
 def _latency_change(before: SpeedRow, after: SpeedRow) -> str:
     """Return the relative change in median latency with its interval, or why there is none."""
     if not (before["baseline"] and after["baseline"]):
-        return "not compared: the machine was busy"
+        return "not compared: the machine was busy"  # only such a run is not recorded as a baseline
     differences = _differences(before, after, "signature", TIMING_KEYS)
     if differences:
         return f"not compared: {', '.join(differences)}"
+    if _timed_rows(before["baseline"]) != _timed_rows(after["baseline"]):
+        return "not compared: other rows were timed"
     ratio = intervals.median_ratio(after["seconds"]["pruned"], before["seconds"]["pruned"], intervals.LEVEL)
     return f"{ratio.value - 1:+.0%} ({ratio.low - 1:+.0%} to {ratio.high - 1:+.0%})"
+
+
+def _timed_rows(baseline: StoredFile) -> object:
+    """Return what tells a result's timed rows from any others."""
+    content = baselines.content_of(baseline)
+    return [identity for identity, _ in content["timed"]] or content["first_look"]["rows"]
 
 
 def _most_changed(pairs: Sequence[Pair], metric: str, shown_as: units.Style, count: int) -> Iterator[str]:
@@ -277,13 +292,13 @@ def _most_changed(pairs: Sequence[Pair], metric: str, shown_as: units.Style, cou
     for old, new in changed[:count]:
         shown_scores = [units.score(score, shown_as, digits=2) for score in scores((old, new))]
         yield f"\n{new['id']}  {metric} {' -> '.join(shown_scores)}"
-        yield _labelled("input", clipped(new["input"], MAX_INPUT_LENGTH))
-        yield _labelled("expected", " | ".join(new["references"]))
-        yield _labelled("old", old["pruned"])
-        yield _labelled("new", new["pruned"])
+        yield labelled("input", clipped(new["input"], MAX_INPUT_LENGTH))
+        yield labelled("expected", " | ".join(new["references"]))
+        yield labelled("old", old["pruned"])
+        yield labelled("new", new["pruned"])
 
 
-def _labelled(label: str, text: str) -> str:
+def labelled(label: str, text: str) -> str:
     """Return the text wrapped, with the label in the margin of its first line."""
     lines = textwrap.wrap(clipped(text, MAX_TEXT_LENGTH), WRAP_WIDTH) or ["(empty)"]
     margin = f"  {label:<9} "

@@ -25,7 +25,7 @@ def merge(
     out: Annotated[Path, typer.Option(help="The folder for the whole run's report.")] = Path("nash-report"),
 ) -> None:
     """Join the results of a run's shards into one report, and exit as the whole run would."""
-    with results_file(shards[0]):
+    with results_file(shards[0]):  # which turns a damaged file's error into a message
         run = _merge_shards(_find_results(shards), out)
         github.append_job_summary(run)
         lines = closing(run)
@@ -44,13 +44,15 @@ def _find_results(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if path.is_file():
             files.append(path)
+        elif (path / "results.json").exists():
+            files.append(path / "results.json")
         else:
-            files += list(path.glob("results.json")) or sorted(path.rglob("results.json"))
+            files += sorted(path.rglob("results.json"))
     return list(dict.fromkeys(file.resolve() for file in files))
 
 
 def _merge_shards(files: Sequence[Path], out: Path) -> Run:
-    """Write the whole run's report, and return the run. A missing, damaged or foreign shard makes it fail."""
+    """Write the merged report, and return the run. That run fails if a shard is missing, damaged or of another run."""
     shard_runs, problems = _read_shards(files, out)
     if any(file.parent == out.resolve() for file in shard_runs):
         raise NashError(f"--out={out} holds a shard's own results, which would be lost. Give another folder.")
@@ -66,16 +68,17 @@ def _merge_shards(files: Sequence[Path], out: Path) -> Run:
     merged = replace(first_run, results=in_order(list(rows.values()), planned), shard=None)
 
     unfinished = set(planned) - set(rows)
-    problems += _mismatches(shard_runs) or _gaps(shards, unfinished)
-    strict_shards = [shard for shard in shards if shard.options.get("strict")]
-    if strict_shards:
-        by_kind = any(shard.options.get("inconclusive") != "warn" for shard in strict_shards)
-        problems += merged.left_undecided(by_kind)
+    mismatches = _mismatches(shard_runs)
+    problems += mismatches
+    if not mismatches:  # gaps mean nothing among the shards of different runs
+        problems += _gaps(shards, unfinished)
+    if any(shard.options.get("strict") for shard in shards):
+        problems += merged.nothing_ran
     for run in runs:
         problems += run.problems
 
     exit_codes = [run.exit_code for run in runs]
-    exit_codes.append(1 if problems or merged.red else 0)
+    exit_codes.append(1 if problems or merged.failed_results else 0)
     merged = replace(merged, exit_code=max(exit_codes), problems=list(dict.fromkeys(problems)))
     write_report(out, merged)
     return merged
@@ -94,7 +97,7 @@ def _read_shards(files: Sequence[Path], out: Path) -> tuple[ShardRuns, list[str]
         if run.shard:
             shard_runs[file] = (run, run.shard)
         elif file.parent != out.resolve():  # the results in `out` are those of an earlier merge
-            problems.append(f"{file} is no shard's. Run each job with --nash-shard=I/N.")
+            problems.append(f"{file} is not from a sharded run. Run each job with --nash-shard=I/N.")
     return shard_runs, problems
 
 

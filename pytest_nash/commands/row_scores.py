@@ -6,7 +6,6 @@ from typing import Any
 from pytest_nash.core.metric import MetricSettings, Stats
 from pytest_nash.core.results import ExampleJson, QualityRow
 from pytest_nash.gate import baselines
-from pytest_nash.gate.measurement import Measurement
 from pytest_nash.metrics import registry
 
 
@@ -19,13 +18,15 @@ def recover(result: QualityRow, examples: Sequence[ExampleJson], metric: str) ->
     if not summary.get("corpus"):
         return [example["scores"][metric]["pruned"] for example in examples]
 
-    stats = _stats(result, examples, metric)
-    baseline = _baseline_of_metric(result, metric)
+    stored = _stored_rows(result, metric)
+    rows = [stored[example.get("identity", example["key"])] for example in examples] if stored else []
+    stats: list[Stats] = [row["stats"] for row in rows]
+    if all(metric in example.get("stats", {}) for example in examples):
+        stats = [example["stats"][metric] for example in examples]
     if stats and metric in registry.BUILT_IN and "signature" in summary:
         scores = registry.built_in(metric, MetricSettings()).gated_scores(stats)
-    elif baseline and len(baseline["examples"]) == len(examples):
-        keys = [example["key"] for example in examples]
-        scores = Measurement.from_json(baseline).only(keys).candidate.score
+    elif len(stored) == len(examples):
+        scores = [row["score"] for row in rows]
     else:
         return None
     if summary.get("error_rate"):
@@ -33,25 +34,14 @@ def recover(result: QualityRow, examples: Sequence[ExampleJson], metric: str) ->
     return list(scores)
 
 
-def _stats(result: QualityRow, examples: Sequence[ExampleJson], metric: str) -> list[Stats] | None:
-    """Return each example's statistics from its line or, in a report whose lines lack them, from the baseline."""
-    if all(metric in example.get("stats", {}) for example in examples):
-        return [example["stats"][metric] for example in examples]
-    baseline = _baseline_of_metric(result, metric)
-    if not baseline:
-        return None
-    # The baseline has a pair for each example: the reference model's statistics, then the candidate's.
-    return [baseline["stats"][example["key"]][1] for example in examples]
+def _stored_rows(result: QualityRow, metric: str) -> dict[str, dict[str, Any]]:
+    """Return the cells of each row of the result's baseline, if it holds this metric's scores.
 
-
-def _baseline_of_metric(result: QualityRow, metric: str) -> dict[str, Any] | None:
-    """Return the content of the result's baseline, if it holds this metric's scores.
-
-    A baseline with `texts` does not count, as it scores those texts against themselves.
+    A baseline whose texts are its targets does not count, as it scores those texts against themselves.
     """
     if not result["baseline"]:
-        return None
+        return {}
     content = baselines.content_of(result["baseline"])
-    if content.get("metric") != metric or "texts" in content:
-        return None
-    return content
+    if content["summary"]["metric"] != metric or content.get("texts_are_targets"):
+        return {}
+    return {key: dict(zip(content["columns"], line, strict=True)) for key, line in content["rows"].items()}

@@ -74,11 +74,11 @@ class Settings:
         """Whether a gate that is left undecided can fail the run."""
         return self.strict and self.inconclusive != "warn"
 
-    def may_store(self, new_or_failing: bool) -> bool:
+    def may_store(self, calls_for_a_baseline: bool) -> bool:
         """Tell whether a result may become a baseline. A report counts, as `nash accept` makes baselines from it."""
         if self.update == "all":
             return True
-        return new_or_failing and bool(self.update or self.report)
+        return calls_for_a_baseline and bool(self.update or self.report)
 
     @property
     def first(self) -> ModelSpec:

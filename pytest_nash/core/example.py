@@ -12,7 +12,7 @@ SILENCE = ("",)  # the targets of a silent clip, on which every word is an error
 
 @dataclass(frozen=True, order=True)
 class Example:
-    key: str  # a hash of the row, so that it outlasts a change of prompt or of row order
+    key: str  # a hash of the whole row, which orders the rows and seeds their samples
     id: str  # what people know the row by: its id column, or else its key
     input: str  # the filled-in prompt
     targets: tuple[str, ...]  # the right outputs, from the suite's `reference` columns
@@ -22,6 +22,7 @@ class Example:
     shots_dropped: int = 0
     audio: Audio | None = None
     row: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # the row's cells, by column
+    identity: str = field(default="", compare=False)  # what a baseline knows it by; see suite/known_rows.py
 
     @property
     def asked(self) -> Input:

@@ -36,11 +36,6 @@ class Gate:
     def is_minimum(self) -> bool:
         return self.key.startswith("min_")
 
-    @property
-    def priority(self) -> int:
-        """The gate's place among a failure's causes, where 0 is the first."""
-        return GATES.index(self)
-
 
 _QUALITY_DROP = Gate("max_quality_drop", "quality", "baseline", "score", SHARE, 0.01)
 _DEFECTS = Gate("max_defect_increase", "quality", "baseline", "number", {"ge": 0, "le": 1}, 0.05)
@@ -69,6 +64,11 @@ GATES = (
 )
 BY_NAME = {gate.name: gate for gate in GATES}
 BY_KEY = {gate.key: gate for gate in GATES}
+
+
+def priority(name: str) -> int:
+    """Return a check's place among a failure's causes, where 0 is the first. One that is no gate's comes last."""
+    return GATES.index(BY_NAME[name]) if name in BY_NAME else len(GATES)
 
 
 def keys(kind: Kind, against: Against) -> list[str]:

@@ -14,6 +14,7 @@ from pytest_nash.core.roles import Role as Role
 from pytest_nash.core.units import Style
 
 Verdict = Literal["pass", "fail", "inconclusive", "new", "error", "skipped"]
+OR_UPDATE = "   (or rerun with --nash-update)"  # ends the line of a message that gives `nash accept`
 Interval = list[float]  # low, high
 
 
@@ -64,6 +65,13 @@ class Check:
     floor: bool = False
     needs: int | None = None  # if it is undecided: the rows or rounds, in all, that should decide it
     remedy: str | None = None  # if it is undecided, and no number of them would help
+    review: bool = False  # it is not decided, but may hide a regression. Strict mode fails it until a person has looked
+    improvement: str | None = None  # how the figure moved, if it is clearly better than the baseline's
+
+    @property
+    def calls_for_a_baseline(self) -> bool:
+        """Whether the run differs from its baseline in a way that an update stores: it is red, for review or better."""
+        return not self.floor and (self.verdict == "fail" or self.review or self.improvement is not None)
 
     def to_json(self) -> "CheckJson":
         return cast(CheckJson, asdict(self))
@@ -81,6 +89,8 @@ class CheckJson(TypedDict):
     floor: bool
     needs: int | None
     remedy: str | None
+    review: bool
+    improvement: str | None
 
 
 class StoredFile(TypedDict):
@@ -90,6 +100,9 @@ class StoredFile(TypedDict):
 
 class BaselineJson(StoredFile):
     latency_table: NotRequired[StoredFile]
+    saw: NotRequired[dict[str, str]]  # the item's baselines that the run found: a hash of each, by its file's name
+    breakdown: NotRequired[str]  # why it is stored only by force, and what to do
+    needs_floor: NotRequired[str]  # why it is not stored until the suite sets min_retention
 
 
 class DataJson(TypedDict):
@@ -216,7 +229,8 @@ class ExampleJson(TypedDict):
     """A line of the report's `examples/`."""
 
     id: str
-    key: str
+    key: str  # a hash of the whole row
+    identity: NotRequired[str]  # its key in a baseline of format 2
     input: str
     references: list[str]
     dense: str
@@ -232,6 +246,7 @@ class ExampleJson(TypedDict):
 
 
 class WorstExample(ExampleJson):
+    stored: NotRequired[str]  # the baseline's output, if it keeps the texts
     since: str
     before: float
     after: float
@@ -245,7 +260,18 @@ class Figures(TypedDict):
     change: EstimateJson | None  # since the baseline: the score's difference, or the latency's ratio
 
 
+class RowCounts(TypedDict):
+    """How the data and the outputs differ from the baseline's."""
+
+    compared: int
+    outputs_changed: int | None  # among those. A baseline of format 1 cannot count them
+    added: int
+    changed: int
+    removed: int
+
+
 class QualityFigures(Figures):
+    since_baseline: RowCounts | None
     metrics: dict[str, MetricSummary]
     losses: dict[str, EstimateJson]
     majority: float | None
@@ -296,6 +322,7 @@ class ResultRow(TypedDict):
     sparsity: SparsityJson | None
     baseline: BaselineJson | None  # this run, as a baseline
     store: bool  # whether that is to be written
+    to_accept: bool  # whether it is new, red, better, or on other rows, so that `nash accept` takes it
     model: NotRequired[ModelJson]
     changed: NotRequired[dict[str, list[Any]]]  # the provenance that differs: the baseline's value, and this run's
     published: NotRequired[PublishedJson]

@@ -12,10 +12,10 @@ from pytest_nash.core.text import slug
 MODEL_KEYS = ("path", "candidate_path")  # the keys of a provenance that name a model
 
 
-def remember_baseline(content: Mapping[str, Any]) -> bool:
-    """Mask a baseline's secrets from now on, and return whether it has any."""
+def remember_baseline(content: Mapping[str, Any], model_folder: str) -> bool:
+    """Mask a baseline's secrets from now on, and return whether it has any. Its folder's name may hold a part."""
     models = [content["provenance"].get(key) for key in MODEL_KEYS]
-    return _remember(models, content["signature"]["name"])
+    return _remember(models, model_folder)
 
 
 def remember_result(row: ResultRow) -> None:

@@ -6,7 +6,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean, stdev
 from typing import Protocol
@@ -17,8 +17,9 @@ from pytest_nash.gate import intervals
 from pytest_nash.gate.intervals import MIN_RESAMPLED_ROWS
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.quality_floor import unless_too_few
-from pytest_nash.gate.rounds import IDLE, MAX_DISTURBED
-from pytest_nash.gate.rules import ROUNDING, against_floor, critical, needed_against_floor, shifted
+from pytest_nash.gate.rounds import MAX_DISTURBED
+from pytest_nash.gate.rules import FAR, ROUNDING, against_floor, critical, for_review, needed_against_floor, shifted
+from pytest_nash.gate.speed import IDLE
 from pytest_nash.suite.schema.limits import Limits
 
 TAIL = 0.95
@@ -111,6 +112,20 @@ def serving(meter: Meter, limits: Limits, batch_size: int, strict: bool, max_sec
         readings, runs = meter.memory(batch_size)
         found.append(memory(readings, runs, limits.max_memory, strict))
     return found
+
+
+def reviewed(found: Limit, is_red: bool) -> Limit:
+    """Mark an undecided limit on speed or memory for review, if its estimate is past it or it may be far past."""
+    check = found.check
+    measured = found.measured
+    if check.verdict != "inconclusive":
+        return found
+    if measured and not _is_past(found):
+        is_minimum = gates.BY_KEY[check.gate].is_minimum
+        rules_out_far = measured.low >= found.limit / FAR if is_minimum else measured.high <= FAR * found.limit
+        if rules_out_far:
+            return found
+    return replace(found, check=for_review(check, is_red))
 
 
 def _score(run: Measurement, key: str, limit: float, strict: bool) -> Limit:

@@ -1,32 +1,65 @@
-"""Baseline files: one per item, named by its signature."""
+"""Baseline files: their names, and reading, finding and storing them.
+
+An item has one file for each place that it is measured in: its source of data and, for speed, its hardware.
+A file of format 1 was named by a hash of its rows too, so an item may have several of those.
+"""
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from pytest_nash.core.digest import digest
+from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.errors import NashError, first_line
 from pytest_nash.core.results import BaselineJson, StoredFile
+from pytest_nash.core.units import seconds
 from pytest_nash.store import migrate
 from pytest_nash.store.atomic import write_text
 
 T = TypeVar("T")
 # The revision rises when a score, or the way in which a model is run, is corrected. See runner/corrections.py.
 REVISION = 2
-HASH_LENGTH = 8
 HARDWARE = {"cpu", "threads", "gpu"}
+# The item, and then a format 1 file's hash, or today's place.
+FILE_NAME = re.compile(
+    rf"(?P<item>.+-(?:{'|'.join(EFFORTS)}))(?:(?P<old>-[0-9a-f]{{8}})|(?:-sample)?(?:-on-\w{{6}})?)\.json"
+)
 CONFLICT = re.compile(rb"^(<{7}|>{7})", re.MULTILINE)
 DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
-class Baseline(Generic[T]):
-    provenance: dict[str, Any]
-    measured: T
-    revision: int = REVISION
+class Baseline:
+    """A stored baseline, in today's form."""
+
+    path: Path
+    content: dict[str, Any]
+    hash: str  # of the file's JSON, whatever its spacing and line ends
+
+    @property
+    def signature(self) -> dict[str, Any]:
+        return dict(self.content["signature"])
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return dict(self.content["provenance"])
+
+    @property
+    def revision(self) -> int:
+        return int(self.content["revision"])
+
+    @property
+    def is_format_1(self) -> bool:
+        return bool(self.content["format"] == 1)
+
+    def parsed(self, parse: Callable[[dict[str, Any]], T]) -> T:
+        """Return what `parse` reads from the content. A fault in it is an error that names the file."""
+        with reading(self.path):
+            return parse(self.content)
 
 
 @dataclass(frozen=True)
@@ -42,36 +75,129 @@ class Nearest:
         return self.changes.keys().isdisjoint({*HARDWARE, "data"})
 
 
-def file_name(readable: str, signature: dict[str, Any]) -> str:
-    """Return a baseline's path below the baselines folder."""
-    return f"{signature['name']}/{signature['suite']}/{readable}-{digest(signature, HASH_LENGTH)}.json"
+def place_suffix(signature: dict[str, Any]) -> str:
+    """Return the end of a baseline's name, which tells the bundled sample and each machine apart."""
+    suffix = "-sample" if signature.get("data") == "sample" else ""
+    hardware = {key: signature[key] for key in HARDWARE & signature.keys()}
+    return f"{suffix}-on-{digest(hardware, 6)}" if hardware else suffix
 
 
-def under(signature: dict[str, Any], path: Path) -> Path:
-    """Return the file that the same item's baseline has under another signature."""
-    return path.with_stem(path.stem[:-HASH_LENGTH] + digest(signature, HASH_LENGTH))
+def is_named_for(path: Path, content: dict[str, Any]) -> bool:
+    """Tell whether a file has a name that a baseline with this content can have."""
+    if content["format"] == 1:
+        return _has_old_name(path)
+    return item_of(path) is not None and path.name == f"{item_of(path)}{place_suffix(content['signature'])}.json"
+
+
+def item_of(path: Path) -> str | None:
+    """Return the part of a file's name that names its item and effort, or None if it is no item's baseline."""
+    match = FILE_NAME.fullmatch(path.name)
+    return match["item"] if match else None
 
 
 def same_item(one: Path, other: Path) -> bool:
-    """Tell whether two baselines are of one item id and effort, and differ only in their signatures' hashes."""
-    return one.parent == other.parent and one.stem[:-HASH_LENGTH] == other.stem[:-HASH_LENGTH]
+    """Tell whether two baselines are of one item and effort."""
+    return one.parent == other.parent and item_of(one) == item_of(other)
 
 
-def document(signature: dict[str, Any], provenance: dict[str, Any], measured: dict[str, Any]) -> dict[str, Any]:
+def document(
+    summary: dict[str, Any], signature: dict[str, Any], provenance: dict[str, Any], measured: dict[str, Any]
+) -> dict[str, Any]:
     """Return the content of a baseline's file."""
-    return {"format": migrate.FORMATS["baseline"], "signature": signature, "provenance": provenance} | measured
+    head = {"format": migrate.FORMATS["baseline"], "summary": summary, "signature": signature}
+    return head | {"provenance": provenance, "revision": REVISION} | measured
 
 
-def files(baseline: BaselineJson) -> list[StoredFile]:
-    """Return the files that storing a result's baseline writes. A latency table that its shape needs comes first."""
-    if "latency_table" in baseline:
-        return [baseline["latency_table"], baseline]
-    return [baseline]
+def described(content: dict[str, Any]) -> str:
+    """Return a baseline's main figures in a few words, as in "rougeL 0.386 on 400 rows"."""
+    summary = content["summary"]
+    if "score" in summary:
+        return f"{summary['metric']} {summary['score']:.3f} on {summary['rows']:,} rows"
+    latency = f"latency {seconds(summary['latency_s'])}"
+    return f"speedup {summary['speedup']:.2f}x, {latency}" if "speedup" in summary else latency
+
+
+def replacement(old: dict[str, Any] | None, new: dict[str, Any]) -> str:
+    """Return the figures of a baseline that is stored, after those of the one that it replaces."""
+    return f"{described(old)} -> {described(new)}" if old else described(new)
 
 
 def content_of(stored: StoredFile) -> dict[str, Any]:
     """Return a baseline that a result holds, in today's form. The result keeps it as it is to be written."""
     return migrate.load("baseline", stored["content"], stored["file"])
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a fault in a baseline's content into an error that names the file and the remedy."""
+    try:
+        yield
+    except DAMAGE as error:
+        raise NashError(
+            f"The baseline {path} is damaged ({first_line(error)}). "
+            "Restore it from version control, or delete it and rerun with --nash-update."
+        ) from None
+
+
+def read_json(path: Path) -> Any:
+    """Parse a file in the baselines folder. Call it in `reading`."""
+    stored = path.read_bytes()
+    if CONFLICT.search(stored):
+        raise NashError(
+            f"The baseline {path} is damaged: it holds the markers of a merge conflict. "
+            "Keep one side whole, as with `git checkout --theirs`, and run the gate again."
+        )
+    return json.loads(stored)
+
+
+def read(path: Path) -> Baseline:
+    with reading(path):
+        stored = read_json(path)
+        baseline = Baseline(path, migrate.load("baseline", stored, f"The baseline {path}"), digest(stored))
+        _ = baseline.signature, baseline.provenance, baseline.revision, described(baseline.content)
+    return baseline
+
+
+def of_item(path: Path) -> list[Path]:
+    """Return the files of the item that `path` is of, for any place and in any format."""
+    return sorted(file for file in path.parent.glob("*.json") if same_item(file, path))
+
+
+def in_place(path: Path, signature: dict[str, Any]) -> list[Baseline]:
+    """Return the item's baselines that storing one with this signature replaces. One of today's format is first."""
+    suffix = place_suffix(signature)
+    found: list[Baseline] = []
+    for file in of_item(path):
+        if file.name == f"{item_of(path)}{suffix}.json":
+            found.insert(0, read(file))
+        elif _has_old_name(file):
+            baseline = read(file)
+            if place_suffix(baseline.signature) == suffix:
+                found.append(baseline)
+    return found
+
+
+def applicable(stored: list[Baseline], signature: dict[str, Any]) -> list[Baseline]:
+    """Return those of an item's baselines that a run may be held to. Today's format shuts out any older file."""
+    if stored and not _has_old_name(stored[0].path):
+        stored = stored[:1]
+    return [baseline for baseline in stored if baseline.signature == signature]
+
+
+def _has_old_name(path: Path) -> bool:
+    match = FILE_NAME.fullmatch(path.name)
+    return bool(match and match["old"])
+
+
+def store(folder: Path, baseline: BaselineJson) -> None:
+    """Write a result's baseline, after any latency table that it needs. Only then delete the files that it replaces."""
+    if "latency_table" in baseline:
+        write(folder / baseline["latency_table"]["file"], baseline["latency_table"]["content"])
+    path = folder / baseline["file"]
+    write(path, baseline["content"])
+    for replaced in in_place(path, content_of(baseline)["signature"]):
+        if replaced.path != path:
+            replaced.path.unlink()
 
 
 def write(path: Path, content: dict[str, Any]) -> None:
@@ -85,28 +211,6 @@ def _lines(value: Any, indent: str = "") -> str:
     inner = indent + "  "
     entries = [f"{inner}{json.dumps(key)}: {_lines(entry, inner)}" for key, entry in value.items()]
     return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
-
-
-def read(path: Path, signature: dict[str, Any], parse: Callable[[dict[str, Any]], T]) -> Baseline[T] | None:
-    """Read a baseline, or return None if there is no such file. `parse` reads the figures from its content."""
-    if not path.exists():
-        return None
-    try:
-        stored = path.read_bytes()
-        if CONFLICT.search(stored):
-            raise NashError(
-                f"The baseline {path} is damaged: it holds the markers of a merge conflict. "
-                "Keep one side whole, as with `git checkout --theirs`."
-            )
-        content = migrate.load("baseline", json.loads(stored), f"The baseline {path}")
-        if content["signature"] != signature:
-            raise ValueError("its signature is not the one in its name")
-        return Baseline(dict(content["provenance"]), parse(content), int(content["revision"]))
-    except DAMAGE as error:
-        raise NashError(
-            f"The baseline {path} is damaged ({first_line(error)}). "
-            "Restore it from version control, or delete it and rerun with --nash-update."
-        ) from None
 
 
 def shown_value(value: Any) -> str:
@@ -125,22 +229,21 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
 
 
 def nearest(path: Path, signature: dict[str, Any]) -> Nearest | None:
-    """Find the baseline of this suite and kind whose signature differs least from that of the missing `path`.
+    """Find the baseline of this suite and kind whose signature differs least from the one that `path` should have.
 
     An outdated one comes before another machine's, as strict mode must not overlook it.
     """
 
     def distance(other: Nearest) -> tuple[int, ...]:
         is_of_other_model = other.path.parent != path.parent
-        return is_of_other_model, not same_item(other.path, path), not other.is_outdated, len(other.changes)
+        is_of_other_item = not same_item(other.path, path)
+        return is_of_other_model, is_of_other_item, other.path != path, not other.is_outdated, len(other.changes)
 
-    root = path.parents[2]
-    suite_folders = [model_folder / signature["suite"] for model_folder in root.glob("*")]
+    suite_folders = [model_folder / path.parent.name for model_folder in path.parents[2].glob("*")]
     others = sorted(file for folder in suite_folders for file in folder.glob(f"{signature['kind']}-*.json"))
     found = []
     for file in others:
-        try:
-            found.append(Nearest(file, differences(json.loads(file.read_bytes())["signature"], signature)))
-        except DAMAGE:
-            continue  # the item that it belongs to reports it
+        with suppress(NashError):  # the item that it belongs to reports it
+            stored = {"name": file.parents[1].name} | read(file).signature
+            found.append(Nearest(file, differences(stored, {"name": path.parents[1].name} | signature)))
     return min(found, key=distance, default=None)

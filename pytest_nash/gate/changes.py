@@ -9,7 +9,7 @@ from pytest_nash.core.results import Check, Estimate
 from pytest_nash.gate import intervals
 from pytest_nash.gate.intervals import MIN_RESAMPLED_ROWS, Forecast, Values
 from pytest_nash.gate.measurement import DEFECTS, Measurement, Scores
-from pytest_nash.gate.rules import against_baseline, needed_against_baseline, shifted
+from pytest_nash.gate.rules import FAR, against_baseline, may_hide_harm, needed_against_baseline, shifted
 
 MIN_IDENTICAL_ROWS = 5  # that show a model to be unchanged
 
@@ -32,9 +32,9 @@ class Change:
     def harm(self) -> Estimate:
         return self.forecast(1)
 
-    def check(self, rows: int, likely_harm_fails: bool = False) -> Check:
-        """Return the verdict on so many rows. With `likely_harm_fails`, nothing is allowed for noise."""
-        verdict = against_baseline(self.harm, self.tolerance, 0 if likely_harm_fails else self.noise)
+    def check(self, rows: int) -> Check:
+        """Return the verdict on so many rows."""
+        verdict = against_baseline(self.harm, self.tolerance, self.noise)
         if verdict == "pass" and rows < self.fewest_rows:
             message = f"{self.message}, but {rows} row(s) are too few to pass on"
             return Check(self.gate, "inconclusive", message, needs=self.fewest_rows)
@@ -42,6 +42,22 @@ class Change:
             return Check(self.gate, verdict, self.message)
         needs = needed_against_baseline(self.forecast, self.tolerance, self.noise, rows)
         return Check(self.gate, verdict, self.message, needs=needs)
+
+    def needs_review(self, rows: int, repeats_itself: bool) -> bool:
+        """Tell whether an undecided change may hide a regression.
+
+        A model that does not repeat itself has wide intervals even when nothing changed, so its estimate counts.
+        """
+        if self.forecast is _no_harm:
+            return False
+        if repeats_itself:
+            return rows < self.fewest_rows or may_hide_harm(self.harm, self.tolerance)
+        return against_baseline(self.harm, self.tolerance) == "fail" or self.harm.value > FAR * self.tolerance
+
+    @property
+    def smallest_seen(self) -> float:
+        """The least harm that these rows could have told from none."""
+        return max(self.tolerance, self.harm.value - self.harm.low)
 
 
 def of_score(

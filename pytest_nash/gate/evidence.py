@@ -30,7 +30,12 @@ class Evidence:
     old_provenance: dict[str, Any] | None  # None without a baseline
     advice: Callable[[list[Check]], str]  # how to get the rows or rounds that these undecided gates need
     storable: bool = True
+    old_file: Path | None = None  # the baseline that was compared with
+    figures: str = ""  # of this run as a baseline, after those of the one that it would replace
+    is_due: bool = False  # an update stores it even if it passes: its rows or its format are not the baseline's
+    needs_floor: str | None = None  # why it is not stored until the suite sets min_retention
     breakdown: str | None = None  # why the result is stored only by force
+    repair: str = "mend the model"  # what would end that
     details: dict[str, str] = field(default_factory=dict)  # more lines for the message, by their labels
     outdated: str | None = None  # why the baseline that is there was set aside
     nearest: Nearest | None = None  # if no baseline is there
@@ -40,10 +45,15 @@ class Evidence:
         return self.old_provenance is not None
 
     @property
+    def calls_for_a_baseline(self) -> bool:
+        """Whether `--nash-update` stores the run: it is new, red, for review, better, or due."""
+        return not self.has_baseline or self.is_due or any(check.calls_for_a_baseline for check in self.checks)
+
+    @property
     def failed(self) -> list[Check]:
         """The failed checks, the main cause first."""
         failed = [check for check in self.checks if check.verdict == "fail"]
-        return sorted(failed, key=lambda check: gates.BY_NAME[check.gate].priority)
+        return sorted(failed, key=lambda check: gates.priority(check.gate))
 
     @property
     def undecided(self) -> list[Check]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -28,6 +29,13 @@ def read(path: Path) -> list[HistoryPoint]:
         except (ValueError, LookupError, TypeError, RecursionError, migrate.UnknownFormatError):
             continue
     return points
+
+
+def continue_from(earlier: Sequence[Path], path: Path) -> None:
+    """Start an item's history from the one that it had under the name of a format 1 baseline, if it has none yet."""
+    for file in earlier:
+        if file.exists() and not path.exists():
+            shutil.copyfile(file, path)
 
 
 def append(path: Path, point: HistoryPoint) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_nash.core.results import Check
-from pytest_nash.gate import absolute, quality_baseline, quality_floor, slices
+from pytest_nash.gate import absolute, pairing, quality_baseline, quality_floor, slices
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.quality_baseline import QualityContext
 
@@ -32,11 +32,11 @@ class Look:
 @dataclass(frozen=True)
 class LookPlan:
     looks: Sequence[int]  # the rows scored by each, as far as the data has them
-    old: Measurement | None  # the baseline
+    old: Measurement | None  # the baseline's rows that the data still has
     context: QualityContext
     strict: bool = False
     for_baseline: bool = False  # any result may be stored, and so needs every row
-    failure_is_stored: bool = False
+    change_is_stored: bool = False  # a result that is red or better may be stored
 
 
 @dataclass(frozen=True)
@@ -69,16 +69,16 @@ def _judge_look(look: Look, plan: LookPlan, is_last: bool) -> Judgement:
     has_real_score = plan.context.has_targets or run.reference is not None or plan.old is not None
     held = absolute.scores(run, limits, strict) if has_real_score else []
     floors += [limit.check for limit in held]
-    if plan.old is None:
+    now, old = pairing.paired(run, plan.old) if plan.old else (run, None)
+    if plan.old is None or old is None or not old.keys:
         return Judgement(look, floors, [], None, held)
-    old = plan.old.only(run.keys)
-    now = run.only(old.keys)
     stored_rows = len(plan.old.keys)
     context = replace(
         plan.context,
         slices=slices.of([look.slice_names[key] for key in now.keys]),
         looks=1 + sum(rows < stored_rows for rows in plan.looks[:-1]),
         last_look=is_last or len(old.keys) == stored_rows,
+        last_rows=None if is_last else min(stored_rows, plan.looks[-1]),
         weak_reference=look.weak is not None,
     )
     checks, notices = quality_baseline.compare(now, old, context)
@@ -88,11 +88,15 @@ def _judge_look(look: Look, plan: LookPlan, is_last: bool) -> Judgement:
 def _is_settled(judgement: Judgement, plan: LookPlan) -> bool:
     """Tell whether more rows would be of no use.
 
-    A failure that may be accepted as the baseline needs every row. A floor's failure cannot be accepted.
+    A result that may be accepted as the baseline needs every row. A floor's failure cannot be accepted.
     """
     failed = [check for check in judgement.checks if check.verdict == "fail"]
+    if any(check.floor for check in failed):
+        return True
+    if plan.change_is_stored and any(check.calls_for_a_baseline for check in judgement.checks):
+        return False
     if failed:
-        return not plan.failure_is_stored or any(check.floor for check in failed)
+        return True
     undecided = [check for check in judgement.checks if check.verdict == "inconclusive" and not check.remedy]
     if any(check.floor for check in undecided):
         return False

@@ -1,25 +1,27 @@
 """A quality item's figures for each row, as they are gated and stored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from pytest_nash.core.digest import digest
 from pytest_nash.core.metric import MetricScale, Stats
-from pytest_nash.core.roles import NAMES, Mode, Names, Role, by_role, mode_of_signature, stored_pair
+from pytest_nash.core.roles import NAMES, Mode, Names, Role, by_role
 
 T = TypeVar("T")
 DEFECTS = {"empty": "empty", "looping": "looping", "cut_off": "cut-off"}  # each one's name, and the word for it
 MOSTLY = 0.9
+MANY_ROWS = 20
 DIGITS = 6
-# A stored line has three cells for each model, and then the losses.
-FIRST_CELL: dict[Role, int] = {"dense": 0, "pruned": 3}
-TARGET_LOSS_CELL = 6
-DIVERGENCE_CELL = 7
 
 
 def pick(values: Sequence[T], rows: Sequence[int]) -> list[T]:
     return [values[row] for row in rows]
+
+
+def output_hash(text: str) -> str:
+    return digest(text, 8)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ class Scores:
     metrics: dict[str, MetricRows]
     tokens: list[int]
     defects: dict[str, list[int]]  # 1 for each row that has the defect
-    outputs: str  # a hash of the texts of the first look
+    outputs: list[str]  # a hash of each text, or "" where it is unknown
+    texts: list[str] | None = None  # with their secrets masked. A baseline has them only on request
 
     @property
     def first(self) -> MetricRows:
@@ -62,9 +65,18 @@ class Scores:
         """Each row's gated score on the first metric."""
         return self.first.score
 
+    @property
+    def is_one_text(self) -> bool:
+        """Whether the model wrote the same text for every one of many rows."""
+        return len(self.outputs) >= MANY_ROWS and len(set(self.outputs)) == 1 and self.outputs[0] != ""
+
     def equals(self, other: "Scores") -> bool:
         """Tell whether both have the same outputs and the same scores."""
         return self.outputs == other.outputs and self.score == other.score
+
+    def changed_since(self, other: "Scores") -> int:
+        """Count the rows on which the two have other outputs."""
+        return sum(ours != theirs for ours, theirs in zip(self.outputs, other.outputs, strict=True))
 
     def at(self, rows: Sequence[int], metrics: Sequence[MetricScale]) -> "Scores":
         """Return those rows alone."""
@@ -72,7 +84,8 @@ class Scores:
             {metric.name: self.metrics[metric.name].at(rows, metric) for metric in metrics},
             pick(self.tokens, rows),
             {name: pick(flags, rows) for name, flags in self.defects.items()},
-            self.outputs,
+            pick(self.outputs, rows),
+            None if self.texts is None else pick(self.texts, rows),
         )
 
     def on(self, name: str) -> "Scores":
@@ -101,6 +114,23 @@ class Losses:
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """How a model differed from itself, when it was scored twice on the same rows."""
+
+    rows: int
+    changed: int  # outputs
+    spread: float  # the root mean square of the rows' changes of score
+
+
+@dataclass(frozen=True)
+class FirstLook:
+    """What a baseline of format 1 knows of its outputs: one hash for each model, of the texts of these rows."""
+
+    keys: list[str]
+    outputs: dict[Role, str]
+
+
+@dataclass(frozen=True)
 class Measurement:
     """The candidate's figures on some rows, beside the reference model's if there is one.
 
@@ -113,7 +143,9 @@ class Measurement:
     reference: Scores | None
     losses: Losses
     mode: Mode = "pruned"
-    texts: dict[str, str] | None = None  # a lone model's outputs by key, if they are to be the next run's targets
+    texts_are_targets: bool = False  # a lone model's outputs are to be the next run's targets
+    repeats: dict[Role, Repeat] = field(default_factory=dict)  # of each model that does not repeat itself
+    first_look: FirstLook | None = None
 
     @property
     def metric(self) -> MetricScale:
@@ -164,73 +196,3 @@ class Measurement:
             reference=self.reference.at(rows, self.metrics) if self.reference else None,
             losses=self.losses.at(rows),
         )
-
-    def to_json(self) -> dict[str, Any]:
-        """Return what a baseline holds: the first metric, with a line for each row."""
-        pair = stored_pair(self.reference, self.candidate)
-        lines = {}
-        for row, key in enumerate(self.keys):
-            losses = [values[row] if values else None for values in (self.losses.target, self.losses.divergence)]
-            lines[key] = [*_cells(pair["dense"], row), *_cells(pair["pruned"], row), *losses]
-        stored: dict[str, Any] = {
-            "metric": self.metric.name,
-            "outputs": {role: scores.outputs for role, scores in pair.items()},
-            "examples": lines,
-        }
-        stats = [scores.first.stats for scores in pair.values() if scores.first.stats]
-        if stats:
-            stored["stats"] = {key: [of_model[row] for of_model in stats] for row, key in enumerate(self.keys)}
-        if self.texts is not None:
-            stored["texts"] = self.texts
-        return stored
-
-    @classmethod
-    def from_json(
-        cls, baseline: dict[str, Any], metric: MetricScale | None = None, required: Sequence[str] = ()
-    ) -> "Measurement":
-        """Read every row of a baseline, those with the `required` keys first."""
-        metric = metric or MetricScale(baseline["metric"])
-        mode = mode_of_signature(baseline["signature"])
-        keys = list(dict.fromkeys([*required, *baseline["examples"]]))
-        if not keys:
-            raise ValueError("it has no rows")
-        lines = [baseline["examples"][key] for key in keys]
-        return cls(
-            metrics=(metric,),
-            keys=keys,
-            candidate=_read_scores(baseline, keys, "pruned", metric),
-            reference=None if mode == "alone" else _read_scores(baseline, keys, "dense", metric),
-            losses=Losses(_read_losses(lines, TARGET_LOSS_CELL), _read_losses(lines, DIVERGENCE_CELL)),
-            mode=mode,
-            texts={key: str(baseline["texts"][key]) for key in keys} if "texts" in baseline else None,
-        )
-
-
-def _cells(scores: Scores, row: int) -> list[Any]:
-    """Return one model's cells of a stored line: its score, its output's length and that output's defects."""
-    score = scores.score[row]
-    if scores.first.stats:
-        score = round(score, DIGITS)
-    defects = " ".join(name for name, flags in scores.defects.items() if flags[row])
-    return [score, scores.tokens[row], defects]
-
-
-def _read_scores(baseline: dict[str, Any], keys: Sequence[str], role: Role, metric: MetricScale) -> Scores:
-    start = FIRST_CELL[role]
-    cells = [baseline["examples"][key][start : start + 3] for key in keys]
-    scores, tokens, flags = zip(*cells, strict=True)
-    stats: list[Stats] | None = None
-    if metric.aggregate:
-        place = 0 if role == "dense" else 1
-        stats = [[float(value) for value in baseline["stats"][key][place]] for key in keys]
-    return Scores(
-        metrics={metric.name: MetricRows([float(score) for score in scores], stats)},
-        tokens=[int(count) for count in tokens],
-        defects={defect: [int(defect in names.split()) for names in flags] for defect in DEFECTS},
-        outputs=baseline["outputs"][role],
-    )
-
-
-def _read_losses(lines: Sequence[Sequence[Any]], cell: int) -> list[float] | None:
-    values = [line[cell] for line in lines]
-    return None if None in values else [float(value) for value in values]

@@ -6,16 +6,17 @@ from statistics import fmean
 
 from pytest_nash.core import units
 from pytest_nash.core.results import Check
+from pytest_nash.core.roles import Role
 from pytest_nash.gate import changes, intervals, slices
 from pytest_nash.gate.changes import Change
-from pytest_nash.gate.measurement import DEFECTS, Measurement
-from pytest_nash.gate.rules import against_baseline, critical, shifted
+from pytest_nash.gate.measurement import DEFECTS, Measurement, Scores
+from pytest_nash.gate.rules import FAR, TESTS_IN_A_RUN, against_baseline, critical, for_review, shifted
 from pytest_nash.gate.slices import Slices
 from pytest_nash.suite.schema.limits import Limits
 
 LOSSES = 2  # on the targets, and the divergence from the reference model
 
-# A run's quality items share this chance of a false alarm, and an item's looks share its part. A look spends half of
+# Ten quality items share this chance of a false alarm, and an item's looks share its part. A look spends half of
 # that on the candidate's score. The slices, if there are any, get half of the rest.
 FALSE_ALARMS = 0.02
 OTHER_GATES = LOSSES + len(DEFECTS) + 1  # the 1 is the outputs' length
@@ -24,8 +25,8 @@ PLAIN_CHANCE = (1 - intervals.LEVEL) / 2
 SCORE_SPREAD = 0.02
 OTHER_SPREAD = 0.10
 HARDWARE_SPREAD = 0.20
-# While more rows can be scored, the losses pass a gate only if its interval rules out this many times its limit.
-EARLY_PASS = 3
+# A model that does not repeat itself may fall by so many standard errors of its difference from itself.
+SELF_ERRORS = 2.3
 
 
 @dataclass(frozen=True)
@@ -33,25 +34,21 @@ class QualityContext:
     """What a comparison with a baseline depends on, besides the two measurements."""
 
     limits: Limits
-    items: int = 1  # quality items in the run
     pruned_here: bool = True
     same_decoding: bool = True
     slices: Slices = field(default_factory=dict)
     looks: int = 1  # that the baseline has rows for
     last_look: bool = True
-    decisive: bool = False  # what the last look leaves undecided fails, if it is likely to be a regression
+    last_rows: int | None = None  # that the last look compares, if this one is earlier
+    decisive: bool = False  # what needs review is red
     other_hardware: bool = False  # which is allowed a wider spread between prunings
     weak_reference: bool = False
     has_targets: bool = True  # if not, the reference model's outputs stand in
 
     @property
-    def likely_harm_fails(self) -> bool:
-        return self.decisive and self.last_look
-
-    @property
     def score_chance(self) -> float:
         """The chance of a false alarm that this look spends on the candidate's score."""
-        return FALSE_ALARMS / self.items / self.looks / 2
+        return FALSE_ALARMS / TESTS_IN_A_RUN / self.looks / 2
 
     @property
     def other_chance(self) -> float:
@@ -76,18 +73,19 @@ def compare(run: Measurement, old: Measurement, context: QualityContext) -> tupl
     | The losses              | The score                          | Then                                         |
     | ----------------------- | ---------------------------------- | -------------------------------------------- |
     | One rose past its limit | Its estimate is past its limit     | The score and that loss fail                 |
-    | One rose past its limit | Did not pass, or the suite is weak | That loss is undecided, or fails if decisive |
+    | One rose past its limit | Did not pass, or the suite is weak | That loss is for review                      |
     | One rose past its limit | Passed                             | A notice                                     |
     | Both held, and the rest | Any                                | Undecided gates within their limits pass     |
     | Otherwise               | Any                                | Nothing changes                              |
 
     "The rest" means that the reference model passed, and that the decoding settings are the baseline's.
+    What is still undecided at the last look is marked for review if it may hide a regression.
     """
     rows = len(run.keys)
     score = _score_change(run, old, context)
     output_changes = _output_changes(run, old, context)
-    score_check = _unless_it_cannot_fail(score.check(rows, context.likely_harm_fails), run, old, context)
-    output_checks = [change.check(rows, context.likely_harm_fails) for change in output_changes]
+    score_check = _unless_it_cannot_fail(score.check(rows), run, old, context)
+    output_checks = [change.check(rows) for change in output_changes]
     reference_checks = _reference_checks(run, old, context)
     loss_checks = _loss_checks(run, old, context)
 
@@ -109,15 +107,41 @@ def compare(run: Measurement, old: Measurement, context: QualityContext) -> tupl
     else:
         other_checks = output_checks
 
-    checks = [score_check, *reference_checks, *other_checks, *_slice_checks(run, old, context)]
-    if _has_improved(score) and all(check.verdict != "fail" for check in checks):
-        notices.append(_stale(run, old))
-    return checks, notices
+    by_gate = {change.gate: change for change in output_changes}
+    other_checks = [_at_last_look(by_gate.get(check.gate), check, old, "pruned", context) for check in other_checks]
+    score_check = _at_last_look(score, score_check, old, "pruned", context)
+    if _has_improved(score):
+        score_check = replace(score_check, improvement=_improvement(run, old))
+    return [score_check, *reference_checks, *other_checks, *_slice_checks(run, old, context)], notices
+
+
+def allowed_drop(limit: float, old: Measurement, role: Role, rows: int) -> float:
+    """Return how far a model's score on so many rows may fall: the limit, or what it differs from itself if more."""
+    if role not in old.repeats:
+        return limit
+    repeat = old.repeats[role]
+    spread = repeat.spread
+    if intervals.is_binary(old.models[role].score):  # whose next run may flip a row, even if the second flipped none
+        spread = max(spread, 1 / math.sqrt(repeat.rows))
+    return max(limit, SELF_ERRORS * spread / math.sqrt(rows))
+
+
+def _at_last_look(change: Change | None, check: Check, old: Measurement, role: Role, context: QualityContext) -> Check:
+    """Give a check that stays undecided its colour: for review, or a warning that says what the rows could show."""
+    if change is None or check.verdict != "inconclusive" or not context.last_look:
+        return check
+    rows = len(old.keys)
+    if change.needs_review(rows, repeats_itself=role not in old.repeats):
+        return for_review(check, context.decisive)
+    if check.remedy or rows < change.fewest_rows or not change.gate.endswith("quality_drop"):
+        return check
+    smallest = units.change(change.smallest_seen, old.metric.style).removeprefix("+")
+    return replace(check, message=f"{check.message}; {rows:,} rows can show only a change of {smallest} or more")
 
 
 def _score_change(run: Measurement, old: Measurement, context: QualityContext) -> Change:
     errors = context.errors(context.score_chance, len(run.keys), SCORE_SPREAD)
-    drop = context.limits.max_quality_drop
+    drop = allowed_drop(context.limits.max_quality_drop, old, "pruned", context.last_rows or len(run.keys))
     return changes.of_score(
         "max_quality_drop", run.metric.label, run.metric, run.candidate, old.candidate, drop, errors
     )
@@ -130,7 +154,8 @@ def _other_errors(run: Measurement, context: QualityContext) -> float:
 def _output_changes(run: Measurement, old: Measurement, context: QualityContext) -> list[Change]:
     """Return the changes of the candidate's defects and length, or none if all its figures are the baseline's."""
     shared_defects = {name: old.candidate.defects[name] for name in run.candidate.defects}
-    if run.candidate == replace(old.candidate, defects=shared_defects):
+    has_same_lengths = run.candidate.tokens == old.candidate.tokens
+    if run.candidate.equals(old.candidate) and has_same_lengths and run.candidate.defects == shared_defects:
         return []
     limits = context.limits
     errors = _other_errors(run, context)
@@ -155,16 +180,29 @@ def _reference_checks(run: Measurement, old: Measurement, context: QualityContex
     if run.reference is None or old.reference is None:
         return []
     title = f"{run.names.reference} {run.metric.label}"
-    drop = context.limits.max_quality_drop
+    drop = allowed_drop(context.limits.max_quality_drop, old, "dense", context.last_rows or len(run.keys))
     errors = critical(context.score_chance)
     change = changes.of_score("dense_quality_drop", title, run.metric, run.reference, old.reference, drop, errors)
-    check = change.check(len(run.keys), context.likely_harm_fails)
-    targets_changed = not context.has_targets and run.reference.outputs != old.reference.outputs
-    if targets_changed and check.verdict != "fail":  # two models that break alike would still agree
-        message = f"the {run.names.reference} model's outputs, which serve as the references, are not the baseline's"
-        remedy = "read them, with --nash-report=DIR, and store the baseline again, with --nash-update=all"
-        return [Check(check.gate, "inconclusive", message, remedy=remedy)]
-    return [check]
+    check = _at_last_look(change, change.check(len(run.keys)), old, "dense", context)
+    clearly_fell = check.verdict == "fail" and not check.review
+    if context.has_targets or clearly_fell or not _targets_changed(run.reference, old):
+        return [check]
+    message = f"the {run.names.reference} model's outputs, which serve as the references, are not the baseline's"
+    return [for_review(Check(check.gate, "inconclusive", message), context.decisive)]
+
+
+def _targets_changed(reference: Scores, old: Measurement) -> bool:
+    """Tell whether the reference model's outputs changed by more than between two of its runs.
+
+    Where they serve as the targets, two models that break alike would still agree.
+    """
+    assert old.reference is not None
+    changed = [int(new != stored) for new, stored in zip(reference.outputs, old.reference.outputs, strict=True)]
+    if "dense" not in old.repeats:
+        return any(changed)
+    repeat = old.repeats["dense"]
+    usual = intervals.share([1] * repeat.changed + [0] * (repeat.rows - repeat.changed))
+    return intervals.share(changed).low > usual.high or reference.is_one_text
 
 
 def _unless_it_cannot_fail(check: Check, run: Measurement, old: Measurement, context: QualityContext) -> Check:
@@ -183,9 +221,8 @@ def _unless_it_cannot_fail(check: Check, run: Measurement, old: Measurement, con
 def _unanswered(risen: Check, title: str, context: QualityContext) -> Check:
     """Return the check of a loss that clearly rose, beside a score that cannot show the rise to be harmless."""
     message = f"{risen.message}, and {title} cannot show that this does no harm"
-    if context.likely_harm_fails:
-        return replace(risen, message=message)
-    return Check(risen.gate, "inconclusive", message, remedy="read the outputs, with --nash-report=DIR")
+    check = Check(risen.gate, "inconclusive", message)
+    return for_review(check, context.decisive) if context.last_look else check
 
 
 def _settled_by_losses(change: Change, check: Check, context: QualityContext) -> Check:
@@ -193,7 +230,7 @@ def _settled_by_losses(change: Change, check: Check, context: QualityContext) ->
     harm = change.harm
     if check.verdict != "inconclusive" or check.remedy or harm.value > change.tolerance:
         return check
-    if not context.last_look and harm.high > EARLY_PASS * change.tolerance:
+    if not context.last_look and harm.high > FAR * change.tolerance:
         return check
     reason = "too noisy to decide alone; passed because the losses, which are less noisy, are within their limits"
     return Check(check.gate, "pass", f"{change.message}: {reason}")
@@ -204,8 +241,7 @@ def _slice_checks(run: Measurement, old: Measurement, context: QualityContext) -
     if not context.slices:
         return []
     parts = {name: (run.at(rows), old.at(rows)) for name, rows in context.slices.items()}
-    chance = PLAIN_CHANCE if context.likely_harm_fails else context.other_chance
-    drop = context.limits.max_slice_drop
+    chance = PLAIN_CHANCE if context.decisive and context.last_look else context.other_chance
     found = []
     for role in reversed(run.models):  # the candidate first
         label = run.metric.label if role == "pruned" else f"{run.names.reference} {run.metric.label}"
@@ -214,6 +250,7 @@ def _slice_checks(run: Measurement, old: Measurement, context: QualityContext) -
         changed = {name: (new, stored) for name, (new, stored) in scores.items() if new != stored}
         for name, (new, stored) in changed.items():
             errors = context.errors(chance / len(changed), len(new), spread)
+            drop = allowed_drop(context.limits.max_slice_drop, old, role, len(new))
             change = changes.of_rows("max_slice_drop", f"slice {name}: {label}", run.metric, new, stored, drop, errors)
             check = change.check(len(new))
             if check.needs:  # rows are drawn evenly, so every slice grows by as many
@@ -229,9 +266,9 @@ def _has_improved(score: Change) -> bool:
     return against_baseline(gain, score.tolerance, score.noise) == "fail"
 
 
-def _stale(run: Measurement, old: Measurement) -> str:
+def _improvement(run: Measurement, old: Measurement) -> str:
     metric = run.metric
     verb = "fell" if metric.error_rate else "rose"
     before = metric.shown(fmean(old.candidate.score))
     after = metric.shown(fmean(run.candidate.score))
-    return f"the baseline is stale: {metric.label} {verb} from {before} to {after}. Use --nash-update=all"
+    return f"{metric.label} {verb} from {before} to {after}"

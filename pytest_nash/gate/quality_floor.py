@@ -13,6 +13,7 @@ from pytest_nash.suite.schema.limits import Limits
 
 MAX_DEFECT_EXCESS = 0.20  # over the reference model
 NEAR_ZERO = 0.05
+LOWEST_UNASKED = 0.5  # the retention below which a result is stored only if the suite has thought of a floor
 
 
 def retention(run: Measurement) -> Estimate | None:
@@ -40,6 +41,16 @@ def weak_reference(run: Measurement, majority: float | None, chance: float | Non
     if chance is not None and intervals.share(scores).low <= chance + NEAR_ZERO:
         return f"{whose}accuracy {mean:.3f} is not clearly above chance, {chance:.3f}: {result}"
     return None
+
+
+def far_below_reference(run: Measurement) -> str | None:
+    """Return a message if the candidate clearly keeps less than half of a reference model's score."""
+    kept = retention(run)
+    if kept is None or kept.high >= LOWEST_UNASKED or weak_reference(run, majority=None):
+        return None
+    return (
+        f"the {run.names.candidate} model keeps only {kept.value:.0%} of the {run.names.reference} model's {run.title}"
+    )
 
 
 def too_few(run: Measurement) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pytest_nash.core.results import Check, Round
 from pytest_nash.gate import speed
-from pytest_nash.gate.speed import LOOKS, MIN_ROUNDS, USUAL_ROUNDS, Lengths, Speed, SpeedContext
+from pytest_nash.gate.speed import IDLE, LOOKS, MIN_ROUNDS, USUAL_ROUNDS, Lengths, Speed, SpeedContext
 from pytest_nash.suite.schema.suite import MAX_TIMING_S
 
 # What a baseline's interval may span on either side, as a share of the limit on its figure.
@@ -14,7 +14,6 @@ PRECISION = 0.4
 MAX_DISTURBED = 0.25
 ATTEMPTS = 3
 DIGITS = 6  # of a round's seconds
-IDLE = "rerun on an idle machine"
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,7 @@ class RoundPlan:
     context: SpeedContext
     for_baseline: bool = False
     max_seconds: float = MAX_TIMING_S
+    change_is_stored: bool = False  # a better result may be stored
 
 
 @dataclass(frozen=True)
@@ -98,10 +98,12 @@ def _is_busy(rounds: list[Round]) -> bool:
 def _is_settled(timing: TimedRounds, plan: RoundPlan) -> bool:
     """Tell whether more rounds would be of no use.
 
-    A baseline's noise limits later comparisons, and a failure may be accepted as one, so both must be precise.
+    A baseline's noise limits later comparisons, and a result that is red or better may be accepted as one.
+    So all those must be precise.
     """
     verdicts = {check.verdict for check in timing.checks}
-    if "fail" not in verdicts and not plan.for_baseline:
+    is_better = plan.change_is_stored and any(check.improvement for check in timing.checks)
+    if "fail" not in verdicts and not plan.for_baseline and not is_better:
         return "inconclusive" not in verdicts
     limits = plan.context.limits
     limit: float = limits.max_slowdown if timing.speed.reference else limits.max_latency_increase
@@ -135,4 +137,4 @@ def _judge(rounds: list[Round], plan: RoundPlan) -> TimedRounds:
     )
     limits = plan.context.limits
     busy = Check("contention", "inconclusive", message, floor=limits.min_speedup is not None, remedy=IDLE)
-    return TimedRounds(rounds, quiet, now, [*speed.despite_load(now, plan.old, limits), busy], [])
+    return TimedRounds(rounds, quiet, now, [*speed.despite_load(now, plan.old, plan.context), busy], [])

@@ -1,14 +1,18 @@
-"""The two rules that turn an interval into a verdict."""
+"""The rules that turn an interval into a verdict."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Callable
+from dataclasses import replace
 
-from pytest_nash.core.results import Estimate, Verdict
+from pytest_nash.core.results import Check, Estimate, Verdict
 from pytest_nash.gate.intervals import Forecast
 
 ROUNDING = 1e-9
 MOST_NEEDED = 100_000
+FAR = 3  # times a limit. An undecided gate is only a warning if its interval rules out so much harm
+# A test's chance of a false alarm is set for a run of this many, whatever the run holds, so no test colours another.
+TESTS_IN_A_RUN = 10
 
 
 def critical(chance: float, count: int | None = None) -> float:
@@ -30,6 +34,16 @@ def against_baseline(harm: Estimate, tolerance: float, noise: float = 0.0) -> Ve
     if harm.value > max(tolerance + ROUNDING, noise) and harm.low > 0:
         return "fail"
     return "inconclusive"
+
+
+def may_hide_harm(harm: Estimate, tolerance: float) -> bool:
+    """Tell whether an undecided gate needs review: its harm is likely past the limit, or may be far past it."""
+    return against_baseline(harm, tolerance) == "fail" or harm.high > FAR * tolerance + ROUNDING
+
+
+def for_review(check: Check, is_red: bool) -> Check:
+    """Mark an undecided check as one that a person must look at. Strict mode makes it red."""
+    return replace(check, verdict="fail" if is_red else "inconclusive", review=True)
 
 
 def against_floor(measured: Estimate, floor: float, strict: bool) -> Verdict:

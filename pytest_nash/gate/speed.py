@@ -1,22 +1,25 @@
 """Gates on speedup and latency."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_nash.core import units
 from pytest_nash.core.results import Check, Estimate
-from pytest_nash.core.roles import NAMES, Mode, Role, mode_of_signature, stored_pair
+from pytest_nash.core.roles import NAMES, Mode, Role, by_role
 from pytest_nash.gate import intervals
 from pytest_nash.gate.rules import (
+    FAR,
+    TESTS_IN_A_RUN,
     against_baseline,
     against_floor,
     critical,
+    for_review,
+    may_hide_harm,
     needed_against_baseline,
     needed_against_floor,
     shifted,
 )
-from pytest_nash.store.migrate import CLOCK
 from pytest_nash.suite.schema.limits import Limits
 
 # The gates are looked at after this many rounds, and each look spends an equal part of a 5% error.
@@ -24,11 +27,17 @@ LOOKS = (6, 12, 20, 40, 80, 160)
 LEVEL = 1 - (1 - intervals.LEVEL) / len(LOOKS)
 MIN_ROUNDS = LOOKS[0]
 USUAL_ROUNDS = 20  # enough on a steady machine; more are run only within a time limit
-FALSE_ALARMS = 0.01  # shared by a run's speed items, and by the two gates of each
+FALSE_ALARMS = 0.01  # shared by ten speed items, and by the two gates of each
 MACHINE_DRIFT = 0.25  # how much of a change in the reference model's latency is put down to the machine
+IDLE = "rerun on an idle machine"
 LOAD_BEND = 1.6  # the most by which other work on the machine is taken to bend a speedup
 
 Lengths = dict[Role, list[int]]  # the tokens that each model decodes for each input
+
+
+class TimedRow(NamedTuple):
+    identity: str
+    length: int  # of its input
 
 
 @dataclass(frozen=True)
@@ -37,10 +46,9 @@ class SpeedContext:
 
     limits: Limits
     strict: bool = False
-    items: int = 1  # speed items in the run
     changed: bool = False  # the provenance is not the baseline's
     reference_changed: bool = False  # and differs in the libraries, the prompt or the decoding settings
-    decisive: bool = False  # what the last look leaves undecided fails, if it is likely to be a regression
+    decisive: bool = False  # what needs review is red
     last_look: bool = False
     mode: Mode = "pruned"
 
@@ -57,6 +65,8 @@ class Speed:
     candidate: list[float]
     lengths: Lengths
     speedup_bias: float | None = None  # the most by which an old baseline's clock overstated the speedup
+    timed: list[TimedRow] = field(default_factory=list)
+    words: int | None = None  # that the candidate writes for those rows, when it decodes freely
 
     @property
     def ratios(self) -> list[float]:
@@ -74,21 +84,34 @@ class Speed:
         figure = intervals.median(self.candidate, LEVEL) if self.reference is None else self.speedup
         return (figure.high - figure.low) / 2 / figure.value
 
+    def summary(self) -> dict[str, Any]:
+        """Return what a reviewer reads in a baseline's diff."""
+        speedup = {"speedup": round(self.speedup.value, 3)} if self.reference else {}
+        return speedup | {"latency_s": round(median(self.candidate), 6), "rounds": len(self.candidate)}
+
     def to_json(self) -> dict[str, Any]:
-        return {"clock": CLOCK, "lengths": self.lengths, "seconds": stored_pair(self.reference, self.candidate)}
+        return {
+            "timed": [list(row) for row in self.timed],
+            "words": self.words,
+            "lengths": self.lengths,
+            "seconds": by_role(self.reference, self.candidate),
+        }
 
     @classmethod
     def from_json(cls, baseline: dict[str, Any]) -> "Speed":
         """Read the rounds of a baseline that has passed through `migrate.load`."""
-        reference = [float(value) for value in baseline["seconds"]["dense"]]
         candidate = [float(value) for value in baseline["seconds"]["pruned"]]
+        reference = None
+        if baseline["signature"]["method"] != "none":
+            reference = [float(value) for value in baseline["seconds"]["dense"]]
         roles: tuple[Role, ...] = ("dense", "pruned")
         lengths = {role: [int(value) for value in baseline["lengths"][role]] for role in roles}
-        lowest = min(min(reference), min(candidate), min(lengths["dense"]), min(lengths["pruned"]))
-        if len(reference) != len(candidate) or lowest <= 0:
+        lowest = min(min(reference or candidate), min(candidate), min(lengths["dense"]), min(lengths["pruned"]))
+        if (reference is not None and len(reference) != len(candidate)) or lowest <= 0:
             raise ValueError("its rounds are not pairs of positive numbers")
-        is_alone = mode_of_signature(baseline["signature"]) == "alone"
-        return cls(None if is_alone else reference, candidate, lengths, baseline.get("speedup_bias"))
+        timed = [TimedRow(str(identity), int(length)) for identity, length in baseline["timed"]]
+        words = None if baseline["words"] is None else int(baseline["words"])
+        return cls(reference, candidate, lengths, baseline.get("speedup_bias"), timed, words)
 
 
 def checks(run: Speed, old: Speed | None, context: SpeedContext) -> tuple[list[Check], list[str]]:
@@ -104,8 +127,8 @@ def checks(run: Speed, old: Speed | None, context: SpeedContext) -> tuple[list[C
     latency_check = _latency_check(run, old, latency, context)
     is_far_faster = latency.high < 1 / (1 + limits.max_latency_increase)
     if run.reference is None:
-        stale = f"the baseline is stale: latency went {_latencies(run, old)}. Use --nash-update=all"
-        return [latency_check], [stale] if is_far_faster else []
+        improvement = f"latency fell {_latencies(run, old)}" if is_far_faster else None
+        return [replace(latency_check, improvement=improvement)], []
 
     gain = intervals.median_ratio(run.ratios, old.ratios, LEVEL)
     allowed = _allowed_slowdown(old, limits)
@@ -116,19 +139,28 @@ def checks(run: Speed, old: Speed | None, context: SpeedContext) -> tuple[list[C
         slowdown_check = Check("max_slowdown", "pass", message)
     else:
         slowdown_check = _slowdown_check(run, old, context)
-    if old.speedup_bias:
-        notices.append(
-            f"the speed baseline is from an earlier, biased clock, so the speedup may fall by {allowed:.0%} in place "
-            f"of {limits.max_slowdown:.0%}. Store it again with --nash-update=all"
-        )
-    elif gain.low > 1 + limits.max_slowdown or is_far_faster:
-        moves = f"speedup went {_speedups(run, old)}, latency {_latencies(run, old)}"
-        notices.append(f"the baseline is stale: {moves}. Use --nash-update=all")
+    if gain.low > 1 + limits.max_slowdown or is_far_faster:
+        improvement = f"speedup went {_speedups(run, old)}, and latency {_latencies(run, old)}"
+        slowdown_check = replace(slowdown_check, improvement=improvement)
     return [*floors, slowdown_check, latency_check], notices
 
 
-def despite_load(run: Speed, old: Speed | None, limits: Limits) -> list[Check]:
-    """Return the failures that disturbed rounds show, as they are too large for the load to have made."""
+def biased_clock_notice(old: Speed, limits: Limits) -> str | None:
+    """Return a notice if the baseline's clock widens the limit on the speedup."""
+    if not (old.speedup_bias and old.reference):
+        return None
+    return (
+        f"the speed baseline is from an earlier, biased clock, so the speedup may fall by "
+        f"{_allowed_slowdown(old, limits):.0%} in place of {limits.max_slowdown:.0%}. Store it again with --nash-update"
+    )
+
+
+def despite_load(run: Speed, old: Speed | None, context: SpeedContext) -> list[Check]:
+    """Return what disturbed rounds show: failures too large for the load to have made, or else causes for review."""
+    return _beyond_load(run, old, context.limits) or _perhaps_not_load(run, old, context)
+
+
+def _beyond_load(run: Speed, old: Speed | None, limits: Limits) -> list[Check]:
     if run.reference is None:
         return []
     best_case = run.speedup.high * LOAD_BEND
@@ -138,9 +170,29 @@ def despite_load(run: Speed, old: Speed | None, limits: Limits) -> list[Check]:
     if old:
         allowed = _allowed_slowdown(old, limits)
         if best_case < old.speedup.low * (1 - allowed):
-            context = SpeedContext(limits, decisive=True, last_look=True)
-            found.append(_baseline_check("max_slowdown", _speedups(run, old), run.ratios, old.ratios, allowed, context))
+            check = _baseline_check(
+                "max_slowdown", _speedups(run, old), run.ratios, old.ratios, allowed, SpeedContext(limits)
+            )
+            found.append(replace(check, verdict="fail", needs=None))
     return [replace(check, message=f"{check.message}, which is more than load can explain") for check in found]
+
+
+def _perhaps_not_load(run: Speed, old: Speed | None, context: SpeedContext) -> list[Check]:
+    """Return a check for review for a speedup under its floor, and for each figure that may be far past its limit."""
+    limits = context.limits
+    found = []
+    if run.reference and limits.min_speedup is not None and run.speedup.value < limits.min_speedup:
+        found.append(_floor_check(run, limits.min_speedup, strict=False))
+    if old and old.reference:
+        allowed = _allowed_slowdown(old, limits)
+        if 1 - intervals.median_ratio(run.ratios, old.ratios, intervals.LEVEL).low > FAR * allowed:
+            found.append(_baseline_check("max_slowdown", _speedups(run, old), run.ratios, old.ratios, allowed, context))
+    if old:
+        allowed = limits.max_latency_increase
+        if intervals.median_ratio(run.candidate, old.candidate, intervals.LEVEL).high - 1 > FAR * allowed:
+            span = _latencies(run, old)
+            found.append(_baseline_check("max_latency_increase", span, run.candidate, old.candidate, allowed, context))
+    return [for_review(replace(check, remedy=IDLE), context.decisive) for check in found]
 
 
 def _speedups(run: Speed, old: Speed) -> str:
@@ -167,7 +219,7 @@ def _slowdown_check(run: Speed, old: Speed, context: SpeedContext) -> Check:
         return check
     cause = f"the baseline's {len(old.candidate)} rounds give its speedup only within {old.uncertainty:.0%}"
     remedy = "store the baseline again on an idle machine, with --nash-update=all"
-    return Check(check.gate, "inconclusive", f"{check.message}; {cause}", remedy=remedy)
+    return replace(check, message=f"{check.message}; {cause}", needs=None, remedy=remedy)
 
 
 def _latency_check(run: Speed, old: Speed, latency: Estimate, context: SpeedContext) -> Check:
@@ -234,20 +286,25 @@ def _baseline_check(
 
     change = change_at(LEVEL)
     harm = shifted(change, 0, worse)
-    errors = critical(FALSE_ALARMS / context.items / 2, min(len(new), len(old)))
+    errors = critical(FALSE_ALARMS / TESTS_IN_A_RUN / 2, min(len(new), len(old)))
     noise = errors * intervals.standard_error(harm, LEVEL)
     verdict = against_baseline(harm, tolerance, noise)
-    if verdict == "inconclusive" and context.decisive and context.last_look:
+    needs_review = False
+    if verdict == "inconclusive" and context.last_look:
         plain = change_at(intervals.LEVEL)
-        if against_baseline(shifted(plain, 0, worse), tolerance) == "fail":
-            verdict = "fail"
+        needs_review = may_hide_harm(shifted(plain, 0, worse), tolerance)
+        if needs_review:
             change = plain
     verb = "fell" if change.value < 0 else "rose"
     message = (
         f"{title} {verb} {span} ({change.value:+.0%}, "
         f"95% interval {change.low:+.0%} to {change.high:+.0%}; {tolerance:.0%} allowed)"
     )
-    needs = None
-    if verdict == "inconclusive":
-        needs = needed_against_baseline(intervals.narrowing(harm), tolerance, noise, len(new))
+    if verdict != "inconclusive":
+        return Check(gate, verdict, message)
+    needs = needed_against_baseline(intervals.narrowing(harm), tolerance, noise, len(new))
+    if needs_review:
+        return for_review(Check(gate, verdict, message, needs=needs), context.decisive)
+    smallest = max(tolerance, harm.value - harm.low)
+    message += f"; {len(new)} rounds can show only a change of {smallest:.0%} or more"
     return Check(gate, verdict, message, needs=needs)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pytest_nash.config.settings import Settings
 from pytest_nash.core import gates
-from pytest_nash.core.results import Check
+from pytest_nash.core.results import OR_UPDATE, Check
 from pytest_nash.gate import baselines
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 
@@ -24,26 +24,44 @@ class Wording:
         return "\n".join([*self._of_suite(lines), *rows])
 
     def stored(self) -> str:
-        """Say that the baseline was stored, with the failures that this accepts."""
-        stored = f"stored the baseline {self.settings.shown(self.identity.baseline_file)}"
-        return "\n".join(self._of_suite([stored, *messages(self.evidence.failed)]))
+        """Say that the baseline was stored, with the failures that this accepts and any floor that is undecided."""
+        evidence = self.evidence
+        stored = f"stored the baseline {self.settings.shown(self.identity.baseline_file)} ({evidence.figures})"
+        remarks = [check for check in evidence.undecided if check.floor or check.review]
+        return "\n".join(self._of_suite([stored, *messages([*evidence.failed, *remarks])]))
 
     def limit(self, checks: Sequence[Check]) -> str:
-        """Say where the limits of these checks are set."""
-        keys = dict.fromkeys(gates.BY_NAME[check.gate].key for check in checks)
+        """Say where the limits of these checks are set, if they have any."""
+        keys = dict.fromkeys(gates.BY_NAME[check.gate].key for check in checks if check.gate in gates.BY_NAME)
+        if not keys:
+            return ""
         return f"{', '.join(keys)}, under `gates` in {self.settings.shown(self.identity.suite_file)}"
 
     def accepting(self) -> dict[str, str]:
         """Return the step that makes this result the baseline, or else the one that must come first, by its label."""
-        if not self.evidence.storable:
-            return {"next": self.next_step(self.evidence.checks)}
-        if self.evidence.breakdown:
-            return {"next": "mend the model (`nash accept --force` would store it as it is)"}
+        evidence = self.evidence
+        if not evidence.storable:
+            return {"next": self.next_step(evidence.checks)}
+        if evidence.breakdown:
+            return {"next": f"{evidence.repair} (`nash accept --force` would store it as it is)"}
+        if evidence.needs_floor:
+            file = self.settings.shown(self.identity.suite_file)
+            return {"next": f"mend the model, or set min_retention under `gates` in {file}, to a floor or to null"}
         if not self.settings.report:
             return {"accept": "rerun with --nash-update, and commit the baseline"}
         results = self.settings.shown(self.settings.report / "results.json")
-        command = shlex.join(["nash", "accept", results, self.identity.signature["suite"]])
-        return {"accept": f"{command}   (or rerun with --nash-update)"}
+        command = shlex.join(["nash", "accept", results, self._suite])
+        return {"accept": f"{command}{OR_UPDATE}"}
+
+    def if_not_stored(self) -> list[str]:
+        """Return a notice for each way in which the run is clearly better than the baseline."""
+        better = [check.improvement for check in self.evidence.checks if check.improvement]
+        step = "`nash accept` or --nash-update" if self.settings.report else "--nash-update"
+        return [f"{move}. Store it with {step}, or a fall back to the old level will pass" for move in better]
+
+    @property
+    def _suite(self) -> str:
+        return self.identity.suite_file.stem
 
     def next_step(self, undecided: list[Check]) -> str:
         """Say what would decide these checks."""
@@ -56,17 +74,21 @@ class Wording:
         return self.evidence.advice(undecided)
 
     def _of_suite(self, lines: Sequence[str]) -> list[str]:
-        return [f"{self.identity.signature['suite']}: {line}" for line in lines]
+        return [f"{self._suite}: {line}" for line in lines]
 
     def _about_baseline(self) -> dict[str, str]:
         evidence = self.evidence
         if evidence.old_provenance is not None:
             changes = baselines.differences(evidence.old_provenance, self.identity.provenance)
-            file = self.settings.shown(self.identity.baseline_file)
+            file = self.settings.shown(evidence.old_file or self.identity.baseline_file)
             return {"baseline": file, "changed": ", ".join(changes.values())} | evidence.details
         if evidence.nearest:
             file = self.settings.shown(evidence.nearest.path)
-            return {"nearest": file, "differs": ", ".join(evidence.nearest.changes.values())}
+            about = {"nearest": file, "differs": ", ".join(evidence.nearest.changes.values())}
+            if evidence.nearest.changes.keys() == {"name"}:
+                names = [path.parents[1].name for path in (evidence.nearest.path, self.identity.baseline_file)]
+                about["renamed?"] = shlex.join(["nash", "baselines", "move", *names])
+            return about
         return {}
 
 

@@ -1,12 +1,15 @@
 """The other processes on this machine that run a model: which they are, and what they use."""
 
 import re
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
+
+SAMPLE_S = 0.005
 
 
 def listening(port: int) -> list[int]:
@@ -42,12 +45,35 @@ def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
     return total
 
 
+def resident_during(work: Callable[[], object], pids: Sequence[int]) -> tuple[int, int | None]:
+    """Do the work, and return the most of each figure of `resident` meanwhile. So a child that soon ends counts too."""
+    readings = []
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(SAMPLE_S):
+            readings.append(resident(with_children(pids)))
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        work()
+    finally:
+        done.set()
+        watcher.join()
+    readings.append(resident(with_children(pids)))
+    held = max(now for now, _ in readings)
+    if readings[-1][1] is None:
+        return held, None
+    return held, max(peak or now for now, peak in readings)
+
+
 def resident(processes: Iterable[psutil.Process]) -> tuple[int, int | None]:
     """Return the bytes that the processes hold now, and the sum of their peaks, or None if a peak is unknown."""
     now = 0
     peaks = []
     for process in processes:
-        with suppress(psutil.NoSuchProcess, FileNotFoundError):
+        with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
             memory = process.memory_info()
             now += memory.rss
             peaks.append(_peak_bytes(process.pid, memory))

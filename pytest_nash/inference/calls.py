@@ -1,22 +1,24 @@
 """A strategy's calls of a model, batch by batch. Each is kept as it is answered, so a run that is killed goes on."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
 from pytest_nash.core.environment import Hardware
 from pytest_nash.core.model import Input, Model, Output
-from pytest_nash.core.progress import track
+from pytest_nash.core.progress import say, track
 from pytest_nash.hardware.halving import Halving
 from pytest_nash.inference.generate import generated, outputs_key
 from pytest_nash.store.cache import Cache
 
 OutputsBySeed = dict[int, Output]  # of one input under one decoding
+FRESH_CALLS = 3
 
 
 class Calls:
@@ -24,28 +26,48 @@ class Calls:
 
     A model with no fingerprint has its answers kept for this run alone, unless the user's `label` stands in for one.
     A label holds within its `project`, as other projects share the cache and may name their models alike.
+    In `strict` mode a label is trusted only while fresh calls agree with the cached ones.
     """
 
-    def __init__(self, cache: Cache, hardware: Hardware, tf32: bool, label: str | None, project: Path) -> None:
+    def __init__(
+        self, cache: Cache, hardware: Hardware, tf32: bool, label: str | None, project: Path, strict: bool = False
+    ) -> None:
         self._cache = cache
         self._hardware = hardware
         self._tf32 = tf32
         self._label = label
         self._project = project
         self._in_memory = WeakKeyDictionary[Model, dict[Path, OutputsBySeed]]()
+        self._of_second_runs = WeakKeyDictionary[Model, dict[Path, OutputsBySeed]]()
         self._can_store = True
+        self._strict = strict
+        self._disagrees = WeakSet[Model]()  # the models whose labelled calls are set aside
 
     def label_of(self, model: Model) -> str | None:
-        """Return the user's cache label, or None if the model has a fingerprint."""
-        return None if model.info.fingerprint else self._label
+        """Return the user's cache label, or None if the model has a fingerprint or no longer answers as cached."""
+        return None if model.info.fingerprint or model in self._disagrees else self._label
 
     def forget(self) -> None:
         """Drop the answers that are kept in memory, as a server may have been changed since."""
         self._in_memory.clear()
+        self._of_second_runs.clear()
+
+    @contextmanager
+    def second_run(self) -> Iterator[None]:
+        """Ask again for the answers that are kept in memory. Strategies share these second answers too."""
+        of_first_runs = self._in_memory
+        self._in_memory = self._of_second_runs
+        try:
+            yield
+        finally:
+            self._in_memory = of_first_runs
 
     def answer(self, model: Model, inputs: Sequence[Input], decoding: Decoding, title: str) -> list[Output]:
         """Return an output for each input. The model is called only for those that are not cached."""
-        on_disk = bool(model.info.fingerprint or self._label)
+        if self._strict and self.label_of(model) and not self._agrees(model, inputs, decoding):
+            say("  the model no longer answers as its cached calls do, so every call is made afresh")
+            self._disagrees.add(model)
+        on_disk = bool(model.info.fingerprint or self.label_of(model))
         entries = self._entries(model, inputs, decoding)
         if on_disk:
             known = {entry: self._cache.find(entry, _read) or {} for entry in set(entries.values())}
@@ -71,6 +93,21 @@ class Calls:
                 model.release()
             self._cache.trim()
         return [samples[asked][asked.seed] for asked in inputs]
+
+    def _agrees(self, model: Model, inputs: Sequence[Input], decoding: Decoding) -> bool:
+        """Make a few of the cached calls again, and tell whether they give the same texts."""
+        entries = self._entries(model, inputs, decoding)
+        cached: dict[Input, Output] = {}
+        checked_entries = set()
+        for asked, entry in entries.items():
+            samples = None if entry in checked_entries else self._cache.find(entry, _read)
+            checked_entries.add(entry)
+            if samples and asked.seed in samples:
+                cached[asked] = samples[asked.seed]
+            if len(cached) == FRESH_CALLS:
+                break
+        fresh = generated(model, list(cached), decoding) if cached else []
+        return [output.text for output in fresh] == [output.text for output in cached.values()]
 
     def _entries(self, model: Model, inputs: Sequence[Input], decoding: Decoding) -> dict[Input, Path]:
         """Return each distinct input's file in the cache. Inputs that differ only in their seeds share one."""

@@ -31,6 +31,8 @@ GREEDY = {
     "min_new_tokens": 0,
     "repetition_penalty": 1,
     "do_sample": False,
+    "max_new_tokens": None,
+    "max_length": 20,
 }
 
 

@@ -1,8 +1,9 @@
 """A run's rows and metrics, each found once."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from weakref import WeakKeyDictionary
 
 from pytest_nash.config.settings import Settings
@@ -18,6 +19,7 @@ from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.examples import ExampleSet, validation_sample
+from pytest_nash.suite.known_rows import KnownRows
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source, find_source
 from pytest_nash.suite.training_rows import TrainingRows, training_inputs, training_pairs
@@ -33,7 +35,7 @@ class RunData:
         self._settings = settings
         self._hooks = hooks
         self._draw = draw
-        self._planned_rows = (settings.limit,) if settings.limit else effort.scored_rows
+        self.planned_rows = (settings.limit,) if settings.limit else effort.scored_rows
         self._downloads = Downloads(Cache(settings.cache), Network())
         self._sources: dict[object, Source] = {}
         self._with_shots = WeakKeyDictionary[Model, dict[tuple[Suite, int], ExampleSet]]()  # the latest suite's
@@ -41,6 +43,14 @@ class RunData:
         self.training = lru_cache(KEPT_DRAWS)(self._training)
         self.pairs = lru_cache(KEPT_DRAWS)(self._pairs)
         self.pairs_hash = cache(self._pairs_hash)
+
+    def with_first(self, known: KnownRows) -> "RunData":
+        """Return the same data, but with a baseline's rows drawn before any others."""
+        data = copy.copy(self)
+        data._draw = partial(validation_sample, known=known)
+        data._with_shots = WeakKeyDictionary()
+        data.drawn = cache(data._drawn)
+        return data
 
     def source(self, suite: Suite) -> Source:
         if suite.path not in self._sources:
@@ -64,11 +74,11 @@ class RunData:
     def looks(self, suite: Suite, model: Model) -> list[int]:
         """Return the rows that a quality item has scored by each of its looks."""
         available = self.sample(suite, model).available
-        return sorted({min(rows, available) for rows in self._planned_rows})
+        return sorted({min(rows, available) for rows in self.planned_rows})
 
     def sample(self, suite: Suite, model: Model, look: int = 0) -> ExampleSet:
         """Return the examples up to that look, with this model's prompt and the shots that it has room for."""
-        drawn = self.drawn(suite, model.info.family, self._planned_rows[look])
+        drawn = self.drawn(suite, model.info.family, self.planned_rows[look])
         if not drawn.preambles:
             return drawn
         known = {key: sample for key, sample in self._with_shots.get(model, {}).items() if key[0] is suite}

@@ -9,6 +9,7 @@ from pytest_nash.gate import summaries
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.measure.scoring import Scored
 from pytest_nash.measure.usage import steps
+from pytest_nash.suite.known_rows import numbered
 from pytest_nash.suite.schema.suite import Suite
 
 
@@ -28,7 +29,11 @@ def metric_summaries(metrics: Sequence[Metric], run: Measurement, scored: Scored
 def example_lines(
     suite: Suite, metrics: Sequence[Metric], candidate: Scored, reference: Scored | None
 ) -> list[ExampleJson]:
-    return [_line(suite, metrics, candidate, reference, row) for row in range(len(candidate.examples))]
+    lines = [_line(suite, metrics, candidate, reference, row) for row in range(len(candidate.examples))]
+    identities = numbered(example.identity for example in (reference or candidate).examples)
+    for line, identity in zip(lines, identities, strict=True):
+        line["identity"] = identity
+    return lines
 
 
 def _line(

@@ -40,6 +40,7 @@ class QualityMeter:
         data: RunData,
         predictor: Predictor,
         stored_targets: Mapping[str, str] | None = None,
+        metrics: Sequence[Metric] | None = None,
     ) -> None:
         self._candidate = candidate
         self._reference = reference
@@ -52,7 +53,7 @@ class QualityMeter:
         self._looks = data.looks(suite, self._first)
         self._looks_done = 0
         self.sample = data.sample(suite, self._first)
-        self.metrics = data.metrics(suite, self.sample.examples)
+        self.metrics = metrics or data.metrics(suite, self.sample.examples)
         self.candidate = NOTHING_SCORED
         self.reference = NOTHING_SCORED if reference else None
 
@@ -71,7 +72,7 @@ class QualityMeter:
         """Score that many rows in all."""
         while len(self.examples) < rows:
             self._score_next_look()
-        run = scoring.measurement(self.metrics, self.candidate, self.reference, self._mode, self._looks[0])
+        run = scoring.measurement(self.metrics, self.candidate, self.reference, self._mode)
         slice_names = {example.key: example.slice for example in self.examples}
         if not run.metric.exact_match:
             return Look(run, slice_names)
@@ -95,7 +96,16 @@ class QualityMeter:
         examples = scoring.with_targets(self.examples, texts)
         scored = scoring.score(self._suite, examples, self.candidate.predictions, self.metrics[:1])
         run = scoring.measurement(self.metrics[:1], scored, None, self._mode)
-        return replace(run, texts=dict(zip(run.keys, texts, strict=True)))
+        return replace(run, texts_are_targets=True)
+
+    def again(self) -> "QualityMeter":
+        """Return a meter that scores the same rows afresh. A lone model without targets is held to this one's texts."""
+        targets = None
+        if self._reference is None and not self._suite.spec.reference:
+            keys = [example.key for example in self.examples]
+            targets = dict(zip(keys, masked_json(self.candidate.texts), strict=True))
+        models = self._candidate, self._reference
+        return QualityMeter(*models, self._mode, self._suite, self._data, self._predictor, targets, self.metrics[:1])
 
     def usage(self) -> dict[Role, Usage]:
         """Return how each model that ran was called."""
@@ -189,7 +199,7 @@ class QualityMeter:
             return outputs
         targets = []
         for example, output, masked in zip(examples, outputs, masked_json(outputs), strict=True):
-            stored = self._stored_targets[example.key]
+            stored = self._stored_targets.get(example.key, masked)  # a new row has none
             # A baseline holds its texts masked. One that is otherwise the same is no change.
             targets.append(output if stored == masked else stored)
         return targets

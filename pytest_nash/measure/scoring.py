@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pytest_nash.core.digest import digest
 from pytest_nash.core.example import SILENCE, Example
 from pytest_nash.core.metric import Metric, RowScore
 from pytest_nash.core.model import Output
 from pytest_nash.core.roles import Mode
 from pytest_nash.core.secrets import masked_json
-from pytest_nash.gate.measurement import DIGITS, Losses, Measurement, MetricRows, Scores
+from pytest_nash.gate.measurement import DIGITS, Losses, Measurement, MetricRows, Scores, output_hash
 from pytest_nash.inference.generate import Prediction
 from pytest_nash.metrics.defects import defects
 from pytest_nash.suite.schema.suite import Suite
@@ -66,19 +65,19 @@ def with_targets(examples: Sequence[Example], texts: Sequence[str]) -> list[Exam
     return [replace(example, targets=(text,)) for example, text in zip(examples, texts, strict=True)]
 
 
-def measurement(
-    metrics: Sequence[Metric], candidate: Scored, reference: Scored | None, mode: Mode, first_look: int | None = None
-) -> Measurement:
+def measurement(metrics: Sequence[Metric], candidate: Scored, reference: Scored | None, mode: Mode) -> Measurement:
     """Return what is gated and stored. Lengths are in words, unless every model counts tokens."""
     outputs = candidate.outputs + (reference.outputs if reference else [])
     counts_tokens = all(output.tokens for output in outputs)
 
     def scores(scored: Scored) -> Scores:
+        texts = masked_json(scored.texts)
         return Scores(
             metrics={metric.name: scored.on(metric) for metric in metrics},
             tokens=[each.length if counts_tokens else each.words for each in scored.predictions],
             defects=defects(scored.outputs, scored.silent),
-            outputs=digest(masked_json(scored.texts[:first_look])),
+            outputs=[output_hash(text) for text in texts],
+            texts=texts,
         )
 
     target_losses = [prediction.target_loss for prediction in candidate.predictions]

@@ -74,9 +74,8 @@ class ServingMeter:
     def _memory_of_processes(self, batch: Sequence[Input]) -> tuple[Estimate | None, int]:
         if not self._place.seen or is_gpu(self._device):
             return None, 0
-        self._answer(batch)
-        now, peak = processes.resident(processes.with_children(self._place.pids))
-        return Estimate(peak or now, now, peak or math.inf), 1
+        held, peak = processes.resident_during(partial(self._answer, batch), self._place.pids)
+        return Estimate(peak or held, held, peak or math.inf), 1
 
     def _warm_up(self, size: int) -> None:
         work = partial(self._answer, self._batch(-1, size))

@@ -76,7 +76,7 @@ class SpeedMeter:
         self, candidate: TimedModel, reference: TimedModel | None, decoding: Decoding, device: str, driver: Driver
     ) -> None:
         self._device = device
-        self.notices: list[str] = []
+        self.decodes_freely = False  # whether a model cannot be held to a number of tokens
         self.reference = self._workload(reference, decoding) if reference else None
         self.candidate = self._workload(candidate, decoding)
         ready = [(candidate.model, self.candidate)]
@@ -90,6 +90,10 @@ class SpeedMeter:
             self._rounds = latency.paired_rounds(self.reference.run, self.candidate.run, device, driver)
         else:
             self._rounds = latency.single_rounds(self.candidate.run, device, driver)
+
+    @property
+    def notices(self) -> list[str]:
+        return [FREE_LENGTH] if self.decodes_freely else []
 
     def more(self, count: int) -> list[Round]:
         """Time so many more rounds."""
@@ -123,7 +127,7 @@ class SpeedMeter:
         workload = timed.model.workload(inputs, decoding, timed.steps)
         if workload:
             return workload
-        self.notices.append(FREE_LENGTH)
+        self.decodes_freely = True
         run = partial(timed.model.deployed(decoding), inputs)
         run()
         return Workload(run)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,7 +42,6 @@ class ItemRunner:
         if self.worker:
             self.settings = self.worker.prepare(self.settings)
         self._suite_paths: dict[str, Path] = {}  # by the suite's name
-        self._strategy_counts: dict[Path, int] = {}  # by the suite's file
         self._exposed_folders: dict[str, list[Path]] = {}  # by suite: the folders whose baselines hold a secret
         self._broken_suites = 0  # how many could not be collected
 
@@ -58,12 +56,11 @@ class ItemRunner:
         assert isinstance(runner, cls)
         return runner
 
-    def add_suite(self, path: Path, strategy_count: int) -> None:
+    def add_suite(self, path: Path) -> None:
         """Record a collected suite. Raise if another suite has the same name."""
         other = self._suite_paths.setdefault(path.stem, path)
         if other != path:
             raise NashError(f"{path} and {other} would share baselines, as both are named {path.stem}. Rename one.")
-        self._strategy_counts[path] = strategy_count
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -132,9 +129,6 @@ class ItemRunner:
 
     def run(self, job: Job, driver: Callable[[Callable[[], float]], None] | None = None) -> ResultRow:
         """Run a job, and return its result with secrets masked. A speed job needs a `driver` to run each round."""
-        # The strategies were counted before any item was deselected, so that `-k` changes no verdict.
-        peers = sum(self._strategy_counts.values()) * len(self.settings.variants)
-        job = replace(job, peers=peers)
         secret_notices = self._secret_notices(job.suite.name)
         try:
             with self._uncaptured():

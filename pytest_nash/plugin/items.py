@@ -28,7 +28,7 @@ class SuiteFile(pytest.File):
             registry = builtin.registry(settings)
             loaded = load_suite(self.path, settings.calibrate_on, registry).at(settings.effort)
             suites = by_strategy(loaded, registry)
-            runner.add_suite(self.path, len(suites))
+            runner.add_suite(self.path)
         except NashError as error:
             raise self.CollectError(sanitize(str(error))) from None
         functions: dict[Kind, Callable[..., None]] = {"quality": _quality, "speed": _speed}

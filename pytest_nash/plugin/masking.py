@@ -34,6 +34,6 @@ def exposed_baselines(folder: Path, suite: str) -> list[Path]:
         # A damaged file is left for its own item to report.
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             content = json.loads(file.read_bytes())
-            if stored_secrets.remember_baseline(content):
+            if stored_secrets.remember_baseline(content, file.parents[1].name):
                 exposed.append(file.parents[1])
     return list(dict.fromkeys(exposed))

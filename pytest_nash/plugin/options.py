@@ -9,10 +9,7 @@ from pytest_nash.config.raw_options import RawOptions, flag
 from pytest_nash.config.settings import Settings
 from pytest_nash.core.hooks import Registry
 
-STRICT_HELP = (
-    "fail on a missing baseline, data set or metric, on a likely regression, and if quality or speed is left "
-    "undecided (default: when CI is set)"
-)
+STRICT_HELP = "fail a test that cannot rule out a regression, and use no fallback (default: when CI is set)"
 INI_TYPE = str | int | float | bool  # TOML has types of its own
 
 
@@ -27,7 +24,7 @@ def add(parser: pytest.Parser) -> None:
     parser.addini("nash_strict", STRICT_HELP, type=INI_TYPE, default="")
     # Two flags, since one with an optional value would swallow the path in `--nash-update suites/`.
     update_flags = {
-        "--nash-update": ("failing", "store the new and the failing baselines"),
+        "--nash-update": ("failing", "store the results that are new, red, better or on edited data"),
         "--nash-update=all": ("all", "store every baseline"),
     }
     for name, (value, help_text) in update_flags.items():

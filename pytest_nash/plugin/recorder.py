@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 from pytest_nash.config.settings import Settings
+from pytest_nash.core.errors import NashError
 from pytest_nash.core.results import BaselineJson, HistoryPoint, ResultRow, Tracked, is_measured
 from pytest_nash.core.text import sanitize
-from pytest_nash.gate import baselines, history
+from pytest_nash.gate import baselines, history, inventory
 from pytest_nash.plugin import junit, missing, options
 from pytest_nash.report import github
 from pytest_nash.report.files import retire, write_examples, write_report
@@ -163,12 +164,13 @@ class Recorder:
 
     def _write_baseline(self, baseline: BaselineJson) -> str | None:
         """Write a baseline's files. Return what went wrong, or None if nothing did."""
-        for stored in baselines.files(baseline):
-            path = self._settings.baselines / stored["file"]
-            try:
-                baselines.write(path, stored["content"])
-            except OSError as error:
-                return f"{path} was not stored ({error}). Check --nash-baselines and its disk, and update again."
+        try:
+            baselines.store(self._settings.baselines, baseline)
+        except OSError as error:
+            path = self._settings.baselines / baseline["file"]
+            return f"{path} was not stored ({error}). Check --nash-baselines and its disk, and update again."
+        except NashError as error:
+            return str(error)
         return None
 
     def _record(self, result: ResultRow) -> None:
@@ -196,6 +198,9 @@ class Recorder:
             time=self._time, commit=self._commit, verdict=verdict, value=tracked["value"], baseline=tracked["baseline"]
         )
         try:
+            history.continue_from(
+                [path.with_name(Path(name).stem + ".jsonl") for name in baseline.get("saw", {})], path
+            )
             points = [*history.read(path), new_point]
             result["history"] = points
             drift_notice = history.drift(points, tracked["title"], tracked["tolerance"])
@@ -225,7 +230,23 @@ class Recorder:
             session.exitstatus = run.exit_code
             junit.report_problems(self._config, run.problems)
         self._alert(run)
+        self._warn_of_lost_suites()
         self._run = run
+
+    def _warn_of_lost_suites(self) -> None:
+        """Warn of this model's baselines whose suite was renamed or deleted, as nothing is held to them any more."""
+        settings = self._settings
+        ran = {Path(result["file"]) for result in self._results}
+        lost = (
+            inventory.without_suite(settings.baselines, settings.baseline_name, ran, self._config.rootpath)
+            if ran
+            else []
+        )
+        if lost:
+            self._warnings.append(
+                f"there are baselines of {', '.join(lost)}, but no such suite. Follow a rename with "
+                "`nash baselines move OLD NEW`, or delete them with `nash baselines --prune`."
+            )
 
     def _ended_before_any_item(self, session: pytest.Session, planned: list[str]) -> bool:
         """Return whether a run without results did have suites, and so still needs a report."""
@@ -260,7 +281,7 @@ class Recorder:
             shard=shard,
         )
         if settings.strict and not shard:  # for shards, `nash merge` checks this
-            self.problems += run.left_undecided(by_kind=settings.decisive)
+            self.problems += run.nothing_ran
         problems = [*dict.fromkeys(self._collection_errors), *dict.fromkeys(self.problems)]
         if not problems:
             return run

@@ -170,17 +170,16 @@ def paired_gain(result: QualityRow, other: QualityRow, role: Role) -> Estimate |
 
     For a corpus metric, the two must have scored exactly the same rows.
     """
-    from pytest_nash.gate import intervals
-    from pytest_nash.gate.measurement import Measurement
+    from pytest_nash.gate import intervals, quality_file
 
     new_baseline = result.get("baseline")
     old_baseline = other.get("baseline")
     if not new_baseline or not old_baseline:
         return None
-    if "texts" in new_baseline["content"] or "texts" in old_baseline["content"]:
+    new = quality_file.from_json(content_of(new_baseline))
+    old = quality_file.from_json(content_of(old_baseline))
+    if new.texts_are_targets or old.texts_are_targets:
         return None  # such a baseline scores its texts against themselves
-    new = Measurement.from_json(content_of(new_baseline))
-    old = Measurement.from_json(content_of(old_baseline))
     shared_keys = old.only(new.keys).keys
     if not shared_keys:
         return None

@@ -38,7 +38,7 @@ def page(run: Run) -> str:
     return template("report").render(
         run=run,
         header=table.header(run.results),
-        changes=breakdown.changes(run.red),
+        changes=breakdown.changes(run.failed_results),
         roles=roles,
         style=style,
         groups=groups(run.worst_first),

@@ -17,7 +17,7 @@ MAX_FAILURES = 40
 def summary(run: Run) -> str:
     """Return the content of `summary.md`."""
     parts = [f"## pytest-nash: {run.headline}"]
-    changes = breakdown.changes(run.red)
+    changes = breakdown.changes(run.failed_results)
     if changes:
         parts += ["### What changed", table(changes)]
 

@@ -42,33 +42,22 @@ class Run:
     baselines: str = "baselines"
     shard: Shard | None = None
 
-    def left_undecided(self, by_kind: bool) -> list[str]:
-        """Return strict mode's problems with a run that reached no verdict. Storing a baseline counts as a verdict.
-
-        With `by_kind`, each kind of gate that was asked for, quality or speed, needs a verdict of its own.
-        """
-        decided = {row["kind"] for row in self.results if row["verdict"] in ("pass", *RED) or row["store"]}
-        asked = {row["kind"] for row in self.results if row["verdict"] != "skipped"}
-        if self.results and not decided:
-            lacking = ["gate"]
-        elif by_kind:
-            lacking = [f"{kind} gate" for kind in sorted(asked - decided)]
-        else:
-            lacking = []
-        return [
-            f"no {gate} was decided, which strict mode refuses. The notes give each item's next step."
-            for gate in lacking
-        ]
+    @property
+    def nothing_ran(self) -> list[str]:
+        """Strict mode's problem with a run whose every test was skipped, if this is one."""
+        if self.results and all(result["verdict"] == "skipped" for result in self.results):
+            return ["every gate was skipped, which strict mode refuses."]
+        return []
 
     @property
-    def red(self) -> list[ResultRow]:
+    def failed_results(self) -> list[ResultRow]:
         """The results whose verdict is a failure or an error."""
         return [result for result in self.results if result["verdict"] in RED]
 
     @property
     def failures(self) -> list[str]:
         """The run's problems, then the id and message of each red result."""
-        return self.problems + [f"{result['id']}\n{result['message']}" for result in self.red]
+        return self.problems + [f"{result['id']}\n{result['message']}" for result in self.failed_results]
 
     @property
     def worst_first(self) -> list[ResultRow]:

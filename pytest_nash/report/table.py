@@ -1,9 +1,11 @@
 """The closing table and the notes below it."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from pytest_nash.core import units
 from pytest_nash.core.results import (
+    OR_UPDATE,
     Estimate,
     QualityRow,
     ResultRow,
@@ -21,10 +23,45 @@ from pytest_nash.report.groups import ItemGroup, groups
 from pytest_nash.report.run import Run
 
 HEADERS: dict[Mode, tuple[str, ...]] = {
-    "pruned": ("suite", "data", "sparsity", "metric", "dense", "pruned", "retention", "speedup", "verdict", "held to"),
-    "candidate": ("suite", "data", "metric", "reference", "candidate", "retention", "speedup", "verdict", "held to"),
-    "alone": ("suite", "data", "metric", "baseline", "now", "change", "latency", "verdict", "held to"),
+    "pruned": (
+        "suite",
+        "data",
+        "sparsity",
+        "metric",
+        "dense",
+        "pruned",
+        "retention",
+        "speedup",
+        "outputs changed",
+        "verdict",
+        "held to",
+    ),
+    "candidate": (
+        "suite",
+        "data",
+        "metric",
+        "reference",
+        "candidate",
+        "retention",
+        "speedup",
+        "outputs changed",
+        "verdict",
+        "held to",
+    ),
+    "alone": (
+        "suite",
+        "data",
+        "metric",
+        "baseline",
+        "now",
+        "change",
+        "latency",
+        "outputs changed",
+        "verdict",
+        "held to",
+    ),
 }
+ACCEPT = "\n  accept    "  # starts the last line of a new item's message
 FLAGS = {"cut_off": "cut off", "not_checked": "not checked"}
 WEAK: dict[Mode, str] = {"pruned": "weak dense", "candidate": "weak reference", "alone": "weak"}
 
@@ -111,6 +148,8 @@ def _quality_cells(row: QualityRow) -> dict[str, str]:
     shown_retention = f"{kept.value:.0%} ({kept.low:.0%}-{kept.high:.0%})" if kept else "-"
     change = row["change"]
     shown_change = breakdown.shown_change(Estimate.from_json(change), shown_as) if change else "-"
+    if row["since_baseline"] and row["since_baseline"]["outputs_changed"] == 0 and change and change["value"] == 0:
+        shown_change = "none"
 
     titles = NAMES[row["mode"]]
     return {
@@ -119,7 +158,17 @@ def _quality_cells(row: QualityRow) -> dict[str, str]:
         titles.candidate: units.score(summary["pruned"], shown_as),
         "retention": shown_retention + _flags(row),
         "change": shown_change + _flags(row),
+        "outputs changed": _changed_outputs_cell(row),
     }
+
+
+def _changed_outputs_cell(row: QualityRow) -> str:
+    """Say how many outputs are not the baseline's."""
+    counts = row["since_baseline"]
+    if counts is None or not counts["compared"]:
+        return "-"
+    changed = "some" if counts["outputs_changed"] is None else f"{counts['outputs_changed']:,}"
+    return f"{changed} of {counts['compared']:,}"
 
 
 def _speed_cells(row: SpeedRow) -> dict[str, str]:
@@ -234,8 +283,19 @@ def _other_scores(result: ResultRow) -> Iterator[str]:
 
 
 def _undecided_notes(results: Sequence[ResultRow]) -> Iterator[str]:
-    """Yield the message of each item that neither passed nor failed."""
+    """Yield the message of each item that neither passed nor failed. One step at the end accepts all the new ones."""
+    suites_by_command: dict[str, list[str]] = {}
     for result in results:
-        if result["verdict"] in ("new", "inconclusive", "skipped"):
-            message = result["message"].replace(f"{result['suite']}: ", f"{item_name(result)}: ", 1)
-            yield f"{result['verdict'].upper()} {result['kind']} {message}"
+        if result["verdict"] not in ("new", "inconclusive", "skipped"):
+            continue
+        message = result["message"].replace(f"{result['suite']}: ", f"{item_name(result)}: ", 1)
+        if result["verdict"] == "new" and ACCEPT in message:
+            message, _, step = message.partition(ACCEPT)
+            suite = shlex.quote(result["suite"])
+            suites_by_command.setdefault(step.removesuffix(f" {suite}{OR_UPDATE}"), []).append(suite)
+        label = "STORED" if result["store"] else result["verdict"].upper()
+        yield f"{label} {result['kind']} {message}"
+    for command, suites in suites_by_command.items():
+        if command.startswith("nash accept"):
+            command += f" {' '.join(dict.fromkeys(suites))}{OR_UPDATE}"
+        yield f"To store the new ones: {command}"

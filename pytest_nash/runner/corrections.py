@@ -10,7 +10,6 @@ from pytest_nash.gate.baselines import Baseline
 from pytest_nash.gate.evidence import ItemIdentity
 from pytest_nash.gate.looks import Judgement
 from pytest_nash.gate.measurement import Measurement
-from pytest_nash.gate.speed import Speed
 from pytest_nash.measure.quality import QualityMeter
 from pytest_nash.runner.item import Item
 
@@ -21,7 +20,7 @@ HARDWARE_REASONS = {
 SAME_LOSS = 0.002  # nats a word, by which rounding on other hardware moves a row's loss
 
 
-def to_scores(item: Item, old: Baseline[Measurement], meter: QualityMeter, judgement: Judgement) -> str | None:
+def to_scores(item: Item, old: Baseline, meter: QualityMeter, judgement: Judgement) -> str | None:
     """Return the corrections that can explain a difference between this run and its quality baseline."""
     missed = [correction for correction in meter.metrics[0].corrections if correction.revision > old.revision]
     reasons = []
@@ -40,9 +39,7 @@ def to_metric(identity: ItemIdentity, metric: Metric) -> str | None:
     return _joined([each.reason for each in renamed if _was_stored(identity, {"metric_settings": each.signature})])
 
 
-def to_speed(
-    item: Item, identity: ItemIdentity, old: Baseline[Speed] | None, examples: Sequence[Example]
-) -> str | None:
+def to_speed(item: Item, identity: ItemIdentity, old: Baseline | None, examples: Sequence[Example]) -> str | None:
     """Return the corrections that renamed this machine, or changed the precision that a model is timed in."""
     if old is None:
         earlier = item.environment.earlier_hardware
@@ -75,8 +72,8 @@ def _ran_alike(now: Measurement, old: Measurement) -> bool:
 def _was_stored(identity: ItemIdentity, earlier: dict[str, Any]) -> bool:
     """Tell whether there is a baseline from before this revision, whose signature had these values."""
     signature = identity.signature | earlier
-    found = baselines.read(baselines.under(signature, identity.baseline_file), signature, dict)
-    return found is not None and found.revision < baselines.REVISION
+    found = baselines.in_place(identity.baseline_file, signature)
+    return any(each.signature == signature and each.revision < baselines.REVISION for each in found)
 
 
 def _joined(reasons: Sequence[str]) -> str | None:

@@ -97,6 +97,8 @@ def _calls_of_suite(name: str, items: Sequence[Item]) -> Iterator[str]:
         bound = "at most" if all_known else "in its first steps alone,"
         work = f"{calls:,} calls and {tokens:,} new tokens"
         yield f"nash: scoring {name} takes {bound} {work} of each model, less what is cached"
+    if calls and any(item.lacks_a_fingerprint and item.settings.may_store(True) for item in items):
+        yield "  a result that may become a baseline takes up to as many again, to see whether the model repeats itself"
 
 
 def first_calls(item: Item) -> list[tuple[Input, Decoding]]:

@@ -94,3 +94,8 @@ class Item:
 
     def _under_strategy(self, model: Model) -> Model:
         return StrategyModel(model, self.strategy, self.first) if self.strategy else model
+
+    @property
+    def lacks_a_fingerprint(self) -> bool:
+        """Whether a model, such as a server, could change or vary between two runs without a trace."""
+        return None in (self.first.info.fingerprint, self.source.model().info.fingerprint)

@@ -19,7 +19,6 @@ class Job:
     variant: Variant
     label: str = ""  # what the item's id has in brackets
     item_id: str = ""
-    peers: int = 1  # collected items of its kind, which share the chance of a false alarm
     decides: bool = True  # without a verdict to reach, it scores the rows of the first look alone
 
     @property
@@ -62,4 +61,5 @@ class Job:
             "sparsity": goal.to_json(None) if goal else None,
             "baseline": None,
             "store": False,
+            "to_accept": False,
         }

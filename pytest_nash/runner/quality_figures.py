@@ -2,23 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import cast
 
 from pytest_nash.core import units
 from pytest_nash.core.metric import Metric
-from pytest_nash.core.results import EstimateJson, ExampleJson, HeldTo, QualityFigures, Tracked, WorstExample
+from pytest_nash.core.results import EstimateJson, ExampleJson, HeldTo, QualityFigures, RowCounts, Tracked, WorstExample
 from pytest_nash.core.roles import Role, stored_pair
-from pytest_nash.gate import changes, intervals, quality_floor, slices, summaries
+from pytest_nash.gate import changes, intervals, pairing, quality_floor, slices, summaries
 from pytest_nash.gate.looks import Judgement, LookPlan
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.measure.quality import QualityMeter
 from pytest_nash.measure.usage import Usage
+from pytest_nash.suite.known_rows import RowEdits
 
 WORST_NAMED = 3  # in a message
 WORST_SHOWN = 5  # in a report
 
 
 def figures(
-    meter: QualityMeter, usage: Mapping[Role, Usage], judgement: Judgement, plan: LookPlan, first_keys: Sequence[str]
+    meter: QualityMeter, usage: Mapping[Role, Usage], judgement: Judgement, plan: LookPlan, edits: RowEdits | None
 ) -> tuple[QualityFigures, list[ExampleJson]]:
     """Return the item's figures, and a line for each example."""
     now = judgement.look.run
@@ -33,7 +35,8 @@ def figures(
     found: QualityFigures = {
         "metrics": metrics,
         "looks": list(plan.looks),
-        "tracked": _tracked(now, plan, first_keys),
+        "tracked": _tracked(now, plan),
+        "since_baseline": _since_baseline(judgement, edits) if edits else None,
         "held_to": _held_to(old, plan),
         "change": _change(*judgement.compared) if judgement.compared else None,
         "limits": {limit.check.gate: limit.to_json() for limit in judgement.limits},
@@ -56,7 +59,45 @@ def figures(
     return found, lines
 
 
-def worst_since_baseline(found: QualityFigures, metric: Metric) -> str:
+def details(found: QualityFigures, metric: Metric) -> dict[str, str]:
+    """Return the lines of a message that say how the rows and the outputs changed, by their labels."""
+    counts = found["since_baseline"]
+    outputs = ""
+    if counts and counts["outputs_changed"]:
+        outputs = f"{counts['outputs_changed']:,} of {counts['compared']:,} changed"
+    return {"rows": edits_notice(found) or "", "outputs": outputs, "worst": _worst_since_baseline(found, metric)}
+
+
+def edits_notice(found: QualityFigures) -> str | None:
+    """Say how the data was edited: "40 rows were added and 3 removed. Compared on the 397 that both runs have"."""
+    counts = found["since_baseline"]
+    if counts is None:
+        return None
+    parts: list[str] = []
+    for verb in ("added", "changed", "removed"):
+        count = counts[verb]
+        if count and parts:
+            parts.append(f"{count:,} {verb}")
+        elif count:
+            parts.append(f"1 row was {verb}" if count == 1 else f"{count:,} rows were {verb}")
+    if not parts:
+        return None
+    listed = parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
+    return f"{listed}. Compared on the {counts['compared']:,} that both runs have"
+
+
+def _since_baseline(judgement: Judgement, edits: RowEdits) -> RowCounts:
+    compared = judgement.compared
+    return {
+        "compared": len(compared[0].keys) if compared else 0,
+        "outputs_changed": pairing.changed_outputs(*compared) if compared else None,
+        "added": edits.added,
+        "changed": edits.changed,
+        "removed": edits.removed,
+    }
+
+
+def _worst_since_baseline(found: QualityFigures, metric: Metric) -> str:
     """List the examples that fell most since the baseline, each with its score before and after."""
     fallen = [row for row in found["worst"] if row["since"] == "baseline"]
     named = []
@@ -67,12 +108,14 @@ def worst_since_baseline(found: QualityFigures, metric: Metric) -> str:
     return ", ".join(named)
 
 
-def _tracked(now: Measurement, plan: LookPlan, first_keys: Sequence[str]) -> Tracked:
+def _tracked(now: Measurement, plan: LookPlan) -> Tracked:
     """Return the score that the history follows. It is on the first look's rows, which every run scores."""
+    first_look = now.at(range(min(len(now.keys), plan.looks[0])))
+    stored = plan.old.only(first_look.keys).candidate.score if plan.old else []
     return {
         "title": now.title,
-        "value": fmean(now.only(first_keys).candidate.score),
-        "baseline": fmean(plan.old.only(first_keys).candidate.score) if plan.old else None,
+        "value": fmean(first_look.candidate.score),
+        "baseline": fmean(stored) if stored else None,
         "tolerance": plan.context.limits.max_quality_drop,
     }
 
@@ -115,7 +158,10 @@ def _worst(judgement: Judgement, lines: Sequence[ExampleJson]) -> list[WorstExam
         since = "dense"
         fallen = changes.worst_rows(now, None)
     by_key = {line["key"]: line for line in lines}
-    return [
-        {**by_key[now.keys[row]], "since": since, "before": before, "after": after}
-        for row, before, after in fallen[:WORST_SHOWN]
-    ]
+    worst = []
+    for row, before, after in fallen[:WORST_SHOWN]:
+        example = cast(WorstExample, {**by_key[now.keys[row]], "since": since, "before": before, "after": after})
+        if old and old.candidate.texts:
+            example["stored"] = old.candidate.texts[row]
+        worst.append(example)
+    return worst

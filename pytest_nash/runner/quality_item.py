@@ -1,89 +1,83 @@
 """A `quality` item: read its baseline, have `measure.quality` measure and `gate.looks` judge, and write the result."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from statistics import fmean
+from typing import Any
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.example import Example
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.results import Check, QualityFigures, QualityRow
-from pytest_nash.core.roles import NAMES, Mode, Role
-from pytest_nash.gate import baselines, looks, quality_floor
-from pytest_nash.gate.baselines import Baseline
+from pytest_nash.gate import baselines, looks, pairing
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 from pytest_nash.gate.looks import Judgement, LookPlan
-from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.quality_baseline import QualityContext
 from pytest_nash.inference.cache_keys import versions
 from pytest_nash.measure.quality import QualityMeter
-from pytest_nash.measure.usage import Usage, unknown_tokens
-from pytest_nash.runner import corrections, quality_figures
+from pytest_nash.measure.usage import unknown_tokens
+from pytest_nash.runner import corrections, quality_figures, quality_notices, quality_storing, stored_rows
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.result import conclude
-from pytest_nash.runner.signature import DECODING, STRATEGY, VOCABULARY_MAPS, identify
+from pytest_nash.runner.signature import DECODING, STRATEGY, VOCABULARY_MAPS, identify, stored_files
+from pytest_nash.runner.stored import own_decoding_checks
+from pytest_nash.runner.stored_rows import StoredRows
 
 # The provenance that changes what a model is or is asked, as against where it ran.
 INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "metric_code", *STRATEGY, *DECODING}
-OUTPUTS_OF = {"pruned": "dense model's", "candidate": "reference model's", "alone": "baseline's"}
 
 
 def run(item: Item) -> QualityRow:
+    """Score the item's rows, gate them, and return its result."""
     suite = item.job.suite
+    usual_rows = item.data.sample(suite, item.first).examples
+    metrics = item.data.metrics(suite, usual_rows)
+    files = stored_files(item, _meaning(item, metrics[0]))
+    old = stored_rows.find(item, files.applicable, metrics[0], usual_rows)
+    if old:
+        item = replace(item, data=old.data)
     first_look = item.data.sample(suite, item.first).examples
-    first_keys = [example.key for example in first_look]
-    metric = item.data.metrics(suite, first_look)[0]
-    identity = _identify(item, first_look, metric)
-    parse = partial(Measurement.from_json, metric=metric, required=first_keys)
-    old = baselines.read(identity.baseline_file, identity.signature, parse)
+    identity = identify(item, files, first_look, _provenance(item, metrics[0]))
 
-    stored_targets = old.measured.texts if old else None
+    targets = old.targets if old else None
     meter = QualityMeter(
-        item.candidate, item.reference, item.job.mode, suite, item.data, item.predictor, stored_targets
+        item.candidate, item.reference, item.job.mode, suite, item.data, item.predictor, targets, metrics
     )
-    plan = _plan(item, identity, old)
-    judgement = looks.judge(meter.measure, plan)
-    outdated = corrections.to_scores(item, old, meter, judgement) if old else corrections.to_metric(identity, metric)
+    plan, judgement = _judge(item, identity, old, meter)
+    if old:
+        outdated = corrections.to_scores(item, old.baseline, meter, judgement)
+    else:
+        outdated = corrections.to_metric(identity, metrics[0])
     if old and outdated:
         old = None
-        plan = _plan(item, identity, old)
-        judgement = looks.judge(meter.measure, plan)
+        plan, judgement = _judge(item, identity, old, meter)
 
     usage = meter.usage()
-    figures, lines = quality_figures.figures(meter, usage, judgement, plan, first_keys)
+    figures, lines = quality_figures.figures(meter, usage, judgement, plan, old.edits if old else None)
     if not all(cost["calls"] for cost in figures["cost"].values()):
         raise NashError(f"the strategy '{suite.prompting.name}' never called the model. Make it yield a list of Call.")
     figures["unknown_tokens"], unknown_notice = unknown_tokens(item.first, meter.examples)
-    notices = [
-        *_score_notices(meter, judgement),
-        unknown_notice,
-        *_strategy_notices(usage, item.job.mode),
-        *_row_notices(item, judgement.look.run, figures),
-    ]
 
-    now = judgement.look.run
-    evidence = Evidence(
-        judgement.checks,
-        old.provenance if old else None,
-        partial(_advice, plan, len(now.keys), meter.sample.available),
-        breakdown=now.breakdown,
-        outdated=outdated,
-        details={"worst": quality_figures.worst_since_baseline(figures, metric)},
-    )
-    stored = meter.against_own_outputs() if _targets_are_the_baselines(item) else now
-    result = conclude(item, identity, evidence, stored.to_json(), len(now.keys), notices)
+    evidence = _evidence(item, old, meter, plan, judgement, figures)
+    evidence = quality_storing.refuse_fewer_rows(replace(evidence, outdated=outdated), item, files, meter)
+    may_be_stored = item.settings.may_store(evidence.calls_for_a_baseline)
+    to_store = quality_storing.measurement(item, old, meter, judgement, may_be_stored)
+    content = quality_storing.content(item, identity, to_store, meter)
+    notices = [
+        *quality_notices.of_scores(meter, judgement),
+        unknown_notice,
+        *quality_notices.of_strategy(usage, item.job.mode),
+        *quality_notices.of_rows(item, judgement.look.run, figures),
+        *quality_notices.of_repeats(item, to_store),
+    ]
+    edits = quality_figures.edits_notice(figures)
+    unless_stored = [f"{edits}. --nash-update stores today's rows" if edits else None]
+    result = conclude(item, identity, files, evidence, content, len(meter.examples), notices, unless_stored)
     return {**result, **figures, "examples": lines}
 
 
-def _targets_are_the_baselines(item: Item) -> bool:
-    """Tell whether the baseline's outputs serve as the targets. It then holds the texts of one look."""
-    return item.job.mode == "alone" and not item.job.suite.spec.reference
-
-
-def _identify(item: Item, examples: Sequence[Example], metric: Metric) -> ItemIdentity:
-    """Return the item's identity. What a score means is a part of its signature."""
+def _meaning(item: Item, metric: Metric) -> dict[str, Any]:
+    """Return what a score means, which is a part of the item's signature."""
     suite = item.job.suite
-    meaning = {
+    return {
         "metric": metric.name,
         "corpus_metric": True if metric.aggregate else None,
         "error_rate": metric.error_rate or None,
@@ -91,18 +85,33 @@ def _identify(item: Item, examples: Sequence[Example], metric: Metric) -> ItemId
         "answer": suite.spec.answer or None,
         "scoring": "likelihood" if suite.choices(item.first.info.family) else None,
     }
-    provenance = {**item.environment.hardware, **versions(metric.libraries), "metric_code": metric.code_hash}
-    return identify(item, examples, meaning, provenance)
 
 
-def _plan(item: Item, identity: ItemIdentity, old: Baseline[Measurement] | None) -> LookPlan:
+def _provenance(item: Item, metric: Metric) -> dict[str, Any]:
+    return {**item.environment.hardware, **versions(metric.libraries), "metric_code": metric.code_hash}
+
+
+def _judge(
+    item: Item, identity: ItemIdentity, old: StoredRows | None, meter: QualityMeter
+) -> tuple[LookPlan, Judgement]:
+    """Score and judge the rows. The checks of the baseline's circumstances, which need no rows, are added."""
+    circumstances = []
+    if old:
+        circumstances += pairing.too_few_shared(len(old.shared.keys), old.count, item.settings.strict)
+        circumstances += own_decoding_checks(item, old.baseline)
+    plan = _plan(item, identity, old, is_due=bool(circumstances) or quality_storing.is_due(item, old))
+    judgement = looks.judge(meter.measure, plan)
+    return plan, replace(judgement, checks=judgement.checks + circumstances)
+
+
+def _plan(item: Item, identity: ItemIdentity, old: StoredRows | None, is_due: bool) -> LookPlan:
+    """Return how many rows to score at each look, and what to hold them to."""
     settings = item.settings
     job = item.job
-    changed = set(baselines.differences(old.provenance, identity.provenance)) if old else set()
+    changed = set(baselines.differences(old.baseline.provenance, identity.provenance)) if old else set()
     only_hardware_changed = bool(changed & baselines.HARDWARE) and not changed & INPUTS
     context = QualityContext(
         item.limits,
-        job.peers,
         pruned_here=job.recipe is not None,
         same_decoding=not changed & {*DECODING, *VOCABULARY_MAPS},
         decisive=settings.decisive,
@@ -110,50 +119,45 @@ def _plan(item: Item, identity: ItemIdentity, old: Baseline[Measurement] | None)
         has_targets=bool(job.suite.spec.reference),
     )
     planned = item.data.looks(job.suite, item.first)
-    if not job.decides or _targets_are_the_baselines(item):
+    if not job.decides or quality_storing.targets_are_the_baselines(item):
         planned = planned[:1]
     return LookPlan(
         planned,
-        old.measured if old else None,
+        old.shared if old and old.shared.keys else None,
         context,
         settings.strict,
-        for_baseline=settings.may_store(new_or_failing=old is None),
-        failure_is_stored=settings.may_store(new_or_failing=True),
+        for_baseline=settings.may_store(old is None or is_due),
+        change_is_stored=settings.may_store(True),
     )
 
 
-def _score_notices(meter: QualityMeter, judgement: Judgement) -> list[str | None]:
-    """Return what a reader should know of the rows and their scores."""
+def _evidence(
+    item: Item,
+    old: StoredRows | None,
+    meter: QualityMeter,
+    plan: LookPlan,
+    judgement: Judgement,
+    figures: QualityFigures,
+) -> Evidence:
+    """Gather what the item's verdict is made from."""
     now = judgement.look.run
-    return [
-        *meter.sample.notices,
-        *(metric.notice for metric in meter.metrics),
-        judgement.look.weak,
-        *quality_floor.flagged_defects(now).values(),
-        *judgement.notices,
-        quality_floor.too_few(now),
-    ]
-
-
-def _strategy_notices(usage: Mapping[Role, Usage], mode: Mode) -> Iterator[str]:
-    for role, of_model in usage.items():
-        whose = "" if mode == "alone" else f" of the {NAMES[mode].of(role)} model"
-        yield from of_model.notices(whose)
-
-
-def _row_notices(item: Item, now: Measurement, figures: QualityFigures) -> Iterator[str]:
-    """Yield a notice for inputs or outputs that were cut, and for a suite with no targets."""
-    spec = item.job.suite.spec
-    cut = figures["inputs_cut"]
-    if cut and spec.audio:
-        yield f"{cut} of {len(now.keys)} clips were cut, as they are longer than the model's window"
-    elif cut:
-        yield f"{cut} of {len(now.keys)} inputs were cut, at max_input_tokens or the model's limit"
-    cut_off = fmean(now.candidate.defects.get("cut_off") or [0])
-    if spec.answer and cut_off > 0.5:
-        yield f"{cut_off:.0%} of the outputs were cut off, perhaps before their answer: raise max_new_tokens"
-    if not spec.reference:
-        yield f"the suite has no `reference`, so the {OUTPUTS_OF[item.job.mode]} outputs serve"
+    checks = judgement.checks
+    if old and judgement.compared is None and not any(check.review for check in checks):
+        checks = checks + pairing.too_few_shared(0, old.count, item.settings.strict)  # none is among those scored
+    breakdown = now.breakdown
+    source_of_targets = now.reference or now.candidate
+    if not item.job.suite.spec.reference and source_of_targets.is_one_text:
+        breakdown = breakdown or "the model whose outputs serve as the references writes one text for every row"
+    return Evidence(
+        checks,
+        old.baseline.provenance if old else None,
+        partial(_advice, plan, len(now.keys), meter.sample.available),
+        old_file=old.baseline.path if old else None,
+        is_due=quality_storing.is_due(item, old),
+        breakdown=breakdown,
+        needs_floor=quality_storing.needs_floor(item, now),
+        details=quality_figures.details(figures, meter.metrics[0]),
+    )
 
 
 def _advice(plan: LookPlan, scored: int, available: int, undecided: list[Check]) -> str:

@@ -13,27 +13,33 @@ from pytest_nash.gate.evidence import Evidence, ItemIdentity
 from pytest_nash.gate.verdict import decide
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
+from pytest_nash.runner.stored import StoredFiles
 from pytest_nash.suite.schema.suite import Published, Suite
 
 
 def conclude(
     item: Item,
     identity: ItemIdentity,
+    files: StoredFiles,
     evidence: Evidence,
-    measured: dict[str, Any],
+    content: dict[str, Any],
     rows: int,
     notices: Iterable[str | None],
+    unless_stored: Iterable[str | None] = (),
 ) -> ResultRow:
-    """Decide an item, and return its result. `measured` is what a baseline would hold of this run."""
+    """Decide an item, and return its result. `content` is the run as a baseline."""
     suite = item.job.suite
     effort = item.environment.effort_name
     source = item.data.source(suite)
+    replaced = files.there[0].content if files.there else None
+    evidence = replace(evidence, figures=baselines.replacement(replaced, content))
     if not evidence.has_baseline and not evidence.outdated:
         evidence = replace(evidence, nearest=baselines.nearest(identity.baseline_file, identity.signature))
     decision = decide(identity, evidence, item.settings)
     all_notices = [
         source.notice,
-        decision.notice,
+        *decision.notices,
+        *(() if decision.store else unless_stored),
         *suite.spec.gates.doubts(item.job.kind, effort, item.data.is_bundled_sample(suite)),
         *_model_notices(item),
         *notices,
@@ -46,8 +52,9 @@ def conclude(
         "notices": [notice for notice in dict.fromkeys(all_notices) if notice],
         "data": {"source": source.kind, "examples": rows},
         "sparsity": item.source.sparsity(),
-        "baseline": _baseline(item, identity, measured) if evidence.storable else None,
+        "baseline": _baseline(item, files, evidence, content) if evidence.storable else None,
         "store": decision.store,
+        "to_accept": evidence.calls_for_a_baseline,
         "model": _model(item),
     }
     if evidence.old_provenance is not None:
@@ -59,12 +66,16 @@ def conclude(
     return row
 
 
-def _baseline(item: Item, identity: ItemIdentity, measured: dict[str, Any]) -> BaselineJson:
-    figures = {"revision": baselines.REVISION} | measured
+def _baseline(item: Item, files: StoredFiles, evidence: Evidence, content: dict[str, Any]) -> BaselineJson:
     baseline: BaselineJson = {
-        "file": identity.baseline_file.relative_to(item.settings.baselines).as_posix(),
-        "content": baselines.document(identity.signature, identity.provenance, figures),
+        "file": files.file.relative_to(item.settings.baselines).as_posix(),
+        "content": content,
+        "saw": {stored.path.name: stored.hash for stored in files.there},
     }
+    if evidence.breakdown:
+        baseline["breakdown"] = f"{evidence.breakdown}. {evidence.repair.capitalize()}"
+    if evidence.needs_floor:
+        baseline["needs_floor"] = evidence.needs_floor
     table = item.source.latency_table()
     if table:
         baseline["latency_table"] = table
@@ -119,6 +130,7 @@ def _decoding_set_aside(info: ModelInfo, suite: Suite) -> Iterator[str]:
     used = asdict(suite.decoding)
     stated = suite.spec.generation.model_fields_set | suite.prompting.generation.model_fields_set
     unused = {key: value for key, value in info.own_decoding.items() if key not in stated and used.get(key) != value}
+    unused.pop("max_length", None)  # which most checkpoints have, and a suite's `max_new_tokens` plainly replaces
     if unused:
         listed = ", ".join(f"{key}: {value}" for key, value in unused.items())
         yield f"the checkpoint's own decoding settings are set aside ({listed}); the suite's `generation` applies"

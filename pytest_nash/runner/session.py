@@ -28,7 +28,9 @@ class Session:
         self.data = RunData(settings, self.environment.effort, builtin.registry(settings))
         self.cache = Cache(settings.cache, settings.cache_size)
         self.models = Models(settings, self.environment, self.data, self.cache)
-        calls = Calls(self.cache, self.environment.hardware, settings.tf32, settings.cache_calls, settings.root)
+        calls = Calls(
+            self.cache, self.environment.hardware, settings.tf32, settings.cache_calls, settings.root, settings.strict
+        )
         self.strategies = Strategies(calls, self.environment.device)
 
     @classmethod

@@ -16,6 +16,7 @@ from pytest_nash.gate.evidence import ItemIdentity
 from pytest_nash.inference.cache_keys import versions
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
+from pytest_nash.runner.stored import StoredFiles
 from pytest_nash.suite.schema.strategies import Combinatorial
 
 DECODING = {field.name for field in fields(Decoding)}
@@ -23,20 +24,26 @@ STRATEGY = {f"strategy_{key}" for key in ("inputs", "embedder", *Combinatorial.m
 VOCABULARY_MAPS = {"vocabulary_map", "candidate_vocabulary_map"}  # like decoding, they change the text and no loss
 
 
-def identify(
-    item: Item, examples: Sequence[Example], signature: dict[str, Any], provenance: dict[str, Any]
-) -> ItemIdentity:
-    """Return an item's identity, given the parts that are particular to its kind. None leaves a key out."""
-    signature = _known(_signature(item, examples) | signature)
-    provenance = _known(_provenance(item, examples) | provenance)
-    file = baselines.file_name(_readable_name(item.job, item.settings, item.environment.effort_name), signature)
-    return ItemIdentity(item.job.kind, item.job.suite.path, signature, provenance, item.settings.baselines / file)
+def stored_files(item: Item, particular: dict[str, Any]) -> StoredFiles:
+    """Return an item's signature and baselines, given the part of it that is particular to its kind."""
+    signature = _known(_signature(item) | particular)
+    file = _folder(item.job, item.settings) / _readable_name(item.job, item.settings, item.environment.effort_name)
+    return StoredFiles.read(Path(f"{file}{baselines.place_suffix(signature)}.json"), signature)
+
+
+def identify(item: Item, files: StoredFiles, examples: Sequence[Example], particular: dict[str, Any]) -> ItemIdentity:
+    """Return an item's identity, given the provenance that is particular to its kind. None leaves a key out."""
+    provenance = _known(_provenance(item, examples) | particular)
+    return ItemIdentity(item.job.kind, item.job.suite.path, files.signature, provenance, files.file)
 
 
 def stored_baselines(job: Job, settings: Settings, effort: str) -> list[Path]:
-    """Return the files of that item's baselines, under any signature."""
-    folder = settings.baselines / settings.baseline_name / job.suite.name
-    return list(folder.glob(f"{_readable_name(job, settings, effort)}-*.json"))
+    """Return the files of that item's baselines, for any place."""
+    return baselines.of_item(_folder(job, settings) / f"{_readable_name(job, settings, effort)}.json")
+
+
+def _folder(job: Job, settings: Settings) -> Path:
+    return settings.baselines / settings.baseline_name / job.suite.name
 
 
 def _readable_name(job: Job, settings: Settings, effort: str) -> str:
@@ -47,15 +54,13 @@ def _known(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _signature(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
+def _signature(item: Item) -> dict[str, Any]:
     job = item.job
     suite = job.suite
     is_pruned_on_sample = job.recipe and any(item.data.is_bundled_sample(other) for other in suite.calibration)
     shared, apart = item.settings.executions(job.variant)
     return {
         "kind": job.kind,
-        "name": item.settings.baseline_name,
-        "suite": suite.name,
         "strategy": suite.strategy_name,
         **_variant_signature(job.variant),
         "backend": _backend(item.settings.model),
@@ -64,8 +69,6 @@ def _signature(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
         **apart,
         "data": "sample" if item.data.is_bundled_sample(suite) else None,
         "calibration": "sample" if is_pruned_on_sample else None,
-        "examples": len(examples),
-        "rows": digest([(example.key, example.targets) for example in examples], 12),
     }
 
 

@@ -1,13 +1,14 @@
 """A `speed` item: read its baseline, have `measure.speed` measure and `gate.rounds` judge, and write the result."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from statistics import fmean, median
+from typing import Any
 
 from pytest_nash.core import gates
 from pytest_nash.core.digest import digest
-from pytest_nash.core.example import Example
-from pytest_nash.core.model import Model
+from pytest_nash.core.example import SILENCE
 from pytest_nash.core.results import Check, Estimate, HeldTo, SpeedFigures, SpeedRow, Tracked
 from pytest_nash.core.roles import Role, stored_pair
 from pytest_nash.gate import absolute, baselines, intervals, rounds, speed
@@ -15,96 +16,129 @@ from pytest_nash.gate.baselines import Baseline
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 from pytest_nash.gate.rounds import RoundPlan, TimedRounds
 from pytest_nash.gate.speed import Lengths, Speed, SpeedContext
+from pytest_nash.gate.speed_doubts import TimedWork
 from pytest_nash.hardware.latency import Driver
-from pytest_nash.inference.generate import Prediction, Task
+from pytest_nash.inference.generate import Task
 from pytest_nash.measure.placement import Place
 from pytest_nash.measure.serving import ServingMeter
-from pytest_nash.measure.speed import SpeedMeter, TimedModel, output_lengths, timed_examples, timing_alone
-from pytest_nash.runner import corrections
+from pytest_nash.measure.speed import SpeedMeter, TimedModel, output_lengths, timing_alone
+from pytest_nash.runner import corrections, timed_batch
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.result import conclude
-from pytest_nash.runner.signature import DECODING, STRATEGY, identify
+from pytest_nash.runner.signature import DECODING, STRATEGY, identify, stored_files
+from pytest_nash.runner.stored import StoredFiles
+from pytest_nash.runner.timed_batch import TimedBatch
 
 # The provenance that can change the reference model's speed, besides its libraries.
 REFERENCE_SPEED = {"prompt", "pytest-nash", *STRATEGY, *DECODING}
 
 
 def run(item: Item, driver: Driver) -> SpeedRow:
+    """Time the item's models, gate them, and return its result."""
     suite = item.job.suite
-    examples = _batch(item, item.first)
-    identity = _identify(item, examples)
-    old = baselines.read(identity.baseline_file, identity.signature, Speed.from_json)
-    outdated = corrections.to_speed(item, identity, old, examples)
+    hardware = item.environment.timed_hardware
+    files = stored_files(item, _circumstances(item))
+    baseline, old, batch = _find_baseline(item, files)
+    examples = batch.examples(item.first)
+    identity = identify(item, files, examples, hardware)
+    outdated = corrections.to_speed(item, identity, baseline, examples)
     if outdated:
+        baseline = None
         old = None
 
     # Running each model also stops at non-finite logits, which timing would not see.
-    predictions = [_predictions(item, model) for model in item.models]
-    lengths = old.measured.lengths if old else output_lengths(item.first, item.candidate, predictions[0])
-    plan = _plan(item, identity, old, lengths)
-    candidate = _timed_model(item, item.candidate, lengths["pruned"])
-    reference = _timed_model(item, item.reference, lengths["dense"]) if item.reference else None
+    predictions = [item.predictor.predict(model, Task.of(model, suite, batch.examples(model))) for model in item.models]
+    words = sum(prediction.words - 1 for prediction in predictions[-1])  # `words` counts the end too
+    lengths = old.lengths if old and batch.is_baselines else output_lengths(item.first, item.candidate, predictions[0])
+    candidate = TimedModel(item.candidate, batch.examples(item.candidate), max(lengths["pruned"]))
+    reference = TimedModel(item.reference, examples, max(lengths["dense"])) if item.reference else None
     with timing_alone(suite, len(examples), item.settings.tf32):
         meter = SpeedMeter(candidate, reference, suite.decoding, item.environment.device, driver)
+        work = TimedWork(
+            old,
+            words,
+            has_like_rows=batch.is_baselines,
+            has_stand_ins=batch.has_stand_ins,
+            rounds_decode_freely=meter.decodes_freely,
+            has_timed_limits=any(getattr(item.limits, key) for key in absolute.TIMED),
+            expects_text=any(example.targets != SILENCE for example in examples),
+        )
+        is_due = work.is_due or _replaces_format_1(item, baseline)
+        plan = _plan(item, identity, baseline, work.comparable, lengths, is_due)
         timing = rounds.time_rounds(meter.more, plan, partial(meter.wait, plan.max_seconds))
         gain = meter.projection_gain()
         limits, not_checked = _absolute_limits(item, len(examples), meter.candidate_place)
+
+    now = replace(timing.speed, timed=[timed_batch.timed_row(example) for example in examples], words=words)
+    checks = [limit.check for limit in limits] + timing.checks
+    checks += work.checks(now, item.settings.strict, item.settings.decisive)
 
     figures = _figures(meter, timing, plan, limits)
     notices = [*timing.notices, *(entry.not_checked for entry in timing.rounds), not_checked, *meter.notices]
     notices += _memory_notices(item)
     if reference:
-        notices += _speedup_notices(item, timing.speed.speedup, gain)
+        notices += _speedup_notices(item, now.speedup, gain)
     if reference and gain:
         figures["projection_gain"] = gain.to_json()
-    checks = [limit.check for limit in limits] + timing.checks
     evidence = Evidence(
-        checks, old.provenance if old else None, partial(_advice, timing), timing.storable, outdated=outdated
+        checks,
+        baseline.provenance if baseline else None,
+        partial(_advice, timing),
+        timing.storable,
+        old_file=baseline.path if baseline else None,
+        is_due=is_due,
+        breakdown=work.breakdown,
+        outdated=outdated,
     )
-    result = conclude(item, identity, evidence, timing.speed.to_json(), len(examples), notices)
+    content = baselines.document(now.summary(), identity.signature, identity.provenance, now.to_json())
+    unless_stored = [speed.biased_clock_notice(old, item.limits)] if old else []
+    result = conclude(item, identity, files, evidence, content, len(examples), notices, unless_stored)
     return {**result, **figures}
 
 
-def _batch(item: Item, model: Model) -> list[Example]:
-    """Return the examples that are timed, with this model's prompt."""
-    suite = item.job.suite
-    return timed_examples(item.data.sample(suite, model).examples, suite.timed_batch(item.environment.effort))
-
-
-def _predictions(item: Item, model: Model) -> list[Prediction]:
-    return item.predictor.predict(model, Task.of(model, item.job.suite, _batch(item, model)))
-
-
-def _timed_model(item: Item, model: Model, lengths: list[int]) -> TimedModel:
-    return TimedModel(model, _batch(item, model), steps=max(lengths))
-
-
-def _identify(item: Item, examples: list[Example]) -> ItemIdentity:
-    """Return the item's identity. The batch size and the hardware are a part of its signature."""
+def _circumstances(item: Item) -> dict[str, Any]:
+    """Return the batch size and the hardware, which are a part of the item's signature."""
     hardware = item.environment.timed_hardware
     # A GPU's baseline without this key was timed with deterministic kernels, and would hide a slowdown.
     kernels = "default" if "gpu" in hardware else None
-    return identify(item, examples, {"batch_size": len(examples), **hardware, "kernels": kernels}, hardware)
+    return {"batch_size": item.job.suite.timed_batch(item.environment.effort), **hardware, "kernels": kernels}
 
 
-def _plan(item: Item, identity: ItemIdentity, old: Baseline[Speed] | None, lengths: Lengths) -> RoundPlan:
+def _find_baseline(item: Item, files: StoredFiles) -> tuple[Baseline | None, Speed | None, TimedBatch]:
+    """Return the baseline, its rounds, and the batch to time. Of several in format 1, one whose rows are there wins."""
+    usual = timed_batch.usual(item)
+    found = []
+    for baseline in files.applicable:
+        old = baseline.parsed(Speed.from_json)
+        found.append((baseline, old, timed_batch.like(item, baseline, old)))
+    if not found:
+        return None, None, usual
+    return max(found, key=lambda each: (each[2].is_baselines, each[2].keys == usual.keys))
+
+
+def _replaces_format_1(item: Item, baseline: Baseline | None) -> bool:
+    return bool(item.settings.update and baseline and baseline.is_format_1)
+
+
+def _plan(
+    item: Item, identity: ItemIdentity, baseline: Baseline | None, old: Speed | None, lengths: Lengths, is_due: bool
+) -> RoundPlan:
     settings = item.settings
-    changed = set(baselines.differences(old.provenance, identity.provenance)) if old else set()
-    may_have_changed = None in (item.first.info.fingerprint, item.source.model().info.fingerprint)
+    changed = set(baselines.differences(baseline.provenance, identity.provenance)) if baseline else set()
     context = SpeedContext(
         item.limits,
         settings.strict,
-        item.job.peers,
-        changed=bool(changed) or may_have_changed,
+        changed=bool(changed) or item.lacks_a_fingerprint,
         reference_changed=bool(changed & {*REFERENCE_SPEED, *item.first.info.libraries}),
         decisive=settings.decisive,
         mode=item.job.mode,
     )
     return RoundPlan(
         lengths,
-        old.measured if old else None,
+        old,
         context,
-        for_baseline=settings.may_store(new_or_failing=old is None),
+        for_baseline=settings.may_store(baseline is None or is_due),
+        change_is_stored=settings.may_store(True),
         max_seconds=item.job.suite.spec.timing.max_seconds,
     )
 
@@ -121,7 +155,7 @@ def _absolute_limits(item: Item, size: int, place: Place) -> tuple[list[absolute
     inputs = [example.asked for example in shuffled]
     meter = ServingMeter(model, inputs, suite.decoding, item.environment.device, place)
     found = absolute.serving(meter, limits, size, item.settings.strict, suite.spec.timing.max_seconds)
-    return found, meter.not_checked
+    return [absolute.reviewed(limit, item.settings.decisive) for limit in found], meter.not_checked
 
 
 def _memory_notices(item: Item) -> Iterator[str]:

@@ -16,7 +16,7 @@ POWER = 1.5
 # The cost and the margin that are assumed until a pruned trial has been scored.
 FIRST_COST = {"quick": 0.06, "standard": 0.06, "paper": 0.06}  # measured for Flan-T5 on held-out SAMSum rows
 DEFAULT_MARGIN = 0.02  # how far an interval reaches below its estimate
-LEAST_GAIN = 1.15  # the smallest gain that is worth a trial
+MIN_GAIN = 1.15  # the smallest gain that is worth a trial
 # The smallest and largest factors between a gain that has been tried and the next.
 MIN_STEP = 1.05
 MAX_STEP = 1.6
@@ -59,7 +59,7 @@ def next_gain(trials: Sequence[Trial], keep: float, effort: str, most: float) ->
     trial_by_gain = {trial.gain: trial for trial in trials if trial.gain}
     best_gain = max((gain for gain, trial in trial_by_gain.items() if trial.qualifies(keep)), default=None)
     missed_gains = [gain for gain in trial_by_gain if gain > (best_gain or 1)]
-    lowest = best_gain * MIN_STEP if best_gain else LEAST_GAIN
+    lowest = best_gain * MIN_STEP if best_gain else MIN_GAIN
     highest = min(missed_gains) / MIN_STEP if missed_gains else most
     if lowest > highest:
         return None

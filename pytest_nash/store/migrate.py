@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pytest_nash.core.errors import NashError
+from pytest_nash.store import baseline_format_1
 
 Document = dict[str, Any]
-Stored = Literal["baseline", "results", "history", "model", "search"]  # a latency table is a baseline
+Stored = Literal["baseline", "latency table", "results", "history", "model", "search"]
 
-FORMATS: dict[Stored, int] = {"baseline": 1, "results": 1, "history": 1, "model": 1, "search": 1}  # that are written
-CLOCK = 2  # a speed baseline without this mark was timed by a clock that depended on the caller's depth
-OLD_CLOCK_BIAS = 1.2  # the most by which that clock overstated a speedup
+# The formats that are written.
+FORMATS: dict[Stored, int] = {"baseline": 2, "latency table": 1, "results": 1, "history": 1, "model": 1, "search": 1}
 
 
 class UnknownFormatError(NashError):
@@ -36,15 +36,6 @@ def load(kind: Stored, document: Document, name: Path | str) -> Document:
     return document
 
 
-def _complete_baseline(baseline: Document) -> Document:
-    """Add the `revision`, and to a speed baseline the most by which its clock may have overstated the speedup."""
-    revision = 1 if baseline.get("corrected") else 0
-    complete = {"revision": revision} | baseline
-    if baseline["signature"]["kind"] == "speed" and baseline.get("clock") != CLOCK:
-        complete["speedup_bias"] = OLD_CLOCK_BIAS
-    return complete
-
-
 def _complete_results(results: Document) -> Document:
     return results | {"results": [_complete_row(row) for row in results["results"]]}
 
@@ -53,6 +44,9 @@ def _complete_row(row: Document) -> Document:
     """Add the keys of a result that the first releases did not write."""
     sparsity = row["sparsity"]
     defaults: Document = {"strategy": None, "mode": "pruned" if sparsity else "candidate", "store": False}
+    defaults["to_accept"] = row["verdict"] in ("new", "fail") or any(
+        each["verdict"] == "fail" for each in row["checks"]
+    )
     if sparsity and "model" in sparsity:
         defaults["model"] = {"folder": sparsity["model"], "fingerprint": None}
     if "tracked" in row:
@@ -60,9 +54,11 @@ def _complete_row(row: Document) -> Document:
         defaults |= {"held_to": held_to, "limits": {}, "change": None}
     if "metrics" in row:
         defaults |= {"looks": [], "chance": None, "slices": {}, "shots_dropped": 0, "unknown_tokens": None, "cost": {}}
+        defaults["since_baseline"] = None
     if "speedup" in row:
         defaults["peak_memory_bytes"] = None
-    checks = [_with_defaults(check, {"needs": None, "remedy": None}) for check in row["checks"]]
+    of_check = {"needs": None, "remedy": None, "review": False, "improvement": None}
+    checks = [_with_defaults(check, of_check) for check in row["checks"]]
     return _with_defaults(row, defaults) | {"checks": checks}
 
 
@@ -72,7 +68,8 @@ def _with_defaults(values: Document, defaults: Document) -> Document:
 
 # Each step runs, in this order, on every file whose format is at most its number.
 UPGRADES: dict[Stored, list[tuple[int, Callable[[Document], Document]]]] = {
-    "baseline": [(1, _complete_baseline)],
+    "baseline": [(1, baseline_format_1.upgraded)],
+    "latency table": [],
     "results": [(1, _complete_results)],
     "history": [],
     "model": [],

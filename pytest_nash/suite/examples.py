@@ -1,19 +1,24 @@
 """Drawing the rows to score. Only those drawn are held in memory."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.example import SILENCE, Example
 from pytest_nash.core.text import clipped
-from pytest_nash.suite import cells, preprocess, shots, slices, splitting, templates
+from pytest_nash.suite import cells, known_rows, preprocess, shots, slices, splitting, templates
 from pytest_nash.suite.files.rows import Row
+from pytest_nash.suite.known_rows import KnownRows, RowEdits, RowMatcher
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
 
 ID_COLUMNS = ("id", "idx", "qid", "question_id")
+# In data of more rows than this, a baseline cannot tell new rows from those that it did not score.
+MAX_REMEMBERED_ROWS = 100_000
 NAMED_ROWS = 3  # the most rows that a notice names
 WRITTEN_LIST = re.compile(r"""\[(["'].*["']|[\d\s,.-]+)\]""", re.DOTALL)
 
@@ -27,6 +32,18 @@ class ExampleSet:
     chances: dict[str, float] = field(default_factory=dict)  # by slice: the accuracy of guessing
     preambles: dict[str, shots.Preamble] = field(default_factory=dict)  # by slice, if the strategy has shots
     available: int = 0  # examples in all, drawn or not
+    all_rows: Sequence[int] | None = field(
+        default=None, compare=False
+    )  # a short hash of each of those, unless they are too many
+    edits: RowEdits | None = None  # since a baseline, if its rows were drawn first
+
+
+_Usable = tuple[preprocess.Entry, Example]
+
+
+class _Ranked(NamedTuple):
+    rank: str
+    example: Example
 
 
 @dataclass
@@ -37,14 +54,23 @@ class _Tally:
     usable: int = 0
     unusable: int = 0
     unusable_places: list[str] = field(default_factory=list)  # of the first few
+    short_hashes: "array[int]" = field(default_factory=lambda: array("L"))
 
 
-def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> ExampleSet:
-    """Draw the validation rows with the lowest hashes, so no process, file order or larger limit reshuffles them."""
+def validation_sample(
+    suite: Suite, source: Source, family: str, limit: int, known: KnownRows | None = None
+) -> ExampleSet:
+    """Draw up to `limit` validation examples, evenly across slices, and lowest hash first.
+
+    The file's order does not matter, and a larger limit only adds examples.
+    A baseline's `known` rows come first, and so do the rows that were added since it was stored.
+    """
     tally = _Tally(slices.Answers(suite, family))
     usable = _usable_examples(suite, source, family, tally)
-    drawn = slices.evenly(usable, limit, lambda example: (example.key, example.slice))
-    examples = _with_distinct_keys([with_length(example) for example in drawn])
+    matcher = RowMatcher(known) if known else None
+    ranked = _ranked(usable, matcher, suite, family)
+    drawn = slices.evenly(ranked, limit, lambda row: (row.rank, row.example.slice))
+    examples = _with_distinct_keys([with_length(row.example) for row in drawn])
     if not examples:
         wanted = f" with a reference in {suite.spec.reference}" if suite.spec.reference else ""
         raise NashError(f"{source.origin} has no validation row{wanted}. Add some.")
@@ -59,11 +85,34 @@ def validation_sample(suite: Suite, source: Source, family: str, limit: int) -> 
     ]
     preambles = find_preambles(suite, source, family, examples)
     chances = tally.answers.chances if suite.spec.reference else {}
-    return ExampleSet(examples, [notice for notice in notices if notice], chances, preambles, tally.usable)
+    return ExampleSet(
+        examples,
+        [notice for notice in notices if notice],
+        chances,
+        preambles,
+        available=tally.usable,
+        all_rows=tally.short_hashes if tally.usable <= MAX_REMEMBERED_ROWS else None,
+        edits=matcher.edits() if matcher else None,
+    )
 
 
-def _usable_examples(suite: Suite, source: Source, family: str, tally: _Tally) -> Iterator[Example]:
-    """Yield an example for each validation row that can be scored, and count every row in `tally`."""
+def _ranked(usable: Iterable[_Usable], matcher: RowMatcher | None, suite: Suite, family: str) -> Iterator[_Ranked]:
+    """Yield each example with the text that it is sorted by: its key, or its rank among a baseline's rows."""
+    if matcher is None:
+        yield from (_Ranked(example.key, example) for _, example in usable)
+        return
+    stored_columns = matcher.known.asked_columns
+    names_other_columns = stored_columns not in (None, asked_columns(suite, family))
+    for entry, example in usable:
+        identity = example.identity
+        if stored_columns is not None and names_other_columns:
+            with suppress(NashError):  # the row no longer has those columns
+                identity = known_rows.identity(_asked(suite, stored_columns, entry), example.targets)
+        yield _Ranked(matcher.rank(example, identity), example)
+
+
+def _usable_examples(suite: Suite, source: Source, family: str, tally: _Tally) -> Iterator[_Usable]:
+    """Yield each validation row that can be scored with its example, and count every row in `tally`."""
     for entry in preprocess.entries(suite, source, "validation"):
         example = make_example(suite, family, entry)
         if example is None:
@@ -74,7 +123,9 @@ def _usable_examples(suite: Suite, source: Source, family: str, tally: _Tally) -
         first_target = example.targets[0] if example.targets else ""
         tally.answers.note(example.slice, first_target)
         tally.usable += 1
-        yield example
+        if tally.usable <= MAX_REMEMBERED_ROWS:
+            tally.short_hashes.append(known_rows.short_hash(example.identity))
+        yield entry, example
 
 
 def with_length(example: Example) -> Example:
@@ -89,15 +140,8 @@ def with_length(example: Example) -> Example:
 
 def _with_distinct_keys(examples: list[Example]) -> list[Example]:
     """Number the keys of repeated rows: KEY, KEY-2, KEY-3 and so on."""
-    occurrences = Counter[str]()
-    distinct = []
-    for example in examples:
-        occurrences[example.key] += 1
-        number = occurrences[example.key]
-        if number > 1:
-            example = replace(example, key=f"{example.key}-{number}")
-        distinct.append(example)
-    return distinct
+    keys = known_rows.numbered(example.key for example in examples)
+    return [replace(example, key=key) for example, key in zip(examples, keys, strict=True)]
 
 
 def _unusable_rows_notice(suite: Suite, tally: _Tally) -> str | None:
@@ -127,7 +171,7 @@ def _missed_slices_notice(slice_count: int, limit: int) -> str | None:
 
 
 def _check_answer_patterns(suite: Suite, examples: list[Example]) -> str | None:
-    """Return a notice if the suite's `answer` leaves some examples no target. Raise if it does so to all of them."""
+    """Return a notice if the `answer` pattern empties some examples' targets. Raise if it empties them all."""
     if not suite.spec.reference:
         return None
     with_targets = [example for example in examples if any(example.targets)]
@@ -148,17 +192,18 @@ def make_example(suite: Suite, family: str, entry: preprocess.Entry) -> Example 
     place, row, record, suffix = entry
     targets = cells.targets(suite, family, row, place)
     if not targets and suite.gates_error_rate and cells.has_written_target(suite, record, place):
-        targets = SILENCE
+        targets = SILENCE  # a blank transcript means a silent clip, and not a missing target
     if not targets and suite.spec.reference:
         return None
-    if not (any(targets) or suite.spec.audio or _has_input_text(suite, family, row, place)):
+    has_content = any(targets) or suite.spec.audio or _has_input_text(suite, family, row, place)
+    if not has_content:
         return None
 
     key = entry.key
-    row_id = _row_id(row)
+    row_id = _row_id(suite, row, place)
     return Example(
         key=key,
-        id=row_id + suffix if row_id else key,
+        id=(row_id + suffix) if row_id else key,
         input=cells.prompt(suite, family, row, place),
         targets=targets,
         size=sum(len(cells.text(value)) for value in record.values()),
@@ -166,21 +211,38 @@ def make_example(suite: Suite, family: str, entry: preprocess.Entry) -> Example 
         follow_up=make_example(suite.follow_up, family, entry) if suite.follow_up else None,
         audio=cells.clip(suite, row),
         row=row,
+        identity=known_rows.identity(_asked(suite, asked_columns(suite, family), entry), targets),
     )
+
+
+def asked_columns(suite: Suite, family: str) -> list[str]:
+    """Return the columns that the suite's prompt names."""
+    return sorted(set(templates.columns(suite.template(family))))
+
+
+def _asked(suite: Suite, columns: Sequence[str], entry: preprocess.Entry) -> list[str]:
+    """Return what the model is asked of a row, whatever the prompt's wording: these cells, and the clip."""
+    # The record is not cleaned, so an edit of `clean` keeps its identity. But it lacks the cells that `examples` makes.
+    row = entry.row if entry.suffix else entry.record
+    asked = [cells.text(cells.texts(row, column, entry.place)) for column in columns]
+    if suite.spec.audio:
+        asked.append(str(cells.clip(suite, entry.row)))
+    return asked or [entry.key]
 
 
 def _has_input_text(suite: Suite, family: str, row: Row, place: str) -> bool:
     """Tell whether any column that the prompt names has text in this row."""
-    prompt_columns = templates.columns(suite.template(family))
-    return any(any(cells.texts(row, column, place)) for column in prompt_columns)
+    return any(any(cells.texts(row, column, place)) for column in asked_columns(suite, family))
 
 
-def _row_id(row: Row) -> str | None:
-    """Return the text of the row's first id column that is not empty."""
-    for column in ID_COLUMNS:
-        row_id = cells.text(row.get(column))
-        if row_id:
-            return row_id
+def _row_id(suite: Suite, row: Row, place: str) -> str | None:
+    """Return the text of the suite's `id` column or, by default, of the row's first column that is named like one."""
+    if suite.spec.id:
+        return cells.text(cells.texts(row, suite.spec.id, place))
+    for column in (*ID_COLUMNS, *row):
+        is_id = column in ID_COLUMNS or str(column).casefold() == "id" or str(column).casefold().endswith("_id")
+        if is_id and isinstance(row.get(column), str | int | float) and cells.text(row[column]):
+            return cells.text(row[column])
     return None
 
 

@@ -71,7 +71,7 @@ def test_what_a_model_cannot_give_is_absent(scripted, clock):
     quality, speed = scripted.run().results
     assert (quality["inputs_cut"], quality["unknown_tokens"], speed["peak_memory_bytes"]) == (None, None, None)
     assert list(quality["defects"]) == ["empty", "looping"]
-    assert {tuple(line[6:]) for line in quality["baseline"]["content"]["examples"].values()} == {(None, None)}
+    assert not {"loss", "divergence"} & set(quality["baseline"]["content"]["columns"])
     assert "shorter outputs make it look faster" in speed["notices"][0]
 
 

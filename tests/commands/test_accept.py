@@ -36,7 +36,7 @@ def test_passing_results_are_stored_only_with_all(project, clock):
     project.speed("--nash-update")
     before = project.baselines()
     project.speed()
-    assert "Nothing is new or failing" in project.nash("accept", "report").output
+    assert "Nothing is new, red or better" in project.nash("accept", "report").output
     assert project.baselines() == before
     refused = project.nash("accept", "report", "--all")
     assert (refused.exit_code, project.baselines()) == (1, before)

@@ -1,7 +1,6 @@
 """Format 1 with its later fields, in every mode, as `runs.py` wrote it. Never regenerate these files."""
 
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -11,21 +10,17 @@ import torch
 import pytest_nash
 from pytest_nash.pruning import latency_probe
 from pytest_nash.search import record
+from pytest_nash.store import migrate
 from tests import scripted
 from tests.formats import runs
+from tests.project import jsonl
 
 FIXTURE = Path(__file__).parent / "v1-revision-2"
-VERSION = re.compile(rb'"\d+\.\d+(\.\d+)?"')  # of a library, which is whichever is installed
 
 
 @pytest.fixture
 def stored(empty_project, monkeypatch):
-    shutil.copytree(FIXTURE, empty_project.path, dirs_exist_ok=True)
-    shutil.copytree(FIXTURE.parent / "v1/dense", empty_project.path / "dense")
-    for suite in list(empty_project.path.glob("suites/*.txt")):
-        suite.rename(suite.with_suffix(""))
-    monkeypatch.setattr(scripted, "SCRIPTS", runs.SCRIPTS)
-    runs.pretend(monkeypatch)
+    runs.set_up(empty_project, FIXTURE, monkeypatch)
     return empty_project
 
 
@@ -46,13 +41,51 @@ def test_baselines_and_history_still_apply(stored, name):
 
 
 @pytest.mark.parametrize("name", ["candidate", "alone"])
-def test_new_baselines_have_the_same_bytes(stored, name):
-    shutil.rmtree(stored.path / "baselines")
-    runs.run(stored, name, "--nash-update")
-    for file in stored_files(name):
-        written = (stored.path / "baselines" / file).read_bytes()
-        frozen = (FIXTURE / "baselines" / file).read_bytes()
-        assert VERSION.sub(b"", written) == VERSION.sub(b"", frozen), file
+def test_an_update_replaces_them_and_their_history_goes_on(stored, name):
+    run = runs.run(stored, name, "--nash-update")
+    assert all(row["store"] for row in run.results)
+    assert not any((stored.path / "baselines" / file).exists() for file in stored_files(name))
+    for row in run.results:
+        assert json.loads((stored.path / "baselines" / row["baseline"]["file"]).read_text())["format"] == 2
+    run = runs.run(stored, name, "--nash-strict")
+    assert set(run.verdicts) == {"pass"}
+    assert {len(row["history"]) for row in run.results} == {3}
+
+
+def copy_alone(project, *options):
+    """Run the quality test of the suite `copy`, without its strategy."""
+    selection = "-k", "quality and not vote"
+    return project.run(*runs.ALONE, *selection, *options, model="script:short", suites=["suites/copy.yaml"])
+
+
+def test_a_regression_beside_added_rows_fails_on_the_shared_rows(stored, monkeypatch):
+    data = stored.path / "suites/numbered.jsonl"
+    rows = [json.loads(line) for line in data.read_text().splitlines()]
+    data.write_text(jsonl([*rows, rows[0] | {"text": "999 new", "target": "999 new"}]))
+    assert "1 row was added" in copy_alone(stored, "--nash-strict").text
+    monkeypatch.setitem(scripted.SCRIPTS, "short", lambda text: text.split()[0])
+    [result] = copy_alone(stored).results
+    assert (result["verdict"], result["since_baseline"]["compared"]) == ("fail", len(rows))
+
+
+def test_of_several_for_one_item_that_of_todays_rows_applies_and_an_update_leaves_one(stored):
+    [file] = stored.path.glob("baselines/script-short/copy/quality-none-quick-*")
+    other = json.loads(file.read_text())
+    other["signature"]["rows"] = "of other data"
+    other["examples"] = {key: [*cells[:3], 5.0, *cells[4:]] for key, cells in other["examples"].items()}
+    for name in ("00000000", "ffffffff"):
+        file.with_name(f"quality-none-quick-{name}.json").write_text(json.dumps(other))
+    assert copy_alone(stored, "--nash-strict").verdicts == ["pass"]
+    copy_alone(stored, "--nash-update")
+    assert [each.name for each in file.parent.glob("quality-none-quick*")] == ["quality-none-quick.json"]
+
+
+def test_they_are_listed_and_compared(stored):
+    listed = stored.nash("baselines").output
+    assert all(Path(file).name in listed for name in ("candidate", "alone") for file in stored_files(name))
+    assert "unused" not in listed
+    [file] = stored.path.glob("baselines/script-short/copy/quality-none-quick-*")
+    assert stored.nash("compare", str(file), "reports/alone").exit_code == 0
 
 
 def test_a_prunings_baselines_and_latency_table_are_still_used(stored, monkeypatch):
@@ -75,7 +108,8 @@ def test_results_can_be_reported_compared_and_accepted(stored, name):
 
 def test_a_shard_can_be_merged(stored):
     assert stored.nash("merge", "reports/shard", "--out=merged").exit_code == 0
-    assert json.loads((stored.path / "merged/results.json").read_text())["results"] == stored_results("shard")
+    whole = migrate.load("results", json.loads((FIXTURE / "reports/shard/results.json").read_text()), "")
+    assert json.loads((stored.path / "merged/results.json").read_text())["results"] == whole["results"]
 
 
 def test_a_saved_model_gives_its_logits():

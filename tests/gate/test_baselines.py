@@ -47,7 +47,7 @@ def test_an_interrupted_update_keeps_what_it_finished(project, monkeypatch):
         ("[" * 9999, "is damaged"),
         ("", "is damaged"),
         ("[]", "is damaged"),
-        ('{"format": 2}', "Upgrade"),
+        ('{"format": 99}', "Upgrade"),
     ],
 )
 def test_a_damaged_baseline_is_an_error_and_is_not_overwritten(project, content, message):

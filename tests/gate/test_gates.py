@@ -13,7 +13,7 @@ ROWS = 100
 
 def scores(values=(0.3, 0.5), tokens=20, outputs="text", **defects):
     flags = {name: [int(i < defects.get(name, 0)) for i in range(ROWS)] for name in DEFECTS}
-    return Scores({"any": MetricRows(list(values) * (ROWS // len(values)))}, [tokens] * ROWS, flags, outputs)
+    return Scores({"any": MetricRows(list(values) * (ROWS // len(values)))}, [tokens] * ROWS, flags, [outputs] * ROWS)
 
 
 def run(pruned, dense=None, metric="rougeL", loss=2.0):
@@ -83,7 +83,7 @@ def test_an_undecided_gate_says_how_many_rows_would_decide_it():
     new, old = run(scores((0.5, 0.26), outputs="new")), run(scores())
     [check, *_] = baseline_checks(new, old, Limits())
     assert check.verdict == "inconclusive"
-    assert check.needs == pytest.approx(ROWS * (2.326 * 0.0226 / 0.02) ** 2, rel=0.05)
+    assert check.needs == pytest.approx(ROWS * (3.09 * 0.0226 / 0.02) ** 2, rel=0.05)
 
 
 def test_looping_far_more_than_dense_fails_min_retention():
@@ -109,12 +109,12 @@ def noisy(drop, loss=2.0):
 def test_a_few_rows_that_all_fell_are_not_yet_clear():
     """Seven falls in a row come by chance once in 128 times: too often for one of ten suites."""
     old, new = (run(scores(values, outputs=str(values)), metric="accuracy") for values in ((1,), [0] * 7 + [1] * 93))
-    verdicts = [baseline_checks(new, old, Limits(), items=n)[0].verdict for n in (1, 10)]
-    assert verdicts == ["fail", "inconclusive"]
+    check = baseline_checks(new, old, Limits())[0]
+    assert (check.verdict, check.review) == ("inconclusive", True)
 
 
-def test_more_items_need_clearer_evidence():
-    verdicts = [baseline_checks(noisy(0.055), run(scores()), Limits(), items=n)[0].verdict for n in (1, 10)]
+def test_a_fall_must_be_clear_enough_for_a_run_of_ten_items():
+    verdicts = [baseline_checks(noisy(fall), run(scores()), Limits())[0].verdict for fall in (0.07, 0.055)]
     assert verdicts == ["fail", "inconclusive"]
 
 
@@ -158,10 +158,9 @@ def test_a_higher_loss_counts_if_the_score_cannot_answer_it(decisive, verdict):
     assert unpassed(baseline_checks(noisy(0, loss=3.0), old, Limits(), decisive=decisive))["divergence"] == verdict
 
 
-def test_a_clearly_better_score_calls_the_baseline_stale():
-    assert compare(noisy(-0.02), run(scores()), QualityContext(Limits()))[1] == []
-    [notice] = compare(noisy(-0.1), run(scores()), QualityContext(Limits()))[1]
-    assert notice.startswith("the baseline is stale: ROUGE-L rose from 0.400 to 0.500")
+def test_a_clearly_better_score_is_an_improvement():
+    found = [baseline_checks(noisy(fall), run(scores()), Limits())[0].improvement for fall in (-0.02, -0.1)]
+    assert found == [None, "ROUGE-L rose from 0.400 to 0.500"]
 
 
 def first_rows(quality, count):
@@ -173,7 +172,7 @@ def test_a_plain_fall_on_few_rows_is_red_in_strict_mode(rows, lost):
     old, new = (
         first_rows(run(scores(own, outputs=str(own))), rows) for own in ((1,), [0] * lost + [1] * (ROWS - lost))
     )
-    verdicts = [baseline_checks(new, old, Limits(), items=10, decisive=mode)[0].verdict for mode in (False, True)]
+    verdicts = [baseline_checks(new, old, Limits(), decisive=mode)[0].verdict for mode in (False, True)]
     assert verdicts == ["inconclusive", "fail"]
 
 

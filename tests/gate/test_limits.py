@@ -81,13 +81,13 @@ def test_memory_is_the_models_peak_on_its_longest_inputs(project):
     weights = sum(weight.nbytes for weight in tiny.model("flan-t5").parameters())
     for limit, verdict in ((weights, "fail"), (2 * weights, "pass")):
         project.suite(f"gates: {{max_memory: {limit}B}}")
-        assert project.speed("--nash-method=none", "--nash-strict").verdicts == [verdict]
+        assert project.speed("--nash-method=none").results[0]["limits"]["max_memory"]["verdict"] == verdict
 
 
 def test_memory_that_cannot_be_seen_passes_nothing(scripted, timed):
     scripted.suite("gates: {max_memory: 2GB}")
     run = scripted.speed("--nash-strict")
-    assert (run.code, run.verdicts, "cannot be seen from here" in run.text) == (1, ["inconclusive"], True)
+    assert (run.code, run.verdicts, "cannot be seen from here" in run.text) == (1, ["fail"], True)
     assert json.dumps(run.results, allow_nan=False)
 
 

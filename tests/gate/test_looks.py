@@ -15,7 +15,9 @@ def run(scores, outputs="new", dense=None):
     rows = len(scores)
 
     def side(values, outputs):
-        return Scores({"rougeL": MetricRows(values)}, [20] * rows, {name: [0] * rows for name in DEFECTS}, outputs)
+        return Scores(
+            {"rougeL": MetricRows(values)}, [20] * rows, {name: [0] * rows for name in DEFECTS}, [outputs] * rows
+        )
 
     keys, losses = list(map(str, range(rows))), Losses([2.0] * rows, [1.0] * rows)
     return Measurement(
@@ -38,7 +40,7 @@ def judged(new, old=OLD, limits=None, decisive=False, **plan):
         taken.append(rows)
         return Look(new.only(new.keys[:rows]), dict.fromkeys(new.keys, ""))
 
-    context = QualityContext(limits or Limits(), items=10, decisive=decisive)
+    context = QualityContext(limits or Limits(), decisive=decisive)
     checks = judge(measure, LookPlan(LOOKS, old, context, decisive, **plan)).checks
     return taken, {check.gate: check.verdict for check in checks if check.verdict != "pass"}
 
@@ -76,4 +78,4 @@ def test_an_undecided_floor_takes_more_rows_even_if_its_first_estimate_is_too_lo
 
 def test_whatever_may_be_stored_has_every_row():
     assert judged(OLD, None, for_baseline=True) == ([1024], {})
-    assert judged(noisy(0.2, 0.1), failure_is_stored=True)[0] == list(LOOKS)
+    assert judged(noisy(0.2, 0.1), change_is_stored=True)[0] == list(LOOKS)

@@ -48,7 +48,9 @@ def test_many_noisy_slices_share_one_chance_of_a_false_alarm():
     context = quality_baseline.QualityContext(
         Limits(), pruned_here=False, slices=slices.of([str(i % 27) for i in range(count)])
     )
-    dense = Scores({"accuracy": MetricRows([1.0] * count)}, [1] * count, {name: [0] * count for name in DEFECTS}, "")
+    dense = Scores(
+        {"accuracy": MetricRows([1.0] * count)}, [1] * count, {name: [0] * count for name in DEFECTS}, [""] * count
+    )
 
     def run():
         rows = MetricRows([float(rng.random() < 0.4) for _ in range(count)])

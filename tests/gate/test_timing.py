@@ -1,3 +1,4 @@
+import json
 import random
 from collections import Counter
 
@@ -9,6 +10,7 @@ from pytest_nash.gate.rounds import RoundPlan, time_rounds, time_until_quiet
 from pytest_nash.gate.speed import Speed, SpeedContext
 from pytest_nash.store import migrate
 from pytest_nash.suite.schema.limits import Limits
+from tests.project import ROOT
 
 OLD = Speed([1.0] * 20, [0.5] * 20, {})
 
@@ -99,18 +101,17 @@ def test_a_busy_machine_is_waited_for_a_bounded_number_of_times(calm_after, verd
 
 def test_a_likely_slowdown_is_red_at_the_last_look_of_strict_mode():
     new = Speed([1.0] * 20, [0.5 * (1.17 + 0.03 * (i - 9.5)) for i in range(20)], {})
-    found = [verdicts(new, items=10, decisive=mode, last_look=last)[0] for mode, last in ((0, 1), (1, 0), (1, 1))]
+    found = [verdicts(new, decisive=mode, last_look=last)[0] for mode, last in ((0, 1), (1, 0), (1, 1))]
     assert found == ["inconclusive", "inconclusive", "fail"]
 
 
 @pytest.mark.parametrize(("pruned", "verdict"), [(0.5 / 0.84, "pass"), (0.75, "fail")])
 def test_a_baseline_from_the_biased_clock_is_compared_with_an_allowance(pruned, verdict):
-    stored = OLD.to_json() | {"lengths": {"dense": [1], "pruned": [1]}}
-    del stored["clock"]
-    stored = migrate.load("baseline", {"format": 1, "signature": {"kind": "speed", "method": "nash"}, **stored}, "")
-    found, [notice] = verdicts(Speed([1.0] * 20, [pruned] * 20, {}), Speed.from_json(stored), decisive=True)
-    assert found == verdict
-    assert "biased clock" in notice
+    [file] = ROOT.glob("tests/formats/v1/baselines/dense/toy/speed-*")
+    seconds = {"dense": OLD.reference, "pruned": OLD.candidate}
+    old = Speed.from_json(migrate.load("baseline", json.loads(file.read_text()) | {"seconds": seconds}, file))
+    assert verdicts(Speed([1.0] * 20, [pruned] * 20, {}), old, decisive=True)[0] == verdict
+    assert "biased clock" in speed.biased_clock_notice(old, Limits())
 
 
 @pytest.mark.parametrize(("disturbed", "timed", "counted"), [(0, 6, 6), (2, 8, 6), (7, 12, 12)])

@@ -49,7 +49,7 @@ def only(monkeypatch):
     """Of the trials, run those with this in their titles."""
 
     def choose(word):
-        for name in ("running", "pruning"):
+        for name in ("run_checks", "pruning"):
             every = getattr(trials.DeviceChecks, name)
             monkeypatch.setattr(
                 trials.DeviceChecks, name, lambda self, every=every: (t for t in every(self) if word in t[0])

@@ -61,7 +61,7 @@ def test_a_bad_batch_is_an_error_and_never_a_score(scripted, body, message):
 
 def test_a_measurement_gives_any_of_its_metrics_on_any_rows():
     metrics = MetricScale("first"), MetricScale("second")
-    scores = Scores({"first": MetricRows([0.1, 0.2]), "second": MetricRows([0.3, 0.4])}, [1, 2], {}, "")
+    scores = Scores({"first": MetricRows([0.1, 0.2]), "second": MetricRows([0.3, 0.4])}, [1, 2], {}, ["", ""])
     run = Measurement(metrics, ["a", "b"], scores, None, Losses(), "alone")
     assert run.only(["b"]).candidate.score == [0.2]
     assert run.only(["b"]).on(metrics[1]).candidate.score == [0.4]

@@ -59,4 +59,4 @@ def test_an_error_rate_that_rises_is_red_and_is_shown_as_itself(scripted):
     assert scripted.nash("accept", "report").exit_code == 0
 
     scripted.models["candidate"] = losing(0)
-    assert "the baseline is stale" in scripted.quality().text
+    assert "to 0.000. Store it with" in scripted.quality().text

@@ -80,17 +80,15 @@ def test_no_run_leaves_an_earlier_report_looking_current(project, ending):
     assert (project.path / "report/earlier-results.json").read_bytes() == before
 
 
-def test_one_kind_of_verdict_does_not_stand_in_for_the_other(project, clock, monkeypatch):
+def test_a_test_that_a_busy_machine_leaves_undecided_is_never_shown_as_passed(project, clock, monkeypatch):
     project.suite("gates: {min_speedup: 1.5}")
     project.run(WHOLE, "--nash-update")
     monkeypatch.setattr(latency, "cpu_load", lambda *_: Load("busy"))
-    run = project.run(WHOLE, "--nash-strict")
-    assert (run.code, run.verdicts) == (1, ["pass", "inconclusive"])
-    assert "no speed gate was decided" in run.text
+    assert project.run(WHOLE, "--nash-strict", "--nash-inconclusive=fail").verdicts == ["pass", "fail"]
     assert project.run(WHOLE, "--nash-strict", "--benchmark-skip").code == 0
 
-    warned = project.run(WHOLE, "--nash-strict", "--nash-inconclusive=warn")
-    assert warned.code == 0
+    warned = project.run(WHOLE, "--nash-strict")
+    assert (warned.code, warned.verdicts) == (0, ["pass", "inconclusive"])
     for page in (warned.text, *headings(project)):
         assert "Undecided: 1 inconclusive, 1 pass" in page
         assert "Passed" not in page
@@ -112,7 +110,7 @@ def test_one_row_with_a_reference_passes_nothing(project, folders):
     project.suite("gates: {min_retention: 0.9}")
     project.quality(WHOLE, "--nash-update")
     run = project.quality(WHOLE, "--nash-strict")
-    assert (run.code, {check["verdict"] for check in run.results[0]["checks"]}) == (1, {"inconclusive"})
+    assert (run.code, {check["verdict"] for check in run.results[0]["checks"]}) == (0, {"inconclusive"})
     assert "add about 34 validation rows" in run.text
 
 
@@ -149,7 +147,7 @@ def test_a_model_that_writes_nothing_is_stored_only_by_force(project):
 
     assert project.nash("accept", "report", "--force").exit_code == 0
     run = project.quality("--nash-candidate=silent", "--nash-strict")
-    assert (run.code, run.verdicts) == (1, ["inconclusive"])
+    assert (run.code, run.verdicts) == (0, ["inconclusive"])
     assert "the baseline's ROUGE-L is 0.000 and may fall by 0.010, so this gate cannot fail" in run.text
 
 

@@ -98,6 +98,8 @@ def gateway(stack, folder):
 @pytest.mark.early
 def test_gateways_with_folders_of_their_own_get_the_controllers_baselines(project, tmp_path):
     project.write("pytest.ini", "[pytest]\ntestpaths = suites")
+    for suite in project.path.glob("suites/*.yaml"):  # a pruned random model keeps little of its score
+        suite.write_text(suite.read_text() + "gates: {min_retention: null}\n")
     folders = [shutil.copytree(project.path, tmp_path / name) for name in ("one", "two")]
     project.quality("--nash-update", "--sparsity=0.3")
     serial = project.quality(SWEEP)

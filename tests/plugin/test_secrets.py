@@ -109,12 +109,12 @@ def test_a_baseline_that_keeps_outputs_keeps_no_key(watched, monkeypatch):
     watched.project.models["dense"] = lambda text: f"{text} {link} {KEY}"
     watched.run("--nash-update")
     [stored] = watched.project.baselines().values()
-    assert all(text.endswith(f" {link} ***") for text in json.loads(stored)["texts"].values())
+    assert all(text.endswith(f" {link} ***") for text in watched.project.stored_column("text"))
     monkeypatch.setenv("OPENAI_API_KEY", TOKEN)
     watched.project.models["dense"] = lambda text: f"{text} {link} {TOKEN}"
     [result] = watched.run().results
     assert (result["verdict"], result["metrics"]["rougeL"]["pruned"]) == ("pass", 1)
-    assert result["baseline"]["content"]["outputs"] == json.loads(stored)["outputs"]
+    assert result["baseline"]["content"]["summary"] == json.loads(stored)["summary"]
 
 
 @pytest.mark.parametrize(

@@ -74,11 +74,11 @@ def test_an_interrupted_shard_leaves_its_items_named(project, monkeypatch):
     assert "1 item(s) have no result: suites/toy.yaml::quality[tiny-nash-0.6]" in outcome.output
 
 
-def test_whether_anything_was_decided_is_asked_of_the_whole_run(project):
+def test_whether_anything_ran_is_asked_of_the_whole_run(project):
     options = "--nash-strict", "--benchmark-skip", "--nash-shard=1/1"
     assert project.speed(*options, folder="shards/1").code == 0
     outcome, _ = merged(project)
-    assert (outcome.exit_code, "no gate was decided" in outcome.output) == (1, True)
+    assert (outcome.exit_code, "every gate was skipped" in outcome.output) == (1, True)
 
 
 @pytest.mark.parametrize(("method", "counts"), [("nash", [3, 2]), ("adaptive", [4, 1])])

@@ -1,6 +1,5 @@
 """Runs that prune nothing: one model alone, and suites without references."""
 
-import json
 import re
 
 import pytest
@@ -36,8 +35,10 @@ def test_a_model_is_held_to_its_own_baseline(alone):
     alone.models.update(only=shorter, seconds=2.0)
     run = alone.run()
     assert run.verdicts == ["fail", "fail"]
-    assert re.search(r"suite +data +metric +baseline +now +change +latency +verdict", run.text)
-    assert re.search(r"toy +40 rows +rougeL +1.000 +0.\d+ +-0.\d+ \(-0.\d+ to -0.\d+\) +2.000 s +fail", run.text)
+    assert re.search(r"suite +data +metric +baseline +now +change +latency +outputs changed +verdict", run.text)
+    assert re.search(
+        r"toy +40 rows +rougeL +1.000 +0.\d+ +-0.\d+ \(-0.\d+ to -0.\d+\) +2.000 s +40 of 40 +fail", run.text
+    )
     quality, speed = run.results
     score = quality["metrics"]["rougeL"]
     assert (score["dense"], score["retention"], speed["speedup"]) == (score["pruned"], None, None)
@@ -46,7 +47,7 @@ def test_a_model_is_held_to_its_own_baseline(alone):
     assert alone.run("--nash-strict").verdicts == ["pass", "pass"]
 
 
-def test_it_is_run_once_for_each_row(alone):
+def test_it_is_run_once_for_each_row(alone, scored_once):
     calls = []
     alone.models["only"] = lambda text: calls.append(text) or text
     alone.quality()
@@ -125,7 +126,7 @@ def test_alone_and_without_references_the_baselines_outputs_serve(alone):
     alone.models["only"] = shorter
     assert alone.quality().verdicts == ["fail"]
     alone.nash("accept", "report")
-    assert {len(text.split()) for text in json.loads(*alone.baselines().values())["texts"].values()} == {2}
+    assert {len(text.split()) for text in alone.stored_column("text")} == {2}
     assert alone.quality("--nash-strict").verdicts == ["pass"]
 
 

@@ -11,8 +11,7 @@ from tests.project import jsonl
 
 
 def as_revision_1(content):
-    del content["revision"]
-    content["corrected"] = True
+    content["revision"] = 1
 
 
 @pytest.mark.parametrize(("text", "verdict"), [("天气很好", "new"), ("fine", "pass")])
@@ -20,7 +19,7 @@ def test_a_baseline_is_set_aside_only_if_the_correction_moves_a_score(scripted, 
     scripted.write("suites/validation.jsonl", jsonl({"text": f"{text}{n}", "target": f"{text}{n}"} for n in range(30)))
     scripted.suite(metrics="[meteor]")
     scripted.quality("--nash-update")
-    scripted.edit_baseline(lambda content: content.pop("revision"))
+    scripted.edit_baseline(lambda content: content.update(revision=0))
     run = scripted.quality()
     assert (run.verdicts, "must be stored again, as METEOR now counts" in run.text) == ([verdict], verdict == "new")
     assert scripted.quality("--nash-strict").code == (verdict == "new")
@@ -34,8 +33,9 @@ def test_a_baseline_of_misread_rows_says_why_it_no_longer_applies(scripted):
     scripted.quality("--nash-update")
     scripted.suite(files="{validation: rows.csv}")
     run = scripted.quality()
-    assert run.verdicts == ["new"]
-    assert "the quality baseline no longer applies (rows " in run.text
+    assert run.verdicts == ["inconclusive"]
+    assert "only 0 of the baseline's 30 rows are still in the data" in run.text
+    assert "30 rows were changed" in run.text
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_speed_baseline_under_a_processors_short_name_is_not_overlooked(script
     scripted.suite("gates: {min_speedup: 1.1}")
     monkeypatch.setattr(cpu_name, "_details", list)
     scripted.speed("--nash-update")
-    scripted.edit_baseline(lambda content: content.pop("revision"))
+    scripted.edit_baseline(lambda content: content.update(revision=0))
     assert scripted.speed("--nash-strict").verdicts == ["pass"]
     monkeypatch.setattr(cpu_name, "_details", lambda: ["family 26"])
     run = scripted.speed("--nash-strict")
@@ -107,5 +107,7 @@ def test_a_speed_baseline_under_a_processors_short_name_is_not_overlooked(script
 def test_a_speed_baseline_from_another_precision_is_set_aside(project, clock):
     tiny.save(project.path / "half", tiny.model("flan-t5").to(torch.bfloat16))
     project.speed("--nash-candidate=half", "--nash-update")
-    project.edit_baseline(lambda content: (content.pop("revision"), content["provenance"].pop("candidate_precision")))
+    project.edit_baseline(
+        lambda content: (content.update(revision=0), content["provenance"].pop("candidate_precision"))
+    )
     assert "as a checkpoint that is stored in bfloat16 now runs in it" in project.speed("--nash-candidate=half").text

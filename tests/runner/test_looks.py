@@ -20,17 +20,16 @@ def looks(project, monkeypatch, folders):
 
 
 def stored_rows(project):
-    [content] = project.baselines().values()
-    return len(json.loads(content)["examples"])
+    return len(project.stored_column("id"))
 
 
 def luckier(rows):
     """An edit that makes the baseline's model another, which scored a little more on so many rows."""
 
     def edit(baseline):
-        baseline["outputs"]["pruned"] = "other"
-        for place, cells in enumerate(baseline["examples"].values()):
-            cells[3] += 0.3 if place < rows else 0
+        for cells in list(baseline["rows"].values())[:rows]:
+            cells[baseline["columns"].index("output")] = "other"
+            cells[baseline["columns"].index("score")] += 0.3
 
     return edit
 
@@ -66,15 +65,18 @@ def test_a_baseline_of_the_first_look_alone_still_applies(looks):
     assert looks.quality(*CANDIDATE, "--nash-strict").verdicts == ["pass"]
     looks.edit_baseline(luckier(2))
     [result] = looks.quality(*CANDIDATE).results
-    assert (result["verdict"], result["data"]["examples"]) == ("inconclusive", 20)
+    assert (result["verdict"], result["since_baseline"]["compared"]) == ("inconclusive", 20)
 
 
-def test_an_undecided_run_gives_one_next_step_and_accepting_repeats_it(looks):
+def test_a_warning_gives_one_next_step_and_accepting_repeats_it(looks):
     looks.quality(*CANDIDATE, "--nash-update")
     looks.edit_baseline(luckier(2))
+    run = looks.quality(*CANDIDATE, "--nash-strict", "--nash-inconclusive=warn")
+    assert (run.code, run.verdicts) == (0, ["inconclusive"])
+    looks.suite("gates: {max_quality_drop: 0.014}")
     run = looks.quality(*CANDIDATE, "--nash-strict")
-    assert (run.code, run.verdicts) == (1, ["inconclusive"])
-    [step] = [line for line in run.results[0]["message"].splitlines() if "rows" in line]
+    assert (run.code, run.verdicts) == (0, ["inconclusive"])
+    [step] = [line for line in run.results[0]["message"].splitlines() if line.startswith("  next ")]
     assert step.startswith("  next      add about ")
     accepted = looks.nash("accept", "report").output
     assert step in accepted

@@ -20,9 +20,9 @@ def test_a_first_run_is_new_then_stored_then_passes(project, clock):
 
     assert project.run("--nash-update").verdicts == ["new", "new"]
     stored = project.baselines()
-    assert [re.sub("[0-9a-f]{8}", "HASH", file.relative_to(project.path).as_posix()) for file in stored] == [
-        "baselines/tiny/toy/quality-nash-0.6-quick-HASH.json",
-        "baselines/tiny/toy/speed-nash-0.6-quick-HASH.json",
+    assert [re.sub("[0-9a-f]{6}", "HASH", file.relative_to(project.path).as_posix()) for file in stored] == [
+        "baselines/tiny/toy/quality-nash-0.6-quick.json",
+        "baselines/tiny/toy/speed-nash-0.6-quick-on-HASH.json",
     ]
     assert not set(re.findall(r"\w+", b"".join(stored.values()).decode())) & set(tiny.WORDS)
 
@@ -30,7 +30,7 @@ def test_a_first_run_is_new_then_stored_then_passes(project, clock):
     assert (again.code, again.verdicts, project.baselines()) == (0, ["pass", "pass"], stored)
     again.outcome.stdout.re_match_lines(
         [
-            r"suite +data +sparsity +metric +dense +pruned +retention +speedup +verdict +held to",
+            r"suite +data +sparsity +metric +dense +pruned +retention +speedup +outputs changed +verdict +held to",
             r"toy +\d+ rows +0\.(59|60)\d .* pass +baseline 0\.\d{3}, \d\.\d\dx$",
         ]
     )
@@ -67,7 +67,7 @@ def test_damaged_weights_are_red_in_every_output(project):
     run.outcome.stdout.re_match_lines(
         [
             r"toy: dense ROUGE-L fell from 1\.000 to 0\.\d+ \(-0\.\d+, 95% interval -\S+ to -\S+; 0\.010 allowed\)",
-            r"  baseline  baselines/tiny/toy/quality-nash-0\.6-quick-\w+\.json",
+            r"  baseline  baselines/tiny/toy/quality-nash-0\.6-quick\.json",
             r"  changed   weights \w+ -> \w+$",
             r"  worst     row\d+ \(\d\.\d\d -> \d\.\d\d\), row",
             r"  accept    nash accept report/results.json toy   \(or rerun with --nash-update\)",
@@ -95,20 +95,17 @@ def test_a_harmful_prompt_edit_is_red(project):
     assert 'prompt {text} -> "{id} kus kus kus"' in run.text
 
 
-def test_other_rows_are_new_and_name_the_difference(project):
+def test_a_larger_limit_is_compared_on_the_baselines_rows(project):
     project.quality("--nash-update", "--nash-limit=10")
-    run = project.quality("--nash-limit=12")
-    assert (run.code, run.verdicts) == (0, ["new"])
-    run.outcome.stdout.fnmatch_lines(
-        ["  nearest   baselines/tiny/toy/quality-*", "  differs   examples 10 -> 12, rows *"]
-    )
+    [result] = project.quality("--nash-limit=12").results
+    assert (result["verdict"], result["since_baseline"]["compared"]) == ("pass", 10)
 
 
 def test_other_hardware_does_not_excuse_a_collapse(project):
     def far_better_elsewhere(baseline):
         baseline["provenance"].update(threads=64, transformers="4.0")
-        for cells in baseline["examples"].values():
-            cells[3] = 1.0
+        for cells in baseline["rows"].values():
+            cells[baseline["columns"].index("score")] = 1.0
 
     project.quality("--nash-update")
     project.edit_baseline(far_better_elsewhere)

@@ -50,11 +50,11 @@ def test_timing_stops_once_it_can_decide_and_goes_on_while_it_cannot(stored, clo
     assert run.outcome.parseoutcomes()["inconclusive"] == 1
 
 
-def test_a_run_twice_as_fast_passes_and_calls_the_baseline_stale(stored, clock):
+def test_a_run_twice_as_fast_passes_and_says_to_store_it(stored, clock):
     clock["pruned"] = 0.25
     run = stored.speed()
     assert run.verdicts == ["pass"]
-    assert "the baseline is stale" in run.text
+    assert "Store it with" in run.text
 
 
 def test_a_faster_dense_model_is_a_notice(stored, clock):
@@ -103,8 +103,8 @@ def test_a_busy_machine_decides_nothing_and_stores_nothing(project, clock, monke
     assert (run.code, run.verdicts, project.baselines()) == (0, ["inconclusive"], {})
     assert "other processes were using the CPU in 20 of 20 rounds" in run.text
     strict = project.speed("--nash-strict")
-    assert (strict.code, strict.verdicts) == (1, ["inconclusive"])
-    assert "no gate was decided" in strict.text
+    assert (strict.code, strict.verdicts) == (1, ["fail"])
+    assert "rerun on an idle machine" in strict.text
 
 
 def test_disturbed_rounds_are_dropped(stored, clock, monkeypatch):
@@ -169,14 +169,6 @@ def test_no_gain_is_reported_as_none_at_any_batch_size(project, monkeypatch, bat
     whole, pruned = (result["speedup"]["value"] for result in project.speed("--sparsity=0,0.6").results)
     assert whole == 1
     assert pruned > 1.5
-
-
-def test_leaving_items_out_does_not_change_how_many_share_the_false_alarms(project, clock, monkeypatch):
-    plans, original = [], rounds.time_rounds
-    monkeypatch.setattr(rounds, "time_rounds", lambda more, plan, wait: plans.append(plan) or original(more, plan))
-    project.suite(name="other")
-    project.run("--sparsity=0,0.3,0.6", "-k", "other and speed and not 0.3 and not 0.6")
-    assert [plan.context.items for plan in plans] == [6]
 
 
 def test_a_busy_machine_does_not_hide_a_model_that_is_three_times_slower(project, clock, monkeypatch):

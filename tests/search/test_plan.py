@@ -37,7 +37,7 @@ def test_the_gains_close_in_on_the_most_that_qualifies(cost, power):
     while (gain := plan.next_gain(trials, KEEP, "quick", most=4)) is not None:
         assert gain not in [each.gain for each in trials] and len(trials) < 8
         trials.append(trial(3 * gain, 1 - cost * (gain - 1) ** power, gain))
-    found = max((each.gain for each in trials if each.qualifies(KEEP)), default=plan.LEAST_GAIN)
+    found = max((each.gain for each in trials if each.qualifies(KEEP)), default=plan.MIN_GAIN)
     assert found >= best / 1.11
 
 

@@ -14,7 +14,7 @@ def method(name, **keys):
     return f"{{name: {name}, combinatorial: {{{', '.join(f'{key}: {value}' for key, value in keys.items())}}}}}"
 
 
-def test_reasons_that_occur_together_give_the_right_answer_where_the_ablations_do_not(quiz):
+def test_reasons_that_occur_together_give_the_right_answer_where_the_ablations_do_not(quiz, scored_once):
     quiz.ask(method("cr"), method("random", select="random"), method("linear", select="linear"))
     run = quiz.quality()
     whole, random, linear = map(accuracy, run.results)

@@ -32,7 +32,7 @@ def lines(project, result):
     return list(map(json.loads, (project.path / "report" / result["examples_file"]).read_text().splitlines()))
 
 
-def test_a_hooks_calls_are_batched_across_rows_and_its_steps_costs_and_notes_are_reported(quiz):
+def test_a_hooks_calls_are_batched_across_rows_and_its_steps_costs_and_notes_are_reported(quiz, scored_once):
     with_hook(
         quiz,
         "drafts = yield [Call(prompt.text, temperature=0.7, stop='X', max_new_tokens=9)] * 2",
@@ -87,7 +87,7 @@ def test_a_strategys_fault_is_an_error_and_never_a_score(quiz, body, message):
     assert message.format(f"{quiz.path}/") in result["message"]
 
 
-def test_the_vote_takes_the_commonest_answer_and_is_compared_on_the_same_rows(quiz):
+def test_the_vote_takes_the_commonest_answer_and_is_compared_on_the_same_rows(quiz, scored_once):
     quiz.ask("zero-shot", VOTE)
     run = quiz.quality()
     assert list(map(accuracy, run.results)) == [0, 1]
@@ -129,7 +129,7 @@ def test_a_run_that_broke_off_goes_on_and_more_samples_add_only_the_new_ones(qui
     assert len(model.asked) == 24 * 20
 
 
-def test_a_model_with_no_fingerprint_is_asked_again_unless_its_calls_have_a_label(quiz):
+def test_a_model_with_no_fingerprint_is_asked_again_unless_its_calls_have_a_label(quiz, scored_once):
     quiz.ask(VOTE)
     counts = []
     for label in ([], [], ["--nash-cache-calls=a"], ["--nash-cache-calls=b"], ["--nash-cache-calls=a"]):
@@ -221,5 +221,6 @@ def test_the_example_runs_against_a_server_and_its_forecast_is_right(quiz, monke
     assert run.verdicts == ["new"] * 6
     assert "at most 215 calls" in run.text
     bodies = [body for *_, body in server.requests]
-    assert 212 <= len(bodies) <= 215
+    assert "takes up to as many again" in run.text
+    assert 2 * 212 <= len(bodies) <= 2 * 215
     assert len({body["seed"] for body in bodies if body["temperature"] == 1}) == 210

@@ -24,7 +24,7 @@ def examine(device_name: str, cache: Path, show: Callable[[str], object]) -> boo
             "Versions": machine.version_checks(),
             "Device": machine.device_checks(device),
             "Data": machine.data_checks(cache),
-            f"Random models on {device}, against the CPU in float32": model_checks.running(),
+            f"Random models on {device}, against the CPU in float32": model_checks.run_checks(),
             f"Pruning and gating on {device}": model_checks.pruning(),
         }
         for heading, checks in sections.items():

@@ -77,7 +77,7 @@ class DeviceChecks:
         self._behaviour_on_cpu = cache(_behaviour_on_cpu)
         self._path_of = cache(self._save)  # writes a model or the suite on first use
 
-    def running(self) -> Iterator[tuple[str, Check]]:
+    def run_checks(self) -> Iterator[tuple[str, Check]]:
         """Yield a title and a check for each way to run a model."""
         on_gpu = self._device.type == "cuda"
         with_graphs = Execution(runtime="native", cuda_graphs=True)

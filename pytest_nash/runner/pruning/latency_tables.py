@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.errors import NashError
+from pytest_nash.core.digest import digest
 from pytest_nash.core.latency_table import LatencyTable
 from pytest_nash.gate import baselines
-from pytest_nash.gate.baselines import Baseline
+from pytest_nash.store import migrate
 from pytest_nash.store.cache import Cache
 
 
@@ -37,37 +38,37 @@ class LatencyTables:
 
     def known(self, signature: dict[str, Any], decoding: Decoding) -> bool:
         """Return whether a table can be fetched without measuring it."""
-        file = _file(signature)
-        return file in self._fetched or (self._folder / file).exists() or self._entry(signature, decoding).exists()
+        if _file(signature) in self._fetched or self._stored(signature):
+            return True
+        return self._entry(signature, decoding).exists()
 
     def fetch(self, signature: dict[str, Any], decoding: Decoding, measure: Callable[[], LatencyTable]) -> StoredTable:
         """Return the table with this signature: the stored one, or else the cached one, or else a new measurement."""
+
+        def make() -> StoredTable:
+            table = measure()
+            provenance = self._provenance | {"decoding": decoding.to_json()}
+            head = {"format": migrate.FORMATS["latency table"], "signature": signature, "provenance": provenance}
+            return StoredTable(file, table, head | table.to_json())
+
+        def write(made: StoredTable, path: Path) -> None:
+            baselines.write(path, made.content)
+
         file = _file(signature)
         if file not in self._fetched:
-            stored_path = self._folder / file
-            if stored_path.exists():
-                baseline = _read(stored_path, signature)
-            else:
-                baseline = self._from_cache(signature, decoding, measure)
-            self._fetched[file] = StoredTable(file, baseline.measured, _content(baseline, signature))
+            entry = self._entry(signature, decoding)
+            self._fetched[file] = self._stored(signature) or self._cache.fetch(entry, make, partial(_read, file), write)
         return self._fetched[file]
 
-    def _from_cache(
-        self, signature: dict[str, Any], decoding: Decoding, measure: Callable[[], LatencyTable]
-    ) -> Baseline[LatencyTable]:
-        """Read a table from the cache, or measure it and put it there."""
-
-        def make() -> Baseline[LatencyTable]:
-            provenance = self._provenance | {"decoding": decoding.to_json()}
-            return Baseline(provenance, measure())
-
-        def read(path: Path) -> Baseline[LatencyTable]:
-            return _read(path, signature)
-
-        def write(baseline: Baseline[LatencyTable], path: Path) -> None:
-            baselines.write(path, _content(baseline, signature))
-
-        return self._cache.fetch(self._entry(signature, decoding), make, read, write)
+    def _stored(self, signature: dict[str, Any]) -> StoredTable | None:
+        """Return the table among the baselines. One whose folder was renamed still has the old names in it."""
+        own = self._folder / _file(signature)
+        paths = [own] if own.exists() else sorted(own.parent.glob(f"latency-batch{signature['batch_size']}-*.json"))
+        for path in paths:
+            stored = _read(path.relative_to(self._folder).as_posix(), path)
+            if baselines.differences(stored.content["signature"], signature).keys() <= {"name", "suite"}:
+                return stored
+        return None
 
     def _entry(self, signature: dict[str, Any], decoding: Decoding) -> Path:
         """Return a table's file in the cache."""
@@ -77,17 +78,13 @@ class LatencyTables:
 
 def _file(signature: dict[str, Any]) -> str:
     """Return a table's file, relative to the baselines folder."""
-    return baselines.file_name(f"latency-batch{signature['batch_size']}", signature)
+    name = f"latency-batch{signature['batch_size']}-{digest(signature, 8)}.json"
+    return f"{signature['name']}/{signature['suite']}/{name}"
 
 
-def _read(path: Path, signature: dict[str, Any]) -> Baseline[LatencyTable]:
-    """Read a table from a file that was seen to exist."""
-    baseline = baselines.read(path, signature, LatencyTable.from_json)
-    if baseline is None:
-        raise NashError(f"{path} was deleted during the run. Run again.")
-    return baseline
-
-
-def _content(baseline: Baseline[LatencyTable], signature: dict[str, Any]) -> dict[str, Any]:
-    """Return the JSON of a table's file."""
-    return baselines.document(signature, baseline.provenance, baseline.measured.to_json())
+def _read(file: str, path: Path) -> StoredTable:
+    """Read the table at `path`, whose place among the baselines is `file`."""
+    with baselines.reading(path):
+        content = migrate.load("latency table", baselines.read_json(path), f"The baseline {path}")
+        parts = {key: dict(content[key]) for key in ("signature", "provenance")}
+        return StoredTable(file, LatencyTable.from_json(content), content | parts)

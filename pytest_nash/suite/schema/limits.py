@@ -50,6 +50,11 @@ class Gates(Limits):
         limits: Limits = Limits.model_construct(**values)
         return limits
 
+    def mentions(self, key: str, effort: str, on_sample: bool) -> bool:
+        """Tell whether the suite gives a key for this run, even as null."""
+        sections = [self, getattr(self, effort), *([self.sample] if on_sample else [])]
+        return any(key in section.model_fields_set for section in sections)
+
     def doubts(self, kind: Kind, effort: str, on_sample: bool = False) -> list[str]:
         """Return a notice for each limit of this kind of item that does less than it seems to."""
         limits = self.at(effort, on_sample)
@@ -66,7 +71,7 @@ class Gates(Limits):
 
     def _why_unset(self, key: str, effort: str) -> list[str]:
         """Return a notice if the suite mentions a limit that this effort does not have."""
-        if key in self.model_fields_set | getattr(self, effort).model_fields_set:
+        if self.mentions(key, effort, on_sample=False):
             return [f"{key} is empty or null, so there is no such floor"]
         others = [name for name in EFFORTS if getattr(getattr(self, name), key) is not None]
         if others:

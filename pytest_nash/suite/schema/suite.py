@@ -94,6 +94,8 @@ class Spec(Section):
     nash: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
     data: Data
     prompt: Prompts = ByFamily[Template]()  # needed, unless there is audio
+    id: str | None = None  # the column that names a row to people
+    store_outputs: bool = False  # whether a baseline keeps the outputs' text, and not only their hashes
     audio: str | None = None
     languages: Languages = Languages()
     normalize: bool = True  # for wer and cer
@@ -182,7 +184,7 @@ class Suite:
         named += [*spec.reference, *spec.clean]
         if spec.follow_up:
             named += spec.follow_up.reference
-        named += [name for name in (spec.slice_by, spec.audio) if name]
+        named += [name for name in (spec.slice_by, spec.audio, spec.id) if name]
         # The columns that `examples` makes are not in the files, but those that it makes them from are.
         made = {name for example in spec.examples for name in example}
         named = [name for name in named if name not in made]

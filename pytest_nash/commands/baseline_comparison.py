@@ -1,0 +1,146 @@
+"""The work of `nash compare` where a side is a baseline's file. The other may be a baseline or a report."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from pytest_nash.commands.comparison import HEADER, Report, labelled
+from pytest_nash.core import stored_secrets, units
+from pytest_nash.core.errors import NashError
+from pytest_nash.core.metric import MetricScale, MetricSettings
+from pytest_nash.core.results import ExampleJson
+from pytest_nash.gate import baselines, intervals, quality_file
+from pytest_nash.gate.measurement import Measurement
+from pytest_nash.gate.speed import Speed
+from pytest_nash.metrics import registry
+from pytest_nash.report.breakdown import shown_change
+from pytest_nash.report.files import read_examples
+from pytest_nash.report.table import aligned
+
+# Two baselines are not compared if their signatures differ in one of these.
+MEANING = ("kind", "metric", "metric_settings", "answer", "scoring", "batch_size", *sorted(baselines.HARDWARE))
+
+
+@dataclass(frozen=True)
+class _Side:
+    suite: str
+    content: dict[str, Any]  # a baseline in today's form
+    examples: list[ExampleJson] = field(default_factory=list)  # of a report
+
+
+def compare(old: Path, new: Path, suite: str | None, count: int) -> list[str]:
+    """Return the lines to print. A report's item of the baseline's suite and kind is taken, or that of `suite`."""
+    stored = {path: _read_baseline(path) for path in (old, new) if baselines.item_of(path)}
+    model = next(iter(stored.values()))
+    before, after = (stored.get(path) or _from_report(path, model, suite) for path in (old, new))
+    changes = baselines.differences(before.content["signature"], after.content["signature"])
+    unlike = [text for key, text in changes.items() if key in MEANING]
+    if unlike:
+        raise NashError(f"The two cannot be compared: {', '.join(unlike)}.")
+    changes |= baselines.differences(before.content["provenance"], after.content["provenance"])
+    lines = [f"changed  {change}" for change in changes.values()]
+    if lines:
+        lines.append("")
+    if model.content["signature"]["kind"] == "speed":
+        return lines + _speed_lines(before, after)
+    return lines + _quality_lines(before, after, count)
+
+
+def _read_baseline(path: Path) -> _Side:
+    baseline = baselines.read(path)
+    baseline.parsed(Speed.from_json if baseline.signature["kind"] == "speed" else quality_file.from_json)
+    stored_secrets.remember_baseline(baseline.content, path.resolve().parent.parent.name)
+    return _Side(path.resolve().parent.name, baseline.content)
+
+
+def _from_report(file: Path, like: _Side, suite: str | None) -> _Side:
+    """Return the report's item that is of the same suite, kind, strategy and sparsity as a baseline."""
+    report = Report.read(file)
+    wanted = like.content["signature"]
+    suite = suite or like.suite
+    sides = []
+    for result in report.results:
+        is_same_test = result["kind"] == wanted["kind"] and result["strategy"] == wanted.get("strategy")
+        if result["suite"] == suite and is_same_test and result["baseline"]:
+            sides.append(_Side(suite, baselines.content_of(result["baseline"]), read_examples(report.folder, result)))
+    if not sides:
+        raise NashError(f"{file} has no {wanted['kind']} result of the suite '{suite}'. Name its suite with --suite.")
+    return min(sides, key=lambda side: len(baselines.differences(side.content["signature"], wanted)))
+
+
+def _speed_lines(before: _Side, after: _Side) -> list[str]:
+    old = Speed.from_json(before.content)
+    new = Speed.from_json(after.content)
+    ratio = intervals.median_ratio(new.candidate, old.candidate, intervals.LEVEL)
+    change = f"{ratio.value - 1:+.0%} ({ratio.low - 1:+.0%} to {ratio.high - 1:+.0%})"
+    if not old.timed or [row.identity for row in old.timed] != [row.identity for row in new.timed]:
+        change = "not compared: other rows were timed, or format 1 does not say which"
+    latencies = [units.seconds(side.content["summary"]["latency_s"]) for side in (before, after)]
+    table = [HEADER, (after.suite, "latency", "-", *latencies, change)]
+    if old.reference and new.reference:
+        table.append((after.suite, "speedup", "-", f"{old.speedup.value:.2f}x", f"{new.speedup.value:.2f}x", ""))
+    return aligned(table)
+
+
+def _quality_lines(before: _Side, after: _Side, count: int) -> list[str]:
+    metric = _metric(after.content)
+    by_whole_row = "first_look" in before.content or "first_look" in after.content
+    all_old, old_texts = _rows(before, metric, by_whole_row)
+    all_new, new_texts = _rows(after, metric, by_whole_row)
+    old = all_old.only(all_new.keys)
+    new = all_new.only(old.keys)
+    if not new.keys:
+        scores = f"{baselines.described(before.content)} -> {baselines.described(after.content)}"
+        return [f"{after.suite}: {scores}; not paired, as the two share no row, or one is of format 1"]
+    is_cut = len(new.keys) < max(len(all_old.keys), len(all_new.keys))
+    if is_cut and after.content["signature"].get("corpus_metric") and not metric.aggregate:
+        raise NashError(f"{metric.name} is no mean over rows, and the two have other rows. Compare two reports.")
+    old_scores = [metric.flipped(score) for score in old.candidate.score]
+    new_scores = [metric.flipped(score) for score in new.candidate.score]
+    change = shown_change(intervals.difference(new_scores, old_scores)(1), metric.style)
+    means = [units.score(fmean(scores), metric.style) for scores in (old_scores, new_scores)]
+    lines = aligned([HEADER, (after.suite, metric.name, f"{len(new.keys):,}", *means, change)])
+    if not by_whole_row:
+        differing = new.candidate.changed_since(old.candidate)
+        lines += ["", f"{after.suite}: {differing:,} of {len(new.keys):,} outputs differ"]
+
+    ids = _ids(before) | _ids(after)
+    shown = [
+        (old.candidate.first.shown(row, metric), new.candidate.first.shown(row, metric)) for row in range(len(new.keys))
+    ]
+    moved = [(key, *scores) for key, scores in zip(new.keys, shown, strict=True) if scores[0] != scores[1]]
+    moved.sort(key=lambda row: -abs(row[2] - row[1]))
+    for key, then, now in moved[:count]:
+        move = f"{units.score(then, metric.style, digits=2)} -> {units.score(now, metric.style, digits=2)}"
+        lines.append(f"\n{ids.get(key, key)}  {metric.name} {move}")
+        lines += [
+            labelled(label, texts[key]) for label, texts in (("old", old_texts), ("new", new_texts)) if key in texts
+        ]
+    return lines
+
+
+def _metric(content: dict[str, Any]) -> MetricScale:
+    """Return how a baseline's scores add up and read. Only a built-in corpus metric can be computed again."""
+    signature = content["signature"]
+    if signature.get("corpus_metric") and signature["metric"] in registry.BUILT_IN and "metric_settings" in signature:
+        return registry.built_in(signature["metric"], MetricSettings())
+    return MetricScale(signature["metric"], error_rate=bool(signature.get("error_rate")))
+
+
+def _rows(side: _Side, metric: MetricScale, by_whole_row: bool) -> tuple[Measurement, dict[str, str]]:
+    """Return a side's rows, and the outputs whose text is known. Beside format 1, a report's rows take its keys."""
+    if side.content.get("texts_are_targets"):
+        raise NashError(f"{side.suite} has no references, so its baselines have no score to compare. Run the gate.")
+    run = quality_file.from_json(side.content, metric)
+    texts = run.candidate.texts or []
+    if len(side.examples) == len(run.keys):  # a report's lines are in the order of its baseline's rows
+        texts = [example["pruned"] for example in side.examples]
+        if by_whole_row:
+            run = replace(run, keys=[example["key"] for example in side.examples])
+    return run, dict(zip(run.keys, texts, strict=False))
+
+
+def _ids(side: _Side) -> dict[str, str]:
+    ids = {example["key"]: example["id"] for example in side.examples}
+    return ids | dict(quality_file.known_rows(side.content, [1]).ids)

@@ -1,0 +1,147 @@
+"""`nash baselines`: list, prune and move the stored baselines."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pytest_nash.commands.console import echo, exit_on_error
+from pytest_nash.core import stored_secrets
+from pytest_nash.core.errors import NashError, suggest
+from pytest_nash.core.text import slug
+from pytest_nash.gate import baselines as files
+from pytest_nash.gate import inventory
+from pytest_nash.report.table import aligned
+
+
+def baselines(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[move OLD NEW]", help="Follow a renamed model or suite. OLD may be MODEL/SUITE too."),
+    ] = None,
+    prune: Annotated[bool, typer.Option("--prune", help="Delete the baselines that no suite uses.")] = False,
+    folder: Annotated[Path, typer.Option("--baselines", "--nash-baselines", help="Their folder.")] = Path("baselines"),
+    suites: Annotated[
+        list[Path] | None, typer.Option("--suites", exists=True, help="Where the suites are. Default: below here.")
+    ] = None,
+) -> None:
+    """List the stored baselines with their scores, and mark those that no suite uses."""
+    if words and (words[0] != "move" or len(words) != 3 or prune):
+        raise typer.BadParameter("give no argument, or --prune, or: move OLD NEW")
+    with exit_on_error():
+        if not inventory.suite_folders(folder):
+            raise NashError(f"{folder} holds no baseline. Store some with --nash-update, or give --baselines=DIR.")
+        if words:
+            _move(folder, words[1], words[2])
+            return
+        known = inventory.suite_names(suites or [Path()])
+        if prune:
+            _prune(folder, known)
+        else:
+            _list(folder, known)
+
+
+def _unused(folder: Path, suites: set[str]) -> dict[Path, str]:
+    """Return each file that no run would read, with the reason."""
+    unused = {}
+    for suite_folder in inventory.suite_folders(folder):
+        for file in sorted(suite_folder.glob("*.json")):
+            if suite_folder.name not in suites:
+                unused[file] = "no such suite"
+            elif _is_replaced(file):
+                unused[file] = "replaced"
+    return unused
+
+
+def _is_replaced(file: Path) -> bool:
+    """Tell whether a file of format 1 is shut out by one of today's format."""
+    if files.item_of(file) is None:
+        return False
+    try:
+        baseline = files.read(file)
+        return baseline.is_format_1 and not files.in_place(file, baseline.signature)[0].is_format_1
+    except NashError:
+        return False
+
+
+def _list(folder: Path, suites: set[str]) -> None:
+    unused = _unused(folder, suites)
+    lines = [("model", "suite", "file", "holds", "")]
+    for suite_folder in inventory.suite_folders(folder):
+        for file in sorted(suite_folder.glob("*.json")):
+            mark = f"unused: {unused[file]}" if file in unused else ""
+            lines.append((suite_folder.parent.name, suite_folder.name, file.name, _holds(file), mark))
+    echo("\n".join(aligned(lines)))
+    if unused:
+        echo(f"{len(unused)} file(s) are unused. `nash baselines --prune` deletes them, and `move` follows a rename.")
+
+
+def _holds(file: Path) -> str:
+    if file.name.startswith("latency-"):
+        return "a latency table"
+    try:
+        content = files.read(file).content
+    except NashError:
+        return "cannot be read"
+    stored_secrets.remember_baseline(content, file.parents[1].name)
+    return files.described(content)
+
+
+def _prune(folder: Path, suites: set[str]) -> None:
+    if not suites:
+        raise NashError("No suite file was found, so nothing is deleted. Say where the suites are, with --suites=DIR.")
+    unused = _unused(folder, suites)
+    for file in unused:
+        holds = _holds(file)
+        file.unlink()
+        echo(f"deleted  {file} ({holds})")
+        _remove_if_empty(file.parent)
+    if not unused:
+        echo("Every baseline is in use.")
+
+
+def _move(folder: Path, old: str, new: str) -> None:
+    """Move each folder that `old` names. Nothing moves if a file would be overwritten."""
+    moves = _moves(folder, old, new)
+    for source, target in moves.items():
+        taken = [file.name for file in source.glob("*.json") if (target / file.name).exists()]
+        if taken:
+            raise NashError(
+                f"{target / taken[0]} is there already. Delete the one that you do not want, and try again."
+            )
+    for source, target in moves.items():
+        target.mkdir(parents=True, exist_ok=True)
+        for file in source.glob("*.json"):
+            file.rename(target / file.name)
+        _remove_if_empty(source)
+        echo(f"moved  {source} -> {target}")
+
+
+def _moves(folder: Path, old: str, new: str) -> dict[Path, Path]:
+    """Return where each suite's folder goes, if `old` names a model, a suite, or one model's suite."""
+    stored = inventory.suite_folders(folder)
+    if folder / old in stored:
+        model, _, suite = new.rpartition("/")
+        return {folder / old: folder / slug(model or Path(old).parent.name) / _suite_name(suite)}
+    model = slug(Path(old).name)
+    of_model = {each: folder / slug(Path(new).name) / each.name for each in stored if each.parent.name == model}
+    of_suite = {each: each.with_name(_suite_name(new)) for each in stored if each.name == _suite_name(old)}
+    if of_model and of_suite:
+        raise NashError(f"'{old}' is both a model and a suite. Move one folder at a time, as MODEL/SUITE.")
+    if not of_model and not of_suite:
+        names = dict.fromkeys(name for each in stored for name in (each.parent.name, each.name))
+        raise NashError(f"{folder} has no model or suite '{old}'. {suggest(old, names)}")
+    return of_model or of_suite
+
+
+def _suite_name(name_or_file: str) -> str:
+    name = Path(name_or_file).name.removesuffix(".yaml").removesuffix(".yml")
+    if name in ("", ".."):
+        raise NashError(f"'{name_or_file}' is no name of a model or a suite.")
+    return name
+
+
+def _remove_if_empty(suite_folder: Path) -> None:
+    for folder in (suite_folder, suite_folder.parent):
+        if not any(folder.iterdir()):
+            folder.rmdir()

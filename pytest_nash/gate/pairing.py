@@ -1,0 +1,69 @@
+"""Putting a run beside its baseline, on the rows that both have."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pytest_nash.core.digest import digest
+from pytest_nash.core.example import Example
+from pytest_nash.core.results import Check
+from pytest_nash.core.roles import Role
+from pytest_nash.gate.measurement import FirstLook, Measurement, Scores
+from pytest_nash.gate.rules import for_review
+
+FEWEST_SHARED = 0.5  # of a baseline's rows
+
+
+def still_there(old: Measurement, found: Mapping[str, Example]) -> Measurement:
+    """Return the baseline's rows that the data still has, under the keys that they have today."""
+    kept = old.only([key for key in old.keys if key in found])
+    first_look = old.first_look
+    if first_look:
+        keys = [found[key].key for key in first_look.keys if key in found]
+        first_look = FirstLook(keys, first_look.outputs if len(keys) == len(first_look.keys) else {})
+    return replace(kept, keys=[found[key].key for key in kept.keys], first_look=first_look)
+
+
+def paired(run: Measurement, baseline: Measurement) -> tuple[Measurement, Measurement]:
+    """Return the run and the baseline on the rows that both have, in the run's order."""
+    old = baseline.only(run.keys)
+    now = run.only(old.keys)
+    if old.first_look and old.keys:
+        candidate = _with_outputs(now, old, "pruned")
+        reference = _with_outputs(now, old, "dense") if old.reference else None
+        old = replace(old, candidate=candidate, reference=reference)
+    return now, old
+
+
+def _with_outputs(now: Measurement, old: Measurement, role: Role) -> Scores:
+    """Return one model's figures from a baseline of format 1, which has one hash for all the first look's outputs.
+
+    Unless that hash differs, a row with the baseline's score and length is taken to have its output.
+    """
+    new = now.models[role]
+    stored = old.models[role]
+    assert old.first_look is not None
+    if stored.texts:
+        return stored
+    first_texts = now.only(old.first_look.keys).models[role].texts
+    can_check = role in old.first_look.outputs and first_texts and len(first_texts) == len(old.first_look.keys)
+    if can_check and digest(first_texts) != old.first_look.outputs[role]:
+        return stored
+    outputs = []
+    for row, output in enumerate(new.outputs):
+        has_same_score = new.first.shown(row, now.metric) == stored.first.shown(row, now.metric)
+        outputs.append(output if has_same_score and new.tokens[row] == stored.tokens[row] else "")
+    return replace(stored, outputs=outputs)
+
+
+def changed_outputs(now: Measurement, old: Measurement) -> int | None:
+    """Count the candidate's outputs that are not the baseline's. Format 1 can tell only that none changed."""
+    changed = now.candidate.changed_since(old.candidate)
+    return None if changed and old.first_look and not old.candidate.texts else changed
+
+
+def too_few_shared(shared: int, stored: int, is_red: bool) -> list[Check]:
+    """Return a check for review if the data has lost most of the baseline's rows."""
+    if shared >= FEWEST_SHARED * stored:
+        return []
+    message = f"only {shared:,} of the baseline's {stored:,} rows are still in the data, so it says little of this run"
+    return [for_review(Check("shared_rows", "inconclusive", message), is_red)]

@@ -1,0 +1,159 @@
+"""A quality baseline's content: a summary, and then a line for each row under the names in `columns`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+from pytest_nash.core.digest import digest
+from pytest_nash.core.example import Example
+from pytest_nash.core.metric import MetricScale
+from pytest_nash.core.roles import Role, mode_of_signature
+from pytest_nash.core.text import clipped
+from pytest_nash.gate.measurement import (
+    DEFECTS,
+    DIGITS,
+    FirstLook,
+    Losses,
+    Measurement,
+    MetricRows,
+    Repeat,
+    Scores,
+    output_hash,
+)
+from pytest_nash.suite.known_rows import KnownRows, numbered, short_hash
+
+PREFIXES: dict[Role, str] = {"pruned": "", "dense": "reference_"}  # of each model's columns
+ID_LENGTH = 60
+HASHES_PER_LINE = 100
+
+Columns = dict[str, list[Any]]
+
+
+def summary(run: Measurement) -> dict[str, Any]:
+    """Return what a reviewer reads in a diff. Its last line differs whenever a row does, so two stores conflict."""
+    figures: dict[str, Any] = {"metric": run.metric.name}
+    for role in reversed(run.models):
+        figures[f"{PREFIXES[role]}score"] = round(run.metric.flipped(fmean(run.models[role].score)), 4)
+    figures["rows"] = len(run.keys)
+    figures["hash"] = digest([run.keys, [scores.outputs for scores in run.models.values()]], 8)
+    return figures
+
+
+def to_json(
+    run: Measurement, examples: Sequence[Example], all_rows: Iterable[int] | None, with_texts: bool
+) -> dict[str, Any]:
+    """Return the first metric's figures for these examples. `all_rows` has the short hash of each row of the data."""
+    columns: Columns = {"id": [_shown_id(example) for example in examples]}
+    for role in reversed(run.models):
+        columns |= _columns_of(run.models[role], PREFIXES[role], with_texts or run.texts_are_targets)
+    if run.losses.target:
+        columns["loss"] = run.losses.target
+    if run.losses.divergence:
+        columns["divergence"] = run.losses.divergence
+    keys = numbered(example.identity for example in examples)
+    lines = zip(*columns.values(), strict=True)
+    stored: dict[str, Any] = {}
+    if run.repeats:
+        stored["repeats"] = {role: asdict(repeat) for role, repeat in run.repeats.items()}
+    if run.texts_are_targets:
+        stored["texts_are_targets"] = True
+    stored["columns"] = list(columns)
+    stored["rows"] = {key: list(line) for key, line in zip(keys, lines, strict=True)}
+    stored["unscored"] = None if all_rows is None else _unscored(all_rows, examples)
+    return stored
+
+
+def from_json(baseline: dict[str, Any], metric: MetricScale | None = None) -> Measurement:
+    """Read every row of a baseline that has passed through `migrate.load`."""
+    metric = metric or MetricScale(baseline["summary"]["metric"])
+    mode = mode_of_signature(baseline["signature"])
+    keys = list(baseline["rows"])
+    columns = _read_columns(baseline)
+    first_look = baseline.get("first_look")
+    repeats = baseline.get("repeats", {})
+    return Measurement(
+        metrics=(metric,),
+        keys=keys,
+        candidate=_read_scores(columns, PREFIXES["pruned"], metric),
+        reference=None if mode == "alone" else _read_scores(columns, PREFIXES["dense"], metric),
+        losses=Losses(_read_losses(columns, "loss"), _read_losses(columns, "divergence")),
+        mode=mode,
+        texts_are_targets=bool(baseline.get("texts_are_targets")),
+        repeats={
+            role: Repeat(int(each["rows"]), int(each["changed"]), float(each["spread"]))
+            for role, each in repeats.items()
+        },
+        first_look=FirstLook(keys[: first_look["examples"]], dict(first_look["outputs"])) if first_look else None,
+    )
+
+
+def known_rows(baseline: dict[str, Any], planned: Sequence[int]) -> KnownRows:
+    """Return a baseline's rows, for a run that plans looks of these sizes. New rows get up to half of the last."""
+    keys = list(baseline["rows"])
+    ids = {key: str(row_id) for key, row_id in zip(keys, _read_columns(baseline)["id"], strict=True) if row_id}
+    is_format_1 = "first_look" in baseline
+    unscored = None
+    if baseline["unscored"] is not None:
+        unscored = frozenset(int(word, 16) for line in baseline["unscored"].values() for word in line.split())
+    elif is_format_1 and len(keys) not in (*planned, baseline["first_look"]["examples"]):
+        unscored = frozenset()  # it stopped short of a look, so it had every row
+    elif is_format_1 and len(keys) < planned[0]:
+        unscored = frozenset()
+    asked = [str(column) for column in baseline["asked"]] if "asked" in baseline else None
+    return KnownRows(keys, ids, unscored, asked, by_whole_row=is_format_1, before_new=planned[-1] // 2)
+
+
+def _shown_id(example: Example) -> str | None:
+    """Return the row's id, or None if it is known only by a hash."""
+    return None if example.id == example.key.partition("-")[0] else clipped(example.id, ID_LENGTH)
+
+
+def _columns_of(scores: Scores, prefix: str, with_texts: bool) -> Columns:
+    rows = range(len(scores.tokens))
+    columns: Columns = {
+        "score": [round(score, DIGITS) for score in scores.score] if scores.first.stats else scores.score,
+        "tokens": scores.tokens,
+        "defects": [" ".join(name for name, flags in scores.defects.items() if flags[row]) for row in rows],
+    }
+    if scores.first.stats:
+        columns["stats"] = scores.first.stats
+    if with_texts and scores.texts:
+        columns["text"] = scores.texts
+    else:
+        columns["output"] = scores.outputs
+    return {prefix + name: cells for name, cells in columns.items()}
+
+
+def _unscored(all_rows: Iterable[int], examples: Sequence[Example]) -> dict[str, str]:
+    """Return the short hashes of the rows that were not scored, in numbered lines."""
+    scored = {short_hash(example.identity) for example in examples}
+    words = [f"{row:08x}" for row in sorted(set(all_rows) - scored)]
+    starts = range(0, len(words), HASHES_PER_LINE)
+    return {str(start): " ".join(words[start : start + HASHES_PER_LINE]) for start in starts}
+
+
+def _read_columns(baseline: dict[str, Any]) -> Columns:
+    if not baseline["rows"]:
+        raise ValueError("it has no rows")
+    cells = zip(*baseline["rows"].values(), strict=True)
+    return {name: list(column) for name, column in zip(baseline["columns"], cells, strict=True)}
+
+
+def _read_scores(columns: Columns, prefix: str, metric: MetricScale) -> Scores:
+    scores = [float(score) for score in columns[f"{prefix}score"]]
+    stats = columns[f"{prefix}stats"] if metric.aggregate else None
+    texts = [str(text) for text in columns[f"{prefix}text"]] if f"{prefix}text" in columns else None
+    flags = columns[f"{prefix}defects"]
+    return Scores(
+        metrics={metric.name: MetricRows(scores, stats and [[float(value) for value in row] for row in stats])},
+        tokens=[int(count) for count in columns[f"{prefix}tokens"]],
+        defects={defect: [int(defect in names.split()) for names in flags] for defect in DEFECTS},
+        outputs=[output_hash(text) for text in texts] if texts else [str(cell) for cell in columns[f"{prefix}output"]],
+        texts=texts,
+    )
+
+
+def _read_losses(columns: Columns, name: str) -> list[float] | None:
+    values = columns.get(name)
+    return None if values is None or None in values else [float(value) for value in values]

@@ -1,0 +1,64 @@
+"""What a reader should know of a quality run, besides its verdict."""
+
+from collections.abc import Iterator, Mapping
+from statistics import fmean
+
+from pytest_nash.core import units
+from pytest_nash.core.results import QualityFigures
+from pytest_nash.core.roles import NAMES, Mode, Role
+from pytest_nash.gate import quality_baseline, quality_floor
+from pytest_nash.gate.looks import Judgement
+from pytest_nash.gate.measurement import Measurement
+from pytest_nash.measure.quality import QualityMeter
+from pytest_nash.measure.usage import Usage
+from pytest_nash.runner.item import Item
+
+OUTPUTS_OF = {"pruned": "dense model's", "candidate": "reference model's", "alone": "baseline's"}
+
+
+def of_repeats(item: Item, run: Measurement) -> Iterator[str]:
+    """Yield a notice for each model that does not repeat itself, with what its gate allows."""
+    for role, repeat in run.repeats.items():
+        if not repeat.changed:
+            continue
+        model = "the model" if run.reference is None else f"the {run.names.of(role)} model"
+        drop = quality_baseline.allowed_drop(item.limits.max_quality_drop, run, role, repeat.rows)
+        yield (
+            f"{model} does not repeat itself: {repeat.changed:,} of {repeat.rows:,} outputs differed between two runs, "
+            f"so {run.metric.label} may move by {units.change(drop, run.metric.style).removeprefix('+')}"
+        )
+
+
+def of_scores(meter: QualityMeter, judgement: Judgement) -> list[str | None]:
+    """Return what a reader should know of the rows and their scores."""
+    now = judgement.look.run
+    return [
+        *meter.sample.notices,
+        *(metric.notice for metric in meter.metrics),
+        judgement.look.weak,
+        *quality_floor.flagged_defects(now).values(),
+        *judgement.notices,
+        quality_floor.too_few(now),
+    ]
+
+
+def of_strategy(usage: Mapping[Role, Usage], mode: Mode) -> Iterator[str]:
+    """Yield what the strategy noted of each model's rows."""
+    for role, of_model in usage.items():
+        whose = "" if mode == "alone" else f" of the {NAMES[mode].of(role)} model"
+        yield from of_model.notices(whose)
+
+
+def of_rows(item: Item, now: Measurement, figures: QualityFigures) -> Iterator[str]:
+    """Yield a notice for inputs or outputs that were cut, and for a suite with no targets."""
+    spec = item.job.suite.spec
+    cut = figures["inputs_cut"]
+    if cut and spec.audio:
+        yield f"{cut} of {len(now.keys)} clips were cut, as they are longer than the model's window"
+    elif cut:
+        yield f"{cut} of {len(now.keys)} inputs were cut, at max_input_tokens or the model's limit"
+    cut_off = fmean(now.candidate.defects.get("cut_off") or [0])
+    if spec.answer and cut_off > 0.5:
+        yield f"{cut_off:.0%} of the outputs were cut off, perhaps before their answer: raise max_new_tokens"
+    if not spec.reference:
+        yield f"the suite has no `reference`, so the {OUTPUTS_OF[item.job.mode]} outputs serve"

@@ -1,0 +1,79 @@
+"""A quality run as a baseline: whether it is due, whether it is fit to be one, and what the file holds."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+from pytest_nash.gate import baselines, quality_file, quality_floor
+from pytest_nash.gate.evidence import Evidence, ItemIdentity
+from pytest_nash.gate.looks import Judgement
+from pytest_nash.gate.measurement import Measurement
+from pytest_nash.measure import repeats
+from pytest_nash.measure.quality import QualityMeter
+from pytest_nash.runner.item import Item
+from pytest_nash.runner.stored import StoredFiles, own_decoding
+from pytest_nash.runner.stored_rows import StoredRows
+from pytest_nash.suite.examples import asked_columns
+
+
+def targets_are_the_baselines(item: Item) -> bool:
+    """Tell whether the baseline's outputs serve as the targets. It then holds the texts of one look."""
+    return item.job.mode == "alone" and not item.job.suite.spec.reference
+
+
+def is_due(item: Item, old: StoredRows | None) -> bool:
+    """Tell whether a run should replace its baseline even if it passes: for its rows, its texts or its format."""
+    if old is None:
+        return False
+    wants_texts = item.job.suite.spec.store_outputs or targets_are_the_baselines(item)
+    has_other_form = old.baseline.is_format_1 or wants_texts != ("text" in old.baseline.content["columns"])
+    return old.edits.count > 0 or (has_other_form and bool(item.settings.update))
+
+
+def refuse_fewer_rows(evidence: Evidence, item: Item, files: StoredFiles, meter: QualityMeter) -> Evidence:
+    """Keep a run under `--nash-limit` from replacing a baseline that has more rows, unless all are to be stored."""
+    rows = len(meter.examples)
+    stored = max((baseline.content["summary"]["rows"] for baseline in files.there), default=0)
+    is_limited = item.settings.limit and rows < min(stored, meter.sample.available)
+    if not is_limited or evidence.breakdown or item.settings.update == "all":
+        return evidence
+    cause = f"--nash-limit leaves it {rows:,} rows, and the baseline has {stored:,}"
+    return replace(evidence, is_due=False, breakdown=cause, repair="store a run without that limit")
+
+
+def needs_floor(item: Item, now: Measurement) -> str | None:
+    """Return why a candidate that is far worse than its reference may not be stored, unless the suite allows for it."""
+    suite = item.job.suite
+    if suite.spec.gates.mentions("min_retention", item.environment.effort_name, item.data.is_bundled_sample(suite)):
+        return None
+    return quality_floor.far_below_reference(now)
+
+
+def measurement(
+    item: Item, old: StoredRows | None, meter: QualityMeter, judgement: Judgement, may_be_stored: bool
+) -> Measurement:
+    """Return the run as its baseline would hold it. A model that may not repeat itself is scored a second time."""
+    first = meter.against_own_outputs() if targets_are_the_baselines(item) else judgement.look.run
+    looks = item.data.looks(item.job.suite, item.first)
+    has_every_row = len(first.keys) == looks[-1] or first.texts_are_targets
+    if not (item.lacks_a_fingerprint and may_be_stored and has_every_row and item.job.decides):
+        return replace(first, repeats=old.shared.repeats if old else {})
+    with item.strategy.calls.second_run() if item.strategy else nullcontext():
+        second = repeats.second_run(first, meter.again().measure, looks)
+    if second is None:
+        return first
+    stored = replace(first, repeats=repeats.differences(first, second))
+    if first.texts_are_targets:  # the next run is to score as the second did, and not 1
+        stored = replace(stored, candidate=replace(first.candidate, metrics=second.candidate.metrics))
+    return stored
+
+
+def content(item: Item, identity: ItemIdentity, run: Measurement, meter: QualityMeter) -> dict[str, Any]:
+    """Return the content of the file that would store this run."""
+    suite = item.job.suite
+    measured = {
+        "own_decoding": own_decoding(item),
+        "asked": asked_columns(suite, item.first.info.family),
+        **quality_file.to_json(run, meter.examples, meter.sample.all_rows, suite.spec.store_outputs),
+    }
+    return baselines.document(quality_file.summary(run), identity.signature, identity.provenance, measured)

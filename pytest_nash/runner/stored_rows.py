@@ -1,0 +1,70 @@
+"""A quality item's baseline, matched with the rows that the data has today."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from pytest_nash.core.digest import digest
+from pytest_nash.core.example import Example
+from pytest_nash.core.metric import Metric
+from pytest_nash.gate import pairing, quality_file
+from pytest_nash.gate.baselines import Baseline
+from pytest_nash.gate.measurement import Measurement
+from pytest_nash.measure.data import RunData
+from pytest_nash.runner.item import Item
+from pytest_nash.suite.known_rows import RowEdits
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    baseline: Baseline
+    count: int  # of the baseline's rows
+    shared: Measurement  # those that the data still has, under today's keys
+    edits: RowEdits
+    data: RunData  # which draws the baseline's rows first
+
+    @property
+    def targets(self) -> dict[str, str] | None:
+        """The baseline's outputs by key, if they serve as the targets."""
+        if not self.shared.texts_are_targets:
+            return None
+        return dict(zip(self.shared.keys, self.shared.candidate.texts or [], strict=True))
+
+
+def rows_hash(examples: Sequence[Example]) -> str:
+    """Return the hash by which a baseline of format 1 names its rows and their targets."""
+    return digest([(example.key, example.targets) for example in examples], 12)
+
+
+def find(
+    item: Item, candidates: Sequence[Baseline], metric: Metric, first_look: Sequence[Example]
+) -> StoredRows | None:
+    """Match the item's baseline with the data. Of several in format 1, take the one that is most like today's rows."""
+    if not candidates:
+        return None
+    baseline = max(candidates, key=partial(_likeness, first_look)) if len(candidates) > 1 else candidates[0]
+    stored = baseline.parsed(partial(quality_file.from_json, metric=metric))
+    known = baseline.parsed(partial(quality_file.known_rows, planned=item.data.planned_rows))
+    data = item.data.with_first(known)
+    edits = data.sample(item.job.suite, item.first).edits
+    assert edits is not None
+    if _has_other_targets(baseline, edits):
+        edits = RowEdits({}, edits.added, changed=len(edits.found), removed=edits.removed)
+    return StoredRows(baseline, len(stored.keys), pairing.still_there(stored, edits.found), edits, data)
+
+
+def _likeness(first_look: Sequence[Example], baseline: Baseline) -> tuple[bool, int, int]:
+    rows = baseline.content["rows"]
+    is_of_these_rows = baseline.content["first_look"]["rows"] == rows_hash(first_look)
+    return is_of_these_rows, sum(example.key in rows for example in first_look), len(rows)
+
+
+def _has_other_targets(baseline: Baseline, edits: RowEdits) -> bool:
+    """Tell whether a baseline of format 1, whose keys say nothing of the targets, was scored against others."""
+    if not baseline.is_format_1:
+        return False
+    first_look = baseline.content["first_look"]
+    keys = list(baseline.content["rows"])[: first_look["examples"]]
+    if not all(key in edits.found for key in keys):
+        return False
+    return bool(rows_hash([edits.found[key] for key in keys]) != first_look["rows"])

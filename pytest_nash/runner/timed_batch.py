@@ -1,0 +1,80 @@
+"""The batch that a speed item times: its baseline's rows, or rows like them, so that edits of the data keep it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_nash.core.example import Example
+from pytest_nash.core.model import Model
+from pytest_nash.gate.baselines import Baseline
+from pytest_nash.gate.speed import Speed, TimedRow
+from pytest_nash.measure.data import RunData
+from pytest_nash.measure.speed import timed_examples
+from pytest_nash.runner.item import Item
+from pytest_nash.runner.stored_rows import rows_hash
+from pytest_nash.suite.known_rows import KnownRows
+from pytest_nash.suite.schema.suite import Suite
+
+ALIKE = 0.2  # the share by which the input of a row that stands in for a removed one may differ in length
+
+
+@dataclass(frozen=True)
+class TimedBatch:
+    suite: Suite
+    data: RunData
+    keys: list[str]
+    is_baselines: bool = False  # it has the baseline's rows, or rows of their lengths
+    has_stand_ins: bool = False
+
+    def examples(self, model: Model) -> list[Example]:
+        """Return the batch with this model's prompt."""
+        by_key = {example.key: example for example in self.data.sample(self.suite, model).examples}
+        return [by_key[key] for key in self.keys]
+
+
+def timed_row(example: Example) -> TimedRow:
+    """Return what a baseline records of a timed row. A clip's length is in milliseconds, and a text's in characters."""
+    return TimedRow(example.identity, example.size if example.audio else len(example.input))
+
+
+def usual(item: Item) -> TimedBatch:
+    """Return the batch of a run without a baseline: rows of the median length."""
+    suite = item.job.suite
+    examples = timed_examples(item.data.sample(suite, item.first).examples, suite.timed_batch(item.environment.effort))
+    return TimedBatch(suite, item.data, [example.key for example in examples])
+
+
+def like(item: Item, baseline: Baseline, old: Speed) -> TimedBatch:
+    """Return the baseline's batch, with a row of about the same length for each that is gone, or else the usual one."""
+    suite = item.job.suite
+    data = item.data
+    examples = data.sample(suite, item.first).examples
+    if baseline.is_format_1:
+        return _like_format_1(item, baseline, examples)
+    wanted = dict.fromkeys(row.identity for row in old.timed)
+    if not wanted.keys() <= {example.identity for example in examples}:
+        data = data.with_first(KnownRows(list(wanted)))
+        examples = data.sample(suite, item.first).examples
+    by_identity = {example.identity: example for example in examples}
+    keys = []
+    for row in old.timed:
+        example = by_identity.get(row.identity) or _stand_in(row, examples)
+        if example is None:
+            return usual(item)
+        keys.append(example.key)
+    return TimedBatch(suite, data, keys, is_baselines=True, has_stand_ins=not wanted.keys() <= by_identity.keys())
+
+
+def _stand_in(row: TimedRow, examples: Sequence[Example]) -> Example | None:
+    nearest = min(examples, key=lambda example: abs(timed_row(example).length - row.length))
+    return nearest if abs(timed_row(nearest).length - row.length) <= ALIKE * row.length else None
+
+
+def _like_format_1(item: Item, baseline: Baseline, examples: Sequence[Example]) -> TimedBatch:
+    """Find the batch of a baseline that has only a hash of it. That is some run of rows in the order of their sizes."""
+    batch = usual(item)
+    by_size = sorted(examples, key=lambda example: example.size)
+    for start in range(len(by_size)):
+        rows = [by_size[(start + row) % len(by_size)] for row in range(len(batch.keys))]
+        if rows_hash(rows) == baseline.content["first_look"]["rows"]:
+            return TimedBatch(batch.suite, batch.data, [example.key for example in rows], is_baselines=True)
+    return batch
