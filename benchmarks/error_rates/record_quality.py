@@ -14,8 +14,9 @@ import torch
 
 from benchmarks.common import SUITES, scored
 from pytest_nash.config.settings import Settings
+from pytest_nash.core.example import Example
 from pytest_nash.core.model import Execution, ModelSpec
-from pytest_nash.gate import baselines
+from pytest_nash.gate import baselines, quality_file
 from pytest_nash.hardware.modes import repeatable
 from pytest_nash.measure import scoring
 from pytest_nash.pruning import nash
@@ -48,6 +49,13 @@ def measure(session, suite, checkpoint):
     return scoring.measurement(
         session.data.metrics(suite)[:1], scored(session, suite, checkpoint, dense), dense, "pruned"
     )
+
+
+def recording(run):
+    """Return the run as a baseline's content, with its rows under their own keys."""
+    examples = [Example(key, key, "", (), 0, identity=key) for key in run.keys]
+    measured = quality_file.to_json(run, examples, None, with_texts=False)
+    return baselines.document(quality_file.summary(run), {"method": "nash"}, {}, measured)
 
 
 def damage(session, suite, healthy, seed):
@@ -103,8 +111,7 @@ def main():
             for prefix, pruned in models.items():
                 for split, of_split in sessions.items():
                     run = measure(of_split, suite, pruned)
-                    recording = baselines.document({"method": "nash"}, {}, run.to_json())
-                    baselines.write(out / suite.name / f"{prefix}{split}-{seed}.json", recording)
+                    write_text(out / suite.name / f"{prefix}{split}-{seed}.json", json.dumps(recording(run)))
                     print(f"{prefix}{split} {seed}: {fmean(run.candidate.score):.4f}", flush=True)
 
 

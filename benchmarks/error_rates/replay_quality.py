@@ -16,9 +16,9 @@ from statistics import fmean, stdev, variance
 from benchmarks.common import table
 from benchmarks.error_rates.tally import shares, verdict
 from pytest_nash.core.effort import EFFORTS
-from pytest_nash.gate import intervals, quality_floor
+from pytest_nash.gate import intervals, quality_file, quality_floor
 from pytest_nash.gate.looks import Look, LookPlan, judge
-from pytest_nash.gate.measurement import Measurement, MetricRows
+from pytest_nash.gate.measurement import MetricRows
 from pytest_nash.gate.quality_baseline import QualityContext
 from pytest_nash.suite.schema.limits import Limits
 
@@ -28,11 +28,11 @@ SIZES = (128, 500)
 
 
 def rows_of(stored, keys):
-    return Measurement.from_json(stored).only(keys)
+    return quality_file.from_json(stored).only(keys)
 
 
 def mean_score(stored):
-    return fmean(rows_of(stored, list(stored["examples"])).candidate.score)
+    return fmean(rows_of(stored, list(stored["rows"])).candidate.score)
 
 
 def with_damaged_rows(healthy, damaged, rng):
@@ -40,8 +40,8 @@ def with_damaged_rows(healthy, damaged, rng):
     share = DROP / (mean_score(healthy) - mean_score(damaged))
     if not 0 < share <= 1:
         raise SystemExit("A damaged model lost less than the drop to be planted. Record it with more noise.")
-    examples = {key: (damaged if rng.random() < share else healthy)["examples"][key] for key in healthy["examples"]}
-    return healthy | {"examples": examples}
+    examples = {key: (damaged if rng.random() < share else healthy)["rows"][key] for key in healthy["rows"]}
+    return healthy | {"rows": examples}
 
 
 def with_lower_scores(run, mean):
@@ -56,13 +56,13 @@ def gate(new, old, looks, decisive):
     def measure(rows):
         return Look(new.only(new.keys[:rows]), dict.fromkeys(new.keys, ""))
 
-    context = QualityContext(Limits(), items=SUITES, decisive=decisive)
+    context = QualityContext(Limits(), decisive=decisive)
     judgement = judge(measure, LookPlan(looks, old, context, strict=True))
     return verdict(judgement.checks), len(judgement.look.run.keys)
 
 
 def error_rates(prunings, damaged, replays, rng):
-    keys, rows = list(prunings[0]["examples"]), []
+    keys, rows = list(prunings[0]["rows"]), []
     pairs, means = list(permutations(prunings, 2)), {seed: mean_score(run) for seed, run in prunings.items()}
     plants = {
         "unchanged": lambda seed, chosen: rows_of(prunings[seed], chosen),
@@ -91,7 +91,7 @@ def error_rates(prunings, damaged, replays, rng):
 
 def coverage(prunings, replays, rng):
     """How often an interval from rows drawn with replacement holds the figure for all rows."""
-    keys, rows = list(prunings[0]["examples"]), []
+    keys, rows = list(prunings[0]["rows"]), []
 
     def estimates(new, old):
         return (
@@ -115,7 +115,7 @@ def coverage(prunings, replays, rng):
 
 def spread(prunings):
     """How far two prunings differ: on one row, and on average over all, with the rows' own noise taken out."""
-    runs = [rows_of(stored, list(prunings[0]["examples"])) for stored in prunings.values()]
+    runs = [rows_of(stored, list(prunings[0]["rows"])) for stored in prunings.values()]
     columns = [
         {"score": r.candidate.score, **r.losses.known, **r.candidate.defects, "tokens": r.candidate.tokens}
         for r in runs
