@@ -27,31 +27,38 @@ class Acceptance:
 
 
 def plan(run: Run, suites: Sequence[str], folder: Path | None, everything: bool, force: bool = False) -> Acceptance:
-    """Return what `--nash-update` would have stored. Nothing is written, so that every check comes first."""
+    """Return the baselines that `--nash-update` would have stored, and the refusals. Nothing is written yet."""
     _check_suite_names(run, suites)
-    found = Acceptance(folder or _baselines_folder(run))
+    acceptance = Acceptance(folder or _baselines_folder(run))
     for result in run.results:
-        if (suites and result["suite"] not in suites) or result["verdict"] == "skipped":
+        is_selected = not suites or result["suite"] in suites
+        if not is_selected or result["verdict"] == "skipped":
             continue
-        refusal = _never_stored(result)
+        refusal = _why_never_stored(result)
         if refusal:
-            found.refusals.append(refusal)
+            acceptance.refusals.append(refusal)
             continue
         baseline = result["baseline"]
         assert baseline is not None
         content = baselines.content_of(baseline)
-        there = baselines.in_place(found.folder / baseline["file"], content["signature"])
-        if not (everything or result["to_accept"] or not there):
+        existing = baselines.in_place(acceptance.folder / baseline["file"], content["signature"])
+        should_store = everything or result["to_accept"] or not existing
+        if not should_store:
             if result["verdict"] == "inconclusive":
-                found.undecided.append(f"{result['id']} is only a warning, and is not stored.\n{result['message']}")
+                acceptance.undecided.append(
+                    f"{result['id']} is only a warning, and is not stored.\n{result['message']}"
+                )
             continue
-        figures = baselines.replacement(there[0].content if there else None, content)
-        flaw = None if force else _flaw(result, baseline) or _unseen(baseline, there, figures)
+        old_content = existing[0].content if existing else None
+        figures = baselines.replacement(old_content, content)
+        flaw = None
+        if not force:
+            flaw = _flaw(result, baseline) or _overwrite_conflict(baseline, existing, figures)
         if flaw:
-            found.refusals.append(f"{result['id']}: {flaw}, or add --force to store it as it is.")
+            acceptance.refusals.append(f"{result['id']}: {flaw}, or add --force to store it as it is.")
         else:
-            found.to_store.append((baseline, figures))
-    return found
+            acceptance.to_store.append((baseline, figures))
+    return acceptance
 
 
 def _check_suite_names(run: Run, suites: Sequence[str]) -> None:
@@ -69,8 +76,8 @@ def _baselines_folder(run: Run) -> Path:
     return folder
 
 
-def _never_stored(result: ResultRow) -> str | None:
-    """Return why not even `--force` stores a result, if it does not."""
+def _why_never_stored(result: ResultRow) -> str | None:
+    """Return why a result cannot be stored even with `--force`, or None if it can."""
     for check in result["checks"]:
         if check["verdict"] == "fail" and check["floor"] and not check["review"]:
             remedy = "Accepting waives no floor or ceiling: change it in the suite file."
@@ -106,10 +113,10 @@ def _stopped_early(measured: int, needed: int, unit: str) -> str | None:
     return None
 
 
-def _unseen(baseline: BaselineJson, there: Sequence[Baseline], figures: str) -> str | None:
+def _overwrite_conflict(baseline: BaselineJson, existing: Sequence[Baseline], figures: str) -> str | None:
     """Return a message if storing would overwrite a baseline that the run was not compared with."""
     content = baselines.content_of(baseline)
-    for stored in there:
+    for stored in existing:
         # A run that did not record what it saw is older than format 2.
         was_seen = stored.hash in baseline["saw"].values() if "saw" in baseline else stored.is_format_1
         if not was_seen and stored.content != content:
@@ -134,8 +141,9 @@ def _check_files(baseline: BaselineJson, suite: str) -> None:
         file = Path(baseline["file"])
         if file.parent.name != suite or not baselines.is_named_for(file, content):
             raise ValueError(f"{file} is not the file of its signature")
-        read = Speed.from_json if kind == "speed" else quality_file.from_json
-        read(content)
+        # The content is parsed and described only to see whether that raises.
+        parse = Speed.from_json if kind == "speed" else quality_file.from_json
+        parse(content)
         baselines.described(content)
         if "latency_table" in baseline:
             table = baseline["latency_table"]
@@ -146,7 +154,7 @@ def _check_files(baseline: BaselineJson, suite: str) -> None:
 
 
 def _check_name(stored: StoredFile, kind: str) -> None:
-    """Raise ValueError unless the file is a JSON file of that kind, in a model's folder for a suite."""
+    """Raise ValueError unless the file's path has the form MODEL/SUITE/KIND-*.json."""
     file = Path(stored["file"])
     if not (_stays_inside(file) and len(file.parts) == 3 and file.match(f"{kind}-*.json")):
         raise ValueError(f"{file} is not the file of its signature")

@@ -13,7 +13,7 @@ class _MaskingGroup(TyperGroup):
     """A group of commands whose errors show no secret."""
 
     def invoke(self, ctx: Any) -> Any:
-        """Run a command. Neither a traceback nor a usage error, which quotes an argument, shows a secret."""
+        """Run a command, with secrets masked in any traceback or usage error."""
         with secrets.masking_errors():
             return super().invoke(ctx)
 

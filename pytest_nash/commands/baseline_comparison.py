@@ -1,9 +1,9 @@
-"""The work of `nash compare` where a side is a baseline's file. The other may be a baseline or a report."""
+"""The work of `nash compare` when one side is a baseline file. The other may be a baseline or a report."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_nash.commands.comparison import HEADER, Report, labelled
 from pytest_nash.core import stored_secrets, units
@@ -19,46 +19,62 @@ from pytest_nash.report.files import read_examples
 from pytest_nash.report.table import aligned
 
 # Two baselines are not compared if their signatures differ in one of these.
-MEANING = ("kind", "metric", "metric_settings", "answer", "scoring", "batch_size", *sorted(baselines.HARDWARE))
+MUST_MATCH_KEYS = ("kind", "metric", "metric_settings", "answer", "scoring", "batch_size", *sorted(baselines.HARDWARE))
 
 
 @dataclass(frozen=True)
 class _Side:
+    """The old or the new side of a comparison."""
+
     suite: str
     content: dict[str, Any]  # a baseline in today's form
-    examples: list[ExampleJson] = field(default_factory=list)  # of a report
+    examples: list[ExampleJson] = field(default_factory=list)  # only a report has these
+
+
+class _MovedRow(NamedTuple):
+    key: str
+    old_score: float
+    new_score: float
 
 
 def compare(old: Path, new: Path, suite: str | None, count: int) -> list[str]:
-    """Return the lines to print. A report's item of the baseline's suite and kind is taken, or that of `suite`."""
+    """Return the lines that compare `old` with `new`, of which at least one is a baseline file.
+
+    From a report, the result of the baseline's suite is used, unless `suite` names another.
+    """
     stored = {path: _read_baseline(path) for path in (old, new) if baselines.item_of(path)}
-    model = next(iter(stored.values()))
-    before, after = (stored.get(path) or _from_report(path, model, suite) for path in (old, new))
+    baseline = next(iter(stored.values()))
+    before = stored.get(old) or _from_report(old, baseline, suite)
+    after = stored.get(new) or _from_report(new, baseline, suite)
     changes = baselines.differences(before.content["signature"], after.content["signature"])
-    unlike = [text for key, text in changes.items() if key in MEANING]
-    if unlike:
-        raise NashError(f"The two cannot be compared: {', '.join(unlike)}.")
+    mismatches = [text for key, text in changes.items() if key in MUST_MATCH_KEYS]
+    if mismatches:
+        raise NashError(f"The two cannot be compared: {', '.join(mismatches)}.")
     changes |= baselines.differences(before.content["provenance"], after.content["provenance"])
     lines = [f"changed  {change}" for change in changes.values()]
     if lines:
         lines.append("")
-    if model.content["signature"]["kind"] == "speed":
+    if baseline.content["signature"]["kind"] == "speed":
         return lines + _speed_lines(before, after)
     return lines + _quality_lines(before, after, count)
 
 
 def _read_baseline(path: Path) -> _Side:
     baseline = baselines.read(path)
-    baseline.parsed(Speed.from_json if baseline.signature["kind"] == "speed" else quality_file.from_json)
+    parse = Speed.from_json if baseline.signature["kind"] == "speed" else quality_file.from_json
+    baseline.parsed(parse)  # raises if the file is damaged
     stored_secrets.remember_baseline(baseline.content, path.resolve().parent.parent.name)
     return _Side(path.resolve().parent.name, baseline.content)
 
 
-def _from_report(file: Path, like: _Side, suite: str | None) -> _Side:
-    """Return the report's item that is of the same suite, kind, strategy and sparsity as a baseline."""
+def _from_report(file: Path, other_side: _Side, suite: str | None) -> _Side:
+    """Return the report's result of the same suite, kind and strategy as the baseline on the other side.
+
+    Of several, as in a sweep, return the one whose signature is closest to the baseline's.
+    """
     report = Report.read(file)
-    wanted = like.content["signature"]
-    suite = suite or like.suite
+    wanted = other_side.content["signature"]
+    suite = suite or other_side.suite
     sides = []
     for result in report.results:
         is_same_test = result["kind"] == wanted["kind"] and result["strategy"] == wanted.get("strategy")
@@ -70,6 +86,7 @@ def _from_report(file: Path, like: _Side, suite: str | None) -> _Side:
 
 
 def _speed_lines(before: _Side, after: _Side) -> list[str]:
+    """Return a table of the two latencies, and of the speedups if both sides have one."""
     old = Speed.from_json(before.content)
     new = Speed.from_json(after.content)
     ratio = intervals.median_ratio(new.candidate, old.candidate, intervals.LEVEL)
@@ -84,7 +101,9 @@ def _speed_lines(before: _Side, after: _Side) -> list[str]:
 
 
 def _quality_lines(before: _Side, after: _Side, count: int) -> list[str]:
+    """Return the two scores on the shared rows, then the `count` rows whose score moved most."""
     metric = _metric(after.content)
+    # Only format 1 has `first_look`, and its keys are hashes of whole rows.
     by_whole_row = "first_look" in before.content or "first_look" in after.content
     all_old, old_texts = _rows(before, metric, by_whole_row)
     all_new, new_texts = _rows(after, metric, by_whole_row)
@@ -93,12 +112,13 @@ def _quality_lines(before: _Side, after: _Side, count: int) -> list[str]:
     if not new.keys:
         scores = f"{baselines.described(before.content)} -> {baselines.described(after.content)}"
         return [f"{after.suite}: {scores}; not paired, as the two share no row, or one is of format 1"]
-    is_cut = len(new.keys) < max(len(all_old.keys), len(all_new.keys))
-    if is_cut and after.content["signature"].get("corpus_metric") and not metric.aggregate:
+    has_unshared_rows = len(new.keys) < max(len(all_old.keys), len(all_new.keys))
+    if has_unshared_rows and after.content["signature"].get("corpus_metric") and not metric.aggregate:
         raise NashError(f"{metric.name} is no mean over rows, and the two have other rows. Compare two reports.")
     old_scores = [metric.flipped(score) for score in old.candidate.score]
     new_scores = [metric.flipped(score) for score in new.candidate.score]
-    change = shown_change(intervals.difference(new_scores, old_scores)(1), metric.style)
+    forecast = intervals.difference(new_scores, old_scores)
+    change = shown_change(forecast(1), metric.style)  # 1 is for the measured rows, with no extrapolation
     means = [units.score(fmean(scores), metric.style) for scores in (old_scores, new_scores)]
     lines = aligned([HEADER, (after.suite, metric.name, f"{len(new.keys):,}", *means, change)])
     if not by_whole_row:
@@ -106,22 +126,25 @@ def _quality_lines(before: _Side, after: _Side, count: int) -> list[str]:
         lines += ["", f"{after.suite}: {differing:,} of {len(new.keys):,} outputs differ"]
 
     ids = _ids(before) | _ids(after)
-    shown = [
-        (old.candidate.first.shown(row, metric), new.candidate.first.shown(row, metric)) for row in range(len(new.keys))
-    ]
-    moved = [(key, *scores) for key, scores in zip(new.keys, shown, strict=True) if scores[0] != scores[1]]
-    moved.sort(key=lambda row: -abs(row[2] - row[1]))
+    moved = []
+    for row, key in enumerate(new.keys):
+        then = old.candidate.first.shown(row, metric)
+        now = new.candidate.first.shown(row, metric)
+        if then != now:
+            moved.append(_MovedRow(key, then, now))
+    moved.sort(key=lambda row: -abs(row.new_score - row.old_score))
     for key, then, now in moved[:count]:
         move = f"{units.score(then, metric.style, digits=2)} -> {units.score(now, metric.style, digits=2)}"
         lines.append(f"\n{ids.get(key, key)}  {metric.name} {move}")
-        lines += [
-            labelled(label, texts[key]) for label, texts in (("old", old_texts), ("new", new_texts)) if key in texts
-        ]
+        if key in old_texts:
+            lines.append(labelled("old", old_texts[key]))
+        if key in new_texts:
+            lines.append(labelled("new", new_texts[key]))
     return lines
 
 
 def _metric(content: dict[str, Any]) -> MetricScale:
-    """Return how a baseline's scores add up and read. Only a built-in corpus metric can be computed again."""
+    """Return how a baseline's scores are aggregated and shown. Only a built-in corpus metric can be recomputed."""
     signature = content["signature"]
     if signature.get("corpus_metric") and signature["metric"] in registry.BUILT_IN and "metric_settings" in signature:
         return registry.built_in(signature["metric"], MetricSettings())
@@ -129,7 +152,10 @@ def _metric(content: dict[str, Any]) -> MetricScale:
 
 
 def _rows(side: _Side, metric: MetricScale, by_whole_row: bool) -> tuple[Measurement, dict[str, str]]:
-    """Return a side's rows, and the outputs whose text is known. Beside format 1, a report's rows take its keys."""
+    """Return a side's scores, and the outputs whose text is known, by key.
+
+    With `by_whole_row`, a report's rows get keys of format 1, so that they pair with a baseline of that format.
+    """
     if side.content.get("texts_are_targets"):
         raise NashError(f"{side.suite} has no references, so its baselines have no score to compare. Run the gate.")
     run = quality_file.from_json(side.content, metric)
@@ -142,5 +168,7 @@ def _rows(side: _Side, metric: MetricScale, by_whole_row: bool) -> tuple[Measure
 
 
 def _ids(side: _Side) -> dict[str, str]:
+    """Return the id that people know each row by, by the row's key."""
     ids = {example["key"]: example["id"] for example in side.examples}
-    return ids | dict(quality_file.known_rows(side.content, [1]).ids)
+    known = quality_file.known_rows(side.content, [1])  # the ids do not depend on the look sizes, so any will do
+    return ids | dict(known.ids)

@@ -54,7 +54,7 @@ def _unused(folder: Path, suites: set[str]) -> dict[Path, str]:
 
 
 def _is_replaced(file: Path) -> bool:
-    """Tell whether a file of format 1 is shut out by one of today's format."""
+    """Return whether the file is a baseline of format 1 that one of today's format has replaced."""
     if files.item_of(file) is None:
         return False
     try:
@@ -65,18 +65,20 @@ def _is_replaced(file: Path) -> bool:
 
 
 def _list(folder: Path, suites: set[str]) -> None:
+    """Print a table of the stored files, and mark the unused ones."""
     unused = _unused(folder, suites)
     lines = [("model", "suite", "file", "holds", "")]
     for suite_folder in inventory.suite_folders(folder):
         for file in sorted(suite_folder.glob("*.json")):
             mark = f"unused: {unused[file]}" if file in unused else ""
-            lines.append((suite_folder.parent.name, suite_folder.name, file.name, _holds(file), mark))
+            lines.append((suite_folder.parent.name, suite_folder.name, file.name, _describe(file), mark))
     echo("\n".join(aligned(lines)))
     if unused:
         echo(f"{len(unused)} file(s) are unused. `nash baselines --prune` deletes them, and `move` follows a rename.")
 
 
-def _holds(file: Path) -> str:
+def _describe(file: Path) -> str:
+    """Return what a file holds, in a few words."""
     if file.name.startswith("latency-"):
         return "a latency table"
     try:
@@ -88,13 +90,14 @@ def _holds(file: Path) -> str:
 
 
 def _prune(folder: Path, suites: set[str]) -> None:
+    """Delete the unused files, and any folders that this leaves empty."""
     if not suites:
         raise NashError("No suite file was found, so nothing is deleted. Say where the suites are, with --suites=DIR.")
     unused = _unused(folder, suites)
     for file in unused:
-        holds = _holds(file)
+        description = _describe(file)
         file.unlink()
-        echo(f"deleted  {file} ({holds})")
+        echo(f"deleted  {file} ({description})")
         _remove_if_empty(file.parent)
     if not unused:
         echo("Every baseline is in use.")
@@ -102,7 +105,7 @@ def _prune(folder: Path, suites: set[str]) -> None:
 
 def _move(folder: Path, old: str, new: str) -> None:
     """Move each folder that `old` names. Nothing moves if a file would be overwritten."""
-    moves = _moves(folder, old, new)
+    moves = _plan_moves(folder, old, new)
     for source, target in moves.items():
         taken = [file.name for file in source.glob("*.json") if (target / file.name).exists()]
         if taken:
@@ -117,21 +120,23 @@ def _move(folder: Path, old: str, new: str) -> None:
         echo(f"moved  {source} -> {target}")
 
 
-def _moves(folder: Path, old: str, new: str) -> dict[Path, Path]:
+def _plan_moves(folder: Path, old: str, new: str) -> dict[Path, Path]:
     """Return where each suite's folder goes, if `old` names a model, a suite, or one model's suite."""
     stored = inventory.suite_folders(folder)
-    if folder / old in stored:
+    if folder / old in stored:  # `old` is MODEL/SUITE
         model, _, suite = new.rpartition("/")
-        return {folder / old: folder / slug(model or Path(old).parent.name) / _suite_name(suite)}
-    model = slug(Path(old).name)
-    of_model = {each: folder / slug(Path(new).name) / each.name for each in stored if each.parent.name == model}
-    of_suite = {each: each.with_name(_suite_name(new)) for each in stored if each.name == _suite_name(old)}
-    if of_model and of_suite:
+        new_model = slug(model or Path(old).parent.name)
+        return {folder / old: folder / new_model / _suite_name(suite)}
+    old_model = slug(Path(old).name)
+    new_model = slug(Path(new).name)
+    model_moves = {each: folder / new_model / each.name for each in stored if each.parent.name == old_model}
+    suite_moves = {each: each.with_name(_suite_name(new)) for each in stored if each.name == _suite_name(old)}
+    if model_moves and suite_moves:
         raise NashError(f"'{old}' is both a model and a suite. Move one folder at a time, as MODEL/SUITE.")
-    if not of_model and not of_suite:
+    if not model_moves and not suite_moves:
         names = dict.fromkeys(name for each in stored for name in (each.parent.name, each.name))
         raise NashError(f"{folder} has no model or suite '{old}'. {suggest(old, names)}")
-    return of_model or of_suite
+    return model_moves or suite_moves  # exactly one of them is empty
 
 
 def _suite_name(name_or_file: str) -> str:
@@ -142,6 +147,7 @@ def _suite_name(name_or_file: str) -> str:
 
 
 def _remove_if_empty(suite_folder: Path) -> None:
+    """Remove a suite's folder if it is empty, and then its model's folder if that is."""
     for folder in (suite_folder, suite_folder.parent):
         if not any(folder.iterdir()):
             folder.rmdir()

@@ -169,7 +169,7 @@ def _pair_examples(old_examples: Sequence[ExampleJson], new_examples: Sequence[E
 
 
 def _score_lines(before: QualityRow, after: QualityRow, pairs: Sequence[Pair]) -> Iterator[Cells]:
-    """Yield a line of the table for each metric of both results, except a follow-up's, on the shared rows."""
+    """Yield a line of the table for each metric that both results have. Metrics of follow-ups are left out."""
     obstacle = _why_not_comparable(before, after, pairs)
     for metric, summary in after["metrics"].items():
         is_follow_up = "examples" in summary
@@ -189,7 +189,7 @@ def _why_not_comparable(before: QualityRow, after: QualityRow, pairs: Sequence[P
         return ", ".join(differences)
     if not pairs:
         return "there are no rows to pair"
-    # These are refused, as leaving out the rows whose references changed would hide that change.
+    # Refuse the whole comparison: to leave out only the rows whose targets changed would hide that change.
     changed_references = sum(old["references"] != new["references"] for old, new in pairs)
     if changed_references:
         return f"{changed_references:,} row(s) were scored against other references"
@@ -262,7 +262,7 @@ def _speed_lines(before: SpeedRow, after: SpeedRow) -> Iterator[Cells]:
 def _latency_change(before: SpeedRow, after: SpeedRow) -> str:
     """Return the relative change in median latency with its interval, or why there is none."""
     if not (before["baseline"] and after["baseline"]):
-        return "not compared: the machine was busy"  # only such a run is not recorded as a baseline
+        return "not compared: the machine was busy"  # the only reason for a timed result to lack a baseline
     differences = _differences(before, after, "signature", TIMING_KEYS)
     if differences:
         return f"not compared: {', '.join(differences)}"
@@ -273,13 +273,15 @@ def _latency_change(before: SpeedRow, after: SpeedRow) -> str:
 
 
 def _timed_rows(baseline: StoredFile) -> object:
-    """Return what tells a result's timed rows from any others."""
+    """Return the identities of the rows that were timed or, for format 1, their hash."""
     content = baselines.content_of(baseline)
-    return [identity for identity, _ in content["timed"]] or content["first_look"]["rows"]
+    if content["timed"]:
+        return [identity for identity, _ in content["timed"]]
+    return content["first_look"]["rows"]
 
 
 def _most_changed(pairs: Sequence[Pair], metric: str, shown_as: units.Style, count: int) -> Iterator[str]:
-    """Yield the texts of the `count` examples whose score moved most, of those whose output changed."""
+    """Yield the lines that show the `count` changed outputs whose scores moved most."""
 
     def scores(pair: Pair) -> list[float]:
         return [example["scores"][metric]["pruned"] for example in pair if metric in example["scores"]]

@@ -15,7 +15,7 @@ from pytest_nash.report.files import read_examples, read_run, write_examples, wr
 from pytest_nash.report.run import Run, Shard, in_order
 from pytest_nash.report.table import closing
 
-NAMED_ITEMS = 3  # the most that a message lists
+MAX_NAMED_ITEMS = 3  # in one message
 
 ShardRuns = dict[Path, tuple[Run, Shard]]  # by the shard's results.json
 
@@ -25,7 +25,7 @@ def merge(
     out: Annotated[Path, typer.Option(help="The folder for the whole run's report.")] = Path("nash-report"),
 ) -> None:
     """Join the results of a run's shards into one report, and exit as the whole run would."""
-    with results_file(shards[0]):  # which turns a damaged file's error into a message
+    with results_file(shards[0]):  # used only to turn a damaged file's error into a message
         run = _merge_shards(_find_results(shards), out)
         github.append_job_summary(run)
         lines = closing(run)
@@ -63,6 +63,7 @@ def _merge_shards(files: Sequence[Path], out: Path) -> Run:
     for file, (run, _) in shard_runs.items():
         for row in run.results:
             rows[row["id"]] = _copy_examples(row, file.parent, out)
+    # Every shard lists the whole run's items, unless it stopped before collecting them.
     planned = next((shard.items for shard in shards if shard.items), [])
     first_run = runs[0] if runs else Run([], 0)
     merged = replace(first_run, results=in_order(list(rows.values()), planned), shard=None)
@@ -102,7 +103,7 @@ def _read_shards(files: Sequence[Path], out: Path) -> tuple[ShardRuns, list[str]
 
 
 def _copy_examples(row: ResultRow, folder: Path, out: Path) -> ResultRow:
-    """Copy a row's examples from its shard's folder to `out`, and return the row as the merged report has it."""
+    """Copy a result's examples from its shard's folder to `out`, and return the result for the merged report."""
     copy = row.copy()
     if copy.pop("examples_file", None):
         copy["examples"] = read_examples(folder, row)
@@ -142,7 +143,7 @@ def _gaps(shards: Sequence[Shard], unfinished: set[str]) -> list[str]:
         ]
     if not unfinished:
         return []
-    named = ", ".join(sorted(unfinished)[:NAMED_ITEMS])
-    if len(unfinished) > NAMED_ITEMS:
+    named = ", ".join(sorted(unfinished)[:MAX_NAMED_ITEMS])
+    if len(unfinished) > MAX_NAMED_ITEMS:
         named += ", ..."
     return [f"{len(unfinished)} item(s) have no result: {named}. Rerun the shard that stopped, and merge again."]

@@ -10,9 +10,9 @@ from pytest_nash.metrics import registry
 
 
 def recover(result: QualityRow, examples: Sequence[ExampleJson], metric: str) -> list[float] | None:
-    """Return a number for each example, whose mean is the gated model's score on those examples.
+    """Return a number for each example, such that their mean is the candidate's score on those examples.
 
-    Return None for a corpus metric of which the result holds too little.
+    Return None for a corpus metric if the result holds too little to compute them.
     """
     summary = result["metrics"][metric]
     if not summary.get("corpus"):
@@ -20,12 +20,14 @@ def recover(result: QualityRow, examples: Sequence[ExampleJson], metric: str) ->
 
     stored = _stored_rows(result, metric)
     rows = [stored[example.get("identity", example["key"])] for example in examples] if stored else []
+    # The statistics come from the examples if they all have them, or else from the baseline.
     stats: list[Stats] = [row["stats"] for row in rows]
     if all(metric in example.get("stats", {}) for example in examples):
         stats = [example["stats"][metric] for example in examples]
-    if stats and metric in registry.BUILT_IN and "signature" in summary:
+    can_recompute = metric in registry.BUILT_IN and "signature" in summary
+    if stats and can_recompute:
         scores = registry.built_in(metric, MetricSettings()).gated_scores(stats)
-    elif len(stored) == len(examples):
+    elif len(stored) == len(examples):  # the stored scores are valid only for all the rows together
         scores = [row["score"] for row in rows]
     else:
         return None
@@ -35,9 +37,9 @@ def recover(result: QualityRow, examples: Sequence[ExampleJson], metric: str) ->
 
 
 def _stored_rows(result: QualityRow, metric: str) -> dict[str, dict[str, Any]]:
-    """Return the cells of each row of the result's baseline, if it holds this metric's scores.
+    """Return the cells of each row of the result's baseline, by key, or {} if it lacks this metric's scores.
 
-    A baseline whose texts are its targets does not count, as it scores those texts against themselves.
+    A baseline whose texts are its targets gives {} too, as it scores those texts against themselves.
     """
     if not result["baseline"]:
         return {}

@@ -14,13 +14,13 @@ from pytest_nash.core.roles import Mode
 from pytest_nash.core.secrets import masked, masked_command
 from pytest_nash.core.text import slug
 
-CACHE_SIZE = 50 * 10**9
-NAME_LENGTH = 60
+CACHE_SIZE = 50 * 10**9  # bytes
+MAX_NAME_LENGTH = 60  # of a model's name for baselines
 
 
 @dataclass(frozen=True)
 class Alone:
-    """The variant of `--nash-method=none`, under which one model is gated with no candidate."""
+    """The variant of `--nash-method=none`, under which one model is gated with no other beside it."""
 
     execution: Execution = field(default_factory=Execution)
 
@@ -66,7 +66,7 @@ class Settings:
 
     @property
     def history(self) -> Path:
-        """The folder of past results. By default it is in the cache, with one for each project."""
+        """The folder of past results. By default each project has one in the cache."""
         return self.history_folder or self.cache / "history" / digest(str(self.baselines))
 
     @property
@@ -75,7 +75,7 @@ class Settings:
         return self.strict and self.inconclusive != "warn"
 
     def may_store(self, calls_for_a_baseline: bool) -> bool:
-        """Tell whether a result may become a baseline. A report counts, as `nash accept` makes baselines from it."""
+        """Return whether a result may become a baseline, through an update or through `nash accept` on a report."""
         if self.update == "all":
             return True
         return calls_for_a_baseline and bool(self.update or self.report)
@@ -89,7 +89,7 @@ class Settings:
 
     @property
     def specs(self) -> list[ModelSpec]:
-        """The models that the options name: the reference, and a candidate that is given."""
+        """The models that the options name: `--nash-model`, and any candidate that is not pruned here."""
         return [spec for spec in (self.model, *self.variants) if isinstance(spec, ModelSpec)]
 
     @property
@@ -135,7 +135,10 @@ class Settings:
         return "-".join(parts)
 
     def executions(self, variant: Variant) -> tuple[dict[str, str], dict[str, str]]:
-        """Return how both models were asked to run, and how only the candidate was, for ids and signatures."""
+        """Return the execution settings that both models share, and those of the candidate alone.
+
+        Item ids and signatures are made from them.
+        """
         candidate = variant.execution
         reference = self.model.execution if self.model else candidate
         shared = replace(reference, projection=candidate.projection).changed
@@ -177,7 +180,7 @@ def _model_name(spec: ModelSpec) -> str:
         parts = [masked_command(spec.location)]
     last_parts = [Path(part).name for part in parts]
     name = slug("-".join([spec.backend, *last_parts]))
-    return slug(name[:NAME_LENGTH])  # the cut may leave a dot or a dash at the end
+    return slug(name[:MAX_NAME_LENGTH])  # the cut may leave a dot or a dash at the end
 
 
 def default_cache() -> Path:

@@ -1,4 +1,4 @@
-"""One row of a suite, ready to be put to a model and scored."""
+"""One row of a suite, ready to be given to a model and scored."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,8 +18,8 @@ class Example:
     targets: tuple[str, ...]  # the right outputs, from the suite's `reference` columns
     size: int  # the row's length, whatever the prompt
     slice: str = ""
-    follow_up: "Example | None" = None
-    shots_dropped: int = 0
+    follow_up: "Example | None" = None  # a second question about the same row
+    shots_dropped: int = 0  # few-shot examples that did not fit in the prompt
     audio: Audio | None = None
     row: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # the row's cells, by column
     identity: str = field(default="", compare=False)  # what a baseline knows it by; see suite/known_rows.py

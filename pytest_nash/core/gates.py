@@ -12,6 +12,7 @@ Against = Literal["baseline", "reference", "absolute"]  # a stored run, the refe
 # A "rise" is a share of the baseline's value with no upper bound, and a "number" has no unit.
 Unit = Literal["score", "rise", "number", "seconds", "rows/s", "bytes"]
 
+# The values that a limit may take, as pydantic's constraints.
 ABOVE_0 = {"gt": 0}
 FROM_0 = {"ge": 0}
 SHARE = {"ge": 0, "lt": 1}
@@ -19,11 +20,13 @@ SHARE = {"ge": 0, "lt": 1}
 
 @dataclass(frozen=True)
 class Gate:
+    """One limit that a suite can set."""
+
     key: str  # in a suite file. It starts with `min_` or `max_`
     kind: Kind
     against: Against
     unit: Unit
-    bounds: Mapping[str, float] = field(compare=False)  # of the limit, by pydantic's names
+    bounds: Mapping[str, float] = field(compare=False)  # the values that the limit may take
     default: float | None = None  # without one, the gate runs only if the suite sets it
     title: str = ""  # of the measured figure, in reports
     alias: str = ""  # its name in the results, if several gates share the key
@@ -41,7 +44,7 @@ _QUALITY_DROP = Gate("max_quality_drop", "quality", "baseline", "score", SHARE, 
 _DEFECTS = Gate("max_defect_increase", "quality", "baseline", "number", {"ge": 0, "le": 1}, 0.05)
 _LOSSES = Gate("max_loss_increase", "quality", "baseline", "rise", FROM_0, 0.03)
 
-# A gate whose failure can make later ones fail too comes first, as it is the main cause.
+# The order is that of a failure's causes: a gate comes before those that may fail as a result of it.
 GATES = (
     replace(_QUALITY_DROP, alias="dense_quality_drop"),
     replace(_DEFECTS, alias="empty"),
@@ -67,10 +70,10 @@ BY_KEY = {gate.key: gate for gate in GATES}
 
 
 def priority(name: str) -> int:
-    """Return a check's place among a failure's causes, where 0 is the first. One that is no gate's comes last."""
+    """Return a check's place among a failure's causes, from 0. A check that is not in `GATES` comes last."""
     return GATES.index(BY_NAME[name]) if name in BY_NAME else len(GATES)
 
 
 def keys(kind: Kind, against: Against) -> list[str]:
-    """Return the suite keys of the gates that one kind of test holds against that standard."""
+    """Return the suite keys of the gates that have this `kind` and this `against`."""
     return [key for key, gate in BY_KEY.items() if gate.kind == kind and gate.against == against]

@@ -29,7 +29,7 @@ class Round:
 
     @property
     def cost(self) -> float:
-        """The seconds that count against `timing.max_seconds`. A lone model's count double."""
+        """The seconds that count against `timing.max_seconds`. For one model alone, its time counts double."""
         if self.reference is None:
             return 2 * self.candidate
         return self.reference + self.candidate
@@ -57,20 +57,20 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Check:
-    """One gate's verdict. A floor is a limit from the suite file; the other gates compare with a baseline."""
+    """One gate's verdict."""
 
     gate: str  # its name in `core/gates.py`
     verdict: Verdict
     message: str
-    floor: bool = False
-    needs: int | None = None  # if it is undecided: the rows or rounds, in all, that should decide it
-    remedy: str | None = None  # if it is undecided, and no number of them would help
-    review: bool = False  # it is not decided, but may hide a regression. Strict mode fails it until a person has looked
+    floor: bool = False  # whether the gate has a fixed limit, and so needs no baseline
+    needs: int | None = None  # if undecided: the total of rows or rounds that should decide the gate
+    remedy: str | None = None  # if undecided, and more rows or rounds would not help: what to do
+    review: bool = False  # undecided, but may hide a regression. Strict mode fails it until it is accepted
     improvement: str | None = None  # how the figure moved, if it is clearly better than the baseline's
 
     @property
     def calls_for_a_baseline(self) -> bool:
-        """Whether the run differs from its baseline in a way that an update stores: it is red, for review or better."""
+        """Whether an update should store the run: a gate against the baseline failed, is for review or improved."""
         return not self.floor and (self.verdict == "fail" or self.review or self.improvement is not None)
 
     def to_json(self) -> "CheckJson":
@@ -99,6 +99,8 @@ class StoredFile(TypedDict):
 
 
 class BaselineJson(StoredFile):
+    """A result in the form of a baseline, with what `nash accept` needs to store it."""
+
     latency_table: NotRequired[StoredFile]
     saw: NotRequired[dict[str, str]]  # the item's baselines that the run found: a hash of each, by its file's name
     breakdown: NotRequired[str]  # why it is stored only by force, and what to do
@@ -111,7 +113,7 @@ class DataJson(TypedDict):
 
 
 class SparsityJson(TypedDict):
-    """How far a model was pruned. An item that never had its model has only the goal."""
+    """How far a model was pruned. If the pruned model was never made, only the goal is known."""
 
     requested: float | None
     target_speedup: NotRequired[float]
@@ -119,13 +121,13 @@ class SparsityJson(TypedDict):
     achieved: float | None
     encoder: NotRequired[float]
     decoder_layers: NotRequired[list[int]]
-    hidden: NotRequired[list[int]]  # kept, and of how many
-    layers: NotRequired[dict[str, list[dict[str, list[int]]]]]  # by stack, layer and kind of unit: likewise
+    hidden: NotRequired[list[int]]  # hidden dimensions: [kept, total]
+    layers: NotRequired[dict[str, list[dict[str, list[int]]]]]  # [kept, total], by stack, layer and kind of unit
     model: NotRequired[str]
 
 
 class ModelJson(TypedDict):
-    """Where the gated model is, and how it was run. The earliest results know only where it is."""
+    """Where the candidate is, and how it was run. Results of the first releases say only where it is."""
 
     folder: str | None
     fingerprint: str | None
@@ -160,14 +162,16 @@ class LimitJson(TypedDict):
     """An absolute limit, and what was measured against it."""
 
     limit: float
-    value: float | None  # unless it cannot be measured
+    value: float | None  # None if it cannot be measured
     low: float | None
-    high: float | None  # unless there is too little data for an upper end
+    high: float | None  # None if there is too little data for an upper end
     count: int  # of the rows or runs that it rests on
     verdict: Verdict
 
 
 class HeldTo(TypedDict):
+    """What a verdict rests on: the baseline's figure, and the floor under the retention or the speedup."""
+
     baseline: float | None
     floor: float | None
     examples: NotRequired[int | None]
@@ -195,11 +199,11 @@ class ScoreSummary(TypedDict):
 class MetricSummary(ScoreSummary):
     retention: float | None
     interval: Interval | None  # of the retention
-    examples: NotRequired[int]  # of a follow-up
-    corpus: NotRequired[bool]  # it is no mean of the rows' scores
+    examples: NotRequired[int]  # how many were scored; only a follow-up's metric has this key
+    corpus: NotRequired[bool]  # the score is not a mean of the rows' scores
     error_rate: NotRequired[bool]  # lower is better; the retention is that of 1 - rate
-    style: NotRequired[Style]  # in which it is shown; it is stored on a scale of 0 to 1
-    signature: NotRequired[str]  # to publish with it
+    style: NotRequired[Style]  # how the score is shown; it is stored on a scale of 0 to 1
+    signature: NotRequired[str]  # the metric's settings, to publish with the score
 
 
 class SliceSummary(ScoreSummary):
@@ -253,6 +257,8 @@ class WorstExample(ExampleJson):
 
 
 class Figures(TypedDict):
+    """The figures that quality results and speed results both have."""
+
     tracked: Tracked
     flags: list[str]
     held_to: HeldTo
@@ -264,7 +270,7 @@ class RowCounts(TypedDict):
     """How the data and the outputs differ from the baseline's."""
 
     compared: int
-    outputs_changed: int | None  # among those. A baseline of format 1 cannot count them
+    outputs_changed: int | None  # among the compared rows. None if a baseline of format 1 cannot count them
     added: int
     changed: int
     removed: int
@@ -286,12 +292,12 @@ class QualityFigures(Figures):
     shots_dropped: int
     unknown_tokens: dict[str, int] | None
     cost: dict[Role, CostJson]
-    strategy_notes: NotRequired[dict[Role, dict[str, int]]]  # the rows with each note
+    strategy_notes: NotRequired[dict[Role, dict[str, int]]]  # how many rows have each note
 
 
 class RoundCounts(TypedDict):
     run: int
-    quiet: int
+    quiet: int  # the rounds that no other work disturbed
 
 
 class SpeedFigures(Figures):
@@ -321,7 +327,7 @@ class ResultRow(TypedDict):
     data: DataJson | None
     sparsity: SparsityJson | None
     baseline: BaselineJson | None  # this run, as a baseline
-    store: bool  # whether that is to be written
+    store: bool  # whether `baseline` is to be written
     to_accept: bool  # whether it is new, red, better, or on other rows, so that `nash accept` takes it
     model: NotRequired[ModelJson]
     changed: NotRequired[dict[str, list[Any]]]  # the provenance that differs: the baseline's value, and this run's
@@ -363,7 +369,7 @@ def gated_metric(row: QualityRow) -> tuple[str, MetricSummary]:
 
 
 def retention(summary: MetricSummary) -> Estimate | None:
-    """Return the share of the reference model's score that was kept, or None if there is no such score above 0."""
+    """Return the share of the reference's score that the candidate kept, or None if that score is missing or 0."""
     if summary["retention"] is None or summary["interval"] is None:
         return None
     return Estimate(summary["retention"], *summary["interval"])

@@ -1,4 +1,4 @@
-"""Secrets that a stored baseline or result holds in a model's command line, so that no message repeats them."""
+"""Find the secrets in the command lines that stored baselines and results hold, so that messages mask them."""
 
 from collections.abc import Mapping
 from pathlib import PurePosixPath
@@ -13,7 +13,10 @@ MODEL_KEYS = ("path", "candidate_path")  # the keys of a provenance that name a 
 
 
 def remember_baseline(content: Mapping[str, Any], model_folder: str) -> bool:
-    """Mask a baseline's secrets from now on, and return whether it has any. Its folder's name may hold a part."""
+    """Mask a baseline's secrets from now on, and return whether it has any.
+
+    `model_folder` is named after the command line, so any part of a secret in that name is masked too.
+    """
     models = [content["provenance"].get(key) for key in MODEL_KEYS]
     return _remember(models, model_folder)
 
@@ -23,7 +26,8 @@ def remember_result(row: ResultRow) -> None:
     models = _models_in(row)
     _remember(models, row["variant"])
     if row["baseline"]:
-        # The folder's name is searched too. In the variant, what follows a cut name may look like more of the secret.
+        # Search the folder's name too. In the variant, more text follows the shortened model name, and may by
+        # chance continue the secret. The part found there would then be too long to mask the folder's name.
         folder = row["baseline"]["file"].partition("/")[0]
         _remember(models, folder)
 
@@ -62,7 +66,10 @@ def _remember(models: list[object], name: str) -> bool:
 
 
 def _part_in(name: str, secret: str) -> str:
-    """Return what a name has of a secret: the text after its last slash, made safe for a path and perhaps cut."""
+    """Return the part of a secret that appears in a name, or "" if none does.
+
+    A name keeps only the text after the last slash, made safe for a path and perhaps cut short.
+    """
     part = slug(PurePosixPath(secret).name)
     while part not in name:
         part = part[:-1]

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-SAMPLE_S = 0.005
+SAMPLE_S = 0.005  # between two readings of memory
 
 
 def listening(port: int) -> list[int]:
@@ -37,7 +37,7 @@ def with_children(pids: Iterable[int]) -> list[psutil.Process]:
 
 
 def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
-    """Return the CPU time that the processes have used, with that of their children that have ended."""
+    """Return the CPU time that the processes have used, including their children that have ended."""
     total = 0.0
     for process in processes:
         with suppress(psutil.Error):
@@ -46,7 +46,10 @@ def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
 
 
 def resident_during(work: Callable[[], object], pids: Sequence[int]) -> tuple[int, int | None]:
-    """Do the work, and return the most of each figure of `resident` meanwhile. So a child that soon ends counts too."""
+    """Run `work`, and return the highest resident bytes and the highest peak that `resident` reads meanwhile.
+
+    Memory is read throughout, so that a short-lived child counts too. The peak is None if it is unknown.
+    """
     readings = []
     done = threading.Event()
 
@@ -63,7 +66,8 @@ def resident_during(work: Callable[[], object], pids: Sequence[int]) -> tuple[in
         watcher.join()
     readings.append(resident(with_children(pids)))
     held = max(now for now, _ in readings)
-    if readings[-1][1] is None:
+    _, last_peak = readings[-1]
+    if last_peak is None:
         return held, None
     return held, max(peak or now for now, peak in readings)
 
@@ -92,4 +96,4 @@ def _peak_bytes(pid: int, memory: Any) -> int | None:
             return 1024 * int(kilobytes[1])
     if hasattr(memory, "peak_wset"):  # on Windows
         return int(memory.peak_wset)
-    return None if memory.rss else 0
+    return None if memory.rss else 0  # a process that holds nothing, such as a zombie, adds no peak

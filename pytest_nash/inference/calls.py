@@ -1,4 +1,4 @@
-"""A strategy's calls of a model, batch by batch. Each is kept as it is answered, so a run that is killed goes on."""
+"""Make a strategy's calls of a model in batches. Each answer is cached at once, so a killed run can resume."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from pytest_nash.inference.generate import generated, outputs_key
 from pytest_nash.store.cache import Cache
 
 OutputsBySeed = dict[int, Output]  # of one input under one decoding
-FRESH_CALLS = 3
+FRESH_CALLS = 3  # the cached calls that strict mode repeats, to check a label
 
 
 class Calls:
@@ -38,41 +38,45 @@ class Calls:
         self._label = label
         self._project = project
         self._in_memory = WeakKeyDictionary[Model, dict[Path, OutputsBySeed]]()
-        self._of_second_runs = WeakKeyDictionary[Model, dict[Path, OutputsBySeed]]()
+        self._second_run_answers = WeakKeyDictionary[Model, dict[Path, OutputsBySeed]]()
         self._can_store = True
         self._strict = strict
-        self._disagrees = WeakSet[Model]()  # the models whose labelled calls are set aside
+        self._changed_models = WeakSet[Model]()  # those that no longer answer as their cached calls do
 
     def label_of(self, model: Model) -> str | None:
         """Return the user's cache label, or None if the model has a fingerprint or no longer answers as cached."""
-        return None if model.info.fingerprint or model in self._disagrees else self._label
+        return None if model.info.fingerprint or model in self._changed_models else self._label
 
     def forget(self) -> None:
         """Drop the answers that are kept in memory, as a server may have been changed since."""
         self._in_memory.clear()
-        self._of_second_runs.clear()
+        self._second_run_answers.clear()
 
     @contextmanager
     def second_run(self) -> Iterator[None]:
-        """Ask again for the answers that are kept in memory. Strategies share these second answers too."""
-        of_first_runs = self._in_memory
-        self._in_memory = self._of_second_runs
+        """Within the block, keep in-memory answers apart from the first run's, so that those calls are made again.
+
+        All second runs share their answers, as first runs do.
+        """
+        first_run_answers = self._in_memory
+        self._in_memory = self._second_run_answers
         try:
             yield
         finally:
-            self._in_memory = of_first_runs
+            self._in_memory = first_run_answers
 
     def answer(self, model: Model, inputs: Sequence[Input], decoding: Decoding, title: str) -> list[Output]:
         """Return an output for each input. The model is called only for those that are not cached."""
-        if self._strict and self.label_of(model) and not self._agrees(model, inputs, decoding):
+        if self._strict and self.label_of(model) and not self._answers_as_cached(model, inputs, decoding):
             say("  the model no longer answers as its cached calls do, so every call is made afresh")
-            self._disagrees.add(model)
+            self._changed_models.add(model)
         on_disk = bool(model.info.fingerprint or self.label_of(model))
         entries = self._entries(model, inputs, decoding)
         if on_disk:
             known = {entry: self._cache.find(entry, _read) or {} for entry in set(entries.values())}
         else:
             known = self._in_memory.setdefault(model, {})
+        # These are the same dicts as in `known`, so an output that is added to one is in both.
         samples = {asked: known.setdefault(entry, {}) for asked, entry in entries.items()}
         missing = [asked for asked in entries if asked.seed not in samples[asked]]
 
@@ -88,20 +92,23 @@ class Calls:
 
         if missing:
             try:
-                Halving("generating").by_row(answer_batch, track(model.batches(missing, decoding), title))
+                batches = track(model.batches(missing, decoding), title)
+                Halving("generating").by_row(answer_batch, batches)
             finally:
                 model.release()
             self._cache.trim()
         return [samples[asked][asked.seed] for asked in inputs]
 
-    def _agrees(self, model: Model, inputs: Sequence[Input], decoding: Decoding) -> bool:
+    def _answers_as_cached(self, model: Model, inputs: Sequence[Input], decoding: Decoding) -> bool:
         """Make a few of the cached calls again, and tell whether they give the same texts."""
         entries = self._entries(model, inputs, decoding)
         cached: dict[Input, Output] = {}
         checked_entries = set()
         for asked, entry in entries.items():
-            samples = None if entry in checked_entries else self._cache.find(entry, _read)
+            if entry in checked_entries:
+                continue
             checked_entries.add(entry)
+            samples = self._cache.find(entry, _read)
             if samples and asked.seed in samples:
                 cached[asked] = samples[asked.seed]
             if len(cached) == FRESH_CALLS:
@@ -112,8 +119,8 @@ class Calls:
     def _entries(self, model: Model, inputs: Sequence[Input], decoding: Decoding) -> dict[Input, Path]:
         """Return each distinct input's file in the cache. Inputs that differ only in their seeds share one."""
         label = self.label_of(model)
-        labelled = [label, str(self._project)] if label else None
-        key = digest([outputs_key(model.info, self._hardware, self._tf32), labelled, asdict(decoding)], 32)
+        project_label = [label, str(self._project)] if label else None
+        key = digest([outputs_key(model.info, self._hardware, self._tf32), project_label, asdict(decoding)], 32)
         files = {
             unseeded: self._cache.path("outputs", [key, unseeded.text, unseeded.audio]).with_suffix(".json")
             for unseeded in {replace(asked, seed=0) for asked in inputs}
@@ -121,7 +128,7 @@ class Calls:
         return {asked: files[replace(asked, seed=0)] for asked in inputs}
 
     def _store(self, entry: Path, samples: OutputsBySeed) -> None:
-        """Write an entry. After one failure, nothing more is tried."""
+        """Write an entry to the cache, unless an earlier write has failed."""
         if self._can_store:
             self._can_store = self._cache.try_store(entry, partial(_write, samples))
 

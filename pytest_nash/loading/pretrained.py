@@ -22,8 +22,9 @@ from pytest_nash.core.families import takes_audio
 from pytest_nash.loading import folders, safety, weight_checks
 
 OTHER_WAYS = "Serve it, and name it as openai:MODEL@URL or command:PROGRAM"
-# What a config says about a model's outputs, before any tracing changes it.
+# The default form of a model's outputs. A config that was saved for tracing may ask for another.
 PLAIN_OUTPUTS = {"return_dict": True, "output_attentions": False, "output_hidden_states": False}
+# The generation settings of plain greedy decoding.
 GREEDY = {
     "num_beams": 1,
     "length_penalty": 1,
@@ -50,9 +51,9 @@ def load_config(folder: Path) -> Any:
 
 def load_tokenizer(folder: Path) -> Any:
     """Load the tokenizer that lies directly in a folder. Raise if it is missing or lacks its vocabulary."""
-    missing = NashError(f"{folder} has no tokenizer. Save it there with `tokenizer.save_pretrained`.")
+    no_tokenizer_error = NashError(f"{folder} has no tokenizer. Save it there with `tokenizer.save_pretrained`.")
     if folders.tokenizer_in(folder) != folder:
-        raise missing
+        raise no_tokenizer_error
     has_vocabulary = any((folder / file).exists() for file in folders.TOKENIZER_FILES)
     try:
         with loading(folder, "tokenizer"):
@@ -60,16 +61,16 @@ def load_tokenizer(folder: Path) -> Any:
     except NashError as error:
         if has_vocabulary:
             raise error from None
-        raise missing from None
-    if tokenizer.vocab_files_names and not has_vocabulary:  # transformers makes an empty vocabulary, and says nothing
-        raise missing
+        raise no_tokenizer_error from None
+    if tokenizer.vocab_files_names and not has_vocabulary:  # transformers silently makes an empty vocabulary
+        raise no_tokenizer_error
     return tokenizer
 
 
 def check_tokens(model: Any, tokenizer: Any, rows: Sequence[Sequence[int]]) -> None:
     """Raise if a row holds a token that the model has no embedding for.
 
-    A tokenizer may have more tokens than its model, as long as no text holds one.
+    A tokenizer may have more tokens than its model, as long as no text uses the extra ones.
     """
     row_maxima = [max(row, default=0) for row in rows]
     highest = max(row_maxima, default=0)
@@ -83,7 +84,7 @@ def check_tokens(model: Any, tokenizer: Any, rows: Sequence[Sequence[int]]) -> N
 
 
 def own_decoding(model: Any) -> dict[str, object]:
-    """Return the checkpoint's generation settings that differ from greedy decoding, under a suite's names for them."""
+    """Return the checkpoint's generation settings that differ from greedy decoding, named as in a suite file."""
     settings = {key: getattr(model.generation_config, key, None) for key in GREEDY}
     min_length = model.generation_config.min_length
     if min_length and model.config.is_encoder_decoder and not settings["min_new_tokens"]:

@@ -1,4 +1,4 @@
-"""A run's rows and metrics, each found once."""
+"""Load the rows and metrics of a run's suites, and keep the rows for reuse."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -24,12 +24,12 @@ from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source, find_source
 from pytest_nash.suite.training_rows import TrainingRows, training_inputs, training_pairs
 
-Draw = Callable[[Suite, Source, str, int], ExampleSet]  # also takes a model family, and the most rows
-KEPT_DRAWS = 16  # of each kind, so that memory does not grow with the number of suites
+Draw = Callable[[Suite, Source, str, int], ExampleSet]  # (suite, source, model family, maximum rows)
+MAX_CACHED_DRAWS = 16  # of each kind, so that memory does not grow with the number of suites
 
 
 class RunData:
-    """The rows and metrics of a run's suites. Another `draw` puts training rows in place of the validation rows."""
+    """The rows and metrics of a run's suites. `draw` picks the rows to score: by default, validation rows."""
 
     def __init__(self, settings: Settings, effort: Effort, hooks: Registry, draw: Draw = validation_sample) -> None:
         self._settings = settings
@@ -38,10 +38,11 @@ class RunData:
         self.planned_rows = (settings.limit,) if settings.limit else effort.scored_rows
         self._downloads = Downloads(Cache(settings.cache), Network())
         self._sources: dict[object, Source] = {}
-        self._with_shots = WeakKeyDictionary[Model, dict[tuple[Suite, int], ExampleSet]]()  # the latest suite's
-        self.drawn = lru_cache(KEPT_DRAWS)(self._drawn)
-        self.training = lru_cache(KEPT_DRAWS)(self._training)
-        self.pairs = lru_cache(KEPT_DRAWS)(self._pairs)
+        # By model, then by suite and look. Only each model's latest suite is kept.
+        self._with_shots = WeakKeyDictionary[Model, dict[tuple[Suite, int], ExampleSet]]()
+        self.drawn = lru_cache(MAX_CACHED_DRAWS)(self._draw_examples)
+        self.training = lru_cache(MAX_CACHED_DRAWS)(self._training)
+        self.pairs = lru_cache(MAX_CACHED_DRAWS)(self._pairs)
         self.pairs_hash = cache(self._pairs_hash)
 
     def with_first(self, known: KnownRows) -> "RunData":
@@ -49,7 +50,7 @@ class RunData:
         data = copy.copy(self)
         data._draw = partial(validation_sample, known=known)
         data._with_shots = WeakKeyDictionary()
-        data.drawn = cache(data._drawn)
+        data.drawn = cache(data._draw_examples)
         return data
 
     def source(self, suite: Suite) -> Source:
@@ -72,22 +73,23 @@ class RunData:
         return found
 
     def looks(self, suite: Suite, model: Model) -> list[int]:
-        """Return the rows that a quality item has scored by each of its looks."""
+        """Return how many rows a quality item has scored in all after each look."""
         available = self.sample(suite, model).available
         return sorted({min(rows, available) for rows in self.planned_rows})
 
     def sample(self, suite: Suite, model: Model, look: int = 0) -> ExampleSet:
         """Return the examples up to that look, with this model's prompt and the shots that it has room for."""
         drawn = self.drawn(suite, model.info.family, self.planned_rows[look])
-        if not drawn.preambles:
+        if not drawn.preambles:  # there are no shots to add
             return drawn
-        known = {key: sample for key, sample in self._with_shots.get(model, {}).items() if key[0] is suite}
-        if (suite, look) not in known:
-            known[suite, look] = _with_shots(drawn, model, input_limit(model, suite.decoding))
-        self._with_shots[model] = known
-        return known[suite, look]
+        cached = self._with_shots.get(model, {})
+        samples = {key: sample for key, sample in cached.items() if key[0] is suite}  # drops other suites' samples
+        if (suite, look) not in samples:
+            samples[suite, look] = _with_shots(drawn, model, input_limit(model, suite.decoding))
+        self._with_shots[model] = samples
+        return samples[suite, look]
 
-    def _drawn(self, suite: Suite, family: str, rows: int) -> ExampleSet:
+    def _draw_examples(self, suite: Suite, family: str, rows: int) -> ExampleSet:
         return self._draw(suite, self.source(suite), family, rows)
 
     def _training(self, suite: Suite, family: str, rows: int) -> TrainingRows[TextOrClip]:
@@ -111,9 +113,9 @@ def _with_shots(sample: ExampleSet, model: Model, limit: int) -> ExampleSet:
         text, dropped = sample.preambles[example.slice].before(example.input, fits)
         examples.append(replace(example, input=text, shots_dropped=dropped))
     notices = list(sample.notices)
-    short = [example.shots_dropped for example in examples if example.shots_dropped]
-    if short:
-        notices.append(
-            f"dropped {sum(short)} shot(s) from {len(short)} of {len(examples)} prompts, to fit {limit} tokens"
-        )
+    dropped_counts = [example.shots_dropped for example in examples if example.shots_dropped]
+    if dropped_counts:
+        shots = sum(dropped_counts)
+        prompts = len(dropped_counts)
+        notices.append(f"dropped {shots} shot(s) from {prompts} of {len(examples)} prompts, to fit {limit} tokens")
     return replace(sample, examples=examples, notices=notices)

@@ -16,19 +16,21 @@ from pytest_nash.suite.schema.suite import Suite
 def metric_summaries(metrics: Sequence[Metric], run: Measurement, scored: Scored) -> dict[str, MetricSummary]:
     """Summarise each metric, with the signature to publish beside it if it has one."""
     target_counts = {len(example.targets) for example in scored.examples}
+    # A signature cites the number of targets a row, which is None if the rows differ in it.
     common_count = min(target_counts) if len(target_counts) == 1 else None
-    found = {}
+    by_metric = {}
     for metric in metrics:
-        found[metric.name] = summaries.of_metric(run.on(metric))
+        by_metric[metric.name] = summaries.of_metric(run.on(metric))
         signature = metric.cite(common_count) if metric.cite else metric.signature
         if signature:
-            found[metric.name]["signature"] = signature
-    return found
+            by_metric[metric.name]["signature"] = signature
+    return by_metric
 
 
 def example_lines(
     suite: Suite, metrics: Sequence[Metric], candidate: Scored, reference: Scored | None
 ) -> list[ExampleJson]:
+    """Return a line of the report's `examples/` for each scored example."""
     lines = [_line(suite, metrics, candidate, reference, row) for row in range(len(candidate.examples))]
     identities = numbered(example.identity for example in (reference or candidate).examples)
     for line, identity in zip(lines, identities, strict=True):
@@ -39,6 +41,7 @@ def example_lines(
 def _line(
     suite: Suite, metrics: Sequence[Metric], candidate: Scored, reference: Scored | None, row: int
 ) -> ExampleJson:
+    """Return the line of the example at index `row`, without its identity."""
     example = (reference or candidate).examples[row]
     pair = stored_pair(reference, candidate)
     texts = {role: scored.predictions[row].output.text for role, scored in pair.items()}
@@ -49,16 +52,16 @@ def _line(
         "references": list(example.targets),
         "dense": texts["dense"],
         "pruned": texts["pruned"],
-        "scores": {
-            metric.name: {role: metric.row_score(scored.rows[metric.name][row].stats) for role, scored in pair.items()}
-            for metric in metrics
-        },
+        "scores": {},
     }
-    scores = {name: rows[row] for name, rows in candidate.rows.items()}
-    corpus_stats = {metric.name: list(scores[metric.name].stats) for metric in metrics if metric.aggregate}
+    for metric in metrics:
+        stats_by_role = {role: scored.rows[metric.name][row].stats for role, scored in pair.items()}
+        line["scores"][metric.name] = {role: metric.row_score(stats) for role, stats in stats_by_role.items()}
+    candidate_scores = {name: rows[row] for name, rows in candidate.rows.items()}
+    corpus_stats = {metric.name: list(candidate_scores[metric.name].stats) for metric in metrics if metric.aggregate}
     if corpus_stats:
         line["stats"] = corpus_stats
-    explanations = {name: score.explanation for name, score in scores.items() if score.explanation}
+    explanations = {name: score.explanation for name, score in candidate_scores.items() if score.explanation}
     if explanations:
         line["explanations"] = explanations
     if example.audio:

@@ -26,9 +26,10 @@ NOTHING_SCORED = Scored([], [], {})
 
 
 class QualityMeter:
-    """The scores of a candidate and of any reference model on one suite. They grow look by look.
+    """Scores a candidate, and any reference model, on one suite. Each look adds rows to those already scored.
 
-    `stored_targets`, by each row's key, are for one model alone on a suite that has no targets of its own.
+    `stored_targets` are a baseline's outputs, by row key. They stand in for targets when one model runs alone
+    on a suite that has none.
     """
 
     def __init__(
@@ -49,10 +50,10 @@ class QualityMeter:
         self._data = data
         self._predictor = predictor
         self._stored_targets = stored_targets
-        self._first = reference or candidate
-        self._looks = data.looks(suite, self._first)
+        self._first_model = reference or candidate
+        self._looks = data.looks(suite, self._first_model)
         self._looks_done = 0
-        self.sample = data.sample(suite, self._first)
+        self.sample = data.sample(suite, self._first_model)
         self.metrics = metrics or data.metrics(suite, self.sample.examples)
         self.candidate = NOTHING_SCORED
         self.reference = NOTHING_SCORED if reference else None
@@ -64,24 +65,24 @@ class QualityMeter:
 
     @property
     def chance(self) -> float | None:
-        """The accuracy of guessing."""
+        """The accuracy of guessing on the examples scored so far, or None if it is unknown."""
         chances = self.sample.chances
         return fmean(chances[example.slice] for example in self.examples) if chances else None
 
     def measure(self, rows: int) -> Look:
-        """Score that many rows in all."""
+        """Score further looks until at least `rows` rows are scored, and return the scores of them all."""
         while len(self.examples) < rows:
             self._score_next_look()
         run = scoring.measurement(self.metrics, self.candidate, self.reference, self._mode)
         slice_names = {example.key: example.slice for example in self.examples}
         if not run.metric.exact_match:
             return Look(run, slice_names)
-        # A slice's few rows would overstate its commonest answer, so there a guess is the measure.
+        # Slices are compared with guessing, as a slice's few rows would overstate its commonest answer's share.
         chance = self.chance if any(slice_names.values()) else None
-        return Look(run, slice_names, self._majority(), chance)
+        return Look(run, slice_names, self._majority_share(), chance)
 
     def scored_otherwise_before(self, correction: Correction) -> bool:
-        """Tell whether the gated metric gave any of these outputs another score before that correction."""
+        """Return whether the gated metric would have scored any of these outputs differently before the correction."""
         metric = self.metrics[0]
         earlier = replace(metric, row_stats=correction.earlier, batch_scores=None)
         for now in by_role(self.reference, self.candidate).values():
@@ -91,7 +92,7 @@ class QualityMeter:
         return False
 
     def against_own_outputs(self) -> Measurement:
-        """Return a lone model's outputs with their texts, scored against themselves, as the next run is to be."""
+        """Score a lone model's outputs against themselves, for a baseline whose texts are the next run's targets."""
         texts = self.candidate.texts
         examples = scoring.with_targets(self.examples, texts)
         scored = scoring.score(self._suite, examples, self.candidate.predictions, self.metrics[:1])
@@ -99,13 +100,21 @@ class QualityMeter:
         return replace(run, texts_are_targets=True)
 
     def again(self) -> "QualityMeter":
-        """Return a meter that scores the same rows afresh. A lone model without targets is held to this one's texts."""
+        """Return a new meter for the same rows. For a lone model without targets, this run's texts serve as targets."""
         targets = None
         if self._reference is None and not self._suite.spec.reference:
             keys = [example.key for example in self.examples]
             targets = dict(zip(keys, masked_json(self.candidate.texts), strict=True))
-        models = self._candidate, self._reference
-        return QualityMeter(*models, self._mode, self._suite, self._data, self._predictor, targets, self.metrics[:1])
+        return QualityMeter(
+            self._candidate,
+            self._reference,
+            self._mode,
+            self._suite,
+            self._data,
+            self._predictor,
+            targets,
+            self.metrics[:1],
+        )
 
     def usage(self) -> dict[Role, Usage]:
         """Return how each model that ran was called."""
@@ -118,14 +127,14 @@ class QualityMeter:
     def report(self, look: Look) -> tuple[dict[str, MetricSummary], list[ExampleJson]]:
         """Return each metric's summary and each example's line, at the latest look. Any follow-up is asked now."""
         totals = lines.metric_summaries(self.metrics, look.measurement, self.candidate)
-        found = lines.example_lines(self._suite, self.metrics, self.candidate, self.reference)
-        if self._suite.follow_up is None or not self._follow_ups(self._first):
-            return totals, found
-        more_totals, more_lines = self._ask_follow_ups(self._suite.follow_up)
-        asked = [line for line, example in zip(found, self.examples, strict=True) if example.follow_up]
-        for line, follow_up in zip(asked, more_lines, strict=False):
+        example_lines = lines.example_lines(self._suite, self.metrics, self.candidate, self.reference)
+        if self._suite.follow_up is None or not self._follow_ups(self._first_model):
+            return totals, example_lines
+        follow_up_totals, follow_up_lines = self._ask_follow_ups(self._suite.follow_up)
+        parent_lines = [line for line, example in zip(example_lines, self.examples, strict=True) if example.follow_up]
+        for line, follow_up in zip(parent_lines, follow_up_lines, strict=False):
             line["follow_up"] = follow_up
-        return totals | more_totals, found
+        return totals | follow_up_totals, example_lines
 
     def _follow_ups(self, model: Model) -> list[Example]:
         """Return the second questions of the first look's rows."""
@@ -133,7 +142,8 @@ class QualityMeter:
         return [example.follow_up for example in examples if example.follow_up]
 
     def _ask_follow_ups(self, suite: Suite) -> tuple[dict[str, MetricSummary], list[ExampleJson]]:
-        metrics = self._data.metrics(suite, self._follow_ups(self._first))
+        """Run and score the follow-ups, and return their summaries and their lines."""
+        metrics = self._data.metrics(suite, self._follow_ups(self._first_model))
         candidate, reference = self._score_both(suite, metrics, self._follow_ups)
         run = scoring.measurement(metrics, candidate, reference, self._mode)
         totals = lines.metric_summaries(metrics, run, candidate)
@@ -141,7 +151,7 @@ class QualityMeter:
             summary["examples"] = len(run.keys)
         return totals, lines.example_lines(suite, metrics, candidate, reference)
 
-    def _majority(self) -> float:
+    def _majority_share(self) -> float:
         """Return the share of the rows that have the commonest target."""
         counts = Counter(target for example in self.examples for target in set(example.targets))
         return max(counts.values()) / len(self.examples)
@@ -156,7 +166,7 @@ class QualityMeter:
         def new_examples(model: Model) -> list[Example]:
             return [example for example in self._data.sample(suite, model, look).examples if example.key not in done]
 
-        self.sample = self._data.sample(suite, self._first, look)
+        self.sample = self._data.sample(suite, self._first_model, look)
         candidate, reference = self._score_both(suite, self.metrics, new_examples)
         self.candidate += candidate
         if self.reference and reference:
@@ -166,13 +176,17 @@ class QualityMeter:
     def _score_both(
         self, suite: Suite, metrics: Sequence[Metric], examples_for: Callable[[Model], list[Example]]
     ) -> tuple[Scored, Scored | None]:
-        """Return the candidate's scores and the reference model's. The reference runs first, as its text is needed."""
+        """Run and score the candidate and any reference model, and return their scores in that order.
+
+        The reference runs first, as scoring the candidate needs the reference's outputs.
+        """
         examples = examples_for(self._candidate)
         if self._reference is None:
             return self._score(self._candidate, "", suite, metrics, examples), None
         names = NAMES[self._mode]
         reference = self._score(self._reference, names.reference, suite, metrics, examples_for(self._reference))
-        return self._score(self._candidate, names.candidate, suite, metrics, examples, reference.texts), reference
+        candidate = self._score(self._candidate, names.candidate, suite, metrics, examples, reference.texts)
+        return candidate, reference
 
     def _score(
         self,
@@ -183,14 +197,16 @@ class QualityMeter:
         examples: list[Example],
         reference_texts: list[str] | None = None,
     ) -> Scored:
-        """Run one model, and score it. Without targets, the reference's or the baseline's outputs serve."""
-        if suite is not self._suite and isinstance(model, StrategyModel):
+        """Run and score one model. If the suite has no targets, the reference's or baseline's outputs stand in."""
+        is_follow_up = suite is not self._suite
+        if is_follow_up and isinstance(model, StrategyModel):
             model = model.plain  # a follow-up is one call
         task = Task.of(model, suite, examples, reference_texts, alone=self._reference is None)
         predictions = self._predictor.predict(model, task, name)
         if not suite.spec.reference:
             texts = [prediction.output.text for prediction in predictions]
-            examples = scoring.with_targets(examples, reference_texts or self._stand_in_targets(examples, texts))
+            targets = reference_texts or self._stand_in_targets(examples, texts)
+            examples = scoring.with_targets(examples, targets)
         return scoring.score(suite, examples, predictions, metrics)
 
     def _stand_in_targets(self, examples: Sequence[Example], outputs: list[str]) -> list[str]:
@@ -200,6 +216,6 @@ class QualityMeter:
         targets = []
         for example, output, masked in zip(examples, outputs, masked_json(outputs), strict=True):
             stored = self._stored_targets.get(example.key, masked)  # a new row has none
-            # A baseline holds its texts masked. One that is otherwise the same is no change.
+            # A baseline's texts have their secrets masked. An output that differs only in that has not changed.
             targets.append(output if stored == masked else stored)
         return targets

@@ -1,4 +1,4 @@
-"""Whether a model repeats itself. Many servers do not, and a baseline must know by how much."""
+"""Check whether a model gives the same outputs twice. Many servers do not, and a baseline records by how much."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,12 +9,14 @@ from pytest_nash.gate.measurement import DIGITS, Measurement, Repeat
 
 
 def second_run(first: Measurement, measure: Callable[[int], Look], looks: Sequence[int]) -> Measurement | None:
-    """Score the rows again, and return that run if any output differs. A first look that is the same is enough."""
+    """Score the rows again, and return that run, or None if the outputs of the first look are all the same."""
     again = measure(looks[0]).run
     before = first.only(again.keys)
-    if not any(scores.changed_since(before.models[role]) for role, scores in again.models.items()):
+    has_changed = any(scores.changed_since(before.models[role]) for role, scores in again.models.items())
+    if not has_changed:
         return None
-    return measure(len(first.keys)).run.only(first.keys)
+    second = measure(len(first.keys)).run
+    return second.only(first.keys)
 
 
 def differences(first: Measurement, second: Measurement) -> dict[Role, Repeat]:
@@ -24,7 +26,7 @@ def differences(first: Measurement, second: Measurement) -> dict[Role, Repeat]:
     for role, scores in first.models.items():
         again = second.models[role]
         changed = again.changed_since(scores)
-        spread = math.dist(scores.score, again.score) / math.sqrt(rows)
+        spread = math.dist(scores.score, again.score) / math.sqrt(rows)  # the root mean square of the changes
         if changed or spread:
             repeats[role] = Repeat(rows, changed, round(spread, DIGITS))
     return repeats

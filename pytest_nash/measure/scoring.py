@@ -23,7 +23,7 @@ class Scored:
     examples: list[Example]
     predictions: list[Prediction]
     rows: dict[str, list[RowScore]]  # by metric
-    has_targets: bool = True  # the suite's own, and not a model's outputs
+    has_targets: bool = True  # False if a model's outputs stand in for the targets
 
     @property
     def outputs(self) -> list[Output]:
@@ -39,6 +39,7 @@ class Scored:
         return [self.has_targets and example.targets == SILENCE for example in self.examples]
 
     def on(self, metric: Metric) -> MetricRows:
+        """Return the rows' statistics for one metric."""
         return MetricRows.of(metric, [row.stats for row in self.rows[metric.name]])
 
     def __add__(self, more: "Scored") -> "Scored":
@@ -49,7 +50,7 @@ class Scored:
 def score(
     suite: Suite, examples: Sequence[Example], predictions: Sequence[Prediction], metrics: Sequence[Metric]
 ) -> Scored:
-    """Score the predictions on every metric. The suite's `answer` first narrows each output and each target."""
+    """Score the predictions on every metric. The suite's `answer` is first extracted from each output and target."""
     narrowed = [replace(example, targets=suite.answers(example.targets)) for example in examples]
     answers = [replace(each.output, text=suite.answer(each.output.text)) for each in predictions]
     rows = {metric.name: [_rounded(row) for row in metric.score(narrowed, answers)] for metric in metrics}
@@ -66,7 +67,7 @@ def with_targets(examples: Sequence[Example], texts: Sequence[str]) -> list[Exam
 
 
 def measurement(metrics: Sequence[Metric], candidate: Scored, reference: Scored | None, mode: Mode) -> Measurement:
-    """Return what is gated and stored. Lengths are in words, unless every model counts tokens."""
+    """Return the `Measurement` that is gated and stored. Lengths are in words, unless every model counts tokens."""
     outputs = candidate.outputs + (reference.outputs if reference else [])
     counts_tokens = all(output.tokens for output in outputs)
 
@@ -81,29 +82,29 @@ def measurement(metrics: Sequence[Metric], candidate: Scored, reference: Scored 
         )
 
     target_losses = [prediction.target_loss for prediction in candidate.predictions]
-    divergence = _if_complete(_divergence(candidate, reference)) if reference else None
+    divergence = _rounded_if_complete(_divergence(candidate, reference)) if reference else None
     return Measurement(
         metrics=tuple(metrics),
         keys=[example.key for example in candidate.examples],
         candidate=scores(candidate),
         reference=scores(reference) if reference else None,
-        losses=Losses(_if_complete(target_losses), divergence),
+        losses=Losses(_rounded_if_complete(target_losses), divergence),
         mode=mode,
     )
 
 
 def _divergence(candidate: Scored, reference: Scored) -> list[float | None]:
-    """Return for each row how much larger the candidate's loss on the reference model's text is than that model's."""
+    """Return for each row the candidate's loss minus the reference's, both on the reference's output."""
     divergence: list[float | None] = []
-    for ours, theirs in zip(candidate.predictions, reference.predictions, strict=True):
-        if ours.reference_text_loss is None or theirs.reference_text_loss is None:
+    for of_candidate, of_reference in zip(candidate.predictions, reference.predictions, strict=True):
+        if of_candidate.reference_text_loss is None or of_reference.reference_text_loss is None:
             divergence.append(None)
         else:
-            divergence.append(ours.reference_text_loss - theirs.reference_text_loss)
+            divergence.append(of_candidate.reference_text_loss - of_reference.reference_text_loss)
     return divergence
 
 
-def _if_complete(losses: Sequence[float | None]) -> list[float] | None:
+def _rounded_if_complete(losses: Sequence[float | None]) -> list[float] | None:
     """Return the losses rounded, or None if a row lacks one."""
     known = [round(loss, LOSS_DIGITS) for loss in losses if loss is not None]
     return known if len(known) == len(losses) else None

@@ -18,12 +18,12 @@ from pytest_nash.inference.strategy_model import StrategyModel
 from pytest_nash.measure import placement
 from pytest_nash.measure.placement import Place
 
-CHECK_S = 0.25  # the least time between two looks for other work on the machine, as CPU time comes in ticks
-MEMORY_RUNS = 3
+MIN_CHECK_INTERVAL_S = 0.25  # between two checks for other work on the machine, as CPU time is counted in ticks
+MAX_MEMORY_RUNS = 3
 
 
 class ServingMeter:
-    """Times a model's calls and reads its memory. Use it in `timing_alone`.
+    """Times a model's calls and reads its memory. Use it inside `timing_alone`.
 
     The inputs must be in an order that has nothing to do with their lengths.
     """
@@ -34,8 +34,8 @@ class ServingMeter:
         self._decoding = decoding
         self._device = device
         self._place = place
-        self._calls: dict[int, list[TimedCall]] = {}  # by their size
-        # A strategy's calls depend on the row, so under one even equal prompts differ.
+        self._calls: dict[int, list[TimedCall]] = {}  # by batch size
+        # A strategy's calls depend on the row, so rows with equal prompts still count as distinct.
         self.distinct_inputs = len(inputs) if isinstance(model, StrategyModel) else len(set(inputs))
         self.not_checked: str | None = None  # why other use of the device could not be seen
 
@@ -44,52 +44,59 @@ class ServingMeter:
         return self._model.deployed(self._decoding)
 
     def calls(self, size: int, count: int) -> list[TimedCall]:
-        """Return `count` timed calls of `size` inputs each. Those that were timed before are among them."""
+        """Return `count` timed calls of `size` inputs each. Calls that were timed earlier are reused."""
         if size not in self._calls:
             self._warm_up(size)
         done = self._calls.setdefault(size, [])
         with placement.as_ours([self._place]):
-            timed = self._timed(size, range(len(done), count))
+            timed = self._time_batches(size, range(len(done), count))
             for (seconds, on_cpu), on_gpu in gpu_load.watched(timed, self._device):
-                load = on_cpu | on_gpu if self._place.seen else Load()
+                # If the model's processes are unknown, its own load cannot be told from other work.
+                load = (on_cpu | on_gpu) if self._place.seen else Load()
                 self.not_checked = self.not_checked or load.not_checked
                 done.append(TimedCall(seconds, load.disturbance))
         return done[:count]
 
     def memory(self, size: int) -> tuple[Estimate | None, int]:
-        """Return the peak in bytes on a batch of the longest inputs, if it can be seen, and the runs that took."""
+        """Return the peak bytes on a batch of the longest inputs, and the number of runs that measured it.
+
+        Return (None, 0) if the model's memory cannot be measured.
+        """
         longest = sorted(self._inputs * size, key=_length, reverse=True)[:size]
         if not self._model.info.in_process:
             return self._memory_of_processes(longest)
         peaks: list[int] = []
-        for _ in range(MEMORY_RUNS):
+        for _ in range(MAX_MEMORY_RUNS):
             workload = self._model.workload(longest, self._decoding, self._decoding.max_new_tokens)
             if workload is None or not workload.peak_memory:
                 return None, 0
             peaks.append(workload.peak_memory)
-            if len(peaks) > 1 and len(set(peaks)) == 1:
+            if len(peaks) > 1 and len(set(peaks)) == 1:  # two equal peaks are enough
                 break
         return Estimate(median(peaks), min(peaks), max(peaks)), len(peaks)
 
     def _memory_of_processes(self, batch: Sequence[Input]) -> tuple[Estimate | None, int]:
+        """Return the same as `memory`, for a model that runs in other processes."""
         if not self._place.seen or is_gpu(self._device):
             return None, 0
         held, peak = processes.resident_during(partial(self._answer, batch), self._place.pids)
-        return Estimate(peak or held, held, peak or math.inf), 1
+        if not peak:  # the sampled memory is then only a lower bound
+            return Estimate(held, held, math.inf), 1
+        return Estimate(peak, held, peak), 1
 
     def _warm_up(self, size: int) -> None:
-        work = partial(self._answer, self._batch(-1, size))
+        work = partial(self._answer, self._batch(-1, size))  # the last inputs, as timing starts with the first
         work()
         latency.warm_up(work, self._device)
 
-    def _timed(self, size: int, numbers: range) -> Iterator[tuple[float, Load]]:
+    def _time_batches(self, size: int, numbers: range) -> Iterator[tuple[float, Load]]:
         """Yield each call's seconds, with the load on the CPU around it."""
         since = contention.read()
-        unchecked = []
+        unchecked = []  # the seconds of each call since the load was last checked
         for number in track(numbers, "timing real inputs"):
             work = partial(self._answer, self._batch(number, size))
             unchecked.append(latency.seconds(work, self._device))
-            if time.monotonic() - since.wall >= CHECK_S or number == numbers[-1]:
+            if time.monotonic() - since.wall >= MIN_CHECK_INTERVAL_S or number == numbers[-1]:
                 load = latency.cpu_load(since, self._device)
                 yield from ((seconds, load) for seconds in unchecked)
                 since = contention.read()
@@ -101,4 +108,6 @@ class ServingMeter:
 
 
 def _length(asked: Input) -> tuple[float, int]:
-    return asked.audio.seconds if asked.audio else 0, len(asked.text)
+    """Return a sort key for an input's length: its seconds of audio, then its characters."""
+    seconds = asked.audio.seconds if asked.audio else 0
+    return seconds, len(asked.text)

@@ -23,10 +23,10 @@ from pytest_nash.inference.generate import Prediction
 from pytest_nash.measure import placement
 from pytest_nash.suite.schema.suite import Suite
 
-GAIN_ROUNDS = 10
+GAIN_ROUNDS = 10  # for `projection_gain`
 MAX_WAIT_S = 30.0  # for a busy machine, at each attempt
-ELSEWHERE = "other use of the machine was not checked, as a model's work is not seen in any process here"
-FREE_LENGTH = "a model cannot decode a fixed number of tokens, so shorter outputs make it look faster"
+NOT_CHECKED_REASON = "other use of the machine was not checked, as a model's work is not seen in any process here"
+FREE_LENGTH_NOTICE = "a model cannot decode a fixed number of tokens, so shorter outputs make it look faster"
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class TimedModel:
 
 
 def timed_examples(examples: Sequence[Example], count: int) -> list[Example]:
-    """Choose one batch, around the median length. No prompt or model changes the choice."""
+    """Return `count` examples of about the median length. The choice depends on neither prompt nor model."""
     by_size = sorted(examples, key=lambda example: example.size)
     start = max(0, (len(examples) - count) // 2)
     return [by_size[(start + row) % len(examples)] for row in range(count)]
@@ -49,11 +49,11 @@ def output_lengths(first: Model, candidate: Model, predictions: Sequence[Predict
     """Return the length of each of the first model's outputs, in that model's tokens and in the candidate's."""
 
     def for_candidate(prediction: Prediction) -> int:
-        theirs = first.count_tokens(prediction.output.text)
-        ours = candidate.count_tokens(prediction.output.text)
-        if theirs is None or ours is None:
-            return ours or prediction.length
-        return max(1, prediction.length + ours - theirs)
+        first_tokens = first.count_tokens(prediction.output.text)
+        candidate_tokens = candidate.count_tokens(prediction.output.text)
+        if first_tokens is None or candidate_tokens is None:
+            return candidate_tokens or prediction.length
+        return max(1, prediction.length + candidate_tokens - first_tokens)
 
     return {
         "dense": [_mean_length(row, lambda prediction: prediction.length) for row in predictions],
@@ -70,7 +70,7 @@ def _mean_length(row: Prediction, length: Callable[[Prediction], int]) -> int:
 
 
 class SpeedMeter:
-    """Times rounds as they are asked for. Making one warms the models up, so do that in `timing_alone`."""
+    """Times rounds on request. Create it inside `timing_alone`, as that is when it warms the models up."""
 
     def __init__(
         self, candidate: TimedModel, reference: TimedModel | None, decoding: Decoding, device: str, driver: Driver
@@ -79,12 +79,12 @@ class SpeedMeter:
         self.decodes_freely = False  # whether a model cannot be held to a number of tokens
         self.reference = self._workload(reference, decoding) if reference else None
         self.candidate = self._workload(candidate, decoding)
-        ready = [(candidate.model, self.candidate)]
+        workloads = [(candidate.model, self.candidate)]
         if reference and self.reference:
-            ready.insert(0, (reference.model, self.reference))
-        for _, workload in ready:
+            workloads.insert(0, (reference.model, self.reference))
+        for _, workload in workloads:
             latency.warm_up(workload.run, device)
-        self._places = [placement.find(model, workload.run) for model, workload in ready]
+        self._places = [placement.find(model, workload.run) for model, workload in workloads]
         self.candidate_place = self._places[-1]
         if self.reference:
             self._rounds = latency.paired_rounds(self.reference.run, self.candidate.run, device, driver)
@@ -93,36 +93,40 @@ class SpeedMeter:
 
     @property
     def notices(self) -> list[str]:
-        return [FREE_LENGTH] if self.decodes_freely else []
+        return [FREE_LENGTH_NOTICE] if self.decodes_freely else []
 
     def more(self, count: int) -> list[Round]:
-        """Time so many more rounds."""
+        """Time `count` more rounds, and return them."""
         with placement.as_ours(self._places):
             timed = (next(self._rounds) for _ in track(range(count), "timing"))
             rounds = latency.with_gpu_load(timed, self._device)
         if all(place.seen for place in self._places):
             return rounds
-        return [replace(each, disturbance=None, not_checked=ELSEWHERE) for each in rounds]
+        return [replace(each, disturbance=None, not_checked=NOT_CHECKED_REASON) for each in rounds]
 
-    def wait(self, most_seconds: float) -> bool:
+    def wait(self, max_seconds: float) -> bool:
         """Wait for a busy machine to calm down, and return whether it did."""
-        seconds = min(MAX_WAIT_S, most_seconds)
+        seconds = min(MAX_WAIT_S, max_seconds)
         say(f"  the machine is busy; waiting up to {seconds:g} s to time again")
         return latency.wait_until_quiet(self._device, seconds)
 
     def projection_gain(self) -> Estimate | None:
-        """Time a shortlist's part of the speedup, if there is one. Published speedups have no cheaper projection."""
+        """Return the speedup that the candidate's vocabulary shortlist gives by itself, or None if it has none.
+
+        It is timed apart because published speedups use the full output projection.
+        """
         if self.candidate.with_full_projection is None:
             return None
         full = self.candidate.with_full_projection()
         ratios = []
         for _ in range(GAIN_ROUNDS):
             without_shortlist = latency.seconds(full.run, self._device)
-            ratios.append(without_shortlist / latency.seconds(self.candidate.run, self._device))
+            with_shortlist = latency.seconds(self.candidate.run, self._device)
+            ratios.append(without_shortlist / with_shortlist)
         return intervals.median(ratios, intervals.LEVEL)
 
     def _workload(self, timed: TimedModel, decoding: Decoding) -> Workload:
-        """Return the model's work at a fixed length or, if it has none, its free generation."""
+        """Return a workload that decodes a fixed number of tokens or, if the model cannot, one that decodes freely."""
         inputs = [example.asked for example in timed.examples]
         workload = timed.model.workload(inputs, decoding, timed.steps)
         if workload:
@@ -135,7 +139,7 @@ class SpeedMeter:
 
 @contextmanager
 def timing_alone(suite: Suite, batch_size: int, tf32: bool) -> Iterator[None]:
-    """Give the block the whole machine and the default kernels, with a message if memory runs out."""
+    """Run the block with the whole machine and the default kernels. Raise `NashError` if memory runs out."""
     try:
         with whole_machine(), as_deployed(tf32):
             yield

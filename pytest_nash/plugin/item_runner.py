@@ -33,7 +33,7 @@ RESULT = pytest.StashKey[ResultRow]()
 
 
 class ItemRunner:
-    """The plugin that runs items, in the process that has them. It is registered when the first suite is found."""
+    """The plugin that runs items, in the process that collected them. The first suite found registers it."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -64,6 +64,7 @@ class ItemRunner:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """Refuse an unknown method or backend, and silence a false warning of pytest-benchmark under xdist."""
         if self.worker:
             benchmarks = [item for item in items if "benchmark" in getattr(item, "fixturenames", ())]
             if all(JOB in item.stash for item in benchmarks):
@@ -107,7 +108,7 @@ class ItemRunner:
         option = self._config.option
         if option.collectonly or option.setuponly or is_xdist_worker(self._config):
             return
-        # A suite that could not be collected stops no other.
+        # A suite that could not be collected must not stop the other tests.
         only_suites_broke = self._broken_suites > 0 and session.testsfailed == self._broken_suites
         if session.items and only_suites_broke:
             option.continue_on_collection_errors = True

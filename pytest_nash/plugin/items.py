@@ -43,13 +43,13 @@ class SuiteFile(pytest.File):
 
 
 class SuiteItem(pytest.Function):
-    """An item of a suite. It is a `Function`, as only those get pytest-benchmark's fixture."""
+    """An item of a suite. It is a `Function`, as no other kind of item gets pytest-benchmark's fixture."""
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"{self.path.stem} {self.name}"
 
 
-# The two test functions have no docstrings, which `--collect-only -v` would print below every item.
+# The two test functions have no docstrings, because `--collect-only -v` would print them below every item.
 def _quality(request: pytest.FixtureRequest) -> None:
     item = request.node
     runner = ItemRunner.of(request.config)
@@ -68,16 +68,16 @@ def _speed(request: pytest.FixtureRequest, benchmark: Any) -> None:
 
     is_first_round = True
 
-    def drive(timed: Callable[[], float]) -> None:
+    def drive(run_round: Callable[[], float]) -> None:
         """Run one round, and record it with pytest-benchmark."""
         nonlocal is_first_round
         if is_first_round:
             is_first_round = False
-            benchmark.pedantic(timed, rounds=1)
+            benchmark.pedantic(run_round, rounds=1)
         elif benchmark.disabled:  # by xdist, whose workers would all write pytest-benchmark's files
-            timed()
+            run_round()
         else:  # the fixture can be called only once, so later rounds are added to its statistics
-            benchmark.stats.update(timed())
+            benchmark.stats.update(run_round())
 
     benchmark.name = f"{job.suite.name} {item.name}"
     result = runner.run(job, drive)

@@ -11,7 +11,7 @@ from pytest_nash.core.text import visible
 
 
 def mask_report(report: pytest.TestReport | pytest.CollectReport) -> None:
-    """Mask the secrets in a report. A traceback keeps pytest's own form, unless it has something to hide."""
+    """Mask the secrets in a report. A traceback is replaced by plain text only if something in it must be hidden."""
 
     def safe(text: str) -> str:
         return visible(secrets.masked_message(text))
@@ -34,6 +34,7 @@ def exposed_baselines(folder: Path, suite: str) -> list[Path]:
         # A damaged file is left for its own item to report.
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             content = json.loads(file.read_bytes())
-            if stored_secrets.remember_baseline(content, file.parents[1].name):
-                exposed.append(file.parents[1])
+            model_folder = file.parents[1]
+            if stored_secrets.remember_baseline(content, model_folder.name):
+                exposed.append(model_folder)
     return list(dict.fromkeys(exposed))

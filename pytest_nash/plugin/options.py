@@ -32,7 +32,7 @@ def add(parser: pytest.Parser) -> None:
 
 
 def add_short_sparsity(parser: pytest.Parser) -> None:
-    """Define `--sparsity`, unless the project or another plugin has."""
+    """Define `--sparsity`, unless the project or another plugin has already defined it."""
     for group in (*parser._groups, parser._anonymous):
         if any("--sparsity" in option.names() for option in group.options):
             return
@@ -44,7 +44,10 @@ def mentions_short_sparsity(args: Collection[str]) -> bool:
 
 
 def names_model(config: pytest.Config) -> bool:
-    """Return whether this very run asks for a model. One in the ini file, even in `addopts`, may be for other runs."""
+    """Return whether this run asks for a model.
+
+    A model in the ini file, even in `addopts`, does not count, as it may be meant for other runs.
+    """
     model_flags = [flag("model"), flag("candidate")]
     if _mentions(config.invocation_params.args, model_flags):
         return True

@@ -32,8 +32,8 @@ CONTROLLER = "nash-controller"  # under xdist
 WORKER = "nash-worker"  # under xdist
 
 PLANNED = pytest.StashKey[list[str]]()  # the ids of all the items of a run that is split among shards or workers
-STOPPED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
-LETTERS = {"new": "n", "inconclusive": "?"}  # in pytest's progress line
+ABORT_EXIT_CODES = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
+PROGRESS_LETTERS = {"new": "n", "inconclusive": "?"}  # in pytest's progress line
 # With any of these options, pytest lists or sets up something, and runs no test.
 LISTING_OPTIONS = (
     "collectonly",
@@ -54,7 +54,7 @@ def _result_of(report: pytest.TestReport) -> ResultRow | None:
 
 
 def is_broken_suite(report: pytest.CollectReport, config: pytest.Config) -> bool:
-    """Return whether the report is of a suite, or a file meant as one, that could not be collected."""
+    """Return whether the report is a failure to collect a suite, or a file that was meant as one."""
     path = config.rootpath / report.nodeid
     return report.failed and (is_suite(path) or is_nearly_suite(path))
 
@@ -74,7 +74,7 @@ def reports_on_tests(config: pytest.Config) -> bool:
 
 
 def retire_report(config: pytest.Config) -> None:
-    """Take down an earlier run's report, and its JUnit file if that is in the report's folder.
+    """Set an earlier run's report aside, and delete its JUnit file if that is in the report's folder.
 
     This is done first of all, as a run that is killed or cannot start writes no report of its own.
     """
@@ -115,10 +115,10 @@ class Recorder:
         self, report: pytest.TestReport
     ) -> tuple[str, str, tuple[str, dict[str, bool]]] | None:
         result = _result_of(report)
-        if result is None or result["verdict"] not in LETTERS:
+        if result is None or result["verdict"] not in PROGRESS_LETTERS:
             return None
         verdict = result["verdict"]
-        return verdict, LETTERS[verdict], (verdict.upper(), {"yellow": True})
+        return verdict, PROGRESS_LETTERS[verdict], (verdict.upper(), {"yellow": True})
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if is_broken_suite(report, self._config) and not is_xdist_worker(self._config):
@@ -198,9 +198,8 @@ class Recorder:
             time=self._time, commit=self._commit, verdict=verdict, value=tracked["value"], baseline=tracked["baseline"]
         )
         try:
-            history.continue_from(
-                [path.with_name(Path(name).stem + ".jsonl") for name in baseline.get("saw", {})], path
-            )
+            earlier_paths = [path.with_name(Path(name).stem + ".jsonl") for name in baseline.get("saw", {})]
+            history.continue_from(earlier_paths, path)
             points = [*history.read(path), new_point]
             result["history"] = points
             drift_notice = history.drift(points, tracked["title"], tracked["tolerance"])
@@ -212,6 +211,7 @@ class Recorder:
 
     @pytest.hookimpl(tryfirst=True)  # before the JUnit file is written
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """Write the report, set the exit code and send the alerts, unless the run had nothing to do with gates."""
         planned = self._config.stash.get(PLANNED, [])
         if not self._results and not self._ended_before_any_item(session, planned):
             if not self._should_have_gated():
@@ -234,14 +234,12 @@ class Recorder:
         self._run = run
 
     def _warn_of_lost_suites(self) -> None:
-        """Warn of this model's baselines whose suite was renamed or deleted, as nothing is held to them any more."""
+        """Warn of this model's baselines whose suite was renamed or deleted, as no gate uses them any more."""
         settings = self._settings
-        ran = {Path(result["file"]) for result in self._results}
-        lost = (
-            inventory.without_suite(settings.baselines, settings.baseline_name, ran, self._config.rootpath)
-            if ran
-            else []
-        )
+        suite_files = {Path(result["file"]) for result in self._results}
+        if not suite_files:
+            return
+        lost = inventory.without_suite(settings.baselines, settings.baseline_name, suite_files, self._config.rootpath)
         if lost:
             self._warnings.append(
                 f"there are baselines of {', '.join(lost)}, but no such suite. Follow a rename with "
@@ -254,12 +252,12 @@ class Recorder:
             return False
         plugins = self._config.pluginmanager
         has_suites = plugins.has_plugin(ITEM_RUNNER) or plugins.has_plugin(CONTROLLER)
-        if has_suites and session.exitstatus in STOPPED:
+        if has_suites and session.exitstatus in ABORT_EXIT_CODES:
             return True
         return bool(planned or self._collection_errors or self.problems)
 
     def _should_have_gated(self) -> bool:
-        """Return whether a run without results named a model, and used it in no test of the `nash` fixture either."""
+        """Return whether a run without results should have had some: it named a model, but left it unused."""
         if self._fixture_used or not reports_on_tests(self._config) or not options.names_model(self._config):
             return False
         # Another shard may have the tests that use the fixture. `nash merge` notices a missing report.

@@ -1,4 +1,4 @@
-"""Tables that take a run apart: its limits, what changed, its slices and strategies, and published figures."""
+"""The tables below the results: absolute limits, what changed, slices, strategies and published figures."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -56,7 +56,7 @@ def limits(results: Sequence[ResultRow]) -> list[Table]:
 
 
 def changes(results: Sequence[ResultRow]) -> list[Cells]:
-    """Return a header and a line for each difference between the results and their baselines, if there are any."""
+    """Return a header and a line for each change of provenance since the baselines, or [] if there is none."""
     suites_by_change: dict[tuple[str, str, str], list[str]] = {}
     for result in results:
         for key, (old, new) in result.get("changed", {}).items():
@@ -189,7 +189,7 @@ def paired_gain(result: QualityRow, other: QualityRow, role: Role) -> Estimate |
     new_scores = new.only(shared_keys).models[role].score
     old_scores = old.only(shared_keys).models[role].score
     forecast = intervals.difference(new_scores, old_scores)
-    return forecast(1)  # 1 times the rows that there are
+    return forecast(1)  # 1 is for the measured rows, with no extrapolation
 
 
 def shown_change(change: Estimate, shown_as: units.Style) -> str:
@@ -219,6 +219,7 @@ def published(results: Sequence[ResultRow]) -> list[Table]:
 
 
 def _published_table(suite: str, variants: Sequence[ItemGroup], paper: PublishedJson) -> Table:
+    """Return a table of this run's scores and speedups on one suite, followed by the published ones."""
     measured: dict[str, tuple[float | None, float | None]] = {}  # each model's score and speedup
     shown_as: units.Style = "share"
     for group in variants:

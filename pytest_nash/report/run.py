@@ -10,12 +10,17 @@ from pytest_nash.core.results import ResultRow
 ORDER = ("fail", "error", "inconclusive", "new", "skipped", "pass")  # the worst verdict first
 RED = ("fail", "error")
 # What pytest's exit codes mean, where no failure of a gate explains them.
-CAUSES = {1: "other tests failed", 2: "the run was interrupted", 3: "pytest crashed", 4: "the run could not start"}
+EXIT_CODE_CAUSES = {
+    1: "other tests failed",
+    2: "the run was interrupted",
+    3: "pytest crashed",
+    4: "the run could not start",
+}
 UNDECIDED = ("inconclusive", "new")
 
 
 def in_order(results: Sequence[ResultRow], ids: Sequence[str]) -> list[ResultRow]:
-    """Return the results in the order of `ids`, as they were collected, whichever worker or shard finished first."""
+    """Return the results in the order of `ids`. Results with other ids come last."""
     places = {item: place for place, item in enumerate(ids)}
     return sorted(results, key=lambda result: places.get(result["id"], len(places)))
 
@@ -44,7 +49,7 @@ class Run:
 
     @property
     def nothing_ran(self) -> list[str]:
-        """Strict mode's problem with a run whose every test was skipped, if this is one."""
+        """A list with strict mode's complaint if every test was skipped, or else an empty list."""
         if self.results and all(result["verdict"] == "skipped" for result in self.results):
             return ["every gate was skipped, which strict mode refuses."]
         return []
@@ -65,9 +70,13 @@ class Run:
 
     @property
     def status(self) -> str:
-        """The run in a word. It is `passed` or `stored` only if an item was, and none is left undecided."""
+        """The run in a word: "failed", "undecided", "stored" or "passed", whichever applies first.
+
+        A run in which no item passed or was stored is "undecided".
+        """
         if self.exit_code:
             return "failed"
+        # An item that was stored is no longer undecided.
         verdicts = {result["verdict"] for result in self.results if not result["store"]}
         if not verdicts.isdisjoint(UNDECIDED):
             return "undecided"
@@ -85,6 +94,6 @@ class Run:
             text += f" (shard {self.shard.index}/{self.shard.count})"
         is_explained = self.exit_code == 0 or (self.exit_code == 1 and self.failures)
         if not is_explained:
-            cause = CAUSES.get(self.exit_code, f"exit code {self.exit_code}")
+            cause = EXIT_CODE_CAUSES.get(self.exit_code, f"exit code {self.exit_code}")
             text += f"; {cause}"
         return text

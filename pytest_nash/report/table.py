@@ -62,6 +62,7 @@ HEADERS: dict[Mode, tuple[str, ...]] = {
     ),
 }
 ACCEPT = "\n  accept    "  # starts the last line of a new item's message
+# How flags are shown, where that differs from their keys.
 FLAGS = {"cut_off": "cut off", "not_checked": "not checked"}
 WEAK: dict[Mode, str] = {"pruned": "weak dense", "candidate": "weak reference", "alone": "weak"}
 
@@ -148,7 +149,8 @@ def _quality_cells(row: QualityRow) -> dict[str, str]:
     shown_retention = f"{kept.value:.0%} ({kept.low:.0%}-{kept.high:.0%})" if kept else "-"
     change = row["change"]
     shown_change = breakdown.shown_change(Estimate.from_json(change), shown_as) if change else "-"
-    if row["since_baseline"] and row["since_baseline"]["outputs_changed"] == 0 and change and change["value"] == 0:
+    has_same_outputs = row["since_baseline"] and row["since_baseline"]["outputs_changed"] == 0
+    if has_same_outputs and change and change["value"] == 0:
         shown_change = "none"
 
     titles = NAMES[row["mode"]]
@@ -163,7 +165,7 @@ def _quality_cells(row: QualityRow) -> dict[str, str]:
 
 
 def _changed_outputs_cell(row: QualityRow) -> str:
-    """Say how many outputs are not the baseline's."""
+    """Say how many outputs differ from the baseline's."""
     counts = row["since_baseline"]
     if counts is None or not counts["compared"]:
         return "-"
@@ -270,7 +272,7 @@ def _notice_notes(results: Sequence[ResultRow]) -> Iterator[str]:
 
 
 def _other_scores(result: ResultRow) -> Iterator[str]:
-    """Yield a notice for each score of follow-ups, and for each score that is published with a signature."""
+    """Yield a notice for each metric of follow-ups, and for each metric that has a signature to publish."""
     if not is_scored(result):
         return
     for metric, summary in result["metrics"].items():
@@ -283,16 +285,18 @@ def _other_scores(result: ResultRow) -> Iterator[str]:
 
 
 def _undecided_notes(results: Sequence[ResultRow]) -> Iterator[str]:
-    """Yield the message of each item that neither passed nor failed. One step at the end accepts all the new ones."""
+    """Yield the message of each item that neither passed nor failed, then the command that stores the new ones."""
     suites_by_command: dict[str, list[str]] = {}
     for result in results:
         if result["verdict"] not in ("new", "inconclusive", "skipped"):
             continue
         message = result["message"].replace(f"{result['suite']}: ", f"{item_name(result)}: ", 1)
         if result["verdict"] == "new" and ACCEPT in message:
-            message, _, step = message.partition(ACCEPT)
+            # Take the advice off the message, and the suite off the advice, so that one command names every suite.
+            message, _, advice = message.partition(ACCEPT)
             suite = shlex.quote(result["suite"])
-            suites_by_command.setdefault(step.removesuffix(f" {suite}{OR_UPDATE}"), []).append(suite)
+            command = advice.removesuffix(f" {suite}{OR_UPDATE}")
+            suites_by_command.setdefault(command, []).append(suite)
         label = "STORED" if result["store"] else result["verdict"].upper()
         yield f"{label} {result['kind']} {message}"
     for command, suites in suites_by_command.items():

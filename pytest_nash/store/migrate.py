@@ -1,6 +1,6 @@
 """Bringing a stored file up to date as it is loaded. Every reader calls `load`, and then knows today's form alone.
 
-To change a format, raise its number in `FORMATS`, append the step that upgrades the one before to `UPGRADES`,
+To change a format, raise its number in `FORMATS`, add a step to `UPGRADES` that converts the previous format,
 and add a fixture to `tests/formats/`.
 """
 
@@ -23,15 +23,15 @@ class UnknownFormatError(NashError):
 
 
 def load(kind: Stored, document: Document, name: Path | str) -> Document:
-    """Return a parsed file in today's form. The argument stays as it is, and keys that nobody knows are kept.
+    """Return a parsed file in today's form. `document` is not modified, and unknown keys are kept.
 
-    A damaged document raises a LookupError, TypeError or AttributeError, which its reader words.
+    A damaged document raises a LookupError, TypeError or AttributeError, which the caller turns into a message.
     """
-    found = document["format"]
-    if found not in range(1, FORMATS[kind] + 1):
-        raise UnknownFormatError(f"{name} has format {found}, not {FORMATS[kind]}. Upgrade pytest-nash.")
+    file_format = document["format"]
+    if file_format not in range(1, FORMATS[kind] + 1):
+        raise UnknownFormatError(f"{name} has format {file_format}, not {FORMATS[kind]}. Upgrade pytest-nash.")
     for from_format, upgrade in UPGRADES[kind]:
-        if found <= from_format:
+        if file_format <= from_format:
             document = upgrade(document)
     return document
 
@@ -44,9 +44,8 @@ def _complete_row(row: Document) -> Document:
     """Add the keys of a result that the first releases did not write."""
     sparsity = row["sparsity"]
     defaults: Document = {"strategy": None, "mode": "pruned" if sparsity else "candidate", "store": False}
-    defaults["to_accept"] = row["verdict"] in ("new", "fail") or any(
-        each["verdict"] == "fail" for each in row["checks"]
-    )
+    has_failed_check = any(check["verdict"] == "fail" for check in row["checks"])
+    defaults["to_accept"] = row["verdict"] in ("new", "fail") or has_failed_check
     if sparsity and "model" in sparsity:
         defaults["model"] = {"folder": sparsity["model"], "fingerprint": None}
     if "tracked" in row:
@@ -57,8 +56,8 @@ def _complete_row(row: Document) -> Document:
         defaults["since_baseline"] = None
     if "speedup" in row:
         defaults["peak_memory_bytes"] = None
-    of_check = {"needs": None, "remedy": None, "review": False, "improvement": None}
-    checks = [_with_defaults(check, of_check) for check in row["checks"]]
+    check_defaults = {"needs": None, "remedy": None, "review": False, "improvement": None}
+    checks = [_with_defaults(check, check_defaults) for check in row["checks"]]
     return _with_defaults(row, defaults) | {"checks": checks}
 
 
