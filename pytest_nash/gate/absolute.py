@@ -1,6 +1,6 @@
 """Limits that need no second model and no baseline: on the score, the slowest answers, throughput and memory.
 
-`scores` lists those of a quality item, and `serving` those of a speed item.
+`scores` checks a quality item's limits, and `serving` checks a speed item's.
 """
 
 import math
@@ -22,13 +22,14 @@ from pytest_nash.gate.rules import FAR, ROUNDING, against_floor, critical, for_r
 from pytest_nash.gate.speed import IDLE
 from pytest_nash.suite.schema.limits import Limits
 
-TAIL = 0.95
+TAIL = 0.95  # the quantile of latency that max_p95_latency limits
 FIRST_LOOK = 100  # rows; with fewer, even the slowest may lie below the 95th percentile
-LOOKS = (1, 2, 4, 8)  # as multiples of the first
+LOOKS = (1, 2, 4, 8)  # the size of each look (a stop to judge the calls so far), as a multiple of the first
 # Each look's share of the chance of a wrong pass, and of a false alarm, which the two timed limits divide.
 FALSE_PASS = (1 - intervals.LEVEL) / 2 / len(LOOKS)
 FALSE_ALARM = 0.01 / 2 / len(LOOKS)
-# A shared machine can be this much slower for a whole run, which its calls cannot show. It widens the side that fails.
+# A shared machine can be slower by this factor for a whole run, which the spread of that run's calls cannot show.
+# So the end of an interval that decides a failure is widened by this factor.
 PACE = 1.1
 
 
@@ -68,7 +69,7 @@ class CallPlan:
     key: str  # one of TIMED
     limit: float
     size: int  # rows in a call
-    inputs: int  # that there are; once all are used, they repeat
+    inputs: int  # the number of distinct inputs; once all are used, they repeat
     strict: bool
     max_seconds: float
 
@@ -80,11 +81,11 @@ class TimedFigure:
     estimate: Callable[[Sequence[float], CallPlan], Estimate]
     title: str  # a template, with the number of `calls` and their `size`
     is_batched: bool  # if not, a call has one row
-    fewest_inputs: int  # that it can pass on
+    min_inputs: int  # the distinct inputs that a pass needs
 
 
 class Meter(Protocol):
-    """What measures the candidate as it would serve: `measure/serving.py`."""
+    """Measures the candidate as it would run in service. `measure/serving.py` implements this."""
 
     distinct_inputs: int
 
@@ -96,7 +97,7 @@ class Meter(Protocol):
 def scores(run: Measurement, limits: Limits, strict: bool) -> list[Limit]:
     """Check the absolute limits that the suite sets on quality."""
     stated = {"min_score": limits.min_score, "max_error_rate": limits.max_error_rate}
-    return [_score(run, key, limit, strict) for key, limit in stated.items() if limit]
+    return [_check_score(run, key, limit, strict) for key, limit in stated.items() if limit]
 
 
 def serving(meter: Meter, limits: Limits, batch_size: int, strict: bool, max_seconds: float) -> list[Limit]:
@@ -115,7 +116,10 @@ def serving(meter: Meter, limits: Limits, batch_size: int, strict: bool, max_sec
 
 
 def reviewed(found: Limit, is_red: bool) -> Limit:
-    """Mark an undecided limit on speed or memory for review, if its estimate is past it or it may be far past."""
+    """Mark an undecided limit on speed or memory for review, unless it is unlikely to hide much harm.
+
+    That takes an estimate within the limit, and an interval that rules out a figure `FAR` times worse than the limit.
+    """
     check = found.check
     measured = found.measured
     if check.verdict != "inconclusive":
@@ -128,7 +132,7 @@ def reviewed(found: Limit, is_red: bool) -> Limit:
     return replace(found, check=for_review(check, is_red))
 
 
-def _score(run: Measurement, key: str, limit: float, strict: bool) -> Limit:
+def _check_score(run: Measurement, key: str, limit: float, strict: bool) -> Limit:
     """Check the candidate's score against `min_score`, or its error rate against `max_error_rate`."""
     rows = len(run.keys)
     gated = intervals.score(run.candidate.score)
@@ -162,30 +166,30 @@ def memory(readings: Estimate | None, runs: int, limit: int, strict: bool) -> Li
 
 def time_calls(calls: Callable[[int], Sequence[TimedCall]], plan: CallPlan) -> Limit:
     """Time more calls at each look, until one settles the verdict. `calls(n)` times up to n calls in all."""
-    first = max(MIN_RESAMPLED_ROWS, math.ceil(FIRST_LOOK / plan.size))
+    first_count = max(MIN_RESAMPLED_ROWS, math.ceil(FIRST_LOOK / plan.size))
     done: list[TimedCall] = []
-    for times in LOOKS:
-        affordable = int(plan.max_seconds / fmean(call.seconds for call in done)) if done else first
-        count = min(first * times, affordable)
+    for multiple in LOOKS:
+        affordable = int(plan.max_seconds / fmean(call.seconds for call in done)) if done else first_count
+        count = min(first_count * multiple, affordable)
         if count <= len(done):
             break
         done = list(calls(count))
-        found = _look(done, plan, strict=False)
+        found = _judge_calls(done, plan, strict=False)
         can_only_stay_undecided = _has_too_few_inputs(plan) and not _is_past(found)
         if found.check.verdict != "inconclusive" or can_only_stay_undecided:
             return found
-    return _look(done, plan, plan.strict)
+    return _judge_calls(done, plan, plan.strict)
 
 
 def p95_latency(seconds: Sequence[float], inputs: int) -> Estimate:
     """Estimate the 95th percentile by order statistics, which assume no distribution.
 
-    Repeating an input says nothing of those not yet seen, so the upper end rests on the distinct inputs.
+    Repeating an input says nothing about unseen inputs, so the upper end rests on the distinct inputs.
     """
-    from scipy.special import bdtr
+    from scipy.special import bdtr  # the binomial distribution's CDF
 
     def rank(chance: float, count: int) -> int:
-        """Return the quantile of the number of calls, among so many, that lie below the true percentile."""
+        """Return the `chance` quantile of how many of `count` calls lie below the true 95th percentile."""
         return bisect_left(range(count + 1), chance, key=lambda below: bdtr(below, count, TAIL))
 
     def quantile(share: float) -> float:
@@ -218,19 +222,22 @@ TIMED = {
         estimate=lambda seconds, plan: p95_latency(seconds, plan.inputs),
         title="p95 latency over {calls:,} calls",
         is_batched=False,
-        fewest_inputs=FIRST_LOOK,
+        min_inputs=FIRST_LOOK,
     ),
     "min_throughput": TimedFigure(
         estimate=lambda seconds, plan: throughput(seconds, plan.inputs, plan.size),
         title="throughput at batch {size}",
         is_batched=True,
-        fewest_inputs=MIN_RESAMPLED_ROWS,
+        min_inputs=MIN_RESAMPLED_ROWS,
     ),
 }
 
 
-def _look(calls: Sequence[TimedCall], plan: CallPlan, strict: bool) -> Limit:
-    """Judge the calls so far. Other work only slows a call, so all count for a pass, and the quiet ones for a fail."""
+def _judge_calls(calls: Sequence[TimedCall], plan: CallPlan, strict: bool) -> Limit:
+    """Judge the calls timed so far.
+
+    Other work can only slow a call. So every call counts towards a pass, and only undisturbed calls towards a failure.
+    """
     figure = TIMED[plan.key]
     measured = figure.estimate([call.seconds for call in calls], plan)
     quiet = [call.seconds for call in calls if not call.disturbance]
@@ -255,7 +262,7 @@ def _look(calls: Sequence[TimedCall], plan: CallPlan, strict: bool) -> Limit:
 def _why_undecided(calls: Sequence[TimedCall], plan: CallPlan, busy: bool) -> tuple[str, str]:
     """Return what to add to an undecided check's message, and the next step."""
     if _has_too_few_inputs(plan):
-        remedy = f"give it at least {TIMED[plan.key].fewest_inputs} validation rows, and no lower --nash-limit"
+        remedy = f"give it at least {TIMED[plan.key].min_inputs} validation rows, and no lower --nash-limit"
         return f", but {plan.inputs} input(s) are too few to pass on", remedy
     if busy:
         cause = next(call.disturbance for call in calls if call.disturbance)
@@ -265,7 +272,7 @@ def _why_undecided(calls: Sequence[TimedCall], plan: CallPlan, busy: bool) -> tu
 
 
 def _has_too_few_inputs(plan: CallPlan) -> bool:
-    return plan.inputs < TIMED[plan.key].fewest_inputs
+    return plan.inputs < TIMED[plan.key].min_inputs
 
 
 def _is_past(found: Limit) -> bool:

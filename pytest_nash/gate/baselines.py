@@ -24,11 +24,12 @@ T = TypeVar("T")
 # The revision rises when a score, or the way in which a model is run, is corrected. See runner/corrections.py.
 REVISION = 2
 HARDWARE = {"cpu", "threads", "gpu"}
-# The item, and then a format 1 file's hash, or today's place.
+# The item's name and effort, followed by a hash of the rows (in format 1) or by `place_suffix` (in today's format).
 FILE_NAME = re.compile(
     rf"(?P<item>.+-(?:{'|'.join(EFFORTS)}))(?:(?P<old>-[0-9a-f]{{8}})|(?:-sample)?(?:-on-\w{{6}})?)\.json"
 )
 CONFLICT = re.compile(rb"^(<{7}|>{7})", re.MULTILINE)
+# The errors that reading a damaged file can raise.
 DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -57,21 +58,21 @@ class Baseline:
         return bool(self.content["format"] == 1)
 
     def parsed(self, parse: Callable[[dict[str, Any]], T]) -> T:
-        """Return what `parse` reads from the content. A fault in it is an error that names the file."""
+        """Return `parse(content)`. If the content is damaged, raise an error that names the file."""
         with reading(self.path):
             return parse(self.content)
 
 
 @dataclass(frozen=True)
 class Nearest:
-    """The stored baseline that is most like one that is missing."""
+    """The stored baseline that is most like a missing baseline."""
 
     path: Path
     changes: dict[str, str]  # by each key in which the signatures differ, as `differences` words it
 
     @property
     def is_outdated(self) -> bool:
-        """Whether it was meant for this run, as it is of the same hardware and data source."""
+        """Whether this baseline was meant for the run: both have the same hardware and data source."""
         return self.changes.keys().isdisjoint({*HARDWARE, "data"})
 
 
@@ -90,7 +91,7 @@ def is_named_for(path: Path, content: dict[str, Any]) -> bool:
 
 
 def item_of(path: Path) -> str | None:
-    """Return the part of a file's name that names its item and effort, or None if it is no item's baseline."""
+    """Return the part of a file's name that names its item and effort, or None if the file is not a baseline."""
     match = FILE_NAME.fullmatch(path.name)
     return match["item"] if match else None
 
@@ -118,12 +119,12 @@ def described(content: dict[str, Any]) -> str:
 
 
 def replacement(old: dict[str, Any] | None, new: dict[str, Any]) -> str:
-    """Return the figures of a baseline that is stored, after those of the one that it replaces."""
+    """Describe a new baseline as "old figures -> new figures", or by its own figures if it replaces nothing."""
     return f"{described(old)} -> {described(new)}" if old else described(new)
 
 
 def content_of(stored: StoredFile) -> dict[str, Any]:
-    """Return a baseline that a result holds, in today's form. The result keeps it as it is to be written."""
+    """Return the content of a result's baseline, migrated to today's format."""
     return migrate.load("baseline", stored["content"], stored["file"])
 
 
@@ -140,7 +141,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_json(path: Path) -> Any:
-    """Parse a file in the baselines folder. Call it in `reading`."""
+    """Parse a file in the baselines folder. Call this inside `with reading(path)`."""
     stored = path.read_bytes()
     if CONFLICT.search(stored):
         raise NashError(
@@ -151,20 +152,22 @@ def read_json(path: Path) -> Any:
 
 
 def read(path: Path) -> Baseline:
+    """Read a baseline, and raise if it is damaged."""
     with reading(path):
         stored = read_json(path)
         baseline = Baseline(path, migrate.load("baseline", stored, f"The baseline {path}"), digest(stored))
+        # Touch the main fields now, so that any damage is reported with the file's name.
         _ = baseline.signature, baseline.provenance, baseline.revision, described(baseline.content)
     return baseline
 
 
 def of_item(path: Path) -> list[Path]:
-    """Return the files of the item that `path` is of, for any place and in any format."""
+    """Return every baseline file of the same item as `path`, for any place and in any format."""
     return sorted(file for file in path.parent.glob("*.json") if same_item(file, path))
 
 
 def in_place(path: Path, signature: dict[str, Any]) -> list[Baseline]:
-    """Return the item's baselines that storing one with this signature replaces. One of today's format is first."""
+    """Return the item's baselines that a new one with this signature would replace, today's format first."""
     suffix = place_suffix(signature)
     found: list[Baseline] = []
     for file in of_item(path):
@@ -178,7 +181,10 @@ def in_place(path: Path, signature: dict[str, Any]) -> list[Baseline]:
 
 
 def applicable(stored: list[Baseline], signature: dict[str, Any]) -> list[Baseline]:
-    """Return those of an item's baselines that a run may be held to. Today's format shuts out any older file."""
+    """Return the baselines that a run with this signature may be compared with.
+
+    `stored` comes from `in_place`. If it has a file in today's format, the older files are ignored.
+    """
     if stored and not _has_old_name(stored[0].path):
         stored = stored[:1]
     return [baseline for baseline in stored if baseline.signature == signature]
@@ -190,7 +196,7 @@ def _has_old_name(path: Path) -> bool:
 
 
 def store(folder: Path, baseline: BaselineJson) -> None:
-    """Write a result's baseline, after any latency table that it needs. Only then delete the files that it replaces."""
+    """Write any latency table that a baseline needs, then the baseline, and then delete the files that it replaces."""
     if "latency_table" in baseline:
         write(folder / baseline["latency_table"]["file"], baseline["latency_table"]["content"])
     path = folder / baseline["file"]
@@ -201,15 +207,15 @@ def store(folder: Path, baseline: BaselineJson) -> None:
 
 
 def write(path: Path, content: dict[str, Any]) -> None:
-    write_text(path, _lines(content) + "\n")
+    write_text(path, _format_json(content) + "\n")
 
 
-def _lines(value: Any, indent: str = "") -> str:
+def _format_json(value: Any, indent: str = "") -> str:
     """Format JSON with a line per key and lists kept on one line, so that a diff has a line per example."""
     if not isinstance(value, dict) or not value:
         return json.dumps(value, ensure_ascii=False)
     inner = indent + "  "
-    entries = [f"{inner}{json.dumps(key)}: {_lines(entry, inner)}" for key, entry in value.items()]
+    entries = [f"{inner}{json.dumps(key)}: {_format_json(entry, inner)}" for key, entry in value.items()]
     return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
 
 
@@ -229,9 +235,9 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
 
 
 def nearest(path: Path, signature: dict[str, Any]) -> Nearest | None:
-    """Find the baseline of this suite and kind whose signature differs least from the one that `path` should have.
+    """Find the stored baseline, of the same suite and kind, that is most like the one missing at `path`.
 
-    An outdated one comes before another machine's, as strict mode must not overlook it.
+    An outdated baseline comes before another machine's, as strict mode must not overlook it.
     """
 
     def distance(other: Nearest) -> tuple[int, ...]:
@@ -239,11 +245,12 @@ def nearest(path: Path, signature: dict[str, Any]) -> Nearest | None:
         is_of_other_item = not same_item(other.path, path)
         return is_of_other_model, is_of_other_item, other.path != path, not other.is_outdated, len(other.changes)
 
+    # A baseline's path is BASELINES/MODEL/SUITE/FILE.
     suite_folders = [model_folder / path.parent.name for model_folder in path.parents[2].glob("*")]
     others = sorted(file for folder in suite_folders for file in folder.glob(f"{signature['kind']}-*.json"))
     found = []
     for file in others:
-        with suppress(NashError):  # the item that it belongs to reports it
+        with suppress(NashError):  # a damaged file is reported by its own item
             stored = {"name": file.parents[1].name} | read(file).signature
             found.append(Nearest(file, differences(stored, {"name": path.parents[1].name} | signature)))
     return min(found, key=distance, default=None)

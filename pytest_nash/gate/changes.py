@@ -11,14 +11,14 @@ from pytest_nash.gate.intervals import MIN_RESAMPLED_ROWS, Forecast, Values
 from pytest_nash.gate.measurement import DEFECTS, Measurement, Scores
 from pytest_nash.gate.rules import FAR, against_baseline, may_hide_harm, needed_against_baseline, shifted
 
-MIN_IDENTICAL_ROWS = 5  # that show a model to be unchanged
+MIN_IDENTICAL_ROWS = 5  # the rows with identical outputs that prove a model unchanged
 
 
 @dataclass(frozen=True)
 class Change:
     """The harm done to one figure, with what a gate allows.
 
-    The functions that make one take `errors`: the standard errors of harm that noise may explain.
+    The `of_*` functions below make a Change. Their `errors` is how many standard errors of harm noise may explain.
     """
 
     gate: str
@@ -26,14 +26,14 @@ class Change:
     forecast: Forecast  # of the harm
     tolerance: float
     noise: float  # the most harm that chance may explain
-    fewest_rows: int = 0  # that it can pass on
+    fewest_rows: int = 0  # the rows that a pass needs
 
     @property
     def harm(self) -> Estimate:
         return self.forecast(1)
 
     def check(self, rows: int) -> Check:
-        """Return the verdict on so many rows."""
+        """Return the verdict, given the number of rows that were compared."""
         verdict = against_baseline(self.harm, self.tolerance, self.noise)
         if verdict == "pass" and rows < self.fewest_rows:
             message = f"{self.message}, but {rows} row(s) are too few to pass on"
@@ -46,7 +46,7 @@ class Change:
     def needs_review(self, rows: int, repeats_itself: bool) -> bool:
         """Tell whether an undecided change may hide a regression.
 
-        A model that does not repeat itself has wide intervals even when nothing changed, so its estimate counts.
+        A model that does not repeat itself has wide intervals even when nothing changed, so only its estimate counts.
         """
         if self.forecast is _no_harm:
             return False
@@ -55,15 +55,15 @@ class Change:
         return against_baseline(self.harm, self.tolerance) == "fail" or self.harm.value > FAR * self.tolerance
 
     @property
-    def smallest_seen(self) -> float:
-        """The least harm that these rows could have told from none."""
+    def smallest_detectable(self) -> float:
+        """The smallest harm that these rows could have told apart from no harm."""
         return max(self.tolerance, self.harm.value - self.harm.low)
 
 
 def of_score(
     gate: str, title: str, metric: MetricScale, new: Scores, old: Scores, tolerance: float, errors: float
 ) -> Change:
-    """Return the fall of one model's score. A model that wrote the same outputs has none."""
+    """Return the fall of one model's score. If its outputs and scores are the baseline's, the fall is exactly 0."""
     if new.equals(old):
         message = f"{title} is {metric.shown(fmean(new.score))}, and every output is the same as the baseline's"
         return Change(gate, message, _no_harm, tolerance, 0, MIN_IDENTICAL_ROWS)
@@ -77,13 +77,16 @@ def of_rows(
     harm = intervals.difference(old, new)
     shown_change = harm(1) if metric.error_rate else shifted(harm(1), 0, -1)
     move = metric.shown_move(fmean(old), fmean(new))
-    message = f"{title} {move} {_bracket(shown_change, tolerance, metric.style)}"
+    message = f"{title} {move} {_format_change(shown_change, tolerance, metric.style)}"
     fewest_rows = 0 if intervals.is_binary(new, old) else MIN_RESAMPLED_ROWS
     return Change(gate, message, harm, tolerance, errors * intervals.paired_error(new, old), fewest_rows)
 
 
 def of_loss(key: str, run: Measurement, old: Measurement, share: float, errors: float) -> Change:
-    """Return the rise of a loss. Either may rise by a share of the loss on the targets, as divergence can be 0."""
+    """Return the rise of a loss.
+
+    For both losses, the tolerance is a `share` of the baseline's loss on the targets, as divergence can be 0.
+    """
     if key == "divergence":
         gate = "divergence"
         title = f"divergence from the {run.names.reference} model"
@@ -95,7 +98,9 @@ def of_loss(key: str, run: Measurement, old: Measurement, share: float, errors: 
     harm = intervals.mean_difference(new, stored)
     tolerance = share * fmean(old.losses.known["reference"])
     verb = "rose" if harm.value > 0 else "went"
-    message = f"{title} {verb} from {fmean(stored):.3f} to {fmean(new):.3f} nats a word {_bracket(harm, tolerance)}"
+    message = (
+        f"{title} {verb} from {fmean(stored):.3f} to {fmean(new):.3f} nats a word {_format_change(harm, tolerance)}"
+    )
     noise = errors * intervals.paired_error(new, stored)
     return Change(gate, message, intervals.narrowing(harm), tolerance, noise, MIN_RESAMPLED_ROWS)
 
@@ -118,7 +123,10 @@ def of_defect(name: str, run: Measurement, old: Measurement, tolerance: float, e
 
 
 def of_length(run: Measurement, old: Measurement, tolerance: float, errors: float) -> Change:
-    """Return the growth of the candidate's outputs. Timing fixes the lengths, so only this sees a model ramble."""
+    """Return the growth in length of the candidate's outputs.
+
+    A speed test fixes the output lengths, so only this gate notices a model that writes too much.
+    """
     new = run.candidate.tokens
     stored = old.candidate.tokens
     if run.reference and old.reference:
@@ -143,11 +151,14 @@ def worst_rows(run: Measurement, old: Measurement | None) -> list[tuple[int, flo
     With no baseline, it is the fall from the reference model to the candidate.
     """
     if old is None:
-        return _fallen(run.metric, run.reference, run.candidate)
-    return _fallen(run.metric, old.candidate, run.candidate) or _fallen(run.metric, old.reference, run.reference)
+        return _fallen_rows(run.metric, run.reference, run.candidate)
+    candidate_rows = _fallen_rows(run.metric, old.candidate, run.candidate)
+    if candidate_rows:
+        return candidate_rows
+    return _fallen_rows(run.metric, old.reference, run.reference)
 
 
-def _fallen(metric: MetricScale, before: Scores | None, after: Scores | None) -> list[tuple[int, float, float]]:
+def _fallen_rows(metric: MetricScale, before: Scores | None, after: Scores | None) -> list[tuple[int, float, float]]:
     if before is None or after is None:
         return []
     changes = [new - old for old, new in zip(before.score, after.score, strict=True)]
@@ -157,10 +168,11 @@ def _fallen(metric: MetricScale, before: Scores | None, after: Scores | None) ->
 
 
 def _no_harm(times: float) -> Estimate:
+    """Forecast exactly no harm, for any amount of data."""
     return Estimate(0, 0, 0)
 
 
-def _bracket(change: Estimate, tolerance: float, style: units.Style = "share") -> str:
+def _format_change(change: Estimate, tolerance: float, style: units.Style = "share") -> str:
     """Format a change with its interval and its limit, in brackets."""
     value, low, high = (units.change(each, style) for each in (change.value, change.low, change.high))
     allowed = units.change(tolerance, style).removeprefix("+")

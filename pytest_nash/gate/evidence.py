@@ -13,7 +13,10 @@ from pytest_nash.gate.baselines import Nearest
 
 @dataclass(frozen=True)
 class ItemIdentity:
-    """What an item measures. Runs with one signature are compared; a change of provenance is what is checked."""
+    """What an item measures.
+
+    Only runs with the same signature are compared. The provenance is what may change between such runs.
+    """
 
     kind: Kind
     suite_file: Path
@@ -31,14 +34,14 @@ class Evidence:
     advice: Callable[[list[Check]], str]  # how to get the rows or rounds that these undecided gates need
     storable: bool = True
     old_file: Path | None = None  # the baseline that was compared with
-    figures: str = ""  # of this run as a baseline, after those of the one that it would replace
-    is_due: bool = False  # an update stores it even if it passes: its rows or its format are not the baseline's
-    needs_floor: str | None = None  # why it is not stored until the suite sets min_retention
+    figures: str = ""  # the main figures, as "old baseline's -> this run's"
+    is_due: bool = False  # an update stores even a passing run, as its rows or format differ from the baseline's
+    needs_floor: str | None = None  # why the run is not stored until the suite sets min_retention
     breakdown: str | None = None  # why the result is stored only by force
-    repair: str = "mend the model"  # what would end that
+    repair: str = "mend the model"  # how to end the breakdown
     details: dict[str, str] = field(default_factory=dict)  # more lines for the message, by their labels
-    outdated: str | None = None  # why the baseline that is there was set aside
-    nearest: Nearest | None = None  # if no baseline is there
+    outdated: str | None = None  # why the stored baseline was set aside
+    nearest: Nearest | None = None  # the most similar baseline, if the item has none
 
     @property
     def has_baseline(self) -> bool:

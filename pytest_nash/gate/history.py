@@ -11,7 +11,7 @@ from typing import cast
 from pytest_nash.core.results import HistoryPoint
 from pytest_nash.store import migrate
 
-WINDOW = 50
+WINDOW = 50  # how many of the latest points are read
 MIN_RUNS = 6
 MAX_CHANCE = 0.01  # of a trend this steady among unrelated runs
 
@@ -32,7 +32,10 @@ def read(path: Path) -> list[HistoryPoint]:
 
 
 def continue_from(earlier: Sequence[Path], path: Path) -> None:
-    """Start an item's history from the one that it had under the name of a format 1 baseline, if it has none yet."""
+    """Copy the first of the `earlier` histories that exists to `path`, unless `path` exists already.
+
+    The earlier files are named after the item's format 1 baselines.
+    """
     for file in earlier:
         if file.exists() and not path.exists():
             shutil.copyfile(file, path)
@@ -49,7 +52,7 @@ def append(path: Path, point: HistoryPoint) -> None:
 
 
 def drift(points: Sequence[HistoryPoint], title: str, tolerance: float) -> str | None:
-    """Return a notice if the runs that were let through fell steadily, by more than half the tolerance in all."""
+    """Return a notice if the runs that did not fail fell steadily, by more than half the tolerance in all."""
     values = [point["value"] for point in _since_accepted(points) if point["verdict"] != "fail"]
     if len(values) < MIN_RUNS or points[-1]["verdict"] == "fail":
         return None

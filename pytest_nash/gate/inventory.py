@@ -27,7 +27,10 @@ def suite_names(places: Iterable[Path]) -> set[str]:
 
 
 def without_suite(baselines: Path, model: str, ran: Collection[Path], root: Path) -> list[str]:
-    """Return the suites that a model has baselines of, but no file for: not beside those that ran, nor below `root`."""
+    """Return the names of the suites that a model has baselines for, but whose files are gone.
+
+    The files are looked for beside the suite files that `ran`, and then below `root`.
+    """
     missing = {folder.name for folder in suite_folders(baselines, model)} - {file.stem for file in ran}
     for places in ({file.parent for file in ran}, [root]):  # the project is searched only if it must be
         if missing:

@@ -31,7 +31,9 @@ class Look:
 
 @dataclass(frozen=True)
 class LookPlan:
-    looks: Sequence[int]  # the rows scored by each, as far as the data has them
+    """How many rows to score at each look, and what to compare them with."""
+
+    looks: Sequence[int]  # the total rows scored by each look, capped at the size of the data
     old: Measurement | None  # the baseline's rows that the data still has
     context: QualityContext
     strict: bool = False
@@ -65,24 +67,25 @@ def _judge_look(look: Look, plan: LookPlan, is_last: bool) -> Judgement:
     limits = plan.context.limits
     strict = plan.strict and is_last
     floors = quality_floor.floor_checks(run, limits, look.majority, strict, look.chance)
-    # A lone model that is scored against its own outputs has 1, whatever it writes.
+    # A lone model that is scored against its own outputs scores 1, whatever it writes.
     has_real_score = plan.context.has_targets or run.reference is not None or plan.old is not None
-    held = absolute.scores(run, limits, strict) if has_real_score else []
-    floors += [limit.check for limit in held]
+    absolute_limits = absolute.scores(run, limits, strict) if has_real_score else []
+    floors += [limit.check for limit in absolute_limits]
     now, old = pairing.paired(run, plan.old) if plan.old else (run, None)
     if plan.old is None or old is None or not old.keys:
-        return Judgement(look, floors, [], None, held)
+        return Judgement(look, floors, [], None, absolute_limits)
     stored_rows = len(plan.old.keys)
+    earlier_looks = sum(rows < stored_rows for rows in plan.looks[:-1])  # before the baseline's rows run out
     context = replace(
         plan.context,
         slices=slices.of([look.slice_names[key] for key in now.keys]),
-        looks=1 + sum(rows < stored_rows for rows in plan.looks[:-1]),
+        looks=1 + earlier_looks,
         last_look=is_last or len(old.keys) == stored_rows,
         last_rows=None if is_last else min(stored_rows, plan.looks[-1]),
         weak_reference=look.weak is not None,
     )
     checks, notices = quality_baseline.compare(now, old, context)
-    return Judgement(look, floors + checks, notices, (now, old), held)
+    return Judgement(look, floors + checks, notices, (now, old), absolute_limits)
 
 
 def _is_settled(judgement: Judgement, plan: LookPlan) -> bool:
@@ -103,4 +106,4 @@ def _is_settled(judgement: Judgement, plan: LookPlan) -> bool:
     if not undecided or plan.old is None or judgement.compared is None:
         return True
     _, compared = judgement.compared
-    return len(compared.keys) == len(plan.old.keys)
+    return len(compared.keys) == len(plan.old.keys)  # the baseline has no more rows to compare

@@ -11,9 +11,9 @@ from pytest_nash.core.roles import NAMES, Mode, Names, Role, by_role
 
 T = TypeVar("T")
 DEFECTS = {"empty": "empty", "looping": "looping", "cut_off": "cut-off"}  # each one's name, and the word for it
-MOSTLY = 0.9
-MANY_ROWS = 20
-DIGITS = 6
+BROKEN_EMPTY_SHARE = 0.9  # a model with this share of empty outputs has plainly broken
+MANY_ROWS = 20  # on fewer rows, the same output for every row may be chance
+DIGITS = 6  # the decimals kept of a stored figure
 
 
 def pick(values: Sequence[T], rows: Sequence[int]) -> list[T]:
@@ -36,7 +36,7 @@ class MetricRows:
         return cls(metric.gated_scores(stats), stats if metric.aggregate else None)
 
     def at(self, rows: Sequence[int], metric: MetricScale) -> "MetricRows":
-        """Return those rows alone. A corpus metric's scores are computed again."""
+        """Return only the given rows. A corpus metric's scores are computed again."""
         if self.stats and rows:
             return MetricRows.of(metric, pick(self.stats, rows))
         return MetricRows(pick(self.score, rows))
@@ -75,11 +75,11 @@ class Scores:
         return self.outputs == other.outputs and self.score == other.score
 
     def changed_since(self, other: "Scores") -> int:
-        """Count the rows on which the two have other outputs."""
+        """Count the rows whose output differs from `other`'s."""
         return sum(ours != theirs for ours, theirs in zip(self.outputs, other.outputs, strict=True))
 
     def at(self, rows: Sequence[int], metrics: Sequence[MetricScale]) -> "Scores":
-        """Return those rows alone."""
+        """Return the figures of only the given rows."""
         return Scores(
             {metric.name: self.metrics[metric.name].at(rows, metric) for metric in metrics},
             pick(self.tokens, rows),
@@ -89,7 +89,7 @@ class Scores:
         )
 
     def on(self, name: str) -> "Scores":
-        """Return the figures with that metric alone."""
+        """Return the figures with only the named metric."""
         return replace(self, metrics={name: self.metrics[name]})
 
 
@@ -98,7 +98,7 @@ class Losses:
     """The candidate's losses for each row, in nats per word. Each is None if a model gives no likelihoods."""
 
     target: list[float] | None = None  # on the row's first target
-    divergence: list[float] | None = None  # on the reference model's text, less the reference model's own
+    divergence: list[float] | None = None  # on the reference model's text, minus that model's own loss
 
     @property
     def known(self) -> dict[str, list[float]]:
@@ -118,7 +118,7 @@ class Repeat:
     """How a model differed from itself, when it was scored twice on the same rows."""
 
     rows: int
-    changed: int  # outputs
+    changed: int  # the outputs that differed
     spread: float  # the root mean square of the rows' changes of score
 
 
@@ -173,17 +173,17 @@ class Measurement:
 
     @property
     def breakdown(self) -> str | None:
-        """The reason why no later run should be held to this one, if the model has plainly broken."""
+        """Why this run is not fit to be a baseline, or None if the model has not plainly broken."""
         empty = fmean(self.candidate.defects["empty"])
-        return f"{empty:.0%} of the model's outputs are empty" if empty >= MOSTLY else None
+        return f"{empty:.0%} of the model's outputs are empty" if empty >= BROKEN_EMPTY_SHARE else None
 
     def on(self, metric: MetricScale) -> "Measurement":
-        """Return the measurement with that one of its metrics alone."""
+        """Return the measurement with only the given metric."""
         reference = self.reference.on(metric.name) if self.reference else None
         return replace(self, metrics=(metric,), candidate=self.candidate.on(metric.name), reference=reference)
 
     def only(self, keys: Sequence[str]) -> "Measurement":
-        """Return the rows that have these keys, in that order. A key that it lacks is passed over."""
+        """Return the rows that have these keys, in that order. Unknown keys are skipped."""
         places = {key: place for place, key in enumerate(self.keys)}
         return self.at([places[key] for key in keys if key in places])
 

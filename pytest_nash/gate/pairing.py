@@ -10,7 +10,7 @@ from pytest_nash.core.roles import Role
 from pytest_nash.gate.measurement import FirstLook, Measurement, Scores
 from pytest_nash.gate.rules import for_review
 
-FEWEST_SHARED = 0.5  # of a baseline's rows
+MIN_SHARED = 0.5  # the share of a baseline's rows that the data must still have
 
 
 def still_there(old: Measurement, found: Mapping[str, Example]) -> Measurement:
@@ -35,9 +35,10 @@ def paired(run: Measurement, baseline: Measurement) -> tuple[Measurement, Measur
 
 
 def _with_outputs(now: Measurement, old: Measurement, role: Role) -> Scores:
-    """Return one model's figures from a baseline of format 1, which has one hash for all the first look's outputs.
+    """Return one model's figures from a format 1 baseline, with each row's output hash filled in where possible.
 
-    Unless that hash differs, a row with the baseline's score and length is taken to have its output.
+    Format 1 has just one hash, of all the first look's outputs. Unless that hash differs from this run's, a row with
+    the baseline's score and length is taken to have the baseline's output.
     """
     new = now.models[role]
     stored = old.models[role]
@@ -56,14 +57,19 @@ def _with_outputs(now: Measurement, old: Measurement, role: Role) -> Scores:
 
 
 def changed_outputs(now: Measurement, old: Measurement) -> int | None:
-    """Count the candidate's outputs that are not the baseline's. Format 1 can tell only that none changed."""
+    """Count the candidate's outputs that differ from the baseline's, or return None if the count is unknown.
+
+    A format 1 baseline without texts can tell only that no output changed.
+    """
     changed = now.candidate.changed_since(old.candidate)
-    return None if changed and old.first_look and not old.candidate.texts else changed
+    if changed and old.first_look and not old.candidate.texts:
+        return None
+    return changed
 
 
 def too_few_shared(shared: int, stored: int, is_red: bool) -> list[Check]:
     """Return a check for review if the data has lost most of the baseline's rows."""
-    if shared >= FEWEST_SHARED * stored:
+    if shared >= MIN_SHARED * stored:
         return []
     message = f"only {shared:,} of the baseline's {stored:,} rows are still in the data, so it says little of this run"
     return [for_review(Check("shared_rows", "inconclusive", message), is_red)]

@@ -16,15 +16,15 @@ from pytest_nash.suite.schema.limits import Limits
 
 LOSSES = 2  # on the targets, and the divergence from the reference model
 
-# Ten quality items share this chance of a false alarm, and an item's looks share its part. A look spends half of
-# that on the candidate's score. The slices, if there are any, get half of the rest.
+# Ten quality items share this chance of a false alarm, and each item divides its part among its looks. A look spends
+# half of its part on the candidate's score. The slices, if there are any, get half of the rest.
 FALSE_ALARMS = 0.02
 OTHER_GATES = LOSSES + len(DEFECTS) + 1  # the 1 is the outputs' length
-PLAIN_CHANCE = (1 - intervals.LEVEL) / 2
+PLAIN_CHANCE = (1 - intervals.LEVEL) / 2  # one tail of a 95% interval, not divided among gates
 # Two prunings by one recipe may differ, on average over all rows, by this share of what they differ on one row.
-SCORE_SPREAD = 0.02
-OTHER_SPREAD = 0.10
-HARDWARE_SPREAD = 0.20
+SCORE_SPREAD = 0.02  # for the score
+OTHER_SPREAD = 0.10  # for the losses, the defects and the length
+HARDWARE_SPREAD = 0.20  # for any figure, if the baseline is from other hardware
 # A model that does not repeat itself may fall by so many standard errors of its difference from itself.
 SELF_ERRORS = 2.3
 
@@ -37,11 +37,11 @@ class QualityContext:
     pruned_here: bool = True
     same_decoding: bool = True
     slices: Slices = field(default_factory=dict)
-    looks: int = 1  # that the baseline has rows for
+    looks: int = 1  # how many looks the baseline has rows for
     last_look: bool = True
-    last_rows: int | None = None  # that the last look compares, if this one is earlier
-    decisive: bool = False  # what needs review is red
-    other_hardware: bool = False  # which is allowed a wider spread between prunings
+    last_rows: int | None = None  # the rows that the last look will compare; None at the last look
+    decisive: bool = False  # a check that needs review fails
+    other_hardware: bool = False  # if so, two prunings may differ by HARDWARE_SPREAD
     weak_reference: bool = False
     has_targets: bool = True  # if not, the reference model's outputs stand in
 
@@ -56,7 +56,7 @@ class QualityContext:
         return self.score_chance / 2 if self.slices else self.score_chance
 
     def errors(self, chance: float, rows: int, spread: float) -> float:
-        """Return the standard errors of harm that noise may explain. `spread` is 0 for a model that is not pruned."""
+        """Return how many standard errors of harm noise may explain. `spread` is 0 for a model that is not pruned."""
         if not self.pruned_here:
             spread = 0
         elif spread and self.other_hardware:
@@ -89,17 +89,17 @@ def compare(run: Measurement, old: Measurement, context: QualityContext) -> tupl
     reference_checks = _reference_checks(run, old, context)
     loss_checks = _loss_checks(run, old, context)
 
-    risen = [check for check in loss_checks if check.verdict == "fail"]
+    risen_losses = [check for check in loss_checks if check.verdict == "fail"]
     all_held = len(loss_checks) == LOSSES and all(check.verdict == "pass" for check in loss_checks + reference_checks)
     notices = []
-    if risen and score.harm.value > score.tolerance:
+    if risen_losses and score.harm.value > score.tolerance:
         score_check = Check(score.gate, "fail", score.message)
-        other_checks = risen + output_checks
-    elif risen and (score_check.verdict != "pass" or context.weak_reference):
-        other_checks = output_checks + [_unanswered(check, run.title, context) for check in risen]
-    elif risen:
+        other_checks = risen_losses + output_checks
+    elif risen_losses and (score_check.verdict != "pass" or context.weak_reference):
+        other_checks = output_checks + [_undecided_loss(check, run.title, context) for check in risen_losses]
+    elif risen_losses:
         other_checks = output_checks
-        notices = [f"{check.message}, though {run.title} did not fall past its limit" for check in risen]
+        notices = [f"{check.message}, though {run.title} did not fall past its limit" for check in risen_losses]
     elif all_held and context.same_decoding:
         score_check = _settled_by_losses(score, score_check, context)
         pairs = zip(output_changes, output_checks, strict=True)
@@ -116,18 +116,22 @@ def compare(run: Measurement, old: Measurement, context: QualityContext) -> tupl
 
 
 def allowed_drop(limit: float, old: Measurement, role: Role, rows: int) -> float:
-    """Return how far a model's score on so many rows may fall: the limit, or what it differs from itself if more."""
+    """Return how far a model's score on this many rows may fall.
+
+    That is `limit` or, if larger, the noise between two runs of a model that does not repeat itself.
+    """
     if role not in old.repeats:
         return limit
     repeat = old.repeats[role]
     spread = repeat.spread
-    if intervals.is_binary(old.models[role].score):  # whose next run may flip a row, even if the second flipped none
+    if intervals.is_binary(old.models[role].score):
+        # The next run may flip a row between 0 and 1, even if the baseline's second run flipped none.
         spread = max(spread, 1 / math.sqrt(repeat.rows))
     return max(limit, SELF_ERRORS * spread / math.sqrt(rows))
 
 
 def _at_last_look(change: Change | None, check: Check, old: Measurement, role: Role, context: QualityContext) -> Check:
-    """Give a check that stays undecided its colour: for review, or a warning that says what the rows could show."""
+    """Mark a check that is still undecided at the last look for review, or add what change its rows could show."""
     if change is None or check.verdict != "inconclusive" or not context.last_look:
         return check
     rows = len(old.keys)
@@ -135,7 +139,7 @@ def _at_last_look(change: Change | None, check: Check, old: Measurement, role: R
         return for_review(check, context.decisive)
     if check.remedy or rows < change.fewest_rows or not change.gate.endswith("quality_drop"):
         return check
-    smallest = units.change(change.smallest_seen, old.metric.style).removeprefix("+")
+    smallest = units.change(change.smallest_detectable, old.metric.style).removeprefix("+")
     return replace(check, message=f"{check.message}; {rows:,} rows can show only a change of {smallest} or more")
 
 
@@ -148,6 +152,7 @@ def _score_change(run: Measurement, old: Measurement, context: QualityContext) -
 
 
 def _other_errors(run: Measurement, context: QualityContext) -> float:
+    """Return how many standard errors of harm noise may explain in a loss, a defect or the length."""
     return context.errors(context.other_chance / OTHER_GATES, len(run.keys), OTHER_SPREAD)
 
 
@@ -174,8 +179,8 @@ def _loss_checks(run: Measurement, old: Measurement, context: QualityContext) ->
 def _reference_checks(run: Measurement, old: Measurement, context: QualityContext) -> list[Check]:
     """Return the check of the reference model's own score, if there is such a model.
 
-    That model has no pruning noise, so it tells a changed checkpoint from a changed recipe. Pruning again leaves it
-    alone, so its gate adds no false alarm to that case.
+    The reference has no pruning noise, so this check tells a changed checkpoint from a changed recipe. Pruning again
+    does not touch the reference, so this check adds no false alarms when only the pruning is repeated.
     """
     if run.reference is None or old.reference is None:
         return []
@@ -194,7 +199,7 @@ def _reference_checks(run: Measurement, old: Measurement, context: QualityContex
 def _targets_changed(reference: Scores, old: Measurement) -> bool:
     """Tell whether the reference model's outputs changed by more than between two of its runs.
 
-    Where they serve as the targets, two models that break alike would still agree.
+    This matters where those outputs serve as the targets, as two models that break alike would still agree.
     """
     assert old.reference is not None
     changed = [int(new != stored) for new, stored in zip(reference.outputs, old.reference.outputs, strict=True)]
@@ -218,10 +223,10 @@ def _unless_it_cannot_fail(check: Check, run: Measurement, old: Measurement, con
     return Check(check.gate, "inconclusive", message, remedy=remedy)
 
 
-def _unanswered(risen: Check, title: str, context: QualityContext) -> Check:
+def _undecided_loss(risen_loss: Check, title: str, context: QualityContext) -> Check:
     """Return the check of a loss that clearly rose, beside a score that cannot show the rise to be harmless."""
-    message = f"{risen.message}, and {title} cannot show that this does no harm"
-    check = Check(risen.gate, "inconclusive", message)
+    message = f"{risen_loss.message}, and {title} cannot show that this does no harm"
+    check = Check(risen_loss.gate, "inconclusive", message)
     return for_review(check, context.decisive) if context.last_look else check
 
 
@@ -267,6 +272,7 @@ def _has_improved(score: Change) -> bool:
 
 
 def _improvement(run: Measurement, old: Measurement) -> str:
+    """Say how the candidate's score improved since the baseline."""
     metric = run.metric
     verb = "fell" if metric.error_rate else "rose"
     before = metric.shown(fmean(old.candidate.score))

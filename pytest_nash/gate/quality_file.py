@@ -31,7 +31,10 @@ Columns = dict[str, list[Any]]
 
 
 def summary(run: Measurement) -> dict[str, Any]:
-    """Return what a reviewer reads in a diff. Its last line differs whenever a row does, so two stores conflict."""
+    """Return the figures that a reviewer reads in a diff.
+
+    The hash changes whenever a row's key or output does, so two branches that store different runs conflict in git.
+    """
     figures: dict[str, Any] = {"metric": run.metric.name}
     for role in reversed(run.models):
         figures[f"{PREFIXES[role]}score"] = round(run.metric.flipped(fmean(run.models[role].score)), 4)
@@ -89,15 +92,15 @@ def from_json(baseline: dict[str, Any], metric: MetricScale | None = None) -> Me
 
 
 def known_rows(baseline: dict[str, Any], planned: Sequence[int]) -> KnownRows:
-    """Return a baseline's rows, for a run that plans looks of these sizes. New rows get up to half of the last."""
+    """Return a baseline's rows, for a run with looks of the `planned` sizes. New rows get up to half the last look."""
     keys = list(baseline["rows"])
     ids = {key: str(row_id) for key, row_id in zip(keys, _read_columns(baseline)["id"], strict=True) if row_id}
     is_format_1 = "first_look" in baseline
-    unscored = None
+    unscored = None  # stays None if the baseline does not say which other rows the data had
     if baseline["unscored"] is not None:
         unscored = frozenset(int(word, 16) for line in baseline["unscored"].values() for word in line.split())
     elif is_format_1 and len(keys) not in (*planned, baseline["first_look"]["examples"]):
-        unscored = frozenset()  # it stopped short of a look, so it had every row
+        unscored = frozenset()  # the baseline's run stopped short of a look, so it scored every row
     elif is_format_1 and len(keys) < planned[0]:
         unscored = frozenset()
     asked = [str(column) for column in baseline["asked"]] if "asked" in baseline else None
@@ -106,10 +109,12 @@ def known_rows(baseline: dict[str, Any], planned: Sequence[int]) -> KnownRows:
 
 def _shown_id(example: Example) -> str | None:
     """Return the row's id, or None if it is known only by a hash."""
-    return None if example.id == example.key.partition("-")[0] else clipped(example.id, ID_LENGTH)
+    unnumbered_key = example.key.partition("-")[0]  # a repeated row's key is KEY-2
+    return None if example.id == unnumbered_key else clipped(example.id, ID_LENGTH)
 
 
 def _columns_of(scores: Scores, prefix: str, with_texts: bool) -> Columns:
+    """Return one model's columns, each with `prefix` before its name."""
     rows = range(len(scores.tokens))
     columns: Columns = {
         "score": [round(score, DIGITS) for score in scores.score] if scores.first.stats else scores.score,
@@ -155,5 +160,6 @@ def _read_scores(columns: Columns, prefix: str, metric: MetricScale) -> Scores:
 
 
 def _read_losses(columns: Columns, name: str) -> list[float] | None:
+    """Return a column of losses, or None if the column or any of its values is missing."""
     values = columns.get(name)
     return None if values is None or None in values else [float(value) for value in values]

@@ -11,9 +11,9 @@ from pytest_nash.gate.measurement import DEFECTS, Measurement
 from pytest_nash.gate.rules import against_baseline, against_floor, needed_against_floor
 from pytest_nash.suite.schema.limits import Limits
 
-MAX_DEFECT_EXCESS = 0.20  # over the reference model
+MAX_DEFECT_EXCESS = 0.20  # how far the candidate's share of a defect may exceed the reference model's
 NEAR_ZERO = 0.05
-LOWEST_UNASKED = 0.5  # the retention below which a result is stored only if the suite has thought of a floor
+LOWEST_UNASKED = 0.5  # the retention below which a result is stored only if the suite mentions min_retention
 
 
 def retention(run: Measurement) -> Estimate | None:
@@ -98,6 +98,7 @@ def floor_checks(
     rows = len(run.keys)
     forecast = intervals.ratio(run.candidate.score, run.reference.score)
     kept = forecast(1)
+    # Identical outputs prove a retention of exactly 1, however wide the interval is.
     is_identical = rows >= MIN_RESAMPLED_ROWS and run.candidate.equals(run.reference)
     verdict = against_floor(Estimate(1, 1, 1) if is_identical else kept, floor, strict)
     message = (

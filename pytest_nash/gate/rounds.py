@@ -10,7 +10,7 @@ from pytest_nash.suite.schema.suite import MAX_TIMING_S
 
 # What a baseline's interval may span on either side, as a share of the limit on its figure.
 PRECISION = 0.4
-# With more of its rounds disturbed than this, a machine is too busy to be given more.
+# A machine with a larger share of disturbed rounds than this is too busy for extra rounds to help.
 MAX_DISTURBED = 0.25
 ATTEMPTS = 3
 DIGITS = 6  # of a round's seconds
@@ -18,6 +18,8 @@ DIGITS = 6  # of a round's seconds
 
 @dataclass(frozen=True)
 class RoundPlan:
+    """How to time the rounds, and what to compare them with."""
+
     lengths: Lengths
     old: Speed | None  # the baseline
     context: SpeedContext
@@ -31,7 +33,7 @@ class TimedRounds:
     """Every round that was run, and the gates' verdicts on those that count."""
 
     rounds: list[Round]
-    quiet: int
+    quiet: int  # the number of undisturbed rounds
     speed: Speed
     checks: list[Check]
     notices: list[str]
@@ -66,13 +68,13 @@ def time_rounds(
         if attempt == ATTEMPTS or not _is_busy(rounds) or not wait():
             break
         dropped += [entry for entry in rounds if entry.disturbance]
-        rounds = _quiet(rounds)
+        rounds = _quiet_rounds(rounds)
     at_last_look = replace(plan.context, last_look=True)
     return _judge(dropped + rounds, replace(plan, context=at_last_look))
 
 
 def allowed(rounds: list[Round], look: int, max_seconds: float) -> int:
-    """Return how many more rounds may be run on the way to a look."""
+    """Return how many more rounds may be run to reach `look` rounds in all. Zero or less means none."""
     if look <= USUAL_ROUNDS:
         return look - len(rounds)
     if _is_busy(rounds):
@@ -85,21 +87,21 @@ def allowed(rounds: list[Round], look: int, max_seconds: float) -> int:
 def time_until_quiet(more: Callable[[int], Iterable[Round]], count: int) -> list[Round]:
     """Time `count` rounds, and up to as many again while too few were quiet. Return the rounds that count."""
     rounds = list(more(count))
-    while len(_quiet(rounds)) < MIN_ROUNDS and len(rounds) < 2 * count:
-        lacking = MIN_ROUNDS - len(_quiet(rounds))
+    while len(_quiet_rounds(rounds)) < MIN_ROUNDS and len(rounds) < 2 * count:
+        lacking = MIN_ROUNDS - len(_quiet_rounds(rounds))
         rounds += more(min(lacking, 2 * count - len(rounds)))
-    return _counted(rounds)
+    return _counted_rounds(rounds)
 
 
 def _is_busy(rounds: list[Round]) -> bool:
-    return len(rounds) - len(_quiet(rounds)) > MAX_DISTURBED * len(rounds)
+    return len(rounds) - len(_quiet_rounds(rounds)) > MAX_DISTURBED * len(rounds)
 
 
 def _is_settled(timing: TimedRounds, plan: RoundPlan) -> bool:
     """Tell whether more rounds would be of no use.
 
-    A baseline's noise limits later comparisons, and a result that is red or better may be accepted as one.
-    So all those must be precise.
+    A result that may become a baseline must be precise, as its noise limits every later comparison. That includes
+    a result that failed or improved, since either may be accepted.
     """
     verdicts = {check.verdict for check in timing.checks}
     is_better = plan.change_is_stored and any(check.improvement for check in timing.checks)
@@ -111,19 +113,20 @@ def _is_settled(timing: TimedRounds, plan: RoundPlan) -> bool:
     return len(timing.rounds) >= USUAL_ROUNDS and is_precise and timing.storable
 
 
-def _quiet(rounds: list[Round]) -> list[Round]:
+def _quiet_rounds(rounds: list[Round]) -> list[Round]:
     return [entry for entry in rounds if entry.disturbance is None]
 
 
-def _counted(rounds: list[Round]) -> list[Round]:
+def _counted_rounds(rounds: list[Round]) -> list[Round]:
     """Return the quiet rounds, or all rounds if the quiet ones are too few."""
-    quiet = _quiet(rounds)
+    quiet = _quiet_rounds(rounds)
     return quiet if len(quiet) >= MIN_ROUNDS else rounds
 
 
 def _judge(rounds: list[Round], plan: RoundPlan) -> TimedRounds:
-    quiet = len(_quiet(rounds))
-    counted = _counted(rounds)
+    """Judge the rounds so far. With too few quiet rounds, the result cannot pass."""
+    quiet = len(_quiet_rounds(rounds))
+    counted = _counted_rounds(rounds)
     reference = [round(entry.reference, DIGITS) for entry in counted if entry.reference is not None]
     candidate = [round(entry.candidate, DIGITS) for entry in counted]
     now = Speed(reference or None, candidate, plan.lengths)
@@ -136,5 +139,5 @@ def _judge(rounds: list[Round], plan: RoundPlan) -> TimedRounds:
         f"{MIN_ROUNDS} quiet ones"
     )
     limits = plan.context.limits
-    busy = Check("contention", "inconclusive", message, floor=limits.min_speedup is not None, remedy=IDLE)
-    return TimedRounds(rounds, quiet, now, [*speed.despite_load(now, plan.old, plan.context), busy], [])
+    contention = Check("contention", "inconclusive", message, floor=limits.min_speedup is not None, remedy=IDLE)
+    return TimedRounds(rounds, quiet, now, [*speed.despite_load(now, plan.old, plan.context), contention], [])

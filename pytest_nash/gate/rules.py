@@ -8,17 +8,19 @@ from dataclasses import replace
 from pytest_nash.core.results import Check, Estimate, Verdict
 from pytest_nash.gate.intervals import Forecast
 
-ROUNDING = 1e-9
-MOST_NEEDED = 100_000
-FAR = 3  # times a limit. An undecided gate is only a warning if its interval rules out so much harm
-# A test's chance of a false alarm is set for a run of this many, whatever the run holds, so no test colours another.
+ROUNDING = 1e-9  # slack for floating-point error
+MAX_NEEDED = 100_000  # the rows or rounds at which `count_needed` gives up
+# An undecided gate needs review unless its interval rules out harm of this many times its limit.
+FAR = 3
+# The chance of a false alarm is divided among this many tests, however many the run has.
+# So a test's verdict never depends on which other tests run.
 TESTS_IN_A_RUN = 10
 
 
 def critical(chance: float, count: int | None = None) -> float:
-    """Return the standard errors of harm that noise alone exceeds with this chance.
+    """Return the critical value: the number of standard errors that noise alone exceeds with this chance.
 
-    If the standard error itself comes from a small `count` of values, Student's t gives more.
+    If the standard error itself comes from a small `count` of values, the larger value of Student's t is used.
     """
     from scipy.special import ndtri, stdtrit
 
@@ -47,7 +49,10 @@ def for_review(check: Check, is_red: bool) -> Check:
 
 
 def against_floor(measured: Estimate, floor: float, strict: bool) -> Verdict:
-    """Judge a figure against its floor. Strict mode fails on the estimate, and otherwise the whole interval must."""
+    """Judge a figure against its floor.
+
+    A failure needs the whole interval to be below the floor or, in strict mode, only the estimate.
+    """
     if measured.low >= floor - ROUNDING:
         return "pass"
     best_case = measured.value if strict else measured.high
@@ -61,16 +66,18 @@ def shifted(estimate: Estimate, by: float, sign: int = 1) -> Estimate:
 
 
 def count_needed(count: int, decides: Callable[[float], bool]) -> int | None:
-    """Return the rows or rounds, in all, that would decide if the estimate stayed, or None if no number would.
+    """Return the total rows or rounds that would decide a gate if its estimate held, or None if no number would.
 
-    `decides` takes a multiple of `count`.
+    `decides(k)` tells whether k times `count` would decide the gate.
     """
-    counts = range(count + 1, max(MOST_NEEDED, 2 * count))
+    counts = range(count + 1, max(MAX_NEEDED, 2 * count))
     place = bisect_left(counts, True, key=lambda total: decides(total / count))
     return counts[place] if place < len(counts) else None
 
 
 def needed_against_baseline(harm: Forecast, tolerance: float, noise: float, count: int) -> int | None:
+    """Return the total rows or rounds that would decide a comparison with a baseline, or None."""
+
     def decides(times: float) -> bool:
         return against_baseline(harm(times), tolerance, noise / math.sqrt(times)) != "inconclusive"
 
@@ -78,4 +85,5 @@ def needed_against_baseline(harm: Forecast, tolerance: float, noise: float, coun
 
 
 def needed_against_floor(measured: Forecast, floor: float, count: int) -> int | None:
-    return count_needed(count, lambda times: against_floor(measured(times), floor, False) != "inconclusive")
+    """Return the total rows or rounds that would decide a comparison with a floor, or None."""
+    return count_needed(count, lambda times: against_floor(measured(times), floor, strict=False) != "inconclusive")

@@ -30,12 +30,14 @@ USUAL_ROUNDS = 20  # enough on a steady machine; more are run only within a time
 FALSE_ALARMS = 0.01  # shared by ten speed items, and by the two gates of each
 MACHINE_DRIFT = 0.25  # how much of a change in the reference model's latency is put down to the machine
 IDLE = "rerun on an idle machine"
-LOAD_BEND = 1.6  # the most by which other work on the machine is taken to bend a speedup
+MAX_LOAD_DISTORTION = 1.6  # the largest factor by which other work on the machine is taken to change a speedup
 
 Lengths = dict[Role, list[int]]  # the tokens that each model decodes for each input
 
 
 class TimedRow(NamedTuple):
+    """What a baseline records of one row of the timed batch."""
+
     identity: str
     length: int  # of its input
 
@@ -47,8 +49,8 @@ class SpeedContext:
     limits: Limits
     strict: bool = False
     changed: bool = False  # the provenance is not the baseline's
-    reference_changed: bool = False  # and differs in the libraries, the prompt or the decoding settings
-    decisive: bool = False  # what needs review is red
+    reference_changed: bool = False  # the libraries, the prompt or the decoding settings are not the baseline's
+    decisive: bool = False  # a check that needs review fails
     last_look: bool = False
     mode: Mode = "pruned"
 
@@ -66,7 +68,7 @@ class Speed:
     lengths: Lengths
     speedup_bias: float | None = None  # the most by which an old baseline's clock overstated the speedup
     timed: list[TimedRow] = field(default_factory=list)
-    words: int | None = None  # that the candidate writes for those rows, when it decodes freely
+    words: int | None = None  # the words that the candidate writes for the timed rows, when it decodes freely
 
     @property
     def ratios(self) -> list[float]:
@@ -80,7 +82,7 @@ class Speed:
 
     @property
     def uncertainty(self) -> float:
-        """Half the width of the speedup's interval, as a share of the speedup. Of one model alone, the latency's."""
+        """Half the width of the speedup's interval, as a share of the speedup. One model alone uses its latency."""
         figure = intervals.median(self.candidate, LEVEL) if self.reference is None else self.speedup
         return (figure.high - figure.low) / 2 / figure.value
 
@@ -127,20 +129,20 @@ def checks(run: Speed, old: Speed | None, context: SpeedContext) -> tuple[list[C
     latency_check = _latency_check(run, old, latency, context)
     is_far_faster = latency.high < 1 / (1 + limits.max_latency_increase)
     if run.reference is None:
-        improvement = f"latency fell {_latencies(run, old)}" if is_far_faster else None
+        improvement = f"latency fell {_latency_span(run, old)}" if is_far_faster else None
         return [replace(latency_check, improvement=improvement)], []
 
     gain = intervals.median_ratio(run.ratios, old.ratios, LEVEL)
     allowed = _allowed_slowdown(old, limits)
     notices = []
     if gain.value < 1 - allowed and _reference_got_faster(run, old, latency, context):
-        message = f"speedup fell {_speedups(run, old)} only because {context.reference_name} got faster"
+        message = f"speedup fell {_speedup_span(run, old)} only because {context.reference_name} got faster"
         notices.append(message)
         slowdown_check = Check("max_slowdown", "pass", message)
     else:
         slowdown_check = _slowdown_check(run, old, context)
     if gain.low > 1 + limits.max_slowdown or is_far_faster:
-        improvement = f"speedup went {_speedups(run, old)}, and latency {_latencies(run, old)}"
+        improvement = f"speedup went {_speedup_span(run, old)}, and latency {_latency_span(run, old)}"
         slowdown_check = replace(slowdown_check, improvement=improvement)
     return [*floors, slowdown_check, latency_check], notices
 
@@ -156,14 +158,18 @@ def biased_clock_notice(old: Speed, limits: Limits) -> str | None:
 
 
 def despite_load(run: Speed, old: Speed | None, context: SpeedContext) -> list[Check]:
-    """Return what disturbed rounds show: failures too large for the load to have made, or else causes for review."""
-    return _beyond_load(run, old, context.limits) or _perhaps_not_load(run, old, context)
+    """Judge disturbed rounds: return the failures that load cannot explain, or else any checks for review."""
+    failures = _failures_despite_load(run, old, context.limits)
+    if failures:
+        return failures
+    return _reviews_despite_load(run, old, context)
 
 
-def _beyond_load(run: Speed, old: Speed | None, limits: Limits) -> list[Check]:
+def _failures_despite_load(run: Speed, old: Speed | None, limits: Limits) -> list[Check]:
+    """Return a failure for each limit on the speedup that is missed by more than load can explain."""
     if run.reference is None:
         return []
-    best_case = run.speedup.high * LOAD_BEND
+    best_case = run.speedup.high * MAX_LOAD_DISTORTION
     found = []
     if limits.min_speedup is not None and best_case < limits.min_speedup:
         found.append(_floor_check(run, limits.min_speedup, strict=False))
@@ -171,13 +177,13 @@ def _beyond_load(run: Speed, old: Speed | None, limits: Limits) -> list[Check]:
         allowed = _allowed_slowdown(old, limits)
         if best_case < old.speedup.low * (1 - allowed):
             check = _baseline_check(
-                "max_slowdown", _speedups(run, old), run.ratios, old.ratios, allowed, SpeedContext(limits)
+                "max_slowdown", _speedup_span(run, old), run.ratios, old.ratios, allowed, SpeedContext(limits)
             )
             found.append(replace(check, verdict="fail", needs=None))
     return [replace(check, message=f"{check.message}, which is more than load can explain") for check in found]
 
 
-def _perhaps_not_load(run: Speed, old: Speed | None, context: SpeedContext) -> list[Check]:
+def _reviews_despite_load(run: Speed, old: Speed | None, context: SpeedContext) -> list[Check]:
     """Return a check for review for a speedup under its floor, and for each figure that may be far past its limit."""
     limits = context.limits
     found = []
@@ -185,21 +191,25 @@ def _perhaps_not_load(run: Speed, old: Speed | None, context: SpeedContext) -> l
         found.append(_floor_check(run, limits.min_speedup, strict=False))
     if old and old.reference:
         allowed = _allowed_slowdown(old, limits)
-        if 1 - intervals.median_ratio(run.ratios, old.ratios, intervals.LEVEL).low > FAR * allowed:
-            found.append(_baseline_check("max_slowdown", _speedups(run, old), run.ratios, old.ratios, allowed, context))
+        worst_fall = 1 - intervals.median_ratio(run.ratios, old.ratios, intervals.LEVEL).low
+        if worst_fall > FAR * allowed:
+            found.append(
+                _baseline_check("max_slowdown", _speedup_span(run, old), run.ratios, old.ratios, allowed, context)
+            )
     if old:
         allowed = limits.max_latency_increase
-        if intervals.median_ratio(run.candidate, old.candidate, intervals.LEVEL).high - 1 > FAR * allowed:
-            span = _latencies(run, old)
+        worst_rise = intervals.median_ratio(run.candidate, old.candidate, intervals.LEVEL).high - 1
+        if worst_rise > FAR * allowed:
+            span = _latency_span(run, old)
             found.append(_baseline_check("max_latency_increase", span, run.candidate, old.candidate, allowed, context))
     return [for_review(replace(check, remedy=IDLE), context.decisive) for check in found]
 
 
-def _speedups(run: Speed, old: Speed) -> str:
+def _speedup_span(run: Speed, old: Speed) -> str:
     return f"from {median(old.ratios):.2f}x to {median(run.ratios):.2f}x"
 
 
-def _latencies(run: Speed, old: Speed) -> str:
+def _latency_span(run: Speed, old: Speed) -> str:
     return f"from {units.seconds(median(old.candidate))} to {units.seconds(median(run.candidate))}"
 
 
@@ -214,7 +224,7 @@ def _allowed_slowdown(old: Speed, limits: Limits) -> float:
 def _slowdown_check(run: Speed, old: Speed, context: SpeedContext) -> Check:
     """Check the fall of the speedup. If the baseline's own noise leaves it undecided, say so."""
     allowed = _allowed_slowdown(old, context.limits)
-    check = _baseline_check("max_slowdown", _speedups(run, old), run.ratios, old.ratios, allowed, context)
+    check = _baseline_check("max_slowdown", _speedup_span(run, old), run.ratios, old.ratios, allowed, context)
     if check.verdict != "inconclusive" or old.uncertainty <= max(run.uncertainty, context.limits.max_slowdown / 2):
         return check
     cause = f"the baseline's {len(old.candidate)} rounds give its speedup only within {old.uncertainty:.0%}"
@@ -225,7 +235,7 @@ def _slowdown_check(run: Speed, old: Speed, context: SpeedContext) -> Check:
 def _latency_check(run: Speed, old: Speed, latency: Estimate, context: SpeedContext) -> Check:
     """Check the rise of the candidate's latency. A rise that a slower machine can explain is undecided."""
     tolerance = context.limits.max_latency_increase
-    span = _latencies(run, old)
+    span = _latency_span(run, old)
     check = _baseline_check("max_latency_increase", span, run.candidate, old.candidate, tolerance, context)
     if check.verdict != "fail" or not _machine_got_slower(run, old, latency, context):
         return check
@@ -250,7 +260,8 @@ def _machine_got_slower(run: Speed, old: Speed, latency: Estimate, context: Spee
 def _reference_got_faster(run: Speed, old: Speed, latency: Estimate, context: SpeedContext) -> bool:
     """Tell whether the speedup fell only because the reference model got faster.
 
-    A slowed candidate on a faster day looks the same, so this needs a cause, or a gain too large for such a day.
+    A slower candidate on a machine that runs faster today looks the same. So the reference's gain must have a recorded
+    cause, or be too large for the machine's drift to explain.
     """
     assert run.reference and old.reference
     reference = intervals.median_ratio(run.reference, old.reference, LEVEL)
@@ -291,7 +302,7 @@ def _baseline_check(
     verdict = against_baseline(harm, tolerance, noise)
     needs_review = False
     if verdict == "inconclusive" and context.last_look:
-        plain = change_at(intervals.LEVEL)
+        plain = change_at(intervals.LEVEL)  # the 95% interval, not widened for the number of looks
         needs_review = may_hide_harm(shifted(plain, 0, worse), tolerance)
         if needs_review:
             change = plain

@@ -7,7 +7,7 @@ from pytest_nash.core.results import Check, Verdict
 from pytest_nash.core.roles import mode_of_signature
 from pytest_nash.gate import baselines
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
-from pytest_nash.gate.wording import Wording, messages, past_a_floor
+from pytest_nash.gate.wording import Wording, messages, step_after_failed_floor
 
 NOT_ON_SPEED = ("max_memory", "contention")  # checks that cannot stand in for a speed baseline
 REVIEW = "this may be a regression, and the run cannot tell. Look at it, and accept it if it does no harm"
@@ -23,72 +23,77 @@ class Decision:
 
 def decide(identity: ItemIdentity, evidence: Evidence, settings: Settings) -> Decision:
     """Return an item's verdict with its message. The first case that applies decides."""
-    words = Wording(identity, evidence, settings)
+    wording = Wording(identity, evidence, settings)
     failed = evidence.failed
     failed_floors = [check for check in failed if check.floor and not check.review]
     is_to_be_stored = settings.update == "all" or (bool(settings.update) and evidence.calls_for_a_baseline)
-    unfit = evidence.breakdown or evidence.needs_floor
+    why_unfit = evidence.breakdown or evidence.needs_floor
 
     if failed_floors:
-        next_step = past_a_floor(failed_floors[0])
-        return Decision("fail", words.message(messages(failed), limit=words.limit(failed_floors), next=next_step))
-    if is_to_be_stored and unfit:
-        return Decision("fail", words.message([f"not stored, as {unfit}"], **words.accepting()))
+        next_step = step_after_failed_floor(failed_floors[0])
+        return Decision("fail", wording.message(messages(failed), limit=wording.limit(failed_floors), next=next_step))
+    if is_to_be_stored and why_unfit:
+        return Decision("fail", wording.message([f"not stored, as {why_unfit}"], **wording.accepting()))
     if is_to_be_stored and evidence.storable:
-        return _stored(words)
+        return _decide_stored(wording)
     if failed:
-        return _failed(failed, words)
+        return _decide_failed(failed, wording)
     if evidence.undecided and settings.inconclusive == "fail":
-        return _refused(evidence.undecided, words)
+        return _fail_undecided(evidence.undecided, wording)
     if evidence.has_baseline:
-        return replace(_as_checked(words), notices=tuple(words.if_not_stored()))
-    return _without_baseline(words)
+        return replace(_pass_or_warn(wording), notices=tuple(wording.improvement_notices()))
+    return _decide_without_baseline(wording)
 
 
-def _stored(words: Wording) -> Decision:
-    """Store the run. A fixed limit that is left open can still make it red, as no baseline settles that."""
-    evidence = words.evidence
+def _decide_stored(wording: Wording) -> Decision:
+    """Return the decision to store the run.
+
+    An undecided fixed limit can still fail the item, as storing a baseline does not settle that limit.
+    """
+    evidence = wording.evidence
     red_floors = [check for check in evidence.failed if check.floor]
     if red_floors:
-        return replace(_failed(red_floors, words), store=True)
+        return replace(_decide_failed(red_floors, wording), store=True)
     undecided_floors = [check for check in evidence.undecided if check.floor]
-    if undecided_floors and words.settings.inconclusive == "fail":
-        return replace(_refused(undecided_floors, words), store=True)
-    return Decision("new", words.stored(), store=True)
+    if undecided_floors and wording.settings.inconclusive == "fail":
+        return replace(_fail_undecided(undecided_floors, wording), store=True)
+    return Decision("new", wording.stored(), store=True)
 
 
-def _failed(failed: list[Check], words: Wording) -> Decision:
-    """Return a failure with its way out: the step that settles a fixed limit, and accepting for all the rest."""
+def _decide_failed(failed: list[Check], wording: Wording) -> Decision:
+    """Return a failure with its way out: what would settle a fixed limit, and how to accept any other change."""
     floors = [check for check in failed if check.floor]
-    details = {"limit": words.limit(failed)}
-    if len(floors) < len(failed) and words.evidence.storable and all(check.review for check in failed):
+    details = {"limit": wording.limit(failed)}
+    has_baseline_failure = len(floors) < len(failed)
+    if has_baseline_failure and wording.evidence.storable and all(check.review for check in failed):
         details["review"] = REVIEW
-    if len(floors) < len(failed):
-        details |= words.accepting()
+    if has_baseline_failure:
+        details |= wording.accepting()
     if floors:
-        details["next"] = words.next_step(floors)
-    return Decision("fail", words.message(messages(failed), **details))
+        details["next"] = wording.next_step(floors)
+    return Decision("fail", wording.message(messages(failed), **details))
 
 
-def _refused(undecided: list[Check], words: Wording) -> Decision:
+def _fail_undecided(undecided: list[Check], wording: Wording) -> Decision:
+    """Return the failure that `--nash-inconclusive=fail` makes of undecided checks."""
     mode = "undecided, and --nash-inconclusive=fail is set"
-    return Decision("fail", words.message(messages(undecided), mode=mode, next=words.next_step(undecided)))
+    return Decision("fail", wording.message(messages(undecided), mode=mode, next=wording.next_step(undecided)))
 
 
-def _as_checked(words: Wording) -> Decision:
-    """Return the verdict of checks of which none failed."""
-    undecided = words.evidence.undecided
+def _pass_or_warn(wording: Wording) -> Decision:
+    """Decide an item with no failed check: inconclusive if a check is undecided, and otherwise a pass."""
+    undecided = wording.evidence.undecided
     if any(check.calls_for_a_baseline for check in undecided if check.review):
-        return Decision("inconclusive", words.message(messages(undecided), review=REVIEW, **words.accepting()))
+        return Decision("inconclusive", wording.message(messages(undecided), review=REVIEW, **wording.accepting()))
     if undecided:
-        return Decision("inconclusive", words.message(messages(undecided), next=words.next_step(undecided)))
-    return Decision("pass", words.message(messages(words.evidence.checks)))
+        return Decision("inconclusive", wording.message(messages(undecided), next=wording.next_step(undecided)))
+    return Decision("pass", wording.message(messages(wording.evidence.checks)))
 
 
-def _without_baseline(words: Wording) -> Decision:
+def _decide_without_baseline(wording: Wording) -> Decision:
     """Decide an item that has no baseline. Strict mode fails it, unless it is a speed item with a floor."""
-    identity = words.identity
-    evidence = words.evidence
+    identity = wording.identity
+    evidence = wording.evidence
     floors = [check.gate for check in evidence.checks if check.floor and check.gate not in NOT_ON_SPEED]
     earlier = _same_items_baseline(identity, evidence)
     absence = f"no {identity.kind} baseline yet"
@@ -101,17 +106,17 @@ def _without_baseline(words: Wording) -> Decision:
         is_outdated = earlier.is_outdated
     lines = [absence, *messages(evidence.undecided)]
 
-    if not words.settings.strict:
-        return Decision("new" if evidence.storable else "inconclusive", words.message(lines, **words.accepting()))
+    if not wording.settings.strict:
+        return Decision("new" if evidence.storable else "inconclusive", wording.message(lines, **wording.accepting()))
     floor_would_do = identity.kind == "speed" and not is_outdated
     if floor_would_do and floors:
         notice = f"{absence}, so only {' and '.join(floors)} was checked" if earlier else None
-        return replace(_as_checked(words), notices=(notice,) if notice else ())
+        return replace(_pass_or_warn(wording), notices=(notice,) if notice else ())
     mode = "strict mode, which CI turns on, fails a test that has no baseline"
     if floor_would_do:
         is_alone = mode_of_signature(identity.signature) == "alone"
         mode += " and no max_p95_latency" if is_alone else " and no min_speedup"
-    return Decision("fail", words.message(lines, mode=mode, **words.accepting()))
+    return Decision("fail", wording.message(lines, mode=mode, **wording.accepting()))
 
 
 def _same_items_baseline(identity: ItemIdentity, evidence: Evidence) -> baselines.Nearest | None:

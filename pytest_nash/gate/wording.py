@@ -13,6 +13,8 @@ from pytest_nash.gate.evidence import Evidence, ItemIdentity
 
 @dataclass(frozen=True)
 class Wording:
+    """Builds the parts of one item's message."""
+
     identity: ItemIdentity
     evidence: Evidence
     settings: Settings
@@ -21,14 +23,14 @@ class Wording:
         """Return the lines, then what is known of the baseline, then each detail under its label."""
         labelled = self._about_baseline() | details
         rows = [f"  {label:<9} {text}" for label, text in labelled.items() if text]
-        return "\n".join([*self._of_suite(lines), *rows])
+        return "\n".join([*self._prefix_with_suite(lines), *rows])
 
     def stored(self) -> str:
         """Say that the baseline was stored, with the failures that this accepts and any floor that is undecided."""
         evidence = self.evidence
         stored = f"stored the baseline {self.settings.shown(self.identity.baseline_file)} ({evidence.figures})"
         remarks = [check for check in evidence.undecided if check.floor or check.review]
-        return "\n".join(self._of_suite([stored, *messages([*evidence.failed, *remarks])]))
+        return "\n".join(self._prefix_with_suite([stored, *messages([*evidence.failed, *remarks])]))
 
     def limit(self, checks: Sequence[Check]) -> str:
         """Say where the limits of these checks are set, if they have any."""
@@ -38,7 +40,10 @@ class Wording:
         return f"{', '.join(keys)}, under `gates` in {self.settings.shown(self.identity.suite_file)}"
 
     def accepting(self) -> dict[str, str]:
-        """Return the step that makes this result the baseline, or else the one that must come first, by its label."""
+        """Return the step that makes this result the baseline, as {label: text}.
+
+        If the result cannot be stored yet, return the step that must come first.
+        """
         evidence = self.evidence
         if not evidence.storable:
             return {"next": self.next_step(evidence.checks)}
@@ -53,7 +58,7 @@ class Wording:
         command = shlex.join(["nash", "accept", results, self._suite])
         return {"accept": f"{command}{OR_UPDATE}"}
 
-    def if_not_stored(self) -> list[str]:
+    def improvement_notices(self) -> list[str]:
         """Return a notice for each way in which the run is clearly better than the baseline."""
         better = [check.improvement for check in self.evidence.checks if check.improvement]
         step = "`nash accept` or --nash-update" if self.settings.report else "--nash-update"
@@ -73,10 +78,11 @@ class Wording:
                 return f"change {gates.BY_NAME[check.gate].key}: the estimate lies too near it for more data to decide"
         return self.evidence.advice(undecided)
 
-    def _of_suite(self, lines: Sequence[str]) -> list[str]:
+    def _prefix_with_suite(self, lines: Sequence[str]) -> list[str]:
         return [f"{self._suite}: {line}" for line in lines]
 
     def _about_baseline(self) -> dict[str, str]:
+        """Return the lines, by label, on the item's baseline or, if it has none, on the nearest baseline."""
         evidence = self.evidence
         if evidence.old_provenance is not None:
             changes = baselines.differences(evidence.old_provenance, self.identity.provenance)
@@ -86,6 +92,7 @@ class Wording:
             file = self.settings.shown(evidence.nearest.path)
             about = {"nearest": file, "differs": ", ".join(evidence.nearest.changes.values())}
             if evidence.nearest.changes.keys() == {"name"}:
+                # Only the model's name differs. A baseline's path is MODEL/SUITE/FILE.
                 names = [path.parents[1].name for path in (evidence.nearest.path, self.identity.baseline_file)]
                 about["renamed?"] = shlex.join(["nash", "baselines", "move", *names])
             return about
@@ -96,7 +103,7 @@ def messages(checks: Sequence[Check]) -> list[str]:
     return [check.message for check in checks]
 
 
-def past_a_floor(check: Check) -> str:
+def step_after_failed_floor(check: Check) -> str:
     """Return the next step after the failure of a limit that the suite file sets."""
     if gates.BY_NAME[check.gate].is_minimum:
         return "improve the model, or lower the floor (--nash-update waives no floor)"

@@ -1,4 +1,7 @@
-"""Why a baseline from before a correction must be stored again. One that no correction touches still applies."""
+"""Why a baseline must be stored again after a release corrects a score or the way a model is run.
+
+A baseline that no correction touches still applies.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,26 +20,27 @@ HARDWARE_REASONS = {
     "cpu": "processors that share a name are now told apart",
     "threads": "threads now follow the container's CPU quota",
 }
-SAME_LOSS = 0.002  # nats a word, by which rounding on other hardware moves a row's loss
+MAX_LOSS_ROUNDING = 0.002  # nats a word, by which rounding on other hardware moves a row's loss
 
 
 def to_scores(item: Item, old: Baseline, meter: QualityMeter, judgement: Judgement) -> str | None:
     """Return the corrections that can explain a difference between this run and its quality baseline."""
     missed = [correction for correction in meter.metrics[0].corrections if correction.revision > old.revision]
     reasons = []
-    # The oldest of them scores as the baseline did, so only if that one moves a score do the others matter.
+    # The baseline was scored as before the oldest missed correction. If that gives today's scores, none matters.
     if missed and meter.scored_otherwise_before(missed[0]):
         reasons.append(missed[0].reason)
         reasons += [later.reason for later in missed[1:] if meter.scored_otherwise_before(later)]
     if old.revision < baselines.REVISION and judgement.compared and not _ran_alike(*judgement.compared):
         reasons += _to_models(item, meter.examples)
-    return _joined(reasons)
+    return _join_reasons(reasons)
 
 
 def to_metric(identity: ItemIdentity, metric: Metric) -> str | None:
-    """Return the correction that gave the metric other settings, if there is a baseline under the earlier ones."""
+    """Return the corrections that changed the metric's settings, if a baseline exists under the earlier settings."""
     renamed = [correction for correction in metric.corrections if correction.signature]
-    return _joined([each.reason for each in renamed if _was_stored(identity, {"metric_settings": each.signature})])
+    reasons = [each.reason for each in renamed if _was_stored(identity, {"metric_settings": each.signature})]
+    return _join_reasons(reasons)
 
 
 def to_speed(item: Item, identity: ItemIdentity, old: Baseline | None, examples: Sequence[Example]) -> str | None:
@@ -44,10 +48,10 @@ def to_speed(item: Item, identity: ItemIdentity, old: Baseline | None, examples:
     if old is None:
         earlier = item.environment.earlier_hardware
         renamed = [reason for key, reason in HARDWARE_REASONS.items() if earlier.get(key) != identity.signature[key]]
-        return _joined(renamed) if _was_stored(identity, earlier) else None
+        return _join_reasons(renamed) if _was_stored(identity, earlier) else None
     changed = baselines.differences(old.provenance, identity.provenance)
     if old.revision < baselines.REVISION and changed.keys() & {"precision", "candidate_precision"}:
-        return _joined(_to_models(item, examples))
+        return _join_reasons(_to_models(item, examples))
     return None
 
 
@@ -64,7 +68,7 @@ def _ran_alike(now: Measurement, old: Measurement) -> bool:
         return False
     for key in now.losses.known.keys() & old.losses.known.keys():
         pairs = zip(now.losses.known[key], old.losses.known[key], strict=True)
-        if not all(abs(new - stored) <= SAME_LOSS for new, stored in pairs):
+        if not all(abs(new - stored) <= MAX_LOSS_ROUNDING for new, stored in pairs):
             return False
     return True
 
@@ -76,5 +80,6 @@ def _was_stored(identity: ItemIdentity, earlier: dict[str, Any]) -> bool:
     return any(each.signature == signature and each.revision < baselines.REVISION for each in found)
 
 
-def _joined(reasons: Sequence[str]) -> str | None:
+def _join_reasons(reasons: Sequence[str]) -> str | None:
+    """Join the distinct reasons into one clause, or return None if there are none."""
     return ", and ".join(dict.fromkeys(reasons)) or None

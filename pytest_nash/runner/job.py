@@ -1,4 +1,4 @@
-"""The work behind one item. No torch, as collection makes these."""
+"""The work behind one item. This module imports no torch, as jobs are made during collection."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class Job:
     variant: Variant
     label: str = ""  # what the item's id has in brackets
     item_id: str = ""
-    decides: bool = True  # without a verdict to reach, it scores the rows of the first look alone
+    decides: bool = True  # if False, no verdict is needed, and only the first look's rows are scored
 
     @property
     def recipe(self) -> Recipe | None:
@@ -34,7 +34,7 @@ class Job:
 
     @property
     def group(self) -> str:
-        """A name that is the same for items that must run in one place: those of one model, or one latency table."""
+        """A name shared by items that must run in one process, as they use the same model or latency table."""
         if self.recipe is None:
             return slug(self.suite.name)
         parts = [suite.name for suite in self.suite.calibration_suites]

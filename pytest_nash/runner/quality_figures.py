@@ -121,6 +121,7 @@ def _tracked(now: Measurement, plan: LookPlan) -> Tracked:
 
 
 def _held_to(old: Measurement | None, plan: LookPlan) -> HeldTo:
+    """Return the baseline's score and number of rows, and the floor under the retention."""
     return {
         "baseline": old.metric.flipped(fmean(old.candidate.score)) if old else None,
         "examples": len(old.keys) if old else None,
@@ -143,7 +144,7 @@ def _agreement(meter: QualityMeter) -> float | None:
 
 
 def _defects(now: Measurement) -> dict[str, dict[Role, float]]:
-    """Return each model's share of outputs with each defect that both can tell."""
+    """Return each model's share of outputs with each defect, for the defects that are known for both models."""
     pair = stored_pair(now.reference, now.candidate)
     names = [name for name in pair["dense"].defects if name in pair["pruned"].defects]
     return {name: {role: fmean(scores.defects[name]) for role, scores in pair.items()} for name in names}

@@ -21,7 +21,7 @@ from pytest_nash.runner.signature import DECODING, STRATEGY, VOCABULARY_MAPS, id
 from pytest_nash.runner.stored import own_decoding_checks
 from pytest_nash.runner.stored_rows import StoredRows
 
-# The provenance that changes what a model is or is asked, as against where it ran.
+# The provenance keys that say what a model is and what it is asked, rather than where it ran.
 INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "metric_code", *STRATEGY, *DECODING}
 
 
@@ -30,7 +30,7 @@ def run(item: Item) -> QualityRow:
     suite = item.job.suite
     usual_rows = item.data.sample(suite, item.first).examples
     metrics = item.data.metrics(suite, usual_rows)
-    files = stored_files(item, _meaning(item, metrics[0]))
+    files = stored_files(item, _score_signature(item, metrics[0]))
     old = stored_rows.find(item, files.applicable, metrics[0], usual_rows)
     if old:
         item = replace(item, data=old.data)
@@ -46,7 +46,7 @@ def run(item: Item) -> QualityRow:
         outdated = corrections.to_scores(item, old.baseline, meter, judgement)
     else:
         outdated = corrections.to_metric(identity, metrics[0])
-    if old and outdated:
+    if old and outdated:  # set the baseline aside, and judge again without it
         old = None
         plan, judgement = _judge(item, identity, old, meter)
 
@@ -74,8 +74,8 @@ def run(item: Item) -> QualityRow:
     return {**result, **figures, "examples": lines}
 
 
-def _meaning(item: Item, metric: Metric) -> dict[str, Any]:
-    """Return what a score means, which is a part of the item's signature."""
+def _score_signature(item: Item, metric: Metric) -> dict[str, Any]:
+    """Return the part of the item's signature that says what its score means."""
     suite = item.job.suite
     return {
         "metric": metric.name,
@@ -94,14 +94,14 @@ def _provenance(item: Item, metric: Metric) -> dict[str, Any]:
 def _judge(
     item: Item, identity: ItemIdentity, old: StoredRows | None, meter: QualityMeter
 ) -> tuple[LookPlan, Judgement]:
-    """Score and judge the rows. The checks of the baseline's circumstances, which need no rows, are added."""
-    circumstances = []
+    """Score and judge the rows. Add the checks that need no scores: for lost rows and changed generation settings."""
+    extra_checks = []
     if old:
-        circumstances += pairing.too_few_shared(len(old.shared.keys), old.count, item.settings.strict)
-        circumstances += own_decoding_checks(item, old.baseline)
-    plan = _plan(item, identity, old, is_due=bool(circumstances) or quality_storing.is_due(item, old))
+        extra_checks += pairing.too_few_shared(len(old.shared.keys), old.count, item.settings.strict)
+        extra_checks += own_decoding_checks(item, old.baseline)
+    plan = _plan(item, identity, old, is_due=bool(extra_checks) or quality_storing.is_due(item, old))
     judgement = looks.judge(meter.measure, plan)
-    return plan, replace(judgement, checks=judgement.checks + circumstances)
+    return plan, replace(judgement, checks=judgement.checks + extra_checks)
 
 
 def _plan(item: Item, identity: ItemIdentity, old: StoredRows | None, is_due: bool) -> LookPlan:
@@ -127,7 +127,7 @@ def _plan(item: Item, identity: ItemIdentity, old: StoredRows | None, is_due: bo
         context,
         settings.strict,
         for_baseline=settings.may_store(old is None or is_due),
-        change_is_stored=settings.may_store(True),
+        change_is_stored=settings.may_store(calls_for_a_baseline=True),
     )
 
 
@@ -143,7 +143,8 @@ def _evidence(
     now = judgement.look.run
     checks = judgement.checks
     if old and judgement.compared is None and not any(check.review for check in checks):
-        checks = checks + pairing.too_few_shared(0, old.count, item.settings.strict)  # none is among those scored
+        # None of the baseline's rows is among the rows that were scored.
+        checks = checks + pairing.too_few_shared(0, old.count, item.settings.strict)
     breakdown = now.breakdown
     source_of_targets = now.reference or now.candidate
     if not item.job.suite.spec.reference and source_of_targets.is_one_text:

@@ -13,6 +13,7 @@ from pytest_nash.measure.quality import QualityMeter
 from pytest_nash.measure.usage import Usage
 from pytest_nash.runner.item import Item
 
+# By mode: whose outputs serve as the targets, in a suite that has none.
 OUTPUTS_OF = {"pruned": "dense model's", "candidate": "reference model's", "alone": "baseline's"}
 
 
@@ -52,13 +53,13 @@ def of_strategy(usage: Mapping[Role, Usage], mode: Mode) -> Iterator[str]:
 def of_rows(item: Item, now: Measurement, figures: QualityFigures) -> Iterator[str]:
     """Yield a notice for inputs or outputs that were cut, and for a suite with no targets."""
     spec = item.job.suite.spec
-    cut = figures["inputs_cut"]
-    if cut and spec.audio:
-        yield f"{cut} of {len(now.keys)} clips were cut, as they are longer than the model's window"
-    elif cut:
-        yield f"{cut} of {len(now.keys)} inputs were cut, at max_input_tokens or the model's limit"
-    cut_off = fmean(now.candidate.defects.get("cut_off") or [0])
-    if spec.answer and cut_off > 0.5:
-        yield f"{cut_off:.0%} of the outputs were cut off, perhaps before their answer: raise max_new_tokens"
+    inputs_cut = figures["inputs_cut"]
+    if inputs_cut and spec.audio:
+        yield f"{inputs_cut} of {len(now.keys)} clips were cut, as they are longer than the model's window"
+    elif inputs_cut:
+        yield f"{inputs_cut} of {len(now.keys)} inputs were cut, at max_input_tokens or the model's limit"
+    cut_off_share = fmean(now.candidate.defects.get("cut_off") or [0])
+    if spec.answer and cut_off_share > 0.5:
+        yield f"{cut_off_share:.0%} of the outputs were cut off, perhaps before their answer: raise max_new_tokens"
     if not spec.reference:
         yield f"the suite has no `reference`, so the {OUTPUTS_OF[item.job.mode]} outputs serve"

@@ -17,23 +17,28 @@ from pytest_nash.suite.examples import asked_columns
 
 
 def targets_are_the_baselines(item: Item) -> bool:
-    """Tell whether the baseline's outputs serve as the targets. It then holds the texts of one look."""
+    """Tell whether the baseline's outputs serve as the targets. Such a baseline holds the first look's texts."""
     return item.job.mode == "alone" and not item.job.suite.spec.reference
 
 
 def is_due(item: Item, old: StoredRows | None) -> bool:
-    """Tell whether a run should replace its baseline even if it passes: for its rows, its texts or its format."""
+    """Tell whether even a passing run should replace its baseline.
+
+    It should if the data was edited or, under `--nash-update`, if the file is in format 1 or differs from the suite in
+    whether it keeps the outputs' texts.
+    """
     if old is None:
         return False
     wants_texts = item.job.suite.spec.store_outputs or targets_are_the_baselines(item)
-    has_other_form = old.baseline.is_format_1 or wants_texts != ("text" in old.baseline.content["columns"])
+    has_texts = "text" in old.baseline.content["columns"]
+    has_other_form = old.baseline.is_format_1 or wants_texts != has_texts
     return old.edits.count > 0 or (has_other_form and bool(item.settings.update))
 
 
 def refuse_fewer_rows(evidence: Evidence, item: Item, files: StoredFiles, meter: QualityMeter) -> Evidence:
-    """Keep a run under `--nash-limit` from replacing a baseline that has more rows, unless all are to be stored."""
+    """Keep a run under `--nash-limit` from replacing a baseline with more rows, except under `--nash-update=all`."""
     rows = len(meter.examples)
-    stored = max((baseline.content["summary"]["rows"] for baseline in files.there), default=0)
+    stored = max((baseline.content["summary"]["rows"] for baseline in files.existing), default=0)
     is_limited = item.settings.limit and rows < min(stored, meter.sample.available)
     if not is_limited or evidence.breakdown or item.settings.update == "all":
         return evidence
@@ -42,7 +47,7 @@ def refuse_fewer_rows(evidence: Evidence, item: Item, files: StoredFiles, meter:
 
 
 def needs_floor(item: Item, now: Measurement) -> str | None:
-    """Return why a candidate that is far worse than its reference may not be stored, unless the suite allows for it."""
+    """Return why a candidate far worse than its reference is not stored, unless the suite mentions `min_retention`."""
     suite = item.job.suite
     if suite.spec.gates.mentions("min_retention", item.environment.effort_name, item.data.is_bundled_sample(suite)):
         return None
@@ -56,14 +61,16 @@ def measurement(
     first = meter.against_own_outputs() if targets_are_the_baselines(item) else judgement.look.run
     looks = item.data.looks(item.job.suite, item.first)
     has_every_row = len(first.keys) == looks[-1] or first.texts_are_targets
-    if not (item.lacks_a_fingerprint and may_be_stored and has_every_row and item.job.decides):
+    needs_second_run = item.lacks_a_fingerprint and may_be_stored and has_every_row and item.job.decides
+    if not needs_second_run:
         return replace(first, repeats=old.shared.repeats if old else {})
     with item.strategy.calls.second_run() if item.strategy else nullcontext():
         second = repeats.second_run(first, meter.again().measure, looks)
     if second is None:
         return first
     stored = replace(first, repeats=repeats.differences(first, second))
-    if first.texts_are_targets:  # the next run is to score as the second did, and not 1
+    if first.texts_are_targets:
+        # The first run scores 1 against its own outputs. Store the second run's scores, which later runs can match.
         stored = replace(stored, candidate=replace(first.candidate, metrics=second.candidate.metrics))
     return stored
 

@@ -27,11 +27,14 @@ def conclude(
     notices: Iterable[str | None],
     unless_stored: Iterable[str | None] = (),
 ) -> ResultRow:
-    """Decide an item, and return its result. `content` is the run as a baseline."""
+    """Decide an item, and return its result.
+
+    `content` is the run as a baseline. The notices in `unless_stored` are shown only if the run is not stored.
+    """
     suite = item.job.suite
     effort = item.environment.effort_name
     source = item.data.source(suite)
-    replaced = files.there[0].content if files.there else None
+    replaced = files.existing[0].content if files.existing else None
     evidence = replace(evidence, figures=baselines.replacement(replaced, content))
     if not evidence.has_baseline and not evidence.outdated:
         evidence = replace(evidence, nearest=baselines.nearest(identity.baseline_file, identity.signature))
@@ -67,10 +70,11 @@ def conclude(
 
 
 def _baseline(item: Item, files: StoredFiles, evidence: Evidence, content: dict[str, Any]) -> BaselineJson:
+    """Return the run as a baseline, with what `nash accept` needs to store or refuse it."""
     baseline: BaselineJson = {
         "file": files.file.relative_to(item.settings.baselines).as_posix(),
         "content": content,
-        "saw": {stored.path.name: stored.hash for stored in files.there},
+        "saw": {stored.path.name: stored.hash for stored in files.existing},
     }
     if evidence.breakdown:
         baseline["breakdown"] = f"{evidence.breakdown}. {evidence.repair.capitalize()}"
@@ -118,7 +122,7 @@ def _model_notices(item: Item) -> Iterator[str]:
         for info in infos:
             yield from _decoding_set_aside(info, job.suite)
     if job.mode != "alone":
-        yield from _differences(infos, job)
+        yield from _difference_notices(infos, job)
         return
     for key in gates.keys(job.kind, "reference"):
         if getattr(item.stated_limits, key) is not None:
@@ -136,7 +140,7 @@ def _decoding_set_aside(info: ModelInfo, suite: Suite) -> Iterator[str]:
         yield f"the checkpoint's own decoding settings are set aside ({listed}); the suite's `generation` applies"
 
 
-def _differences(infos: Sequence[ModelInfo], job: Job) -> Iterator[str]:
+def _difference_notices(infos: Sequence[ModelInfo], job: Job) -> Iterator[str]:
     """Yield a notice for each way in which the two models are not treated alike."""
     names = NAMES[job.mode]
     reference, candidate = (_how_it_runs(info) for info in infos)

@@ -40,6 +40,7 @@ class Session:
         return cls(replace(settings, model=first, variants=(Alone(first.execution),)))
 
     def item(self, job: Job) -> Item:
+        """Return the item for a job, with its models and the run's shared parts."""
         first = self.models.first
         source = self.models.source(job.suite, job.variant)
         strategy = self.strategies.ready(job.suite)
@@ -50,7 +51,7 @@ class Session:
 
 
 def _environment(settings: Settings) -> Environment:
-    """Find the run's device and threads. A run of servers and programs alone needs no GPU, and no torch."""
+    """Find the run's device and threads. A run of only servers and programs needs neither a GPU nor torch."""
     backends = {spec.backend for spec in settings.specs}
     if settings.recipes or CHECKPOINT in backends:
         import_module("torch")  # now, so that its threads and kernels are set before any model loads

@@ -21,24 +21,24 @@ from pytest_nash.suite.schema.strategies import Combinatorial
 
 DECODING = {field.name for field in fields(Decoding)}
 STRATEGY = {f"strategy_{key}" for key in ("inputs", "embedder", *Combinatorial.model_fields)}
-VOCABULARY_MAPS = {"vocabulary_map", "candidate_vocabulary_map"}  # like decoding, they change the text and no loss
+VOCABULARY_MAPS = {"vocabulary_map", "candidate_vocabulary_map"}  # these change the text, but not the losses
 
 
 def stored_files(item: Item, particular: dict[str, Any]) -> StoredFiles:
-    """Return an item's signature and baselines, given the part of it that is particular to its kind."""
-    signature = _known(_signature(item) | particular)
+    """Return an item's signature and baselines. `particular` has the signature's keys for quality or for speed."""
+    signature = _without_none(_signature(item) | particular)
     file = _folder(item.job, item.settings) / _readable_name(item.job, item.settings, item.environment.effort_name)
     return StoredFiles.read(Path(f"{file}{baselines.place_suffix(signature)}.json"), signature)
 
 
 def identify(item: Item, files: StoredFiles, examples: Sequence[Example], particular: dict[str, Any]) -> ItemIdentity:
-    """Return an item's identity, given the provenance that is particular to its kind. None leaves a key out."""
-    provenance = _known(_provenance(item, examples) | particular)
+    """Return an item's identity. `particular` has the provenance for quality or for speed; None values are dropped."""
+    provenance = _without_none(_provenance(item, examples) | particular)
     return ItemIdentity(item.job.kind, item.job.suite.path, files.signature, provenance, files.file)
 
 
 def stored_baselines(job: Job, settings: Settings, effort: str) -> list[Path]:
-    """Return the files of that item's baselines, for any place."""
+    """Return the files of a job's baselines, for any data source and hardware."""
     return baselines.of_item(_folder(job, settings) / f"{_readable_name(job, settings, effort)}.json")
 
 
@@ -50,15 +50,16 @@ def _readable_name(job: Job, settings: Settings, effort: str) -> str:
     return f"{job.kind}-{settings.variant_name(job.variant, job.suite.strategy_name)}-{effort}"
 
 
-def _known(values: dict[str, Any]) -> dict[str, Any]:
+def _without_none(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
 def _signature(item: Item) -> dict[str, Any]:
+    """Return the keys of the signature that quality and speed items share."""
     job = item.job
     suite = job.suite
     is_pruned_on_sample = job.recipe and any(item.data.is_bundled_sample(other) for other in suite.calibration)
-    shared, apart = item.settings.executions(job.variant)
+    shared, candidate_only = item.settings.executions(job.variant)
     return {
         "kind": job.kind,
         "strategy": suite.strategy_name,
@@ -66,7 +67,7 @@ def _signature(item: Item) -> dict[str, Any]:
         "backend": _backend(item.settings.model),
         "effort": item.environment.effort_name,
         **shared,
-        **apart,
+        **candidate_only,
         "data": "sample" if item.data.is_bundled_sample(suite) else None,
         "calibration": "sample" if is_pruned_on_sample else None,
     }
@@ -95,6 +96,7 @@ def _backend(spec: ModelSpec | None) -> str | None:
 
 
 def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
+    """Return the keys of the provenance that quality and speed items share."""
     suite = item.job.suite
     variant = item.job.variant
     libraries = item.first.info.libraries

@@ -37,7 +37,7 @@ def run(item: Item, driver: Driver) -> SpeedRow:
     """Time the item's models, gate them, and return its result."""
     suite = item.job.suite
     hardware = item.environment.timed_hardware
-    files = stored_files(item, _circumstances(item))
+    files = stored_files(item, _timing_signature(item))
     baseline, old, batch = _find_baseline(item, files)
     examples = batch.examples(item.first)
     identity = identify(item, files, examples, hardware)
@@ -48,8 +48,12 @@ def run(item: Item, driver: Driver) -> SpeedRow:
 
     # Running each model also stops at non-finite logits, which timing would not see.
     predictions = [item.predictor.predict(model, Task.of(model, suite, batch.examples(model))) for model in item.models]
-    words = sum(prediction.words - 1 for prediction in predictions[-1])  # `words` counts the end too
-    lengths = old.lengths if old and batch.is_baselines else output_lengths(item.first, item.candidate, predictions[0])
+    candidate_predictions = predictions[-1]
+    words = sum(prediction.words - 1 for prediction in candidate_predictions)  # `words` counts the end too
+    if old and batch.matches_baseline:
+        lengths = old.lengths
+    else:
+        lengths = output_lengths(item.first, item.candidate, predictions[0])
     candidate = TimedModel(item.candidate, batch.examples(item.candidate), max(lengths["pruned"]))
     reference = TimedModel(item.reference, examples, max(lengths["dense"])) if item.reference else None
     with timing_alone(suite, len(examples), item.settings.tf32):
@@ -57,7 +61,7 @@ def run(item: Item, driver: Driver) -> SpeedRow:
         work = TimedWork(
             old,
             words,
-            has_like_rows=batch.is_baselines,
+            has_like_rows=batch.matches_baseline,
             has_stand_ins=batch.has_stand_ins,
             rounds_decode_freely=meter.decodes_freely,
             has_timed_limits=any(getattr(item.limits, key) for key in absolute.TIMED),
@@ -96,7 +100,7 @@ def run(item: Item, driver: Driver) -> SpeedRow:
     return {**result, **figures}
 
 
-def _circumstances(item: Item) -> dict[str, Any]:
+def _timing_signature(item: Item) -> dict[str, Any]:
     """Return the batch size and the hardware, which are a part of the item's signature."""
     hardware = item.environment.timed_hardware
     # A GPU's baseline without this key was timed with deterministic kernels, and would hide a slowdown.
@@ -105,7 +109,10 @@ def _circumstances(item: Item) -> dict[str, Any]:
 
 
 def _find_baseline(item: Item, files: StoredFiles) -> tuple[Baseline | None, Speed | None, TimedBatch]:
-    """Return the baseline, its rounds, and the batch to time. Of several in format 1, one whose rows are there wins."""
+    """Return the baseline, its rounds, and the batch to time.
+
+    Format 1 can have several baselines. Prefer one whose rows the data still has, and then one with the usual batch.
+    """
     usual = timed_batch.usual(item)
     found = []
     for baseline in files.applicable:
@@ -113,7 +120,12 @@ def _find_baseline(item: Item, files: StoredFiles) -> tuple[Baseline | None, Spe
         found.append((baseline, old, timed_batch.like(item, baseline, old)))
     if not found:
         return None, None, usual
-    return max(found, key=lambda each: (each[2].is_baselines, each[2].keys == usual.keys))
+
+    def preference(entry: tuple[Baseline, Speed, TimedBatch]) -> tuple[bool, bool]:
+        _, _, batch = entry
+        return batch.matches_baseline, batch.keys == usual.keys
+
+    return max(found, key=preference)
 
 
 def _replaces_format_1(item: Item, baseline: Baseline | None) -> bool:
@@ -123,6 +135,7 @@ def _replaces_format_1(item: Item, baseline: Baseline | None) -> bool:
 def _plan(
     item: Item, identity: ItemIdentity, baseline: Baseline | None, old: Speed | None, lengths: Lengths, is_due: bool
 ) -> RoundPlan:
+    """Return how to time the rounds, and what to compare them with."""
     settings = item.settings
     changed = set(baselines.differences(baseline.provenance, identity.provenance)) if baseline else set()
     context = SpeedContext(
@@ -138,7 +151,7 @@ def _plan(
         old,
         context,
         for_baseline=settings.may_store(baseline is None or is_due),
-        change_is_stored=settings.may_store(True),
+        change_is_stored=settings.may_store(calls_for_a_baseline=True),
         max_seconds=item.job.suite.spec.timing.max_seconds,
     )
 
@@ -186,6 +199,7 @@ def _shown(factor: Estimate) -> str:
 
 
 def _figures(meter: SpeedMeter, timing: TimedRounds, plan: RoundPlan, limits: list[absolute.Limit]) -> SpeedFigures:
+    """Return the figures in a speed item's result."""
     now = timing.speed
     seconds = stored_pair(now.reference, now.candidate)
     workloads = stored_pair(meter.reference, meter.candidate)
@@ -227,6 +241,7 @@ def _tracked(now: Speed, plan: RoundPlan) -> Tracked:
         return run.speedup.value if run.reference else 1 / median(run.candidate)
 
     limits = plan.context.limits
+    # A rise in latency by x is a fall in rounds a second by 1 - 1 / (1 + x).
     share = limits.max_slowdown if now.reference else 1 - 1 / (1 + limits.max_latency_increase)
     value = figure(now)
     return Tracked(

@@ -1,4 +1,4 @@
-"""An item's stored baseline: finding it, and the checks that its mere circumstances call for."""
+"""An item's stored baseline: finding it, and checking the checkpoint's generation settings against it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,11 @@ from pytest_nash.runner.item import Item
 
 @dataclass(frozen=True)
 class StoredFiles:
-    """What the baselines folder holds for one item, at this place."""
+    """What the baselines folder holds for one item, on this data source and hardware."""
 
     file: Path  # where its baseline is stored
     signature: dict[str, Any]
-    there: list[Baseline]  # all that storing one would replace
+    existing: list[Baseline]  # the baselines that storing a new one would replace
 
     @classmethod
     def read(cls, file: Path, signature: dict[str, Any]) -> "StoredFiles":
@@ -26,7 +26,7 @@ class StoredFiles:
     @property
     def applicable(self) -> list[Baseline]:
         """The baselines that this run may be held to. Only format 1 can have several."""
-        return baselines.applicable(self.there, self.signature)
+        return baselines.applicable(self.existing, self.signature)
 
 
 def own_decoding(item: Item) -> dict[str, object]:
@@ -38,10 +38,14 @@ def own_decoding(item: Item) -> dict[str, object]:
 
 
 def own_decoding_checks(item: Item, old: Baseline | None) -> list[Check]:
-    """Return a check for review if those settings have changed, as they are deployed, and no gate sees them."""
+    """Return a check for review if the checkpoints' own decoding settings differ from the baseline's.
+
+    A deployment uses those settings, and no other gate sees them.
+    """
     if old is None or "own_decoding" not in old.content:
         return []
-    changes = baselines.differences(old.parsed(lambda content: dict(content["own_decoding"])), own_decoding(item))
+    stored = old.parsed(lambda content: dict(content["own_decoding"]))
+    changes = baselines.differences(stored, own_decoding(item))
     if not changes:
         return []
     message = (

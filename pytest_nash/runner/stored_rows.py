@@ -17,11 +17,13 @@ from pytest_nash.suite.known_rows import RowEdits
 
 @dataclass(frozen=True)
 class StoredRows:
+    """A quality baseline, and which of its rows today's data still has."""
+
     baseline: Baseline
     count: int  # of the baseline's rows
-    shared: Measurement  # those that the data still has, under today's keys
+    shared: Measurement  # the baseline's rows that the data still has, under today's keys
     edits: RowEdits
-    data: RunData  # which draws the baseline's rows first
+    data: RunData  # the run's data, set to draw the baseline's rows first
 
     @property
     def targets(self) -> dict[str, str] | None:
@@ -39,7 +41,7 @@ def rows_hash(examples: Sequence[Example]) -> str:
 def find(
     item: Item, candidates: Sequence[Baseline], metric: Metric, first_look: Sequence[Example]
 ) -> StoredRows | None:
-    """Match the item's baseline with the data. Of several in format 1, take the one that is most like today's rows."""
+    """Match the item's baseline with the data. Of several format 1 baselines, take the one most like today's rows."""
     if not candidates:
         return None
     baseline = max(candidates, key=partial(_likeness, first_look)) if len(candidates) > 1 else candidates[0]
@@ -54,13 +56,14 @@ def find(
 
 
 def _likeness(first_look: Sequence[Example], baseline: Baseline) -> tuple[bool, int, int]:
+    """Return a sort key for a format 1 baseline: whether it has just these rows, how many of them, and its size."""
     rows = baseline.content["rows"]
     is_of_these_rows = baseline.content["first_look"]["rows"] == rows_hash(first_look)
     return is_of_these_rows, sum(example.key in rows for example in first_look), len(rows)
 
 
 def _has_other_targets(baseline: Baseline, edits: RowEdits) -> bool:
-    """Tell whether a baseline of format 1, whose keys say nothing of the targets, was scored against others."""
+    """Tell whether a format 1 baseline was scored against other targets than today's. Its keys cannot show that."""
     if not baseline.is_format_1:
         return False
     first_look = baseline.content["first_look"]

@@ -1,4 +1,4 @@
-"""The batch that a speed item times: its baseline's rows, or rows like them, so that edits of the data keep it."""
+"""The batch that a speed item times: its baseline's rows, or rows like them, so that it survives data edits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from pytest_nash.runner.stored_rows import rows_hash
 from pytest_nash.suite.known_rows import KnownRows
 from pytest_nash.suite.schema.suite import Suite
 
-ALIKE = 0.2  # the share by which the input of a row that stands in for a removed one may differ in length
+MAX_LENGTH_DIFFERENCE = 0.2  # the share by which a stand-in's input may differ in length from the removed row's
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class TimedBatch:
     suite: Suite
     data: RunData
     keys: list[str]
-    is_baselines: bool = False  # it has the baseline's rows, or rows of their lengths
+    matches_baseline: bool = False  # it has the baseline's rows, or rows of their lengths
     has_stand_ins: bool = False
 
     def examples(self, model: Model) -> list[Example]:
@@ -44,7 +44,10 @@ def usual(item: Item) -> TimedBatch:
 
 
 def like(item: Item, baseline: Baseline, old: Speed) -> TimedBatch:
-    """Return the baseline's batch, with a row of about the same length for each that is gone, or else the usual one."""
+    """Return the baseline's batch, with a stand-in of about the same length for each row that is gone.
+
+    If a row has no stand-in, return the usual batch.
+    """
     suite = item.job.suite
     data = item.data
     examples = data.sample(suite, item.first).examples
@@ -61,20 +64,24 @@ def like(item: Item, baseline: Baseline, old: Speed) -> TimedBatch:
         if example is None:
             return usual(item)
         keys.append(example.key)
-    return TimedBatch(suite, data, keys, is_baselines=True, has_stand_ins=not wanted.keys() <= by_identity.keys())
+    return TimedBatch(suite, data, keys, matches_baseline=True, has_stand_ins=not wanted.keys() <= by_identity.keys())
 
 
 def _stand_in(row: TimedRow, examples: Sequence[Example]) -> Example | None:
+    """Return the example that is nearest in length to a removed row, or None if none is near enough."""
     nearest = min(examples, key=lambda example: abs(timed_row(example).length - row.length))
-    return nearest if abs(timed_row(nearest).length - row.length) <= ALIKE * row.length else None
+    return nearest if abs(timed_row(nearest).length - row.length) <= MAX_LENGTH_DIFFERENCE * row.length else None
 
 
 def _like_format_1(item: Item, baseline: Baseline, examples: Sequence[Example]) -> TimedBatch:
-    """Find the batch of a baseline that has only a hash of it. That is some run of rows in the order of their sizes."""
+    """Find a format 1 baseline's batch from its hash, or else return the usual batch.
+
+    That batch was consecutive rows in order of size, so each starting row is tried.
+    """
     batch = usual(item)
     by_size = sorted(examples, key=lambda example: example.size)
     for start in range(len(by_size)):
         rows = [by_size[(start + row) % len(by_size)] for row in range(len(batch.keys))]
         if rows_hash(rows) == baseline.content["first_look"]["rows"]:
-            return TimedBatch(batch.suite, batch.data, [example.key for example in rows], is_baselines=True)
+            return TimedBatch(batch.suite, batch.data, [example.key for example in rows], matches_baseline=True)
     return batch

@@ -20,6 +20,7 @@ ID_COLUMNS = ("id", "idx", "qid", "question_id")
 # In data of more rows than this, a baseline cannot tell new rows from those that it did not score.
 MAX_REMEMBERED_ROWS = 100_000
 NAMED_ROWS = 3  # the most rows that a notice names
+# A list written as text, such as ['a', 'b'] or [1, 2].
 WRITTEN_LIST = re.compile(r"""\[(["'].*["']|[\d\s,.-]+)\]""", re.DOTALL)
 
 
@@ -32,9 +33,8 @@ class ExampleSet:
     chances: dict[str, float] = field(default_factory=dict)  # by slice: the accuracy of guessing
     preambles: dict[str, shots.Preamble] = field(default_factory=dict)  # by slice, if the strategy has shots
     available: int = 0  # examples in all, drawn or not
-    all_rows: Sequence[int] | None = field(
-        default=None, compare=False
-    )  # a short hash of each of those, unless they are too many
+    # A short hash of each available example, or None if there are too many.
+    all_rows: Sequence[int] | None = field(default=None, compare=False)
     edits: RowEdits | None = None  # since a baseline, if its rows were drawn first
 
 
@@ -68,7 +68,7 @@ def validation_sample(
     tally = _Tally(slices.Answers(suite, family))
     usable = _usable_examples(suite, source, family, tally)
     matcher = RowMatcher(known) if known else None
-    ranked = _ranked(usable, matcher, suite, family)
+    ranked = _rank_examples(usable, matcher, suite, family)
     drawn = slices.evenly(ranked, limit, lambda row: (row.rank, row.example.slice))
     examples = _with_distinct_keys([with_length(row.example) for row in drawn])
     if not examples:
@@ -96,7 +96,9 @@ def validation_sample(
     )
 
 
-def _ranked(usable: Iterable[_Usable], matcher: RowMatcher | None, suite: Suite, family: str) -> Iterator[_Ranked]:
+def _rank_examples(
+    usable: Iterable[_Usable], matcher: RowMatcher | None, suite: Suite, family: str
+) -> Iterator[_Ranked]:
     """Yield each example with the text that it is sorted by: its key, or its rank among a baseline's rows."""
     if matcher is None:
         yield from (_Ranked(example.key, example) for _, example in usable)
@@ -106,8 +108,9 @@ def _ranked(usable: Iterable[_Usable], matcher: RowMatcher | None, suite: Suite,
     for entry, example in usable:
         identity = example.identity
         if stored_columns is not None and names_other_columns:
+            # Identify the row as the baseline did, by the columns that the baseline's prompt named.
             with suppress(NashError):  # the row no longer has those columns
-                identity = known_rows.identity(_asked(suite, stored_columns, entry), example.targets)
+                identity = known_rows.identity(_asked_texts(suite, stored_columns, entry), example.targets)
         yield _Ranked(matcher.rank(example, identity), example)
 
 
@@ -211,7 +214,7 @@ def make_example(suite: Suite, family: str, entry: preprocess.Entry) -> Example 
         follow_up=make_example(suite.follow_up, family, entry) if suite.follow_up else None,
         audio=cells.clip(suite, row),
         row=row,
-        identity=known_rows.identity(_asked(suite, asked_columns(suite, family), entry), targets),
+        identity=known_rows.identity(_asked_texts(suite, asked_columns(suite, family), entry), targets),
     )
 
 
@@ -220,14 +223,15 @@ def asked_columns(suite: Suite, family: str) -> list[str]:
     return sorted(set(templates.columns(suite.template(family))))
 
 
-def _asked(suite: Suite, columns: Sequence[str], entry: preprocess.Entry) -> list[str]:
+def _asked_texts(suite: Suite, columns: Sequence[str], entry: preprocess.Entry) -> list[str]:
     """Return what the model is asked of a row, whatever the prompt's wording: these cells, and the clip."""
-    # The record is not cleaned, so an edit of `clean` keeps its identity. But it lacks the cells that `examples` makes.
+    # Prefer the raw record, so that editing the suite's `clean` does not change a row's identity.
+    # An entry made by `examples` has a suffix, and needs the row, as the record lacks the cells that `examples` makes.
     row = entry.row if entry.suffix else entry.record
     asked = [cells.text(cells.texts(row, column, entry.place)) for column in columns]
     if suite.spec.audio:
         asked.append(str(cells.clip(suite, entry.row)))
-    return asked or [entry.key]
+    return asked or [entry.key]  # with no column and no clip, the row is known by its key
 
 
 def _has_input_text(suite: Suite, family: str, row: Row, place: str) -> bool:
@@ -236,7 +240,7 @@ def _has_input_text(suite: Suite, family: str, row: Row, place: str) -> bool:
 
 
 def _row_id(suite: Suite, row: Row, place: str) -> str | None:
-    """Return the text of the suite's `id` column or, by default, of the row's first column that is named like one."""
+    """Return a row's id: the suite's `id` column or, by default, the first column with a name like "id"."""
     if suite.spec.id:
         return cells.text(cells.texts(row, suite.spec.id, place))
     for column in (*ID_COLUMNS, *row):

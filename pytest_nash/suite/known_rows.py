@@ -36,6 +36,7 @@ def numbered(keys: Iterable[str]) -> list[str]:
 
 
 def _next_number(key: str, seen: Counter[str]) -> str:
+    """Count one more use of a key, and return it as KEY the first time, then KEY-2, and so on."""
     seen[key] += 1
     return key if seen[key] == 1 else f"{key}-{seen[key]}"
 
@@ -47,9 +48,9 @@ class KnownRows:
     keys: Sequence[str]  # numbered identities, in the order in which they were scored
     ids: Mapping[str, str] = field(default_factory=dict)  # by key
     unscored: frozenset[int] | None = None  # the short hashes of the data's other rows, if those are known
-    asked_columns: Sequence[str] | None = None  # that the baseline's prompt named. Default: those of today's
+    asked_columns: Sequence[str] | None = None  # the columns that the baseline's prompt named. Default: today's
     by_whole_row: bool = False  # the keys are hashes of whole rows, as in format 1
-    before_new: int | None = None  # how many of them come before the new rows. Default: all
+    before_new: int | None = None  # how many of the keys come before the new rows. Default: all
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class RowEdits:
 
     found: Mapping[str, Example]  # the rows that are still there, by the baseline's keys
     added: int
-    changed: int  # still there by their id or by what is asked, but not the same
+    changed: int  # edited rows, which are recognised by their id or by what is asked
     removed: int
 
     @property
@@ -72,20 +73,22 @@ class RowMatcher:
     def __init__(self, known: KnownRows) -> None:
         self.known = known
         self._places = {key: place for place, key in enumerate(known.keys)}
-        self._stored_names = {_asked(key) for key in known.keys} | set(known.ids.values())
+        self._stored_names = {_asked_part(key) for key in known.keys} | set(known.ids.values())
         self._occurrences = Counter[str]()  # of the baseline's keys
         self._example_keys = Counter[str]()
         self._found: dict[str, Example] = {}
-        self._new = 0
+        self._new_count = 0
         self._names_of_new: set[str] = set()  # the ids and questions that new rows share with stored ones
 
     def rank(self, example: Example, stored_identity: str) -> str:
-        """Note a row, and return a text to sort it by: stored rows, new rows, the other stored rows, and the rest.
+        """Record a row, and return a text to sort it by.
 
-        `stored_identity` is the row's identity under the baseline's prompt.
+        The text's first digit gives the order: 0 for the baseline's first `before_new` rows, 1 for new rows, 2 for the
+        baseline's other rows, and 3 for the rest. `stored_identity` is the row's identity under the baseline's prompt.
         """
         key = example.key if self.known.by_whole_row else stored_identity
         if key in self._places:
+            # A repeated row becomes KEY-2, which the baseline may not have. So the key is looked up again below.
             key = _next_number(key, self._occurrences)
         if key in self._places:
             self._found[key] = replace(example, key=_next_number(example.key, self._example_keys))
@@ -95,17 +98,18 @@ class RowMatcher:
         unscored = self.known.unscored
         if unscored is None or short_hash(stored_identity) in unscored:
             return f"3{example.key}"
-        self._new += 1
-        self._names_of_new |= {_asked(stored_identity), example.id} & self._stored_names
+        self._new_count += 1
+        self._names_of_new |= {_asked_part(stored_identity), example.id} & self._stored_names
         return f"1{example.key}"
 
     def edits(self) -> RowEdits:
         """Return the edits, once every row has been ranked."""
         missing = [key for key in self.known.keys if key not in self._found]
-        renamed = [key for key in missing if {_asked(key), self.known.ids.get(key)} & self._names_of_new]
-        changed = min(len(renamed), self._new)
-        return RowEdits(self._found, added=self._new - changed, changed=changed, removed=len(missing) - changed)
+        edited_keys = [key for key in missing if {_asked_part(key), self.known.ids.get(key)} & self._names_of_new]
+        changed = min(len(edited_keys), self._new_count)
+        return RowEdits(self._found, added=self._new_count - changed, changed=changed, removed=len(missing) - changed)
 
 
-def _asked(key: str) -> str:
+def _asked_part(key: str) -> str:
+    """Return the part of a row's identity that hashes what the model is asked."""
     return key[:ASKED_LENGTH]

@@ -38,9 +38,9 @@ class LatencyTables:
 
     def known(self, signature: dict[str, Any], decoding: Decoding) -> bool:
         """Return whether a table can be fetched without measuring it."""
-        if _file(signature) in self._fetched or self._stored(signature):
+        if _table_file(signature) in self._fetched or self._find_stored(signature):
             return True
-        return self._entry(signature, decoding).exists()
+        return self._cache_path(signature, decoding).exists()
 
     def fetch(self, signature: dict[str, Any], decoding: Decoding, measure: Callable[[], LatencyTable]) -> StoredTable:
         """Return the table with this signature: the stored one, or else the cached one, or else a new measurement."""
@@ -54,29 +54,34 @@ class LatencyTables:
         def write(made: StoredTable, path: Path) -> None:
             baselines.write(path, made.content)
 
-        file = _file(signature)
+        file = _table_file(signature)
         if file not in self._fetched:
-            entry = self._entry(signature, decoding)
-            self._fetched[file] = self._stored(signature) or self._cache.fetch(entry, make, partial(_read, file), write)
+            entry = self._cache_path(signature, decoding)
+            stored = self._find_stored(signature)
+            self._fetched[file] = stored or self._cache.fetch(entry, make, partial(_read, file), write)
         return self._fetched[file]
 
-    def _stored(self, signature: dict[str, Any]) -> StoredTable | None:
-        """Return the table among the baselines. One whose folder was renamed still has the old names in it."""
-        own = self._folder / _file(signature)
-        paths = [own] if own.exists() else sorted(own.parent.glob(f"latency-batch{signature['batch_size']}-*.json"))
+    def _find_stored(self, signature: dict[str, Any]) -> StoredTable | None:
+        """Return the table from the baselines folder, or None if it is not there.
+
+        A table whose folder was renamed still has the old model and suite names in its signature, so those may differ.
+        """
+        expected = self._folder / _table_file(signature)
+        pattern = f"latency-batch{signature['batch_size']}-*.json"
+        paths = [expected] if expected.exists() else sorted(expected.parent.glob(pattern))
         for path in paths:
             stored = _read(path.relative_to(self._folder).as_posix(), path)
             if baselines.differences(stored.content["signature"], signature).keys() <= {"name", "suite"}:
                 return stored
         return None
 
-    def _entry(self, signature: dict[str, Any], decoding: Decoding) -> Path:
+    def _cache_path(self, signature: dict[str, Any], decoding: Decoding) -> Path:
         """Return a table's file in the cache."""
         key = [signature, self._provenance, decoding.to_json()]
         return self._cache.path("latencies", key).with_suffix(".json")
 
 
-def _file(signature: dict[str, Any]) -> str:
+def _table_file(signature: dict[str, Any]) -> str:
     """Return a table's file, relative to the baselines folder."""
     name = f"latency-batch{signature['batch_size']}-{digest(signature, 8)}.json"
     return f"{signature['name']}/{signature['suite']}/{name}"
@@ -86,5 +91,6 @@ def _read(file: str, path: Path) -> StoredTable:
     """Read the table at `path`, whose place among the baselines is `file`."""
     with baselines.reading(path):
         content = migrate.load("latency table", baselines.read_json(path), f"The baseline {path}")
+        # `dict` raises here, inside `reading`, if either part is damaged.
         parts = {key: dict(content[key]) for key in ("signature", "provenance")}
         return StoredTable(file, LatencyTable.from_json(content), content | parts)

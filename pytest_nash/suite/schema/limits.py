@@ -39,6 +39,7 @@ class Gates(Limits):
 
     @property
     def limits_error_rate(self) -> bool:
+        """Whether any section sets `max_error_rate`."""
         return any(limits.max_error_rate for limits in (self, self.quick, self.standard, self.paper, self.sample))
 
     def at(self, effort: str, on_sample: bool = False) -> Limits:
@@ -52,7 +53,9 @@ class Gates(Limits):
 
     def mentions(self, key: str, effort: str, on_sample: bool) -> bool:
         """Tell whether the suite gives a key for this run, even as null."""
-        sections = [self, getattr(self, effort), *([self.sample] if on_sample else [])]
+        sections = [self, getattr(self, effort)]
+        if on_sample:
+            sections.append(self.sample)
         return any(key in section.model_fields_set for section in sections)
 
     def doubts(self, kind: Kind, effort: str, on_sample: bool = False) -> list[str]:

@@ -41,20 +41,21 @@ PAPER_BEAMS = 4
 AS_WRITTEN = Prompting(name=ZERO_SHOT)
 
 
-def _numbered(labels: Any) -> Any:
-    """Return a list of labels as a dict by place, and any dict with its keys and values as text."""
+def _labels_as_dict(labels: Any) -> Any:
+    """Return labels as a dict with text keys and values. A list is keyed by position."""
     if isinstance(labels, list):
         labels = dict(enumerate(labels))
     if not isinstance(labels, dict):
         return labels
-    return {_word(key): _word(word) for key, word in labels.items()}
+    return {_as_text(key): _as_text(word) for key, word in labels.items()}
 
 
-def _word(value: Any) -> Any:
+def _as_text(value: Any) -> Any:
     """Return as text what YAML has read as a boolean or a whole number, keeping the zeros of `007`."""
     if not isinstance(value, bool | int):
         return value
-    return str(value).zfill(getattr(value, "_width", None) or 0)
+    width = getattr(value, "_width", None) or 0  # the YAML parser records it for a number with leading zeros
+    return str(value).zfill(width)
 
 
 def _labels_for_all(value: Any) -> Any:
@@ -63,7 +64,7 @@ def _labels_for_all(value: Any) -> Any:
     return value if by_family else {"default": value}
 
 
-Labels = Annotated[dict[str, str], BeforeValidator(_numbered)]
+Labels = Annotated[dict[str, str], BeforeValidator(_labels_as_dict)]
 
 
 class TimingKeys(Section):
@@ -102,7 +103,7 @@ class Spec(Section):
     reference: Names = []  # without any, the first model's outputs are the references
     metrics: Names
     chat: bool = True
-    examples: list[dict[str, Annotated[str, BeforeValidator(_word)]]] = []
+    examples: list[dict[str, Annotated[str, BeforeValidator(_as_text)]]] = []
     clean: dict[str, Cleaning] = {}
     slice_by: str | None = None
     answer: Patterns = []
@@ -124,10 +125,10 @@ class Spec(Section):
         return self.languages.target or spoken
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if not self.audio and "prompt" not in self.model_fields_set:
             raise ValueError("the key 'prompt' is required, unless there is `audio`: add it")
-        if self.audio and (self.examples or any(row.shots for row in self.strategies)):
+        if self.audio and (self.examples or any(strategy.shots for strategy in self.strategies)):
             raise ValueError("`examples` and `shots` are for text, and do not go with `audio`: remove them")
         if self.data.times and not self.audio:
             raise ValueError("`data.times` needs `audio`: add it")
@@ -137,7 +138,7 @@ class Spec(Section):
             keys = self.generation.model_dump() | strategy.generation.model_dump(exclude_unset=True)
             if keys["min_new_tokens"] > keys["max_new_tokens"]:
                 raise ValueError("`generation.min_new_tokens` is above `max_new_tokens`: lower it")
-        has_shots_from_rows = any(row.shots and not row.shots.file for row in self.strategies)
+        has_shots_from_rows = any(strategy.shots and not strategy.shots.file for strategy in self.strategies)
         if not self.reference and (self.follow_up or has_shots_from_rows):
             raise ValueError("`follow_up`, and `shots` from the rows, need `reference`: add it")
         if self.follow_up and set(self.follow_up.metrics) & set(self.metrics):
@@ -156,9 +157,9 @@ class Suite:
     path: Path
     spec: Spec
     calibration: tuple["Suite", ...] = ()  # the suites that `calibrate_on` names
-    strategy: Strategy | None = None  # its hook
+    strategy: Strategy | None = None  # the strategy's implementation; `prompting` has its settings
     prompting: Prompting = AS_WRITTEN
-    gates_error_rate: bool = False  # if so, an empty text is a reference
+    gates_error_rate: bool = False  # if so, an empty text is a valid target
 
     @property
     def name(self) -> str:
@@ -185,7 +186,7 @@ class Suite:
         if spec.follow_up:
             named += spec.follow_up.reference
         named += [name for name in (spec.slice_by, spec.audio, spec.id) if name]
-        # The columns that `examples` makes are not in the files, but those that it makes them from are.
+        # The columns that `examples` makes are not in the files, so list the columns that its templates name instead.
         made = {name for example in spec.examples for name in example}
         named = [name for name in named if name not in made]
         for example in spec.examples:
@@ -212,7 +213,7 @@ class Suite:
         return self.calibration_suites[0]
 
     def at(self, effort: str | None) -> "Suite":
-        """Return the suite with the defaults that the effort changes."""
+        """Return the suite at this effort. `paper` effort uses beam search, unless the suite sets `num_beams`."""
         generation = self.spec.generation
         if effort != "paper" or "num_beams" in generation.model_fields_set:
             return self
@@ -244,6 +245,7 @@ class Suite:
         raise NashError(f"{self.path}: no prompt for this model. Add `default:` to `prompt`.")
 
     def labels(self, family: str) -> list[str]:
+        """Return the distinct labels for a model family."""
         words = self.spec.labels.of(family) or {}
         return list(dict.fromkeys(words.values()))
 
@@ -270,7 +272,10 @@ class Suite:
         return text
 
     def answers(self, targets: Sequence[str]) -> tuple[str, ...]:
-        """Narrow each target, and drop those that end up empty. For an error rate, one that was empty stays."""
+        """Narrow each target by `answer`, and drop those that end up empty.
+
+        If an error rate is gated and every target is empty from the start, the targets are kept.
+        """
         if self.gates_error_rate and not any(targets):
             return tuple(targets)
         narrowed = [self.answer(target) for target in targets]
