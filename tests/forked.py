@@ -66,6 +66,7 @@ def python(*args, **options):
 
 def _run(args, cwd, environment, output):
     gc.freeze()
+    gc.set_threshold(50_000)
     multiprocessing.set_start_method(None, force=True)  # as in any new process
     os.chdir(cwd or ".")
     os.environ.clear()

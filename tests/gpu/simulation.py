@@ -196,6 +196,11 @@ class Kernels(TorchDispatchMode):
         super().__init__()
         self._gpu, self._generators = gpu, generators
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        """Nothing is compiled here, and torch's guard against that would slow every operation."""
+        return False
+
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         gpu, kwargs, name = self._gpu, kwargs or {}, operation.overloadpacket.__name__
         with plain():

@@ -5,9 +5,11 @@ import sys
 import pytest
 
 from pytest_nash.hardware import threads
+from tests import preambles
 
 # In a process of its own, as this one has loaded torch.
-COUNT_BOTH_WAYS = """
+COUNT_BOTH_WAYS = f"""
+{preambles.NO_GARBAGE_COLLECTION}
 import sys
 from pytest_nash.hardware import threads
 without = threads.count()

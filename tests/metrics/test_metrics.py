@@ -12,6 +12,7 @@ from pytest_nash.core.metric import MetricSettings
 from pytest_nash.metrics import wordnet
 from pytest_nash.metrics.defects import is_looping
 from pytest_nash.metrics.registry import built_in
+from tests import preambles
 from tests.project import ROOT
 
 
@@ -75,7 +76,7 @@ def test_accuracy_is_exact_but_for_case_and_spacing():
 
 
 def test_hash_seeds_change_no_score_or_interval():
-    script = (
+    script = preambles.NO_GARBAGE_COLLECTION + (
         "from pytest_nash.metrics.registry import BuiltInMetric; from pytest_nash.gate.intervals import mean_ratio\n"
         "texts = ['A big car stops. It is red.', 'It is red. The large auto halts.', 'cars stop', 'a red machine']\n"
         "scores = [[BuiltInMetric(m)(a, [b]) for a in texts for b in texts] for m in ('rougeLsum', 'meteor')]\n"

@@ -12,7 +12,7 @@ from pytest_nash.backends.external import command
 
 PROGRAM = """\
 import json, os, subprocess, sys, time
-child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+child = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(600)"])
 print(os.getpid(), child.pid, file=open("pids", "a"), flush=True)
 for number, line in enumerate(sys.stdin):
     request = json.loads(line)
@@ -95,7 +95,8 @@ def test_a_fault_is_an_error_that_names_the_program_and_leaves_no_process(
     assert message in run.results[0]["message"]
 
 
-def test_a_program_that_never_reads_cannot_block_a_long_request(scripted, program):
+def test_a_program_that_never_reads_cannot_block_a_long_request(scripted, program, monkeypatch):
+    monkeypatch.setattr("pytest_nash.backends.external.program.GRACE_S", 0.25)
     scripted.write("my model.py", "import time; time.sleep(600)")
     scripted.suite(prompt='"' + "{text} " * 2000 + '"')
     assert "gave no answer in 0.2 s" in scripted.quality("--nash-timeout=0.2").text

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+from tests import preambles
 from tests.chat_server import ChatServer
 
 PROGRAM = """\
@@ -26,7 +27,7 @@ gates: {min_throughput: 1, max_memory: 10GB}
 
 def test_neither_torch_nor_transformers_is_imported(scripted):
     scripted.write("echo.py", PROGRAM)
-    scripted.write("conftest.py", CONFTEST)
+    scripted.write("conftest.py", preambles.SHORT_WAITS + CONFTEST)
     scripted.suite(KEYS)
     with ChatServer() as server:
         models = [f"--nash-model={server.name}", f"--nash-candidate=command:{sys.executable} echo.py"]
