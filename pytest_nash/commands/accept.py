@@ -34,5 +34,5 @@ def accept(
     for item in plan.undecided:
         echo(f"UNDECIDED  {item}", err=True)
     if not (plan.to_store or plan.refusals or plan.undecided):
-        echo("Nothing is new, red or better. To store the other results too, add --all.")
+        echo("Nothing was stored, as no result is new, red or better. To store any, rerun with --nash-update=all.")
     raise typer.Exit(1 if plan.refusals else 0)

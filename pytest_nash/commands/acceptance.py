@@ -50,7 +50,7 @@ def plan(run: Run, suites: Sequence[str], folder: Path | None, everything: bool,
                 )
             continue
         old_content = existing[0].content if existing else None
-        figures = baselines.replacement(old_content, content)
+        figures = "as it was already" if old_content == content else baselines.replacement(old_content, content)
         flaw = None
         if not force:
             flaw = _flaw(result, baseline) or _overwrite_conflict(baseline, existing, figures)

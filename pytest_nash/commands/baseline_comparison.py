@@ -140,6 +140,8 @@ def _quality_lines(before: _Side, after: _Side, count: int) -> list[str]:
             lines.append(labelled("old", old_texts[key]))
         if key in new_texts:
             lines.append(labelled("new", new_texts[key]))
+    if moved and count and not (old_texts and new_texts):
+        lines.append("\nA baseline has its outputs' text only if the suite sets `store_outputs: true`.")
     return lines
 
 

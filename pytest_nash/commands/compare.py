@@ -20,6 +20,9 @@ def compare(
     """Show two runs' or baselines' scores with paired intervals, and the outputs that changed most."""
     from pytest_nash.commands import baseline_comparison, comparison
 
+    for side in (old, new):
+        if side.is_dir() and not (side / "results.json").exists():
+            raise typer.BadParameter(f"{side} is not a report. For a baseline, name its file: see `nash baselines`")
     with results_file(old) as old_file, results_file(new) as new_file:
         if baselines.item_of(old_file) or baselines.item_of(new_file):
             lines = baseline_comparison.compare(old_file, new_file, suite, rows)

@@ -146,6 +146,7 @@ class Tracked(TypedDict):
     value: float
     baseline: float | None
     tolerance: float
+    rows: NotRequired[str]  # a hash of the rows that a score is of
 
 
 class HistoryPoint(TypedDict):
@@ -156,6 +157,7 @@ class HistoryPoint(TypedDict):
     verdict: str
     value: float
     baseline: float | None  # the value that the run was compared with
+    rows: NotRequired[str]  # a hash of the rows that a score is of
 
 
 class LimitJson(TypedDict):

@@ -6,6 +6,7 @@ A file of format 1 was named by a hash of its rows too, so an item may have seve
 
 import json
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -113,7 +114,7 @@ def described(content: dict[str, Any]) -> str:
     """Return a baseline's main figures in a few words, as in "rougeL 0.386 on 400 rows"."""
     summary = content["summary"]
     if "score" in summary:
-        return f"{summary['metric']} {summary['score']:.3f} on {summary['rows']:,} rows"
+        return f"{summary['metric']} {summary['score']:.4f} on {summary['rows']:,} rows"
     latency = f"latency {seconds(summary['latency_s'])}"
     return f"speedup {summary['speedup']:.2f}x, {latency}" if "speedup" in summary else latency
 
@@ -146,7 +147,7 @@ def read_json(path: Path) -> Any:
     if CONFLICT.search(stored):
         raise NashError(
             f"The baseline {path} is damaged: it holds the markers of a merge conflict. "
-            "Keep one side whole, as with `git checkout --theirs`, and run the gate again."
+            f"Keep one side whole, as with `git checkout --theirs {shlex.quote(str(path))}`, and run the gate again."
         )
     return json.loads(stored)
 

@@ -25,7 +25,8 @@ def read(path: Path) -> list[HistoryPoint]:
         try:
             stored = migrate.load("history", json.loads(line), path)
             if math.isfinite(stored["value"]):
-                points.append(cast(HistoryPoint, {key: stored[key] for key in HistoryPoint.__annotations__}))
+                keys = [key for key in HistoryPoint.__annotations__ if key != "rows" or key in stored]
+                points.append(cast(HistoryPoint, {key: stored[key] for key in keys}))
         except (ValueError, LookupError, TypeError, RecursionError, migrate.UnknownFormatError):
             continue
     return points
@@ -53,7 +54,7 @@ def append(path: Path, point: HistoryPoint) -> None:
 
 def drift(points: Sequence[HistoryPoint], title: str, tolerance: float) -> str | None:
     """Return a notice if the runs that did not fail fell steadily, by more than half the tolerance in all."""
-    values = [point["value"] for point in _since_accepted(points) if point["verdict"] != "fail"]
+    values = [point["value"] for point in _on_same_rows(_since_accepted(points)) if point["verdict"] != "fail"]
     if len(values) < MIN_RUNS or points[-1]["verdict"] == "fail":
         return None
     third = len(values) // 3
@@ -65,7 +66,13 @@ def drift(points: Sequence[HistoryPoint], title: str, tolerance: float) -> str |
 
     if kendalltau(range(len(values)), values, alternative="less").pvalue > MAX_CHANCE:
         return None
-    return f"{title} has drifted from {before:.3f} to {after:.3f} over {len(values)} runs, none of which failed"
+    return f"{title} has drifted from {before:.3f} to {after:.3f} over {len(values)} runs that did not fail"
+
+
+def _on_same_rows(points: Sequence[HistoryPoint]) -> list[HistoryPoint]:
+    """Return the points that are of the latest one's rows, as an edit of the data moves the score too."""
+    latest = points[-1].get("rows") if points else None
+    return [point for point in points if point.get("rows", latest) == latest]
 
 
 def _since_accepted(points: Sequence[HistoryPoint]) -> Sequence[HistoryPoint]:

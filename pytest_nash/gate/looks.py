@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from pytest_nash.core.results import Check
 from pytest_nash.gate import absolute, pairing, quality_baseline, quality_floor, slices
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.quality_baseline import QualityContext
+
+MIN_COMPARED = 0.75  # the share of a first look's rows that a pass must have compared with the baseline
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,22 @@ class Judgement:
 def judge(measure: Callable[[int], Look], plan: LookPlan) -> Judgement:
     """Judge look after look, until one settles the verdict. `measure(n)` scores up to n rows in all."""
     planned = plan.looks[-1:] if plan.for_baseline else plan.looks
+    earlier_failures: list[Check] = []
     for rows in planned:
         judgement = _judge_look(measure(rows), plan, is_last=rows == planned[-1])
         if _is_settled(judgement, plan):
             break
+        earlier_failures = earlier_failures or _failures_on(rows, judgement)
+    # A run that cannot be stored stops at its first failure. One that goes on must not have another colour.
+    if earlier_failures and not _failures_on(rows, judgement):
+        return replace(judgement, checks=earlier_failures + judgement.checks)
     return judgement
+
+
+def _failures_on(rows: int, judgement: Judgement) -> list[Check]:
+    """Return a look's failed checks, with the number of its rows in their messages."""
+    failed = [check for check in judgement.checks if check.verdict == "fail"]
+    return [replace(check, message=f"on the first {rows:,} rows, {check.message}") for check in failed]
 
 
 def _judge_look(look: Look, plan: LookPlan, is_last: bool) -> Judgement:
@@ -103,7 +117,15 @@ def _is_settled(judgement: Judgement, plan: LookPlan) -> bool:
     undecided = [check for check in judgement.checks if check.verdict == "inconclusive" and not check.remedy]
     if any(check.floor for check in undecided):
         return False
-    if not undecided or plan.old is None or judgement.compared is None:
+    if plan.old is None:
         return True
-    _, compared = judgement.compared
-    return len(compared.keys) == len(plan.old.keys)  # the baseline has no more rows to compare
+    if judgement.compared is None:
+        return False
+    now, old = judgement.compared
+    if len(old.keys) < min(len(plan.old.keys), MIN_COMPARED * plan.looks[0]):
+        return False  # new rows have taken too much of this look
+    gain = fmean(now.candidate.score) - fmean(old.candidate.score)
+    if plan.change_is_stored and gain > plan.context.limits.max_quality_drop:
+        return False  # more rows may show the model to be better
+    has_every_stored_row = len(old.keys) == len(plan.old.keys)
+    return has_every_stored_row or not undecided

@@ -10,7 +10,7 @@ from pytest_nash.core.roles import Role
 from pytest_nash.gate.measurement import FirstLook, Measurement, Scores
 from pytest_nash.gate.rules import for_review
 
-MIN_SHARED = 0.5  # the share of a baseline's rows that the data must still have
+MIN_SHARED = 0.5  # of a baseline's rows, and of a first look
 
 
 def still_there(old: Measurement, found: Mapping[str, Example]) -> Measurement:
@@ -67,9 +67,12 @@ def changed_outputs(now: Measurement, old: Measurement) -> int | None:
     return changed
 
 
-def too_few_shared(shared: int, stored: int, is_red: bool) -> list[Check]:
-    """Return a check for review if the data has lost most of the baseline's rows."""
-    if shared >= MIN_SHARED * stored:
+def too_few_shared(shared: int, stored: int, first_look: int, is_red: bool) -> list[Check]:
+    """Return a check for review if the data lost most of the baseline's rows, or the baseline is far too small."""
+    if shared < MIN_SHARED * stored:
+        cause = f"only {shared:,} of the baseline's {stored:,} rows are unchanged in the data"
+    elif shared < MIN_SHARED * first_look:
+        cause = f"the baseline has only {shared:,} of today's rows, and a run scores at least {first_look:,}"
+    else:
         return []
-    message = f"only {shared:,} of the baseline's {stored:,} rows are still in the data, so it says little of this run"
-    return [for_review(Check("shared_rows", "inconclusive", message), is_red)]
+    return [for_review(Check("shared_rows", "inconclusive", f"{cause}, so it says little of this run"), is_red)]

@@ -246,7 +246,6 @@ def _slice_checks(run: Measurement, old: Measurement, context: QualityContext) -
     if not context.slices:
         return []
     parts = {name: (run.at(rows), old.at(rows)) for name, rows in context.slices.items()}
-    chance = PLAIN_CHANCE if context.decisive and context.last_look else context.other_chance
     found = []
     for role in reversed(run.models):  # the candidate first
         label = run.metric.label if role == "pruned" else f"{run.names.reference} {run.metric.label}"
@@ -254,10 +253,14 @@ def _slice_checks(run: Measurement, old: Measurement, context: QualityContext) -
         scores = {name: (now.models[role].score, then.models[role].score) for name, (now, then) in parts.items()}
         changed = {name: (new, stored) for name, (new, stored) in scores.items() if new != stored}
         for name, (new, stored) in changed.items():
-            errors = context.errors(chance / len(changed), len(new), spread)
+            errors = context.errors(context.other_chance / len(changed), len(new), spread)
             drop = allowed_drop(context.limits.max_slice_drop, old, role, len(new))
             change = changes.of_rows("max_slice_drop", f"slice {name}: {label}", run.metric, new, stored, drop, errors)
             check = change.check(len(new))
+            plain_errors = context.errors(PLAIN_CHANCE / len(changed), len(new), spread)
+            likely_fell = replace(change, noise=change.noise * plain_errors / errors).check(len(new)).verdict == "fail"
+            if check.verdict == "inconclusive" and likely_fell and context.last_look:
+                check = for_review(check, context.decisive)
             if check.needs:  # rows are drawn evenly, so every slice grows by as many
                 check = replace(check, needs=check.needs * len(parts))
             found.append((change.harm.value, check))
@@ -266,9 +269,9 @@ def _slice_checks(run: Measurement, old: Measurement, context: QualityContext) -
 
 
 def _has_improved(score: Change) -> bool:
-    """Tell whether the score rose by as much as would have failed had it fallen."""
+    """Tell whether the score rose by more than it may fall, with an interval that excludes no change."""
     gain = shifted(score.harm, 0, -1)
-    return against_baseline(gain, score.tolerance, score.noise) == "fail"
+    return against_baseline(gain, score.tolerance) == "fail"
 
 
 def _improvement(run: Measurement, old: Measurement) -> str:

@@ -1,5 +1,6 @@
 """A quality baseline's content: a summary, and then a line for each row under the names in `columns`."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from statistics import fmean
@@ -104,7 +105,7 @@ def known_rows(baseline: dict[str, Any], planned: Sequence[int]) -> KnownRows:
     elif is_format_1 and len(keys) < planned[0]:
         unscored = frozenset()
     asked = [str(column) for column in baseline["asked"]] if "asked" in baseline else None
-    return KnownRows(keys, ids, unscored, asked, by_whole_row=is_format_1, before_new=planned[-1] // 2)
+    return KnownRows(keys, ids, unscored, asked, "whole row" if is_format_1 else "identity", planned[-1])
 
 
 def _shown_id(example: Example) -> str | None:
@@ -132,8 +133,9 @@ def _columns_of(scores: Scores, prefix: str, with_texts: bool) -> Columns:
 
 def _unscored(all_rows: Iterable[int], examples: Sequence[Example]) -> dict[str, str]:
     """Return the short hashes of the rows that were not scored, in numbered lines."""
-    scored = {short_hash(example.identity) for example in examples}
-    words = [f"{row:08x}" for row in sorted(set(all_rows) - scored)]
+    scored = Counter(short_hash(example.identity) for example in examples)
+    left = Counter(all_rows) - scored  # a row may have a twin that was scored
+    words = [f"{row:08x}" for row in sorted(left)]
     starts = range(0, len(words), HASHES_PER_LINE)
     return {str(start): " ".join(words[start : start + HASHES_PER_LINE]) for start in starts}
 

@@ -18,10 +18,13 @@ def of(names: Sequence[str]) -> Slices:
 
 
 def gathered(checks: Sequence[Check], count: int) -> list[Check]:
-    """Return every failed check, or else one check that stands for all `count` slices. Give the worst check first."""
+    """Return the checks that failed or need review, or else one for all `count` slices. Give the worst first."""
     failed = [check for check in checks if check.verdict == "fail"]
     if failed:
         return failed
+    for_review = [check for check in checks if check.review]
+    if for_review:
+        return for_review
     for check in checks:
         if check.verdict == "inconclusive":
             return [replace(check, message=f"not every slice is decided; the worst is {check.message}")]

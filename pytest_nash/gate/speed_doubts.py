@@ -41,6 +41,11 @@ class TimedWork:
         return self.old is not None and (self.comparable is None or self._is_far_shorter)
 
     @property
+    def is_shorter(self) -> bool:
+        """Whether the model wrote fewer words than it did for the baseline."""
+        return self.old is not None and self.old.words is not None and self.words < self.old.words
+
+    @property
     def breakdown(self) -> str | None:
         """The reason why this run is not fit to be a baseline, if it is not."""
         writes_nothing = self._length_matters and self.words == 0 and self.expects_text

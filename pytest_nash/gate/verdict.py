@@ -77,6 +77,8 @@ def _decide_failed(failed: list[Check], wording: Wording) -> Decision:
 def _fail_undecided(undecided: list[Check], wording: Wording) -> Decision:
     """Return the failure that `--nash-inconclusive=fail` makes of undecided checks."""
     mode = "undecided, and --nash-inconclusive=fail is set"
+    if any(check.calls_for_a_baseline for check in undecided):
+        return Decision("fail", wording.message(messages(undecided), mode=mode, **wording.accepting()))
     return Decision("fail", wording.message(messages(undecided), mode=mode, next=wording.next_step(undecided)))
 
 

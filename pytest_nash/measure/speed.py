@@ -26,7 +26,7 @@ from pytest_nash.suite.schema.suite import Suite
 GAIN_ROUNDS = 10  # for `projection_gain`
 MAX_WAIT_S = 30.0  # for a busy machine, at each attempt
 NOT_CHECKED_REASON = "other use of the machine was not checked, as a model's work is not seen in any process here"
-FREE_LENGTH_NOTICE = "a model cannot decode a fixed number of tokens, so shorter outputs make it look faster"
+FREE_LENGTH_NOTICE = "a server or program chooses how much it writes, so shorter outputs make it look faster"
 
 
 @dataclass(frozen=True)

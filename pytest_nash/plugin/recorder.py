@@ -197,6 +197,8 @@ class Recorder:
         new_point = HistoryPoint(
             time=self._time, commit=self._commit, verdict=verdict, value=tracked["value"], baseline=tracked["baseline"]
         )
+        if "rows" in tracked:
+            new_point["rows"] = tracked["rows"]
         try:
             earlier_paths = [path.with_name(Path(name).stem + ".jsonl") for name in baseline.get("saw", {})]
             history.continue_from(earlier_paths, path)
@@ -242,7 +244,7 @@ class Recorder:
         lost = inventory.without_suite(settings.baselines, settings.baseline_name, suite_files, self._config.rootpath)
         if lost:
             self._warnings.append(
-                f"there are baselines of {', '.join(lost)}, but no such suite. Follow a rename with "
+                f"these suites have baselines but no file: {', '.join(lost)}. Follow a rename with "
                 "`nash baselines move OLD NEW`, or delete them with `nash baselines --prune`."
             )
 

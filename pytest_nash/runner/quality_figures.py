@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import cast
 
 from pytest_nash.core import units
+from pytest_nash.core.digest import digest
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.results import EstimateJson, ExampleJson, HeldTo, QualityFigures, RowCounts, Tracked, WorstExample
 from pytest_nash.core.roles import Role, stored_pair
@@ -59,16 +60,16 @@ def figures(
     return found, lines
 
 
-def details(found: QualityFigures, metric: Metric) -> dict[str, str]:
+def details(found: QualityFigures, metric: Metric, shared_rows: int) -> dict[str, str]:
     """Return the lines of a message that say how the rows and the outputs changed, by their labels."""
     counts = found["since_baseline"]
     outputs = ""
     if counts and counts["outputs_changed"]:
         outputs = f"{counts['outputs_changed']:,} of {counts['compared']:,} changed"
-    return {"rows": edits_notice(found) or "", "outputs": outputs, "worst": _worst_since_baseline(found, metric)}
+    return {"rows": _edits(found, shared_rows) or "", "outputs": outputs, "worst": _worst_since_baseline(found, metric)}
 
 
-def edits_notice(found: QualityFigures) -> str | None:
+def _edits(found: QualityFigures, shared_rows: int) -> str | None:
     """Say how the data was edited: "40 rows were added and 3 removed. Compared on the 397 that both runs have"."""
     counts = found["since_baseline"]
     if counts is None:
@@ -83,7 +84,8 @@ def edits_notice(found: QualityFigures) -> str | None:
     if not parts:
         return None
     listed = parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
-    return f"{listed}. Compared on the {counts['compared']:,} that both runs have"
+    part = f"{counts['compared']:,} of " if counts["compared"] < shared_rows else ""
+    return f"{listed}. Compared on {part}the {shared_rows:,} that both runs have"
 
 
 def _since_baseline(judgement: Judgement, edits: RowEdits) -> RowCounts:
@@ -114,6 +116,7 @@ def _tracked(now: Measurement, plan: LookPlan) -> Tracked:
     stored = plan.old.only(first_look.keys).candidate.score if plan.old else []
     return {
         "title": now.title,
+        "rows": digest(sorted(first_look.keys), 8),
         "value": fmean(first_look.candidate.score),
         "baseline": fmean(stored) if stored else None,
         "tolerance": plan.context.limits.max_quality_drop,

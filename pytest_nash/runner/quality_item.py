@@ -68,8 +68,9 @@ def run(item: Item) -> QualityRow:
         *quality_notices.of_rows(item, judgement.look.run, figures),
         *quality_notices.of_repeats(item, to_store),
     ]
-    edits = quality_figures.edits_notice(figures)
-    unless_stored = [f"{edits}. --nash-update stores today's rows" if edits else None]
+    edits = evidence.details["rows"]
+    has_message = evidence.failed or evidence.undecided  # which gives the edits already
+    unless_stored = [f"{edits}. --nash-update stores today's rows" if edits and not has_message else None]
     result = conclude(item, identity, files, evidence, content, len(meter.examples), notices, unless_stored)
     return {**result, **figures, "examples": lines}
 
@@ -97,7 +98,8 @@ def _judge(
     """Score and judge the rows. Add the checks that need no scores: for lost rows and changed generation settings."""
     extra_checks = []
     if old:
-        extra_checks += pairing.too_few_shared(len(old.shared.keys), old.count, item.settings.strict)
+        first_look = quality_storing.planned_looks(item)[0]
+        extra_checks += pairing.too_few_shared(len(old.shared.keys), old.count, first_look, item.settings.strict)
         extra_checks += own_decoding_checks(item, old.baseline)
     plan = _plan(item, identity, old, is_due=bool(extra_checks) or quality_storing.is_due(item, old))
     judgement = looks.judge(meter.measure, plan)
@@ -118,11 +120,8 @@ def _plan(item: Item, identity: ItemIdentity, old: StoredRows | None, is_due: bo
         other_hardware=only_hardware_changed and not settings.strict,
         has_targets=bool(job.suite.spec.reference),
     )
-    planned = item.data.looks(job.suite, item.first)
-    if not job.decides or quality_storing.targets_are_the_baselines(item):
-        planned = planned[:1]
     return LookPlan(
-        planned,
+        quality_storing.planned_looks(item),
         old.shared if old and old.shared.keys else None,
         context,
         settings.strict,
@@ -144,7 +143,7 @@ def _evidence(
     checks = judgement.checks
     if old and judgement.compared is None and not any(check.review for check in checks):
         # None of the baseline's rows is among the rows that were scored.
-        checks = checks + pairing.too_few_shared(0, old.count, item.settings.strict)
+        checks = checks + pairing.too_few_shared(0, old.count, len(now.keys), item.settings.strict)
     breakdown = now.breakdown
     source_of_targets = now.reference or now.candidate
     if not item.job.suite.spec.reference and source_of_targets.is_one_text:
@@ -157,7 +156,7 @@ def _evidence(
         is_due=quality_storing.is_due(item, old),
         breakdown=breakdown,
         needs_floor=quality_storing.needs_floor(item, now),
-        details=quality_figures.details(figures, meter.metrics[0]),
+        details=quality_figures.details(figures, meter.metrics[0], len(old.shared.keys) if old else 0),
     )
 
 

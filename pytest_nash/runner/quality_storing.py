@@ -21,17 +21,24 @@ def targets_are_the_baselines(item: Item) -> bool:
     return item.job.mode == "alone" and not item.job.suite.spec.reference
 
 
+def planned_looks(item: Item) -> list[int]:
+    """Return how many rows the item has scored in all after each look."""
+    looks = item.data.looks(item.job.suite, item.first)
+    return looks[:1] if targets_are_the_baselines(item) or not item.job.decides else looks
+
+
 def is_due(item: Item, old: StoredRows | None) -> bool:
     """Tell whether even a passing run should replace its baseline.
 
-    It should if the data was edited or, under `--nash-update`, if the file is in format 1 or differs from the suite in
-    whether it keeps the outputs' texts.
+    It should if the data was edited or, under `--nash-update`, if the file is in format 1, has fewer rows than the
+    run can score, or differs from the suite in whether it keeps the outputs' texts.
     """
     if old is None:
         return False
     wants_texts = item.job.suite.spec.store_outputs or targets_are_the_baselines(item)
     has_texts = "text" in old.baseline.content["columns"]
-    has_other_form = old.baseline.is_format_1 or wants_texts != has_texts
+    is_short = old.count < planned_looks(item)[-1]
+    has_other_form = old.baseline.is_format_1 or is_short or wants_texts != has_texts
     return old.edits.count > 0 or (has_other_form and bool(item.settings.update))
 
 
@@ -43,7 +50,7 @@ def refuse_fewer_rows(evidence: Evidence, item: Item, files: StoredFiles, meter:
     if not is_limited or evidence.breakdown or item.settings.update == "all":
         return evidence
     cause = f"--nash-limit leaves it {rows:,} rows, and the baseline has {stored:,}"
-    return replace(evidence, is_due=False, breakdown=cause, repair="store a run without that limit")
+    return replace(evidence, is_due=False, breakdown=cause, repair="run without that limit, with --nash-update=all")
 
 
 def needs_floor(item: Item, now: Measurement) -> str | None:

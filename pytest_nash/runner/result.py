@@ -1,5 +1,6 @@
 """The part of a result row that quality and speed share: the verdict, the notices, and the run as a baseline."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -8,7 +9,7 @@ from pytest_nash.core import gates
 from pytest_nash.core.model import ModelInfo
 from pytest_nash.core.results import BaselineJson, ModelJson, PublishedJson, ResultRow
 from pytest_nash.core.roles import NAMES
-from pytest_nash.gate import baselines
+from pytest_nash.gate import baselines, inventory
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 from pytest_nash.gate.verdict import decide
 from pytest_nash.runner.item import Item
@@ -35,9 +36,14 @@ def conclude(
     effort = item.environment.effort_name
     source = item.data.source(suite)
     replaced = files.existing[0].content if files.existing else None
-    evidence = replace(evidence, figures=baselines.replacement(replaced, content))
+    figures = baselines.replacement(replaced, content)
+    if len(files.existing) > 1:
+        figures += f", in place of {len(files.existing)} files"
+    evidence = replace(evidence, figures=figures)
     if not evidence.has_baseline and not evidence.outdated:
         evidence = replace(evidence, nearest=baselines.nearest(identity.baseline_file, identity.signature))
+    if not files.existing:
+        evidence = _unless_renamed(item, files, evidence, content)
     decision = decide(identity, evidence, item.settings)
     all_notices = [
         source.notice,
@@ -69,6 +75,18 @@ def conclude(
     return row
 
 
+def _unless_renamed(item: Item, files: StoredFiles, evidence: Evidence, content: dict[str, Any]) -> Evidence:
+    """Keep a renamed suite from getting a new baseline, which would hide a regression in the same commit."""
+    suite = item.job.suite
+    old_name = inventory.earlier_name(files.file, content, suite.path, item.settings.root)
+    if old_name is None:
+        return evidence
+    model = files.file.parents[1].name
+    command = shlex.join(["nash", "baselines", "move", f"{model}/{old_name}", f"{model}/{suite.name}"])
+    cause = f"its baseline is stored under the suite's earlier name, {old_name}"
+    return replace(evidence, breakdown=cause, repair=f"follow the rename with `{command}`, and run the gate again")
+
+
 def _baseline(item: Item, files: StoredFiles, evidence: Evidence, content: dict[str, Any]) -> BaselineJson:
     """Return the run as a baseline, with what `nash accept` needs to store or refuse it."""
     baseline: BaselineJson = {
@@ -77,7 +95,7 @@ def _baseline(item: Item, files: StoredFiles, evidence: Evidence, content: dict[
         "saw": {stored.path.name: stored.hash for stored in files.existing},
     }
     if evidence.breakdown:
-        baseline["breakdown"] = f"{evidence.breakdown}. {evidence.repair.capitalize()}"
+        baseline["breakdown"] = f"{evidence.breakdown}. {evidence.repair[0].upper()}{evidence.repair[1:]}"
     if evidence.needs_floor:
         baseline["needs_floor"] = evidence.needs_floor
     table = item.source.latency_table()

@@ -21,7 +21,7 @@ from pytest_nash.hardware.latency import Driver
 from pytest_nash.inference.generate import Task
 from pytest_nash.measure.placement import Place
 from pytest_nash.measure.serving import ServingMeter
-from pytest_nash.measure.speed import SpeedMeter, TimedModel, output_lengths, timing_alone
+from pytest_nash.measure.speed import FREE_LENGTH_NOTICE, SpeedMeter, TimedModel, output_lengths, timing_alone
 from pytest_nash.runner import corrections, timed_batch
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.result import conclude
@@ -79,6 +79,8 @@ def run(item: Item, driver: Driver) -> SpeedRow:
 
     figures = _figures(meter, timing, plan, limits)
     notices = [*timing.notices, *(entry.not_checked for entry in timing.rounds), not_checked, *meter.notices]
+    if reference is None and not work.is_shorter:
+        notices = [notice for notice in notices if notice != FREE_LENGTH_NOTICE]  # no figure is flattered
     notices += _memory_notices(item)
     if reference:
         notices += _speedup_notices(item, now.speedup, gain)

@@ -46,7 +46,8 @@ def find(
         return None
     baseline = max(candidates, key=partial(_likeness, first_look)) if len(candidates) > 1 else candidates[0]
     stored = baseline.parsed(partial(quality_file.from_json, metric=metric))
-    known = baseline.parsed(partial(quality_file.known_rows, planned=item.data.planned_rows))
+    planned = item.data.planned_rows[:1] if stored.texts_are_targets else item.data.planned_rows
+    known = baseline.parsed(partial(quality_file.known_rows, planned=planned))
     data = item.data.with_first(known)
     edits = data.sample(item.job.suite, item.first).edits
     assert edits is not None

@@ -11,7 +11,7 @@ from pytest_nash.measure.data import RunData
 from pytest_nash.measure.speed import timed_examples
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.stored_rows import rows_hash
-from pytest_nash.suite.known_rows import KnownRows
+from pytest_nash.suite.known_rows import KnownRows, question
 from pytest_nash.suite.schema.suite import Suite
 
 MAX_LENGTH_DIFFERENCE = 0.2  # the share by which a stand-in's input may differ in length from the removed row's
@@ -53,18 +53,19 @@ def like(item: Item, baseline: Baseline, old: Speed) -> TimedBatch:
     examples = data.sample(suite, item.first).examples
     if baseline.is_format_1:
         return _like_format_1(item, baseline, examples)
-    wanted = dict.fromkeys(row.identity for row in old.timed)
-    if not wanted.keys() <= {example.identity for example in examples}:
-        data = data.with_first(KnownRows(list(wanted)))
+    # A row's reference has no bearing on its speed, so a timed row is known by its question alone.
+    wanted = dict.fromkeys(question(row.identity) for row in old.timed)
+    if not wanted.keys() <= {question(example.identity) for example in examples}:
+        data = data.with_first(KnownRows(list(wanted), match_by="question"))
         examples = data.sample(suite, item.first).examples
-    by_identity = {example.identity: example for example in examples}
+    by_question = {question(example.identity): example for example in examples}
     keys = []
     for row in old.timed:
-        example = by_identity.get(row.identity) or _stand_in(row, examples)
+        example = by_question.get(question(row.identity)) or _stand_in(row, examples)
         if example is None:
             return usual(item)
         keys.append(example.key)
-    return TimedBatch(suite, data, keys, matches_baseline=True, has_stand_ins=not wanted.keys() <= by_identity.keys())
+    return TimedBatch(suite, data, keys, matches_baseline=True, has_stand_ins=not wanted.keys() <= by_question.keys())
 
 
 def _stand_in(row: TimedRow, examples: Sequence[Example]) -> Example | None:

@@ -63,13 +63,16 @@ def validation_sample(
     """Draw up to `limit` validation examples, evenly across slices, and lowest hash first.
 
     The file's order does not matter, and a larger limit only adds examples.
-    A baseline's `known` rows come first, and so do the rows that were added since it was stored.
+    With a baseline, they are drawn from its `known` rows and those that were added since, as far as those go.
     """
     tally = _Tally(slices.Answers(suite, family))
     usable = _usable_examples(suite, source, family, tally)
     matcher = RowMatcher(known) if known else None
     ranked = _rank_examples(usable, matcher, suite, family)
-    drawn = slices.evenly(ranked, limit, lambda row: (row.rank, row.example.slice))
+    last_look = max(limit, known.last_look) if known else limit
+    drawn = slices.evenly(ranked, last_look, lambda row: (row.rank, row.example.slice))
+    if known:
+        drawn = slices.evenly(drawn, limit, _order_in_looks)
     examples = _with_distinct_keys([with_length(row.example) for row in drawn])
     if not examples:
         wanted = f" with a reference in {suite.spec.reference}" if suite.spec.reference else ""
@@ -94,6 +97,12 @@ def validation_sample(
         all_rows=tally.short_hashes if tally.usable <= MAX_REMEMBERED_ROWS else None,
         edits=matcher.edits() if matcher else None,
     )
+
+
+def _order_in_looks(row: _Ranked) -> tuple[str, str]:
+    """Sort stored and new rows together by hash, so that each look is a fair sample of them. Others come last."""
+    is_passed_over = row.rank.startswith(known_rows.PASSED_OVER)
+    return f"{is_passed_over:d}{row.example.key}", row.example.slice
 
 
 def _rank_examples(

@@ -8,11 +8,13 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from pytest_nash.core.example import Example
 
 ASKED_LENGTH = 12
 EXPECTED_LENGTH = 6
+PASSED_OVER = "3"  # starts the rank of a row that is neither stored nor new
 
 
 def identity(asked: Iterable[str], expected: Iterable[str]) -> str:
@@ -49,8 +51,14 @@ class KnownRows:
     ids: Mapping[str, str] = field(default_factory=dict)  # by key
     unscored: frozenset[int] | None = None  # the short hashes of the data's other rows, if those are known
     asked_columns: Sequence[str] | None = None  # the columns that the baseline's prompt named. Default: today's
-    by_whole_row: bool = False  # the keys are hashes of whole rows, as in format 1
-    before_new: int | None = None  # how many of the keys come before the new rows. Default: all
+    # What the keys are: identities, only their first parts, or hashes of whole rows as in format 1.
+    match_by: Literal["identity", "question", "whole row"] = "identity"
+    last_look: int = 0  # the most rows that the run may score
+
+    @property
+    def before_new(self) -> int:
+        """How many of the keys are surely drawn. New rows may take the place of the others."""
+        return self.last_look // 2 if self.last_look else len(self.keys)
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,7 @@ class RowMatcher:
     def __init__(self, known: KnownRows) -> None:
         self.known = known
         self._places = {key: place for place, key in enumerate(known.keys)}
-        self._stored_names = {_asked_part(key) for key in known.keys} | set(known.ids.values())
+        self._stored_names = {question(key) for key in known.keys} | set(known.ids.values())
         self._occurrences = Counter[str]()  # of the baseline's keys
         self._example_keys = Counter[str]()
         self._found: dict[str, Example] = {}
@@ -81,35 +89,36 @@ class RowMatcher:
         self._names_of_new: set[str] = set()  # the ids and questions that new rows share with stored ones
 
     def rank(self, example: Example, stored_identity: str) -> str:
-        """Record a row, and return a text to sort it by.
+        """Record a row, and return a text that sorts the rows by their claim to a place in the last look.
 
         The text's first digit gives the order: 0 for the baseline's first `before_new` rows, 1 for new rows, 2 for the
         baseline's other rows, and 3 for the rest. `stored_identity` is the row's identity under the baseline's prompt.
         """
-        key = example.key if self.known.by_whole_row else stored_identity
+        keys = {"identity": stored_identity, "question": question(stored_identity), "whole row": example.key}
+        key = keys[self.known.match_by]
         if key in self._places:
             # A repeated row becomes KEY-2, which the baseline may not have. So the key is looked up again below.
             key = _next_number(key, self._occurrences)
         if key in self._places:
             self._found[key] = replace(example, key=_next_number(example.key, self._example_keys))
             place = self._places[key]
-            is_early = self.known.before_new is None or place < self.known.before_new
+            is_early = place < self.known.before_new
             return f"{0 if is_early else 2}{place:010}"
         unscored = self.known.unscored
         if unscored is None or short_hash(stored_identity) in unscored:
-            return f"3{example.key}"
+            return PASSED_OVER + example.key
         self._new_count += 1
-        self._names_of_new |= {_asked_part(stored_identity), example.id} & self._stored_names
+        self._names_of_new |= {question(stored_identity), example.id} & self._stored_names
         return f"1{example.key}"
 
     def edits(self) -> RowEdits:
         """Return the edits, once every row has been ranked."""
         missing = [key for key in self.known.keys if key not in self._found]
-        edited_keys = [key for key in missing if {_asked_part(key), self.known.ids.get(key)} & self._names_of_new]
+        edited_keys = [key for key in missing if {question(key), self.known.ids.get(key)} & self._names_of_new]
         changed = min(len(edited_keys), self._new_count)
         return RowEdits(self._found, added=self._new_count - changed, changed=changed, removed=len(missing) - changed)
 
 
-def _asked_part(key: str) -> str:
+def question(key: str) -> str:
     """Return the part of a row's identity that hashes what the model is asked."""
     return key[:ASKED_LENGTH]

@@ -1,6 +1,7 @@
 """Baselines through edits of the data, merges and renames."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -49,7 +50,7 @@ def test_data_that_lost_most_of_its_rows_is_red_until_accepted(team):
     team.save()
     run = team.gate("--nash-inconclusive=warn")
     assert run.verdicts == ["fail"]
-    assert "only 150 of the baseline's 400 rows are still in the data" in run.text
+    assert "only 150 of the baseline's 400 rows are unchanged in the data" in run.text
     assert team.follow(run).exit_code == 0
     assert team.gate().verdicts == ["pass"]
 
@@ -158,7 +159,7 @@ def test_an_old_report_does_not_overwrite_a_baseline_that_it_did_not_see(team):
     assert "was stored after that run" in refused.output
     assert team.baseline["summary"]["score"] == 0.7143
     forced = team.project.nash("accept", "old", "--force")
-    assert "(rougeL 0.714 on 400 rows -> rougeL 0.429 on 400 rows)" in forced.output
+    assert "(rougeL 0.7143 on 400 rows -> rougeL 0.4286 on 400 rows)" in forced.output
     assert team.project.nash("accept", "old").exit_code == 0  # which changes nothing
 
 
@@ -172,7 +173,7 @@ def test_a_better_model_is_stored_in_one_step(team, how):
         said = team.project.quality(f"--nash-{how}").text
         assert "Stored: 1 new" in said
         assert "Store it" not in said
-    assert "(rougeL 0.571 on 400 rows -> rougeL 0.714 on 400 rows)" in said
+    assert "(rougeL 0.5714 on 400 rows -> rougeL 0.7143 on 400 rows)" in said
 
 
 def test_a_baseline_starts_with_a_summary_and_names_its_rows(team):
@@ -198,9 +199,9 @@ def test_the_id_column_and_the_outputs_are_stored_on_request(team):
 def test_a_renamed_suite_or_model_is_noticed_and_followed(team):
     project = team.project
     (project.path / "suites/toy.yaml").rename(project.path / "suites/chat.yaml")
-    assert "there are baselines of toy, but no such suite" in team.gate().text
+    assert "these suites have baselines but no file: toy." in team.gate().text
     listed = project.nash("baselines").output
-    assert "rougeL 0.571 on 400 rows  unused: no such suite" in listed
+    assert "rougeL 0.5714 on 400 rows  unused: no such suite" in listed
     assert project.nash("baselines", "move", "toy", "chat").exit_code == 0
     assert team.gate().verdicts == ["pass"]
 
@@ -213,7 +214,7 @@ def test_a_renamed_suite_or_model_is_noticed_and_followed(team):
 def test_a_suite_that_was_only_left_out_of_the_run_is_not_reported(team):
     team.add_other_suite()
     team.store()
-    assert "no such suite" not in team.gate(suites=["suites/toy.yaml"]).text
+    assert "but no file" not in team.gate(suites=["suites/toy.yaml"]).text
 
 
 def test_pruning_deletes_only_what_no_suite_uses(team):
@@ -264,3 +265,24 @@ def test_a_prompt_that_names_other_columns_is_compared_on_the_same_rows(team, pr
     [result] = team.project.quality().results
     assert result["verdict"] == ("pass" if "text" in prompt else "fail")
     assert [result["since_baseline"][key] for key in ("added", "changed", "removed")] == [0, 0, 0]
+
+
+def test_a_rename_hides_no_regression(team):
+    (team.project.path / "suites/toy.yaml").rename(team.project.path / "suites/chat.yaml")
+    team.use(model(spoiled=0.3))
+    run = team.store()
+    assert run.verdicts == ["fail"]
+    assert team.project.nash("accept", "report").exit_code == 1
+    [command] = set(re.findall("follow the rename with `nash (.*?)`", run.text))
+    assert team.project.nash(*command.split()).exit_code == 0
+    assert "ROUGE-L fell" in team.gate().text
+
+
+def test_a_suite_in_a_linked_folder_is_in_use(team, tmp_path):
+    team.add_other_suite()
+    team.store()
+    for name in ("other.yaml", "other.jsonl"):
+        shutil.move(team.project.path / "suites" / name, tmp_path)
+    (team.project.path / "suites/linked").symlink_to(tmp_path)
+    (tmp_path / "loop").symlink_to(team.project.path)
+    assert "Every baseline is in use" in team.project.nash("baselines", "--prune").output

@@ -13,7 +13,7 @@ def points(values, verdict="pass", baseline=0.4):
 
 def test_small_steps_that_add_up_are_drift():
     notice = drift(points([0.4 - 0.004 * run for run in range(6)]), "ROUGE-L", 0.01)
-    assert notice == "ROUGE-L has drifted from 0.398 to 0.382 over 6 runs, none of which failed"
+    assert notice == "ROUGE-L has drifted from 0.398 to 0.382 over 6 runs that did not fail"
 
 
 @pytest.mark.parametrize(
@@ -42,3 +42,12 @@ def test_an_unfinished_line_costs_only_itself(tmp_path):
     path.write_bytes(path.read_bytes() + b'{"format": 1, "ti')
     append(path, second)
     assert read(path) == [first, second]
+
+
+def test_a_fall_that_comes_with_other_rows_is_no_drift():
+    points = [
+        {"verdict": "pass", "value": 0.4 - 0.005 * run, "baseline": 0.4, "rows": "old" if run < 4 else "new"}
+        for run in range(8)
+    ]
+    assert drift(points, "ROUGE-L", 0.01) is None
+    assert drift([point | {"rows": "old"} for point in points], "ROUGE-L", 0.01)
