@@ -7,13 +7,17 @@ import re
 from dataclasses import replace
 from functools import cache, partial
 from importlib import metadata
+from types import ModuleType
 from unittest.mock import Mock
 
 import pygal  # noqa: F401 (it replaces a finder on sys.meta_path, which pytester would take away again)
 import pytest
 import torch
+from _pytest.fixtures import FixtureFunctionDefinition, FixtureManager
 from _pytest.pytester import SysModulesSnapshot
 
+from pytest_nash.backends.native.runtime import NativeRuntime
+from pytest_nash.backends.transformers import generation
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.gate import quality_floor, rounds
 from pytest_nash.hardware import gpu_load, latency
@@ -34,6 +38,7 @@ CHARTS = ("trade_off", "latencies", "history")
 def pytest_configure():
     """The tests run in a process per core, and threads gain nothing on tiny models."""
     os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
     torch.set_num_threads(1)
     # A run would lower these, and then compile the same few kernels for every test.
     os.environ.update(ONEDNN_PRIMITIVE_CACHE_CAPACITY="1024", LRU_CACHE_CAPACITY="1024")
@@ -86,13 +91,26 @@ class ReadOnce(metadata.PathDistribution):
     files = property(cache(metadata.Distribution.files.fget))
 
 
+@cache
+def has_fixtures(module_or_class):
+    members = (getattr(module_or_class, name, None) for name in dir(module_or_class))
+    return any(type(member) is FixtureFunctionDefinition for member in members)
+
+
+def read_fixtures(manager, plugin, plugin_name, read=FixtureManager.pytest_plugin_registered):
+    """Search a plugin for fixtures only if it has some. Most of pytest's own have none."""
+    if has_fixtures(plugin if isinstance(plugin, ModuleType | type) else type(plugin)):
+        read(manager, plugin, plugin_name)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def quick_start():
-    """Do once what every nested run would repeat: look for plugins, ask git for a tag and compile the report."""
+    """Do once what every nested run would repeat: find plugins and fixtures, ask git for a tag, compile the report."""
     find = metadata.distributions
     installed = [ReadOnce(package._path) for package in find()]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(metadata, "distributions", lambda **where: find(**where) if where else iter(installed))
+        patch.setattr(FixtureManager, "pytest_plugin_registered", read_fixtures)
         patch.setattr("pytest_benchmark.plugin.get_tag", lambda: "unversioned")
         patch.setattr(html, "template", cache(html.template))
         patch.setattr(os, "fsync", lambda handle: None)  # no test cuts the power
@@ -117,10 +135,15 @@ def checkpoints(folders):
 
 
 @pytest.fixture(scope="session")
-def shallow_checkpoints(tmp_path_factory):
+def shallow_folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("shallow")
     models = {family: tiny.model(family, **tiny.two_layers(family)) for family in tiny.FAMILIES}
-    return {family: checkpoint.load(tiny.save(root / family, model)) for family, model in models.items()}
+    return {family: tiny.save(root / family, model) for family, model in models.items()}
+
+
+@pytest.fixture(scope="session")
+def shallow_checkpoints(shallow_folders):
+    return {family: checkpoint.load(folder) for family, folder in shallow_folders.items()}
 
 
 @pytest.fixture
@@ -155,13 +178,20 @@ def shared_cache(tmp_path_factory):
     return [tmp_path_factory.mktemp(kind, numbered=False) for kind in ("models", "outputs")]
 
 
+def unchecked_runtime(model, rows, decoding, choose=generation.like_generate):
+    """Take the native runtime in float32 without first comparing it with `generate`, which takes as long as scoring."""
+    return NativeRuntime(model) if model.dtype == torch.float32 else choose(model, rows, decoding)
+
+
 @pytest.fixture
-def project(empty_project, folders, shared_cache, request, monkeypatch):
-    """A tiny model and a suite for it. The cache is empty, unless the test is marked `shared_cache`."""
+def project(empty_project, shared_cache, request, monkeypatch):
+    """A tiny model, as deep as `dense`, and a suite for it. The cache is empty without the marker `shared_cache`."""
     # A pruned random model keeps little of its score, and few tests are about that.
     monkeypatch.setattr(quality_floor, "LOWEST_UNASKED", 0)
-    empty_project.add_toy(folders["flan-t5"])
+    source = "shallow_folders" if request.node.get_closest_marker("shallow") else "folders"
+    empty_project.add_toy(request.getfixturevalue(source)["flan-t5"])
     if request.node.get_closest_marker("shared_cache"):
+        monkeypatch.setattr(generation, "like_generate", unchecked_runtime)
         (empty_project.path / "cache").mkdir()
         for folder in shared_cache:
             (empty_project.path / "cache" / folder.name).symlink_to(folder)

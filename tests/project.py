@@ -68,9 +68,11 @@ class Run:
 class Project:
     def __init__(self, pytester):
         self.pytester, self.path = pytester, pytester.path
+        self.layers = 4  # in each stack of the toy model
 
     def add_toy(self, model):
         shutil.copytree(model, self.path / "tiny")
+        self.layers = json.loads((model / "config.json").read_text())["num_layers"]
         self.write("suites/train.jsonl", jsonl(toy_rows(model)[:16]))
         self.write("suites/validation.jsonl", jsonl(toy_rows(model)[16:]))
         self.suite()
@@ -110,7 +112,8 @@ class Project:
         return CliRunner().invoke(cli.app, args, catch_exceptions=False)
 
     def damage(self, folder="tiny"):
-        model = tiny.model("flan-t5")
+        """Save the project's model with much noise in its decoder."""
+        model = tiny.model("flan-t5", num_layers=self.layers)
         for block in model.decoder.block:
             weight = block.layer[-1].DenseReluDense.wo.weight
             weight.add_(torch.randn_like(weight))
@@ -145,6 +148,10 @@ class ScriptedProject(Project):
 
     def suite(self, extra="", **replacements):
         super().suite(extra, **{"files": "{validation: validation.jsonl}"} | replacements)
+
+    def damage(self):
+        """Make the candidate leave out its last word."""
+        self.models["candidate"] = lambda text: text.rpartition(" ")[0]
 
     def run(self, *args, **options):
         return super().run(*self.options, *args, model=None, **options)
