@@ -10,6 +10,7 @@ LOCAL = {"cache": "cache", "device": "cpu"}
 
 
 @pytest.mark.shared_cache
+@pytest.mark.shallow
 def test_evaluate_gives_the_gates_figures(project, clock):
     [result] = project.quality("--sparsity=0.5").results
     found = pytest_nash.evaluate("tiny", "suites/toy.yaml", sparsity=0.5, speed=True, **LOCAL)
@@ -19,6 +20,7 @@ def test_evaluate_gives_the_gates_figures(project, clock):
     assert (found.sparsity, found.speedup.value) == (result["sparsity"]["achieved"], pytest.approx(2, rel=0.05))
 
 
+@pytest.mark.shallow
 def test_prune_makes_one_model_for_several_suites(project):
     project.suite(name="other", prompt='"bal {text}"')
     out = pytest_nash.prune("tiny", ["suites/toy.yaml", "suites/other.yaml"], "pruned", **LOCAL)
@@ -40,6 +42,7 @@ def test_so_does_the_command(project):
 
 
 @pytest.mark.shared_cache
+@pytest.mark.shallow
 def test_a_call_takes_hooks(project):
     class Hooks:
         def pytest_nash_metrics(self):
@@ -70,6 +73,7 @@ def test_every_option_that_bears_on_a_measurement_is_an_argument():
 
 
 @pytest.mark.shared_cache
+@pytest.mark.shallow
 def test_the_fixture_follows_the_runs_options_and_its_sweep(project):
     test = "def test_kept(nash):\n    assert nash.evaluate('suites/toy.yaml').score.retention.value > 0.99\n"
     project.write("suites/test_own.py", test)

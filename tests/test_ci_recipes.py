@@ -14,13 +14,15 @@ import pytest
 from huggingface_hub import constants
 from ruamel.yaml import YAML
 
+from pytest_nash.backends.native.runtime import NativeRuntime
+from pytest_nash.backends.transformers import generation
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.results import Round
 from pytest_nash.hardware import cpu_name, latency
 from pytest_nash.hardware.contention import Load
 from pytest_nash.models.operations import stack
 from pytest_nash.suite.loader import load_suite
-from tests import tiny
+from tests import preambles, tiny
 from tests.project import ROOT, Run, jsonl
 from tests.server import COMMIT, parquet
 
@@ -109,10 +111,10 @@ class HostedRunner:
 
 
 @pytest.fixture
-def hosted(runner, folders, monkeypatch):
+def hosted(runner, shallow_folders, monkeypatch):
     """A project that has taken the first two steps of the CPU recipe, as the page gives them."""
     steps = section("One model on a hosted CPU")
-    runner.add_toy(folders["flan-t5"])
+    runner.add_toy(shallow_folders["flan-t5"])
     (runner.path / "tiny").rename(runner.path / CPU["env"]["MODEL"])
     runner.suite(block(steps, "yaml"))
     rows = (runner.path / "suites/validation.jsonl").read_text()
@@ -144,12 +146,12 @@ def test_one_model_is_green_on_any_cpu_once_accepted_and_red_when_slower_or_wors
     assert (worse.code, worse.verdicts) == (1, ["fail", "fail"])
 
 
-def test_one_model_is_red_while_its_speed_is_undecided_and_the_page_gives_the_way_out(hosted, folders):
+def test_one_model_is_red_while_its_speed_is_undecided_and_the_page_gives_the_way_out(hosted, shallow_folders):
     def is_explained(message, run):
         return run.code == 1 and message in run.text and f"| `{message}` |" in PAGE
 
     project = hosted.project
-    project.add_toy(folders["flan-t5"])  # 40 rows, and no limit
+    project.add_toy(shallow_folders["flan-t5"])  # 40 rows, and no limit
     hosted.run("first")
     accept(project)
     assert is_explained("no speed baseline yet", hosted.run("second"))
@@ -242,6 +244,7 @@ def shipped(runner, server, monkeypatch, tmp_path):
     runner.write("pytest.ini", "[pytest]\nnash_limit = 20\n")
     # A tiny model gains nothing from pruning or from long training, and other tests share the machine.
     monkeypatch.setattr(latency, "paired_round", lambda *arguments: Round(1.0, 0.5, None))
+    monkeypatch.setattr(generation, "like_generate", lambda model, *arguments: NativeRuntime(model))
     monkeypatch.setitem(EFFORTS, "quick", replace(EFFORTS["quick"], calibration_rows=4, steps=1))
     return runner
 
@@ -259,7 +262,9 @@ def test_a_gpu_recipe_is_red_for_want_of_baselines_and_green_once_they_are_accep
     words = arguments(gate.replace("--nash-device=cuda", "--nash-device=cpu"), UPDATE="")
     assert install.startswith("pip install")
     # In a process of its own, as `datasets` reads the Hub's address when it is imported.
-    shell(fetch, **server.as_hub(tmp_path / "hf"))
+    (tmp_path / "sitecustomize.py").write_text(preambles.NO_GARBAGE_COLLECTION)
+    path = os.pathsep.join([str(ROOT), str(tmp_path)])
+    shell(fetch, **server.as_hub(tmp_path / "hf") | {"PYTHONPATH": path})
 
     first = run_gate(shipped, words)
     assert first.code == 1, first.text

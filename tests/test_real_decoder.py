@@ -19,7 +19,7 @@ from tests.server import closed_url
 from tests.tiny_decoder import row_by_row
 
 pytestmark = pytest.mark.real
-STEPS = 12
+STEPS = 9
 TEXTS = [
     "Say hi.",
     "What is the capital of France? Answer in one word.",

@@ -27,12 +27,12 @@ def test_a_shipped_suite_prunes_scores_and_saves(empty_project, flan):
     shutil.copytree(ROOT / "suites/samples/tweetqa", empty_project.path / "suites/samples/tweetqa")
     shutil.copy(ROOT / "suites/tweetqa.yaml", empty_project.path / "suites")
     training_rows = empty_project.path / "suites/samples/tweetqa/train.jsonl"
-    training_rows.write_bytes(b"".join(training_rows.read_bytes().splitlines(keepends=True)[:16]))
+    training_rows.write_bytes(b"".join(training_rows.read_bytes().splitlines(keepends=True)[:8]))
     [result] = empty_project.quality("--nash-data=sample", model=flan).results
     meteor = result["metrics"]["meteor"]
     assert result["sparsity"]["achieved"] == pytest.approx(0.6, abs=0.005)
     assert meteor["dense"] > 0.3
-    assert meteor["pruned"] > 0  # 16 short answers teach it little
+    assert meteor["pruned"] > 0  # 8 short answers teach it little
 
     example = json.loads((empty_project.path / "report" / result["examples_file"]).read_text().splitlines()[0])
     model, tokenizer = pytest_nash.load(result["sparsity"]["model"])

@@ -11,7 +11,7 @@ import sys
 import pytest
 from hatchling.build import build_wheel
 
-from tests import forked
+from tests import forked, preambles
 from tests.project import ROOT, toy_rows
 
 # A test cannot count on an idle machine.
@@ -19,14 +19,14 @@ IDLE = "from pytest_nash.hardware import latency\nlatency.cpu_load = lambda sinc
 
 
 @pytest.mark.early
-def test_the_walk_through(tmp_path, folders, monkeypatch):
+def test_the_walk_through(tmp_path, shallow_folders, monkeypatch):
     monkeypatch.chdir(ROOT)
     wheel, site, home = tmp_path / build_wheel(str(tmp_path)), tmp_path / "site", tmp_path / "home"
-    shutil.copytree(folders["flan-t5"], home / "my-model")
+    shutil.copytree(shallow_folders["flan-t5"], home / "my-model")
     with (home / "data.csv").open("w", newline="") as file:
-        rows = toy_rows(folders["flan-t5"])
+        rows = toy_rows(shallow_folders["flan-t5"])
         csv.writer(file).writerows([rows[0], *map(dict.values, rows)])
-    (home / "conftest.py").write_text(IDLE)
+    (home / "conftest.py").write_text(IDLE + preambles.SHORT_WAITS)
     environment = {key: value for key, value in os.environ.items() if not re.fullmatch("CI|(GITHUB|NASH)_.*", key)}
     environment |= {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(tmp_path / "cache"), "CUDA_VISIBLE_DEVICES": ""}
 

@@ -168,8 +168,9 @@ def test_a_converted_folder_borrows_the_tokenizer_and_says_how_each_side_runs(pr
     assert "does not fit the model" in project.run("--nash-method=none", model="int8").text
 
 
-def test_an_export_to_ctranslate2_is_gated_with_the_text_that_was_exported(project, folders, family):
-    shutil.copytree(folders[family], project.path / "tiny", dirs_exist_ok=True)
+@pytest.mark.shallow
+def test_an_export_to_ctranslate2_is_gated_with_the_text_that_was_exported(project, shallow_folders, family):
+    shutil.copytree(shallow_folders[family], project.path / "tiny", dirs_exist_ok=True)
     project.suite(prompt=f'{{{family}: "{{text}}"}}')
     [pruned] = project.quality("--sparsity=0.3").results
     assert project.nash("export", "report", "--out=out", "--format=ctranslate2").exit_code == 0
@@ -177,6 +178,7 @@ def test_an_export_to_ctranslate2_is_gated_with_the_text_that_was_exported(proje
     assert exported["metrics"] == pruned["metrics"]
 
 
+@pytest.mark.shallow
 def test_each_side_has_its_own_runtime_and_precision(project):
     options = "--nash-candidate=tiny", "--nash-candidate-runtime=ctranslate2", "--nash-candidate-dtype=int8"
     [result] = project.quality(*options).results
@@ -187,6 +189,7 @@ def test_each_side_has_its_own_runtime_and_precision(project):
     assert "the dense model runs in float32 under transformers, and the pruned in bfloat16" in pruned["notices"][0]
 
 
+@pytest.mark.shallow
 def test_a_t5_in_half_precision_keeps_it_unless_it_is_to_be_pruned(project):
     tiny.save(project.path / "half", tiny.model("flan-t5").to(torch.bfloat16))
     [alone] = project.quality("--nash-method=none", model="half").results
@@ -227,6 +230,7 @@ def test_a_prompt_of_one_token_changes_no_other_row_of_a_converted_decoder(tmp_p
         ("--nash-method=none --sparsity=0.5", "--nash-method=none prunes nothing"),
     ],
 )
+@pytest.mark.shallow
 def test_what_a_model_cannot_do_is_a_usage_error(project, options, message):
     tiny_decoder.save(project.path / "chat")
     run = project.run(*options.split(), model="chat")

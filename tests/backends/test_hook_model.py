@@ -93,6 +93,7 @@ def test_a_model_in_another_process_is_not_its_own_disturbance(scripted, clock, 
     assert (result["verdict"], result["flags"]) == ("new", ["not_checked"])
 
 
+@pytest.mark.shallow
 def test_a_checkpoint_and_a_hooks_model_can_meet(project, scripted, clock):
     project.suite()
     for dense, candidate in (("tiny", "script:candidate"), ("script:dense", "tiny")):

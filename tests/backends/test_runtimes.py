@@ -10,6 +10,7 @@ def texts(project):
     return file.read_text()
 
 
+@pytest.mark.shallow
 def test_the_native_runtime_scores_the_same_under_its_own_name_and_never_calls_generate(project, clock, monkeypatch):
     project.quality()
     wanted = texts(project)
@@ -20,6 +21,7 @@ def test_the_native_runtime_scores_the_same_under_its_own_name_and_never_calls_g
     assert run.results[1]["baseline"]["content"]["signature"]["runtime"] == "native"
 
 
+@pytest.mark.shallow
 def test_timing_stays_on_transformers_unless_asked(project, clock, monkeypatch):
     timed, decode = [], NativeRuntime.decode
     monkeypatch.setattr(
@@ -32,6 +34,7 @@ def test_timing_stays_on_transformers_unless_asked(project, clock, monkeypatch):
 
 @pytest.mark.parametrize("runtime", ["transformers", "native"])
 @pytest.mark.shared_cache
+@pytest.mark.shallow
 def test_a_shortlist_keeps_the_text_and_its_gain_is_told_apart(project, clock, runtime):
     project.quality()
     wanted = texts(project)

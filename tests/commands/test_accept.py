@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-pytestmark = pytest.mark.shared_cache
+pytestmark = [pytest.mark.shared_cache, pytest.mark.shallow]
 RESULTS = "report/results.json"
 
 
@@ -36,7 +36,7 @@ def test_passing_results_are_stored_only_with_all(project, clock):
     project.speed("--nash-update")
     before = project.baselines()
     project.speed()
-    assert "Nothing is new, red or better" in project.nash("accept", "report").output
+    assert "Nothing was stored" in project.nash("accept", "report").output
     assert project.baselines() == before
     refused = project.nash("accept", "report", "--all")
     assert (refused.exit_code, project.baselines()) == (1, before)
@@ -67,11 +67,11 @@ def escape(document):
         (lambda document: document.update(results=[1]), "cannot be read as results"),
     ],
 )
-def test_bad_results_store_nothing(project, clock, edit, message):
-    project.run("--sparsity=0")
-    edit_results(project, edit)
-    outcome = project.nash("accept", RESULTS)
-    assert (outcome.exit_code, project.baselines()) == (2, {})
+def test_bad_results_store_nothing(scripted, clock, edit, message):
+    scripted.run()
+    edit_results(scripted, edit)
+    outcome = scripted.nash("accept", RESULTS)
+    assert (outcome.exit_code, scripted.baselines()) == (2, {})
     assert message in outcome.output
 
 

@@ -10,11 +10,12 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import pytest_nash
 from pytest_nash.runner import forecast
-from tests import forked, tiny
+from tests import forked, preambles, tiny
 from tests.project import ROOT, jsonl
 
+pytestmark = pytest.mark.shallow
 OPTIONS = ["suites", "--nash-model=tiny", "--nash-device=cpu", "--nash-cache=cache"]
-NASH = "from pytest_nash.commands.app import app; app()"
+NASH = preambles.FIXED_FORECAST + "from pytest_nash.commands.app import app; app()"
 TRAINING = """training:
   mixed_precision: false
   checks: 2
@@ -48,9 +49,9 @@ def only_model(cache):
     return pytest_nash.load(folder)[0]
 
 
-def test_finetune_writes_a_stock_checkpoint(empty_project, folders, family):
+def test_finetune_writes_a_stock_checkpoint(empty_project, shallow_folders, family):
     project = empty_project
-    shutil.copytree(folders[family], "tiny")
+    shutil.copytree(shallow_folders[family], "tiny")
     for seed, split in enumerate(["train", "validation"]):
         project.write(f"suites/{split}.jsonl", jsonl({"text": text} for text in tiny.texts(16, seed)))
     longer = TRAINING.replace("finetune: {steps: 6", "finetune: {steps: 24")

@@ -74,7 +74,7 @@ def test_each_form_family_and_tokenizer_gives_the_gated_text_in_a_new_process(em
     project.write("suites/validation.jsonl", jsonl(rows[16:]))
     project.suite(generation="{max_new_tokens: 6, min_new_tokens: 3}")
     for number, (family, save_tokenizer, size, dtype) in enumerate(CHECKPOINTS):
-        model = tiny.model(family, vocab_size=size).to(dtype)
+        model = tiny.model(family, vocab_size=size, **tiny.two_layers(family)).to(dtype)
         model.lm_head.weight[0] = model.lm_head.weight[131:] = 0  # so that it writes no padding, and only ASCII bytes
         model.save_pretrained(folder := project.path / str(number))
         save_tokenizer(folder)
@@ -118,6 +118,7 @@ def test_an_int8_gate_covers_the_export_and_even_heads_need_no_padding(project, 
 
 
 @pytest.mark.shared_cache
+@pytest.mark.shallow
 def test_a_model_that_failed_is_exported_only_by_force(project):
     project.suite("calibrate_on: toy\ngates: {min_retention: 0.99}", name="strict")
     project.quality()
@@ -127,6 +128,7 @@ def test_a_model_that_failed_is_exported_only_by_force(project):
     assert "nothing is overwritten" in project.nash("export", "report", "--out=out", "--force").output
 
 
+@pytest.mark.shallow
 def test_one_model_of_a_sweep_must_be_named_and_be_the_one_that_was_gated(project):
     folder = project.quality("--sparsity=0.5,0.6").results[1]["model"]["folder"]
     assert "--suite=toy --variant=tiny-nash-0.5\n" in project.nash("export", "report", "--out=out").output

@@ -4,7 +4,7 @@ import pytest
 
 from pytest_nash.runner import speed_item
 
-pytestmark = pytest.mark.shared_cache
+pytestmark = [pytest.mark.shared_cache, pytest.mark.shallow]
 
 
 def test_ci_turns_strict_mode_on(project, monkeypatch):

@@ -64,6 +64,7 @@ def test_many_noisy_slices_share_one_chance_of_a_false_alarm():
 
 
 @pytest.mark.shared_cache
+@pytest.mark.shallow
 def test_likelihood_takes_the_label_that_the_model_gives_most_probability(project):
     labels = [*tiny.WORDS[:8], "dem fin"]
     texts = tiny.texts(24, seed=5)
@@ -87,6 +88,7 @@ def test_likelihood_takes_the_label_that_the_model_gives_most_probability(projec
     assert "cannot tell the labels abacus, zither apart" in project.quality("--sparsity=0").text
 
 
+@pytest.mark.shallow
 def test_strategies_are_compared_and_what_the_model_could_not_see_is_counted(project):
     rows = [{"text": f"{text} {{", "target": "bal", "part": i % 2} for i, text in enumerate(tiny.texts(8, seed=5))]
     project.write("suites/validation.jsonl", jsonl(rows))

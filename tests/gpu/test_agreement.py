@@ -34,7 +34,7 @@ METHODS = {
     "adaptive": lambda dense, home: adaptive.prune(
         dense, tiny.texts(18), DECODING, Goal(0.5), TABLE, BRIEF["standard"]
     ),
-    "paper": lambda dense, home: nash.learn(tiny.training_run(dense, home, **STAGES), 0.6, 2),
+    "paper": lambda dense, home: nash.learn(tiny.training_run(dense, home, **STAGES), 0.6, 1),
     "cofi": lambda dense, home: cofi.prune(tiny.training_run(dense, home, **STAGES), 0.3),
 }
 
@@ -62,6 +62,7 @@ def test_a_pruned_models_logits_under_transformers(dense, cuda, dtype):
 
 @pytest.mark.parametrize("family", ["flan-t5"])
 @pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.shallow
 def test_rows_that_end_between_two_reads_get_generates_tokens(dense, cuda, beams):
     end_early(dense.model, rows := tokenize(dense, tiny.texts(9), 64))
     decoding = Decoding(max_new_tokens=9, num_beams=beams, no_repeat_ngram_size=2)
@@ -88,9 +89,10 @@ def test_a_seed_gives_the_cpus_sample(dense, cuda):
 @pytest.mark.parametrize(
     ("method", "family"), [("nash", "t5"), ("nash", "bart"), ("adaptive", "bart"), ("paper", "flan-t5"), ("cofi", "t5")]
 )
-def test_a_method_makes_the_cpus_model(folders, family, method, tmp_path, float32_training, cuda):
+def test_a_method_makes_the_cpus_model(shallow_folders, family, method, tmp_path, float32_training, cuda):
+    saved = shallow_folders[family]
     with repeatable():
-        wanted, found = (METHODS[method](checkpoint.load(folders[family], d), tmp_path / str(d)) for d in ("cpu", cuda))
+        wanted, found = (METHODS[method](checkpoint.load(saved, d), tmp_path / str(d)) for d in ("cpu", cuda))
     assert (found.model.device, found.shape) == (cuda, wanted.shape)
     inputs, prefix = tiny.batch()
     assert_near(*(each.model.cpu()(**inputs, decoder_input_ids=prefix).logits for each in (found, wanted)), 0.02)

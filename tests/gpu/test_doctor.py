@@ -15,16 +15,24 @@ from pytest_nash.commands.doctor import trials
 from pytest_nash.hardware import latency
 from pytest_nash.models import random_model
 from pytest_nash.pruning import latency_probe
-from tests import tiny
+from tests import preambles, tiny
 from tests.gpu.simulation import NAME, simulated_gpu
 
 # As on a runner that has only torch, transformers and our lightest dependencies, and no network.
-BARE = """
+BARE = f"""
+{preambles.NO_GARBAGE_COLLECTION}
 import socket, sys
 sys.modules |= dict.fromkeys(["datasets", "nltk", "rouge_score", "ctranslate2", "peft", "xdist"])
 socket.socket.connect = lambda *address: sys.exit("it tried the network")
+{preambles.FIXED_FORECAST}
+{preambles.SHORT_WAITS}
 from pytest_nash.commands.app import app
+from pytest_nash.commands.doctor import trials
+from pytest_nash.models import random_model
 from pytest_nash.pruning import latency_probe
+config = random_model.config
+random_model.config = lambda family: config(family) if family == "bart" else config(family, num_layers=2)
+trials.TRAINING_ROWS = 8
 latency_probe.ROUNDS = 1
 app()
 """
@@ -74,6 +82,7 @@ def test_every_path_passes_on_the_simulated_gpu(doctor, monkeypatch):
     monkeypatch.setattr(latency, "MOST_WARM_UPS", 1)
     monkeypatch.setattr(latency_probe, "ROUNDS", 1)
     monkeypatch.setattr(random_model, "config", shallow_config)
+    monkeypatch.setattr(trials, "TRAINING_ROWS", 8)
     monkeypatch.setattr(trials, "GREEDY", replace(trials.GREEDY, max_new_tokens=4))
     with simulated_gpu(bfloat16=True) as gpu:
         result = doctor()
@@ -116,6 +125,7 @@ def test_wrong_arithmetic_fails_and_a_crash_names_its_place(doctor, gpu, only, m
     assert result.exit_code == 1 and "T5, native, bfloat16" in lines(result.output, "ok")
 
 
+@pytest.mark.shallow
 def test_missing_cublas_names_its_package_before_anything_is_pruned(project, doctor, gpu, only):
     only("ctranslate2")
     missing = RuntimeError("Library libcublas.so.12 is not found or cannot be loaded")

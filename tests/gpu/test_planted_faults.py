@@ -43,6 +43,7 @@ def weights_packed_for_a_cpu(monkeypatch):
         (weights_packed_for_a_cpu, False, NotImplementedError, "'CUDA' backend"),
     ],
 )
+@pytest.mark.shallow
 def test_it_is_caught(dense, gpu, monkeypatch, plant, graphed, error, message):
     plant(monkeypatch)
     check_decoding(dense, torch.device("cpu"), graphed)

@@ -23,6 +23,7 @@ def kernels():
 
 
 @pytest.mark.parametrize("tf32", [False, True])
+@pytest.mark.shallow
 def test_which_kernels_each_stage_may_use(project, gpu, monkeypatch, tf32):
     seen = {}
 

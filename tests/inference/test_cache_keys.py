@@ -47,6 +47,7 @@ def test_a_key_follows_behaviour_and_not_comments():
     assert behaviour(b"def f(x):\n    return x + 2\n") != plain
 
 
+@pytest.mark.shallow
 def test_a_changed_decoding_default_is_not_served_from_the_cache(project, monkeypatch):
     before = project.quality("--sparsity=0").results[0]["metrics"]
     changed = project.path / "cache/outputs"

@@ -15,7 +15,7 @@ BIASES = {"stops": {END: 100}, "loops": {WORD: 100}, "rambles": {END: -100}}
 
 def save(project, folder, biases):
     """Without biases, a model that ends its text after a few words."""
-    model = tiny.model("bart", init_std=0.05)
+    model = tiny.model("bart", init_std=0.05, **tiny.two_layers("bart"))
     script = [10, 11, 12, 13, END, *range(14, 40)]
     model.model.decoder.embed_positions.weight[2 : 2 + len(script)] = 100 * model.lm_head.weight[script]
     for token, bias in biases.items():

@@ -11,6 +11,7 @@ from tests import tiny
 
 @pytest.mark.parametrize("runtime", [TransformersRuntime, NativeRuntime])
 @pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.shallow
 def test_the_text_is_the_full_projections(dense, runtime, beams):
     rows, decoding = tokenize(dense, tiny.texts(6), 32), Decoding(max_new_tokens=8, num_beams=beams)
     short = runtime(with_shortlist(dense.model))

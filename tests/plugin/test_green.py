@@ -16,7 +16,7 @@ from pytest_nash.suite import patterns
 from tests import tiny
 from tests.project import SUITE, jsonl, toy_rows
 
-pytestmark = pytest.mark.shared_cache
+pytestmark = [pytest.mark.shared_cache, pytest.mark.shallow]
 UNIT_TEST = "def test_it():\n    assert 1 + 1 == 2\n"
 WHOLE = "--sparsity=0"
 
@@ -32,15 +32,16 @@ def headings(project):
 
 @pytest.mark.parametrize("first_line", ["", "Nash: 1", "nash:1"])
 @pytest.mark.parametrize("beside", ["a unit test", "a suite"])
-def test_a_file_that_was_nearly_a_suite_is_red_and_named(project, first_line, beside):
-    project.quality(WHOLE, "--nash-update")
+def test_a_file_that_was_nearly_a_suite_is_red_and_named(scripted, first_line, beside):
+    project = scripted
+    project.quality("--nash-update")
     add_test(project, "suites", UNIT_TEST)
     project.write(f"suites/{'toy' if beside == 'a unit test' else 'typo'}.yaml", SUITE.replace("nash: 1", first_line))
-    run = project.run(WHOLE, "--nash-strict", "-k", "not speed")
+    run = project.run("--nash-strict", "-k", "not speed")
     assert run.code != 0
     assert ".yaml looks like a suite, but lacks the line `nash: 1`" in run.text
     assert not any("Passed" in page for page in headings(project))
-    assert project.run(WHOLE, "-k", "not speed").code == 0
+    assert project.run("-k", "not speed").code == 0
 
 
 def test_a_named_model_that_no_gate_ran_on_is_red_when_strict(project):
@@ -94,18 +95,19 @@ def test_a_test_that_a_busy_machine_leaves_undecided_is_never_shown_as_passed(pr
         assert "Passed" not in page
 
 
-def test_an_unrelated_candidate_is_red_though_the_dense_score_is_weak(project, clock, folders):
-    rows = [row | {"target": f"{row['target'].split()[0]} {'x ' * 60}"} for row in toy_rows(folders["flan-t5"])]
+def test_an_unrelated_candidate_is_red_though_the_dense_score_is_weak(project, clock, shallow_folders):
+    own = toy_rows(shallow_folders["flan-t5"])
+    rows = [row | {"target": f"{row['target'].split()[0]} {'x ' * 60}"} for row in own]
     project.write("suites/validation.jsonl", jsonl(rows))
-    tiny.save(project.path / "unrelated", tiny.model("flan-t5", seed=1))
+    tiny.save(project.path / "unrelated", tiny.model("flan-t5", seed=1, num_layers=2))
     project.run("--nash-candidate=tiny", "--nash-name=ours", "--nash-update")
     run = project.run("--nash-candidate=unrelated", "--nash-name=ours", "--nash-strict")
     assert (run.code, run.verdicts) == (1, ["fail", "pass"])
     assert "divergence from the reference model rose" in run.results[0]["message"]
 
 
-def test_one_row_with_a_reference_passes_nothing(project, folders):
-    first, *others = toy_rows(folders["flan-t5"])[16:]
+def test_one_row_with_a_reference_passes_nothing(project, shallow_folders):
+    first, *others = toy_rows(shallow_folders["flan-t5"])[16:]
     project.write("suites/validation.jsonl", jsonl([first, *(row | {"target": ""} for row in others)]))
     project.suite("gates: {min_retention: 0.9}")
     project.quality(WHOLE, "--nash-update")

@@ -6,6 +6,7 @@ import pytest
 
 from pytest_nash.pruning import custom
 
+pytestmark = pytest.mark.shallow
 METRIC = """
 def first_word(output, references):
     return any(output.split()[:1] == text.split()[:1] for text in references)

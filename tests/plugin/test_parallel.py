@@ -9,10 +9,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests import forked
+from tests import forked, preambles
 from tests.project import ROOT
 
-pytestmark = pytest.mark.full_effort
+pytestmark = [pytest.mark.full_effort, pytest.mark.shallow]
+QUICK = preambles.NO_GARBAGE_COLLECTION + preambles.FIXED_FORECAST + preambles.SHORT_WAITS
 QUIET = """
 from pytest_nash.gate import rounds
 from pytest_nash.hardware import latency
@@ -65,7 +66,7 @@ def test_two_workers_give_a_serial_runs_results_and_time_in_turn(project, monkey
     monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")  # or idle threads would spin against the other tests
     project.suite("gates: {min_speedup: 1000}")
     project.write("suites/broken.yaml", "nash: 1")
-    project.write("spy.py", QUIET + SPY)
+    project.write("spy.py", QUICK + QUIET + SPY)
     project.write("conftest.py", IN_WORKERS.format("spy"))
     run = project.run(SWEEP, "-n", "2", "-v", "--assert=plain")
 
@@ -100,6 +101,8 @@ def test_gateways_with_folders_of_their_own_get_the_controllers_baselines(projec
     project.write("pytest.ini", "[pytest]\ntestpaths = suites")
     for suite in project.path.glob("suites/*.yaml"):  # a pruned random model keeps little of its score
         suite.write_text(suite.read_text() + "gates: {min_retention: null}\n")
+    project.write("quick.py", preambles.FIXED_FORECAST)
+    project.write("conftest.py", IN_WORKERS.format("quick"))
     folders = [shutil.copytree(project.path, tmp_path / name) for name in ("one", "two")]
     project.quality("--nash-update", "--sparsity=0.3")
     serial = project.quality(SWEEP)

@@ -6,6 +6,7 @@ import pytest
 from pytest_nash.runner import quality_item
 from tests.project import Run
 
+pytestmark = pytest.mark.shallow
 SWEEP = "--sparsity=0,0.3"
 
 

@@ -25,6 +25,7 @@ PASSES = {
 
 @pytest.mark.parametrize("family", ["flan-t5"])
 @pytest.mark.parametrize("method", PASSES)
+@pytest.mark.shallow
 def test_with_room_for_two_rows(dense, method, tmp_path, monkeypatch, capsys):
     def cramp(owner, name, rows):
         function = getattr(owner, name)

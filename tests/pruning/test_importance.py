@@ -43,6 +43,7 @@ def test_of_two_equal_heads_one_is_cheap_to_lose(dense):
     assert cheaper < 0.1 * dearer
 
 
+@pytest.mark.shallow
 def test_one_stack_can_be_ranked_alone(dense):
     torch.testing.assert_close(scores(dense, sides=["encoder"]), {"encoder": scores(dense)["encoder"]})
 

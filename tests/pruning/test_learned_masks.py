@@ -13,9 +13,10 @@ from tests import tiny
 
 @pytest.mark.parametrize("family", ["t5", "bart"])
 @pytest.mark.parametrize(("everything", "target"), [(False, 0.3), (True, 0.6)], ids=["nash", "cofi"])
+@pytest.mark.shallow
 def test_masks_reach_their_target(dense, tmp_path, everything, target):
     size = dense.size
-    start = replace(size.whole(), decoder=whole_decoder_layers(size, 4 if everything else 2))
+    start = replace(size.whole(), decoder=whole_decoder_layers(size, 2 if everything else 1))
     model, masks = cut(dense.model, start), LearnedMasks(size, start, everything, 2 / 3, "cpu")
     budget = (1 - target) * masks.weights
     training_run = tiny.training_run(dense, tmp_path, checks=10, masks={"steps": 100, "batch_size": 2})

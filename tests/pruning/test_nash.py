@@ -33,6 +33,7 @@ def test_recovery_beats_the_bare_cut(dense):
     assert divergence(dense, pruned.model) < 0.7 * divergence(dense, cut(dense.model, pruned.shape))
 
 
+@pytest.mark.shallow
 def test_pruning_twice_gives_one_model_and_spares_the_dense_one(dense):
     before = dense.fingerprint()
     assert prune(dense, **BRIEF).fingerprint() == prune(dense, **BRIEF).fingerprint()
@@ -73,6 +74,7 @@ def encoder_error(dense, model):
 
 
 @pytest.mark.parametrize("bfloat16", [False, True])
+@pytest.mark.shallow
 def test_training_both_stacks_brings_the_encoder_nearer_to_the_dense_one(dense, monkeypatch, bfloat16):
     monkeypatch.setattr(precision, "has_bfloat16", lambda _: bfloat16)
     before = dense.fingerprint()

@@ -12,7 +12,7 @@ from pytest_nash.report import webhook
 from pytest_nash.report.run import Run
 from tests.server import closed_url
 
-pytestmark = pytest.mark.shared_cache
+pytestmark = [pytest.mark.shared_cache, pytest.mark.shallow]
 SECRET = "/hooks/s3cr3t"
 
 

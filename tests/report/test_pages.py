@@ -57,6 +57,7 @@ def test_the_report_shows_a_sweep_and_is_rebuilt_from_the_results_alone(project,
 
 
 @pytest.mark.charts
+@pytest.mark.shallow
 def test_data_stays_text_everywhere(project, clock, server, monkeypatch):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     rows = map(json.loads, (project.path / "suites/validation.jsonl").read_text().splitlines())
@@ -90,6 +91,7 @@ def test_items_that_did_not_run_are_reported(project):
     assert "no column 'absent'" in Page((project.path / "report/report.html").read_text()).text
 
 
+@pytest.mark.shallow
 def test_drift_under_the_tolerance_is_noticed(project, clock):
     clock["noise"] = 0
     for step in range(6):

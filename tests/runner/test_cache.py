@@ -1,6 +1,10 @@
+import pytest
+
 from pytest_nash.backends.transformers import generation
 from tests import tiny
 from tests.project import jsonl
+
+pytestmark = pytest.mark.shallow
 
 
 def test_a_second_run_neither_prunes_nor_generates(project, monkeypatch):

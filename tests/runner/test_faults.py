@@ -18,7 +18,7 @@ import torch
 from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.hardware import latency
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")
+pytestmark = [pytest.mark.filterwarnings("ignore:.*use of fork"), pytest.mark.shallow]
 CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.truncate", "os.utime"}
 
 
@@ -96,9 +96,8 @@ def steady(project, clock):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
-@pytest.mark.shared_cache
-def test_a_signal_at_any_step_of_storing_leaves_the_old_baseline_or_the_new(project, number):
-    assert Update(project, "-k", "quality", "--sparsity=0").signal_at_each_step(number, ["baselines"], cold=False) >= 4
+def test_a_signal_at_any_step_of_storing_leaves_the_old_baseline_or_the_new(scripted, number):
+    assert Update(scripted, "-k", "quality").signal_at_each_step(number, ["baselines"], cold=False) >= 4
 
 
 @pytest.mark.long

@@ -7,7 +7,7 @@ import pytest
 
 from tests import tiny
 
-pytestmark = pytest.mark.shared_cache
+pytestmark = [pytest.mark.shared_cache, pytest.mark.shallow]
 
 
 def test_a_first_run_is_new_then_stored_then_passes(project, clock):

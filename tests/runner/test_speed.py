@@ -10,7 +10,7 @@ from pytest_nash.hardware import cpu_name, latency
 from pytest_nash.hardware.contention import Load
 from tests import tiny
 
-pytestmark = pytest.mark.shared_cache
+pytestmark = [pytest.mark.shared_cache, pytest.mark.shallow]
 
 
 @pytest.fixture
@@ -19,10 +19,11 @@ def stored(scripted, clock):
     return scripted
 
 
-def test_a_really_slowed_model_is_red(scripted):
+def test_a_really_slowed_model_is_red(scripted, monkeypatch):
     def taking(seconds):
         return lambda text: time.sleep(seconds) or text
 
+    monkeypatch.setattr(latency, "MOST_WARM_UPS", 1)
     scripted.models.update(dense=taking(0.01), candidate=taking(0.005))
     scripted.speed("--nash-update")
     scripted.models["candidate"] = taking(0.1)
@@ -151,7 +152,7 @@ def test_each_models_peak_memory_is_its_weights_and_its_batch(project, clock):
         return project.speed().results[0]["peak_memory_bytes"]
 
     one, many = peaks(1), peaks(64)
-    weights = 4 * sum(weight.numel() for weight in tiny.model("flan-t5").parameters())
+    weights = 4 * sum(weight.numel() for weight in tiny.model("flan-t5", num_layers=project.layers).parameters())
     assert one["pruned"] < weights < one["dense"] < 1.2 * weights
     assert many["dense"] > one["dense"] + 100_000
 

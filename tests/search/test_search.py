@@ -13,6 +13,7 @@ from pytest_nash.backends.ctranslate2 import bounded_int8, conversion
 from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
 from pytest_nash.core.results import Estimate
+from pytest_nash.hardware import latency
 from pytest_nash.pruning import calibration, latency_probe
 from pytest_nash.search import forms, plan, shapes, trials
 from pytest_nash.search import searcher as command
@@ -154,6 +155,7 @@ def test_a_choice_that_misses_the_suites_own_floor_is_not_confirmed(search, proj
 def test_with_the_real_clock_and_latency_table(timed_search, monkeypatch):
     monkeypatch.setattr(command, "ROUNDS", 6)
     monkeypatch.setattr(latency_probe, "ROUNDS", 1)
+    monkeypatch.setattr(latency, "MOST_WARM_UPS", 1)
     timed_search.project.suite("timing: {batch_size: 2}")
     timed_search("--keep=0.05", "--trials=1")
     record = timed_search.record

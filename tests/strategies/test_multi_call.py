@@ -191,6 +191,7 @@ def test_both_models_are_timed_on_every_call_that_the_dense_one_got_and_on_the_s
     assert "Seed its random choices" in quiz.speed().results[0]["message"]
 
 
+@pytest.mark.shallow
 def test_a_pruned_model_votes_and_repeats_without_its_cache(project):
     project.suite(f"strategies: [{VOTE.replace('16', '3')}]\ntiming: {{max_seconds: 0}}")
     first = project.run("--nash-limit=8", "--nash-update")

@@ -7,7 +7,7 @@ from pytest_nash.core.latency_table import LatencyTable, StackLatency
 from pytest_nash.hardware import cpu_name
 from pytest_nash.pruning import latency_probe
 
-pytestmark = pytest.mark.shared_cache
+pytestmark = [pytest.mark.shared_cache, pytest.mark.shallow]
 ADAPTIVE = "--nash-method=adaptive"
 NARROW = LatencyTable(5, StackLatency(0.1, (0.1, 0.1), (1, 0.1)), StackLatency(0.1, (0.1,) * 3, (1, 1, 0.1)))
 SHALLOW = LatencyTable(5, StackLatency(0.1, (0.1, 0.1), (1, 0.1)), StackLatency(50, (9,) * 3, (0.1, 0.1, 0.01)))

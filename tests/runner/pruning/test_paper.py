@@ -32,6 +32,7 @@ def test_paper_effort_scores_every_row_with_four_beams_beside_the_published_figu
 
 
 @pytest.mark.shared_cache
+@pytest.mark.shallow
 def test_the_papers_claim_can_be_gated(project):
     project.suite(SHORT + "gates: {paper: {min_retention: 0.95}}")
     assert project.quality("--nash-effort=paper").verdicts == ["fail"]
@@ -61,6 +62,7 @@ def test_the_layers_kept_can_be_chosen(short, effort, choice, layers):
 
 @pytest.mark.parametrize("effort", ["quick", "paper"])
 @pytest.mark.shared_cache
+@pytest.mark.shallow
 def test_several_suites_share_one_model_that_learned_from_all(short, effort):
     short.suite(SHORT, name="other", prompt='"bal {text}"')
 
@@ -75,6 +77,7 @@ def test_several_suites_share_one_model_that_learned_from_all(short, effort):
 
 
 @pytest.mark.shared_cache
+@pytest.mark.shallow
 def test_changed_training_is_compared_with_the_same_baseline_and_named(short):
     [first] = short.quality("--nash-effort=paper", "--nash-update").results
     short.suite(SHORT.replace("checks: 1", "checks: 1, seed: 3"))
