@@ -34,7 +34,7 @@ def test_a_baseline_of_misread_rows_says_why_it_no_longer_applies(scripted):
     scripted.suite(files="{validation: rows.csv}")
     run = scripted.quality()
     assert run.verdicts == ["inconclusive"]
-    assert "only 0 of the baseline's 30 rows are still in the data" in run.text
+    assert "only 0 of the baseline's 30 rows are unchanged in the data" in run.text
     assert "30 rows were changed" in run.text
 
 

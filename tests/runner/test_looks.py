@@ -80,7 +80,7 @@ def test_a_warning_gives_one_next_step_and_accepting_repeats_it(looks):
     assert step.startswith("  next      add about ")
     accepted = looks.nash("accept", "report").output
     assert step in accepted
-    assert "Nothing is new" not in accepted
+    assert "Nothing was stored" not in accepted
 
 
 def test_evaluate_takes_the_first_look_whatever_the_floor(looks):
