@@ -85,7 +85,7 @@ def record(args):
             task = replace(Task.of(model, suite, examples, alone=True), targets=None)
             scored = scoring.score(suite, examples, session.predictor().predict(model, task), metrics)
             found = scoring.measurement(metrics, scored, None, "alone").candidate
-            write_text(file, json.dumps([found.score, found.tokens, found.defects, found.outputs]))
+            write_text(file, json.dumps([found.score, found.tokens, found.defects, found.texts]))
 
 
 def rewording(new, old, rng):

@@ -54,7 +54,7 @@ def measure(session, suite, checkpoint):
 def recording(run):
     """Return the run as a baseline's content, with its rows under their own keys."""
     examples = [Example(key, key, "", (), 0, identity=key) for key in run.keys]
-    measured = quality_file.to_json(run, examples, None, with_texts=False)
+    measured = quality_file.to_json(run, examples, None, with_texts=True)
     return baselines.document(quality_file.summary(run), {"method": "nash"}, {}, measured)
 
 
