@@ -160,7 +160,7 @@ def _rows(side: _Side, metric: MetricScale, by_whole_row: bool) -> tuple[Measure
     """
     if side.content.get("texts_are_targets"):
         raise NashError(f"{side.suite} has no references, so its baselines have no score to compare. Run the gate.")
-    run = quality_file.from_json(side.content, metric)
+    run = quality_file.from_json(side.content, [metric])
     texts = run.candidate.texts or []
     if len(side.examples) == len(run.keys):  # a report's lines are in the order of its baseline's rows
         texts = [example["pruned"] for example in side.examples]

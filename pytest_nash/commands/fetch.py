@@ -78,7 +78,7 @@ def _fetch_model(name: str, network: Network) -> None:
 def _fetch_suite(file: Path, downloads: Downloads) -> None:
     """Download what a suite uses: WordNet, its strategies' embedders, its public data and few-shot examples."""
     suite = load_suite(file)
-    if "meteor" in suite.spec.metrics:
+    if "meteor" in suite.spec.metric_names:
         from pytest_nash.metrics import wordnet
 
         wordnet.ensure()

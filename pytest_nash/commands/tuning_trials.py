@@ -46,7 +46,7 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trial_count: in
     suite, combinatorial = _find_strategy(suites, name)
     tuning.library()  # raises at once if Optuna is missing
     session = Session.of_first_model(replace(settings, limit=settings.limit or DEFAULT_ROWS))
-    data = RunData(session.settings, session.environment.effort, builtin.registry(settings), tuning_sample)
+    data = RunData(session.settings, session.environment, builtin.registry(settings), tuning_sample)
     with closing(session.models), working():
         model = session.models.first
         suite.choices(model.info.family)  # raises at once if the suite's `scoring` cannot work for this model

@@ -131,6 +131,7 @@ class Metric(MetricScale):
     _: KW_ONLY
     batch_scores: BatchScores | None = None
     libraries: tuple[str, ...] = ()  # installed distributions, whose versions a baseline records
+    max_drop: float | None = None  # its default `max_quality_drop`, if it is too noisy for the usual one
     notice: str | None = None  # for every item that uses it
     code_hash: str | None = None  # of a project's function
     corrections: tuple[Correction, ...] = ()  # the oldest first

@@ -67,6 +67,7 @@ class Check:
     remedy: str | None = None  # if undecided, and more rows or rounds would not help: what to do
     review: bool = False  # undecided, but may hide a regression. Strict mode fails it until it is accepted
     improvement: str | None = None  # how the figure moved, if it is clearly better than the baseline's
+    metric: str | None = None  # that it checks, unless that is the suite's first
 
     @property
     def calls_for_a_baseline(self) -> bool:
@@ -91,6 +92,7 @@ class CheckJson(TypedDict):
     remedy: str | None
     review: bool
     improvement: str | None
+    metric: str | None
 
 
 class StoredFile(TypedDict):
@@ -205,6 +207,8 @@ class MetricSummary(ScoreSummary):
     corpus: NotRequired[bool]  # the score is not a mean of the rows' scores
     error_rate: NotRequired[bool]  # lower is better; the retention is that of 1 - rate
     style: NotRequired[Style]  # how the score is shown; it is stored on a scale of 0 to 1
+    held_to: NotRequired[HeldTo]  # of a gated metric other than the first
+    change: NotRequired[EstimateJson]  # of such a metric, since the baseline
     signature: NotRequired[str]  # the metric's settings, to publish with the score
 
 
@@ -253,6 +257,7 @@ class ExampleJson(TypedDict):
 
 class WorstExample(ExampleJson):
     stored: NotRequired[str]  # the baseline's output, if it keeps the texts
+    metric: NotRequired[str]  # that `before` and `after` are scores of, unless it is the first
     since: str
     before: float
     after: float

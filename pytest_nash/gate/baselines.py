@@ -114,7 +114,9 @@ def described(content: dict[str, Any]) -> str:
     """Return a baseline's main figures in a few words, as in "rougeL 0.386 on 400 rows"."""
     summary = content["summary"]
     if "score" in summary:
-        return f"{summary['metric']} {summary['score']:.4f} on {summary['rows']:,} rows"
+        scores = {summary["metric"]: summary["score"], **summary.get("other_scores", {})}
+        listed = ", ".join(f"{name} {score:.4f}" for name, score in scores.items())
+        return f"{listed} on {summary['rows']:,} rows"
     latency = f"latency {seconds(summary['latency_s'])}"
     return f"speedup {summary['speedup']:.2f}x, {latency}" if "speedup" in summary else latency
 

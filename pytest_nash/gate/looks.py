@@ -23,7 +23,7 @@ class Look:
 
     @property
     def run(self) -> Measurement:
-        """The measurement on the gated metric alone."""
+        """The measurement on the first metric alone."""
         return self.measurement.on(self.measurement.metric)
 
     @property
@@ -53,6 +53,14 @@ class Judgement:
     notices: list[str]
     compared: tuple[Measurement, Measurement] | None  # this run and the baseline, on the rows that both have
     limits: Sequence[absolute.Limit] = ()
+
+    @property
+    def metric_at_fault(self) -> str | None:
+        """The further metric that failed or needs review, if the checks of the first found less."""
+        failed = [check for check in self.checks if check.verdict == "fail" and not check.review]
+        for_review = [check for check in self.checks if check.review]
+        names = [check.metric for check in failed or for_review]
+        return names[0] if names and None not in names else None
 
 
 def judge(measure: Callable[[int], Look], plan: LookPlan) -> Judgement:
@@ -85,7 +93,8 @@ def _judge_look(look: Look, plan: LookPlan, is_last: bool) -> Judgement:
     has_real_score = plan.context.has_targets or run.reference is not None or plan.old is not None
     absolute_limits = absolute.scores(run, limits, strict) if has_real_score else []
     floors += [limit.check for limit in absolute_limits]
-    now, old = pairing.paired(run, plan.old) if plan.old else (run, None)
+    floors += _other_metrics_floors(look, plan, strict, has_real_score)
+    now, old = pairing.paired(look.measurement, plan.old) if plan.old else (run, None)
     if plan.old is None or old is None or not old.keys:
         return Judgement(look, floors, [], None, absolute_limits)
     stored_rows = len(plan.old.keys)
@@ -100,6 +109,18 @@ def _judge_look(look: Look, plan: LookPlan, is_last: bool) -> Judgement:
     )
     checks, notices = quality_baseline.compare(now, old, context)
     return Judgement(look, floors + checks, notices, (now, old), absolute_limits)
+
+
+def _other_metrics_floors(look: Look, plan: LookPlan, strict: bool, has_real_score: bool) -> list[Check]:
+    """Check the fixed limits that further metrics have for themselves."""
+    found = []
+    for name, limits in plan.context.other_limits.items():
+        run = look.measurement.named(name)
+        checks = quality_floor.floor_checks(run, limits, None, strict)
+        if has_real_score:
+            checks += [limit.check for limit in absolute.scores(run, limits, strict)]
+        found += [replace(check, metric=name) for check in checks]
+    return found
 
 
 def _is_settled(judgement: Judgement, plan: LookPlan) -> bool:

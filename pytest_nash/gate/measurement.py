@@ -120,6 +120,7 @@ class Repeat:
     rows: int
     changed: int  # the outputs that differed
     spread: float  # the root mean square of the rows' changes of score
+    other_spreads: dict[str, float] = field(default_factory=dict)  # the same for each further metric, by name
 
 
 @dataclass(frozen=True)
@@ -180,7 +181,23 @@ class Measurement:
     def on(self, metric: MetricScale) -> "Measurement":
         """Return the measurement with only the given metric."""
         reference = self.reference.on(metric.name) if self.reference else None
-        return replace(self, metrics=(metric,), candidate=self.candidate.on(metric.name), reference=reference)
+        repeats = self.repeats
+        if metric.name != self.metric.name:
+            repeats = {
+                role: Repeat(repeat.rows, repeat.changed, repeat.other_spreads.get(metric.name, 0))
+                for role, repeat in repeats.items()
+            }
+        candidate = self.candidate.on(metric.name)
+        return replace(self, metrics=(metric,), candidate=candidate, reference=reference, repeats=repeats)
+
+    def keeping(self, names: Sequence[str]) -> "Measurement":
+        """Return the measurement with only these metrics, of which the first must be one."""
+        kept = tuple(metric for metric in self.metrics if metric.name in names)
+        return replace(self, metrics=kept).at(range(len(self.keys)))
+
+    def named(self, name: str) -> "Measurement":
+        """Return the measurement with only the metric of this name."""
+        return self.on(next(metric for metric in self.metrics if metric.name == name))
 
     def only(self, keys: Sequence[str]) -> "Measurement":
         """Return the rows that have these keys, in that order. Unknown keys are skipped."""

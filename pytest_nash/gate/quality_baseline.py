@@ -1,6 +1,7 @@
 """A quality item against its baseline: which changes are gated, and how the losses bear on the others."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -19,7 +20,7 @@ LOSSES = 2  # on the targets, and the divergence from the reference model
 # Ten quality items share this chance of a false alarm, and each item divides its part among its looks. A look spends
 # half of its part on the candidate's score. The slices, if there are any, get half of the rest.
 FALSE_ALARMS = 0.02
-OTHER_GATES = LOSSES + len(DEFECTS) + 1  # the 1 is the outputs' length
+OTHER_GATES = LOSSES + len(DEFECTS) + 1  # the 1 is the outputs' length. Each further metric counts as one more
 PLAIN_CHANCE = (1 - intervals.LEVEL) / 2  # one tail of a 95% interval, not divided among gates
 # Two prunings by one recipe may differ, on average over all rows, by this share of what they differ on one row.
 SCORE_SPREAD = 0.02  # for the score
@@ -34,6 +35,7 @@ class QualityContext:
     """What a comparison with a baseline depends on, besides the two measurements."""
 
     limits: Limits
+    other_limits: Mapping[str, Limits] = field(default_factory=dict)  # of each further gated metric, by its name
     pruned_here: bool = True
     same_decoding: bool = True
     slices: Slices = field(default_factory=dict)
@@ -44,16 +46,27 @@ class QualityContext:
     other_hardware: bool = False  # if so, two prunings may differ by HARDWARE_SPREAD
     weak_reference: bool = False
     has_targets: bool = True  # if not, the reference model's outputs stand in
+    is_first_metric: bool = True
+
+    @property
+    def half_chance(self) -> float:
+        """Half of this look's chance of a false alarm."""
+        return FALSE_ALARMS / TESTS_IN_A_RUN / self.looks / 2
 
     @property
     def score_chance(self) -> float:
         """The chance of a false alarm that this look spends on the candidate's score."""
-        return FALSE_ALARMS / TESTS_IN_A_RUN / self.looks / 2
+        return self.half_chance if self.is_first_metric else self.other_gate_chance
 
     @property
     def other_chance(self) -> float:
         """The chance of a false alarm that the other gates share. The slices share as much again."""
-        return self.score_chance / 2 if self.slices else self.score_chance
+        return self.half_chance / 2 if self.slices else self.half_chance
+
+    @property
+    def other_gate_chance(self) -> float:
+        """The chance of a false alarm that one of the other gates has."""
+        return self.other_chance / (OTHER_GATES + len(self.other_limits))
 
     def errors(self, chance: float, rows: int, spread: float) -> float:
         """Return how many standard errors of harm noise may explain. `spread` is 0 for a model that is not pruned."""
@@ -65,7 +78,7 @@ class QualityContext:
 
 
 def compare(run: Measurement, old: Measurement, context: QualityContext) -> tuple[list[Check], list[str]]:
-    """Return the gates' verdicts, and any notices. Both measurements have the same rows and one metric.
+    """Return the gates' verdicts, and any notices. Both measurements have the same rows.
 
     The score, the defects and the length are each judged first by themselves. The losses are far less noisy than
     text, so they then settle what that leaves open, by the first row of this table that applies:
@@ -80,6 +93,7 @@ def compare(run: Measurement, old: Measurement, context: QualityContext) -> tupl
 
     "The rest" means that the reference model passed, and that the decoding settings are the baseline's.
     What is still undecided at the last look is marked for review if it may hide a regression.
+    Each further metric of the baseline is judged as the score is, except that a risen loss says nothing of it.
     """
     rows = len(run.keys)
     score = _score_change(run, old, context)
@@ -112,7 +126,25 @@ def compare(run: Measurement, old: Measurement, context: QualityContext) -> tupl
     score_check = _at_last_look(score, score_check, old, "pruned", context)
     if _has_improved(score):
         score_check = replace(score_check, improvement=_improvement(run, old))
-    return [score_check, *reference_checks, *other_checks, *_slice_checks(run, old, context)], notices
+    for metric in old.metrics[1:]:
+        other_checks += _other_metric_checks(run.on(metric), old.on(metric), context, all_held)
+    slice_checks = _slice_checks(run.on(run.metric), old.on(old.metric), context)
+    return [score_check, *reference_checks, *other_checks, *slice_checks], notices
+
+
+def _other_metric_checks(run: Measurement, old: Measurement, context: QualityContext, losses_held: bool) -> list[Check]:
+    """Return the checks of each model's score on one further metric."""
+    name = run.metric.name
+    # Changed stand-ins for the targets are reported once, with the first metric.
+    context = replace(context, limits=context.other_limits[name], is_first_metric=False, has_targets=True)
+    change = _score_change(run, old, context)
+    check = change.check(len(run.keys))
+    if losses_held and context.same_decoding:
+        check = _settled_by_losses(change, check, context)
+    check = _at_last_look(change, check, old, "pruned", context)
+    if _has_improved(change):
+        check = replace(check, improvement=_improvement(run, old))
+    return [replace(each, metric=name) for each in (check, *_reference_checks(run, old, context))]
 
 
 def allowed_drop(limit: float, old: Measurement, role: Role, rows: int) -> float:
@@ -153,7 +185,7 @@ def _score_change(run: Measurement, old: Measurement, context: QualityContext) -
 
 def _other_errors(run: Measurement, context: QualityContext) -> float:
     """Return how many standard errors of harm noise may explain in a loss, a defect or the length."""
-    return context.errors(context.other_chance / OTHER_GATES, len(run.keys), OTHER_SPREAD)
+    return context.errors(context.other_gate_chance, len(run.keys), OTHER_SPREAD)
 
 
 def _output_changes(run: Measurement, old: Measurement, context: QualityContext) -> list[Change]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_nash.core.digest import digest
 from pytest_nash.core.example import Example
-from pytest_nash.core.metric import MetricScale
+from pytest_nash.core.metric import MetricScale, Stats
 from pytest_nash.core.roles import Role, mode_of_signature
 from pytest_nash.core.text import clipped
 from pytest_nash.gate.measurement import (
@@ -38,16 +38,23 @@ def summary(run: Measurement) -> dict[str, Any]:
     """
     figures: dict[str, Any] = {"metric": run.metric.name}
     for role in reversed(run.models):
-        figures[f"{PREFIXES[role]}score"] = round(run.metric.flipped(fmean(run.models[role].score)), 4)
+        figures[f"{PREFIXES[role]}score"] = _mean_score(run, role)
+    others = {metric.name: _mean_score(run.on(metric), "pruned") for metric in run.metrics[1:]}
+    if others:
+        figures["other_scores"] = others
     figures["rows"] = len(run.keys)
     figures["hash"] = digest([run.keys, [scores.outputs for scores in run.models.values()]], 8)
     return figures
 
 
+def _mean_score(run: Measurement, role: Role) -> float:
+    return round(run.metric.flipped(fmean(run.models[role].score)), 4)
+
+
 def to_json(
     run: Measurement, examples: Sequence[Example], all_rows: Iterable[int] | None, with_texts: bool
 ) -> dict[str, Any]:
-    """Return the first metric's figures for these examples. `all_rows` has the short hash of each row of the data."""
+    """Return the figures of these examples. `all_rows` has the short hash of each row of the data."""
     columns: Columns = {"id": [_shown_id(example) for example in examples]}
     for role in reversed(run.models):
         columns |= _columns_of(run.models[role], PREFIXES[role], with_texts or run.texts_are_targets)
@@ -59,7 +66,7 @@ def to_json(
     lines = zip(*columns.values(), strict=True)
     stored: dict[str, Any] = {}
     if run.repeats:
-        stored["repeats"] = {role: asdict(repeat) for role, repeat in run.repeats.items()}
+        stored["repeats"] = {role: _repeat_to_json(repeat) for role, repeat in run.repeats.items()}
     if run.texts_are_targets:
         stored["texts_are_targets"] = True
     stored["columns"] = list(columns)
@@ -68,26 +75,23 @@ def to_json(
     return stored
 
 
-def from_json(baseline: dict[str, Any], metric: MetricScale | None = None) -> Measurement:
-    """Read every row of a baseline that has passed through `migrate.load`."""
-    metric = metric or MetricScale(baseline["summary"]["metric"])
+def from_json(baseline: dict[str, Any], metrics: Sequence[MetricScale] = ()) -> Measurement:
+    """Read every row of a baseline that has passed through `migrate.load`, on these metrics or on its first."""
+    metrics = metrics or [MetricScale(baseline["summary"]["metric"])]
     mode = mode_of_signature(baseline["signature"])
     keys = list(baseline["rows"])
     columns = _read_columns(baseline)
     first_look = baseline.get("first_look")
     repeats = baseline.get("repeats", {})
     return Measurement(
-        metrics=(metric,),
+        metrics=tuple(metrics),
         keys=keys,
-        candidate=_read_scores(columns, PREFIXES["pruned"], metric),
-        reference=None if mode == "alone" else _read_scores(columns, PREFIXES["dense"], metric),
+        candidate=_read_scores(columns, PREFIXES["pruned"], metrics),
+        reference=None if mode == "alone" else _read_scores(columns, PREFIXES["dense"], metrics),
         losses=Losses(_read_losses(columns, "loss"), _read_losses(columns, "divergence")),
         mode=mode,
         texts_are_targets=bool(baseline.get("texts_are_targets")),
-        repeats={
-            role: Repeat(int(each["rows"]), int(each["changed"]), float(each["spread"]))
-            for role, each in repeats.items()
-        },
+        repeats={role: _read_repeat(stored) for role, stored in repeats.items()},
         first_look=FirstLook(keys[: first_look["examples"]], dict(first_look["outputs"])) if first_look else None,
     )
 
@@ -124,6 +128,11 @@ def _columns_of(scores: Scores, prefix: str, with_texts: bool) -> Columns:
     }
     if scores.first.stats:
         columns["stats"] = scores.first.stats
+    for name, other in list(scores.metrics.items())[1:]:
+        if other.stats:
+            columns[f"stats:{name}"] = other.stats
+        else:
+            columns[f"score:{name}"] = other.score
     if with_texts and scores.texts:
         columns["text"] = scores.texts
     else:
@@ -147,18 +156,40 @@ def _read_columns(baseline: dict[str, Any]) -> Columns:
     return {name: list(column) for name, column in zip(baseline["columns"], cells, strict=True)}
 
 
-def _read_scores(columns: Columns, prefix: str, metric: MetricScale) -> Scores:
-    scores = [float(score) for score in columns[f"{prefix}score"]]
-    stats = columns[f"{prefix}stats"] if metric.aggregate else None
+def _read_scores(columns: Columns, prefix: str, metrics: Sequence[MetricScale]) -> Scores:
+    first, *others = metrics
+    first_stats = _read_stats(columns[f"{prefix}stats"]) if first.aggregate else None
+    by_metric = {first.name: MetricRows([float(score) for score in columns[f"{prefix}score"]], first_stats)}
+    for metric in others:
+        if metric.aggregate:
+            by_metric[metric.name] = MetricRows.of(metric, _read_stats(columns[f"{prefix}stats:{metric.name}"]))
+        else:
+            by_metric[metric.name] = MetricRows([float(score) for score in columns[f"{prefix}score:{metric.name}"]])
     texts = [str(text) for text in columns[f"{prefix}text"]] if f"{prefix}text" in columns else None
     flags = columns[f"{prefix}defects"]
     return Scores(
-        metrics={metric.name: MetricRows(scores, stats and [[float(value) for value in row] for row in stats])},
+        metrics=by_metric,
         tokens=[int(count) for count in columns[f"{prefix}tokens"]],
         defects={defect: [int(defect in names.split()) for names in flags] for defect in DEFECTS},
         outputs=[output_hash(text) for text in texts] if texts else [str(cell) for cell in columns[f"{prefix}output"]],
         texts=texts,
     )
+
+
+def _read_stats(column: list[Any]) -> list[Stats]:
+    return [[float(value) for value in row] for row in column]
+
+
+def _repeat_to_json(repeat: Repeat) -> dict[str, Any]:
+    stored = asdict(repeat)
+    if not repeat.other_spreads:
+        del stored["other_spreads"]
+    return stored
+
+
+def _read_repeat(stored: dict[str, Any]) -> Repeat:
+    others = {str(name): float(spread) for name, spread in stored.get("other_spreads", {}).items()}
+    return Repeat(int(stored["rows"]), int(stored["changed"]), float(stored["spread"]), others)
 
 
 def _read_losses(columns: Columns, name: str) -> list[float] | None:

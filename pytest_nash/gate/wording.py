@@ -34,10 +34,11 @@ class Wording:
 
     def limit(self, checks: Sequence[Check]) -> str:
         """Say where the limits of these checks are set, if they have any."""
-        keys = dict.fromkeys(gates.BY_NAME[check.gate].key for check in checks if check.gate in gates.BY_NAME)
+        keys = {_key_of(check): check.metric for check in checks if check.gate in gates.BY_NAME}
         if not keys:
             return ""
-        return f"{', '.join(keys)}, under `gates` in {self.settings.shown(self.identity.suite_file)}"
+        place = "`gates` or the metric's entry in `metrics`," if any(keys.values()) else "`gates`"
+        return f"{', '.join(keys)}, under {place} in {self.settings.shown(self.identity.suite_file)}"
 
     def accepting(self) -> dict[str, str]:
         """Return the step that makes this result the baseline, as {label: text}.
@@ -75,7 +76,7 @@ class Wording:
                 return check.remedy
         for check in undecided:
             if check.needs is None:
-                return f"change {gates.BY_NAME[check.gate].key}: the estimate lies too near it for more data to decide"
+                return f"change {_key_of(check)}: the estimate lies too near it for more data to decide"
         return self.evidence.advice(undecided)
 
     def _prefix_with_suite(self, lines: Sequence[str]) -> list[str]:
@@ -97,6 +98,12 @@ class Wording:
                 about["renamed?"] = shlex.join(["nash", "baselines", "move", *names])
             return about
         return {}
+
+
+def _key_of(check: Check) -> str:
+    """Return the suite key that sets a check's limit, with the metric unless that is the first."""
+    key = gates.BY_NAME[check.gate].key
+    return f"{key} of {check.metric}" if check.metric else key
 
 
 def messages(checks: Sequence[Check]) -> list[str]:

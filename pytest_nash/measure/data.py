@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from pytest_nash.config.settings import Settings
 from pytest_nash.core.digest import digest
-from pytest_nash.core.effort import Effort
+from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.example import Example
 from pytest_nash.core.hooks import Registry
@@ -20,6 +20,7 @@ from pytest_nash.store.network import Network
 from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.examples import ExampleSet, validation_sample
 from pytest_nash.suite.known_rows import KnownRows
+from pytest_nash.suite.schema.metrics import MetricEntry
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source, find_source
 from pytest_nash.suite.training_rows import TrainingRows, training_inputs, training_pairs
@@ -31,11 +32,14 @@ MAX_CACHED_DRAWS = 16  # of each kind, so that memory does not grow with the num
 class RunData:
     """The rows and metrics of a run's suites. `draw` picks the rows to score: by default, validation rows."""
 
-    def __init__(self, settings: Settings, effort: Effort, hooks: Registry, draw: Draw = validation_sample) -> None:
+    def __init__(
+        self, settings: Settings, environment: Environment, hooks: Registry, draw: Draw = validation_sample
+    ) -> None:
         self._settings = settings
+        self._environment = environment
         self._hooks = hooks
         self._draw = draw
-        self.planned_rows = (settings.limit,) if settings.limit else effort.scored_rows
+        self.planned_rows = (settings.limit,) if settings.limit else environment.effort.scored_rows
         self._downloads = Downloads(Cache(settings.cache), Network())
         self._sources: dict[object, Source] = {}
         # By model, then by suite and look. Only each model's latest suite is kept.
@@ -66,11 +70,16 @@ class RunData:
         spec = suite.spec
         targets = [text for example in examples for text in example.targets]
         settings = MetricSettings(self._settings.strict, spec.written_language, spec.normalize, targets)
-        names = dict.fromkeys(spec.metrics)
-        found = [registry.resolve(name, self._hooks.get("metric", name), settings) for name in names]
+        found = [self._metric(suite, entry, settings) for entry in spec.metrics]
         if spec.gates.limits_error_rate and not found[0].error_rate:
             raise NashError(f"{suite.path}: max_error_rate is for the first of `metrics`. Put wer or cer first.")
         return found
+
+    def _metric(self, suite: Suite, entry: MetricEntry, settings: MetricSettings) -> Metric:
+        metric = registry.resolve(entry.name, self._hooks.get("metric", entry.name), settings)
+        if entry.gates.max_error_rate and not metric.error_rate:
+            raise NashError(f"{suite.path}: '{entry.name}' is not an error rate. Give it min_score instead.")
+        return metric
 
     def looks(self, suite: Suite, model: Model) -> list[int]:
         """Return how many rows a quality item has scored in all after each look."""

@@ -95,8 +95,8 @@ class QualityMeter:
         """Score a lone model's outputs against themselves, for a baseline whose texts are the next run's targets."""
         texts = self.candidate.texts
         examples = scoring.with_targets(self.examples, texts)
-        scored = scoring.score(self._suite, examples, self.candidate.predictions, self.metrics[:1])
-        run = scoring.measurement(self.metrics[:1], scored, None, self._mode)
+        scored = scoring.score(self._suite, examples, self.candidate.predictions, self.metrics)
+        run = scoring.measurement(self.metrics, scored, None, self._mode)
         return replace(run, texts_are_targets=True)
 
     def again(self) -> "QualityMeter":
@@ -113,7 +113,7 @@ class QualityMeter:
             self._data,
             self._predictor,
             targets,
-            self.metrics[:1],
+            self.metrics,
         )
 
     def usage(self) -> dict[Role, Usage]:

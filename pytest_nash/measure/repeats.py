@@ -10,23 +10,28 @@ from pytest_nash.gate.measurement import DIGITS, Measurement, Repeat
 
 def second_run(first: Measurement, measure: Callable[[int], Look], looks: Sequence[int]) -> Measurement | None:
     """Score the rows again, and return that run, or None if the outputs of the first look are all the same."""
-    again = measure(looks[0]).run
+    again = measure(looks[0]).measurement
     before = first.only(again.keys)
     has_changed = any(scores.changed_since(before.models[role]) for role, scores in again.models.items())
     if not has_changed:
         return None
-    second = measure(len(first.keys)).run
+    second = measure(len(first.keys)).measurement
     return second.only(first.keys)
 
 
 def differences(first: Measurement, second: Measurement) -> dict[Role, Repeat]:
     """Return how two runs differ, for each model whose outputs or scores do."""
-    rows = len(first.keys)
     repeats = {}
     for role, scores in first.models.items():
         again = second.models[role]
         changed = again.changed_since(scores)
-        spread = math.dist(scores.score, again.score) / math.sqrt(rows)  # the root mean square of the changes
-        if changed or spread:
-            repeats[role] = Repeat(rows, changed, round(spread, DIGITS))
+        spreads = {name: _spread(rows.score, again.metrics[name].score) for name, rows in scores.metrics.items()}
+        if changed or any(spreads.values()):
+            first_spread = spreads.pop(first.metric.name)
+            repeats[role] = Repeat(len(first.keys), changed, first_spread, spreads)
     return repeats
+
+
+def _spread(first: Sequence[float], second: Sequence[float]) -> float:
+    """Return the root mean square of the changes of score."""
+    return round(math.dist(first, second) / math.sqrt(len(first)), DIGITS)

@@ -42,7 +42,7 @@ def page(run: Run) -> str:
         roles=roles,
         style=style,
         groups=groups(run.worst_first),
-        rows=table.rows(run.worst_first),
+        rows_of=table.rows_of,
         comparisons=breakdown.tables(run.results),
         charts=charts,
     )

@@ -7,6 +7,7 @@ from pytest_nash.core import units
 from pytest_nash.core.results import (
     OR_UPDATE,
     Estimate,
+    EstimateJson,
     QualityRow,
     ResultRow,
     SparsityJson,
@@ -84,12 +85,18 @@ def header(results: Sequence[ResultRow]) -> tuple[str, ...]:
 
 
 def rows(results: Sequence[ResultRow]) -> list[tuple[str, ...]]:
-    """Return a row of cells for each suite and variant."""
-    titles = header(results)
-    table = []
-    for group in groups(results):
-        cells = _cells(group)
-        table.append(tuple(cells.get(title, "-") for title in titles))
+    """Return the rows of cells of every suite and variant."""
+    return [row for group in groups(results) for row in rows_of(group)]
+
+
+def rows_of(group: ItemGroup) -> list[tuple[str, ...]]:
+    """Return a row of cells for one suite and variant, and then a row for each of its further metrics."""
+    titles = HEADERS[group.leader["mode"]]
+    cells = _cells(group)
+    table = [tuple(cells.get(title, "-") for title in titles)]
+    if group.quality:
+        for other_cells in _other_metrics_cells(group.quality):
+            table.append(tuple(other_cells.get(title, "") for title in titles))
     return table
 
 
@@ -138,30 +145,58 @@ def _data_cell(group: ItemGroup) -> str:
 
 
 def _quality_cells(row: QualityRow) -> dict[str, str]:
-    metric, summary = gated_metric(row)
+    metric, _ = gated_metric(row)
+    cells = _score_cells(row, metric, row["held_to"]["baseline"], row["change"])
     if row["slices"] and row["chance"]:
-        metric += f" (chance {row['chance']:.2f})"
-    shown_as = style(row)
+        cells["metric"] += f" (chance {row['chance']:.2f})"
+    cells["retention"] += _flags(row)
+    cells["change"] += _flags(row)
+    cells["outputs changed"] = _changed_outputs_cell(row)
+    return cells
 
-    # A lone model is shown beside its baseline, as it has no reference model.
-    reference_score = row["held_to"]["baseline"] if row["mode"] == "alone" else summary["dense"]
+
+def _score_cells(row: QualityRow, metric: str, baseline: float | None, change: EstimateJson | None) -> dict[str, str]:
+    """Return the cells of one metric's scores. A lone model is shown beside its baseline, as it has no reference."""
+    summary = row["metrics"][metric]
+    shown_as = style(row, metric)
+    reference_score = baseline if row["mode"] == "alone" else summary["dense"]
     kept = retention(summary)
-    shown_retention = f"{kept.value:.0%} ({kept.low:.0%}-{kept.high:.0%})" if kept else "-"
-    change = row["change"]
     shown_change = breakdown.shown_change(Estimate.from_json(change), shown_as) if change else "-"
     has_same_outputs = row["since_baseline"] and row["since_baseline"]["outputs_changed"] == 0
     if has_same_outputs and change and change["value"] == 0:
         shown_change = "none"
-
     titles = NAMES[row["mode"]]
     return {
         "metric": metric,
         titles.reference: "-" if reference_score is None else units.score(reference_score, shown_as),
         titles.candidate: units.score(summary["pruned"], shown_as),
-        "retention": shown_retention + _flags(row),
-        "change": shown_change + _flags(row),
-        "outputs changed": _changed_outputs_cell(row),
+        "retention": f"{kept.value:.0%} ({kept.low:.0%}-{kept.high:.0%})" if kept else "-",
+        "change": shown_change,
     }
+
+
+def _other_metrics_cells(row: QualityRow) -> Iterator[dict[str, str]]:
+    """Yield the cells of each metric after the first, except those of a follow-up."""
+    for name, summary in list(row["metrics"].items())[1:]:
+        if "examples" in summary:
+            continue
+        held_to = summary.get("held_to")
+        baseline = held_to["baseline"] if held_to else None
+        cells = _score_cells(row, name, baseline, summary.get("change"))
+        parts = []
+        if baseline is not None:
+            parts.append(f"baseline {units.score(baseline, style(row, name))}")
+        if held_to and held_to["floor"] is not None:
+            parts.append(f"floor {held_to['floor']:.0%}")
+        checks = [check for check in row["checks"] if check["metric"] == name]
+        limit_count = sum(check["gate"] in ("min_score", "max_error_rate") for check in checks)
+        if limit_count:
+            parts.append(_count_of_limits(limit_count))
+        yield cells | {"held to": "; ".join(parts) or "nothing"}
+
+
+def _count_of_limits(count: int) -> str:
+    return "1 limit" if count == 1 else f"{count} limits"
 
 
 def _changed_outputs_cell(row: QualityRow) -> str:
@@ -229,7 +264,7 @@ def _held_to_cell(group: ItemGroup) -> str:
     if floors:
         parts.append(f"floor {', '.join(floors)}")
     if limit_count:
-        parts.append("1 limit" if limit_count == 1 else f"{limit_count} limits")
+        parts.append(_count_of_limits(limit_count))
     if parts:
         return "; ".join(parts)
     return "nothing" if quality or speed else "-"

@@ -6,8 +6,16 @@ from typing import cast
 
 from pytest_nash.core import units
 from pytest_nash.core.digest import digest
-from pytest_nash.core.metric import Metric
-from pytest_nash.core.results import EstimateJson, ExampleJson, HeldTo, QualityFigures, RowCounts, Tracked, WorstExample
+from pytest_nash.core.results import (
+    EstimateJson,
+    ExampleJson,
+    HeldTo,
+    MetricSummary,
+    QualityFigures,
+    RowCounts,
+    Tracked,
+    WorstExample,
+)
 from pytest_nash.core.roles import Role, stored_pair
 from pytest_nash.gate import changes, intervals, pairing, quality_floor, slices, summaries
 from pytest_nash.gate.looks import Judgement, LookPlan
@@ -15,6 +23,7 @@ from pytest_nash.gate.measurement import Measurement
 from pytest_nash.measure.quality import QualityMeter
 from pytest_nash.measure.usage import Usage
 from pytest_nash.suite.known_rows import RowEdits
+from pytest_nash.suite.schema.limits import Limits
 
 WORST_NAMED = 3  # in a message
 WORST_SHOWN = 5  # in a report
@@ -27,6 +36,8 @@ def figures(
     now = judgement.look.run
     old = judgement.compared[1] if judgement.compared else None
     metrics, lines = meter.report(judgement.look)
+    for name, limits in plan.context.other_limits.items():
+        _add_what_it_is_held_to(metrics[name], name, limits, judgement)
     row_slices = slices.of([example.slice for example in meter.examples])
     usage = stored_pair(usage.get("dense"), usage["pruned"])
     rows_cut = [of_model.rows_cut for of_model in usage.values()]
@@ -38,7 +49,7 @@ def figures(
         "looks": list(plan.looks),
         "tracked": _tracked(now, plan),
         "since_baseline": _since_baseline(judgement, edits) if edits else None,
-        "held_to": _held_to(old, plan),
+        "held_to": _held_to(old, plan.context.limits),
         "change": _change(*judgement.compared) if judgement.compared else None,
         "limits": {limit.check.gate: limit.to_json() for limit in judgement.limits},
         "majority": judgement.look.majority,
@@ -60,13 +71,13 @@ def figures(
     return found, lines
 
 
-def details(found: QualityFigures, metric: Metric, shared_rows: int) -> dict[str, str]:
+def details(found: QualityFigures, shared_rows: int) -> dict[str, str]:
     """Return the lines of a message that say how the rows and the outputs changed, by their labels."""
     counts = found["since_baseline"]
     outputs = ""
     if counts and counts["outputs_changed"]:
         outputs = f"{counts['outputs_changed']:,} of {counts['compared']:,} changed"
-    return {"rows": _edits(found, shared_rows) or "", "outputs": outputs, "worst": _worst_since_baseline(found, metric)}
+    return {"rows": _edits(found, shared_rows) or "", "outputs": outputs, "worst": _worst_since_baseline(found)}
 
 
 def _edits(found: QualityFigures, shared_rows: int) -> str | None:
@@ -99,15 +110,20 @@ def _since_baseline(judgement: Judgement, edits: RowEdits) -> RowCounts:
     }
 
 
-def _worst_since_baseline(found: QualityFigures, metric: Metric) -> str:
+def _worst_since_baseline(found: QualityFigures) -> str:
     """List the examples that fell most since the baseline, each with its score before and after."""
     fallen = [row for row in found["worst"] if row["since"] == "baseline"]
+    if not fallen:
+        return ""
+    other_metric = fallen[0].get("metric")
+    style = found["metrics"][other_metric or next(iter(found["metrics"]))].get("style", "share")
     named = []
     for row in fallen[:WORST_NAMED]:
-        before = units.score(row["before"], metric.style, digits=2)
-        after = units.score(row["after"], metric.style, digits=2)
+        before = units.score(row["before"], style, digits=2)
+        after = units.score(row["after"], style, digits=2)
         named.append(f"{row['id']} ({before} -> {after})")
-    return ", ".join(named)
+    listed = ", ".join(named)
+    return f"by {other_metric}: {listed}" if other_metric else listed
 
 
 def _tracked(now: Measurement, plan: LookPlan) -> Tracked:
@@ -123,13 +139,22 @@ def _tracked(now: Measurement, plan: LookPlan) -> Tracked:
     }
 
 
-def _held_to(old: Measurement | None, plan: LookPlan) -> HeldTo:
+def _held_to(old: Measurement | None, limits: Limits) -> HeldTo:
     """Return the baseline's score and number of rows, and the floor under the retention."""
     return {
         "baseline": old.metric.flipped(fmean(old.candidate.score)) if old else None,
         "examples": len(old.keys) if old else None,
-        "floor": plan.context.limits.min_retention,
+        "floor": limits.min_retention,
     }
+
+
+def _add_what_it_is_held_to(summary: MetricSummary, name: str, limits: Limits, judgement: Judgement) -> None:
+    """Add a further metric's baseline score, change and floor to its summary."""
+    summary["held_to"] = _held_to(None, limits)
+    if judgement.compared and name in judgement.compared[1].candidate.metrics:
+        now, old = (each.named(name) for each in judgement.compared)
+        summary["held_to"] = _held_to(old, limits)
+        summary["change"] = _change(now, old)
 
 
 def _change(now: Measurement, old: Measurement) -> EstimateJson:
@@ -155,7 +180,11 @@ def _defects(now: Measurement) -> dict[str, dict[Role, float]]:
 
 def _worst(judgement: Judgement, lines: Sequence[ExampleJson]) -> list[WorstExample]:
     """Return the examples that fell most since the baseline or, if none did, from the reference to the candidate."""
-    now, old = judgement.compared or (judgement.look.run, None)
+    now, old = judgement.compared or (judgement.look.measurement, None)
+    other_metric = judgement.metric_at_fault
+    if other_metric:
+        now = now.named(other_metric)
+        old = old.named(other_metric) if old and other_metric in old.candidate.metrics else None
     since = "baseline"
     fallen = changes.worst_rows(now, old) if old else []
     if not fallen:
@@ -165,6 +194,8 @@ def _worst(judgement: Judgement, lines: Sequence[ExampleJson]) -> list[WorstExam
     worst = []
     for row, before, after in fallen[:WORST_SHOWN]:
         example = cast(WorstExample, {**by_key[now.keys[row]], "since": since, "before": before, "after": after})
+        if other_metric:
+            example["metric"] = other_metric
         if old and old.candidate.texts:
             example["stored"] = old.candidate.texts[row]
         worst.append(example)

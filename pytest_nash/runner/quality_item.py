@@ -1,5 +1,6 @@
 """A `quality` item: read its baseline, have `measure.quality` measure and `gate.looks` judge, and write the result."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,14 @@ from pytest_nash.gate.quality_baseline import QualityContext
 from pytest_nash.inference.cache_keys import versions
 from pytest_nash.measure.quality import QualityMeter
 from pytest_nash.measure.usage import unknown_tokens
-from pytest_nash.runner import corrections, quality_figures, quality_notices, quality_storing, stored_rows
+from pytest_nash.runner import (
+    corrections,
+    metric_limits,
+    quality_figures,
+    quality_notices,
+    quality_storing,
+    stored_rows,
+)
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.result import conclude
 from pytest_nash.runner.signature import DECODING, STRATEGY, VOCABULARY_MAPS, identify, stored_files
@@ -31,11 +39,12 @@ def run(item: Item) -> QualityRow:
     usual_rows = item.data.sample(suite, item.first).examples
     metrics = item.data.metrics(suite, usual_rows)
     files = stored_files(item, _score_signature(item, metrics[0]))
-    old = stored_rows.find(item, files.applicable, metrics[0], usual_rows)
+    gated = quality_storing.gated_metrics(item, metrics)
+    old = stored_rows.find(item, files.applicable, gated, usual_rows)
     if old:
         item = replace(item, data=old.data)
     first_look = item.data.sample(suite, item.first).examples
-    identity = identify(item, files, first_look, _provenance(item, metrics[0]))
+    identity = identify(item, files, first_look, _provenance(item, gated))
 
     targets = old.targets if old else None
     meter = QualityMeter(
@@ -66,11 +75,13 @@ def run(item: Item) -> QualityRow:
         unknown_notice,
         *quality_notices.of_strategy(usage, item.job.mode),
         *quality_notices.of_rows(item, judgement.look.run, figures),
-        *quality_notices.of_repeats(item, to_store),
+        *quality_notices.of_repeats(to_store, plan.context.limits),
     ]
     edits = evidence.details["rows"]
     has_message = evidence.failed or evidence.undecided  # which gives the edits already
     unless_stored = [f"{edits}. --nash-update stores today's rows" if edits and not has_message else None]
+    if old:
+        unless_stored.append(old.other_metrics.notice)
     result = conclude(item, identity, files, evidence, content, len(meter.examples), notices, unless_stored)
     return {**result, **figures, "examples": lines}
 
@@ -88,32 +99,41 @@ def _score_signature(item: Item, metric: Metric) -> dict[str, Any]:
     }
 
 
-def _provenance(item: Item, metric: Metric) -> dict[str, Any]:
-    return {**item.environment.hardware, **versions(metric.libraries), "metric_code": metric.code_hash}
+def _provenance(item: Item, metrics: Sequence[Metric]) -> dict[str, Any]:
+    libraries = tuple(dict.fromkeys(library for metric in metrics for library in metric.libraries))
+    code = " ".join(metric.code_hash for metric in metrics if metric.code_hash)
+    return {**item.environment.hardware, **versions(libraries), "metric_code": code or None}
 
 
 def _judge(
     item: Item, identity: ItemIdentity, old: StoredRows | None, meter: QualityMeter
 ) -> tuple[LookPlan, Judgement]:
-    """Score and judge the rows. Add the checks that need no scores: for lost rows and changed generation settings."""
+    """Score and judge the rows. Add the checks that need no scores: for lost rows and changed settings."""
     extra_checks = []
     if old:
         first_look = quality_storing.planned_looks(item)[0]
         extra_checks += pairing.too_few_shared(len(old.shared.keys), old.count, first_look, item.settings.strict)
         extra_checks += own_decoding_checks(item, old.baseline)
-    plan = _plan(item, identity, old, is_due=bool(extra_checks) or quality_storing.is_due(item, old))
+        extra_checks += old.other_metrics.checks(item.settings.strict)
+    is_due = bool(extra_checks) or quality_storing.is_due(item, old)
+    plan = _plan(item, identity, old, meter.metrics, is_due)
     judgement = looks.judge(meter.measure, plan)
     return plan, replace(judgement, checks=judgement.checks + extra_checks)
 
 
-def _plan(item: Item, identity: ItemIdentity, old: StoredRows | None, is_due: bool) -> LookPlan:
+def _plan(
+    item: Item, identity: ItemIdentity, old: StoredRows | None, metrics: Sequence[Metric], is_due: bool
+) -> LookPlan:
     """Return how many rows to score at each look, and what to hold them to."""
     settings = item.settings
     job = item.job
     changed = set(baselines.differences(old.baseline.provenance, identity.provenance)) if old else set()
     only_hardware_changed = bool(changed & baselines.HARDWARE) and not changed & INPUTS
+    other_limits = metric_limits.by_name(item, metrics)
+    first_limits = other_limits.pop(metrics[0].name)
     context = QualityContext(
-        item.limits,
+        first_limits,
+        other_limits,
         pruned_here=job.recipe is not None,
         same_decoding=not changed & {*DECODING, *VOCABULARY_MAPS},
         decisive=settings.decisive,
@@ -156,7 +176,7 @@ def _evidence(
         is_due=quality_storing.is_due(item, old),
         breakdown=breakdown,
         needs_floor=quality_storing.needs_floor(item, now),
-        details=quality_figures.details(figures, meter.metrics[0], len(old.shared.keys) if old else 0),
+        details=quality_figures.details(figures, len(old.shared.keys) if old else 0),
     )
 
 

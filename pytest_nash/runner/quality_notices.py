@@ -12,18 +12,19 @@ from pytest_nash.gate.measurement import Measurement
 from pytest_nash.measure.quality import QualityMeter
 from pytest_nash.measure.usage import Usage
 from pytest_nash.runner.item import Item
+from pytest_nash.suite.schema.limits import Limits
 
 # By mode: whose outputs serve as the targets, in a suite that has none.
 OUTPUTS_OF = {"pruned": "dense model's", "candidate": "reference model's", "alone": "baseline's"}
 
 
-def of_repeats(item: Item, run: Measurement) -> Iterator[str]:
+def of_repeats(run: Measurement, limits: Limits) -> Iterator[str]:
     """Yield a notice for each model that does not repeat itself, with what its gate allows."""
     for role, repeat in run.repeats.items():
         if not repeat.changed:
             continue
         model = "the model" if run.reference is None else f"the {run.names.of(role)} model"
-        drop = quality_baseline.allowed_drop(item.limits.max_quality_drop, run, role, repeat.rows)
+        drop = quality_baseline.allowed_drop(limits.max_quality_drop, run, role, repeat.rows)
         yield (
             f"{model} does not repeat itself: {repeat.changed:,} of {repeat.rows:,} outputs differed between two runs, "
             f"so {run.metric.label} may move by {units.change(drop, run.metric.style).removeprefix('+')}"

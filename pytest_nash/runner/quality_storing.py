@@ -1,10 +1,12 @@
 """A quality run as a baseline: whether it is due, whether it is fit to be one, and what the file holds."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from pytest_nash.gate import baselines, quality_file, quality_floor
+from pytest_nash.core.metric import Metric
+from pytest_nash.gate import baselines, other_metrics, quality_file, quality_floor
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 from pytest_nash.gate.looks import Judgement
 from pytest_nash.gate.measurement import Measurement
@@ -21,6 +23,11 @@ def targets_are_the_baselines(item: Item) -> bool:
     return item.job.mode == "alone" and not item.job.suite.spec.reference
 
 
+def gated_metrics(item: Item, metrics: Sequence[Metric]) -> list[Metric]:
+    """Return those of the suite's metrics that are gated, and so stored."""
+    return [metric for entry, metric in zip(item.job.suite.spec.metrics, metrics, strict=True) if entry.gate]
+
+
 def planned_looks(item: Item) -> list[int]:
     """Return how many rows the item has scored in all after each look."""
     looks = item.data.looks(item.job.suite, item.first)
@@ -30,15 +37,15 @@ def planned_looks(item: Item) -> list[int]:
 def is_due(item: Item, old: StoredRows | None) -> bool:
     """Tell whether even a passing run should replace its baseline.
 
-    It should if the data was edited or, under `--nash-update`, if the file is in format 1, has fewer rows than the
-    run can score, or differs from the suite in whether it keeps the outputs' texts.
+    It should if the data was edited. Under `--nash-update` it also should if the file is in format 1, lacks a metric,
+    has fewer rows than the run can score, or differs from the suite in whether it keeps the outputs' texts.
     """
     if old is None:
         return False
     wants_texts = item.job.suite.spec.store_outputs or targets_are_the_baselines(item)
     has_texts = "text" in old.baseline.content["columns"]
-    is_short = old.count < planned_looks(item)[-1]
-    has_other_form = old.baseline.is_format_1 or is_short or wants_texts != has_texts
+    is_incomplete = old.count < planned_looks(item)[-1] or bool(old.other_metrics.missing)
+    has_other_form = old.baseline.is_format_1 or is_incomplete or wants_texts != has_texts
     return old.edits.count > 0 or (has_other_form and bool(item.settings.update))
 
 
@@ -56,6 +63,8 @@ def refuse_fewer_rows(evidence: Evidence, item: Item, files: StoredFiles, meter:
 def needs_floor(item: Item, now: Measurement) -> str | None:
     """Return why a candidate far worse than its reference is not stored, unless the suite mentions `min_retention`."""
     suite = item.job.suite
+    if "min_retention" in suite.spec.metrics[0].own_limits:
+        return None
     if suite.spec.gates.mentions("min_retention", item.environment.effort_name, item.data.is_bundled_sample(suite)):
         return None
     return quality_floor.far_below_reference(now)
@@ -65,7 +74,8 @@ def measurement(
     item: Item, old: StoredRows | None, meter: QualityMeter, judgement: Judgement, may_be_stored: bool
 ) -> Measurement:
     """Return the run as its baseline would hold it. A model that may not repeat itself is scored a second time."""
-    first = meter.against_own_outputs() if targets_are_the_baselines(item) else judgement.look.run
+    first = meter.against_own_outputs() if targets_are_the_baselines(item) else judgement.look.measurement
+    first = first.keeping([metric.name for metric in gated_metrics(item, meter.metrics)])
     looks = item.data.looks(item.job.suite, item.first)
     has_every_row = len(first.keys) == looks[-1] or first.texts_are_targets
     needs_second_run = item.lacks_a_fingerprint and may_be_stored and has_every_row and item.job.decides
@@ -75,6 +85,7 @@ def measurement(
         second = repeats.second_run(first, meter.again().measure, looks)
     if second is None:
         return first
+    second = second.keeping([metric.name for metric in first.metrics])
     stored = replace(first, repeats=repeats.differences(first, second))
     if first.texts_are_targets:
         # The first run scores 1 against its own outputs. Store the second run's scores, which later runs can match.
@@ -85,9 +96,12 @@ def measurement(
 def content(item: Item, identity: ItemIdentity, run: Measurement, meter: QualityMeter) -> dict[str, Any]:
     """Return the content of the file that would store this run."""
     suite = item.job.suite
-    measured = {
+    measured: dict[str, Any] = {
         "own_decoding": own_decoding(item),
         "asked": asked_columns(suite, item.first.info.family),
-        **quality_file.to_json(run, meter.examples, meter.sample.all_rows, suite.spec.store_outputs),
     }
+    others = gated_metrics(item, meter.metrics)[1:]
+    if others:
+        measured["other_metrics"] = other_metrics.signatures(others)
+    measured |= quality_file.to_json(run, meter.examples, meter.sample.all_rows, suite.spec.store_outputs)
     return baselines.document(quality_file.summary(run), identity.signature, identity.provenance, measured)

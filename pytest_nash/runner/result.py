@@ -71,7 +71,7 @@ def conclude(
         new = identity.provenance
         row["changed"] = {key: [old.get(key), new.get(key)] for key in baselines.differences(old, new)}
     if effort == "paper" and suite.spec.published:
-        row["published"] = _published(suite.spec.published, suite.spec.metrics[0])
+        row["published"] = _published(suite.spec.published, suite.spec.metric_names[0])
     return row
 
 

@@ -25,7 +25,7 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.environment = _environment(settings)
-        self.data = RunData(settings, self.environment.effort, builtin.registry(settings))
+        self.data = RunData(settings, self.environment, builtin.registry(settings))
         self.cache = Cache(settings.cache, settings.cache_size)
         self.models = Models(settings, self.environment, self.data, self.cache)
         calls = Calls(

@@ -10,6 +10,7 @@ from pytest_nash.core.metric import Metric
 from pytest_nash.gate import pairing, quality_file
 from pytest_nash.gate.baselines import Baseline
 from pytest_nash.gate.measurement import Measurement
+from pytest_nash.gate.other_metrics import OtherMetrics
 from pytest_nash.measure.data import RunData
 from pytest_nash.runner.item import Item
 from pytest_nash.suite.known_rows import RowEdits
@@ -23,6 +24,7 @@ class StoredRows:
     count: int  # of the baseline's rows
     shared: Measurement  # the baseline's rows that the data still has, under today's keys
     edits: RowEdits
+    other_metrics: OtherMetrics
     data: RunData  # the run's data, set to draw the baseline's rows first
 
     @property
@@ -39,13 +41,14 @@ def rows_hash(examples: Sequence[Example]) -> str:
 
 
 def find(
-    item: Item, candidates: Sequence[Baseline], metric: Metric, first_look: Sequence[Example]
+    item: Item, candidates: Sequence[Baseline], gated: Sequence[Metric], first_look: Sequence[Example]
 ) -> StoredRows | None:
     """Match the item's baseline with the data. Of several format 1 baselines, take the one most like today's rows."""
     if not candidates:
         return None
     baseline = max(candidates, key=partial(_likeness, first_look)) if len(candidates) > 1 else candidates[0]
-    stored = baseline.parsed(partial(quality_file.from_json, metric=metric))
+    others = baseline.parsed(partial(OtherMetrics.of, gated[1:]))
+    stored = baseline.parsed(partial(quality_file.from_json, metrics=[gated[0], *others.comparable]))
     planned = item.data.planned_rows[:1] if stored.texts_are_targets else item.data.planned_rows
     known = baseline.parsed(partial(quality_file.known_rows, planned=planned))
     data = item.data.with_first(known)
@@ -53,7 +56,7 @@ def find(
     assert edits is not None
     if _has_other_targets(baseline, edits):
         edits = RowEdits({}, edits.added, changed=len(edits.found), removed=edits.removed)
-    return StoredRows(baseline, len(stored.keys), pairing.still_there(stored, edits.found), edits, data)
+    return StoredRows(baseline, len(stored.keys), pairing.still_there(stored, edits.found), edits, others, data)
 
 
 def _likeness(first_look: Sequence[Example], baseline: Baseline) -> tuple[bool, int, int]:

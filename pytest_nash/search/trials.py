@@ -42,7 +42,7 @@ class Trials:
         reference = session.models.first
         self._held_out_count = settings.limit or HELD_OUT_ROWS[environment.effort_name]
         held_out_settings = replace(settings, limit=self._held_out_count)
-        data = RunData(held_out_settings, environment.effort, builtin.registry(settings), held_out_sample)
+        data = RunData(held_out_settings, environment, builtin.registry(settings), held_out_sample)
         self._meter = Meter(session, data, notices)
         validation_rows = {suite: session.data.looks(suite, reference)[-1] for suite in suites}
         # The suites that trials are measured on, each with the number of validation rows that will confirm it.

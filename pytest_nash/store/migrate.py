@@ -56,7 +56,7 @@ def _complete_row(row: Document) -> Document:
         defaults["since_baseline"] = None
     if "speedup" in row:
         defaults["peak_memory_bytes"] = None
-    check_defaults = {"needs": None, "remedy": None, "review": False, "improvement": None}
+    check_defaults = {"needs": None, "remedy": None, "review": False, "improvement": None, "metric": None}
     checks = [_with_defaults(check, check_defaults) for check in row["checks"]]
     return _with_defaults(row, defaults) | {"checks": checks}
 

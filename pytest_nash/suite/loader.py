@@ -83,7 +83,7 @@ def _parse(path: Path, registry: Registry | None) -> tuple[Suite, Any]:
     document = _read_yaml(path)
     spec = _validate(document, path)
     first_strategy = spec.strategies[0]
-    gated_metric = spec.metrics[0]
+    gated_metric = spec.metric_names[0]
     if registry is None:
         return Suite(path, spec, prompting=first_strategy, gates_error_rate=gated_metric in ERROR_RATES), document
 
@@ -110,7 +110,7 @@ def _validate(document: Any, path: Path) -> Spec:
 
 def _registry_names(spec: Spec) -> Iterator[tuple[Location, HookKind, str]]:
     """Yield the location, kind and name of each metric and strategy that the registry must have."""
-    for name in spec.metrics:
+    for name in spec.metric_names:
         yield ("metrics",), "metric", name
     if spec.published and spec.published.metric:
         yield ("published", "metric"), "metric", spec.published.metric

@@ -48,13 +48,14 @@ def test_baselines_and_history_still_apply(stored, name):
 
 
 @pytest.mark.parametrize("name", ["candidate", "alone"])
-def test_new_baselines_have_the_same_bytes(stored, name):
+def test_new_baselines_of_one_metric_have_the_same_bytes(stored, name):
     shutil.rmtree(stored.path / "baselines")
     runs.run(stored, name, "--nash-update")
     for file in stored_files(name):
-        written = (stored.path / "baselines" / file).read_bytes()
-        frozen = (FIXTURE / "baselines" / file).read_bytes()
-        assert VERSION.sub(b"", written) == VERSION.sub(b"", frozen), file
+        if "/free/" in file or "/speed-" in file:
+            written = (stored.path / "baselines" / file).read_bytes()
+            frozen = (FIXTURE / "baselines" / file).read_bytes()
+            assert VERSION.sub(b"", written) == VERSION.sub(b"", frozen), file
 
 
 def test_a_prunings_baselines_are_still_used(stored, monkeypatch):

@@ -159,7 +159,7 @@ def test_every_form_of_mmlu_gives_the_same_examples(init, tmp_path, form):
     }[form]
     suite, examples, _ = init(content, name)
     assert examples == [(f"{row[0]}\nA. None\nB. 1.50\nC. 1.50\nD. a\nb{ASK_LETTER}", row[-1]) for row in QUESTIONS]
-    assert suite.spec.metrics == ["accuracy"]
+    assert suite.spec.metric_names == ["accuracy"]
 
 
 def test_rows_may_differ_in_their_number_of_choices(init):
@@ -187,7 +187,7 @@ def test_the_final_answer_of_a_worked_solution_is_scored(init):
     finals = ["18", "12,000", "-3", "2.5"]
     suite, examples, _ = init([{"question": f"Q{n}", "answer": f"2+2=<<2+2=4>>4 eggs\n#### {n}"} for n in finals])
     assert sorted(suite.answer(reference) for _, reference in examples) == sorted(finals)
-    assert suite.spec.metrics == ["accuracy"]
+    assert suite.spec.metric_names == ["accuracy"]
     assert suite.decoding.max_new_tokens >= 512
     replies = {
         "She has 3 left, so she makes $1,250.50.": "1,250.50",

@@ -22,10 +22,10 @@ def _field(gate: Gate) -> Any:
     return value, gate.default
 
 
-_FIELDS = {key: _field(gate) for key, gate in gates.BY_KEY.items()}
+FIELDS = {key: _field(gate) for key, gate in gates.BY_KEY.items()}
 
 
-class Limits(create_model("Keys", __base__=Section, **_FIELDS)):  # type: ignore[misc]
+class Limits(create_model("Keys", __base__=Section, **FIELDS)):  # type: ignore[misc]
     """Each gate's limit, as an attribute named for its key. A gate that is off has None."""
 
 

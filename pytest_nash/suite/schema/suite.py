@@ -16,6 +16,7 @@ from pytest_nash.core.hooks import ZERO_SHOT, Strategy
 from pytest_nash.suite import columns, patterns, templates
 from pytest_nash.suite.schema.data import Cleaning, Data
 from pytest_nash.suite.schema.limits import Gates
+from pytest_nash.suite.schema.metrics import MetricEntries, MetricEntry
 from pytest_nash.suite.schema.prompts import (
     ByFamily,
     FollowUp,
@@ -101,7 +102,7 @@ class Spec(Section):
     languages: Languages = Languages()
     normalize: bool = True  # for wer and cer
     reference: Names = []  # without any, the first model's outputs are the references
-    metrics: Names
+    metrics: MetricEntries
     chat: bool = True
     examples: list[dict[str, Annotated[str, BeforeValidator(_as_text)]]] = []
     clean: dict[str, Cleaning] = {}
@@ -117,6 +118,10 @@ class Spec(Section):
     calibrate_on: Annotated[list[str], BeforeValidator(lambda value: [] if value is None else listed(value))] = []
     training: Training = Training()
     published: Published | None = None
+
+    @property
+    def metric_names(self) -> list[str]:
+        return [entry.name for entry in self.metrics]
 
     @property
     def written_language(self) -> str | None:
@@ -141,7 +146,7 @@ class Spec(Section):
         has_shots_from_rows = any(strategy.shots and not strategy.shots.file for strategy in self.strategies)
         if not self.reference and (self.follow_up or has_shots_from_rows):
             raise ValueError("`follow_up`, and `shots` from the rows, need `reference`: add it")
-        if self.follow_up and set(self.follow_up.metrics) & set(self.metrics):
+        if self.follow_up and set(self.follow_up.metrics) & set(self.metric_names):
             raise ValueError("`follow_up` is reported by its metrics' names: give it others than the suite's")
         names = {strategy.name for strategy in self.strategies}
         distinct = {strategy.model_dump_json() for strategy in self.strategies}
@@ -200,7 +205,9 @@ class Suite:
             return None
         inherited = ("data", "generation", "chat", "audio", "languages", "normalize")
         shared = {key: getattr(self.spec, key) for key in inherited}
-        return Suite(self.path, Spec.model_construct(nash=1, **shared, **dict(self.spec.follow_up)))
+        own = dict(self.spec.follow_up)
+        own["metrics"] = [MetricEntry(name=name) for name in dict.fromkeys(self.spec.follow_up.metrics)]
+        return Suite(self.path, Spec.model_construct(nash=1, **shared, **own))
 
     @property
     def calibration_suites(self) -> tuple["Suite", ...]:

@@ -1,0 +1,52 @@
+"""The `metrics` section of a suite file: each metric's name, and any settings and limits of its own."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, create_model
+
+from pytest_nash.suite.schema.limits import FIELDS
+from pytest_nash.suite.schema.types import Section, listed
+
+OWN_KEYS = ("min_retention", "min_score", "max_error_rate", "max_quality_drop")
+_OWN_FIELDS = {key: FIELDS[key] for key in OWN_KEYS}
+
+
+class MetricLimits(create_model("MetricKeys", __base__=Section, **_OWN_FIELDS)):  # type: ignore[misc]
+    """The limits that one metric can have for itself. Only those that the file sets count."""
+
+
+class MetricEntry(Section):
+    name: str
+    gate: bool = True  # if not, the metric is only shown
+    gates: MetricLimits = MetricLimits()
+
+    @property
+    def own_limits(self) -> dict[str, float | None]:
+        """The limits that the file sets for this metric, by their keys."""
+        return dict(self.gates.model_dump(exclude_unset=True))
+
+
+def _expand_bare_name(value: Any) -> Any:
+    """Read a bare metric name as `{name: NAME}`."""
+    return value if isinstance(value, dict) else {"name": value}
+
+
+def _check_entries(entries: list[MetricEntry]) -> list[MetricEntry]:
+    """Return the entries without exact repeats. Raise if they contradict each other or themselves."""
+    by_name: dict[str, MetricEntry] = {}
+    for entry in entries:
+        if by_name.setdefault(entry.name, entry) != entry:
+            raise ValueError(f"'{entry.name}' is listed twice, with different settings: remove or rename one")
+        if not entry.gate and entry.own_limits:
+            raise ValueError(f"'{entry.name}' has both `gates` and `gate: false`: remove one")
+    if not entries[0].gate:
+        raise ValueError("the first metric is always gated: move the one with `gate: false` down")
+    return list(by_name.values())
+
+
+MetricEntries = Annotated[
+    list[Annotated[MetricEntry, BeforeValidator(_expand_bare_name)]],
+    BeforeValidator(listed),
+    Field(min_length=1),
+    AfterValidator(_check_entries),
+]
