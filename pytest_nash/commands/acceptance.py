@@ -6,9 +6,10 @@ from pathlib import Path
 
 from pytest_nash.core import stored_secrets
 from pytest_nash.core.errors import NashError, suggest
+from pytest_nash.core.gates import MUST_PASS
 from pytest_nash.core.latency_table import LatencyTable
 from pytest_nash.core.results import BaselineJson, ResultRow, StoredFile, is_measured, is_scored, is_timed
-from pytest_nash.gate import baselines, quality_file
+from pytest_nash.gate import baselines, must_pass, quality_file
 from pytest_nash.gate.baselines import Baseline
 from pytest_nash.gate.speed import USUAL_ROUNDS, Speed
 from pytest_nash.report.files import damaged
@@ -79,6 +80,8 @@ def _baselines_folder(run: Run) -> Path:
 def _why_never_stored(result: ResultRow) -> str | None:
     """Return why a result cannot be stored even with `--force`, or None if it can."""
     for check in result["checks"]:
+        if check["verdict"] == "fail" and check["gate"] == MUST_PASS:
+            return f"{result['id']}: {check['message']}\n  next      {must_pass.REMEDY}"
         if check["verdict"] == "fail" and check["floor"] and not check["review"]:
             remedy = "Accepting waives no floor or ceiling: change it in the suite file."
             return f"{result['id']}: {check['message']}. {remedy}"

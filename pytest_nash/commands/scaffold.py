@@ -12,6 +12,7 @@ from pytest_nash.core.text import slug
 from pytest_nash.store.atomic import replacing, write_text
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
+from pytest_nash.suite import marked_rows
 from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.examples import validation_sample
 from pytest_nash.suite.files import compression
@@ -87,6 +88,9 @@ def for_data(paths_by_split: dict[str, Path], folder: Path, name: str | None, co
     parts = [part for split in SPLITS for part in files.get(split, ())]
     guessed = guess(parts, columns.inputs, columns.reference, columns.has_reference, reading)
 
+    if guessed.must_pass and "validation" not in files:  # a file of tests is not divided
+        paths_by_split = {"validation": first_path}
+        files = {"validation": tuple(parts)}
     if "validation" in paths_by_split:
         entries = ", ".join(f"{split}: {_yaml_path(path, folder)}" for split, path in paths_by_split.items())
         files_yaml = "{" + entries + "}"
@@ -99,6 +103,8 @@ def for_data(paths_by_split: dict[str, Path], folder: Path, name: str | None, co
         suite = load_suite(target)
         source = declared_source(suite, Downloads(Cache(folder), Network()))
         sample = validation_sample(suite, source, "t5", 1)
+        if guessed.must_pass:
+            marked_rows.read(suite, source, "t5")
     except NashError:
         target.unlink()
         raise
@@ -117,7 +123,9 @@ def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
     """Describe each part of the guess, with how to change it. A part that does not apply is empty."""
     lines = {
         "input": ", ".join(guessed.inputs),
-        "reference": guessed.reference or "none, so the first model's outputs serve",
+        "reference": ", ".join(guessed.assertion_columns)
+        or guessed.reference
+        or "none, so the first model's outputs serve",
         "unused": ", ".join(guessed.unused),
         "header": ", ".join(guessed.header),
     }
@@ -137,7 +145,9 @@ def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
             f"left out, as {guessed.language_reason}. Whisper needs it: add `languages: {{source: CODE}}`"
         )
     lines["metric"] = f"{guessed.metric}, on up to {guessed.max_new_tokens} new tokens"
-    if guessed.reference and not guessed.audio:
+    if guessed.must_pass:
+        lines["must_pass"] = "every row's assertions must hold   (without this key, a baseline holds their share)"
+    elif guessed.reference and not guessed.audio:
         lines["metric"] += "   (from the references)"
     if guessed.answer:
         lines["answer"] = "only the final answer is scored   (`answer` finds it)"
@@ -160,7 +170,9 @@ def _suite_text(files_yaml: str, encoding: str | None, guessed: Guess) -> str:
         "languages": {"source": guessed.language} if guessed.language else None,
         "prompt": guessed.prompt,
         "clean": {guessed.lettered: {"lettered": True}} if guessed.lettered else None,
-        "reference": guessed.reference,
+        "id": guessed.id,
+        "reference": guessed.assertion_columns or guessed.reference,
+        "must_pass": guessed.must_pass,
         "labels": guessed.labels,
     }
     lines = ["nash: 1", "data:", f"  files: {files_yaml}"]

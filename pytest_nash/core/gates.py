@@ -67,10 +67,13 @@ GATES = (
 )
 BY_NAME = {gate.name: gate for gate in GATES}
 BY_KEY = {gate.key: gate for gate in GATES}
+MUST_PASS = "must_pass"  # a key of the suite itself, and the name of its check
 
 
 def priority(name: str) -> int:
-    """Return a check's place among a failure's causes, from 0. A check that is not in `GATES` comes last."""
+    """Return a check's place among a failure's causes, the lowest first. Any that has no gate comes last."""
+    if name == MUST_PASS:
+        return -1
     return GATES.index(BY_NAME[name]) if name in BY_NAME else len(GATES)
 
 

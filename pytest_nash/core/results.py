@@ -283,7 +283,22 @@ class RowCounts(TypedDict):
     removed: int
 
 
+class FailedRow(TypedDict):
+    """A row that must pass, and did not."""
+
+    row: str  # its id or, if it has none, its place in the file
+    input: str
+    output: str
+    reason: str
+
+
+class MustPassJson(TypedDict):
+    rows: int  # that are marked. Every one was scored
+    failed: list[FailedRow]
+
+
 class QualityFigures(Figures):
+    must_pass: NotRequired[MustPassJson]
     since_baseline: RowCounts | None
     metrics: dict[str, MetricSummary]
     losses: dict[str, EstimateJson]

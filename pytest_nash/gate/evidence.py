@@ -40,6 +40,7 @@ class Evidence:
     breakdown: str | None = None  # why the result is stored only by force
     repair: str = "mend the model"  # how to end the breakdown
     details: dict[str, str] = field(default_factory=dict)  # more lines for the message, by their labels
+    needs_baseline: bool = True  # False if `must_pass` decides every row, on the only gated metric
     outdated: str | None = None  # why the stored baseline was set aside
     nearest: Nearest | None = None  # the most similar baseline, if the item has none
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from pytest_nash.core.results import Check
-from pytest_nash.gate import absolute, pairing, quality_baseline, quality_floor, slices
+from pytest_nash.gate import absolute, must_pass, pairing, quality_baseline, quality_floor, slices
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.quality_baseline import QualityContext
 
@@ -93,6 +93,8 @@ def _judge_look(look: Look, plan: LookPlan, is_last: bool) -> Judgement:
     has_real_score = plan.context.has_targets or run.reference is not None or plan.old is not None
     absolute_limits = absolute.scores(run, limits, strict) if has_real_score else []
     floors += [limit.check for limit in absolute_limits]
+    if is_last:
+        floors = [must_pass.advised(check, run, limits) for check in floors]
     floors += _other_metrics_floors(look, plan, strict, has_real_score)
     now, old = pairing.paired(look.measurement, plan.old) if plan.old else (run, None)
     if plan.old is None or old is None or not old.keys:

@@ -8,7 +8,7 @@ from statistics import fmean
 from pytest_nash.core import units
 from pytest_nash.core.results import Check
 from pytest_nash.core.roles import Role
-from pytest_nash.gate import changes, intervals, slices
+from pytest_nash.gate import changes, intervals, must_pass, slices
 from pytest_nash.gate.changes import Change
 from pytest_nash.gate.measurement import DEFECTS, Measurement, Scores
 from pytest_nash.gate.rules import FAR, TESTS_IN_A_RUN, against_baseline, critical, for_review, shifted
@@ -47,6 +47,7 @@ class QualityContext:
     weak_reference: bool = False
     has_targets: bool = True  # if not, the reference model's outputs stand in
     is_first_metric: bool = True
+    every_row_must_pass: bool = False  # if so, that exact gate takes the place of the statistics on the first metric
 
     @property
     def half_chance(self) -> float:
@@ -99,6 +100,8 @@ def compare(run: Measurement, old: Measurement, context: QualityContext) -> tupl
     score = _score_change(run, old, context)
     output_changes = _output_changes(run, old, context)
     score_check = _unless_it_cannot_fail(score.check(rows), run, old, context)
+    if context.every_row_must_pass:
+        score_check = Check(score.gate, "pass", score.message)  # it is left out below
     output_checks = [change.check(rows) for change in output_changes]
     reference_checks = _reference_checks(run, old, context)
     loss_checks = _loss_checks(run, old, context)
@@ -129,7 +132,8 @@ def compare(run: Measurement, old: Measurement, context: QualityContext) -> tupl
     for metric in old.metrics[1:]:
         other_checks += _other_metric_checks(run.on(metric), old.on(metric), context, all_held)
     slice_checks = _slice_checks(run.on(run.metric), old.on(old.metric), context)
-    return [score_check, *reference_checks, *other_checks, *slice_checks], notices
+    score_checks = [] if context.every_row_must_pass else [score_check]
+    return [*score_checks, *reference_checks, *other_checks, *slice_checks], notices
 
 
 def _other_metric_checks(run: Measurement, old: Measurement, context: QualityContext, losses_held: bool) -> list[Check]:
@@ -217,6 +221,8 @@ def _reference_checks(run: Measurement, old: Measurement, context: QualityContex
     if run.reference is None or old.reference is None:
         return []
     title = f"{run.names.reference} {run.metric.label}"
+    if context.every_row_must_pass and context.is_first_metric and must_pass.are_all_best(run.reference):
+        return [Check("dense_quality_drop", "pass", f"{title} is the best possible on every row")]
     drop = allowed_drop(context.limits.max_quality_drop, old, "dense", context.last_rows or len(run.keys))
     errors = critical(context.score_chance)
     change = changes.of_score("dense_quality_drop", title, run.metric, run.reference, old.reference, drop, errors)
@@ -280,6 +286,8 @@ def _slice_checks(run: Measurement, old: Measurement, context: QualityContext) -
     parts = {name: (run.at(rows), old.at(rows)) for name, rows in context.slices.items()}
     found = []
     for role in reversed(run.models):  # the candidate first
+        if role == "pruned" and context.every_row_must_pass:
+            continue
         label = run.metric.label if role == "pruned" else f"{run.names.reference} {run.metric.label}"
         spread = SCORE_SPREAD if role == "pruned" else 0
         scores = {name: (now.models[role].score, then.models[role].score) for name, (now, then) in parts.items()}

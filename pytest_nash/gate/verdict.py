@@ -93,7 +93,7 @@ def _pass_or_warn(wording: Wording) -> Decision:
 
 
 def _decide_without_baseline(wording: Wording) -> Decision:
-    """Decide an item that has no baseline. Strict mode fails it, unless it is a speed item with a floor."""
+    """Decide an item that has no baseline. Strict mode fails it, unless `must_pass` or a speed floor will do."""
     identity = wording.identity
     evidence = wording.evidence
     floors = [check.gate for check in evidence.checks if check.floor and check.gate not in NOT_ON_SPEED]
@@ -108,6 +108,9 @@ def _decide_without_baseline(wording: Wording) -> Decision:
         is_outdated = earlier.is_outdated
     lines = [absence, *messages(evidence.undecided)]
 
+    if not evidence.needs_baseline:
+        notices = (f"{absence}, so it was not compared",) if earlier or evidence.outdated else ()
+        return replace(_pass_or_warn(wording), notices=notices)
     if not wording.settings.strict:
         return Decision("new" if evidence.storable else "inconclusive", wording.message(lines, **wording.accepting()))
     floor_would_do = identity.kind == "speed" and not is_outdated

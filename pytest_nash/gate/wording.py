@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pytest_nash.config.settings import Settings
 from pytest_nash.core import gates
 from pytest_nash.core.results import OR_UPDATE, Check
-from pytest_nash.gate import baselines
+from pytest_nash.gate import baselines, must_pass
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 
 
@@ -34,6 +34,8 @@ class Wording:
 
     def limit(self, checks: Sequence[Check]) -> str:
         """Say where the limits of these checks are set, if they have any."""
+        if any(check.gate == gates.MUST_PASS for check in checks):
+            return f"must_pass, in {self.settings.shown(self.identity.suite_file)}"
         keys = {_key_of(check): check.metric for check in checks if check.gate in gates.BY_NAME}
         if not keys:
             return ""
@@ -112,6 +114,8 @@ def messages(checks: Sequence[Check]) -> list[str]:
 
 def step_after_failed_floor(check: Check) -> str:
     """Return the next step after the failure of a limit that the suite file sets."""
+    if check.gate == gates.MUST_PASS:
+        return must_pass.REMEDY
     if gates.BY_NAME[check.gate].is_minimum:
         return "improve the model, or lower the floor (--nash-update waives no floor)"
     return "improve the model, or raise the ceiling (--nash-update waives no ceiling)"

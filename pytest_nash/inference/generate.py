@@ -45,7 +45,12 @@ class Task:
             raise NashError(f"{suite.path} has `audio`, which this model does not take. Leave that suite out.")
         inputs = [example.asked for example in examples]
         targets = [example.targets[0] for example in examples] if suite.spec.reference else reference_texts
-        return cls(inputs, targets, suite.decoding, suite.choices(model.info.family), reference_texts, alone)
+        task = cls(inputs, targets, suite.decoding, suite.choices(model.info.family), reference_texts, alone)
+        # An assertion is no text to write. The divergence goes too, as its limit is a share of the loss on the targets.
+        return task.without_losses() if suite.has_assertions else task
+
+    def without_losses(self) -> "Task":
+        return replace(self, targets=None, reference_texts=None, alone=True)
 
     @property
     def cache_key(self) -> object:

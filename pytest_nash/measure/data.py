@@ -17,9 +17,11 @@ from pytest_nash.core.model import Model, TextOrClip, input_limit
 from pytest_nash.metrics import registry
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
+from pytest_nash.suite import marked_rows
 from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.examples import ExampleSet, validation_sample
 from pytest_nash.suite.known_rows import KnownRows
+from pytest_nash.suite.marked_rows import MarkedRows
 from pytest_nash.suite.schema.metrics import MetricEntry
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source, find_source
@@ -45,6 +47,7 @@ class RunData:
         # By model, then by suite and look. Only each model's latest suite is kept.
         self._with_shots = WeakKeyDictionary[Model, dict[tuple[Suite, int], ExampleSet]]()
         self.drawn = lru_cache(MAX_CACHED_DRAWS)(self._draw_examples)
+        self._marked = lru_cache(MAX_CACHED_DRAWS)(self._read_marked)
         self.training = lru_cache(MAX_CACHED_DRAWS)(self._training)
         self.pairs = lru_cache(MAX_CACHED_DRAWS)(self._pairs)
         self.pairs_hash = cache(self._pairs_hash)
@@ -73,6 +76,7 @@ class RunData:
         found = [self._metric(suite, entry, settings) for entry in spec.metrics]
         if spec.gates.limits_error_rate and not found[0].error_rate:
             raise NashError(f"{suite.path}: max_error_rate is for the first of `metrics`. Put wer or cer first.")
+        _check_references(suite, found)
         return found
 
     def _metric(self, suite: Suite, entry: MetricEntry, settings: MetricSettings) -> Metric:
@@ -98,6 +102,18 @@ class RunData:
         self._with_shots[model] = samples
         return samples[suite, look]
 
+    def marked(self, suite: Suite, model: Model) -> MarkedRows | None:
+        """Return the rows that must pass, with this model's prompt and shots, or None if the suite has no such key."""
+        if not suite.spec.must_pass:
+            return None
+        marked = self._marked(suite, model.info.family)
+        if not marked.sample.preambles:
+            return marked
+        return replace(marked, sample=_with_shots(marked.sample, model, input_limit(model, suite.decoding)))
+
+    def _read_marked(self, suite: Suite, family: str) -> MarkedRows:
+        return marked_rows.read(suite, self.source(suite), family)
+
     def _draw_examples(self, suite: Suite, family: str, rows: int) -> ExampleSet:
         return self._draw(suite, self.source(suite), family, rows)
 
@@ -109,6 +125,17 @@ class RunData:
 
     def _pairs_hash(self, suite: Suite, family: str, rows: int | None) -> str:
         return digest([digest(pair) for pair in self.pairs(suite, family, rows).rows])
+
+
+def _check_references(suite: Suite, metrics: Sequence[Metric]) -> None:
+    """Raise if a metric compares outputs with right ones, where `must_pass` or `assertions` leaves it none."""
+    first = metrics[0]
+    if suite.spec.must_pass and not suite.spec.reference and first.row_stats:
+        raise NashError(f"{suite.path}: `must_pass` needs `reference`, for {first.name} to compare with. Add it.")
+    for metric in metrics:
+        is_built_in = metric.code_hash is None
+        if suite.has_assertions and metric.row_stats and is_built_in:
+            raise NashError(f"{suite.path}: {metric.name} would take the assertions for right outputs. Remove it.")
 
 
 def _with_shots(sample: ExampleSet, model: Model, limit: int) -> ExampleSet:

@@ -29,6 +29,7 @@ BUILT_IN = {
     "wer": "speech",
     "cer": "speech",
     "f1": "squad",
+    "assertions": "assertions",
 }
 
 

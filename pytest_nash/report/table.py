@@ -259,6 +259,9 @@ def _held_to_cell(group: ItemGroup) -> str:
     limit_count = sum(len(row["limits"]) for row in (group.quality, group.speed) if row)
 
     parts = []
+    if group.quality and "must_pass" in group.quality:
+        marked = group.quality["must_pass"]
+        parts.append(f"must_pass ({marked['rows'] - len(marked['failed']):,} of {marked['rows']:,} right)")
     if baselines:
         parts.append(f"baseline {', '.join(baselines)}")
     if floors:

@@ -8,11 +8,12 @@ from typing import Any
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.results import Check, QualityFigures, QualityRow
-from pytest_nash.gate import baselines, looks, pairing
+from pytest_nash.gate import baselines, looks, must_pass, pairing
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 from pytest_nash.gate.looks import Judgement, LookPlan
 from pytest_nash.gate.quality_baseline import QualityContext
 from pytest_nash.inference.cache_keys import versions
+from pytest_nash.measure.must_pass import score as score_marked_rows
 from pytest_nash.measure.quality import QualityMeter
 from pytest_nash.measure.usage import unknown_tokens
 from pytest_nash.runner import (
@@ -38,6 +39,7 @@ def run(item: Item) -> QualityRow:
     suite = item.job.suite
     usual_rows = item.data.sample(suite, item.first).examples
     metrics = item.data.metrics(suite, usual_rows)
+    every_row_must_pass = _every_row_must_pass(item)  # before any model runs, as it may raise
     files = stored_files(item, _score_signature(item, metrics[0]))
     gated = quality_storing.gated_metrics(item, metrics)
     old = stored_rows.find(item, files.applicable, gated, usual_rows)
@@ -65,13 +67,21 @@ def run(item: Item) -> QualityRow:
         raise NashError(f"the strategy '{suite.prompting.name}' never called the model. Make it yield a list of Call.")
     figures["unknown_tokens"], unknown_notice = unknown_tokens(item.first, meter.examples)
 
+    marked = item.data.marked(suite, item.candidate)
+    if marked and item.job.decides:
+        figures["must_pass"] = score_marked_rows(
+            item.candidate, suite, metrics[0], marked, item.predictor, meter.candidate
+        )
+        judgement = replace(judgement, checks=[must_pass.check(figures["must_pass"]), *judgement.checks])
+
     evidence = _evidence(item, old, meter, plan, judgement, figures)
+    evidence = replace(evidence, needs_baseline=not every_row_must_pass or len(gated) > 1)
     evidence = quality_storing.refuse_fewer_rows(replace(evidence, outdated=outdated), item, files, meter)
     may_be_stored = item.settings.may_store(evidence.calls_for_a_baseline)
     to_store = quality_storing.measurement(item, old, meter, judgement, may_be_stored)
     content = quality_storing.content(item, identity, to_store, meter)
     notices = [
-        *quality_notices.of_scores(meter, judgement),
+        *quality_notices.of_scores(meter, judgement, every_row_must_pass),
         unknown_notice,
         *quality_notices.of_strategy(usage, item.job.mode),
         *quality_notices.of_rows(item, judgement.look.run, figures),
@@ -84,6 +94,11 @@ def run(item: Item) -> QualityRow:
         unless_stored.append(old.other_metrics.notice)
     result = conclude(item, identity, files, evidence, content, len(meter.examples), notices, unless_stored)
     return {**result, **figures, "examples": lines}
+
+
+def _every_row_must_pass(item: Item) -> bool:
+    marked = item.data.marked(item.job.suite, item.first)
+    return item.job.decides and marked is not None and marked.is_every_row
 
 
 def _score_signature(item: Item, metric: Metric) -> dict[str, Any]:
@@ -139,6 +154,7 @@ def _plan(
         decisive=settings.decisive,
         other_hardware=only_hardware_changed and not settings.strict,
         has_targets=bool(job.suite.spec.reference),
+        every_row_must_pass=_every_row_must_pass(item),
     )
     return LookPlan(
         quality_storing.planned_looks(item),

@@ -31,7 +31,7 @@ def of_repeats(run: Measurement, limits: Limits) -> Iterator[str]:
         )
 
 
-def of_scores(meter: QualityMeter, judgement: Judgement) -> list[str | None]:
+def of_scores(meter: QualityMeter, judgement: Judgement, every_row_must_pass: bool) -> list[str | None]:
     """Return what a reader should know of the rows and their scores."""
     now = judgement.look.run
     return [
@@ -40,7 +40,7 @@ def of_scores(meter: QualityMeter, judgement: Judgement) -> list[str | None]:
         judgement.look.weak,
         *quality_floor.flagged_defects(now).values(),
         *judgement.notices,
-        quality_floor.too_few(now),
+        None if every_row_must_pass else quality_floor.too_few(now),
     ]
 
 

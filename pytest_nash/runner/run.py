@@ -55,6 +55,8 @@ def _read_rows(session: Session, job: Job) -> None:
     given = [item.first] if isinstance(job.variant, Recipe) else item.models
     for model in given:
         item.data.sample(job.suite, model)
+        if job.kind == "quality":
+            item.data.marked(job.suite, model)
         job.suite.choices(model.info.family)
     forecast.first_calls(item)  # raises if the strategy cannot start
     if isinstance(job.variant, Recipe):

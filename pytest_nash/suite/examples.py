@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.example import SILENCE, Example
 from pytest_nash.core.text import clipped
-from pytest_nash.suite import cells, known_rows, preprocess, shots, slices, splitting, templates
+from pytest_nash.suite import assertion_checks, cells, known_rows, preprocess, shots, slices, splitting, templates
 from pytest_nash.suite.files.rows import Row
 from pytest_nash.suite.known_rows import KnownRows, RowEdits, RowMatcher
 from pytest_nash.suite.schema.suite import Suite
@@ -54,6 +54,7 @@ class _Tally:
     usable: int = 0
     unusable: int = 0
     unusable_places: list[str] = field(default_factory=list)  # of the first few
+    assertion_problems: list[str] = field(default_factory=list)
     short_hashes: "array[int]" = field(default_factory=lambda: array("L"))
 
 
@@ -73,6 +74,7 @@ def validation_sample(
     drawn = slices.evenly(ranked, last_look, lambda row: (row.rank, row.example.slice))
     if known:
         drawn = slices.evenly(drawn, limit, _order_in_looks)
+    assertion_checks.refuse(tally.assertion_problems)
     examples = _with_distinct_keys([with_length(row.example) for row in drawn])
     if not examples:
         wanted = f" with a reference in {suite.spec.reference}" if suite.spec.reference else ""
@@ -132,6 +134,8 @@ def _usable_examples(suite: Suite, source: Source, family: str, tally: _Tally) -
             if tally.unusable <= NAMED_ROWS:
                 tally.unusable_places.append(entry.place)
             continue
+        if suite.has_assertions:
+            tally.assertion_problems += assertion_checks.problems(suite, example, entry.place)
         first_target = example.targets[0] if example.targets else ""
         tally.answers.note(example.slice, first_target)
         tally.usable += 1

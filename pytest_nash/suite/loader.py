@@ -14,6 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from pytest_nash.core.errors import NashError, first_line, suggest
 from pytest_nash.core.hooks import HookKind, Registry, Strategy
 from pytest_nash.core.metric import Metric
+from pytest_nash.suite import assertion_checks, assertions
 from pytest_nash.suite.discovery import SUFFIXES
 from pytest_nash.suite.files.encodings import open_text
 from pytest_nash.suite.schema.prompts import Prompting
@@ -85,7 +86,8 @@ def _parse(path: Path, registry: Registry | None) -> tuple[Suite, Any]:
     first_strategy = spec.strategies[0]
     gated_metric = spec.metric_names[0]
     if registry is None:
-        return Suite(path, spec, prompting=first_strategy, gates_error_rate=gated_metric in ERROR_RATES), document
+        suite = Suite(path, spec, prompting=first_strategy, gates_error_rate=gated_metric in ERROR_RATES)
+        return _with_assertions(suite, registry), document
 
     for location, kind, name in _registry_names(spec):
         try:
@@ -93,7 +95,18 @@ def _parse(path: Path, registry: Registry | None) -> tuple[Suite, Any]:
         except NashError as error:
             raise NashError(f"{path}:{_line(document, location)}: {error}") from None
     suite = Suite(path, spec, gates_error_rate=_is_error_rate(gated_metric, registry))
+    suite = _with_assertions(suite, registry)
     return _with_strategy(suite, first_strategy, registry), document
+
+
+def _with_assertions(suite: Suite, registry: Registry | None) -> Suite:
+    """Mark a suite whose references are assertions. Those of a project's own metric of that name are not."""
+    if assertions.METRIC not in suite.spec.metric_names:
+        return suite
+    if registry is not None and not getattr(registry.get("metric", assertions.METRIC), "gives_way", False):
+        return suite
+    assertion_checks.check_keys(suite)
+    return replace(suite, has_assertions=True)
 
 
 def _validate(document: Any, path: Path) -> Spec:

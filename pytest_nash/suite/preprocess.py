@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite import cells, html_tables, patterns, splitting
-from pytest_nash.suite.files.rows import Row
+from pytest_nash.suite.files.rows import Row, Rows
 from pytest_nash.suite.schema.data import Cleaning
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
@@ -31,9 +31,14 @@ def entries(suite: Suite, source: Source, split: str) -> Iterator[Entry]:
 
     The records are divided into splits first, so that a record's examples stay in one split.
     """
+    yield from entries_of(suite, splitting.rows(suite, source, split))
+
+
+def entries_of(suite: Suite, records: Rows) -> Iterator[Entry]:
+    """Yield the cleaned rows that these records give."""
     examples = suite.spec.examples
     empty_cells = {column: "" for example in examples for column in example}
-    for place, record in splitting.rows(suite, source, split):
+    for place, record in records:
         if not examples:
             yield Entry(place, _clean_row(suite, record, place), record)
         for number, example in enumerate(examples, 1):

@@ -35,6 +35,12 @@ def rows(suite: Suite, source: Source, split: str) -> Rows:
     return (placed_row for placed_row, is_taken in zip(all_rows, in_split, strict=False) if is_taken)
 
 
+def undivided_rows(suite: Suite, source: Source) -> Rows:
+    """Return an iterator over the validation rows or, if they come from dividing a file, over that whole file."""
+    split = "validation" if _plan(suite, source) is None else source.split_to_divide
+    return source.rows(split, suite.columns)
+
+
 def notice(suite: Suite, source: Source) -> str | None:
     """Return a notice if a file was divided, and the suite does not say how many rows are for validation."""
     plan = _plan(suite, source)

@@ -40,6 +40,8 @@ def training_pairs(suite: Suite, source: Source, family: str, limit: int | None)
     """Draw training inputs, each with its first target. With no limit, take them all."""
     if not suite.spec.reference:
         raise NashError(f"{suite.path} has no `reference`, and this training learns from references. Add it.")
+    if suite.has_assertions:
+        raise NashError(f"{suite.path} has assertions, and this training learns from right outputs. Use another suite.")
 
     def keyed_pair(entry: preprocess.Entry, prompt: str) -> tuple[str, tuple[str, str, str]] | None:
         targets = cells.targets(suite, family, entry.row, entry.place)

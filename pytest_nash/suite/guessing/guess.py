@@ -10,11 +10,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.suite import assertions
 from pytest_nash.suite.columns import folded
 from pytest_nash.suite.files import arrow
 from pytest_nash.suite.files.readers import reader
 from pytest_nash.suite.files.rows import Part, Reading, Row
-from pytest_nash.suite.guessing import chats, choices, roles, solutions, speech
+from pytest_nash.suite.guessing import chats, choices, promptfoo, roles, solutions, speech
 from pytest_nash.suite.guessing.choices import Choices
 from pytest_nash.suite.guessing.table import Table, likely_tokens, read
 
@@ -49,6 +50,9 @@ class Guess:
     audio: str | None = None
     language: str | None = None
     language_reason: str = ""
+    assertion_columns: list[str] = field(default_factory=list)  # `reference` is the first of them
+    must_pass: bool | str = False
+    id: str | None = None
     unused: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -67,7 +71,10 @@ def guess(
     must_guess_reference = has_reference and reference is None
     audio = _clip_column(table, inputs)
     chat = chats.column(table)
-    if audio:
+    checks = promptfoo.assertion_columns(table)
+    if checks and (must_guess_reference or reference in checks):
+        found = _guess_assertions(table, inputs, checks)
+    elif audio:
         found = _guess_audio(table, audio, reference, must_guess_reference)
     elif chat and (not inputs or any(name.partition(".")[0] == chat for name in table.named)):
         found = _guess_chat(table, chats.one_turn(table, chat), inputs, reference, must_guess_reference)
@@ -78,7 +85,9 @@ def guess(
 
 def _unused_columns(table: Table, found: Guess) -> list[str]:
     """List the columns that the guess takes neither as an input nor as the reference."""
-    paths = list(found.inputs)
+    paths = [*found.inputs, *found.assertion_columns]
+    if found.id:
+        paths.append(found.id)
     if found.reference:
         paths.append(found.reference)
     without_positions = [POSITION.sub("", path) for path in paths]
@@ -100,6 +109,27 @@ def _clip_column(table: Table, inputs: Sequence[str]) -> str | None:
         if folded(name) == "audio":
             return name
     return clip_columns[0]
+
+
+def _guess_assertions(table: Table, inputs: Sequence[str], columns: list[str]) -> Guess:
+    """Guess a suite for promptfoo's tests, in which every row must meet the assertions in these columns."""
+    variables = promptfoo.variables(table, columns)
+    free = [name for name in roles.free_columns(table, columns) if name in variables]
+    outputs = roles.named_references(free)
+    chosen = list(inputs) or [name for name in free if name not in outputs] or roles.inputs(table, free)
+    wrapping = [name for name in (promptfoo.PREFIX, promptfoo.SUFFIX) if name in table.texts]
+    found = Guess(
+        [*chosen, *wrapping],
+        columns[0],
+        promptfoo.wrapped(table, _prompt(chosen, None)),
+        metric=assertions.METRIC,
+        max_new_tokens=WORKING_TOKENS,  # an assertion says nothing of an output's length
+        assertion_columns=columns,
+        must_pass=promptfoo.must_pass(table, columns),
+        id=promptfoo.DESCRIPTION if promptfoo.DESCRIPTION in table.texts else None,
+        notes=promptfoo.notes(table),
+    )
+    return _fit_input_limit(table, found)
 
 
 def _guess_audio(table: Table, audio: str, reference: str | None, must_guess_reference: bool) -> Guess:

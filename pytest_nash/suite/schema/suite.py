@@ -65,6 +65,13 @@ def _labels_for_all(value: Any) -> Any:
     return value if by_family else {"default": value}
 
 
+def _check_must_pass(value: Any) -> Any:
+    is_column = isinstance(value, str) and value.strip()
+    if not is_column and not isinstance(value, bool):
+        raise ValueError("give true, or the name of a column that marks the rows")
+    return value
+
+
 Labels = Annotated[dict[str, str], BeforeValidator(_labels_as_dict)]
 
 
@@ -103,6 +110,9 @@ class Spec(Section):
     normalize: bool = True  # for wer and cer
     reference: Names = []  # without any, the first model's outputs are the references
     metrics: MetricEntries
+    must_pass: Annotated[bool | str, BeforeValidator(_check_must_pass)] = (
+        False  # every row, or a column that marks some
+    )
     chat: bool = True
     examples: list[dict[str, Annotated[str, BeforeValidator(_as_text)]]] = []
     clean: dict[str, Cleaning] = {}
@@ -165,6 +175,7 @@ class Suite:
     strategy: Strategy | None = None  # the strategy's implementation; `prompting` has its settings
     prompting: Prompting = AS_WRITTEN
     gates_error_rate: bool = False  # if so, an empty text is a valid target
+    has_assertions: bool = False  # if so, the targets are checks of an output, and not right outputs
 
     @property
     def name(self) -> str:
@@ -191,6 +202,8 @@ class Suite:
         if spec.follow_up:
             named += spec.follow_up.reference
         named += [name for name in (spec.slice_by, spec.audio, spec.id) if name]
+        if isinstance(spec.must_pass, str):
+            named.append(spec.must_pass)
         # The columns that `examples` makes are not in the files, so list the columns that its templates name instead.
         made = {name for example in spec.examples for name in example}
         named = [name for name in named if name not in made]
@@ -281,8 +294,10 @@ class Suite:
     def answers(self, targets: Sequence[str]) -> tuple[str, ...]:
         """Narrow each target by `answer`, and drop those that end up empty.
 
-        If an error rate is gated and every target is empty from the start, the targets are kept.
+        If an error rate is gated and every target is empty from the start, the targets are kept. So are assertions.
         """
+        if self.has_assertions:
+            return tuple(targets)
         if self.gates_error_rate and not any(targets):
             return tuple(targets)
         narrowed = [self.answer(target) for target in targets]
