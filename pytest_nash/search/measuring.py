@@ -6,14 +6,15 @@ from typing import Any
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input, Likelihood, Model, Output
-from pytest_nash.core.results import Estimate, ExampleJson
-from pytest_nash.gate import intervals
+from pytest_nash.core.results import Check, Estimate, ExampleJson
+from pytest_nash.gate import intervals, must_pass
 from pytest_nash.gate.looks import Look
 from pytest_nash.gate.rounds import time_until_quiet
 from pytest_nash.hardware import latency
 from pytest_nash.inference.generate import Task
 from pytest_nash.measure.data import RunData
-from pytest_nash.measure.quality import QualityMeter
+from pytest_nash.measure.must_pass import score as score_marked_rows
+from pytest_nash.measure.quality import NOTHING_SCORED, QualityMeter
 from pytest_nash.measure.speed import SpeedMeter, TimedModel, timed_examples, timing_alone
 from pytest_nash.runner.session import Session
 from pytest_nash.suite.schema.suite import Suite
@@ -82,6 +83,16 @@ class Meter:
             return look, []
         _, examples = meter.report(look)
         return look, examples
+
+    def must_pass(self, suite: Suite, model: Model) -> Check | None:
+        """Check the rows that must pass, one at a time as deployed. Return None if the suite marks none."""
+        candidate = _TextOnly(model, suite, by_row=True)
+        marked = self.data.marked(suite, candidate)
+        if marked is None:
+            return None
+        metric = self.data.metrics(suite, self.data.sample(suite, candidate).examples)[0]
+        found = score_marked_rows(candidate, suite, metric, marked, self.session.predictor(), NOTHING_SCORED)
+        return must_pass.check(found)
 
     def speedup(self, suite: Suite, model: Model, rounds: int, size: int, over: Model | None = None) -> Estimate:
         """Return a model's speedup over the dense model, or over the model `over`, on a batch of `size` rows.

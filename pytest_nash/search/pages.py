@@ -40,7 +40,10 @@ def _claim(search: Search) -> str:
     if deciding and deciding[0].limit:
         verb = "misses" if search.verdict == "fail" else "may miss"
         return f"{verb} the {deciding[0].limit} of {deciding[0].suite}"
-    return f"{VERBS[str(search.verdict)]} {100 * search.keep:g}%"
+    claim = f"{VERBS[str(search.verdict)]} {100 * search.keep:g}%"
+    if deciding and deciding[0].held_back_by:
+        claim += f" of {deciding[0].held_back_by}"
+    return claim
 
 
 def terminal(search: Search) -> list[str]:
@@ -140,9 +143,11 @@ def _confirmations_table(search: Search) -> Table:
     rows = [["suite", "rows", "metric", "retention", "verdict"]]
     for confirmation in search.confirmations:
         retention = _format_share(confirmation.retention)
-        rows.append(
-            [confirmation.suite, f"{confirmation.rows:,}", confirmation.metric, retention, confirmation.verdict]
-        )
+        verdict = f"fail, on {confirmation.held_back_by}" if confirmation.held_back_by else confirmation.verdict
+        rows.append([confirmation.suite, f"{confirmation.rows:,}", confirmation.metric, retention, verdict])
+        for other in confirmation.other_metrics:
+            verdict = "pass" if other.retention.value >= search.keep else "fail"
+            rows.append(["", "", other.metric, _format_share(other.retention), verdict])
     return "The choice, on validation rows", rows
 
 
@@ -164,6 +169,9 @@ def _outcome(trial: Trial, keep: float) -> str:
         return "not scored"
     if trial.qualifies(keep):
         return "qualifies"
+    other = trial.lowest_other
+    if other and other.retention.value < trial.outlook:
+        return f"held back by {other.metric} on {other.suite}, of which it keeps {other.retention.value:.1%}"
     return f"too risky: its interval would start at {trial.outlook:.1%}"
 
 

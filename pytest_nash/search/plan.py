@@ -87,8 +87,10 @@ def _cost_and_margin(trial_by_gain: Mapping[float, Trial], effort: str) -> tuple
     for gain, trial in trial_by_gain.items():
         if trial.retention and trial.outlook is not None:
             unit_losses.append((gain - 1) ** POWER)
-            losses.append(1 - trial.retention.value)
-            margins.append(trial.retention.value - trial.outlook)
+            # Another metric that falls below the outlook is the one to plan for, and its estimate needs no margin.
+            kept = trial.retention.value if trial.highest_keep == trial.outlook else trial.highest_keep
+            losses.append(1 - kept)
+            margins.append(kept - trial.highest_keep)
     if not unit_losses:
         return FIRST_COST[effort], DEFAULT_MARGIN
     weighted_loss = sum(unit_loss * loss for unit_loss, loss in zip(unit_losses, losses, strict=True))
@@ -107,8 +109,8 @@ def choice(trials: Sequence[Trial], keep: float) -> int | None:
         return max(qualified, key=lambda index: trials[index].speed)
 
     def nearness(index: int) -> tuple[bool, float]:
-        """Rank the trials that have no problem above the rest, and then by outlook."""
+        """Rank the trials that have no problem above the rest, and then by the share that they keep."""
         trial = trials[index]
-        return not trial.problem, trial.outlook or 0
+        return not trial.problem, trial.highest_keep
 
     return max(scored, key=nearness, default=None)

@@ -13,6 +13,7 @@ from pytest_nash.store import migrate
 from pytest_nash.store.atomic import is_taken, sweep, write_text
 
 FILE = "search.json"
+OPTIONAL_KEYS = ("other_metrics", "held_back_by")  # of a trial or a confirmation, which are written only if filled
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,15 @@ class Form:
 
 
 @dataclass(frozen=True)
+class OtherMetric:
+    """The retention of a gated metric other than its suite's first."""
+
+    suite: str
+    metric: str
+    retention: Estimate
+
+
+@dataclass(frozen=True)
 class Trial:
     """One model that was tried, measured on held-out training rows. With several suites, the worst quality counts."""
 
@@ -49,6 +59,7 @@ class Trial:
     retention: Estimate | None = None
     outlook: float | None = None  # the expected lower end of the retention's interval on the validation rows
     problem: str | None = None  # why the model is ruled out
+    other_metrics: tuple[OtherMetric, ...] = ()
 
     @property
     def name(self) -> str:
@@ -59,9 +70,20 @@ class Trial:
         """The estimated speedup, or 0 if the trial was not timed."""
         return self.speedup.value if self.speedup else 0
 
+    @property
+    def lowest_other(self) -> OtherMetric | None:
+        """The further metric of which the model keeps least, if a suite gates any."""
+        return min(self.other_metrics, key=lambda other: other.retention.value, default=None)
+
+    @property
+    def highest_keep(self) -> float:
+        """The highest `--keep` that the figures meet: the outlook or, if lower, another metric's estimate."""
+        estimates = [other.retention.value for other in self.other_metrics]
+        return min([self.outlook or 0, *estimates])
+
     def qualifies(self, keep: float) -> bool:
         """Return whether the validation rows are expected to confirm that the model retains the share `keep`."""
-        return self.problem is None and self.outlook is not None and self.outlook >= keep
+        return self.problem is None and self.outlook is not None and self.highest_keep >= keep
 
 
 @dataclass(frozen=True)
@@ -75,6 +97,8 @@ class Confirmation:
     verdict: Verdict
     message: str
     limit: str | None = None  # the suite's limit that decided the verdict; None if the retention decided it
+    other_metrics: tuple[OtherMetric, ...] = ()
+    held_back_by: str | None = None  # the further metric whose retention decided the verdict
 
 
 @dataclass(frozen=True)
@@ -111,8 +135,12 @@ class Search:
         return sum(1 for trial in self.trials if trial.gain)
 
     def write(self, folder: Path) -> None:
-        content = TypeAdapter(Search).dump_json(self, indent=2)
-        write_text(folder / FILE, content.decode() + "\n")
+        content = json.loads(TypeAdapter(Search).dump_json(self))
+        for entry in (*content["trials"], *content["confirmations"]):
+            for key in OPTIONAL_KEYS:
+                if not entry.get(key):
+                    entry.pop(key, None)
+        write_text(folder / FILE, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
 def resumed(folder: Path, fresh: Search) -> Search:

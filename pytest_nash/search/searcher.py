@@ -14,14 +14,14 @@ from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Model
 from pytest_nash.core.progress import say
-from pytest_nash.core.results import Verdict
+from pytest_nash.core.results import Check, Verdict
 from pytest_nash.core.text import slug
 from pytest_nash.gate import absolute, quality_floor
 from pytest_nash.inference.cache_keys import source_hash
 from pytest_nash.runner import forecast
 from pytest_nash.runner.run import working
 from pytest_nash.runner.session import Session
-from pytest_nash.search import pages, plan
+from pytest_nash.search import other_metrics, pages, plan
 from pytest_nash.search.forms import Forms
 from pytest_nash.search.measuring import Meter
 from pytest_nash.search.record import Confirmation, Form, Search, Timing, Trial, resumed
@@ -68,6 +68,8 @@ class _Searcher:
         self._session = session
         self._suites = suites
         self._request = request
+        for suite in suites:
+            session.data.marked(suite, session.models.first)  # raises now if they cannot be scored
         self._notices = _initial_notices(session, suites)
         self._forms = Forms(session, suites, self._notices)
         self._trials = Trials(session, suites, self._forms, self._notices)
@@ -194,16 +196,25 @@ def _confirm(suite: Suite, model: Model, meter: Meter, keep: float, out: Path) -
     keep_limit = Limits(min_retention=keep)
     [retention_check] = quality_floor.floor_checks(run, keep_limit, look.majority, strict=False, chance=look.chance)
     checks = [retention_check]
+    others = tuple(other_metrics.retentions(suite, look.measurement, meter.notices))
+    for other in sorted(others, key=lambda other: other.retention.value):
+        if other.retention.value < keep:
+            shortfall = f"retention of {other.metric} is {other.retention.value:.1%} (--keep is {keep:.1%})"
+            checks.append(Check("min_retention", "fail", shortfall, metric=other.metric))
     for limit in absolute.scores(run, _limits(meter.session, suite), strict=False):
         checks.append(limit.check)
+    must_pass_check = meter.must_pass(suite, model)
+    if must_pass_check:
+        checks.append(must_pass_check)
     worst = min(checks, key=lambda check: WORST_FIRST.index(check.verdict))
 
     message = worst.message.replace("min_retention", "--keep")
     if worst.needs:
         message += f"; about {worst.needs:,} rows would decide"
     retention = quality_floor.retention(run)
-    missed_limit = None if worst is retention_check else worst.gate
-    return Confirmation(title, len(run.keys), run.title, retention, worst.verdict, message, missed_limit)
+    missed_limit = None if worst.gate == "min_retention" else worst.gate
+    rows = len(run.keys)
+    return Confirmation(title, rows, run.title, retention, worst.verdict, message, missed_limit, others, worst.metric)
 
 
 def _limits(session: Session, suite: Suite) -> Limits:

@@ -18,10 +18,10 @@ from pytest_nash.measure.data import RunData
 from pytest_nash.runner import builtin, duration
 from pytest_nash.runner.pruning.filling import together
 from pytest_nash.runner.session import Session
-from pytest_nash.search import pages, plan
+from pytest_nash.search import other_metrics, pages, plan
 from pytest_nash.search.forms import Forms
 from pytest_nash.search.measuring import Meter
-from pytest_nash.search.record import Form, Search, Trial
+from pytest_nash.search.record import Form, OtherMetric, Search, Trial
 from pytest_nash.search.shapes import Shapes
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.training_rows import held_out_sample
@@ -197,6 +197,7 @@ class Trials:
         outlooks: list[float] = []
         retentions = []
         problems: list[str] = []
+        others: list[OtherMetric] = []
         for suite, validation_rows in self._validation_rows_by_suite.items():
             look, _ = self._meter.quality(suite, model)
             weakness = look.weak  # why the reference model scores too low to be compared with
@@ -214,7 +215,9 @@ class Trials:
                 outlooks.append(forecast(validation_rows / len(run.keys)).low)
             retentions.append(forecast(1))
             problems += quality_floor.flagged_defects(run).values()
+            others += other_metrics.retentions(suite, look.measurement, self._meter.notices)
         worst = outlooks.index(min(outlooks))
+        trial = replace(trial, other_metrics=tuple(others))
         problem = "; ".join(problems) or None
         return replace(trial, retention=retentions[worst], outlook=outlooks[worst], problem=problem)
 

@@ -152,6 +152,18 @@ def test_a_choice_that_misses_the_suites_own_floor_is_not_confirmed(search, proj
     assert "misses the min_score of toy" in result.output and "does not check max_p95_latency" in result.output
 
 
+@pytest.mark.shared_cache
+def test_a_choice_is_measured_on_each_gated_metric_and_fails_on_a_marked_row(search, project):
+    search.rows = [*search.rows]
+    search.rows[0] = search.rows[0] | {"target": "zog", "critical": True}
+    project.write("suites/validation.jsonl", jsonl(search.rows[:24]))
+    project.suite("must_pass: critical", metrics="[rougeL, rouge1, {name: rouge2, gate: false}]")
+    result = search("--keep=0.05", "--trials=0")
+    assert "misses the must_pass of toy" in result.output
+    for entry in (search.record["trials"][search.record["choice"]], *search.record["confirmations"]):
+        assert [other["metric"] for other in entry["other_metrics"]] == ["ROUGE-1"]
+
+
 def test_with_the_real_clock_and_latency_table(timed_search, monkeypatch):
     monkeypatch.setattr(command, "ROUNDS", 6)
     monkeypatch.setattr(latency_probe, "ROUNDS", 1)
