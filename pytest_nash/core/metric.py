@@ -19,6 +19,8 @@ class RowScore:
 
     stats: Stats  # the score or, for a corpus metric, the counts that `aggregate` takes
     explanation: str | None = None  # for the row's line in the report's examples
+    quote: str | None = None  # the part of the output that the explanation is about, word for word
+    evidence: str | None = None  # the passage of the input that the quote was checked against
 
 
 BatchScores = Callable[[Sequence[Example], Sequence[Output]], Sequence[RowScore]]

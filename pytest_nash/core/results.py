@@ -248,6 +248,8 @@ class ExampleJson(TypedDict):
     scores: dict[str, dict[Role, float]]
     stats: NotRequired[dict[str, list[float]]]  # the gated model's, for each corpus metric
     explanations: NotRequired[dict[str, str]]  # of the gated model's scores, by metric
+    quotes: NotRequired[dict[str, str]]  # the part of its output that each explanation is about
+    evidence: NotRequired[dict[str, str]]  # the passage of the input that each quote was checked against
     slice: NotRequired[str]
     answers: NotRequired[dict[Role, str]]
     follow_up: NotRequired["ExampleJson"]
@@ -261,6 +263,24 @@ class WorstExample(ExampleJson):
     since: str
     before: float
     after: float
+
+
+class RowsMove(TypedDict):
+    """The score of some rows, in the baseline and now."""
+
+    rows: int
+    before: float
+    after: float
+
+
+class FallenGroup(TypedDict):
+    """A group of rows that fell clearly more than the rest."""
+
+    name: str
+    metric: str
+    group: RowsMove
+    rest: RowsMove  # the rows that are in no named group
+    message: str
 
 
 class Figures(TypedDict):
@@ -308,6 +328,7 @@ class QualityFigures(Figures):
     length_ratio: float | None
     inputs_cut: int | None
     worst: list[WorstExample]
+    fallen_groups: NotRequired[list[FallenGroup]]  # the clearest first
     looks: list[int]
     chance: float | None
     slices: dict[str, SliceSummary]

@@ -64,6 +64,12 @@ def _line(
     explanations = {name: score.explanation for name, score in candidate_scores.items() if score.explanation}
     if explanations:
         line["explanations"] = explanations
+    quotes = {name: score.quote for name, score in candidate_scores.items() if score.quote}
+    if quotes:
+        line["quotes"] = quotes
+    evidence = {name: score.evidence for name, score in candidate_scores.items() if score.evidence}
+    if evidence:
+        line["evidence"] = evidence
     if example.audio:
         clip = f"[{example.audio.name}]"
         line["input"] = f"{clip} {example.input}" if example.input else clip

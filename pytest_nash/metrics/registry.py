@@ -91,8 +91,21 @@ def _checked_batch(metric: Metric, examples: Sequence[Example], outputs: Sequenc
     is_complete = isinstance(rows, list | tuple) and len(rows) == len(outputs)
     if not is_complete or not all(isinstance(row, RowScore) for row in rows):
         raise NashError(f"the metric '{metric.name}' must return a list with one RowScore for each output.")
+    for row in rows:
+        _check_texts(metric, row)
     pairs = zip(rows, outputs, strict=True)
     return [replace(row, stats=_checked_stats(metric, row.stats, output.text)) for row, output in pairs]
+
+
+def _check_texts(metric: Metric, row: RowScore) -> None:
+    """Check that a row's explanation, quote and evidence are texts, where it has them."""
+    for field in ("explanation", "quote", "evidence"):
+        value = getattr(row, field)
+        if not isinstance(value, str | None):
+            kind = type(value).__name__
+            raise NashError(
+                f"the metric '{metric.name}' gave a RowScore whose `{field}` is of type {kind}. Give a str."
+            )
 
 
 def _checked_stats(metric: Metric, stats: Any, output: str) -> Stats:

@@ -70,6 +70,18 @@ def changes(results: Sequence[ResultRow]) -> list[Cells]:
     return lines
 
 
+def fallen_groups(results: Sequence[ResultRow]) -> list[str]:
+    """Return a sentence for each group of rows that fell clearly more than the rest of its suite."""
+    several_variants = len({result["variant"] for result in results}) > 1
+    sentences = []
+    for result in results:
+        if not is_scored(result):
+            continue
+        name = f"{result['suite']} {result['variant']}" if several_variants else result["suite"]
+        sentences += [f"{name}: {group['message']}" for group in result.get("fallen_groups", [])]
+    return sentences
+
+
 def slices(results: Sequence[QualityRow]) -> list[Table]:
     """Return a table of scores by slice for each result that has slices."""
     return [_slices_table(result) for result in results if result["slices"]]

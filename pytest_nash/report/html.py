@@ -5,7 +5,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from pytest_nash.core import units
 from pytest_nash.core.results import roles, style
 from pytest_nash.core.text import clipped, shown_size, visible
-from pytest_nash.report import breakdown, charts, table
+from pytest_nash.report import breakdown, charts, marks, table
 from pytest_nash.report.groups import groups
 from pytest_nash.report.run import Run
 
@@ -21,6 +21,7 @@ def template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters.update(clipped=clipped, size=shown_size, score=units.score)
+    environment.filters.update(marked_outputs=marks.outputs, explained_metrics=marks.explained_metrics)
     return environment.get_template(f"{name}.html.jinja")
 
 
@@ -39,6 +40,7 @@ def page(run: Run) -> str:
         run=run,
         header=table.header(run.results),
         changes=breakdown.changes(run.failed_results),
+        fallen_groups=breakdown.fallen_groups(run.worst_first),
         roles=roles,
         style=style,
         groups=groups(run.worst_first),

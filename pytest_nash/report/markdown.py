@@ -17,6 +17,9 @@ MAX_FAILURES = 40
 def summary(run: Run) -> str:
     """Return the content of `summary.md`."""
     parts = [f"## pytest-nash: {run.headline}"]
+    fallen_groups = breakdown.fallen_groups(run.worst_first)[:MAX_FAILURES]
+    if fallen_groups:
+        parts += ["### Where the score fell", "\n".join(f"- {escape(sentence)}" for sentence in fallen_groups)]
     changes = breakdown.changes(run.failed_results)
     if changes:
         parts += ["### What changed", table(changes)]

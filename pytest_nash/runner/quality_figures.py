@@ -77,7 +77,12 @@ def details(found: QualityFigures, shared_rows: int) -> dict[str, str]:
     outputs = ""
     if counts and counts["outputs_changed"]:
         outputs = f"{counts['outputs_changed']:,} of {counts['compared']:,} changed"
-    return {"rows": _edits(found, shared_rows) or "", "outputs": outputs, "worst": _worst_since_baseline(found)}
+    return {
+        "rows": _edits(found, shared_rows) or "",
+        "outputs": outputs,
+        "groups": "; ".join(group["message"] for group in found.get("fallen_groups", [])),
+        "worst": _worst_since_baseline(found),
+    }
 
 
 def _edits(found: QualityFigures, shared_rows: int) -> str | None:

@@ -18,6 +18,7 @@ from pytest_nash.measure.quality import QualityMeter
 from pytest_nash.measure.usage import unknown_tokens
 from pytest_nash.runner import (
     corrections,
+    fallen_groups,
     metric_limits,
     quality_figures,
     quality_notices,
@@ -29,6 +30,7 @@ from pytest_nash.runner.result import conclude
 from pytest_nash.runner.signature import DECODING, STRATEGY, VOCABULARY_MAPS, identify, stored_files
 from pytest_nash.runner.stored import own_decoding_checks
 from pytest_nash.runner.stored_rows import StoredRows
+from pytest_nash.suite.examples import asked_columns
 
 # The provenance keys that say what a model is and what it is asked, rather than where it ran.
 INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "metric_code", *STRATEGY, *DECODING}
@@ -66,6 +68,10 @@ def run(item: Item) -> QualityRow:
     if not all(cost["calls"] for cost in figures["cost"].values()):
         raise NashError(f"the strategy '{suite.prompting.name}' never called the model. Make it yield a list of Call.")
     figures["unknown_tokens"], unknown_notice = unknown_tokens(item.first, meter.examples)
+    asked = asked_columns(suite, item.first.info.family)
+    groups = fallen_groups.of_judgement(judgement, plan.context, meter.examples, asked)
+    if groups:
+        figures["fallen_groups"] = groups
 
     marked = item.data.marked(suite, item.candidate)
     if marked and item.job.decides:

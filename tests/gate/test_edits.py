@@ -193,7 +193,7 @@ def test_the_id_column_and_the_outputs_are_stored_on_request(team):
     worst = toy(team.gate())["worst"][0]
     assert worst["id"].startswith("T-row")
     assert worst["stored"] == model()(worst["input"])
-    assert worst["stored"] in (team.project.path / "report/report.html").read_text()
+    assert f"<del>{worst['stored']}</del>" in (team.project.path / "report/report.html").read_text()
 
 
 def test_a_renamed_suite_or_model_is_noticed_and_followed(team):
