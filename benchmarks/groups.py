@@ -21,7 +21,6 @@ from pytest_nash.runner import fallen_groups
 from pytest_nash.suite.schema.limits import Limits
 
 GROUP_CHATS = "chats with 3 or more speakers"
-DRAWN = 128  # of the chats, as at the first look
 LARGE = 100_000
 METRIC = built_in("rougeL", MetricSettings())
 TOLERANCE = Limits().max_quality_drop
@@ -102,6 +101,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, metavar="DIR")
     parser.add_argument("--draws", type=int, default=500)
+    parser.add_argument("--rows", type=int, default=128, help="the chats in a draw")
     args = parser.parse_args()
     files = [args.data / name for name in ("rows.jsonl", "outputs.jsonl")]
     if not all(file.is_file() for file in files):
@@ -114,7 +114,7 @@ def main():
     for title, version in CASES.items():
         found = []
         for _ in range(args.draws):
-            drawn = rng.sample(range(len(rows)), min(DRAWN, len(rows)))
+            drawn = rng.sample(range(len(rows)), min(args.rows, len(rows)))
             names, _ = search(rows, scores, drawn, [version(rows[place], rng) for place in drawn], rng)
             found.append(names)
         first = sum(names[:1] == [GROUP_CHATS] for names in found)
