@@ -13,7 +13,7 @@ from pytest_nash.core.results import ExampleJson
 from pytest_nash.gate import baselines, intervals, quality_file
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.speed import Speed
-from pytest_nash.metrics import registry
+from pytest_nash.metrics import judge, registry
 from pytest_nash.report.breakdown import shown_change
 from pytest_nash.report.files import read_examples
 from pytest_nash.report.table import aligned
@@ -146,8 +146,11 @@ def _quality_lines(before: _Side, after: _Side, count: int) -> list[str]:
 
 
 def _metric(content: dict[str, Any]) -> MetricScale:
-    """Return how a baseline's scores are aggregated and shown. Only a built-in corpus metric can be recomputed."""
+    """Return how a baseline's scores are aggregated and shown. A project's corpus metric cannot be recomputed."""
     signature = content["signature"]
+    judge_scale = judge.stored_scale(signature["metric"], signature.get("metric_settings"))
+    if judge_scale:
+        return judge_scale
     if signature.get("corpus_metric") and signature["metric"] in registry.BUILT_IN and "metric_settings" in signature:
         return registry.built_in(signature["metric"], MetricSettings())
     return MetricScale(signature["metric"], error_rate=bool(signature.get("error_rate")))

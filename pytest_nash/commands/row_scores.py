@@ -6,7 +6,7 @@ from typing import Any
 from pytest_nash.core.metric import MetricSettings, Stats
 from pytest_nash.core.results import ExampleJson, QualityRow
 from pytest_nash.gate import baselines
-from pytest_nash.metrics import registry
+from pytest_nash.metrics import judge, registry
 
 
 def recover(result: QualityRow, examples: Sequence[ExampleJson], metric: str) -> list[float] | None:
@@ -25,7 +25,10 @@ def recover(result: QualityRow, examples: Sequence[ExampleJson], metric: str) ->
     if all(metric in example.get("stats", {}) for example in examples):
         stats = [example["stats"][metric] for example in examples]
     can_recompute = metric in registry.BUILT_IN and "signature" in summary
-    if stats and can_recompute:
+    judge_scale = judge.stored_scale(metric, summary.get("signature"))
+    if stats and judge_scale:
+        scores = judge_scale.gated_scores(stats)
+    elif stats and can_recompute:
         scores = registry.built_in(metric, MetricSettings()).gated_scores(stats)
     elif len(stored) == len(examples):  # the stored scores are valid only for all the rows together
         scores = [row["score"] for row in rows]

@@ -46,7 +46,7 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trial_count: in
     suite, combinatorial = _find_strategy(suites, name)
     tuning.library()  # raises at once if Optuna is missing
     session = Session.of_first_model(replace(settings, limit=settings.limit or DEFAULT_ROWS))
-    data = RunData(session.settings, session.environment, builtin.registry(settings), tuning_sample)
+    data = RunData(session.settings, session.environment, builtin.registry(settings), tuning_sample, session.judge)
     with closing(session.models), working():
         model = session.models.first
         suite.choices(model.info.family)  # raises at once if the suite's `scoring` cannot work for this model
@@ -84,10 +84,12 @@ def _run_trial(
     task = Task.of(model, suite, examples, alone=True)
     predictions = session.predictor().predict(StrategyModel(model, strategy), task)
     scored = score(suite, examples, predictions, [metric])
+    metric_notice = metric.check_rows(scored.rows[metric.name])
     has_output = any(output.text for output in scored.outputs)
     mean_score = fmean(scored.on(metric).score)
     usage = Usage(model, examples, scored.outputs, suite.decoding)
-    return _Trial(values, mean_score, list(usage.notices()), has_output)
+    notices = [notice for notice in (*usage.notices(), metric_notice) if notice]
+    return _Trial(values, mean_score, notices, has_output)
 
 
 def _best_values(trials: Sequence[_Trial], metric: Metric) -> dict[str, float]:

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from pytest_nash.config.raw_options import RawOptions, flag, parse_data, parse_shard, parse_webhook
 from pytest_nash.config.settings import CACHE_SIZE, Settings, default_cache
-from pytest_nash.config.variants import resolve_models
+from pytest_nash.config.variants import resolve_judge, resolve_models
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.environment import CONCURRENCY, TIMEOUT_S
 from pytest_nash.core.errors import SettingError
@@ -33,6 +33,8 @@ OPTIONS = {
     "candidate": ("NAME_OR_DIR", "gate this model against --nash-model, and prune nothing"),
     "candidate_dtype": ("DTYPE", "the second model's precision (default: the first's, or what its folder holds)"),
     "candidate_runtime": ("RUNTIME", "the second model's runtime (default: the first's, or what its folder holds)"),
+    "judge": ("MODEL", "the model that answers the suites' `judge` questions, named as for --nash-model"),
+    "judge_key_env": ("VARIABLE", "the variable that holds the key of the judge's server (default: OPENAI_API_KEY)"),
     "timeout": ("SECONDS", "the longest wait for one answer of a server or a program (default: 120)"),
     "concurrency": ("N", "the most requests that a server gets at once (default: 8)"),
     "cache_calls": ("LABEL", "cache a strategy's calls to a server or a program; change LABEL when that changes"),
@@ -62,6 +64,8 @@ class Options(TypedDict, total=False):
     candidate: StrPath
     candidate_dtype: str
     candidate_runtime: str
+    judge: StrPath
+    judge_key_env: str
     timeout: float
     concurrency: int
     cache_calls: str
@@ -102,6 +106,7 @@ def resolve(raw: RawOptions, registry: Registry) -> Settings:
         cache=raw.folder("cache") or default_cache(),
         model=model,
         variants=variants,
+        judge=resolve_judge(raw),
         name=raw.text("name"),
         effort=effort,
         device=raw.text("device") or "auto",

@@ -46,6 +46,7 @@ class Settings:
     cache: Path
     model: ModelSpec | None = None  # collecting needs no model; `first` raises if there is none
     variants: tuple[Variant, ...] = (Recipe(),)  # several in a sweep, which differ only in their goals
+    judge: ModelSpec | None = None  # answers the suites' `judge` questions
     name: str | None = None
     effort: str | None = None
     device: str = "auto"

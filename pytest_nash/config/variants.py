@@ -49,6 +49,14 @@ def resolve_models(raw: RawOptions, effort: str | None) -> tuple[ModelSpec | Non
     return reference, _recipes(raw, candidate_execution, effort)
 
 
+def resolve_judge(raw: RawOptions) -> ModelSpec | None:
+    """Return the model that `--nash-judge` names, if any. The other models' dtype and runtime do not apply to it."""
+    spec = _model_spec(raw, "judge", Execution())
+    if spec is None:
+        return None
+    return replace(spec, role="judge", asked=frozenset(), key_env=raw.text("judge_key_env"))
+
+
 def _is_method_none(raw: RawOptions) -> bool:
     """Tell whether the method is `none`. A goal on the command line overrides a `none` in the ini file."""
     if raw.text("method") != "none":
@@ -72,7 +80,7 @@ def _check_int8(execution: Execution, prefix: str) -> None:
 
 
 def _model_spec(raw: RawOptions, key: str, execution: Execution) -> ModelSpec | None:
-    """Return the model that the option `model` or `candidate` names, or None if that option is not set."""
+    """Return the model that the option `model`, `candidate` or `judge` names, or None if it is not set."""
     text = raw.model(key)
     if text is None:
         return None

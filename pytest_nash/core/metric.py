@@ -158,6 +158,10 @@ class Metric(MetricScale):
         pairs = zip(examples, outputs, strict=True)
         return [RowScore(self._compare(output.text, example.targets)) for example, output in pairs]
 
+    def check_rows(self, rows: Sequence[RowScore], whose: str = "") -> str | None:
+        """Return any notice about all of one model's rows so far. Raise if they cannot give a score."""
+        return None
+
     def score_text(self, output: str, targets: Sequence[str]) -> float:
         """Return the score of one output against its targets, without an example."""
         [row] = self.score([Example("", "", "", tuple(targets), 0)], [Output(output)])

@@ -57,10 +57,11 @@ class ModelSpec:
     backend: str
     location: str
     execution: Execution = field(default_factory=Execution)
-    role: Literal["dense", "reference", "candidate", "alone"] = "dense"  # a "dense" model is to be pruned
+    role: Literal["dense", "reference", "candidate", "alone", "judge"] = "dense"  # a "dense" one is to be pruned
     asked: frozenset[str] = frozenset()  # which of "dtype" and "runtime" were set for this model, not inherited
     base: Path = Path()  # where a relative path in `location` starts from
     other: "ModelSpec | None" = None  # the run's other model, which may lend its tokenizer
+    key_env: str | None = None  # the variable that holds a server's key, if not the usual one
 
     @classmethod
     def parse(cls, text: str, execution: Execution) -> "ModelSpec":

@@ -9,11 +9,13 @@ from weakref import WeakKeyDictionary
 from pytest_nash.config.settings import Settings
 from pytest_nash.core.digest import digest
 from pytest_nash.core.environment import Environment
-from pytest_nash.core.errors import NashError
+from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.example import Example
 from pytest_nash.core.hooks import Registry
 from pytest_nash.core.metric import Metric, MetricSettings
 from pytest_nash.core.model import Model, TextOrClip, input_limit
+from pytest_nash.inference.judge import Judge
+from pytest_nash.metrics import judge as judge_metric
 from pytest_nash.metrics import registry
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
@@ -35,12 +37,18 @@ class RunData:
     """The rows and metrics of a run's suites. `draw` picks the rows to score: by default, validation rows."""
 
     def __init__(
-        self, settings: Settings, environment: Environment, hooks: Registry, draw: Draw = validation_sample
+        self,
+        settings: Settings,
+        environment: Environment,
+        hooks: Registry,
+        draw: Draw = validation_sample,
+        judge: Judge | None = None,
     ) -> None:
         self._settings = settings
         self._environment = environment
         self._hooks = hooks
         self._draw = draw
+        self._judge = judge
         self.planned_rows = (settings.limit,) if settings.limit else environment.effort.scored_rows
         self._downloads = Downloads(Cache(settings.cache), Network())
         self._sources: dict[object, Source] = {}
@@ -80,10 +88,22 @@ class RunData:
         return found
 
     def _metric(self, suite: Suite, entry: MetricEntry, settings: MetricSettings) -> Metric:
-        metric = registry.resolve(entry.name, self._hooks.get("metric", entry.name), settings)
+        if entry.judge:
+            metric = self._judged_metric(suite, entry.name, entry.judge)
+        else:
+            metric = registry.resolve(entry.name, self._hooks.get("metric", entry.name), settings)
         if entry.gates.max_error_rate and not metric.error_rate:
             raise NashError(f"{suite.path}: '{entry.name}' is not an error rate. Give it min_score instead.")
         return metric
+
+    def _judged_metric(self, suite: Suite, name: str, question: str) -> Metric:
+        if self._judge is None:
+            raise SettingError(
+                f"{self._settings.shown(suite.path)}: the metric '{name}' needs a model to answer its question. "
+                "Pass --nash-judge=MODEL, such as openai:my-model@http://localhost:8000/v1, "
+                "or set nash_judge in the ini file."
+            )
+        return judge_metric.make(name, question, self._judge.name, self._judge.ask, bool(suite.spec.reference))
 
     def looks(self, suite: Suite, model: Model) -> list[int]:
         """Return how many rows a quality item has scored in all after each look."""

@@ -55,6 +55,7 @@ class QualityMeter:
         self._looks_done = 0
         self.sample = data.sample(suite, self._first_model)
         self.metrics = metrics or data.metrics(suite, self.sample.examples)
+        self.notices: list[str] = []  # the metrics', about the rows scored so far
         self.candidate = NOTHING_SCORED
         self.reference = NOTHING_SCORED if reference else None
 
@@ -73,6 +74,7 @@ class QualityMeter:
         """Score further looks until at least `rows` rows are scored, and return the scores of them all."""
         while len(self.examples) < rows:
             self._score_next_look()
+            self.notices = self._check_rows()
         run = scoring.measurement(self.metrics, self.candidate, self.reference, self._mode)
         slice_names = {example.key: example.slice for example in self.examples}
         if not run.metric.exact_match:
@@ -135,6 +137,14 @@ class QualityMeter:
         for line, follow_up in zip(parent_lines, follow_up_lines, strict=False):
             line["follow_up"] = follow_up
         return totals | follow_up_totals, example_lines
+
+    def _check_rows(self) -> list[str]:
+        """Have each metric check each model's rows so far, and return their notices."""
+        notices = []
+        for role, scored in by_role(self.reference, self.candidate).items():
+            whose = f" on the {NAMES[self._mode].of(role)} model" if self.reference else ""
+            notices += [metric.check_rows(scored.rows[metric.name], whose) for metric in self.metrics]
+        return [notice for notice in notices if notice]
 
     def _follow_ups(self, model: Model) -> list[Example]:
         """Return the second questions of the first look's rows."""

@@ -84,6 +84,8 @@ def check_names(settings: Settings) -> None:
     """Refuse an unknown method or backend. Call it once every `conftest.py` has loaded."""
     for spec in settings.specs:
         backend(registry(settings), spec)
+    if settings.judge:
+        backend(registry(settings), settings.judge)
     for recipe in settings.recipes:
         method(registry(settings), recipe)
 

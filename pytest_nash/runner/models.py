@@ -3,6 +3,7 @@
 Modules that need torch are imported only where a model is pruned, as a run on a server or a program needs no torch.
 """
 
+import os
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -42,6 +43,18 @@ class Models:
     def first(self) -> Model:
         """The model that `--nash-model` names."""
         return self._given_model(self._settings.first)
+
+    def judge(self) -> Model:
+        """Return the model that `--nash-judge` names."""
+        spec = self._settings.judge
+        assert spec is not None
+        if spec.key_env and not os.environ.get(spec.key_env):
+            # The option's value is not quoted, as it may be the key itself.
+            raise SettingError("--nash-judge-key-env names no variable that is set. Give its name, and not the key.")
+        try:
+            return self._given_model(spec)
+        except NashError as error:
+            raise SettingError(f"--nash-judge: {error}") from None
 
     @cached_property
     def pruner(self) -> "Pruner":

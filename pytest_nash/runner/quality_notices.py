@@ -36,6 +36,7 @@ def of_scores(meter: QualityMeter, judgement: Judgement, every_row_must_pass: bo
     now = judgement.look.run
     return [
         *meter.sample.notices,
+        *meter.notices,
         *(metric.notice for metric in meter.metrics),
         judgement.look.weak,
         *quality_floor.flagged_defects(now).values(),
@@ -62,5 +63,5 @@ def of_rows(item: Item, now: Measurement, figures: QualityFigures) -> Iterator[s
     cut_off_share = fmean(now.candidate.defects.get("cut_off") or [0])
     if spec.answer and cut_off_share > 0.5:
         yield f"{cut_off_share:.0%} of the outputs were cut off, perhaps before their answer: raise max_new_tokens"
-    if not spec.reference:
+    if spec.borrows_targets:
         yield f"the suite has no `reference`, so the {OUTPUTS_OF[item.job.mode]} outputs serve"

@@ -10,6 +10,7 @@ from pytest_nash.core.model import CHECKPOINT
 from pytest_nash.hardware import device
 from pytest_nash.inference.calls import Calls
 from pytest_nash.inference.generate import Predictor
+from pytest_nash.inference.judge import Judge
 from pytest_nash.measure.data import RunData
 from pytest_nash.runner import builtin
 from pytest_nash.runner.item import Item
@@ -25,9 +26,12 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.environment = _environment(settings)
-        self.data = RunData(settings, self.environment, builtin.registry(settings))
         self.cache = Cache(settings.cache, settings.cache_size)
-        self.models = Models(settings, self.environment, self.data, self.cache)
+        self.judge: Judge | None = None
+        if settings.judge:
+            self.judge = Judge(settings.judge, lambda: self.models.judge(), self.cache, self.environment.hardware)
+        self.data = RunData(settings, self.environment, builtin.registry(settings), judge=self.judge)
+        self.models: Models = Models(settings, self.environment, self.data, self.cache)
         calls = Calls(
             self.cache, self.environment.hardware, settings.tf32, settings.cache_calls, settings.root, settings.strict
         )
@@ -52,7 +56,7 @@ class Session:
 
 def _environment(settings: Settings) -> Environment:
     """Find the run's device and threads. A run of only servers and programs needs neither a GPU nor torch."""
-    backends = {spec.backend for spec in settings.specs}
+    backends = {spec.backend for spec in (*settings.specs, settings.judge) if spec}
     if settings.recipes or CHECKPOINT in backends:
         import_module("torch")  # now, so that its threads and kernels are set before any model loads
     is_external = not settings.recipes and backends <= builtin.EXTERNAL

@@ -78,7 +78,7 @@ class Meter:
         predictor = self.session.predictor()
         meter = QualityMeter(candidate, reference, "candidate", suite, self.data, predictor)
         look = meter.measure(self.rows(suite))
-        self.notices.extend([*meter.sample.notices, *predictor.notices])
+        self.notices.extend([*meter.sample.notices, *meter.notices, *predictor.notices])
         if not by_row:
             return look, []
         _, examples = meter.report(look)

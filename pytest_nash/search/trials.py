@@ -42,7 +42,7 @@ class Trials:
         reference = session.models.first
         self._held_out_count = settings.limit or HELD_OUT_ROWS[environment.effort_name]
         held_out_settings = replace(settings, limit=self._held_out_count)
-        data = RunData(held_out_settings, environment, builtin.registry(settings), held_out_sample)
+        data = RunData(held_out_settings, environment, builtin.registry(settings), held_out_sample, session.judge)
         self._meter = Meter(session, data, notices)
         validation_rows = {suite: session.data.looks(suite, reference)[-1] for suite in suites}
         # The suites that trials are measured on, each with the number of validation rows that will confirm it.
@@ -61,7 +61,8 @@ class Trials:
         for suite, validation_rows in self._validation_rows_by_suite.items():
             examples = self._meter.data.sample(suite, self._session.models.first).examples
             rows.append([(example.input, example.audio, example.targets) for example in examples])
-            specs.append([suite.spec.model_dump_json(), validation_rows])
+            signatures = [metric.signature for metric in self._meter.data.metrics(suite, examples)]
+            specs.append([suite.spec.model_dump_json(), validation_rows, signatures])
         pruning_key = self._shapes.key if self._forms.float32 else None
         return [rows, specs, pruning_key]
 

@@ -94,7 +94,8 @@ def _parse(path: Path, registry: Registry | None) -> tuple[Suite, Any]:
             registry.get(kind, name)
         except NashError as error:
             raise NashError(f"{path}:{_line(document, location)}: {error}") from None
-    suite = Suite(path, spec, gates_error_rate=_is_error_rate(gated_metric, registry))
+    is_error_rate = not spec.metrics[0].judge and _is_error_rate(gated_metric, registry)
+    suite = Suite(path, spec, gates_error_rate=is_error_rate)
     suite = _with_assertions(suite, registry)
     return _with_strategy(suite, first_strategy, registry), document
 
@@ -123,8 +124,9 @@ def _validate(document: Any, path: Path) -> Spec:
 
 def _registry_names(spec: Spec) -> Iterator[tuple[Location, HookKind, str]]:
     """Yield the location, kind and name of each metric and strategy that the registry must have."""
-    for name in spec.metric_names:
-        yield ("metrics",), "metric", name
+    for entry in spec.metrics:
+        if not entry.judge:
+            yield ("metrics",), "metric", entry.name
     if spec.published and spec.published.metric:
         yield ("published", "metric"), "metric", spec.published.metric
     for prompting in spec.strategies:

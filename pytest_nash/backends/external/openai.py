@@ -27,28 +27,30 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 INCOMPLETE_REASONS = ("abort", "error", "content_filter")  # the finish reasons that leave only a part of an answer
 MAX_QUOTED_CHARACTERS = 300  # of a bad answer, in an error message
 MAX_ANSWER = 8 * 10**6  # bytes, once decompressed
-REMEDIES = {401: f"Check {KEY}", 403: f"Check {KEY}", 404: "Check the model's name, and the URL's path"}
+REMEDIES = {401: "Check {key_env}", 403: "Check {key_env}", 404: "Check the model's name, and the URL's path"}
 
 
 def load(spec: ModelSpec, environment: Environment) -> Model:
     """Return the model for `openai:MODEL@URL`, with the API key that the environment holds."""
     refuse_execution(spec)
-    key = os.environ.get(KEY, "").strip()
+    key_env = spec.key_env or KEY
+    key = os.environ.get(key_env, "").strip()
     if not key.isascii() or not key.isprintable():
-        raise SettingError(f"{KEY} holds a line break, or another character that no key has. Set it again.")
+        raise SettingError(f"{key_env} holds a line break, or another character that no key has. Set it again.")
     secrets.remember(key)
     name, url = parse_server(spec.location)
-    return ServerModel(name, url, key, environment)
+    return ServerModel(name, url, key, environment, key_env)
 
 
 class ServerModel(Model):
     """A model that a server runs. Each input is one request, and several are sent at once."""
 
-    def __init__(self, name: str, url: str, key: str, environment: Environment) -> None:
+    def __init__(self, name: str, url: str, key: str, environment: Environment, key_env: str = KEY) -> None:
         self.info = ModelInfo(in_process=False, variation={"model": f"{name}@{url}"}, runtime="a server")
         self._name = name
         self._url = url
         self._key = key
+        self._key_env = key_env
         self._timeout = environment.timeout
         self._concurrency = environment.concurrency
         self._is_local = urlsplit(url).hostname in LOOPBACK
@@ -127,7 +129,7 @@ class ServerModel(Model):
             problem = f"answered {answer.status_code} with over {shown_size(MAX_ANSWER)}, the limit for one answer"
             raise self._error(problem, "Check the URL, and see its log")
         if answer.status_code != 200:
-            remedy = REMEDIES.get(answer.status_code, "See its log")
+            remedy = REMEDIES.get(answer.status_code, "See its log").format(key_env=self._key_env)
             raise self._error(f"answered {answer.status_code}: {_excerpt(received)}", remedy)
         return received
 

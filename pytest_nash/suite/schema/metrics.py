@@ -11,12 +11,22 @@ OWN_KEYS = ("min_retention", "min_score", "max_error_rate", "max_quality_drop")
 _OWN_FIELDS = {key: FIELDS[key] for key in OWN_KEYS}
 
 
+def _check_question(question: str) -> str:
+    if not question.strip():
+        raise ValueError("give a question that yes or no answers, such as 'Is the output polite?'")
+    return question.strip()
+
+
+Question = Annotated[str, AfterValidator(_check_question)]
+
+
 class MetricLimits(create_model("MetricKeys", __base__=Section, **_OWN_FIELDS)):  # type: ignore[misc]
     """The limits that one metric can have for itself. Only those that the file sets count."""
 
 
 class MetricEntry(Section):
     name: str
+    judge: Question | None = None  # a yes-or-no question about each output, for `--nash-judge`
     gate: bool = True  # if not, the metric is only shown
     gates: MetricLimits = MetricLimits()
 

@@ -134,6 +134,11 @@ class Spec(Section):
         return [entry.name for entry in self.metrics]
 
     @property
+    def borrows_targets(self) -> bool:
+        """Whether a model's outputs must serve as the targets. A judge needs none."""
+        return not self.reference and not all(entry.judge for entry in self.metrics)
+
+    @property
     def written_language(self) -> str | None:
         """The language of the outputs. A transcript is in the language of its audio."""
         spoken = self.languages.source if self.audio else None
