@@ -17,6 +17,7 @@ from pytest_nash.core.secrets import masked
 from pytest_nash.metrics import judge_text
 
 SIGNATURE_START = "judge:"
+UNREADABLE = "unreadable: "  # starts such a row's explanation
 MAX_UNREADABLE = 0.05  # the share of a model's rows
 REMEDY = "Ask a question that yes or no answers, or pass another model as --nash-judge"
 
@@ -51,8 +52,8 @@ class JudgeMetric(Metric):
             return None
         count = f"{len(unreadable):,} of {len(rows):,} answers of the judge for {self.name}{whose} cannot be read"
         if len(unreadable) > MAX_UNREADABLE * len(rows):
-            first = unreadable[0].explanation
-            raise NashError(f"{count}, which is over {MAX_UNREADABLE:.0%}. The first is {first}. {REMEDY}.")
+            first = str(unreadable[0].explanation).removeprefix(UNREADABLE)
+            raise NashError(f"{count}, which is over {MAX_UNREADABLE:.0%}. The first: {first}. {REMEDY}.")
         return f"{count}, and are not scored"
 
 
@@ -84,7 +85,7 @@ def stored_scale(name: str, signature: str | None) -> MetricScale | None:
 
 def _row_score(answer: Answer) -> RowScore:
     if answer.score is None:
-        return RowScore([0.0, 0.0], f"unreadable: {answer.explanation}")
+        return RowScore([0.0, 0.0], UNREADABLE + answer.explanation)
     return RowScore([answer.score, 1.0], answer.explanation)
 
 

@@ -87,7 +87,7 @@ def test_many_unreadable_answers_are_an_error_and_are_not_cached(team):
     assert run.verdicts == ["error"]
     assert "3 of 40 answers of the judge for polite cannot be read, which is over 5%" in run.text
     assert not team.project.baselines()
-    with pytest.raises(pytest_nash.NashError, match="unreadable: 'Maybe'"):
+    with pytest.raises(pytest_nash.NashError, match="The first: 'Maybe'"):
         evaluate()
     assert len(team.judge.prompts) == 40 + 3
 
@@ -109,13 +109,13 @@ def test_a_missing_judge_stops_the_run_before_any_model(team):
 
 
 def test_a_suite_without_references_shows_the_judge_none(team):
-    team.project.suite(metrics=f"[{POLITE}]")
     suite = team.project.path / "suites/toy.yaml"
     suite.write_text(suite.read_text().replace("reference:", "#"))
-    team.store(JUDGE)
+    team.project.quality("--nash-update", JUDGE, folder="old")
     assert "text" not in team.baseline["columns"]
     team.use(replies(rude=20))
     assert team.gate(JUDGE).verdicts == ["fail"]
+    assert "-0.500 (" in team.project.nash("compare", "old", "report").output
     assert not any("Reference" in prompt for prompt in team.judge.prompts)
 
 
