@@ -10,7 +10,12 @@ prompt:
   bart: "{article}"
   default: "{article}\n\nSummarize that article in three sentences."
 reference: highlights
-metrics: [rougeL, rougeLsum, rouge1, rouge2]
+metrics:
+  - rougeL
+  - faithfulness
+  - {name: rougeLsum, gate: false}
+  - {name: rouge1, gate: false}
+  - {name: rouge2, gate: false}
 generation: {max_input_tokens: 512, max_new_tokens: 80}
 gates:
   quick: {min_retention: 0.8, min_speedup: 1.3}

@@ -8,7 +8,11 @@ prompt:
   bart: "{dialogue}"
   default: "{dialogue}\n\nSummarize that dialogue in one or two sentences."
 reference: summary
-metrics: [rougeL, rouge1, rouge2]
+metrics:
+  - rougeL
+  - faithfulness
+  - {name: rouge1, gate: false}
+  - {name: rouge2, gate: false}
 generation: {max_input_tokens: 512, max_new_tokens: 64}
 gates:
   quick: {min_retention: 0.7, min_speedup: 1.3}

@@ -144,7 +144,7 @@ def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
         lines["language"] = (
             f"left out, as {guessed.language_reason}. Whisper needs it: add `languages: {{source: CODE}}`"
         )
-    lines["metric"] = f"{guessed.metric}, on up to {guessed.max_new_tokens} new tokens"
+    lines["metric"] = f"{' and '.join(guessed.metrics)}, on up to {guessed.max_new_tokens} new tokens"
     if guessed.must_pass:
         lines["must_pass"] = "every row's assertions must hold   (without this key, a baseline holds their share)"
     elif guessed.reference and not guessed.audio:
@@ -186,7 +186,7 @@ def _suite_text(files_yaml: str, encoding: str | None, guessed: Guess) -> str:
         lengths = f"max_input_tokens: {guessed.max_input_tokens}, {lengths}"
     limit = "max_error_rate: 0.08" if guessed.audio else "min_score: 0.3"
     lines += [
-        f"metrics: [{guessed.metric}]",
+        f"metrics: [{', '.join(guessed.metrics)}]",
         f"generation: {{{lengths}}}",
         "# Limits, which hold besides the baselines:",
         f"# gates: {{{limit}, max_p95_latency: 500ms, min_throughput: 10, max_memory: 2GB}}",

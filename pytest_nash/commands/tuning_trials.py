@@ -17,7 +17,7 @@ from pytest_nash.inference.strategy_model import StrategyModel
 from pytest_nash.measure.data import RunData
 from pytest_nash.measure.scoring import score
 from pytest_nash.measure.usage import Usage
-from pytest_nash.runner import builtin, forecast
+from pytest_nash.runner import forecast
 from pytest_nash.runner.run import working
 from pytest_nash.runner.session import Session
 from pytest_nash.strategies import tuning
@@ -46,7 +46,7 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trial_count: in
     suite, combinatorial = _find_strategy(suites, name)
     tuning.library()  # raises at once if Optuna is missing
     session = Session.of_first_model(replace(settings, limit=settings.limit or DEFAULT_ROWS))
-    data = RunData(session.settings, session.environment, builtin.registry(settings), tuning_sample, session.judge)
+    data = RunData(session.settings, session.environment, session.metrics, tuning_sample)
     with closing(session.models), working():
         model = session.models.first
         suite.choices(model.info.family)  # raises at once if the suite's `scoring` cannot work for this model

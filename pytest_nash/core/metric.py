@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from pytest_nash.core import units
+from pytest_nash.core.entailment import Entailment
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.example import Example
 from pytest_nash.core.model import Output
@@ -113,6 +114,9 @@ class MetricSettings:
     language: str | None = None  # of the outputs, as its suite names it
     normalize: bool = True
     references: Sequence[str] = ()  # the targets of the first look, which show the script and language
+    has_references: bool = True  # the suite's own, and not a model's outputs
+    sources: Sequence[str] = ()  # the text of the first look's rows, without the prompt's words
+    entailment: Entailment | None = None  # the model for `faithfulness`
 
 
 @dataclass(frozen=True)

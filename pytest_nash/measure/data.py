@@ -9,14 +9,10 @@ from weakref import WeakKeyDictionary
 from pytest_nash.config.settings import Settings
 from pytest_nash.core.digest import digest
 from pytest_nash.core.environment import Environment
-from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.example import Example
-from pytest_nash.core.hooks import Registry
-from pytest_nash.core.metric import Metric, MetricSettings
+from pytest_nash.core.metric import Metric
 from pytest_nash.core.model import Model, TextOrClip, input_limit
-from pytest_nash.inference.judge import Judge
-from pytest_nash.metrics import judge as judge_metric
-from pytest_nash.metrics import registry
+from pytest_nash.measure.suite_metrics import SuiteMetrics
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite import marked_rows
@@ -24,7 +20,6 @@ from pytest_nash.suite.downloads import Downloads
 from pytest_nash.suite.examples import ExampleSet, validation_sample
 from pytest_nash.suite.known_rows import KnownRows
 from pytest_nash.suite.marked_rows import MarkedRows
-from pytest_nash.suite.schema.metrics import MetricEntry
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source, find_source
 from pytest_nash.suite.training_rows import TrainingRows, training_inputs, training_pairs
@@ -37,18 +32,12 @@ class RunData:
     """The rows and metrics of a run's suites. `draw` picks the rows to score: by default, validation rows."""
 
     def __init__(
-        self,
-        settings: Settings,
-        environment: Environment,
-        hooks: Registry,
-        draw: Draw = validation_sample,
-        judge: Judge | None = None,
+        self, settings: Settings, environment: Environment, metrics: SuiteMetrics, draw: Draw = validation_sample
     ) -> None:
         self._settings = settings
         self._environment = environment
-        self._hooks = hooks
+        self._metrics = metrics
         self._draw = draw
-        self._judge = judge
         self.planned_rows = (settings.limit,) if settings.limit else environment.effort.scored_rows
         self._downloads = Downloads(Cache(settings.cache), Network())
         self._sources: dict[object, Source] = {}
@@ -78,32 +67,7 @@ class RunData:
 
     def metrics(self, suite: Suite, examples: Sequence[Example] = ()) -> list[Metric]:
         """Return the suite's metrics, set for the script and language of the examples' targets."""
-        spec = suite.spec
-        targets = [text for example in examples for text in example.targets]
-        settings = MetricSettings(self._settings.strict, spec.written_language, spec.normalize, targets)
-        found = [self._metric(suite, entry, settings) for entry in spec.metrics]
-        if spec.gates.limits_error_rate and not found[0].error_rate:
-            raise NashError(f"{suite.path}: max_error_rate is for the first of `metrics`. Put wer or cer first.")
-        _check_references(suite, found)
-        return found
-
-    def _metric(self, suite: Suite, entry: MetricEntry, settings: MetricSettings) -> Metric:
-        if entry.judge:
-            metric = self._judged_metric(suite, entry.name, entry.judge)
-        else:
-            metric = registry.resolve(entry.name, self._hooks.get("metric", entry.name), settings)
-        if entry.gates.max_error_rate and not metric.error_rate:
-            raise NashError(f"{suite.path}: '{entry.name}' is not an error rate. Give it min_score instead.")
-        return metric
-
-    def _judged_metric(self, suite: Suite, name: str, question: str) -> Metric:
-        if self._judge is None:
-            raise SettingError(
-                f"{self._settings.shown(suite.path)}: the metric '{name}' needs a model to answer its question. "
-                "Pass --nash-judge=MODEL, such as openai:my-model@http://localhost:8000/v1, "
-                "or set nash_judge in the ini file."
-            )
-        return judge_metric.make(name, question, self._judge.name, self._judge.ask, bool(suite.spec.reference))
+        return self._metrics.of(suite, examples)
 
     def looks(self, suite: Suite, model: Model) -> list[int]:
         """Return how many rows a quality item has scored in all after each look."""
@@ -145,17 +109,6 @@ class RunData:
 
     def _pairs_hash(self, suite: Suite, family: str, rows: int | None) -> str:
         return digest([digest(pair) for pair in self.pairs(suite, family, rows).rows])
-
-
-def _check_references(suite: Suite, metrics: Sequence[Metric]) -> None:
-    """Raise if a metric compares outputs with right ones, where `must_pass` or `assertions` leaves it none."""
-    first = metrics[0]
-    if suite.spec.must_pass and not suite.spec.reference and first.row_stats:
-        raise NashError(f"{suite.path}: `must_pass` needs `reference`, for {first.name} to compare with. Add it.")
-    for metric in metrics:
-        is_built_in = metric.code_hash is None
-        if suite.has_assertions and metric.row_stats and is_built_in:
-            raise NashError(f"{suite.path}: {metric.name} would take the assertions for right outputs. Remove it.")
 
 
 def _with_shots(sample: ExampleSet, model: Model, limit: int) -> ExampleSet:

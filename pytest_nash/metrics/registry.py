@@ -30,6 +30,7 @@ BUILT_IN = {
     "cer": "speech",
     "f1": "squad",
     "assertions": "assertions",
+    "faithfulness": "faithfulness",
 }
 
 

@@ -310,7 +310,7 @@ def _notice_notes(results: Sequence[ResultRow]) -> Iterator[str]:
 
 
 def _other_scores(result: ResultRow) -> Iterator[str]:
-    """Yield a notice for each metric of follow-ups, and for each metric that has a signature to publish."""
+    """Yield a notice for each metric of follow-ups, and for each corpus metric with a signature to publish."""
     if not is_scored(result):
         return
     for metric, summary in result["metrics"].items():
@@ -318,7 +318,7 @@ def _other_scores(result: ResultRow) -> Iterator[str]:
         scores = ", ".join(f"{units.score(summary[role], shown_as)} {name}" for role, name in roles(result).items())
         if "examples" in summary:
             yield f"{metric} of {summary['examples']} follow-up(s) is {scores}"
-        elif "signature" in summary:
+        elif "signature" in summary and summary.get("corpus"):
             yield f"{metric} is {scores} ({summary['signature']})"
 
 

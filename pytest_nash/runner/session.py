@@ -12,7 +12,9 @@ from pytest_nash.inference.calls import Calls
 from pytest_nash.inference.generate import Predictor
 from pytest_nash.inference.judge import Judge
 from pytest_nash.measure.data import RunData
+from pytest_nash.measure.suite_metrics import SuiteMetrics
 from pytest_nash.runner import builtin
+from pytest_nash.runner.entailment import EntailmentModels
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.job import Job
 from pytest_nash.runner.models import Models
@@ -27,10 +29,12 @@ class Session:
         self.settings = settings
         self.environment = _environment(settings)
         self.cache = Cache(settings.cache, settings.cache_size)
-        self.judge: Judge | None = None
+        judge = None
         if settings.judge:
-            self.judge = Judge(settings.judge, lambda: self.models.judge(), self.cache, self.environment.hardware)
-        self.data = RunData(settings, self.environment, builtin.registry(settings), judge=self.judge)
+            judge = Judge(settings.judge, lambda: self.models.judge(), self.cache, self.environment.hardware)
+        entailment = EntailmentModels(self.cache, self.environment)
+        self.metrics = SuiteMetrics(settings, builtin.registry(settings), judge, entailment.get)
+        self.data = RunData(settings, self.environment, self.metrics)
         self.models: Models = Models(settings, self.environment, self.data, self.cache)
         calls = Calls(
             self.cache, self.environment.hardware, settings.tf32, settings.cache_calls, settings.root, settings.strict

@@ -15,7 +15,7 @@ from pytest_nash.gate import intervals, quality_floor
 from pytest_nash.gate.speed import MIN_ROUNDS
 from pytest_nash.hardware import memory
 from pytest_nash.measure.data import RunData
-from pytest_nash.runner import builtin, duration
+from pytest_nash.runner import duration
 from pytest_nash.runner.pruning.filling import together
 from pytest_nash.runner.session import Session
 from pytest_nash.search import other_metrics, pages, plan
@@ -42,7 +42,7 @@ class Trials:
         reference = session.models.first
         self._held_out_count = settings.limit or HELD_OUT_ROWS[environment.effort_name]
         held_out_settings = replace(settings, limit=self._held_out_count)
-        data = RunData(held_out_settings, environment, builtin.registry(settings), held_out_sample, session.judge)
+        data = RunData(held_out_settings, environment, session.metrics, held_out_sample)
         self._meter = Meter(session, data, notices)
         validation_rows = {suite: session.data.looks(suite, reference)[-1] for suite in suites}
         # The suites that trials are measured on, each with the number of validation rows that will confirm it.

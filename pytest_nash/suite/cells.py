@@ -6,6 +6,7 @@ from typing import Any
 from pytest_nash.core.audio import Audio
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.example import Example
 from pytest_nash.core.strategy import Prompt
 from pytest_nash.suite import templates
 from pytest_nash.suite.columns import dig
@@ -127,3 +128,8 @@ def _normalize_label(label: str) -> str:
         return str(float(label))
     except ValueError:
         return label.casefold()
+
+
+def source(example: Example) -> str:
+    """Return the text of the cells that an example's prompt names, without the prompt's own words."""
+    return "\n".join(text for column in example.columns for text in texts(dict(example.row), column, example.id))

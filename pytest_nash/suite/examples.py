@@ -217,6 +217,7 @@ def make_example(suite: Suite, family: str, entry: preprocess.Entry) -> Example 
 
     key = entry.key
     row_id = _row_id(suite, row, place)
+    columns = asked_columns(suite, family)
     return Example(
         key=key,
         id=(row_id + suffix) if row_id else key,
@@ -227,7 +228,8 @@ def make_example(suite: Suite, family: str, entry: preprocess.Entry) -> Example 
         follow_up=make_example(suite.follow_up, family, entry) if suite.follow_up else None,
         audio=cells.clip(suite, row),
         row=row,
-        identity=known_rows.identity(_asked_texts(suite, asked_columns(suite, family), entry), targets),
+        identity=known_rows.identity(_asked_texts(suite, columns, entry), targets),
+        columns=tuple(columns),
     )
 
 

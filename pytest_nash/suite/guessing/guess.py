@@ -15,7 +15,7 @@ from pytest_nash.suite.columns import folded
 from pytest_nash.suite.files import arrow
 from pytest_nash.suite.files.readers import reader
 from pytest_nash.suite.files.rows import Part, Reading, Row
-from pytest_nash.suite.guessing import chats, choices, promptfoo, roles, solutions, speech
+from pytest_nash.suite.guessing import chats, choices, promptfoo, roles, solutions, speech, summaries
 from pytest_nash.suite.guessing.choices import Choices
 from pytest_nash.suite.guessing.table import Table, likely_tokens, read
 
@@ -40,6 +40,7 @@ class Guess:
     reference: str | None
     prompt: str = ""
     metric: str = "rougeL"
+    checks_faithfulness: bool = False
     max_new_tokens: int = Decoding.max_new_tokens
     max_input_tokens: int = Decoding.max_input_tokens
     labels: list[str] | dict[str, str] = field(default_factory=list)
@@ -55,6 +56,10 @@ class Guess:
     id: str | None = None
     unused: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def metrics(self) -> list[str]:
+        return [self.metric, "faithfulness"] if self.checks_faithfulness else [self.metric]
 
 
 def guess(
@@ -244,6 +249,7 @@ def _add_scoring(table: Table, found: Guess) -> Guess:
     return replace(
         found,
         metric="accuracy" if is_class else "rougeL",
+        checks_faithfulness=not is_class and summaries.are_english_summaries(table, found.inputs, found.reference),
         max_new_tokens=_rounded_up(tokens + 2, OUTPUT_STEP),
         labels=_class_names(table, found.reference),
     )

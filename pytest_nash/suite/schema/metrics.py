@@ -29,6 +29,8 @@ class MetricEntry(Section):
     judge: Question | None = None  # a yes-or-no question about each output, for `--nash-judge`
     gate: bool = True  # if not, the metric is only shown
     gates: MetricLimits = MetricLimits()
+    model: str | None = None  # the entailment model of `faithfulness`: a Hub name, or a folder beside the suite
+    revision: str | None = None  # of that model on the Hub
 
     @property
     def own_limits(self) -> dict[str, float | None]:
@@ -47,6 +49,8 @@ def _check_entries(entries: list[MetricEntry]) -> list[MetricEntry]:
     for entry in entries:
         if by_name.setdefault(entry.name, entry) != entry:
             raise ValueError(f"'{entry.name}' is listed twice, with different settings: remove or rename one")
+        if (entry.model or entry.revision) and entry.name != "faithfulness":
+            raise ValueError(f"`model` and `revision` are for faithfulness: remove them from '{entry.name}'")
         if not entry.gate and entry.own_limits:
             raise ValueError(f"'{entry.name}' has both `gates` and `gate: false`: remove one")
     if not entries[0].gate:

@@ -1,0 +1,88 @@
+"""The metrics that a suite lists, each set up for its rows, and with the model that it needs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pytest_nash.config.settings import Settings
+from pytest_nash.core.entailment import FindEntailment
+from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.core.example import Example
+from pytest_nash.core.hooks import Registry
+from pytest_nash.core.metric import Metric, MetricSettings
+from pytest_nash.inference.judge import Judge
+from pytest_nash.metrics import judge as judge_metric
+from pytest_nash.metrics import registry
+from pytest_nash.suite import cells
+from pytest_nash.suite.schema.metrics import MetricEntry
+from pytest_nash.suite.schema.suite import Suite
+
+
+class SuiteMetrics:
+    """Makes the metrics of a run's suites."""
+
+    def __init__(
+        self, settings: Settings, hooks: Registry, judge: Judge | None, find_entailment: FindEntailment
+    ) -> None:
+        self._settings = settings
+        self._hooks = hooks
+        self._judge = judge
+        self._find_entailment = find_entailment
+
+    def of(self, suite: Suite, examples: Sequence[Example] = ()) -> list[Metric]:
+        """Return the suite's metrics, set for the script and language of the examples' targets."""
+        metrics = [self._metric(suite, entry, examples) for entry in suite.spec.metrics]
+        _check_error_rates(suite, metrics)
+        _check_references(suite, metrics)
+        return metrics
+
+    def _metric(self, suite: Suite, entry: MetricEntry, examples: Sequence[Example]) -> Metric:
+        if entry.judge:
+            return self._judged_metric(suite, entry.name, entry.judge)
+        targets = [text for example in examples for text in example.targets]
+        settings = MetricSettings(self._settings.strict, suite.spec.written_language, suite.spec.normalize, targets)
+        registered = self._hooks.get("metric", entry.name)
+        if registered == registry.BuiltInMetric("faithfulness"):
+            settings = replace(
+                settings,
+                has_references=bool(suite.spec.reference),
+                sources=_sources(suite, examples),
+                entailment=self._find_entailment(suite.path, entry.model, entry.revision),
+            )
+        return registry.resolve(entry.name, registered, settings)
+
+    def _judged_metric(self, suite: Suite, name: str, question: str) -> Metric:
+        if self._judge is None:
+            raise SettingError(
+                f"{self._settings.shown(suite.path)}: the metric '{name}' needs a model to answer its question. "
+                "Pass --nash-judge=MODEL, such as openai:my-model@http://localhost:8000/v1, "
+                "or set nash_judge in the ini file."
+            )
+        return judge_metric.make(name, question, self._judge.name, self._judge.ask, bool(suite.spec.reference))
+
+
+def _sources(suite: Suite, examples: Sequence[Example]) -> list[str]:
+    """Return the texts that `faithfulness` checks the outputs against. Raise if the rows have none."""
+    sources = [cells.source(example) for example in examples]
+    if suite.spec.audio or (sources and not any(sources)):
+        raise NashError(f"{suite.path}: faithfulness needs a text to check against, in a column of the prompt.")
+    return sources
+
+
+def _check_error_rates(suite: Suite, metrics: Sequence[Metric]) -> None:
+    """Raise if `max_error_rate` limits a metric that is not an error rate."""
+    for entry, metric in zip(suite.spec.metrics, metrics, strict=True):
+        if entry.gates.max_error_rate and not metric.error_rate:
+            raise NashError(f"{suite.path}: '{entry.name}' is not an error rate. Give it min_score instead.")
+    if suite.spec.gates.limits_error_rate and not metrics[0].error_rate:
+        raise NashError(f"{suite.path}: max_error_rate is for the first of `metrics`. Put wer or cer first.")
+
+
+def _check_references(suite: Suite, metrics: Sequence[Metric]) -> None:
+    """Raise if a metric compares outputs with right ones, where `must_pass` or `assertions` leaves it none."""
+    first = metrics[0]
+    if suite.spec.must_pass and not suite.spec.reference and first.row_stats:
+        raise NashError(f"{suite.path}: `must_pass` needs `reference`, for {first.name} to compare with. Add it.")
+    for metric in metrics:
+        is_built_in = metric.code_hash is None
+        if suite.has_assertions and metric.row_stats and is_built_in:
+            raise NashError(f"{suite.path}: {metric.name} would take the assertions for right outputs. Remove it.")
