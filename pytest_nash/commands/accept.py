@@ -14,14 +14,20 @@ def accept(
     results: Results,
     suites: Annotated[list[str] | None, typer.Argument(help="Only these suites.")] = None,
     folder: Annotated[
-        Path | None, typer.Option("--baselines", "--nash-baselines", help="Default: as in that run.")
+        Path | None,
+        typer.Option(
+            "--baselines", "--nash-baselines", help="The folder for baselines. Default: the one the run used."
+        ),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Store the passing results too.")] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Store a broken model's or a brief one, or overwrite a newer baseline.")
+        bool,
+        typer.Option(
+            "--force", help="Store a result even if its model is broken, it stopped early, or the baseline is newer."
+        ),
     ] = False,
 ) -> None:
-    """Store a run's results as baselines, if they are new, red, better or on other rows. Nothing is run."""
+    """Store a run's results as baselines, if they are new, failing, better or on edited data. No model is run."""
     from pytest_nash.commands import acceptance
 
     with results_file(results) as file:

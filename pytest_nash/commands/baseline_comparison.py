@@ -27,7 +27,7 @@ class _Side:
     """The old or the new side of a comparison."""
 
     suite: str
-    content: dict[str, Any]  # a baseline in today's form
+    content: dict[str, Any]  # a baseline's JSON, in the current format
     examples: list[ExampleJson] = field(default_factory=list)  # only a report has these
 
 
@@ -41,11 +41,13 @@ def compare(old: Path, new: Path, suite: str | None, count: int) -> list[str]:
     """Return the lines that compare `old` with `new`, of which at least one is a baseline file.
 
     From a report, the result of the baseline's suite is used, unless `suite` names another.
+    `count` is the most rows to list, of those whose score moved.
     """
-    stored = {path: _read_baseline(path) for path in (old, new) if baselines.item_of(path)}
-    baseline = next(iter(stored.values()))
-    before = stored.get(old) or _from_report(old, baseline, suite)
-    after = stored.get(new) or _from_report(new, baseline, suite)
+    baseline_paths = [path for path in (old, new) if baselines.item_of(path)]
+    baselines_by_path = {path: _read_baseline(path) for path in baseline_paths}
+    baseline = next(iter(baselines_by_path.values()))
+    before = baselines_by_path.get(old) or _from_report(old, baseline, suite)
+    after = baselines_by_path.get(new) or _from_report(new, baseline, suite)
     changes = baselines.differences(before.content["signature"], after.content["signature"])
     mismatches = [text for key, text in changes.items() if key in MUST_MATCH_KEYS]
     if mismatches:
@@ -60,11 +62,14 @@ def compare(old: Path, new: Path, suite: str | None, count: int) -> list[str]:
 
 
 def _read_baseline(path: Path) -> _Side:
+    """Read and check the baseline at MODEL/SUITE/FILE, and have its secrets masked from now on."""
     baseline = baselines.read(path)
     parse = Speed.from_json if baseline.signature["kind"] == "speed" else quality_file.from_json
     baseline.parsed(parse)  # raises if the file is damaged
-    stored_secrets.remember_baseline(baseline.content, path.resolve().parent.parent.name)
-    return _Side(path.resolve().parent.name, baseline.content)
+    suite_folder = path.resolve().parent
+    model_folder = suite_folder.parent
+    stored_secrets.remember_baseline(baseline.content, model_folder.name)
+    return _Side(suite_folder.name, baseline.content)
 
 
 def _from_report(file: Path, other_side: _Side, suite: str | None) -> _Side:
@@ -113,8 +118,11 @@ def _quality_lines(before: _Side, after: _Side, count: int) -> list[str]:
         scores = f"{baselines.described(before.content)} -> {baselines.described(after.content)}"
         return [f"{after.suite}: {scores}; not paired, as the two share no row, or one is of format 1"]
     has_unshared_rows = len(new.keys) < max(len(all_old.keys), len(all_new.keys))
-    if has_unshared_rows and after.content["signature"].get("corpus_metric") and not metric.aggregate:
+    is_corpus_metric = after.content["signature"].get("corpus_metric")
+    can_rescore_shared_rows = not is_corpus_metric or metric.aggregate is not None
+    if has_unshared_rows and not can_rescore_shared_rows:
         raise NashError(f"{metric.name} is no mean over rows, and the two have other rows. Compare two reports.")
+    # An error rate is gated as `1 - rate`, and shown as the rate.
     old_scores = [metric.flipped(score) for score in old.candidate.score]
     new_scores = [metric.flipped(score) for score in new.candidate.score]
     forecast = intervals.difference(new_scores, old_scores)
@@ -126,15 +134,9 @@ def _quality_lines(before: _Side, after: _Side, count: int) -> list[str]:
         lines += ["", f"{after.suite}: {differing:,} of {len(new.keys):,} outputs differ"]
 
     ids = _ids(before) | _ids(after)
-    moved = []
-    for row, key in enumerate(new.keys):
-        then = old.candidate.first.shown(row, metric)
-        now = new.candidate.first.shown(row, metric)
-        if then != now:
-            moved.append(_MovedRow(key, then, now))
-    moved.sort(key=lambda row: -abs(row.new_score - row.old_score))
-    for key, then, now in moved[:count]:
-        move = f"{units.score(then, metric.style, digits=2)} -> {units.score(now, metric.style, digits=2)}"
+    moved = _moved_rows(old, new, metric)
+    for key, old_score, new_score in moved[:count]:
+        move = f"{units.score(old_score, metric.style, digits=2)} -> {units.score(new_score, metric.style, digits=2)}"
         lines.append(f"\n{ids.get(key, key)}  {metric.name} {move}")
         if key in old_texts:
             lines.append(labelled("old", old_texts[key]))
@@ -145,8 +147,22 @@ def _quality_lines(before: _Side, after: _Side, count: int) -> list[str]:
     return lines
 
 
+def _moved_rows(old: Measurement, new: Measurement, metric: MetricScale) -> list[_MovedRow]:
+    """Return the rows whose score changed, largest change first. Both sides must have the same rows in one order."""
+    moved = []
+    for row, key in enumerate(new.keys):
+        old_score = old.candidate.first.shown(row, metric)
+        new_score = new.candidate.first.shown(row, metric)
+        if old_score != new_score:
+            moved.append(_MovedRow(key, old_score, new_score))
+    return sorted(moved, key=lambda row: -abs(row.new_score - row.old_score))
+
+
 def _metric(content: dict[str, Any]) -> MetricScale:
-    """Return how a baseline's scores are aggregated and shown. A project's corpus metric cannot be recomputed."""
+    """Return how a baseline's scores are aggregated and shown.
+
+    A corpus metric gets its `aggregate` function only if it is built in, as a baseline holds no project code.
+    """
     signature = content["signature"]
     judge_scale = judge.stored_scale(signature["metric"], signature.get("metric_settings"))
     if judge_scale:

@@ -24,9 +24,9 @@ class Format(StrEnum):
 def export(
     results: Results,
     out: Annotated[Path, typer.Option(help="A new folder for the model and its card.")],
-    form: Annotated[Format, typer.Option("--format", help="Who is to load it.")] = Format.nash,
-    suite: Annotated[str | None, typer.Option(help="Whose model, if the run gated several.")] = None,
-    variant: Annotated[str | None, typer.Option(help="Which of a sweep, as in t5-base-nash-0.6.")] = None,
+    form: Annotated[Format, typer.Option("--format", help="The library that will load it.")] = Format.nash,
+    suite: Annotated[str | None, typer.Option(help="The model's suite, if the run gated several models.")] = None,
+    variant: Annotated[str | None, typer.Option(help="One model of a sweep, such as t5-base-nash-0.6.")] = None,
     model: Annotated[Path | None, typer.Option(exists=True, help="Where that model is now, if it has moved.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Export a model that failed its gates.")] = False,
 ) -> None:

@@ -163,7 +163,10 @@ def parse_data(text: str, base: Path) -> str | Path:
 
 
 def parse_server(location: str) -> tuple[str, str]:
-    """Return the model and the base URL of `MODEL@URL`. No error quotes the location, as it may hold a secret."""
+    """Return the model and the base URL of `MODEL@URL`. No error quotes the location, as it may hold a secret.
+
+    The base URL leaves out a final `/completions` or `/chat/completions`. If no path remains, its path is `/v1`.
+    """
     match = re.fullmatch(r"(.+?)@(https?://.+)", location)
     if not match or not _is_url(match[2]):
         raise SettingError("Name a server as openai:MODEL@URL, such as openai:my-model@http://localhost:8000/v1.")
@@ -186,10 +189,10 @@ def parse_webhook(url: str) -> str:
 
 
 def _is_url(url: str) -> bool:
-    """Tell whether a text is an http(s) URL with a host and a usable port."""
+    """Tell whether a text is an http(s) URL with a host and a usable port, in printable ASCII with no space."""
     try:
         parts = urlsplit(url)
-        port = parts.port
+        port = parts.port  # raises if the port is not a number from 0 to 65535
     except ValueError:
         return False
     if parts.scheme not in ("http", "https") or not parts.hostname or port == 0:

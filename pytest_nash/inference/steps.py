@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from statistics import fmean
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
@@ -27,15 +26,16 @@ class _Row:
     """The state of the strategy for one example."""
 
     example: Example
-    title: str  # for an error's message
+    title: str  # names the row and the strategy in error messages
     steps: Steps
     notes: list[str]
     exchanges: list[Exchange] = field(default_factory=list)
     waiting: list[tuple[Input, Decoding]] = field(default_factory=list)  # the calls of its current step
     text: str | None = None  # the answer, once the strategy has returned
 
-    def advance(self, outputs: list[Output] | None, usual: Decoding) -> None:
+    def advance(self, outputs: list[Output] | None, suite_decoding: Decoding) -> None:
         """Send the strategy its outputs, or start it with None, and keep its next calls or its answer."""
+        # `skip=1` leaves out the frame of `_resume`, so that an error names the strategy's line.
         has_returned, value = call(self.title, _resume, self.steps, outputs, skip=1)
         if has_returned:
             if not isinstance(value, str):
@@ -45,11 +45,13 @@ class _Row:
             return
         if not isinstance(value, list | tuple) or not all(isinstance(each, Call) for each in value):
             raise NashError(f"{self.title} yielded {clipped(repr(value), 200)}. Yield a list of Call.")
-        numbered = enumerate(value, len(self.exchanges))
-        self.waiting = [(self._input(wanted, number), wanted.decoding(usual)) for number, wanted in numbered]
+        self.waiting = [
+            (self._input(model_call, call_number), model_call.decoding(suite_decoding))
+            for call_number, model_call in enumerate(value, start=len(self.exchanges))
+        ]
 
     def answer(self) -> Output:
-        """Return the strategy's answer. It has the tokens of all its calls, and is cut off if most of them were."""
+        """Return the strategy's answer. Its token count sums all the calls, and it is cut off if most were."""
         assert self.text is not None
         outputs = [exchange.output for exchange in self.exchanges]
         tokens = None
@@ -57,24 +59,28 @@ class _Row:
             tokens = max(1, sum(output.tokens or 0 for output in outputs))
         cut_off = None
         if all(output.cut_off is not None for output in outputs):
-            cut_off = bool(outputs) and fmean(bool(output.cut_off) for output in outputs) > 0.5
+            cut_off_count = sum(1 for output in outputs if output.cut_off)
+            cut_off = cut_off_count > len(outputs) / 2
         trace = Trace(self.exchanges, notes=list(dict.fromkeys(self.notes)))
         return Output(self.text.strip(), tokens, cut_off, trace)
 
-    def _input(self, wanted: Call, number: int) -> Input:
-        """Return the input for the row's call with this number. Only a call that samples gets a seed."""
-        if not wanted.temperature:
-            return Input(wanted.text, self.example.audio)
-        sample = number if wanted.seed is None else wanted.seed
-        return Input(wanted.text, self.example.audio, _seed(self.example.key, sample))
+    def _input(self, model_call: Call, call_number: int) -> Input:
+        """Return the model's input for one of the row's calls. Only a call that samples gets a seed."""
+        if not model_call.temperature:
+            return Input(model_call.text, self.example.audio)
+        sample_number = call_number if model_call.seed is None else model_call.seed
+        return Input(model_call.text, self.example.audio, _seed(self.example.key, sample_number))
 
 
 def run(
     strategy: MultiCall, suite: Suite, model: Model, inputs: Sequence[Input], ask: Ask, quietly: bool = False
 ) -> list[Output]:
-    """Return the strategy's answer for each input. `ask` makes the calls; `model` gives only its family and limits."""
+    """Run the strategy on each input, and return its answers. With `quietly`, show no progress.
+
+    `ask` makes the calls. `model` is used only for its family, its input limit and its token counts.
+    """
     rows = _start_rows(strategy, suite, model, inputs)
-    usual = suite.decoding
+    suite_decoding = suite.decoding
     for step in range(1, MAX_STEPS + 1):
         active_rows = [row for row in rows if row.text is None]
         if not active_rows:
@@ -92,7 +98,7 @@ def run(
                 output = next(outputs[decoding])
                 row.exchanges.append(Exchange(step, asked, decoding, output))
                 row_outputs.append(output)
-            row.advance(row_outputs, usual)
+            row.advance(row_outputs, suite_decoding)
     for row in rows:
         if row.text is None:
             raise NashError(f"{row.title} has not returned after {MAX_STEPS} steps. Make it end sooner.")
@@ -107,8 +113,9 @@ def first_calls(strategy: MultiCall, suite: Suite, model: Model, asked: Input) -
 
 def _start_rows(strategy: MultiCall, suite: Suite, model: Model, inputs: Sequence[Input]) -> list[_Row]:
     """Run the strategy for each input, up to its first calls."""
-    usual = suite.decoding
-    fits = cache(partial(_fits, model, input_limit(model, usual)))
+    suite_decoding = suite.decoding
+    token_limit = input_limit(model, suite_decoding)
+    fits = cache(partial(_fits, model, token_limit))
     rows = []
     for asked in inputs:
         example = asked.example
@@ -117,8 +124,9 @@ def _start_rows(strategy: MultiCall, suite: Suite, model: Model, inputs: Sequenc
         notes: list[str] = []
         note = partial(_add_note, notes)
         prompt = Prompt(asked.text, example.row, model.info.family, _seed(example.key), suite.answer, fits, note)
-        row = _Row(example, title, call(title, strategy, prompt), notes)
-        row.advance(None, usual)
+        steps = call(title, strategy, prompt)
+        row = _Row(example, title, steps, notes)
+        row.advance(None, suite_decoding)
         rows.append(row)
     return rows
 
@@ -137,6 +145,7 @@ def _add_note(notes: list[str], text: object) -> None:
 
 
 def _fits(model: Model, limit: int, text: str) -> bool:
+    """Return whether the text has at most `limit` tokens. The count is a guess if the model gives none."""
     tokens = model.count_tokens(text) or len(text.encode()) / BYTES_PER_TOKEN
     return tokens <= limit
 

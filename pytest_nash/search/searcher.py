@@ -30,7 +30,7 @@ from pytest_nash.store.atomic import replacing, write_text
 from pytest_nash.suite.schema.limits import Limits
 from pytest_nash.suite.schema.suite import Suite
 
-ROUNDS = 20
+ROUNDS = 20  # rounds of timing for each speedup of the chosen model
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
 
 
@@ -69,7 +69,7 @@ class _Searcher:
         self._suites = suites
         self._request = request
         for suite in suites:
-            session.data.marked(suite, session.models.first)  # raises now if they cannot be scored
+            session.data.marked(suite, session.models.first)  # raises now if must-pass rows cannot be scored
         self._notices = _initial_notices(session, suites)
         self._forms = Forms(session, suites, self._notices)
         self._trials = Trials(session, suites, self._forms, self._notices)
@@ -108,7 +108,10 @@ class _Searcher:
             say(f"nash: going on after {len(self.record.trials)} trial(s)")
 
     def _deliver(self, chosen: Trial) -> None:
-        """Copy the chosen model to the output folder, confirm and time that very copy, and write its card."""
+        """Copy the chosen model to the output folder, confirm and time the copy, and write its card.
+
+        The record gets the confirmations, the timings, the verdict, and the command that gates the model.
+        """
         record = self.record
         out = self._request.out
         model_folder = out / "model"
@@ -133,11 +136,14 @@ class _Searcher:
     def _timings(self, chosen: Trial, model: Model, meter: Meter) -> list[Timing]:
         """Time the chosen model on each suite, at the suite's batch size and at 1.
 
-        A pruned model is also timed against its form unpruned, and a tuned model against its plain form.
+        Each speedup is over the reference model. A pruned model is also timed against the unpruned model in the
+        same form. A model with CTranslate2 tunings is also timed against the unpruned model without them.
         """
         form = chosen.form
-        unpruned = self._load_unpruned(form) if chosen.gain else None
-        plain = self._load_unpruned(form.plain) if form != form.plain else None
+        is_pruned = bool(chosen.gain)
+        is_tuned = form != form.plain
+        unpruned = self._load_unpruned(form) if is_pruned else None
+        plain = self._load_unpruned(form.plain) if is_tuned else None
         timings = []
         for suite in self._suites:
             suite_batch = suite.timed_batch(self._session.environment.effort)
@@ -181,12 +187,16 @@ def _fresh_record(session: Session, trials: Trials, keep: float) -> Search:
     conditions = (info.fingerprint, dict(info.variation), settings.tf32, hardware, session.environment.effort_name)
     device = str(hardware.get("gpu") or f"{hardware['threads']} threads of {hardware['cpu']}")
     model = f"{settings.shown_model(settings.first)} in {info.precision} under {info.runtime}"
-    inputs = digest([conditions, trials.inputs, source_hash("search/*.py")])
-    return Search(inputs, model, keep, device)
+    inputs_hash = digest([conditions, trials.inputs, source_hash("search/*.py")])
+    return Search(inputs_hash, model, keep, device)
 
 
 def _confirm(suite: Suite, model: Model, meter: Meter, keep: float, out: Path) -> Confirmation:
-    """Score the chosen model on a suite's validation rows, write its outputs, and return the worst of its checks."""
+    """Score the chosen model on a suite's validation rows, and write its outputs under `out`.
+
+    Check `keep` on every gated metric, the suite's limits on scores, and the rows that must pass.
+    Return a confirmation with the verdict and the message of the worst check.
+    """
     look, examples = meter.quality(suite, model, by_row=True)
     title = pages.title(suite)
     lines = [json.dumps(example, ensure_ascii=False) + "\n" for example in examples]

@@ -59,7 +59,8 @@ def greedy(decoder: Decoder, rules: Rules, watch: Watch | None = None) -> list[l
         if all(finished):
             break
         if any(finished):
-            tokens = tokens[decoder.drop(finished)]
+            remaining_rows = decoder.drop(finished)
+            tokens = tokens[remaining_rows]
     return outputs
 
 
@@ -80,16 +81,18 @@ class _RowSearch:
         if self.finished:
             return
         beams = len(report) // 2
-        _require_finite(math.isfinite(report[0]))
+        scores = report[:beams]
+        ended = report[beams:-1]
+        best_continuing_score = report[-1]
+        _require_finite(math.isfinite(scores[0]))
         for rank in range(beams):
-            has_ended = report[beams + rank]
-            if has_ended:
-                self.best.append((report[rank], texts[rank, 1:]))  # without the start token
+            if ended[rank]:
+                self.best.append((scores[rank], texts[rank, 1:]))  # without the start token
         self.best.sort(key=lambda entry: -entry[0])
         del self.best[beams:]
         if len(self.best) == beams:
             worst_score, _ = self.best[-1]
-            self.finished = report[-1] <= worst_score
+            self.finished = best_continuing_score <= worst_score
 
 
 def beam(decoder: Decoder, rules: Rules) -> list[list[int]]:
@@ -119,8 +122,9 @@ def beam(decoder: Decoder, rules: Rules) -> list[list[int]]:
         totals, survivors = (candidate_totals + EXCLUDED_SCORE * ended).topk(beams)
 
         length_divisor = max(1, length - rules.prompt) ** rules.length_penalty
-        report = [candidate_totals[:, :beams] / length_divisor, ended[:, :beams], totals[:, :1] / length_divisor]
-        unread_reports.append(torch.cat(report, 1))
+        candidate_scores = candidate_totals[:, :beams] / length_divisor
+        best_continuing_score = totals[:, :1] / length_divisor
+        unread_reports.append(torch.cat([candidate_scores, ended[:, :beams], best_continuing_score], 1))
         unread_candidates.append(candidates)
 
         tokens = candidates.take_along_dim(survivors[..., None], 1)
@@ -136,9 +140,9 @@ def beam(decoder: Decoder, rules: Rules) -> list[list[int]]:
         if all(finished):
             break
         if any(finished):
-            order = decoder.drop(finished)
-            tokens = tokens[order]
-            totals = totals[order]
+            remaining_rows = decoder.drop(finished)
+            tokens = tokens[remaining_rows]
+            totals = totals[remaining_rows]
 
     winners = [search.best[0] for search in searches]
     return download_rows([text for _, text in winners])

@@ -43,10 +43,15 @@ class TransformersRuntime:
     def decode(
         self, memories: Sequence[Tensor], decoding: Decoding, fixed_length: bool = False, seeds: Sequence[int] = ()
     ) -> list[list[int]]:
-        """Return each row's new tokens. `memories` may also be rows of token ids, which `generate` then encodes."""
+        """Return each row's new tokens, up to and including its end token. With `seeds`, they are sampled.
+
+        `memories` are the encoder's outputs, or rows of token ids, which `generate` then encodes.
+        With `fixed_length`, every row runs to the token limit, and the logits are not checked for overflow.
+        """
         arguments = generate_arguments(self.model, decoding)
         opening = special_tokens.opening(self.model.generation_config, decoding)
-        if opening.prompt:
+        has_whisper_prompt = opening.prompt > 0
+        if has_whisper_prompt:
             # Whisper's own `generate` cannot fix a length or take the encoder's outputs. So call the generic one
             # with Whisper's prompt, which is what Whisper's does for a clip of one window.
             generate = partial(GenerationMixin.generate, self.model)
@@ -103,7 +108,8 @@ def pad(model: Any, rows: Sequence[Tensor]) -> dict[str, Any]:
         mask = torch.ones_like(features[:, 0], dtype=torch.long)
         return {"input_features": features, "attention_mask": mask}
     mask = pad_sequence([row.new_ones(len(row), dtype=torch.long) for row in rows], batch_first=True)
-    if rows[0].ndim == 2:
+    is_encoded = rows[0].ndim == 2
+    if is_encoded:
         states: Any = pad_sequence(list(rows), batch_first=True)
         return {"attention_mask": mask, "encoder_outputs": BaseModelOutput(last_hidden_state=states)}
     ids = pad_sequence(list(rows), batch_first=True, padding_value=model.generation_config.pad_token_id)
@@ -145,7 +151,10 @@ def not_finite(model: Any, precision: str | None = None) -> NashError:
 
 
 def batches(lengths: Sequence[int], max_rows: int, max_tokens: int) -> list[list[int]]:
-    """Return each batch's row numbers. The rows are taken longest first, so that a batch holds little padding."""
+    """Group rows into batches of at most `max_rows` rows and `max_tokens` padded tokens. Return their row numbers.
+
+    The rows are taken longest first, so that a batch holds little padding. A row over `max_tokens` is a batch alone.
+    """
 
     def has_room(batch: list[int]) -> bool:
         padded_length = lengths[batch[0]]
