@@ -44,7 +44,8 @@ class SuiteMetrics:
         if registered == registry.BuiltInMetric("faithfulness"):
             settings = replace(
                 settings,
-                has_references=bool(suite.spec.reference),
+                references=targets if suite.has_right_outputs else (),
+                has_references=suite.has_right_outputs,
                 sources=_sources(suite, examples),
                 entailment=self._find_entailment(suite.path, entry.model, entry.revision),
             )
@@ -57,7 +58,7 @@ class SuiteMetrics:
                 "Pass --nash-judge=MODEL, such as openai:my-model@http://localhost:8000/v1, "
                 "or set nash_judge in the ini file."
             )
-        return judge_metric.make(name, question, self._judge.name, self._judge.ask, bool(suite.spec.reference))
+        return judge_metric.make(name, question, self._judge.name, self._judge.ask, suite.has_right_outputs)
 
 
 def _sources(suite: Suite, examples: Sequence[Example]) -> list[str]:

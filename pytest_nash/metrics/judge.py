@@ -60,7 +60,7 @@ class JudgeMetric(Metric):
 def make(name: str, question: str, judge: str, ask: Ask, has_references: bool) -> Metric:
     """Return the metric for a question. `judge` names the model in the signature, and must hold no secret.
 
-    Without `has_references` the targets are only another run's outputs, so the judge does not see them.
+    Without `has_references` the targets are assertions or another run's outputs, so the judge does not see them.
     """
 
     def batch_scores(examples: Sequence[Example], outputs: Sequence[Output]) -> list[RowScore]:

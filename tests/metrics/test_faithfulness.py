@@ -205,3 +205,11 @@ def test_the_default_model_sees_a_not_a_number_and_swapped_names(tmp_path):
     right, *wrong = classify([Pair(fact, claim) for claim in ["Ben will bring tickets.", *changed]])
     assert right.entailed > 0.9
     assert max(each.entailed for each in wrong) < 0.5
+
+
+def test_assertions_are_not_taken_for_references(team):
+    team.rows = [row | {"target": "not-contains: Zeppelin"} for row in team.rows]
+    team.save()
+    team.project.suite(metrics="[assertions, faithfulness]")
+    assert team.store().verdicts == ["new"]
+    assert not any("Zeppelin" in pair.premise for pair in team.asked)

@@ -196,3 +196,11 @@ def test_only_a_plain_yes_or_no_is_read():
     scores = {"yes": 1, "**Yes**, it is": 1, "Answer: NO.": 0, "No - it is rude": 0, '"no"\nas it is rude': 0}
     scores |= dict.fromkeys(["", "No one knows", "Yes and no", "yes/no", "Yesterday", "I say yes", "no-one", "Yes?"])
     assert {reply: judge_text.score_of(reply) for reply in scores} == scores
+
+
+def test_a_judge_beside_assertions_is_not_shown_them_as_references(team):
+    team.rows = [row | {"target": "not-contains: go away"} for row in team.rows]
+    team.save()
+    team.project.suite(metrics=f"[assertions, {POLITE}]")
+    assert team.store(JUDGE).verdicts == ["new"]
+    assert not any("Reference" in prompt for prompt in team.judge.prompts)

@@ -187,6 +187,11 @@ class Suite:
         return self.path.stem
 
     @property
+    def has_right_outputs(self) -> bool:
+        """Whether the data gives right outputs to compare with. Assertions are not right outputs."""
+        return bool(self.spec.reference) and not self.has_assertions
+
+    @property
     def strategy_name(self) -> str | None:
         """The strategy's name, or None for the default, which ids and signatures leave out."""
         return self.prompting.name if self.prompting.name != ZERO_SHOT else None
