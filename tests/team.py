@@ -52,6 +52,10 @@ class Team:
         usual = model()
         self.project.models["candidate"] = lambda text: (usual if text.startswith(".") else write)(text)
 
+    def drop_references(self):
+        suite = self.project.path / "suites/toy.yaml"
+        suite.write_text(suite.read_text().replace("reference: target\n", ""))
+
     def add_other_suite(self):
         self.project.write("suites/other.jsonl", jsonl(row(number) for number in range(30)))
         self.project.suite(name="other", files="{validation: other.jsonl}", prompt='". {text}"')

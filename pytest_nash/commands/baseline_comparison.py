@@ -167,7 +167,11 @@ def _metric(content: dict[str, Any]) -> MetricScale:
     judge_scale = judge.stored_scale(signature["metric"], signature.get("metric_settings"))
     if judge_scale:
         return judge_scale
-    if signature.get("corpus_metric") and signature["metric"] in registry.BUILT_IN and "metric_settings" in signature:
+    if (
+        signature.get("corpus_metric")
+        and signature["metric"] in registry.CORPUS_METRICS
+        and "metric_settings" in signature
+    ):
         return registry.built_in(signature["metric"], MetricSettings())
     return MetricScale(signature["metric"], error_rate=bool(signature.get("error_rate")))
 

@@ -78,13 +78,13 @@ def _fetch_model(name: str, network: Network) -> None:
 def _fetch_suite(file: Path, downloads: Downloads) -> None:
     """Download what a suite uses: WordNet, its metrics' and strategies' models, its data and few-shot examples."""
     suite = load_suite(file)
-    if "meteor" in suite.spec.metric_names:
+    if "meteor" in suite.built_in_metrics:
         from pytest_nash.metrics import wordnet
 
         wordnet.ensure()
 
     for entry in suite.spec.metrics:
-        if entry.name == "faithfulness":
+        if entry.name == "faithfulness" and not entry.judge:
             from pytest_nash.runner import entailment
 
             entailment.locate(file, entry.model, entry.revision)  # finding the folder downloads it

@@ -24,7 +24,7 @@ def recover(result: QualityRow, examples: Sequence[ExampleJson], metric: str) ->
     stats: list[Stats] = [row["stats"] for row in rows]
     if all(metric in example.get("stats", {}) for example in examples):
         stats = [example["stats"][metric] for example in examples]
-    can_recompute = metric in registry.BUILT_IN and "signature" in summary
+    can_recompute = metric in registry.CORPUS_METRICS and "signature" in summary
     judge_scale = judge.stored_scale(metric, summary.get("signature"))
     if stats and judge_scale:
         scores = judge_scale.gated_scores(stats)

@@ -83,7 +83,6 @@ def _check_references(suite: Suite, metrics: Sequence[Metric]) -> None:
     first = metrics[0]
     if suite.spec.must_pass and not suite.spec.reference and first.row_stats:
         raise NashError(f"{suite.path}: `must_pass` needs `reference`, for {first.name} to compare with. Add it.")
-    for metric in metrics:
-        is_built_in = metric.code_hash is None
-        if suite.has_assertions and metric.row_stats and is_built_in:
+    for entry, metric in zip(suite.spec.metrics, metrics, strict=True):
+        if suite.has_assertions and metric.row_stats and entry.name in suite.built_in_metrics:
             raise NashError(f"{suite.path}: {metric.name} would take the assertions for right outputs. Remove it.")

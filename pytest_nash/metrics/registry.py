@@ -32,6 +32,7 @@ BUILT_IN = {
     "assertions": "assertions",
     "faithfulness": "faithfulness",
 }
+CORPUS_METRICS = ("bleu", "chrf", "wer", "cer")  # the built-in ones that are no mean over rows
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from pytest_nash.core.errors import NashError, first_line, suggest
 from pytest_nash.core.hooks import HookKind, Registry, Strategy
 from pytest_nash.core.metric import Metric
-from pytest_nash.suite import assertion_checks, assertions
+from pytest_nash.suite import assertion_checks
 from pytest_nash.suite.discovery import SUFFIXES
 from pytest_nash.suite.files.encodings import open_text
 from pytest_nash.suite.schema.prompts import Prompting
@@ -84,30 +84,37 @@ def _parse(path: Path, registry: Registry | None) -> tuple[Suite, Any]:
     document = _read_yaml(path)
     spec = _validate(document, path)
     first_strategy = spec.strategies[0]
-    gated_metric = spec.metric_names[0]
     if registry is None:
-        suite = Suite(path, spec, prompting=first_strategy, gates_error_rate=gated_metric in ERROR_RATES)
-        return _with_assertions(suite, registry), document
+        return _with_metric_kinds(Suite(path, spec, prompting=first_strategy), registry), document
 
     for location, kind, name in _registry_names(spec):
         try:
             registry.get(kind, name)
         except NashError as error:
             raise NashError(f"{path}:{_line(document, location)}: {error}") from None
-    is_error_rate = not spec.metrics[0].judge and _is_error_rate(gated_metric, registry)
-    suite = Suite(path, spec, gates_error_rate=is_error_rate)
-    suite = _with_assertions(suite, registry)
+    suite = _with_metric_kinds(Suite(path, spec), registry)
+    if suite.has_assertions:
+        assertion_checks.check_keys(suite)
     return _with_strategy(suite, first_strategy, registry), document
 
 
-def _with_assertions(suite: Suite, registry: Registry | None) -> Suite:
-    """Mark a suite whose references are assertions. Those of a project's own metric of that name are not."""
-    if assertions.METRIC not in suite.spec.metric_names:
-        return suite
-    if registry is not None and not getattr(registry.get("metric", assertions.METRIC), "gives_way", False):
-        return suite
-    assertion_checks.check_keys(suite)
-    return replace(suite, has_assertions=True)
+def _with_metric_kinds(suite: Suite, registry: Registry | None) -> Suite:
+    """Note which of the suite's metrics are built in, and whether the first is an error rate.
+
+    With no registry, no hook is taken to replace a built-in metric.
+    """
+    entries = suite.spec.metrics
+    names = [entry.name for entry in entries if not entry.judge]
+    hooked = {name: registry.get("metric", name) for name in names} if registry else {}
+    hooked = {name: metric for name, metric in hooked.items() if not getattr(metric, "gives_way", False)}
+    built_in = frozenset(names).difference(hooked)
+
+    first = entries[0].name
+    own_metric = hooked.get(first)
+    is_error_rate = first in built_in and first in ERROR_RATES
+    if isinstance(own_metric, Metric):
+        is_error_rate = own_metric.error_rate
+    return replace(suite, built_in_metrics=built_in, gates_error_rate=is_error_rate)
 
 
 def _validate(document: Any, path: Path) -> Spec:
@@ -135,15 +142,6 @@ def _registry_names(spec: Spec) -> Iterator[tuple[Location, HookKind, str]]:
     if spec.follow_up:
         for name in spec.follow_up.metrics:
             yield ("follow_up", "metrics"), "metric", name
-
-
-def _is_error_rate(name: str, registry: Registry) -> bool:
-    """Tell whether a metric is an error rate. A project's plain function never is, even if it is named `wer`."""
-    entry = registry.get("metric", name)
-    if isinstance(entry, Metric):
-        return entry.error_rate
-    is_built_in = getattr(entry, "gives_way", False)
-    return is_built_in and name in ERROR_RATES
 
 
 def _line(document: Any, location: Location) -> int:

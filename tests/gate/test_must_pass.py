@@ -137,3 +137,28 @@ def test_init_writes_a_suite_for_promptfoos_file(scripted):
         ],
     }
     assert result["losses"] == {}
+
+
+OWN_METRICS = """
+from functools import partial
+
+def pytest_nash_metrics():
+    return {"assertions": lambda output, targets: 1, "short": partial(lambda n, output, targets: len(output) < n, 99)}
+"""
+
+
+def test_a_projects_own_assertions_need_no_reference(scripted):
+    team = Team(scripted, 15)
+    scripted.write("conftest.py", OWN_METRICS)
+    scripted.suite(metrics="[assertions]")
+    team.drop_references()
+    assert team.store().verdicts == ["new"]
+    assert scripted.nash("fetch", "suites").exit_code == 0
+
+
+def test_a_projects_metric_without_source_may_stand_beside_assertions(scripted):
+    team = Team(scripted, 15)
+    scripted.write("conftest.py", OWN_METRICS.replace('"assertions"', '"other"'))
+    scripted.suite(metrics="[assertions, short]")
+    team.use(right)
+    assert team.store().verdicts == ["new"]

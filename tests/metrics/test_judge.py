@@ -204,3 +204,11 @@ def test_a_judge_beside_assertions_is_not_shown_them_as_references(team):
     team.project.suite(metrics=f"[assertions, {POLITE}]")
     assert team.store(JUDGE).verdicts == ["new"]
     assert not any("Reference" in prompt for prompt in team.judge.prompts)
+
+
+@pytest.mark.parametrize("name", ["assertions", "faithfulness"])
+def test_a_question_may_have_the_name_of_a_built_in_metric(team, name, monkeypatch):
+    monkeypatch.setattr("pytest_nash.runner.entailment.locate", None)
+    team.project.suite(metrics=f"[rougeL, {{name: {name}, judge: 'Is it polite?'}}]")
+    assert team.store(JUDGE).verdicts == ["new"]
+    assert team.project.nash("fetch", "suites").exit_code == 0

@@ -51,6 +51,8 @@ def _check_entries(entries: list[MetricEntry]) -> list[MetricEntry]:
             raise ValueError(f"'{entry.name}' is listed twice, with different settings: remove or rename one")
         if (entry.model or entry.revision) and entry.name != "faithfulness":
             raise ValueError(f"`model` and `revision` are for faithfulness: remove them from '{entry.name}'")
+        if (entry.model or entry.revision) and entry.judge:
+            raise ValueError(f"--nash-judge names the judge: remove `model` and `revision` from '{entry.name}'")
         if not entry.gate and entry.own_limits:
             raise ValueError(f"'{entry.name}' has both `gates` and `gate: false`: remove one")
     if not entries[0].gate:

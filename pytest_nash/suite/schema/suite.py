@@ -180,11 +180,16 @@ class Suite:
     strategy: Strategy | None = None  # the strategy's implementation; `prompting` has its settings
     prompting: Prompting = AS_WRITTEN
     gates_error_rate: bool = False  # if so, an empty text is a valid target
-    has_assertions: bool = False  # if so, the targets are checks of an output, and not right outputs
+    built_in_metrics: frozenset[str] = frozenset()  # those of its metrics that are neither a judge's nor a hook's
 
     @property
     def name(self) -> str:
         return self.path.stem
+
+    @property
+    def has_assertions(self) -> bool:
+        """Whether the targets are checks of an output, and not right outputs."""
+        return "assertions" in self.built_in_metrics
 
     @property
     def has_right_outputs(self) -> bool:
