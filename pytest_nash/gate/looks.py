@@ -89,13 +89,11 @@ def _judge_look(look: Look, plan: LookPlan, is_last: bool) -> Judgement:
     limits = plan.context.limits
     strict = plan.strict and is_last
     floors = quality_floor.floor_checks(run, limits, look.majority, strict, look.chance)
-    # A lone model that is scored against its own outputs scores 1, whatever it writes.
-    has_real_score = plan.context.has_targets or run.reference is not None or plan.old is not None
-    absolute_limits = absolute.scores(run, limits, strict) if has_real_score else []
+    absolute_limits = absolute.scores(run, limits, strict) if _has_real_score(run, plan) else []
     floors += [limit.check for limit in absolute_limits]
     if is_last:
         floors = [must_pass.advised(check, run, limits) for check in floors]
-    floors += _other_metrics_floors(look, plan, strict, has_real_score)
+    floors += _other_metrics_floors(look, plan, strict)
     now, old = pairing.paired(look.measurement, plan.old) if plan.old else (run, None)
     if plan.old is None or old is None or not old.keys:
         return Judgement(look, floors, [], None, absolute_limits)
@@ -113,13 +111,20 @@ def _judge_look(look: Look, plan: LookPlan, is_last: bool) -> Judgement:
     return Judgement(look, floors + checks, notices, (now, old), absolute_limits)
 
 
-def _other_metrics_floors(look: Look, plan: LookPlan, strict: bool, has_real_score: bool) -> list[Check]:
+def _has_real_score(run: Measurement, plan: LookPlan) -> bool:
+    """Tell whether the score says anything. A lone model that is scored against its own outputs always scores 1."""
+    if run.metric.name in plan.context.metrics_without_targets:
+        return True
+    return plan.context.has_targets or run.reference is not None or plan.old is not None
+
+
+def _other_metrics_floors(look: Look, plan: LookPlan, strict: bool) -> list[Check]:
     """Check the fixed limits that further metrics have for themselves."""
     found = []
     for name, limits in plan.context.other_limits.items():
         run = look.measurement.named(name)
         checks = quality_floor.floor_checks(run, limits, None, strict)
-        if has_real_score:
+        if _has_real_score(run, plan):
             checks += [limit.check for limit in absolute.scores(run, limits, strict)]
         found += [replace(check, metric=name) for check in checks]
     return found

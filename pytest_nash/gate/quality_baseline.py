@@ -46,6 +46,7 @@ class QualityContext:
     other_hardware: bool = False  # if so, two prunings may differ by HARDWARE_SPREAD
     weak_reference: bool = False
     has_targets: bool = True  # if not, the reference model's outputs stand in
+    metrics_without_targets: frozenset[str] = frozenset()  # whose scores do not depend on such stand-ins
     is_first_metric: bool = True
     every_row_must_pass: bool = False  # if so, that exact gate takes the place of the statistics on the first metric
 

@@ -213,7 +213,7 @@ class QualityMeter:
             model = model.plain  # a follow-up is one call
         task = Task.of(model, suite, examples, reference_texts, alone=self._reference is None)
         predictions = self._predictor.predict(model, task, name)
-        if suite.spec.borrows_targets:
+        if suite.borrows_targets:
             texts = [prediction.output.text for prediction in predictions]
             targets = reference_texts or self._stand_in_targets(examples, texts)
             examples = scoring.with_targets(examples, targets)

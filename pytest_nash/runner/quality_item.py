@@ -159,7 +159,8 @@ def _plan(
         same_decoding=not changed & {*DECODING, *VOCABULARY_MAPS},
         decisive=settings.decisive,
         other_hardware=only_hardware_changed and not settings.strict,
-        has_targets=not job.suite.spec.borrows_targets,
+        has_targets=not job.suite.borrows_targets,
+        metrics_without_targets=job.suite.metrics_without_targets,
         every_row_must_pass=_every_row_must_pass(item),
     )
     return LookPlan(
@@ -188,7 +189,7 @@ def _evidence(
         checks = checks + pairing.too_few_shared(0, old.count, len(now.keys), item.settings.strict)
     breakdown = now.breakdown
     source_of_targets = now.reference or now.candidate
-    if item.job.suite.spec.borrows_targets and source_of_targets.is_one_text:
+    if item.job.suite.borrows_targets and source_of_targets.is_one_text:
         breakdown = breakdown or "the model whose outputs serve as the references writes one text for every row"
     return Evidence(
         checks,

@@ -63,5 +63,5 @@ def of_rows(item: Item, now: Measurement, figures: QualityFigures) -> Iterator[s
     cut_off_share = fmean(now.candidate.defects.get("cut_off") or [0])
     if spec.answer and cut_off_share > 0.5:
         yield f"{cut_off_share:.0%} of the outputs were cut off, perhaps before their answer: raise max_new_tokens"
-    if spec.borrows_targets:
+    if item.job.suite.borrows_targets:
         yield f"the suite has no `reference`, so the {OUTPUTS_OF[item.job.mode]} outputs serve"

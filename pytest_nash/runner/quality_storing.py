@@ -20,7 +20,7 @@ from pytest_nash.suite.examples import asked_columns
 
 def targets_are_the_baselines(item: Item) -> bool:
     """Tell whether the baseline's outputs serve as the targets. Such a baseline holds the first look's texts."""
-    return item.job.mode == "alone" and item.job.suite.spec.borrows_targets
+    return item.job.mode == "alone" and item.job.suite.borrows_targets
 
 
 def gated_metrics(item: Item, metrics: Sequence[Metric]) -> list[Metric]:

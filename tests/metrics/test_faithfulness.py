@@ -213,3 +213,33 @@ def test_assertions_are_not_taken_for_references(team):
     team.project.suite(metrics="[assertions, faithfulness]")
     assert team.store().verdicts == ["new"]
     assert not any("Zeppelin" in pair.premise for pair in team.asked)
+
+
+def test_by_itself_it_needs_no_references_and_stores_no_text(team):
+    team.project.suite(metrics="[faithfulness]")
+    team.drop_references()
+    team.store()
+    assert "text" not in team.baseline["columns"]
+    team.use(negated)
+    assert team.gate().verdicts == ["fail"]
+    assert team.project.nash("compare", str(team.file), "report").exit_code == 0
+
+
+@pytest.mark.parametrize("metrics", ["[FLOORED]", "[FLOORED, rougeL]", "[rougeL, FLOORED]"])
+def test_its_floor_holds_without_references_or_a_baseline(team, metrics):
+    floored = "{name: faithfulness, gates: {min_score: 0.99}}"
+    team.project.suite(metrics=metrics.replace("FLOORED", floored))
+    team.drop_references()
+    team.use(negated)
+    assert team.store().verdicts == ["fail"]
+    assert not team.project.baselines()
+
+
+def test_a_projects_own_metric_of_this_name_keeps_its_stand_in_references(team):
+    hook = "def pytest_nash_metrics():\n    return {'faithfulness': lambda output, targets: output in targets}\n"
+    team.project.write("conftest.py", hook)
+    team.project.suite(metrics="[faithfulness]")
+    team.drop_references()
+    team.store()
+    assert team.baseline["summary"]["score"] == 1
+    assert not team.located

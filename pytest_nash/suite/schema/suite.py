@@ -134,11 +134,6 @@ class Spec(Section):
         return [entry.name for entry in self.metrics]
 
     @property
-    def borrows_targets(self) -> bool:
-        """Whether a model's outputs must serve as the targets. A judge needs none."""
-        return not self.reference and not all(entry.judge for entry in self.metrics)
-
-    @property
     def written_language(self) -> str | None:
         """The language of the outputs. A transcript is in the language of its audio."""
         spoken = self.languages.source if self.audio else None
@@ -195,6 +190,17 @@ class Suite:
     def has_right_outputs(self) -> bool:
         """Whether the data gives right outputs to compare with. Assertions are not right outputs."""
         return bool(self.spec.reference) and not self.has_assertions
+
+    @property
+    def metrics_without_targets(self) -> frozenset[str]:
+        """The metrics that give a true score without any target: the judge's questions, and faithfulness."""
+        questions = frozenset(entry.name for entry in self.spec.metrics if entry.judge)
+        return questions | (self.built_in_metrics & {"faithfulness"})
+
+    @property
+    def borrows_targets(self) -> bool:
+        """Whether a model's outputs must serve as the targets."""
+        return not self.spec.reference and not self.metrics_without_targets.issuperset(self.spec.metric_names)
 
     @property
     def strategy_name(self) -> str | None:
