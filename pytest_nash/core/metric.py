@@ -162,6 +162,10 @@ class Metric(MetricScale):
         pairs = zip(examples, outputs, strict=True)
         return [RowScore(self._compare(output.text, example.targets)) for example, output in pairs]
 
+    def is_right(self, row: RowScore) -> bool:
+        """Tell whether a row meets `must_pass`: whether its gated score is 1, but for rounding."""
+        return round(self.flipped(self.row_score(row.stats)), 6) >= 1
+
     def check_rows(self, rows: Sequence[RowScore], whose: str = "") -> str | None:
         """Return any notice about all of one model's rows so far. Raise if they cannot give a score."""
         return None

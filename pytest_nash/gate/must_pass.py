@@ -14,13 +14,9 @@ REASON_LENGTH = 240
 REMEDY = "mend the model, or correct or unmark those rows (--nash-update and `nash accept` waive none)"
 
 
-def is_best(gated_score: float) -> bool:
-    """Tell whether a row's gated score is 1, to the digits that are stored."""
-    return round(gated_score, DIGITS) >= 1
-
-
 def are_all_best(scores: Scores) -> bool:
-    return all(is_best(score) for score in scores.score)
+    """Tell whether every row's gated score is 1, to the digits that are stored."""
+    return all(round(score, DIGITS) >= 1 for score in scores.score)
 
 
 def check(found: MustPassJson) -> Check:

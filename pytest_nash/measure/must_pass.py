@@ -7,7 +7,7 @@ from pytest_nash.core.metric import Metric, RowScore
 from pytest_nash.core.model import Model
 from pytest_nash.core.results import FailedRow, MustPassJson
 from pytest_nash.core.text import clipped
-from pytest_nash.gate.must_pass import SHOWN_LENGTH, is_best
+from pytest_nash.gate.must_pass import SHOWN_LENGTH
 from pytest_nash.inference.generate import Prediction, Predictor, Task
 from pytest_nash.measure import scoring
 from pytest_nash.measure.scoring import Scored
@@ -25,10 +25,16 @@ def score(
     scores = scoring.score(suite, examples, predictions, [metric]).rows[metric.name]
     failed: list[FailedRow] = []
     for name, example, prediction, row in zip(marked.names, examples, predictions, scores, strict=True):
-        if not is_best(metric.flipped(metric.row_score(row.stats))):
+        if not metric.is_right(row) and not _is_a_target(suite, example, prediction):
             reason = _reason(metric, example, row)
             failed.append({"row": name, "input": example.input, "output": prediction.output.text, "reason": reason})
     return {"rows": len(examples), "failed": failed}
+
+
+def _is_a_target(suite: Suite, example: Example, prediction: Prediction) -> bool:
+    """Tell whether the output is a right one word for word, which METEOR and BLEU may still score under 1."""
+    compares_with_targets = suite.has_right_outputs and suite.spec.metric_names[0] in suite.built_in_metrics
+    return compares_with_targets and suite.answer(prediction.output.text) in suite.answers(example.targets)
 
 
 def _predictions(

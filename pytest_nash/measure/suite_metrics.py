@@ -32,7 +32,8 @@ class SuiteMetrics:
         """Return the suite's metrics, set for the script and language of the examples' targets."""
         metrics = [self._metric(suite, entry, examples) for entry in suite.spec.metrics]
         _check_error_rates(suite, metrics)
-        _check_references(suite, metrics)
+        _check_must_pass(suite, metrics[0])
+        _check_assertions(suite, metrics)
         return metrics
 
     def _metric(self, suite: Suite, entry: MetricEntry, examples: Sequence[Example]) -> Metric:
@@ -78,11 +79,21 @@ def _check_error_rates(suite: Suite, metrics: Sequence[Metric]) -> None:
         raise NashError(f"{suite.path}: max_error_rate is for the first of `metrics`. Put wer or cer first.")
 
 
-def _check_references(suite: Suite, metrics: Sequence[Metric]) -> None:
-    """Raise if a metric compares outputs with right ones, where `must_pass` or `assertions` leaves it none."""
-    first = metrics[0]
-    if suite.spec.must_pass and not suite.spec.reference and first.row_stats:
+def _check_must_pass(suite: Suite, first: Metric) -> None:
+    """Raise if rows must pass, and the first metric cannot tell which do."""
+    if not suite.spec.must_pass:
+        return
+    if first.row_stats and not suite.spec.reference:
         raise NashError(f"{suite.path}: `must_pass` needs `reference`, for {first.name} to compare with. Add it.")
+    if first.name == "faithfulness" and first.name in suite.built_in_metrics:
+        raise NashError(
+            f"{suite.path}: `must_pass` needs a score of 1 on the first metric, which faithfulness never quite gives. "
+            "Put another metric first, or give faithfulness a min_score instead."
+        )
+
+
+def _check_assertions(suite: Suite, metrics: Sequence[Metric]) -> None:
+    """Raise if a built-in metric would compare outputs with assertions."""
     for entry, metric in zip(suite.spec.metrics, metrics, strict=True):
         if suite.has_assertions and metric.row_stats and entry.name in suite.built_in_metrics:
             raise NashError(f"{suite.path}: {metric.name} would take the assertions for right outputs. Remove it.")

@@ -45,6 +45,10 @@ class JudgeMetric(Metric):
             raise NashError(f"{problem}, such as a slice. {REMEDY}.")
         return super().gated_scores(rows)
 
+    def is_right(self, row: RowScore) -> bool:
+        """Tell whether the answer is yes. A probability of yes never quite reaches 1, so over a half will do."""
+        return row.stats[0] > 0.5
+
     def check_rows(self, rows: Sequence[RowScore], whose: str = "") -> str | None:
         """Return a notice that counts the unreadable answers, if there are any. Raise if there are many."""
         unreadable = [row for row in rows if not row.stats[1]]

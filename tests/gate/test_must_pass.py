@@ -162,3 +162,12 @@ def test_a_projects_metric_without_source_may_stand_beside_assertions(scripted):
     scripted.suite(metrics="[assertions, short]")
     team.use(right)
     assert team.store().verdicts == ["new"]
+
+
+def test_the_reference_itself_passes_although_bleu_gives_a_short_text_0(scripted):
+    team = Team(scripted, 15)
+    team.rows = [row | {"target": "Good morning"} for row in team.rows]
+    team.save()
+    scripted.suite("must_pass: true", metrics="[bleu]")
+    team.use(lambda text: "Good night" if number_in(text) == 7 else "Good morning")
+    assert [row["row"] for row in toy(team.gate())["must_pass"]["failed"]] == ["row7"]

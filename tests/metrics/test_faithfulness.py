@@ -243,3 +243,8 @@ def test_a_projects_own_metric_of_this_name_keeps_its_stand_in_references(team):
     team.store()
     assert team.baseline["summary"]["score"] == 1
     assert not team.located
+
+
+def test_rows_cannot_be_required_to_score_1(team):
+    team.project.suite("must_pass: true", metrics="[faithfulness]")
+    assert "faithfulness never quite gives" in toy(team.gate())["message"]

@@ -212,3 +212,22 @@ def test_a_question_may_have_the_name_of_a_built_in_metric(team, name, monkeypat
     team.project.suite(metrics=f"[rougeL, {{name: {name}, judge: 'Is it polite?'}}]")
     assert team.store(JUDGE).verdicts == ["new"]
     assert team.project.nash("fetch", "suites").exit_code == 0
+
+
+class Weighing(Judge):
+    """It gives likelihoods, and is never quite sure."""
+
+    def loglikelihood(self, inputs, texts, decoding):
+        found = []
+        for entry, replies in zip(inputs, texts, strict=True):
+            likely = "yes" if "please" in entry.text.partition("\nOutput: ")[2] else "no"
+            found.append([Likelihood(math.log(0.9 if text == likely else 0.01), text) for text in replies])
+        return found
+
+
+def test_a_row_that_must_pass_needs_only_a_likely_yes(team):
+    team.project.models["judge"] = Weighing()
+    team.project.suite("must_pass: true", metrics=f"[{POLITE}]")
+    team.use(replies(rude=1))
+    failed = toy(team.gate(JUDGE))["must_pass"]["failed"]
+    assert [row["row"] for row in failed] == ["row0"]
