@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pytest_nash.core.errors import NashError
 from pytest_nash.core.example import Example
 from pytest_nash.core.metric import MetricScale
 from pytest_nash.core.results import FallenGroup, RowsMove
@@ -27,7 +28,10 @@ def of_judgement(
     scores = PairedScores(now.named(name).metric, old.candidate.metrics[name], now.candidate.metrics[name])
     tolerance = context.other_limits.get(name, context.limits).max_quality_drop
     by_key = {example.key: example for example in examples}
-    return find([by_key[key] for key in now.keys], asked_columns, scores, tolerance)
+    try:
+        return find([by_key[key] for key in now.keys], asked_columns, scores, tolerance)
+    except NashError:  # a corpus metric has no score on some group, which must not change the verdict
+        return []
 
 
 def find(

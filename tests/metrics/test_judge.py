@@ -13,7 +13,7 @@ from pytest_nash.core.model import Input, Likelihood, ModelInfo
 from pytest_nash.inference import judge_answers
 from pytest_nash.metrics import judge_text
 from tests import scripted as backend
-from tests.team import Team, number_in, toy
+from tests.team import Team, number_in, row, toy
 
 POLITE = '{name: polite, judge: "Is it {text} polite?"}'
 JUDGE = "--nash-judge=script:judge"
@@ -199,7 +199,7 @@ def test_only_a_plain_yes_or_no_is_read():
 
 
 def test_a_judge_beside_assertions_is_not_shown_them_as_references(team):
-    team.rows = [row | {"target": "not-contains: go away"} for row in team.rows]
+    team.rows = [each | {"target": "not-contains: go away"} for each in team.rows]
     team.save()
     team.project.suite(metrics=f"[assertions, {POLITE}]")
     assert team.store(JUDGE).verdicts == ["new"]
@@ -230,4 +230,15 @@ def test_a_row_that_must_pass_needs_only_a_likely_yes(team):
     team.project.suite("must_pass: true", metrics=f"[{POLITE}]")
     team.use(replies(rude=1))
     failed = toy(team.gate(JUDGE))["must_pass"]["failed"]
-    assert [row["row"] for row in failed] == ["row0"]
+    assert [each["row"] for each in failed] == ["row0"]
+
+
+def test_a_group_of_unreadable_answers_does_not_end_the_search_for_groups_in_an_error(team):
+    team.rows = [row(number) | {"topic": "odd" if number < 6 else "usual"} for number in range(128)]
+    team.save()
+    team.use(lambda text: "please" if number_in(text) < 6 or number_in(text) % 2 else "go away")
+    team.store(JUDGE)
+    team.use(lambda text: "hm" if number_in(text) < 6 else "please" if number_in(text) % 2 else "go away")
+    run = team.gate(JUDGE)
+    assert run.verdicts != ["error"]
+    assert "6 of 128 answers of the judge for polite cannot be read" in run.text
