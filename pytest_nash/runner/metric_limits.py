@@ -19,7 +19,10 @@ def by_name(item: Item, metrics: Sequence[Metric]) -> dict[str, Limits]:
         values: dict[str, float | None] = {"max_quality_drop": _usual_drop(item, metric, is_first)}
         if not is_first:
             values |= dict.fromkeys(FLOORS)  # the suite's floors are the first metric's
-        found[metric.name] = item.limits.model_copy(update=values | entry.own_limits)
+        values |= entry.own_limits
+        if item.job.mode == "alone":
+            values["min_retention"] = None
+        found[metric.name] = item.limits.model_copy(update=values)
     return found
 
 

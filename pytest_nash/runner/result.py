@@ -143,7 +143,8 @@ def _model_notices(item: Item) -> Iterator[str]:
         yield from _difference_notices(infos, job)
         return
     for key in gates.keys(job.kind, "reference"):
-        if getattr(item.stated_limits, key) is not None:
+        of_metrics = [entry.own_limits.get(key) for entry in job.suite.spec.metrics]
+        if any(limit is not None for limit in (getattr(item.stated_limits, key), *of_metrics)):
             yield f"{key} compares two models, so it is not checked on one alone"
 
 

@@ -133,3 +133,10 @@ def test_an_entry_that_makes_no_sense_is_refused(scripted, metrics, message):
     run = scripted.quality()
     assert run.code != 0
     assert message in run.text
+
+
+def test_a_metrics_own_retention_is_not_claimed_for_one_model_alone(team):
+    team.project.suite(metrics="[rougeL, {name: accuracy, gates: {min_retention: 0.95}}]")
+    run = team.store()
+    assert "floor 95%" not in run.text
+    assert "min_retention compares two models, so it is not checked on one alone" in run.text
