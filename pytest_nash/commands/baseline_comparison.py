@@ -1,5 +1,6 @@
 """The work of `nash compare` when one side is a baseline file. The other may be a baseline or a report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -106,12 +107,13 @@ def _speed_lines(before: _Side, after: _Side) -> list[str]:
 
 
 def _quality_lines(before: _Side, after: _Side, count: int) -> list[str]:
-    """Return the two scores on the shared rows, then the `count` rows whose score moved most."""
-    metric = _metric(after.content)
+    """Return each metric's two scores on the shared rows, then the `count` rows whose first score moved most."""
+    metric = _first_metric(after.content)
+    others, not_compared = _other_metrics(before.content, after.content)
     # Only format 1 has `first_look`, and its keys are hashes of whole rows.
     by_whole_row = "first_look" in before.content or "first_look" in after.content
-    all_old, old_texts = _rows(before, metric, by_whole_row)
-    all_new, new_texts = _rows(after, metric, by_whole_row)
+    all_old, old_texts = _rows(before, [metric, *others], by_whole_row)
+    all_new, new_texts = _rows(after, [metric, *others], by_whole_row)
     old = all_old.only(all_new.keys)
     new = all_new.only(old.keys)
     if not new.keys:
@@ -122,13 +124,10 @@ def _quality_lines(before: _Side, after: _Side, count: int) -> list[str]:
     can_rescore_shared_rows = not is_corpus_metric or metric.aggregate is not None
     if has_unshared_rows and not can_rescore_shared_rows:
         raise NashError(f"{metric.name} is no mean over rows, and the two have other rows. Compare two reports.")
-    # An error rate is gated as `1 - rate`, and shown as the rate.
-    old_scores = [metric.flipped(score) for score in old.candidate.score]
-    new_scores = [metric.flipped(score) for score in new.candidate.score]
-    forecast = intervals.difference(new_scores, old_scores)
-    change = shown_change(forecast(1), metric.style)  # 1 is for the measured rows, with no extrapolation
-    means = [units.score(fmean(scores), metric.style) for scores in (old_scores, new_scores)]
-    lines = aligned([HEADER, (after.suite, metric.name, f"{len(new.keys):,}", *means, change)])
+    lines = aligned([HEADER, *(_score_cells(after.suite, old.on(each), new.on(each)) for each in new.metrics)])
+    if not_compared:
+        reason = "one side lacks the metric or has other settings, or it cannot be computed again"
+        lines.append(f"not compared: {', '.join(not_compared)} ({reason})")
     if not by_whole_row:
         differing = new.candidate.changed_since(old.candidate)
         lines += ["", f"{after.suite}: {differing:,} of {len(new.keys):,} outputs differ"]
@@ -158,32 +157,58 @@ def _moved_rows(old: Measurement, new: Measurement, metric: MetricScale) -> list
     return sorted(moved, key=lambda row: -abs(row.new_score - row.old_score))
 
 
-def _metric(content: dict[str, Any]) -> MetricScale:
-    """Return how a baseline's scores are aggregated and shown.
+def _score_cells(suite: str, old: Measurement, new: Measurement) -> tuple[str, ...]:
+    """Return the table's line for one metric."""
+    metric = new.metric
+    old_scores = [metric.flipped(score) for score in old.candidate.score]
+    new_scores = [metric.flipped(score) for score in new.candidate.score]
+    forecast = intervals.difference(new_scores, old_scores)
+    change = shown_change(forecast(1), metric.style)  # 1 is for the measured rows, with no extrapolation
+    means = [units.score(fmean(scores), metric.style) for scores in (old_scores, new_scores)]
+    return (suite, metric.name, f"{len(new.keys):,}", *means, change)
 
-    A corpus metric gets its `aggregate` function only if it is built in, as a baseline holds no project code.
-    """
+
+def _first_metric(content: dict[str, Any]) -> MetricScale:
     signature = content["signature"]
-    judge_scale = judge.stored_scale(signature["metric"], signature.get("metric_settings"))
+    is_corpus = bool(signature.get("corpus_metric"))
+    return _scale(signature["metric"], signature.get("metric_settings"), is_corpus, bool(signature.get("error_rate")))
+
+
+def _other_metrics(old: dict[str, Any], new: dict[str, Any]) -> tuple[list[MetricScale], list[str]]:
+    """Return the further metrics on which two baselines can be compared, and the names of the rest."""
+    old_signatures = old.get("other_metrics", {})
+    new_signatures = new.get("other_metrics", {})
+    comparable = []
+    not_compared = []
+    for name, signature in (old_signatures | new_signatures).items():
+        is_corpus = bool(signature.get("corpus"))
+        scale = _scale(name, signature.get("settings"), is_corpus, bool(signature.get("error_rate")))
+        can_compute = scale.aggregate is not None or not is_corpus
+        if can_compute and old_signatures.get(name) == new_signatures.get(name):
+            comparable.append(scale)
+        else:
+            not_compared.append(name)
+    return comparable, not_compared
+
+
+def _scale(name: str, settings: str | None, is_corpus: bool, is_error_rate: bool) -> MetricScale:
+    """Return how a baseline's scores are aggregated and shown. A project's corpus metric cannot be recomputed."""
+    judge_scale = judge.stored_scale(name, settings)
     if judge_scale:
         return judge_scale
-    if (
-        signature.get("corpus_metric")
-        and signature["metric"] in registry.CORPUS_METRICS
-        and "metric_settings" in signature
-    ):
-        return registry.built_in(signature["metric"], MetricSettings())
-    return MetricScale(signature["metric"], error_rate=bool(signature.get("error_rate")))
+    if is_corpus and name in registry.CORPUS_METRICS and settings is not None:
+        return registry.built_in(name, MetricSettings())
+    return MetricScale(name, error_rate=is_error_rate)
 
 
-def _rows(side: _Side, metric: MetricScale, by_whole_row: bool) -> tuple[Measurement, dict[str, str]]:
+def _rows(side: _Side, metrics: Sequence[MetricScale], by_whole_row: bool) -> tuple[Measurement, dict[str, str]]:
     """Return a side's scores, and the outputs whose text is known, by key.
 
     With `by_whole_row`, a report's rows get keys of format 1, so that they pair with a baseline of that format.
     """
     if side.content.get("texts_are_targets"):
         raise NashError(f"{side.suite} has no references, so its baselines have no score to compare. Run the gate.")
-    run = quality_file.from_json(side.content, [metric])
+    run = quality_file.from_json(side.content, metrics)
     texts = run.candidate.texts or []
     if len(side.examples) == len(run.keys):  # a report's lines are in the order of its baseline's rows
         texts = [example["pruned"] for example in side.examples]

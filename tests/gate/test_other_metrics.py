@@ -140,3 +140,15 @@ def test_a_metrics_own_retention_is_not_claimed_for_one_model_alone(team):
     run = team.store()
     assert "floor 95%" not in run.text
     assert "min_retention compares two models, so it is not checked on one alone" in run.text
+
+
+def test_compare_shows_each_metric_of_a_baseline(team):
+    team.project.suite(metrics="[rougeL, accuracy, wer, cer]")
+    team.store()
+    team.use(with_full_stop)
+    team.project.suite(metrics="[rougeL, accuracy, wer, f1]")
+    team.gate()
+    output = team.project.nash("compare", str(team.file), "report").output
+    assert re.search(r"accuracy +100 +1\.000 +0\.000", output)
+    assert re.search(r"wer +100 ", output)
+    assert "not compared: cer, f1" in output
