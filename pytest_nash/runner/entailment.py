@@ -59,7 +59,7 @@ class EntailmentModels:
 
 def _identity(folder: Path) -> str:
     """Return the commit of a model from the Hub, or else a hash of its files."""
-    is_from_hub = folder.parent.name == "snapshots"  # the Hub's cache names a snapshot for its commit
+    is_from_hub = folder.match("models--*/snapshots/*")  # the Hub's cache names a snapshot for its commit
     return folder.name[:12] if is_from_hub else folders.fingerprint([folder], folder)
 
 

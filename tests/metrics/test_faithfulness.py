@@ -17,7 +17,7 @@ from pytest_nash.core.model import Output
 from pytest_nash.loading import entailment as loading
 from pytest_nash.loading import hub
 from pytest_nash.metrics import passages, registry
-from pytest_nash.runner.entailment import locate
+from pytest_nash.runner.entailment import _identity, locate
 from tests import tiny
 from tests.project import ROOT, jsonl
 from tests.team import Team, number_in, toy
@@ -66,7 +66,7 @@ def team(scripted, monkeypatch, tmp_path):
 
     def find(name, network, revision=None):
         found.located.append((name, revision))
-        return tmp_path / "snapshots" / revision
+        return tmp_path / "models--nli" / "snapshots" / revision
 
     monkeypatch.setattr(loading, "Classifier", lambda folder, device: classify)
     monkeypatch.setattr(hub, "locate", find)
@@ -248,3 +248,13 @@ def test_a_projects_own_metric_of_this_name_keeps_its_stand_in_references(team):
 def test_rows_cannot_be_required_to_score_1(team):
     team.project.suite("must_pass: true", metrics="[faithfulness]")
     assert "faithfulness never quite gives" in toy(team.gate())["message"]
+
+
+def test_a_folder_of_your_own_is_known_by_its_files_whatever_its_name(tmp_path):
+    folder = tmp_path / "snapshots" / "best"
+    folder.mkdir(parents=True)
+    identities = set()
+    for content in ("{}", '{"layers": 2}'):
+        (folder / "config.json").write_text(content)
+        identities.add(_identity(folder))
+    assert len(identities) == 2
