@@ -102,9 +102,11 @@ def from_rows(
     for name, lowest in kept.items():
         if len(lowest) < count:
             where = f" in the slice '{name}'" if name else ""
+            remedy = f"Add some, or lower `shots.count` in {suite.path}."
+            if suite.spec.must_pass:
+                remedy += " A row that must pass is never a shot, so give the shots a training file of their own."
             raise NashError(
-                f"{source.origin} has {len(lowest)} training row(s){where}, too few for {count} shots. "
-                f"Add some, or lower `shots.count` in {suite.path}."
+                f"{source.origin} has {len(lowest)} training row(s){where}, too few for {count} shots. {remedy}"
             )
         preambles[name] = Preamble(tuple(shot for _, shot in lowest))
     return preambles

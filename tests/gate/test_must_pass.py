@@ -171,3 +171,9 @@ def test_the_reference_itself_passes_although_bleu_gives_a_short_text_0(scripted
     scripted.suite("must_pass: true", metrics="[bleu]")
     team.use(lambda text: "Good night" if number_in(text) == 7 else "Good morning")
     assert [row["row"] for row in toy(team.gate())["must_pass"]["failed"]] == ["row7"]
+
+
+def test_shots_say_why_a_divided_file_of_marked_rows_has_none_to_give(scripted):
+    team = Team(scripted, 30)
+    scripted.suite("must_pass: true\nstrategies: [{name: few, shots: 2}]", files="validation.jsonl")
+    assert "A row that must pass is never a shot" in toy(team.gate())["message"]
