@@ -61,7 +61,7 @@ def evaluate(**options):
 
 
 def test_a_fall_is_red_and_only_new_outputs_are_judged(team):
-    assert "(polite 1.000 on 40 rows)" in team.store(JUDGE).text
+    assert "(polite 1.0000 on 40 rows)" in team.store(JUDGE).text
     assert (len(team.judge.prompts), team.judge.closed) == (40, 1)
     assert all("\nReference: " in prompt and "Is it {text} polite?" in prompt for prompt in team.judge.prompts)
     team.use(replies(rude=19, odd=2))
