@@ -24,7 +24,7 @@ class Evaluator:
     """Prunes, scores and times a model under one set of options. The `nash` fixture returns an instance."""
 
     def __init__(self, session: Callable[[], "Session"], variant: Variant, folder: Path) -> None:
-        self._session = session
+        self._session = session  # called on first use, as making a session can import torch
         self._variant = variant
         self._folder = folder
 
@@ -93,7 +93,10 @@ def prune(
     plugins: Sequence[object] = (),
     **options: Unpack[Options],
 ) -> Path:
-    """Prune one model for all the suites, and return its folder. `plugins` are modules or objects that have hooks."""
+    """Prune one model for all the suites, and return its folder: `out` if given, or else a folder in the cache.
+
+    `plugins` are modules or objects that have hooks.
+    """
     with _evaluator(model, plugins, options) as evaluator:
         return evaluator.prune(suites, out)
 

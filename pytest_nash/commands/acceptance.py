@@ -28,7 +28,11 @@ class Acceptance:
 
 
 def plan(run: Run, suites: Sequence[str], folder: Path | None, everything: bool, force: bool = False) -> Acceptance:
-    """Return the baselines that `--nash-update` would have stored, and the refusals. Nothing is written yet."""
+    """Return the baselines that `--nash-update` would have stored, and the refusals. Nothing is written yet.
+
+    No `suites` means all of them, and no `folder` means the run's. `everything` takes the passing results too.
+    `force` takes a result that would make a poor baseline, or would overwrite a newer one.
+    """
     _check_suite_names(run, suites)
     acceptance = Acceptance(folder or _baselines_folder(run))
     for result in run.results:
@@ -78,18 +82,23 @@ def _baselines_folder(run: Run) -> Path:
 
 
 def _why_never_stored(result: ResultRow) -> str | None:
-    """Return why a result cannot be stored even with `--force`, or None if it can."""
+    """Return why a result cannot be stored even with `--force`, or None if it can. Raise if its files are damaged."""
     for check in result["checks"]:
-        if check["verdict"] == "fail" and check["gate"] == MUST_PASS:
+        if check["verdict"] != "fail":
+            continue
+        if check["gate"] == MUST_PASS:
             return f"{result['id']}: {check['message']}\n  next      {must_pass.REMEDY}"
-        if check["verdict"] == "fail" and check["floor"] and not check["review"]:
+        breaks_fixed_limit = check["floor"] and not check["review"]
+        if breaks_fixed_limit:
             remedy = "Accepting waives no floor or ceiling: change it in the suite file."
             return f"{result['id']}: {check['message']}. {remedy}"
     baseline = result["baseline"]
     if baseline is None or not is_measured(result):
         return f"{result['id']} has nothing to store. {result['message']}"
     _check_files(baseline, result["suite"])
-    if stored_secrets.remember_baseline(baseline["content"], Path(baseline["file"]).parts[0]):
+    model_name = Path(baseline["file"]).parts[0]
+    holds_secret = stored_secrets.remember_baseline(baseline["content"], model_name)
+    if holds_secret:
         return f"{result['id']}: its command line holds a secret. Run it again, and accept that run."
     if "needs_floor" in baseline:
         return f"{result['id']}: {baseline['needs_floor']}. Set min_retention in the suite, or null, and run it again."
@@ -105,8 +114,8 @@ def _flaw(result: ResultRow, baseline: BaselineJson) -> str | None:
     quality = quality_file.from_json(baselines.content_of(baseline))
     if quality.breakdown:
         return f"{quality.breakdown}. Mend the model"
-    looks = result["looks"] if is_scored(result) else []
-    return _stopped_early(len(quality.keys), max(looks, default=0), "rows")
+    look_sizes = result["looks"] if is_scored(result) else []
+    return _stopped_early(len(quality.keys), max(look_sizes, default=0), "rows")
 
 
 def _stopped_early(measured: int, needed: int, unit: str) -> str | None:
@@ -120,7 +129,7 @@ def _overwrite_conflict(baseline: BaselineJson, existing: Sequence[Baseline], fi
     """Return a message if storing would overwrite a baseline that the run was not compared with."""
     content = baselines.content_of(baseline)
     for stored in existing:
-        # A run that did not record what it saw is older than format 2.
+        # `saw` has the hashes of the baselines that the run found. A run without it is older than format 2.
         was_seen = stored.hash in baseline["saw"].values() if "saw" in baseline else stored.is_format_1
         if not was_seen and stored.content != content:
             return f"{stored.path} was stored after that run, or on another branch ({figures}). Run the gate again"

@@ -124,7 +124,8 @@ def _quality_lines(before: _Side, after: _Side, count: int) -> list[str]:
     can_rescore_shared_rows = not is_corpus_metric or metric.aggregate is not None
     if has_unshared_rows and not can_rescore_shared_rows:
         raise NashError(f"{metric.name} is no mean over rows, and the two have other rows. Compare two reports.")
-    lines = aligned([HEADER, *(_score_cells(after.suite, old.on(each), new.on(each)) for each in new.metrics)])
+    score_rows = [_score_cells(after.suite, old.on(each), new.on(each)) for each in new.metrics]
+    lines = aligned([HEADER, *score_rows])
     if not_compared:
         reason = "one side lacks the metric or has other settings, or it cannot be computed again"
         lines.append(f"not compared: {', '.join(not_compared)} ({reason})")
@@ -160,6 +161,7 @@ def _moved_rows(old: Measurement, new: Measurement, metric: MetricScale) -> list
 def _score_cells(suite: str, old: Measurement, new: Measurement) -> tuple[str, ...]:
     """Return the table's line for one metric."""
     metric = new.metric
+    # An error rate is gated as `1 - rate`, and shown as the rate.
     old_scores = [metric.flipped(score) for score in old.candidate.score]
     new_scores = [metric.flipped(score) for score in new.candidate.score]
     forecast = intervals.difference(new_scores, old_scores)
@@ -192,7 +194,10 @@ def _other_metrics(old: dict[str, Any], new: dict[str, Any]) -> tuple[list[Metri
 
 
 def _scale(name: str, settings: str | None, is_corpus: bool, is_error_rate: bool) -> MetricScale:
-    """Return how a baseline's scores are aggregated and shown. A project's corpus metric cannot be recomputed."""
+    """Return how a baseline's scores are aggregated and shown.
+
+    A corpus metric gets its `aggregate` function only if it is built in, as a baseline holds no project code.
+    """
     judge_scale = judge.stored_scale(name, settings)
     if judge_scale:
         return judge_scale
@@ -208,13 +213,13 @@ def _rows(side: _Side, metrics: Sequence[MetricScale], by_whole_row: bool) -> tu
     """
     if side.content.get("texts_are_targets"):
         raise NashError(f"{side.suite} has no references, so its baselines have no score to compare. Run the gate.")
-    run = quality_file.from_json(side.content, metrics)
-    texts = run.candidate.texts or []
-    if len(side.examples) == len(run.keys):  # a report's lines are in the order of its baseline's rows
+    measurement = quality_file.from_json(side.content, metrics)
+    texts = measurement.candidate.texts or []
+    if len(side.examples) == len(measurement.keys):  # a report's lines are in the order of its baseline's rows
         texts = [example["pruned"] for example in side.examples]
         if by_whole_row:
-            run = replace(run, keys=[example["key"] for example in side.examples])
-    return run, dict(zip(run.keys, texts, strict=False))
+            measurement = replace(measurement, keys=[example["key"] for example in side.examples])
+    return measurement, dict(zip(measurement.keys, texts, strict=False))
 
 
 def _ids(side: _Side) -> dict[str, str]:

@@ -26,19 +26,21 @@ def baselines(
     ] = None,
 ) -> None:
     """List the stored baselines with their scores, and mark those that no suite uses."""
-    if words and (words[0] != "move" or len(words) != 3 or prune):
+    is_move = words is not None and len(words) == 3 and words[0] == "move"
+    if words and (prune or not is_move):
         raise typer.BadParameter("give no argument, or --prune, or: move OLD NEW")
     with exit_on_error():
         if not inventory.suite_folders(folder):
             raise NashError(f"{folder} holds no baseline. Store some with --nash-update, or give --baselines=DIR.")
         if words:
-            _move(folder, words[1], words[2])
+            _, old, new = words
+            _move(folder, old, new)
             return
-        known = inventory.suite_names(suites or [Path()])
+        suite_names = inventory.suite_names(suites or [Path()])
         if prune:
-            _prune(folder, known)
+            _prune(folder, suite_names)
         else:
-            _list(folder, known)
+            _list(folder, suite_names)
 
 
 def _unused(folder: Path, suites: set[str]) -> dict[Path, str]:
@@ -59,7 +61,10 @@ def _is_replaced(file: Path) -> bool:
         return False
     try:
         baseline = files.read(file)
-        return baseline.is_format_1 and not files.in_place(file, baseline.signature)[0].is_format_1
+        if not baseline.is_format_1:
+            return False
+        newest = files.in_place(file, baseline.signature)[0]
+        return not newest.is_format_1
     except NashError:
         return False
 

@@ -143,7 +143,10 @@ def _provenance_changes(matches: Sequence[tuple[ResultRow, ResultRow]]) -> list[
 
 
 def _differences(before: ResultRow, after: ResultRow, part: str, keys: Sequence[str] | None = None) -> list[str]:
-    """Describe how two results differ in `part`, "signature" or "provenance", if both runs recorded it."""
+    """Describe how two results differ in `part`, "signature" or "provenance", if both runs recorded it.
+
+    With `keys`, only those keys of the part are compared.
+    """
     if not (before["baseline"] and after["baseline"]):
         return []
     old = baselines.content_of(before["baseline"])[part]
@@ -152,7 +155,7 @@ def _differences(before: ResultRow, after: ResultRow, part: str, keys: Sequence[
 
 
 def _pair_examples(old_examples: Sequence[ExampleJson], new_examples: Sequence[ExampleJson]) -> tuple[list[Pair], str]:
-    """Return the examples that both runs scored, and a sentence about them."""
+    """Return the examples that both runs scored, and a notice of how many outputs differ or why none are paired."""
     if not old_examples or not new_examples:
         return [], "a report lacks its examples/ folder, so there are no rows to pair"
     old_by_key = {example["key"]: example for example in old_examples}
@@ -213,7 +216,7 @@ def _settings(summary: MetricSummary) -> set[str]:
 
 
 def _compared_line(before: QualityRow, after: QualityRow, metric: str, pairs: Sequence[Pair]) -> Cells:
-    """Return a metric's line with the paired change, unless the reports hold too little to compute one."""
+    """Return a metric's line with the paired change or, if the reports hold too little to compute one, without it."""
     old_scores = row_scores.recover(before, [old for old, _ in pairs], metric)
     new_scores = row_scores.recover(after, [new for _, new in pairs], metric)
     if old_scores is None or new_scores is None:

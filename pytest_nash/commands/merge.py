@@ -25,7 +25,7 @@ def merge(
     out: Annotated[Path, typer.Option(help="The folder for the whole run's report.")] = Path("nash-report"),
 ) -> None:
     """Join the results of a run's shards into one report, and exit as the whole run would."""
-    with results_file(shards[0]):  # used only to turn a damaged file's error into a message
+    with results_file(shards[0]):  # used only to turn an error into a message and an exit code
         run = _merge_shards(_find_results(shards), out)
         github.append_job_summary(run)
         lines = closing(run)

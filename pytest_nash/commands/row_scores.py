@@ -19,7 +19,9 @@ def recover(result: QualityRow, examples: Sequence[ExampleJson], metric: str) ->
         return [example["scores"][metric]["pruned"] for example in examples]
 
     stored = _stored_rows(result, metric)
-    rows = [stored[example.get("identity", example["key"])] for example in examples] if stored else []
+    rows: list[dict[str, Any]] = []
+    if stored:
+        rows = [stored[example.get("identity", example["key"])] for example in examples]
     # The statistics come from the examples if they all have them, or else from the baseline.
     stats: list[Stats] = [row["stats"] for row in rows]
     if all(metric in example.get("stats", {}) for example in examples):
@@ -34,7 +36,7 @@ def recover(result: QualityRow, examples: Sequence[ExampleJson], metric: str) ->
         scores = [row["score"] for row in rows]
     else:
         return None
-    if summary.get("error_rate"):
+    if summary.get("error_rate"):  # gated as `1 - rate`, and shown as the rate
         return [1 - score for score in scores]
     return list(scores)
 

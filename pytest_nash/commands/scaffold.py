@@ -88,7 +88,7 @@ def for_data(paths_by_split: dict[str, Path], folder: Path, name: str | None, co
     parts = [part for split in SPLITS for part in files.get(split, ())]
     guessed = guess(parts, columns.inputs, columns.reference, columns.has_reference, reading)
 
-    if guessed.must_pass and "validation" not in files:  # a file of tests is not divided
+    if guessed.must_pass and "validation" not in files:  # every row must pass, so none is kept for training
         paths_by_split = {"validation": first_path}
         files = {"validation": tuple(parts)}
     if "validation" in paths_by_split:
@@ -102,9 +102,9 @@ def for_data(paths_by_split: dict[str, Path], folder: Path, name: str | None, co
     try:
         suite = load_suite(target)
         source = declared_source(suite, Downloads(Cache(folder), Network()))
-        sample = validation_sample(suite, source, "t5", 1)
+        sample = validation_sample(suite, source, family="t5", limit=1)
         if guessed.must_pass:
-            marked_rows.read(suite, source, "t5")
+            marked_rows.read(suite, source, family="t5")
     except NashError:
         target.unlink()
         raise
@@ -121,11 +121,10 @@ def for_data(paths_by_split: dict[str, Path], folder: Path, name: str | None, co
 
 def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
     """Describe each part of the guess, with how to change it. A part that does not apply is empty."""
+    reference_columns = ", ".join(guessed.assertion_columns) or guessed.reference
     lines = {
         "input": ", ".join(guessed.inputs),
-        "reference": ", ".join(guessed.assertion_columns)
-        or guessed.reference
-        or "none, so the first model's outputs serve",
+        "reference": reference_columns or "none, so the first model's outputs serve",
         "unused": ", ".join(guessed.unused),
         "header": ", ".join(guessed.header),
     }

@@ -58,7 +58,8 @@ def finetune(settings: Settings, jobs: Sequence[Job], out: Path) -> bool:
         training_keys = suites[0].spec.training
         data = TrainingData(dense, session.data, suites, training_keys)
         # The folder of saved progress is named as a cache entry is, so that a rerun finds it and resumes.
-        run_name = pruner.path(data.data_hash, training_keys.changed("masks", "final")).name
+        finetune_keys = training_keys.changed("masks", "final")  # leaves out these two stages of pruning
+        run_name = pruner.path(data.data_hash, finetune_keys).name
         distributed.check_same(run_name)
         training_run = data.training_run(settings.cache / PROGRESS / run_name)
 

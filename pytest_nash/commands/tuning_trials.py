@@ -52,8 +52,9 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trial_count: in
         suite.choices(model.info.family)  # raises at once if the suite's `scoring` cannot work for this model
         sample = data.sample(suite, model)
         metric = data.metrics(suite, sample.examples)[0]
-        calls = len(sample.examples) * (combinatorial.samples + trial_count)
-        work = f"{trial_count} trials on {len(sample.examples):,} training rows, in at most {calls:,} calls"
+        row_count = len(sample.examples)
+        max_calls = row_count * (combinatorial.samples + trial_count)
+        work = f"{trial_count} trials on {row_count:,} training rows, in at most {max_calls:,} calls"
         forecast.announce(session, [suite], work, None)
         for notice in sample.notices:
             say(f"nash: {notice}")
@@ -61,6 +62,7 @@ def tune(settings: Settings, suites: Sequence[Suite], name: str, trial_count: in
         trials: list[_Trial] = []
 
         def try_values(values: dict[str, float]) -> float:
+            """Run a trial with these values, add it to `trials`, and return its score."""
             parameters = combinatorial.model_copy(update=values)
             prompting = suite.prompting.model_copy(update={"combinatorial": parameters})
             trial_suite = replace(suite, prompting=prompting)

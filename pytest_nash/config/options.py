@@ -132,7 +132,7 @@ def _is_strict(raw: RawOptions) -> bool:
     strict = (raw.text("strict") or "").lower()
     if not strict:
         ci = os.environ.get("CI", "").lower()
-        return BOOLEANS.get(ci, bool(ci))
+        return BOOLEANS.get(ci, bool(ci))  # any other text, such as the CI service's name, counts as true
     if strict not in BOOLEANS:
         raise SettingError(f"nash_strict = {strict} in {raw.ini_file}: give true or false.")
     return BOOLEANS[strict]

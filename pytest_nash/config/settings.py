@@ -76,7 +76,10 @@ class Settings:
         return self.strict and self.inconclusive != "warn"
 
     def may_store(self, calls_for_a_baseline: bool) -> bool:
-        """Return whether a result may become a baseline, through an update or through `nash accept` on a report."""
+        """Return whether a result may become a baseline, through an update or through `nash accept` on a report.
+
+        `calls_for_a_baseline` says that the result is new, failing, better or on edited data.
+        """
         if self.update == "all":
             return True
         return calls_for_a_baseline and bool(self.update or self.report)
@@ -138,7 +141,8 @@ class Settings:
     def executions(self, variant: Variant) -> tuple[dict[str, str], dict[str, str]]:
         """Return the execution settings that both models share, and those of the candidate alone.
 
-        Item ids and signatures are made from them.
+        Item ids and signatures are made from them. Shared settings at their default are left out.
+        The candidate's projection counts as shared, though the reference's is always full.
         """
         candidate = variant.execution
         reference = self.model.execution if self.model else candidate

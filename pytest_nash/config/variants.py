@@ -28,7 +28,8 @@ def resolve_models(raw: RawOptions, effort: str | None) -> tuple[ModelSpec | Non
     reference = _model_spec(raw, "model", replace(reference_execution, projection="full"))
     candidate = _model_spec(raw, "candidate", candidate_execution)
     is_method_none = _is_method_none(raw)
-    if is_method_none and raw.on_command_line("method") and not raw.on_command_line("candidate"):
+    is_none_on_command_line = is_method_none and raw.on_command_line("method")
+    if is_none_on_command_line and not raw.on_command_line("candidate"):
         candidate = None  # --nash-method=none overrides the ini file's candidate
 
     if candidate:
@@ -139,7 +140,10 @@ def _recipes(raw: RawOptions, execution: Execution, effort: str | None) -> tuple
 
 
 def _goal_key(raw: RawOptions) -> str:
-    """Return the key in GOALS that is set. Two on the command line, or two in the ini file, are an error."""
+    """Return the key in GOALS that is set, or else "sparsity".
+
+    Two on the command line are an error. So are two in the ini file, unless the command line sets one.
+    """
     given = [key for key in GOALS if raw.text(key)]
     on_command_line = [key for key in given if raw.on_command_line(key)]
     if on_command_line:
@@ -157,7 +161,7 @@ def _method(raw: RawOptions, goal_key: str) -> str:
     method = raw.text("method")
     goal_overrides_ini = raw.on_command_line(goal_key) and not raw.on_command_line("method")
     if goal_overrides_ini and (required or method == "none"):
-        method = None
+        method = None  # drop the ini file's method, which may not take the command line's goal
     method = method or required or "nash"
     if required and method != required:
         goal_name = goal_key.replace("_", " ")

@@ -88,6 +88,7 @@ class ItemRunner:
 
     @cached_property
     def session(self) -> "Session":
+        """The models and data that the run's jobs share, made on first use. This is not pytest's session."""
         _ = self.settings.first  # raises if no model is named, before torch takes seconds to import
         from pytest_nash.runner.session import Session
 
@@ -129,7 +130,10 @@ class ItemRunner:
             raise pytest.UsageError(sanitize(str(error))) from None
 
     def run(self, job: Job, driver: Callable[[Callable[[], float]], None] | None = None) -> ResultRow:
-        """Run a job, and return its result with secrets masked. A speed job needs a `driver` to run each round."""
+        """Run a job, and return its result with secrets masked. A NashError becomes a result with the verdict `error`.
+
+        A speed job needs a `driver` to run each round. Without one, the job is run as a quality job.
+        """
         secret_notices = self._secret_notices(job.suite.name)
         try:
             with self._uncaptured():

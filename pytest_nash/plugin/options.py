@@ -61,7 +61,10 @@ def _mentions(args: Collection[str], flags: Collection[str]) -> bool:
 
 
 def checked(config: pytest.Config) -> Settings | None:
-    """Return the settings, so that bad options are refused at once. Return None for a run with none of our options."""
+    """Return the settings, or None if none of the plugin's options is set. Raise SettingError if one is bad.
+
+    A webhook or `--nash-update` alone counts as no option.
+    """
     given = raw(config)
     keys = [key for key in (*OPTIONS, "strict") if key != "webhook"]
     if any(given.text(key) for key in keys):

@@ -141,6 +141,7 @@ class Recorder:
             self._store(result, report)
             self._record(result.copy())
         if report.nodeid in self._not_stored:
+            # JUnit takes the properties from the teardown's report, so correct the verdict in each of the reports.
             report.user_properties = [
                 (name, "error" if name == "nash.verdict" else value) for name, value in report.user_properties
             ]
@@ -150,7 +151,7 @@ class Recorder:
             result["examples"] = []
 
     def _store(self, result: ResultRow, report: pytest.TestReport) -> None:
-        """Write the result's baseline if it is to be stored. If that fails, turn the result into an error."""
+        """Write the result's baseline if it is to be stored. If that fails, make it an error and fail the test."""
         if not (result["store"] and result["baseline"]):
             return
         failure = self._write_baseline(result["baseline"])
@@ -175,7 +176,8 @@ class Recorder:
 
     def _record(self, result: ResultRow) -> None:
         """Add a result to its history and to this run's results, and move its examples to the report."""
-        local_file = self._config.rootpath / result["id"].partition("::")[0]
+        suite_path = result["id"].partition("::")[0]
+        local_file = self._config.rootpath / suite_path
         if self._config.pluginmanager.has_plugin(CONTROLLER) and local_file.is_file():
             result["file"] = str(local_file.resolve())  # in place of the worker's path to the suite
         if result["baseline"] and is_measured(result):
@@ -200,7 +202,8 @@ class Recorder:
         if "rows" in tracked:
             new_point["rows"] = tracked["rows"]
         try:
-            earlier_paths = [path.with_name(Path(name).stem + ".jsonl") for name in baseline.get("saw", {})]
+            earlier_baselines = baseline.get("saw", {})  # those that the run found for this item, by file name
+            earlier_paths = [path.with_name(Path(name).stem + ".jsonl") for name in earlier_baselines]
             history.continue_from(earlier_paths, path)
             points = [*history.read(path), new_point]
             result["history"] = points

@@ -62,7 +62,7 @@ class Worker:
         return replace(settings, baselines=self._baselines_copy)
 
     def _take_gpu(self) -> None:
-        """Make only this worker's GPU visible. Later calls do nothing."""
+        """Make only this worker's GPU visible, if the device is `auto` or `cuda`. Later calls do nothing."""
         if not self._wants_gpu:
             return
         gpu = gpus.for_worker(self._instructions["place"])

@@ -42,7 +42,7 @@ training: {masks: {steps: 3}, final: {steps: 2}, checks: 1}
 gates: {max_memory: 10GB}
 """
 CONVERTED = "converted"  # a CTranslate2 folder of the random Flan-T5
-METHODS = {"nash": "quick", "adaptive": "standard", "cofi": "quick"}  # method: effort, so both efforts are tried
+METHODS = {"nash": "quick", "adaptive": "standard", "cofi": "quick"}  # the effort at which each method is tried
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Behaviour:
     """A model's output for each row, and its log-probability per token of a fixed text."""
 
     outputs: list[str]
-    losses: list[float]
+    losses: list[float]  # only their differences are used, so they are not negated
 
 
 class DeviceChecks:
@@ -268,7 +268,7 @@ def _outputs_as_timed(model: Model, beams: int) -> list[str]:
     decoding = replace(GREEDY, num_beams=beams, max_input_tokens=64)
     workload = model.workload(_inputs()[:2], decoding, 2)
     if workload:
-        workload.run()
+        workload.run()  # only to see whether it raises
     generate = model.deployed(decoding)
     outputs: Any = generate(_inputs())
     return _texts(outputs)
