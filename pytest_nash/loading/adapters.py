@@ -14,7 +14,10 @@ BASE = "base_model_name_or_path"
 
 
 def base_folder(adapter: Path, start: Path) -> Path:
-    """Return the folder of an adapter's base model, which is downloaded if need be."""
+    """Return the folder of an adapter's base model, which is downloaded if need be.
+
+    `start` is the first folder in which a relative path to the base model is tried.
+    """
     file = adapter / folders.ADAPTER_CONFIG
     config = safety.read_config(file)
     name = config.get(BASE)
@@ -76,5 +79,6 @@ def _resize_embeddings(model: Any, shapes: dict[str, list[int]]) -> None:
     path = next(name for name, module in model.named_modules() if module is embedding)
     suffixes = (f".{path}.weight", f".{path}.base_layer.weight")
     for name, shape in shapes.items():
-        if name.endswith(suffixes) and shape[0] != len(embedding.weight):
+        is_embedding = name.endswith(suffixes)
+        if is_embedding and shape[0] != len(embedding.weight):
             model.resize_token_embeddings(shape[0], mean_resizing=False)

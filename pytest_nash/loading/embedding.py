@@ -44,7 +44,7 @@ class Embedder:
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """Return a unit vector for each text, as [texts, width]."""
+        """Return a unit vector for each text, as [texts, width]. Only a text's first `MAX_TOKENS` tokens are read."""
         shortest_first = sorted(range(len(texts)), key=lambda row: len(texts[row]))
         sums = []
         for start in range(0, len(texts), BATCH_SIZE):

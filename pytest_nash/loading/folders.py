@@ -65,7 +65,7 @@ def kind(folder: Path) -> Kind:
         return "adapter"
 
     if not (folder / CONFIG).exists():
-        _explain_no_config(folder)
+        _raise_if_nested_or_other_format(folder)
     config = safety.read_config(folder / CONFIG)
     has_converted_vocabulary = any(has_match(folder, f"{name}.*") for name in CONVERTED_VOCABULARIES)
     if has_converted_vocabulary and not weights_exist(folder, "prunable"):
@@ -86,8 +86,8 @@ def has_match(folder: Path, pattern: str) -> bool:
     return any(folder.glob(pattern))
 
 
-def _explain_no_config(folder: Path) -> None:
-    """Raise an error that says why there is no config, if the model is in a subfolder or in another format."""
+def _raise_if_nested_or_other_format(folder: Path) -> None:
+    """Raise if the folder has no config because its model is in a subfolder or in another format."""
     subfolders = [file.parent for name in (CONFIG, ADAPTER_CONFIG) for file in folder.glob(f"*/{name}")]
     if subfolders:
         # Sorting by length first puts checkpoint-1000 after checkpoint-500.

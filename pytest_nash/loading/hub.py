@@ -47,8 +47,8 @@ def locate(name: str, network: Network, revision: str | None = None, only: folde
     except NashError:
         raise
     except Exception as error:  # the client's transport errors have no stable base class
-        answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-        cause = first_line(error) if answer is None else f"the Hub answered {answer.status_code}"
+        response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        cause = first_line(error) if response is None else f"the Hub answered {response.status_code}"
         raise NashError(f"Downloading {name} failed ({cause}). Run again to retry.") from None
 
 
@@ -84,7 +84,10 @@ def _unavailable_error(name: str, cause: UnreachableError) -> NashError:
 
 
 def _download(name: str, revision: str | None, only: folders.Kind | None) -> Path:
-    """Download a model's files, all from one revision. The weights come only once the config has been checked."""
+    """Download a model's files, all from one revision, and return their folder.
+
+    The weights come only once the config has been checked, and not at all if the model is of a kind other than `only`.
+    """
     small_files = list(folders.SMALL_FILES)
     small_files += [f"tokenizer/{file}" for file in folders.SMALL_FILES]
     folder = Path(snapshot_download(name, revision=revision, allow_patterns=small_files, tqdm_class=_NoBar))

@@ -73,12 +73,12 @@ def check_tokens(model: Any, tokenizer: Any, rows: Sequence[Sequence[int]]) -> N
     A tokenizer may have more tokens than its model, as long as no text uses the extra ones.
     """
     row_maxima = [max(row, default=0) for row in rows]
-    highest = max(row_maxima, default=0)
-    embeddings = model.get_input_embeddings().weight.shape[0]
-    if highest >= embeddings:
+    highest_id = max(row_maxima, default=0)
+    embedding_count = model.get_input_embeddings().weight.shape[0]
+    if highest_id >= embedding_count:
         raise NashError(
             f"the tokenizer of {model.name_or_path} has {len(tokenizer):,} tokens, but the model has "
-            f"{embeddings:,} embeddings, and none for {tokenizer.convert_ids_to_tokens(highest)!r}. "
+            f"{embedding_count:,} embeddings, and none for {tokenizer.convert_ids_to_tokens(highest_id)!r}. "
             "Call `resize_token_embeddings`, and save it again."
         )
 
@@ -121,7 +121,10 @@ def load_model(folder: Path, dtype: Any, **options: Any) -> tuple[Any, tuple[str
 
 @contextmanager
 def loading(folder: Path, what: str = "model") -> Iterator[None]:
-    """Run the block quietly and without kernels from the Hub, and turn a library's failure into a `NashError`."""
+    """Run the block quietly and without kernels from the Hub, and turn a library's failure into a `NashError`.
+
+    `what` is the message's word for the thing that is loaded, such as "tokenizer".
+    """
     try:
         with quiet(), safety.no_hub_kernels(loading=True):
             yield

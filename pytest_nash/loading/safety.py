@@ -37,7 +37,7 @@ def is_adapter(config_file: Path) -> bool:
 
 
 def _unsafe_key(config: dict[str, Any]) -> str | None:
-    """Return the first key, at any depth, that makes transformers fetch a kernel or open another weight file."""
+    """Return the first key, in nested dicts too, that makes transformers fetch a kernel or open other weights."""
     for key, value in config.items():
         names_hub_kernel = "implementation" in key and "/" in str(value)
         names_weight_file = key == "transformers_weights" and value

@@ -99,7 +99,7 @@ def language_starts(special: Any) -> bool:
 
 
 def source_language(special: Any, language: str | None) -> str | None:
-    """Return a language's code for the tokenizer's `src_lang`, or None without a language or language tokens."""
+    """Return a language's code for `src_lang`. Return None if no language is given, or the model marks none."""
     if not language or not has_languages(special):
         return None
     return _code(_language_token(special, language))
@@ -148,7 +148,7 @@ def banned(special: Any) -> list[list[int]]:
 def for_ctranslate2(special: Any, decoding: Decoding, spell: Callable[[int], str], rows: int = 1) -> dict[str, Any]:
     """Return the arguments that make CTranslate2's translator start as the model does, and avoid its banned tokens.
 
-    `spell` turns a token id into the string that CTranslate2 knows it by.
+    `spell` turns a token id into the string that CTranslate2 knows it by. `rows` is the size of the batch.
     """
     decoder_opening = opening(special, decoding)
     prefix = list(decoder_opening.forced)

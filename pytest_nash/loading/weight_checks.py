@@ -28,13 +28,14 @@ def check_files(folder: Path) -> None:
 def check_loaded(folder: Path, model: Any, loading_info: dict[str, Any]) -> tuple[str, ...]:
     """Raise if the stored weights do not fit the config, and return a notice if some are unused.
 
-    transformers would only give such weights random values, and go on. `loading_info` comes from `from_pretrained`.
+    transformers would fill a missing or misshapen weight at random, and go on.
+    `loading_info` comes from `from_pretrained`.
     """
     mismatched = sorted(loading_info["mismatched_keys"])
     if mismatched:
-        name, stored, wanted = mismatched[0]
+        name, stored_shape, wanted_shape = mismatched[0]
         raise NashError(
-            f"{folder} holds {name} as {list(stored)}, but its config.json makes that {list(wanted)}. "
+            f"{folder} holds {name} as {list(stored_shape)}, but its config.json makes that {list(wanted_shape)}. "
             "The two are not of one model: save it again, or correct the config."
         )
     unexpected = sorted(loading_info["unexpected_keys"])

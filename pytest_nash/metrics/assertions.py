@@ -18,7 +18,7 @@ def _scores(examples: Sequence[Example], outputs: Sequence[Output]) -> list[RowS
 
 
 def _score(example: Example, output: str) -> RowScore:
-    """Score 1 if the output meets every assertion of its row, and otherwise 0, with those that it fails."""
+    """Score 1 if the output meets every assertion of its row. Otherwise score 0, and list the failed assertions."""
     if not example.targets:
         return RowScore([0.0], "the row has no assertion")
     try:

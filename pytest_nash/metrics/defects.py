@@ -13,7 +13,7 @@ STUTTER_REPEATS = 6  # how often a short string must repeat in a row, as in "lal
 
 
 def is_looping(text: str) -> bool:
-    """Return whether a quarter of the word trigrams repeat earlier ones, or the text ends in a stutter."""
+    """Return whether a quarter of the word trigrams, and at least 3, are repeats, or the text ends in a stutter."""
     tokens = words(text)
     ngrams = [tuple(tokens[start : start + NGRAM]) for start in range(len(tokens) - NGRAM + 1)]
     repeats = len(ngrams) - len(set(ngrams))
@@ -32,7 +32,7 @@ def _ends_in_stutter(text: str) -> bool:
 
 
 def defects(outputs: Sequence[Output], silent: Sequence[bool] = ()) -> dict[str, list[int]]:
-    """Return a flag for each output, by kind of defect. `cut_off` is left out if the model does not report it.
+    """Return a 0 or 1 for each output, by kind of defect. `cut_off` is left out unless every output reports it.
 
     `silent` says, for each output, whether it may be empty without that counting as a defect.
     """

@@ -17,8 +17,8 @@ from pytest_nash.core.secrets import masked
 from pytest_nash.metrics import judge_text
 
 SIGNATURE_START = "judge:"
-UNREADABLE = "unreadable: "  # starts such a row's explanation
-MAX_UNREADABLE = 0.05  # the share of a model's rows
+UNREADABLE = "unreadable: "  # starts the explanation of a row whose answer cannot be read
+MAX_UNREADABLE = 0.05  # the largest share of a model's rows whose answers may be unreadable
 REMEDY = "Ask a question that yes or no answers, or pass another model as --nash-judge"
 
 
@@ -30,7 +30,7 @@ class Answer:
     explanation: str
 
 
-Ask = Callable[[Sequence[str]], Sequence[Answer]]  # takes prompts
+Ask = Callable[[Sequence[str]], Sequence[Answer]]  # returns the judge's answer to each prompt
 
 
 class JudgeMetric(Metric):
@@ -47,11 +47,12 @@ class JudgeMetric(Metric):
 
     def is_right(self, row: RowScore) -> bool:
         """Tell whether the answer is yes. A probability of yes never quite reaches 1, so over a half will do."""
-        return row.stats[0] > 0.5
+        score = row.stats[0]
+        return score > 0.5
 
     def check_rows(self, rows: Sequence[RowScore], whose: str = "") -> str | None:
         """Return a notice that counts the unreadable answers, if there are any. Raise if there are many."""
-        unreadable = [row for row in rows if not row.stats[1]]
+        unreadable = [row for row in rows if not _is_readable(row)]
         if not unreadable:
             return None
         count = f"{len(unreadable):,} of {len(rows):,} answers of the judge for {self.name}{whose} cannot be read"
@@ -93,5 +94,10 @@ def _row_score(answer: Answer) -> RowScore:
     return RowScore([answer.score, 1.0], answer.explanation)
 
 
+def _is_readable(row: RowScore) -> bool:
+    return bool(row.stats[1])
+
+
 def _mean_of_readable(means: Any) -> Any:
+    """Divide the mean score over all rows by the share of rows that are readable. `means` is [..., 2]."""
     return means[..., 0] / means[..., 1]

@@ -34,7 +34,7 @@ def short_code(language: str) -> str:
 
 
 def is_english(targets: Sequence[str]) -> bool:
-    """Return whether enough of the targets' words are frequent English ones."""
+    """Return whether enough of the targets' words are frequent English ones. With no words, return True."""
     all_words = [word for target in targets for word in words(target)]
     english_words = [word for word in all_words if ENGLISH_WORDS.fullmatch(word)]
     return len(english_words) >= MIN_ENGLISH_SHARE * len(all_words)
@@ -48,6 +48,7 @@ def unspaced_script(targets: Sequence[str]) -> str | None:
         return None
     han = len(HAN.findall(text))
     kana = len(KANA.findall(text))
-    if 2 * (han + kana) < unspaced:
+    is_mostly_another_script = 2 * (han + kana) < unspaced
+    if is_mostly_another_script:
         return "other"
     return "ja" if kana >= MIN_KANA_SHARE * (han + kana) else "zh"

@@ -1,7 +1,8 @@
 """How the built-in metrics scored before they were corrected, to tell whether an old baseline still applies.
 
 Each function returns one metric's corrections, the oldest first. The metric passes in the code that it shares with its
-earlier versions, so importing this module imports no metric's libraries.
+earlier versions, so importing this module imports no metric's libraries. An argument `on_raw_text` is the metric's
+function for one row, without the step that now prepares its texts.
 """
 
 import re

@@ -15,7 +15,9 @@ from pytest_nash.metrics import legacy, wordnet
 from pytest_nash.metrics.text import on_prepared_text, sentences, spaced
 
 TITLES = "Mr|Mrs|Ms|Dr|Prof|St|Sr|Jr|Gen|Gov|Sen|Rep|Lt|Col|Sgt|Inc|Corp|Co|Ltd|vs|Jan|Feb|Aug|Sept|Oct|Nov|Dec"
+# A text's ending such as Mr., U.S. or an initial other than I.
 ABBREVIATION = re.compile(rf"(?<![\w.'’])((?i:{TITLES})|([A-Za-z]\.)+[A-Za-z]|[A-HJ-Z])\.\Z")
+ABBREVIATION_WINDOW = 20  # how many of a sentence's last characters are searched for one
 
 
 def make(name: str, settings: MetricSettings) -> Metric:
@@ -44,7 +46,8 @@ def _split_sentences(text: str) -> list[str]:
     """
     found: list[str] = []
     for piece in sentences(text):
-        if found and ABBREVIATION.search(found[-1][-20:]):
+        follows_abbreviation = found and ABBREVIATION.search(found[-1][-ABBREVIATION_WINDOW:])
+        if follows_abbreviation:
             found[-1] += f" {piece}"
         else:
             found.append(piece)

@@ -28,7 +28,8 @@ DIGIT = regex.compile(r"\d")
 def standardize(text: str, language: str | None) -> str:
     """Return a number in its standard form, such as 12000 for "12,000.00", followed by any currency or percent sign.
 
-    Other text stays as it is, and so does a code such as 007.
+    Other text stays as it is, and so does a code such as 007. If `language` writes a decimal comma, that reading is
+    tried first: in `de`, "1.234" is 1234.
     """
     in_ascii_digits = DIGIT.sub(_ascii_digit, text.strip())
     match = None

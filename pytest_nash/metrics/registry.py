@@ -32,7 +32,7 @@ BUILT_IN = {
     "assertions": "assertions",
     "faithfulness": "faithfulness",
 }
-CORPUS_METRICS = ("bleu", "chrf", "wer", "cer")  # the built-in ones that are no mean over rows
+CORPUS_METRICS = ("bleu", "chrf", "wer", "cer")  # the built-in metrics that are not a mean over rows
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _check_texts(metric: Metric, row: RowScore) -> None:
 def _checked_stats(metric: Metric, stats: Any, output: str) -> Stats:
     """Return a row's statistics as floats. They must be finite, and only an `aggregate` allows several."""
     with suppress(TypeError, ValueError):
-        has_right_length = len(stats) >= 1 if metric.aggregate else len(stats) == 1
+        has_right_length = (len(stats) >= 1) if metric.aggregate else (len(stats) == 1)
         if has_right_length and all(math.isfinite(value) for value in stats):
             return [float(value) for value in stats]
     raise NashError(

@@ -41,6 +41,7 @@ class UnicodeTokenizer:
     """A tokenizer that agrees with `rouge-score`'s on ASCII text, but does not drop other letters."""
 
     def tokenize(self, text: str) -> list[str]:
+        """Return the words in lower case. ASCII words of more than 3 characters are stemmed."""
         return [_stem(word) if len(word) > 3 and word.isascii() else word for word in words(text)]
 
 

@@ -12,7 +12,7 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{N}}][\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]+", regex.VERSION1)
 UNSPACED_CHARACTER = regex.compile(f"[{UNSPACED}]")
 SENTENCE_END = regex.compile(r"""(?<=[.!?]["')\]]?)\s+|(?<=[。！？])|\n""")
-# Three more such scripts. `comparable` spaces them out, so that `legacy.py` can still score without that step.
+# Three more scripts without spaces. `comparable` spaces them in a separate step, which `legacy.py` can skip.
 MORE_UNSPACED = r"\p{Lao}\p{Khmer}\p{Myanmar}"
 MORE_UNSPACED_CHARACTER = regex.compile(rf"[{MORE_UNSPACED}]\p{{M}}*")
 SCRIPTS_WITHOUT_SPACES = rf"{UNSPACED}{MORE_UNSPACED}\u30fc"  # with the mark that lengthens a Japanese vowel

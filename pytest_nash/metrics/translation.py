@@ -14,6 +14,7 @@ from pytest_nash.core.metric import Metric, MetricSettings, Stats
 from pytest_nash.metrics import languages, legacy
 from pytest_nash.metrics.text import as_words, on_prepared_text
 
+# sacrebleu's tokenizer by language. `other` is any other script without spaces, and all the rest get 13a.
 TOKENIZERS = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab", "other": "char"}
 
 

@@ -13,7 +13,7 @@ from nltk.corpus.reader.wordnet import WordNetCorpusReader
 from pytest_nash.core.errors import NashError
 
 FOLDERS = (Path(sys.prefix, "share/wordnet"), Path("/usr/share/wordnet"))
-LEXICOGRAPHER_FILES = 45
+LEXICOGRAPHER_FILES = 45  # the number of lines in WordNet's file `lexnames`
 REMEDY = "Run `nash fetch`, or install Debian's wordnet-base"
 
 

@@ -154,9 +154,9 @@ class Forms:
         tuning = _tuning(form)
         threads = torch.get_num_threads()
         if isinstance(self._reference, Seq2SeqModel):
-            loaded = self._reference.checkpoint
-            special = loaded.model.generation_config
-            return usage.Loading(form.runtime, loaded.tokenizer, special, dtype, tuning=tuning, threads=threads)
+            checkpoint = self._reference.checkpoint
+            special = checkpoint.model.generation_config
+            return usage.Loading(form.runtime, checkpoint.tokenizer, special, dtype, tuning=tuning, threads=threads)
         tokenizing = self._reference.tokenizer
         return usage.Loading(
             form.runtime,
@@ -221,7 +221,7 @@ def _convert(reference: StockModel, stock_folder: Path, form: Form, target: Path
     converter = conversion.library().converters.TransformersConverter(str(stock_folder))
     try:
         with pretrained.quiet():
-            # Save it here, as the converter's `convert` cannot bound int8 weights against overflow.
+            # The converter's own `convert` is not used, as it cannot bound int8 weights against overflow.
             conversion.save(converter._load(), form.precision, target)
     except (ValueError, NotImplementedError, AttributeError, KeyError) as error:
         reason = first_line(error).partition(" (")[0]

@@ -30,7 +30,8 @@ class _TextOnly(Model):
         self._model = model
         self._by_row = by_row
         self._has_labels = bool(suite.choices(model.info.family))
-        self.info = replace(model.info, variation={**model.info.variation, "text": "by row" if by_row else "only"})
+        variation = {**model.info.variation, "text": "by row" if by_row else "only"}
+        self.info = replace(model.info, variation=variation)
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> Sequence[Output | str]:
         if not self._by_row:
@@ -90,9 +91,10 @@ class Meter:
         marked = self.data.marked(suite, candidate)
         if marked is None:
             return None
-        metric = self.data.metrics(suite, self.data.sample(suite, candidate).examples)[0]
-        found = score_marked_rows(candidate, suite, metric, marked, self.session.predictor(), NOTHING_SCORED)
-        return must_pass.check(found)
+        examples = self.data.sample(suite, candidate).examples
+        first_metric = self.data.metrics(suite, examples)[0]
+        scored = score_marked_rows(candidate, suite, first_metric, marked, self.session.predictor(), NOTHING_SCORED)
+        return must_pass.check(scored)
 
     def speedup(self, suite: Suite, model: Model, rounds: int, size: int, over: Model | None = None) -> Estimate:
         """Return a model's speedup over the dense model, or over the model `over`, on a batch of `size` rows.

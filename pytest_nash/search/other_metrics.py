@@ -1,4 +1,4 @@
-"""A search's hold on the gated metrics after the first: the estimate of each one's retention must reach `--keep`."""
+"""A suite's gated metrics after its first. In a search, the estimated retention of each must reach `--keep`."""
 
 from pytest_nash.gate import quality_floor
 from pytest_nash.gate.measurement import Measurement
@@ -7,9 +7,9 @@ from pytest_nash.suite.schema.suite import Suite
 
 
 def retentions(suite: Suite, measurement: Measurement, notices: list[str]) -> list[OtherMetric]:
-    """Return the retention of each further gated metric.
+    """Return the retention of each gated metric after the suite's first.
 
-    A metric on which the reference model scores next to nothing has no retention to speak of, and gets a notice.
+    A metric on which the reference model scores almost 0 is left out, and a notice is appended to `notices`.
     """
     found = []
     for entry, metric in zip(suite.spec.metrics[1:], measurement.metrics[1:], strict=True):

@@ -31,18 +31,20 @@ def headline(search: Search) -> str:
     name = search.trials[search.choice].name
     on_first_suite = [timing for timing in search.timings if timing.suite == search.timings[0].suite]
     speed = " and ".join(f"{timing.speedup.value:.2f}x at batch {timing.batch_size}" for timing in on_first_suite)
-    return f"{OUTCOMES[str(search.verdict)]}: {name} {_claim(search)}, and runs {speed}"
+    outcome = OUTCOMES[str(search.verdict)]
+    return f"{outcome}: {name} {_claim(search)}, and runs {speed}"
 
 
 def _claim(search: Search) -> str:
     """Return what the verdict says of the chosen model's quality, such as "keeps 97%"."""
-    deciding = [confirmation for confirmation in search.confirmations if confirmation.verdict == search.verdict]
-    if deciding and deciding[0].limit:
+    with_verdict = [confirmation for confirmation in search.confirmations if confirmation.verdict == search.verdict]
+    deciding = with_verdict[0] if with_verdict else None
+    if deciding and deciding.limit:
         verb = "misses" if search.verdict == "fail" else "may miss"
-        return f"{verb} the {deciding[0].limit} of {deciding[0].suite}"
+        return f"{verb} the {deciding.limit} of {deciding.suite}"
     claim = f"{VERBS[str(search.verdict)]} {100 * search.keep:g}%"
-    if deciding and deciding[0].held_back_by:
-        claim += f" of {deciding[0].held_back_by}"
+    if deciding and deciding.held_back_by:
+        claim += f" of {deciding.held_back_by}"
     return claim
 
 
@@ -124,7 +126,7 @@ def title(suite: Suite) -> str:
 
 
 def _tables(search: Search) -> list[Table]:
-    """Return the tables of the trials, the confirmations and the timings, without any that has only a header."""
+    """Return the tables of the trials, the confirmations and the timings. A table without rows is left out."""
     tables = [_trials_table(search), _confirmations_table(search), _timings_table(search)]
     return [(caption, rows) for caption, rows in tables if len(rows) > 1]
 

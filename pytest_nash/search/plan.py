@@ -87,8 +87,9 @@ def _cost_and_margin(trial_by_gain: Mapping[float, Trial], effort: str) -> tuple
     for gain, trial in trial_by_gain.items():
         if trial.retention and trial.outlook is not None:
             unit_losses.append((gain - 1) ** POWER)
+            is_outlook_lowest = trial.highest_keep == trial.outlook
             # Another metric that falls below the outlook is the one to plan for, and its estimate needs no margin.
-            kept = trial.retention.value if trial.highest_keep == trial.outlook else trial.highest_keep
+            kept = trial.retention.value if is_outlook_lowest else trial.highest_keep
             losses.append(1 - kept)
             margins.append(kept - trial.highest_keep)
     if not unit_losses:
@@ -101,7 +102,7 @@ def _cost_and_margin(trial_by_gain: Mapping[float, Trial], effort: str) -> tuple
 def choice(trials: Sequence[Trial], keep: float) -> int | None:
     """Return the index of the fastest trial that qualifies, or else of the one that came nearest.
 
-    A trial that is no faster than the reference model is never chosen.
+    Only a scored trial that is faster than the reference model is chosen. Return None if there is none.
     """
     scored = [index for index, trial in enumerate(trials) if trial.outlook is not None and trial.speed > 1]
     qualified = [index for index in scored if trials[index].qualifies(keep)]

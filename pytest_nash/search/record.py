@@ -13,7 +13,7 @@ from pytest_nash.store import migrate
 from pytest_nash.store.atomic import is_taken, sweep, write_text
 
 FILE = "search.json"
-OPTIONAL_KEYS = ("other_metrics", "held_back_by")  # of a trial or a confirmation, which are written only if filled
+OPTIONAL_KEYS = ("other_metrics", "held_back_by")  # left out of a stored trial or confirmation if they are empty
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Trial:
 
     @property
     def lowest_other(self) -> OtherMetric | None:
-        """The further metric of which the model keeps least, if a suite gates any."""
+        """The entry of `other_metrics` with the lowest retention, or None if there are none."""
         return min(self.other_metrics, key=lambda other: other.retention.value, default=None)
 
     @property
@@ -98,7 +98,7 @@ class Confirmation:
     message: str
     limit: str | None = None  # the suite's limit that decided the verdict; None if the retention decided it
     other_metrics: tuple[OtherMetric, ...] = ()
-    held_back_by: str | None = None  # the further metric whose retention decided the verdict
+    held_back_by: str | None = None  # the name of the other metric whose retention decided the verdict, if one did
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,7 @@ class Search:
         return sum(1 for trial in self.trials if trial.gain)
 
     def write(self, folder: Path) -> None:
+        """Write the record to search.json in the folder."""
         content = json.loads(TypeAdapter(Search).dump_json(self))
         for entry in (*content["trials"], *content["confirmations"]):
             for key in OPTIONAL_KEYS:

@@ -52,7 +52,7 @@ class Shapes:
     def __init__(
         self, session: Session, forms: Forms, dense: Checkpoint, suite: Suite, texts: Sequence[TextOrClip]
     ) -> None:
-        """Prepare to prune `dense`. `texts` are the training inputs that may be learned from."""
+        """Prepare to prune `dense`. `texts` are the training inputs that pruning may learn from."""
         self._session = session
         self._forms = forms
         self._dense = dense
@@ -155,7 +155,7 @@ class Shapes:
         return self._tables[form]
 
     def _measure_table(self, form: Form, batch_size: int) -> LatencyTable:
-        """Measure a latency table in the very runtime and precision that will be deployed."""
+        """Measure a latency table in the runtime and precision that will be deployed."""
         model = self._dense.model
         device = model.device
         decoding = self._suite.decoding

@@ -27,7 +27,7 @@ from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.training_rows import held_out_sample
 
 HELD_OUT_ROWS = {"quick": 640, "standard": 1600, "paper": 1600}
-ROUNDS = MIN_ROUNDS
+ROUNDS = MIN_ROUNDS  # rounds of timing for a trial's speedup on one suite
 
 
 class Trials:
@@ -168,7 +168,8 @@ class Trials:
     def _run_steps(self, trial: Trial, *steps: Callable[[Trial, Model], Trial]) -> Trial:
         """Load a trial's model, and return the trial with what each step measured.
 
-        A form that cannot be made, or that overflows, is ruled out, and the search goes on.
+        A `NashError`, as from a form that cannot be made or that overflows, becomes the trial's `problem`, and the
+        search goes on. A `SettingError` ends the search.
         """
         try:
             model = self._forms.load(trial.form, self.folder(trial))
@@ -194,14 +195,17 @@ class Trials:
         return replace(trial, speedup=mean)
 
     def _measure_quality(self, trial: Trial, model: Model) -> Trial:
-        """Return the trial with the retention and outlook of its worst suite, and any defects of its outputs."""
+        """Return the trial with the retention and outlook of its worst suite, and the other metrics of every suite.
+
+        Defects of the outputs become its `problem`. Raise if the reference model scores too low to be compared with.
+        """
         outlooks: list[float] = []
         retentions = []
         problems: list[str] = []
         others: list[OtherMetric] = []
         for suite, validation_rows in self._validation_rows_by_suite.items():
             look, _ = self._meter.quality(suite, model)
-            weakness = look.weak  # why the reference model scores too low to be compared with
+            weakness = look.weak
             if weakness:
                 raise SettingError(
                     f"{suite.name}: {weakness}. Check the prompt and the model, or leave that suite out."
@@ -213,7 +217,8 @@ class Trials:
             if run.candidate.equals(run.reference):
                 outlooks.append(1)
             else:
-                outlooks.append(forecast(validation_rows / len(run.keys)).low)
+                on_validation_rows = forecast(validation_rows / len(run.keys))
+                outlooks.append(on_validation_rows.low)
             retentions.append(forecast(1))
             problems += quality_floor.flagged_defects(run).values()
             others += other_metrics.retentions(suite, look.measurement, self._meter.notices)

@@ -6,7 +6,7 @@ from typing import Any
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite.guessing.table import Table, as_list
 
-FORMS = (("role", "content"), ("from", "value"), ("type", "content"))  # the keys of a message's speaker and text
+SPEAKER_AND_TEXT_KEYS = (("role", "content"), ("from", "value"), ("type", "content"))
 ROLES = {
     "system": "system",
     "developer": "system",
@@ -39,7 +39,10 @@ def column(table: Table) -> str | None:
 
 
 def one_turn(table: Table, name: str) -> Chat:
-    """Describe a column of chats. Raise NashError unless every chat asks just one question."""
+    """Describe a column of chats. Raise NashError unless every chat asks just one question.
+
+    If any chat ends with a reply, all of them must have the same roles in the same order.
+    """
     keys_by_row = (_message_keys(row.get(name)) for row in table.head)
     speaker_key, text_key = next(keys for keys in keys_by_row if keys)  # from the first row that has messages
     orders = _role_orders(table, name, speaker_key, text_key)
@@ -71,7 +74,8 @@ def _role_orders(table: Table, name: str, speaker_key: str, text_key: str) -> di
             raise NashError(f"{place}: '{name}' is not a list of plain text messages. Mend that row, or remove it.")
         roles = tuple(_role(message, speaker_key) for message in messages)
         sent = roles[:-1] if roles[-1] == "assistant" else roles
-        if not sent or sent.count("user") > 1 or set(sent) - {"system", "user"}:
+        has_other_roles = not set(sent) <= {"system", "user"}
+        if not sent or sent.count("user") > 1 or has_other_roles:
             raise NashError(
                 f"{place}: '{name}' is a chat of several turns, which a suite cannot send yet. "
                 "Keep only the chats with one question, or write each as one text in a column of its own."
@@ -86,7 +90,7 @@ def _message_keys(cell: Any) -> tuple[str, str] | None:
     if not messages or not isinstance(messages[0], dict):
         return None
     first = messages[0]
-    for speaker_key, text_key in FORMS:
+    for speaker_key, text_key in SPEAKER_AND_TEXT_KEYS:
         if text_key in first and str(first.get(speaker_key)).lower() in ROLES:
             return speaker_key, text_key
     return None

@@ -20,7 +20,7 @@ NUMBER = re.compile(r"\d+")
 class Choices:
     """The columns that hold a question's choices."""
 
-    columns: list[str]  # one for each choice, or one of lists
+    columns: list[str]  # a column for each choice, or a single column of lists
     count: int  # the most choices that any row has
 
     @property
@@ -73,7 +73,7 @@ def _column_run(columns: dict[str, str], prefix: str, marks: str) -> list[str]:
 def labels(table: Table, choices: Choices, reference: str, classes: Sequence[str]) -> dict[str, str] | None:
     """Map each value of the column `reference` to its choice's letter. Return None unless all are letters or positions.
 
-    `classes` are the names that the file stores for that column's numbers.
+    `classes` are the names that the file stores for that column's numbers. With them, positions count from 0.
     """
     answers = {answer.upper() for answer in table.texts.get(reference, ())}
     numbers = {int(answer) for answer in answers if NUMBER.fullmatch(answer)}
@@ -93,10 +93,10 @@ def labels(table: Table, choices: Choices, reference: str, classes: Sequence[str
 
 def are_quoted(table: Table, choices: Choices, reference: str) -> bool:
     """Return whether every value of the column `reference` is the text of one of its row's choices."""
-    answers = [(_text_at(row, reference), row) for row in table.head]
+    answers_with_rows = [(_text_at(row, reference), row) for row in table.head]
     if reference not in table.texts:
         return False
-    return all(answer in choices.of(row) for answer, row in answers if answer)
+    return all(answer in choices.of(row) for answer, row in answers_with_rows if answer)
 
 
 def _text_at(row: Row, path: str) -> str:

@@ -29,7 +29,7 @@ WORKING_TOKENS = 512  # for a worked solution, as a chat model writes a longer o
 CHARACTERS_PER_TOKEN = 2.5  # right for formulas, and so overestimates the tokens of other text
 INPUT_STEP = 256  # tokens; the limit on a prompt is rounded up to a multiple of this
 OUTPUT_STEP = 8  # the same for the limit on an output
-POSITION = re.compile(r"\.\d+(?=\.|$)")  # in a path, such as the .1 of messages.1.content
+POSITION = re.compile(r"\.\d+(?=\.|$)")  # a list index in a path, such as the .1 of messages.1.content
 
 
 @dataclass(frozen=True)
@@ -69,19 +69,23 @@ def guess(
     has_reference: bool = True,
     reading: Reading | None = None,
 ) -> Guess:
-    """Guess a suite from the first of the files. `inputs` and `reference`, if given, are used and not guessed."""
+    """Guess a suite from the first of the files. `inputs` and `reference`, if given, are used and not guessed.
+
+    If `has_reference` is false, no column is guessed to be the reference.
+    """
     parts = [Part(files)] if isinstance(files, Path) else files
     named = (*inputs, reference) if reference else tuple(inputs)
     table = read(parts, named, reading or Reading())
     must_guess_reference = has_reference and reference is None
     audio = _clip_column(table, inputs)
     chat = chats.column(table)
-    checks = promptfoo.assertion_columns(table)
-    if checks and (must_guess_reference or reference in checks):
-        found = _guess_assertions(table, inputs, checks)
+    is_chat_named = any(name.partition(".")[0] == chat for name in table.named)
+    assertion_columns = promptfoo.assertion_columns(table)
+    if assertion_columns and (must_guess_reference or reference in assertion_columns):
+        found = _guess_assertions(table, inputs, assertion_columns)
     elif audio:
         found = _guess_audio(table, audio, reference, must_guess_reference)
-    elif chat and (not inputs or any(name.partition(".")[0] == chat for name in table.named)):
+    elif chat and (not inputs or is_chat_named):
         found = _guess_chat(table, chats.one_turn(table, chat), inputs, reference, must_guess_reference)
     else:
         found = _guess_text(table, inputs, reference, must_guess_reference, chat)
@@ -121,7 +125,8 @@ def _guess_assertions(table: Table, inputs: Sequence[str], columns: list[str]) -
     variables = promptfoo.variables(table, columns)
     free = [name for name in roles.free_columns(table, columns) if name in variables]
     outputs = roles.named_references(free)
-    chosen = list(inputs) or [name for name in free if name not in outputs] or roles.inputs(table, free)
+    non_outputs = [name for name in free if name not in outputs]
+    chosen = list(inputs) or non_outputs or roles.inputs(table, free)
     wrapping = [name for name in (promptfoo.PREFIX, promptfoo.SUFFIX) if name in table.texts]
     found = Guess(
         [*chosen, *wrapping],
@@ -230,7 +235,7 @@ def _lettered_choices(offered: Choices) -> str:
 
 
 def _add_scoring(table: Table, found: Guess) -> Guess:
-    """Add the metric and the length of an output, as the references suggest them."""
+    """Return the guess with the metrics, the labels and the output limit that the references suggest."""
     if not found.reference:
         return found
     answers = table.column(found.reference)
@@ -240,9 +245,9 @@ def _add_scoring(table: Table, found: Guess) -> Guess:
     if patterns:
         return _add_solution_scoring(found, answers, patterns)
     # Lengths are taken at the 95th percentile, so that a few long references decide nothing.
-    percentile = int(0.95 * len(answers))
-    tokens = sorted(likely_tokens(answer) for answer in answers)[percentile]
-    words = sorted(len(answer.split()) for answer in answers)[percentile]
+    p95_index = int(0.95 * len(answers))
+    tokens = sorted(likely_tokens(answer) for answer in answers)[p95_index]
+    words = sorted(len(answer.split()) for answer in answers)[p95_index]
     is_short = words <= CLASS_WORDS and tokens <= CLASS_TOKENS
     has_few_values = len(set(answers)) <= min(MAX_CLASSES, len(answers) / 3)
     is_class = is_short and has_few_values
@@ -266,7 +271,7 @@ def _add_solution_scoring(found: Guess, answers: Sequence[str], patterns: list[s
 
 
 def _fit_input_limit(table: Table, found: Guess) -> Guess:
-    """Raise `max_input_tokens` to fit the longest prompt, as a cut would lose its question or its choices."""
+    """Increase `max_input_tokens` to fit the longest prompt, as a cut would lose its question or its choices."""
     longest = max(_input_characters(table, row, found.inputs) for row in table.head)
     tokens = _rounded_up((longest + len(found.prompt)) / CHARACTERS_PER_TOKEN, INPUT_STEP)
     return replace(found, max_input_tokens=max(found.max_input_tokens, tokens))

@@ -19,7 +19,10 @@ def assertion_columns(table: Table) -> list[str]:
 
 
 def variables(table: Table, columns: Sequence[str]) -> list[str]:
-    """List the columns that a prompt could show. One that an assertion names may hold the answer, and is left out."""
+    """List the columns that a prompt could show, given the `columns` of assertions.
+
+    A column that an assertion names may hold the answer, so it is left out, unless no other column would remain.
+    """
     cells = [cell for column in columns for cell in table.column(column)]
     in_assertions = {name for cell in cells for name in assertions.VARIABLE.findall(cell)}
     found = [name for name in table.texts if not name.startswith("__")]
@@ -36,7 +39,10 @@ def wrapped(table: Table, prompt: str) -> str:
 
 
 def must_pass(table: Table, columns: Sequence[str]) -> bool | str:
-    """Return True or, if some rows have no assertion, a column that is filled in just the other rows."""
+    """Return the suite's `must_pass`: True, or a column of assertions that marks the rows that have any.
+
+    A column is returned only if some rows have no assertion, and that column is filled in all the other rows.
+    """
     checked = [row for row in table.head if any(table.cell(row, column) for column in columns)]
     if len(checked) == len(table.head):
         return True

@@ -43,7 +43,10 @@ def words(name: str) -> set[str]:
 
 
 def free_columns(table: Table, taken: Collection[str]) -> list[str]:
-    """List the columns that could still be an input or the reference."""
+    """List the columns that could still be an input or the reference.
+
+    That leaves out the `taken` ones, those that the user named, ids, and names with a brace.
+    """
     untaken = (name for name in table.texts if name not in taken and name not in table.named)
     return [name for name in untaken if not IDENTIFIER.fullmatch(name) and "{" not in name]
 
@@ -56,7 +59,8 @@ def named_references(columns: Sequence[str], vocabulary: Collection[str] = (*EXP
     for column in columns:
         parts = words(column)
         is_named = folded(column) in RAGAS_OUTPUTS or not parts.isdisjoint(vocabulary)
-        if is_named and parts.isdisjoint(MODEL_OUTPUT_WORDS | METADATA_WORDS) and folded(column) not in model_outputs:
+        is_ruled_out = not parts.isdisjoint(MODEL_OUTPUT_WORDS | METADATA_WORDS) or folded(column) in model_outputs
+        if is_named and not is_ruled_out:
             found.append(column)
     return found
 
@@ -64,6 +68,7 @@ def named_references(columns: Sequence[str], vocabulary: Collection[str] = (*EXP
 def reference(table: Table, free: Sequence[str], has_inputs: bool) -> str | None:
     """Choose the one column that can be the reference. Return None for a file of inputs alone.
 
+    `has_inputs` says that the inputs are already known, and are not among the `free` columns.
     Raise NashError if several columns could be it, as a wrong reference becomes a wrong baseline.
     """
     named = named_references(free)
@@ -123,7 +128,10 @@ def _undecided_error(table: Table, candidates: Sequence[str]) -> NashError:
 
 
 def inputs(table: Table, free: Sequence[str]) -> list[str]:
-    """Choose the columns with the usual names for inputs, or else the longest that holds no outputs."""
+    """Choose the columns with the usual names for inputs, or else the longest that holds no outputs.
+
+    A column of retrieved contexts is added after them.
+    """
     if not free:
         found = ", ".join(table.texts) or "none"
         raise NashError(f"{table} needs a header, and a column of inputs. Found: {found}.")
@@ -142,7 +150,7 @@ def inputs(table: Table, free: Sequence[str]) -> list[str]:
 
 
 def known_inputs(columns: Sequence[str]) -> list[str]:
-    """List the columns with the usual names for inputs, in those names' order. `input.text` goes by `input`."""
+    """List the columns with the usual names for inputs, in those names' order. `input.text` counts as `input`."""
     ranked = []
     for column in columns:
         parts = [folded(part) for part in column.split(".")]

@@ -20,12 +20,11 @@ MIN_ENGLISH_SHARE = 0.08  # the share of those words that marks English; English
 
 
 def transcripts(table: Table, free: Sequence[str]) -> str | None:
-    """Choose the one column that can hold the transcripts, if there is any. Raise NashError if there are several."""
+    """Return the `free` column that can hold the transcripts, or None. Raise NashError if several can."""
     excluded_words = SPEECH_METADATA | roles.METADATA_WORDS | roles.MODEL_OUTPUT_WORDS
     texts = [name for name in free if roles.words(name).isdisjoint(excluded_words)]
     texts = [name for name in texts if not table.holds_clips(name)]
-    named = roles.named_references(texts, (*TRANSCRIPTS, "output"))
-    candidates = named
+    candidates = roles.named_references(texts, (*TRANSCRIPTS, "output"))
     if not candidates:  # no column is named like a transcript, so any column of text could be it
         candidates = [name for name in texts if not table.is_numeric(name)]
     return roles.sole_candidate(table, candidates) if candidates else None

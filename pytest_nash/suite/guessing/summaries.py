@@ -10,13 +10,13 @@ from pytest_nash.suite.guessing import roles
 from pytest_nash.suite.guessing.table import Table
 
 MIN_SUMMARY_WORDS = 8  # a shorter text is a title or an answer, and seldom a sentence
-MAX_LENGTH_SHARE = 0.5  # of its input
+MAX_LENGTH_SHARE = 0.5  # a summary's length over its input's, in words
 MIN_SHARED_WORDS = 0.35  # the share of a summary's words that its input has too
 
 
 def are_english_summaries(table: Table, inputs: Sequence[str], reference: str) -> bool:
     """Tell whether the reference column summarises the input: by its name, or as it is short and in the same words."""
-    rows = []
+    rows = []  # the words of each row's input and of its first summary
     for row in table.head:
         source = " ".join(text for name in inputs for text in table.cell(row, name))
         summaries = table.cell(row, reference)
@@ -24,7 +24,7 @@ def are_english_summaries(table: Table, inputs: Sequence[str], reference: str) -
             rows.append((_words(source), _words(summaries[0])))
     if not rows or not is_english(" ".join(source) for source, _ in rows):
         return False
-    if is_english(" ".join(summary) for _, summary in rows) is False:
+    if is_english(" ".join(summary) for _, summary in rows) is False:  # None means too short to tell
         return False
     if median(len(summary) for _, summary in rows) < MIN_SUMMARY_WORDS:
         return False

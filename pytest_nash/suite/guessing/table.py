@@ -15,7 +15,7 @@ from pytest_nash.suite.files import delimited, literals
 from pytest_nash.suite.files.readers import read_rows, reader
 from pytest_nash.suite.files.rows import Part, Reading, Row, Rows
 
-ROWS = 2000
+ROWS = 2000  # how many rows a table's head has at most
 MIN_CHOICES = 2
 MAX_CHOICES = 10
 TOKENS_PER_WORD = 1.6
@@ -31,13 +31,13 @@ class Table:
     reading: Reading
     header: list[str]  # names for the columns if the files have no header, and otherwise empty
     head: list[Row]  # the first rows of the first file
-    texts: dict[str, list[str]]  # the head's filled texts, by the name that a suite would give their column
+    texts: dict[str, list[str]]  # the head's non-empty texts, by the name that a suite would give their column
 
     def __str__(self) -> str:
         return str(self.parts[0])
 
     def rows(self) -> Rows:
-        """Yield every row of every file."""
+        """Yield every row of every file as `(place, row)`, with a place such as "train.csv:12"."""
         for part in self.parts:
             yield from _rows(part, self.header, self.named, self.reading)
 
@@ -139,7 +139,7 @@ def _header_for_mmlu(part: Part, reading: Reading) -> list[str]:
 
 
 def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
-    """Yield each text in a row, under the name that a suite would give it."""
+    """Yield `(path, text)` for each non-empty text nested in a value. The entries of a list share its path."""
     if isinstance(value, dict) and set(value) == {"bytes", "path"}:  # the Hub's form of a file
         yield path, value["path"] or clips.SUFFIXES[0]  # a file with no name is taken for a clip
     elif isinstance(value, dict):
