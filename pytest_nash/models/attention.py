@@ -47,7 +47,7 @@ def attention(queries: Packed, keys: Packed, values: Packed, bias: Tensor | None
     """Attend within each row, by the method that is fastest on the device. Return [tokens, heads * head width].
 
     Queries, keys and values are each [tokens, heads, head width]. If there are more rows of queries than of keys, the
-    rows of keys and values are reused in a cycle.
+    rows of keys and values are reused in a cycle. `bias` is added to the scores, and is sized for the longest row.
     """
     if queries.values.device.type != "cpu":  # row by row, a GPU would wait for Python
         return padded(queries, keys, values, bias, scale)
@@ -120,9 +120,9 @@ def padded(queries: Packed, keys: Packed, values: Packed, bias: Tensor | None, s
 
 @lru_cache(maxsize=8)
 def _layout(lengths: tuple[int, ...], repeats: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the three tensors that lay packed rows out as a padded batch, in which the rows occur `repeats` times.
+    """Lay packed rows out as a padded batch, in which the rows occur `repeats` times.
 
-    They are the index of the packed token at each place, a bias that hides the padding, and the real tokens' places.
+    Return the index of the packed token at each place, a bias that hides the padding, and the real tokens' places.
     Padding is filled with the next row's tokens. If it all came from one token, the backward pass would have to add
     to that token's gradient one place at a time.
     """

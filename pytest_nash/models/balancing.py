@@ -19,7 +19,7 @@ from pytest_nash.models.view import Stack, Sublayer
 TINY = 1e-12
 # Scales are rounded this coarsely, so that any thread count and any CPU give the same weights.
 STEPS_PER_DOUBLING = 4
-# No feature counts as smaller than this share of the mean size: real inputs may use what made-up rows leave silent.
+# A feature counts as at least this share of the mean size, as real inputs may use features that made-up rows do not.
 MIN_SHARE = 0.1
 
 
@@ -67,7 +67,10 @@ def _scales(link: _Link, feature_sizes: Tensor) -> Tensor:
 
 
 def _links(model: Any) -> Iterator[_Link]:
-    """Yield every link of the model. In a pre-norm model, this unties the output projection from the embedding."""
+    """Yield every link of the model.
+
+    This changes a pre-norm model: its output projection is untied from the embedding, so that it can be rescaled alone.
+    """
     encoder = stack(model, "encoder")
     decoder = stack(model, "decoder")
     yield from _links_within(encoder)

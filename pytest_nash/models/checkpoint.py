@@ -106,7 +106,7 @@ def _tokenizer_state(tokenizer: Any) -> Any:
 
 
 def load(folder: Path, device: torch.device | str = "cpu", tokenizer_folder: Path | None = None) -> Checkpoint:
-    """Load a stock or pruned model in float32, for inference."""
+    """Load a stock or pruned model in float32, for inference. Raise if its family cannot be pruned."""
     if folders.kind(folder) != "prunable":
         raise NashError(f"{folder} is {folders.description(folder)}. Supported: {folders.prunable_families()}.")
     tokenizer = pretrained.load_tokenizer(tokenizer_folder or folder)
@@ -144,7 +144,7 @@ def _special_tokens(model: Any, folder: Path) -> dict[str, Any]:
 
 
 def _family_tokens(model: Any, tokenizer: Any) -> dict[str, Any]:
-    """Return the model's banned tokens, with its language tokens or Whisper's tokens and settings."""
+    """Return the model's banned tokens. Add its language tokens or, for audio, Whisper's tokens and settings."""
     family = family_of(model.config)
     stored = model.generation_config
     bans = _present_settings(stored, *BANNED_TOKENS)

@@ -106,7 +106,7 @@ def cut(dense: Any, shape: Shape, share: bool = False) -> Any:
 def cast(model: Any, dtype: torch.dtype) -> Any:
     """Return a copy of a float32 model in another precision, or the model itself if `dtype` is float32.
 
-    Unlike `.half()`, this leaves in float32 the weights whose outputs would overflow.
+    Unlike `.half()`, a cast to float16 leaves in float32 the weights whose outputs would overflow.
     """
     if dtype == torch.float32:
         return model

@@ -29,14 +29,14 @@ def padded(sublayer: Sublayer, units: int, places: Sequence[int] | None = None) 
 
     `places` gives each existing unit's index in the wider sublayer. By default the existing units come first.
     """
-    slots = torch.tensor(range(sublayer.units) if places is None else places, dtype=torch.long)
+    unit_places = torch.tensor(range(sublayer.units) if places is None else places, dtype=torch.long)
 
     def widen(weight: Tensor, dim: int, unit_width: int = sublayer.unit_width) -> Tensor:
         narrow = weight.detach().cpu()
         wide_shape = list(narrow.shape)
         wide_shape[dim] = units * unit_width
         wide = narrow.new_zeros(wide_shape)
-        features = slots[:, None] * unit_width + torch.arange(unit_width)  # [the sublayer's units, unit width]
+        features = unit_places[:, None] * unit_width + torch.arange(unit_width)  # [the sublayer's units, unit width]
         return wide.index_copy_(dim, features.flatten(), narrow)
 
     inputs = []

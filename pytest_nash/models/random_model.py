@@ -9,11 +9,12 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoModelForSeq2SeqLM, BartConfig, PreTrainedTokenizerFast, T5Config
 
 WORDS = [first + second for first in ("ba", "de", "fi", "go", "ku", "la", "me", "no") for second in "lmnprst"]
+RESERVED_TOKENS = ("<pad>", "</s>", "<unk>")  # these have the ids 0, 1 and 2
 
 
 def tokenizer(words: Sequence[str] = WORDS) -> Any:
     """Return a tokenizer that has one token for each word, and ends every text with `</s>`."""
-    vocabulary = {word: index for index, word in enumerate(["<pad>", "</s>", "<unk>", *words])}
+    vocabulary = {word: index for index, word in enumerate([*RESERVED_TOKENS, *words])}
     backend = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     backend.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 1)])
@@ -32,7 +33,8 @@ def texts(count: int, seed: int = 0, longest: int = 14) -> list[str]:
 
 def config(family: str, **changes: Any) -> Any:
     """Return the config of a tiny "t5", "flan-t5" or "bart", with any changes to its settings."""
-    settings: dict[str, Any] = {"vocab_size": len(WORDS) + 3, "d_model": 32, "pad_token_id": 0, "eos_token_id": 1}
+    vocab_size = len(WORDS) + len(RESERVED_TOKENS)
+    settings: dict[str, Any] = {"vocab_size": vocab_size, "d_model": 32, "pad_token_id": 0, "eos_token_id": 1}
     if family == "bart":
         for side in ("encoder", "decoder"):
             settings |= {f"{side}_layers": 4, f"{side}_attention_heads": 4, f"{side}_ffn_dim": 128}

@@ -18,7 +18,7 @@ TINY = 1e-12
 
 
 class Shortlist(nn.Module):
-    """A stand-in for a float32 linear layer on a CPU. Tokens that miss the shortlist keep their rough scores.
+    """A stand-in for a float32 linear layer with no bias, on a CPU. Tokens off the shortlist keep their rough scores.
 
     `added_later` is a bias that the caller adds to the scores. Here it only helps to choose the shortlist.
     """

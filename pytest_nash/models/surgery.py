@@ -20,7 +20,7 @@ def select(weight: Tensor, dim: int, indices: Sequence[int]) -> nn.Parameter:
 
 
 def narrow(sublayer: Sublayer, kept: Sequence[int]) -> None:
-    """Shrink a sublayer's matrices to the kept heads or neurons."""
+    """Shrink a sublayer's matrices to the kept heads or neurons, in place."""
     width = sublayer.unit_width
     features = [unit * width + offset for unit in kept for offset in range(width)]
     for linear in sublayer.inputs:
@@ -93,7 +93,7 @@ class WidthParts(NamedTuple):
 
 
 def narrow_width(parts: WidthParts, kept: Sequence[int]) -> None:
-    """Shrink every part to the kept hidden dimensions."""
+    """Shrink every part to the kept hidden dimensions, in place."""
     narrowed: dict[Tensor, nn.Parameter] = {}  # so that tied weights stay tied
     for module, name, dim in _width_parameters(parts):
         weight = getattr(module, name)

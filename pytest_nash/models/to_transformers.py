@@ -44,7 +44,7 @@ def _head_places(view: Stack) -> Places:
     A stock T5 has one table of position biases per stack, so a head must sit where that table has its column. Heads of
     different sublayers share a place if their columns are equal.
     """
-    slots: dict[tuple[Column, int], int] = {}
+    taken_places: dict[tuple[Column, int], int] = {}  # by a column and the number of its occurrence in a sublayer
     places: Places = {}
     for sublayer in view.sublayers:
         if sublayer.position_table is None:
@@ -54,8 +54,9 @@ def _head_places(view: Stack) -> Places:
         for biases in sublayer.position_table.T.tolist():
             column = tuple(biases)
             occurrences[column] += 1
-            slot = slots.setdefault((column, occurrences[column]), len(slots))  # a new column takes the next place
-            places[sublayer].append(slot)
+            next_free_place = len(taken_places)
+            place = taken_places.setdefault((column, occurrences[column]), next_free_place)
+            places[sublayer].append(place)
     return places
 
 
@@ -73,8 +74,8 @@ def _stack_widths(view: Stack, places: Places) -> StackWidths:
     heads = 1
     neurons = 1
     for sublayer in view.sublayers:
-        slots = places.get(sublayer)
-        needed = max(slots) + 1 if slots else sublayer.units
+        head_places = places.get(sublayer)
+        needed = max(head_places) + 1 if head_places else sublayer.units
         if sublayer.kind == "ffn":
             neurons = max(neurons, needed)
         else:

@@ -4,7 +4,8 @@ The view holds the model's own modules, so a change made through the view is a c
 packed end to end, [tokens, width], which needs neither padding nor attention masks.
 
 Words used here and in `pruning/`: the *stream* is the hidden states that pass from one sublayer to the next, the
-*memory* is the encoder's output, and a sublayer's *features* are the input of its output projection.
+*memory* is the encoder's output, and a sublayer's *features* are the input of its output projection. A *unit* is a head
+or a neuron, and a *slot* is a sublayer's index in its layer.
 """
 
 from collections.abc import Callable, Sequence
@@ -77,7 +78,7 @@ class Sublayer:
         return total if self.pre_norm else self.norm(total)
 
     def bias(self, length: int) -> Tensor | None:
-        """Return what is added to the attention scores, [1, heads or 1, length, length], or None if nothing is."""
+        """Return the position bias plus any causal mask, [1, heads or 1, length, length], or None if it has neither."""
         bias = self.position_bias(length, length).contiguous() if self.position_bias else None
         if self.kind != "causal":
             return bias

@@ -39,7 +39,10 @@ def prune(
     seed: int = 0,
     even: bool = False,
 ) -> Checkpoint:
-    """Prune a float32 model, calibrating on the leading training inputs in `texts`."""
+    """Return a pruned copy of a float32 model, calibrated on the leading training inputs in `texts`.
+
+    With `even`, all the attentions of a stack keep the same number of heads.
+    """
     allowed = budget(dense.size, table, goal)
     effort = effort_for(dense, effort)
     inputs = select_inputs(dense, texts, decoding, effort)

@@ -29,7 +29,7 @@ from pytest_nash.training.distillation import SoftTargets
 T = TypeVar("T")
 R = TypeVar("R")
 TOP_TOKENS = 32  # how many of the dense model's likeliest tokens are kept at each position
-HELD_OUT_EVERY = 8  # rows
+HELD_OUT_EVERY = 8  # one row in this many is held out
 MAX_HELD_OUT = 320  # rows
 CHUNK_ROWS = 8
 DECODER_CHUNK_ROWS = 32  # more, as outputs are short, and a matrix product over few tokens is slow
@@ -88,7 +88,7 @@ def _token_cost(row: Tensor) -> int:
 
 
 def leading(rows: Sequence[CalibrationRow], budget: int) -> Sequence[CalibrationRow]:
-    """Return the leading rows that fit in a budget of input tokens."""
+    """Return the leading rows that fit in a budget of input tokens. The first `MIN_ROWS` are kept in any case."""
     count = rows_within([row.tokens for row in rows], budget)
     return rows[:count]
 
@@ -219,16 +219,16 @@ def _correct_outputs(
     prefixes = [_prefix(teacher.model, output[: loop_start(output)], decoding) for output in outputs]
     logits = teacher.logits([memory.float() for memory, _ in pairs], prefixes)
     for output, prefix, row_logits in zip(outputs, prefixes, logits.rows(), strict=True):
-        loop_length = loop_start(output)
-        if loop_length:
-            looping_token = output[loop_length - 1]
+        cut_length = loop_start(output)
+        if cut_length:
+            looping_token = output[cut_length - 1]
             row_logits[-1, looping_token] = -torch.inf
         scores, tokens = _top_tokens(row_logits)
         yield SoftTargets(prefix, tokens, scores.softmax(-1))
 
 
 def loop_start(output: Sequence[int]) -> int | None:
-    """Return the length at which an output first repeats a run of `LOOP_TOKENS` tokens, or None if it never does."""
+    """Return the length of the shortest prefix that has a run of `LOOP_TOKENS` tokens twice, or None if none has."""
     seen = set()
     for end in range(LOOP_TOKENS, len(output) + 1):
         run = tuple(output[end - LOOP_TOKENS : end])

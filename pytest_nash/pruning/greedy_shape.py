@@ -146,19 +146,19 @@ def _grow(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: float, s
     """
     # An option is a sublayer with a number of units to keep. Each of these arrays has an entry for every option.
     options = [(sub, count) for sub in sublayers for count in sub.counts]
-    owners = np.array([index for index, sub in enumerate(sublayers) for _ in sub.counts])
+    sublayer_ids = np.array([index for index, sub in enumerate(sublayers) for _ in sub.counts])
     counts = np.array([count for _, count in options])
     layer_ids = np.array([2 * sub.source + SIDES.index(sub.side) for sub, _ in options])  # distinct across the stacks
     # What an option adds to the units that are kept so far:
     added_worth = np.array([sub.worth[count - 1] for sub, count in options])
     added_weights = np.array([sub.fixed_weights + sub.unit_weights * count for sub, count in options])
     added_s = np.array([sub.fixed_s + sub.unit_s * count for sub, count in options])
-    opening_s = np.array([table.of(sub.side).layer for sub, _ in options])  # 0 once its layer has a unit
+    added_layer_s = np.array([table.of(sub.side).layer for sub, _ in options])  # 0 once its layer has a unit
 
     kept = np.zeros(len(sublayers), dtype=int)
     while True:
-        cost_s = added_s + opening_s
-        widens = counts > kept[owners]
+        cost_s = added_s + added_layer_s
+        widens = counts > kept[sublayer_ids]
         is_affordable = (added_weights <= weights) & (cost_s <= seconds)
         [choices] = (widens & is_affordable).nonzero()
         if len(choices) == 0:
@@ -166,13 +166,13 @@ def _grow(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: float, s
         worth_per_second = added_worth[choices] / cost_s[choices]
         best = choices[worth_per_second.argmax()]
         weights = weights - added_weights[best]
-        seconds = seconds - added_s[best] - opening_s[best]
-        kept[owners[best]] = counts[best]
+        seconds = seconds - added_s[best] - added_layer_s[best]
+        kept[sublayer_ids[best]] = counts[best]
         # The other options of this sublayer and this layer no longer add what has just been paid for.
-        same_sublayer = owners == owners[best]
+        same_sublayer = sublayer_ids == sublayer_ids[best]
         for added in (added_worth, added_weights, added_s):
             added[same_sublayer] -= added[best]
-        opening_s[layer_ids == layer_ids[best]] = 0
+        added_layer_s[layer_ids == layer_ids[best]] = 0
 
 
 def _grow_evenly(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: float, seconds: float) -> list[int]:
@@ -186,8 +186,8 @@ def _grow_evenly(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: f
 
     def counts_with(heads: dict[Side, int]) -> list[int]:
         """Grow the FFNs, given each stack's number of heads, and return every sublayer's number of units."""
-        bundles = [_bundle(layer, heads[layer[0].side]) for layer in layers]
-        ffn_widths = _grow(bundles, table, weights, seconds)
+        ffns_with_heads = [_ffn_with_heads(layer, heads[layer[0].side]) for layer in layers]
+        ffn_widths = _grow(ffns_with_heads, table, weights, seconds)
         counts = []
         for (*attentions, ffn), neurons in zip(layers, ffn_widths, strict=True):
             layer_heads = heads[ffn.side] if neurons else 0
@@ -203,7 +203,8 @@ def _grow_evenly(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: f
         kept = [(sub, count) for sub, count in zip(sublayers, counts, strict=True) if count]
         spare_weights = weights - sum(sub.unit_weights * count for sub, count in kept)
         worth = sum(sub.worth[count - 1] for sub, count in kept)
-        return spare_weights <= largest_block_weights, worth
+        uses_up_budget = spare_weights <= largest_block_weights
+        return uses_up_budget, worth
 
     encoder_attention = layers[0][0]
     decoder_attention = layers[-1][0]
@@ -214,7 +215,7 @@ def _grow_evenly(sublayers: Sequence[_Sublayer], table: LatencyTable, weights: f
     return max(candidates, key=merit)
 
 
-def _bundle(layer: Sequence[_Sublayer], heads: int) -> _Sublayer:
+def _ffn_with_heads(layer: Sequence[_Sublayer], heads: int) -> _Sublayer:
     """Return a layer's FFN, with the worth and the cost of `heads` heads in each attention added to its first unit."""
     *attentions, ffn = layer
     heads_worth = sum(sub.worth[heads - 1] for sub in attentions)

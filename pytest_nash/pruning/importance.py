@@ -25,7 +25,7 @@ from pytest_nash.pruning.calibration import CalibrationRow, chunks
 BACKWARD_ROWS = 4  # bounds the activations held for the backward pass
 GROUP_WIDTH = 2048  # features are compared within a group only, as memory grows with the square of its width
 TINY = 1e-20
-SHRINKAGE = 0.1  # the share taken off correlations, which an estimate from few tokens overstates
+SHRINKAGE = 0.1  # correlations are reduced by this share, as an estimate from few tokens overstates them
 SPEECH_TEMPERATURE = 3  # a transcriber is so sure of most tokens that they would give no gradient
 ROUNDS = 32  # a group's units are removed in about this many rounds, at least one unit in each
 
@@ -124,7 +124,7 @@ def _sampled_tokens(rows: Sequence[CalibrationRow], sampler: torch.Generator) ->
 def importance(dense: Any, rows: Sequence[CalibrationRow], seed: int, sides: Sequence[Side] = SIDES) -> Importance:
     """Score every head and neuron of the given stacks.
 
-    The units with the highest scores are the best ones to keep together, whatever their number.
+    For any n, a sublayer's n highest scores mark the n units that are best kept together.
     """
     by_side = curvatures(dense, rows, seed, sides)
     scores: Importance = {}
@@ -187,7 +187,7 @@ def removal_costs(weight: Tensor, inverse: Tensor, unit_width: int) -> Tensor:
         costs_by_round.append(unit_costs.cpu())
         remaining = remaining[ranking[units_per_round:]]
 
-    # A unit must score above all units removed before it. So take the running maximum, and break ties with a slope.
+    # A unit must score above all units removed before it. So take the running maximum, times a slowly rising factor.
     costs = torch.cat([_share_equally(round_costs) for round_costs in costs_by_round])
     costs = costs.cummax(0).values
     costs = costs * torch.linspace(1, 1.001, len(costs))

@@ -64,7 +64,10 @@ def measure(
     steps: int,
     decoding: Decoding,
 ) -> LatencyTable:
-    """Measure a latency table for generating `steps` tokens from the inputs, a stack at a time."""
+    """Measure a latency table for generating `steps` tokens from the inputs, a stack at a time.
+
+    `runtime` takes a model, and returns the runtime to time it in.
+    """
     bare_shape = Shape(_probe(size.encoder)[:1], _probe(size.decoder)[:1])  # one empty layer in each stack
 
     def measure_stack(side: Side, stack: StackSize, steps: int) -> tuple[float, StackLatency]:
@@ -84,7 +87,7 @@ def measure(
         rounds = _time_rounds(works, model.device, ROUNDS)
         return _fit(rounds, widths, stack.layers)
 
-    _, encoder = measure_stack("encoder", size.encoder, 1)  # more steps would add only noise
+    _, encoder = measure_stack("encoder", size.encoder, steps=1)  # more steps would add only noise
     bare_seconds, decoder = measure_stack("decoder", size.decoder, steps)
     base = bare_seconds - encoder.layer - decoder.layer
     return LatencyTable(_round_for_table(base), encoder, decoder)
@@ -148,17 +151,20 @@ def _fit_even(
 
     In a round, the shallow model comes first. The stack's three deep probes start at the index `deep_probe`.
     """
+    shallow_probe = 0
+    all_heads_probe = deep_probe + 1
+    all_neurons_probe = deep_probe + 2
     heads, neurons = _thin_widths(size, stack)
     added_layers = max(1, stack.layers - 1)
-    thin_s = max(MIN_S, _extra_seconds(rounds, deep_probe, 0) / added_layers)
+    thin_s = max(MIN_S, _extra_seconds(rounds, deep_probe, shallow_probe) / added_layers)
     min_s = MIN_SHARE * thin_s
 
     def unit_seconds(wide_probe: int, added_units: int) -> float:
         extra_per_layer = _extra_seconds(rounds, wide_probe, deep_probe) / stack.layers
         return max(extra_per_layer, min_s) / max(1, added_units)
 
-    head_s = unit_seconds(deep_probe + 1, stack.attentions * (stack.heads - heads))
-    neuron_s = unit_seconds(deep_probe + 2, stack.neurons - neurons)
+    head_s = unit_seconds(all_heads_probe, stack.attentions * (stack.heads - heads))
+    neuron_s = unit_seconds(all_neurons_probe, stack.neurons - neurons)
     heads_s = stack.attentions * heads * head_s
     neurons_s = neurons * neuron_s
     layer_s = max(thin_s - heads_s - neurons_s, min_s)
@@ -179,7 +185,7 @@ def _thin_widths(size: ModelSize, stack: StackSize) -> tuple[int, int]:
 
 
 def _extra_seconds(rounds: list[list[float]], probe: int, over: int) -> float:
-    """Return how many more seconds `probe` takes than `over`. Comparing within each round cancels drift."""
+    """Return the median of the seconds by which `probe` is slower than `over`. Pairing by round cancels drift."""
     return median(seconds[probe] - seconds[over] for seconds in rounds)
 
 

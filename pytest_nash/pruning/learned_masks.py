@@ -26,8 +26,8 @@ from pytest_nash.training.optimizer import Group
 
 SPARSITY_TOLERANCE = 0.01  # how near the expected sparsity must be to its target
 RATE = 0.01  # the paper's learning rate for masks and Lagrange multipliers
-# Adam moves a value by about its rate in a step, so a short run needs higher rates.
-# Each rate is at least this distance divided by the number of steps.
+# How far a mask's logit or a multiplier must be able to move in a run. Adam moves a value by about its rate in a step,
+# so a default rate is at least this distance divided by the number of steps.
 MASK_TRAVEL = 60
 MULTIPLIER_TRAVEL = 300
 WIDTH_MULTIPLE = 8  # the number of hidden dimensions kept is a multiple of this
@@ -75,7 +75,7 @@ def learn(model: Any, masks: LearnedMasks, start: Shape, budget: float, training
     `budget` is how many of the weights that the masks cover may be kept.
     """
     stage = training_run.settings.masks
-    target = 1 - budget / masks.weights
+    target = 1 - budget / masks.weights  # the sparsity to reach, of the weights that the masks cover
     schedule = training_run.schedule(stage, "learning masks")
     multipliers = nn.Parameter(masks.logits.new_zeros(2))
 
@@ -144,7 +144,7 @@ def harden(model: Any, masks: LearnedMasks, start: Shape, budget: float) -> tupl
     fold(model, within(shape, masks.means()))
 
     def used_layers(side: Side) -> tuple[Layer, ...]:
-        """Return the layers to keep, at least one. An empty layer is dropped, unless its norms and biases still act."""
+        """Return the layers to keep, at least one. Empty layers are dropped, but only from a pre-norm stack."""
         layers = shape.layers(side)
         if not stack(model, side).sublayers[0].pre_norm:  # a post-norm changes the stream even in an empty layer
             return layers
@@ -225,7 +225,10 @@ def rounded(size: ModelSize, start: Shape, chances: Masks, budget: float) -> Sha
 
 
 def _ranked_blocks(size: ModelSize, side: Side, chances: StackMasks) -> list[_Block]:
-    """Split a stack's units into blocks, each ranked by how far it lies beyond the units expected in its sublayer."""
+    """Split each sublayer's units into blocks, likeliest to be open first.
+
+    A block's rank is how far its middle lies past the sublayer's expected number of open units, as a share of all.
+    """
     stack_size = getattr(size, side)
     blocks = []
     for index, (unit_chances, sublayer_chance) in enumerate(chances):
@@ -235,7 +238,7 @@ def _ranked_blocks(size: ModelSize, side: Side, chances: StackMasks) -> list[_Bl
         block_weights = block_size * stack_size.unit_weights[slot]
         likeliest_first = unit_chances.argsort(descending=True, stable=True).tolist()
         expected_units = float(unit_chances.sum())
-        # The blocks of a closed sublayer rank behind every block of an open one.
+        # Without a penalty, ranks lie between -1 and 1. So a closed sublayer's blocks rank behind every open one's.
         closed_penalty = 0 if sublayer_chance >= 0.5 else 3 - float(sublayer_chance)
         for first in range(0, len(likeliest_first), block_size):
             middle = first + block_size / 2

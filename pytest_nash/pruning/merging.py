@@ -42,7 +42,7 @@ class _MergeChunk:
     stream: Packed
     memory: Packed
     inputs: list[list[Tensor]] = field(default_factory=list)  # by slot: what that sublayer of each dense layer read
-    outputs: list[Tensor] = field(default_factory=list)  # by slot: what those sublayers added to the stream in all
+    outputs: list[Tensor] = field(default_factory=list)  # by slot: the sum of what those sublayers added to the stream
     last_sum: Tensor = field(init=False)  # the residual sum of the group's last sublayer
 
     def run_dense(self, group: Sequence[Sequence[Sublayer]], halving: Halving) -> None:
@@ -88,7 +88,8 @@ def merge(
 ) -> None:
     """Merge each group of dense layers into its layer of the pruned decoder, from the bottom up.
 
-    `scores` are the importance of each dense sublayer's units. The shape must keep every head of its decoder layers.
+    `scores` are the importance of each dense sublayer's units. `prefixes` and `memories` are each row's decoder input
+    and encoder output. The shape must keep every head of its decoder layers.
     """
     dense_stack = stack(dense, "decoder")
     pruned_stack = stack(pruned, "decoder")
@@ -113,7 +114,8 @@ def merge(
             donors = [dense_layer[slot] for dense_layer in dense_layers]
             # A sublayer with a single donor and all of its units is a copy of that donor already.
             if len(group) > 1 or sublayer.units < donors[0].units:
-                donor_scores = torch.stack([scores[member * len(layer) + slot] for member in group])
+                donor_indices = [member * len(layer) + slot for member in group]  # among all the dense sublayers
+                donor_scores = torch.stack([scores[index] for index in donor_indices])
                 grafts = _transplant(sublayer, donors, donor_scores)
                 _fit_inputs(sublayer, grafts, chunks, slot)
             _fit_output(sublayer, chunks, slot, halving)
@@ -134,7 +136,7 @@ def _stream_readers(sublayer: Sublayer) -> range:
 
 def _transplant(sublayer: Sublayer, donors: Sequence[Sublayer], scores: Tensor) -> list[_Graft]:
     """Fill a sublayer with the donors' best units by `scores`, [donors, units], and return what each donor gave."""
-    origins, units = _best_units(sublayer, scores)
+    donor_numbers, units = _best_units(sublayer, scores)
     if sublayer.pre_norm:
         # The merged norm's gain is the RMS of the donors' gains.
         gains = torch.stack([donor.norm.get_parameter("weight") for donor in donors])
@@ -146,7 +148,7 @@ def _transplant(sublayer: Sublayer, donors: Sequence[Sublayer], scores: Tensor) 
 
     grafts = []
     for number, donor in enumerate(donors):
-        is_from_donor = origins == number
+        is_from_donor = donor_numbers == number
         features = _features_of(sublayer, units[is_from_donor])
         places = _features_of(sublayer, is_from_donor.nonzero()[:, 0])
         graft = _Graft(donor, features, places)

@@ -55,7 +55,11 @@ def prune(
     choice: str = "uniform",
     even: bool = False,
 ) -> Checkpoint:
-    """Prune a float32 model, calibrating on the leading training inputs in `texts`."""
+    """Return a pruned copy of a float32 model, calibrated on the leading training inputs in `texts`.
+
+    `choice` says which decoder layers stay: "uniform" (evenly spaced), "lowest" or "highest".
+    With `even`, all the encoder's layers keep the same number of heads.
+    """
     size = dense.size
     decoder = _decoder(size, sparsity, decoder_layers, choice)
     if sparsity == 0:
@@ -98,7 +102,7 @@ def choose_shape(
 
 
 def _decoder(size: ModelSize, sparsity: float, layers: int | None, choice: str) -> tuple[Layer, ...]:
-    """Return the decoder layers to keep. They stay whole if the user gave their number or chose which ones."""
+    """Return the decoder layers to keep. FFNs are narrowed only if `layers` is None and `choice` is "uniform"."""
     depth = decoder_depth(size, sparsity, layers)
     if layers is None and choice == "uniform":
         return spread_decoder_layers(size, depth)

@@ -8,7 +8,7 @@ from torch import Tensor
 from pytest_nash.core.errors import SettingError
 from pytest_nash.core.shape import Layer, ModelSize, StackSize
 
-TOLERANCE = 0.005  # on the achieved sparsity
+TOLERANCE = 0.005  # how far the achieved sparsity may be from the requested one
 PAPER_ENCODER_SPARSITY = 0.3
 MIN_FFN_SHARE = 1 / 3  # the smallest share of its neurons that a decoder layer keeps
 FFN_MULTIPLES = (64, 32, 16, 8, 4, 2, 1)
@@ -98,12 +98,12 @@ def decoder_depth(size: ModelSize, sparsity: float, requested: int | None = None
 
     if paper:
         decoder_budget = (1 - sparsity) * size.weights - (1 - PAPER_ENCODER_SPARSITY) * size.encoder.weights
-        wanted = decoder_budget / size.decoder.layer_weights
+        wanted_depth = decoder_budget / size.decoder.layer_weights
     else:
-        wanted = math.floor((1 - sparsity) * layers + 1e-9)
-    # One layer cannot be both the first and the last, so a depth of one is the last resort.
-    wanted = max(2, wanted)
-    return min(possible_depths, key=lambda depth: abs(depth - wanted))
+        wanted_depth = math.floor((1 - sparsity) * layers + 1e-9)
+    # It takes two layers to keep both the first and the last, so a depth of one is the last resort.
+    wanted_depth = max(2, wanted_depth)
+    return min(possible_depths, key=lambda depth: abs(depth - wanted_depth))
 
 
 def neuron_multiple(size: ModelSize, stack: StackSize) -> int:

@@ -1,4 +1,4 @@
-"""From a shape to a working model: cut, refit, distil. Every method ends with this."""
+"""From a shape to a working model: cut, refit, distil. Every method that does not learn masks ends with this."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -40,7 +40,7 @@ def recover(
     seed: int,
     merge_by: Sequence[Tensor] | None = None,
 ) -> Checkpoint:
-    """Cut the dense model to a shape, refit it, and distil the dense model into it.
+    """Cut a copy of the dense model to a shape, refit it, and distil the dense model into it.
 
     `merge_by` is the importance of the dense decoder's units. If given, dropped layers are merged into kept ones.
     """
@@ -115,7 +115,7 @@ def _refit_decoder(
 ) -> tuple[list[Tensor], BestWeights]:
     """Merge or refit the decoder, and leave it in the state that does best on the held-out rows.
 
-    Return the pruned encoder's output for each row, and that state.
+    Return the pruned encoder's output for each row, and the tracker of the best state, for training to go on with.
     """
     memories = encode(model, [row.tokens for row in rows], ENCODING)
     examples = [DistillExample(memory, (row.text,)) for row, memory in zip(rows, memories, strict=True)]

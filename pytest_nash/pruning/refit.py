@@ -31,10 +31,10 @@ class _Chunk:
     dense: Packed
     pruned: Packed
     memory: Packed | None
-    dense_memory: Packed | None  # if None, the dense stream rejoins the pruned one after each solved sublayer
+    dense_memory: Packed | None  # if None, the dense stream is reset to the pruned one after each refitted sublayer
 
     def advance_dense(self, sublayers: Sequence[Sublayer], halving: Halving) -> Tensor:
-        """Run the dense sublayers, and return the last one's residual sum."""
+        """Advance the dense stream through the sublayers, and return the last one's residual sum."""
         memory = self.memory if self.dense_memory is None else self.dense_memory
         for sublayer in sublayers:
             total = sublayer.add(self.dense, features_in_parts(sublayer, self.dense, memory, halving))
@@ -42,7 +42,7 @@ class _Chunk:
         return total
 
     def advance_pruned(self, sublayer: Sublayer, features: Tensor) -> None:
-        """Run a refitted sublayer, given its features."""
+        """Advance the pruned stream through a refitted sublayer. See `dense_memory` for the dense stream."""
         self.pruned = stream_after(self.pruned, sublayer, features)
         if sublayer.units and self.dense_memory is None:
             self.dense = self.pruned
@@ -57,7 +57,9 @@ def refit(
     memories: Sequence[Tensor] | None = None,
     dense_memories: Sequence[Tensor] | None = None,
 ) -> None:
-    """Refit one stack from the bottom up: the decoder if there are memories, and otherwise the encoder.
+    """Refit one stack of `pruned` in place, from the bottom up: the decoder if there are memories, else the encoder.
+
+    For each row, `tokens` has the stack's input and `memories` has the pruned encoder's output.
 
     By default, a sublayer's target is what the dense sublayer outputs when given the pruned model's stream. With
     `dense_memories`, the target is the dense model's own stream, so the fit also corrects the errors of earlier

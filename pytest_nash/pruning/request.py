@@ -22,6 +22,6 @@ class PruneRequest:
     learns_masks: bool
     sparsity: float | None  # of the whole model; None if the goal is a speedup
     decoding: Decoding
-    table: LatencyTable | None
+    table: LatencyTable | None  # None if the method does not use measured latency
     texts: Callable[[], list[TextOrClip]]  # returns the inputs to calibrate on
     training_run: Callable[[], TrainingRun]  # returns the rows and settings to train with

@@ -19,7 +19,8 @@ SPEEDS = (0.9, 0.95, 1, 1.05, 1.1)  # a change of speed also changes the pitch, 
 def recordings(clips: Sequence[Audio], rows: int, held_out: Collection[int], rate: int, window: int) -> Iterator[Any]:
     """Yield the samples of `rows` recordings, each of as many whole clips as fit in `window` samples.
 
-    A held-out row is one unchanged clip. No other row uses that clip, unless there are no other clips.
+    `rate` is in samples per second. `held_out` has the numbers of the held-out rows, each of which is one unchanged
+    clip. No other row uses that clip, unless there are no other clips.
     """
     held_out_clips = dict(zip(held_out, clips, strict=False))
     other_clips = [clip for clip in clips if clip not in held_out_clips.values()]

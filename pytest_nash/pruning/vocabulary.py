@@ -11,7 +11,7 @@ FEWEST = 2000  # the minimum number of tokens to keep
 
 
 def common_tokens(rows: Sequence[CalibrationRow], size: int) -> list[int]:
-    """Return the sorted ids of the tokens that the dense model is likeliest to write, out of `size` tokens in all."""
+    """Return the sorted ids of the tokens that the dense model is likeliest to write, from a vocabulary of `size`."""
     expected_counts = 1 / torch.arange(1.0, size + 1)  # a prior: tokenizers number their frequent tokens first
     for row in rows:
         tokens = row.text.top_tokens.cpu()

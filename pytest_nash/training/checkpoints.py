@@ -29,7 +29,10 @@ class CheckpointFile:
 
     @torch.no_grad()
     def resume(self, state: Sequence[Tensor]) -> int:
-        """Fill `state` from the file, if there is one, and return how many steps were done."""
+        """Fill `state` from the file, if there is one, and return how many steps were done.
+
+        Every process must call this, as the first one sends the state to the others.
+        """
         self._saved_at = time.monotonic()
         done = 0
         if distributed.is_first() and self.file.exists():

@@ -64,7 +64,10 @@ class TextPairs:
 
     @classmethod
     def of(cls, tasks: Sequence[Sequence[TextPair]], held_out: int) -> "TextPairs":
-        """Hold out up to `held_out` leading rows of each task. The rest are pooled, so a larger task weighs more."""
+        """Hold out each task's leading rows: up to `held_out` and `HELD_OUT_SHARE` of them, but at least one.
+
+        The other rows are pooled, so a larger task weighs more.
+        """
         training_rows: list[TextPair] = []
         held_out_rows: list[TextPair] = []
         for task in tasks:

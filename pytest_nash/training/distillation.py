@@ -53,8 +53,8 @@ class DistillExample:
 def loss(model: Any, examples: Sequence[DistillExample], batch: Sequence[SoftTargets] | None = None) -> Tensor:
     """Run the decoder along the examples' texts, and return its `divergence` from the dense model."""
     # Every example's first text, then every second text, as attention cycles through the memories in that order.
-    texts_by_position = zip(*(example.texts for example in examples), strict=True)
-    texts = list(chain.from_iterable(texts_by_position))
+    texts_by_number = zip(*(example.texts for example in examples), strict=True)
+    texts = list(chain.from_iterable(texts_by_number))
     with mixed_precision(model.device):
         memory = Packed.of([example.memory for example in examples])
         prefixes = [text.prefix for text in texts]
@@ -70,15 +70,15 @@ def divergence(model: Any, hidden: Tensor, texts: Sequence[SoftTargets], batch: 
     somewhere in the batch, which trains as well at a fraction of the cost.
     """
     top_tokens = torch.cat([text.top_tokens for text in texts])
-    wanted = torch.cat([text.top_probabilities for text in texts])
+    dense_probabilities = torch.cat([text.top_probabilities for text in texts])
     scored_tokens = None  # the whole vocabulary
     if batch:
         scored_tokens = torch.cat([text.top_tokens for text in batch]).unique()
     with mixed_precision(model.device):
         scores = head(model)(hidden, scored_tokens)
     columns = top_tokens if scored_tokens is None else torch.searchsorted(scored_tokens, top_tokens)
-    predicted = scores.float().log_softmax(-1).gather(1, columns)
-    total = (torch.xlogy(wanted, wanted) - wanted * predicted).sum()
+    log_probabilities = scores.float().log_softmax(-1).gather(1, columns)
+    total = (torch.xlogy(dense_probabilities, dense_probabilities) - dense_probabilities * log_probabilities).sum()
     token_count = sum(len(text.prefix) for text in batch or texts)
     return total / token_count
 
@@ -147,7 +147,7 @@ def groups_at_rate(weights: Sequence[nn.Parameter], rate: float) -> list[Group]:
 
 
 def distil(model: Any, examples: Sequence[DistillExample], best: BestWeights, effort: Effort, seed: int) -> None:
-    """Train the decoder on the dense model's probabilities, in one process."""
+    """Train the decoder on the dense model's probabilities in one process, and leave it in the best state seen."""
 
     def part_loss(part: BatchPart[DistillExample]) -> Tensor:
         batch_texts = [text for example in part.batch for text in example.texts]

@@ -89,7 +89,7 @@ def summed(numbers: Sequence[float]) -> list[float]:
 
 def check_same(work: object) -> None:
     """Raise in every process unless they all passed the same `work`."""
-    hashed = int(digest(work, 15), 16)
+    hashed = int(digest(work, 15), 16)  # 15 hex digits fit in an int64
     differs_from_first = first_says(hashed) != hashed
     [differing_processes] = summed([differs_from_first])
     if differing_processes:

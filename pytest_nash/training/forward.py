@@ -22,7 +22,7 @@ NO_MASKS = Masks({}, None)
 
 def seed_of(*parts: object) -> int:
     """Derive a random seed by hashing the parts."""
-    return int(digest(parts, 15), 16)
+    return int(digest(parts, 15), 16)  # 15 hex digits fit in an int64
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def forward(model: Any, pairs: Sequence[TokenPair], masks: Masks = NO_MASKS, dro
 def _run(
     model: Any, side: Side, tokens: Sequence[Tensor], memory: Packed | None, masks: Masks, dropout: Dropout | None
 ) -> tuple[Packed, list[Tensor]]:
-    """Run one stack. Return its output, and each layer's."""
+    """Run one stack. Return the stack's output, and each layer's output."""
     view = stack(model, side)
     hidden_mask = masks.hidden
     stream = view.embed(tokens, normalised=False)

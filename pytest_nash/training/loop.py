@@ -28,7 +28,10 @@ CHECKING = "checking on held-out rows"
 
 
 class BestWeights:
-    """A copy of the weights in the state with the least loss so far. `measure` gives the present state's loss."""
+    """A copy of the weights in the state with the least loss so far.
+
+    `measure` gives the present state's loss. It is called at once, as the starting state is the first best.
+    """
 
     def __init__(self, weights: Sequence[nn.Parameter], measure: Callable[[], float]) -> None:
         self._model_weights = weights
@@ -63,8 +66,8 @@ class Schedule:
     warm_up: float  # as a share of the steps
     betas: tuple[float, float]
     seed: int
-    micro_batch: int | None = None
-    progress: CheckpointFile | None = None
+    micro_batch: int | None = None  # the most rows that a process runs at once
+    progress: CheckpointFile | None = None  # where the run is saved and resumed from
 
     def pace(self, step: int) -> float:
         """Return the share of the peak rate to use at a step: a linear warm-up times a linear decay."""
@@ -152,22 +155,22 @@ def _find_gradients(objective: Any, optimizer: Optimizer, step: int, batch: Sequ
     processes = distributed.count()
 
     @torch.enable_grad()
-    def accumulate(size: int) -> None:
+    def accumulate(part_size: int) -> None:
         optimizer.drop_gradients()
-        for start in range(0, len(places), size):
-            part = BatchPart(step, batch, places[start : start + size])
-            is_last = start + size >= len(places)
+        for start in range(0, len(places), part_size):
+            part = BatchPart(step, batch, places[start : start + part_size])
+            is_last = start + part_size >= len(places)
             defers_sync = processes > 1 and not is_last  # gradients are exchanged once, after the last part
             with objective.no_sync() if defers_sync else nullcontext():
                 # DDP averages the processes' gradients. Multiplying the loss turns that average into a sum.
                 (objective(lambda part=part: part) * processes).backward()
 
     while True:
-        size = min(len(places), halving.most or len(places))
+        part_size = min(len(places), halving.most or len(places))
         if processes > 1:
-            accumulate(size)
+            accumulate(part_size)
             return
-        if halving.fits(partial(accumulate, size), size):
+        if halving.fits(partial(accumulate, part_size), part_size):
             return
 
 

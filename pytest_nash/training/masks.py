@@ -16,7 +16,7 @@ from pytest_nash.models.surgery import scale_width
 # A hard-concrete sample is stretched over [LOW, HIGH], and then clipped to [0, 1].
 LOW = -0.1
 HIGH = 1.1
-BOUND = math.log(100)  # on the magnitude of a logit
+BOUND = math.log(100)  # the largest magnitude that a mask's logit may have
 QUANTILES = 64  # the number of points over which a mask's mean is taken
 
 
@@ -130,7 +130,7 @@ class LearnedMasks:
 
 @torch.no_grad()
 def fold(model: Any, masks: Masks) -> None:
-    """Multiply the masks into the weights."""
+    """Multiply the masks into the model's weights, in place."""
     for side, stack_masks in masks.stacks.items():
         for sublayer, (unit_masks, sublayer_mask) in zip(stack(model, side).sublayers, stack_masks, strict=True):
             sublayer.output.weight.mul_(unit_masks.repeat_interleave(sublayer.unit_width))

@@ -1,4 +1,4 @@
-"""Training a merged decoder on the dense decoder's hidden states, as well as on its probabilities.
+"""Training a pruned decoder on the dense decoder's hidden states, as well as on its probabilities.
 
 A token's hidden states carry far more information than its probabilities do.
 """

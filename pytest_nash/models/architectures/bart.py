@@ -91,7 +91,7 @@ def _first_position(position_embedding: Any) -> int:
     """Return the position embedding's row for a text's first token."""
     if isinstance(position_embedding, nn.Embedding):
         return getattr(position_embedding, "offset", 0)
-    first: int = position_embedding.padding_idx + 1
+    first: int = position_embedding.padding_idx + 1  # M2M100's positions start after its padding row
     return first
 
 

@@ -125,7 +125,7 @@ def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
         if not kept_neurons:
             block.layer[-1].forward = _skip_ffn
         for slot, heads in enumerate(kept_heads):
-            # Blocks hand one position bias down the stack, which is right only if all keep the same heads.
+            # The first block's position bias is reused by the others, which is right only if all keep the same heads.
             shares_bias = all(other.kept[slot] == heads for other in layers)
             holder = block.layer[slot]
             attention = getattr(holder, ATTENTIONS[slot])
@@ -133,7 +133,8 @@ def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
             attention.n_heads = len(heads)
             attention.inner_dim = len(heads) * module.config.d_kv
             is_self_attention = slot == 0
-            if is_self_attention and (index == 0 or not shares_bias):
+            needs_position_table = is_self_attention and (index == 0 or not shares_bias)
+            if needs_position_table:
                 attention.has_relative_attention_bias = True
                 attention.relative_attention_bias = nn.Embedding.from_pretrained(select(position_table, 1, heads))
             if not heads:
@@ -144,7 +145,7 @@ def cut(model: Any, side: Side, layers: Sequence[Layer]) -> None:
                     holder.forward = _skip_attention
             elif not shares_bias:
                 attention._relative_position_bucket = _look_up_buckets
-                attention.register_forward_pre_hook(_ignore_handed_bias, with_kwargs=True)
+                attention.register_forward_pre_hook(_ignore_shared_bias, with_kwargs=True)
     _set_depth(model, side, len(layers))
 
 
@@ -228,6 +229,6 @@ def _bucket_table(bidirectional: bool, num_buckets: int, max_distance: int, devi
     return table
 
 
-def _ignore_handed_bias(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Drop the position bias that an earlier block handed down, so that the attention computes its own."""
+def _ignore_shared_bias(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Drop the position bias that an earlier block passed on, so that the attention computes its own."""
     return args, kwargs | {"position_bias": None}
