@@ -45,7 +45,9 @@ class Calls:
 
     def label_of(self, model: Model) -> str | None:
         """Return the user's cache label, or None if the model has a fingerprint or no longer answers as cached."""
-        return None if model.info.fingerprint or model in self._changed_models else self._label
+        if model.info.fingerprint or model in self._changed_models:
+            return None
+        return self._label
 
     def forget(self) -> None:
         """Drop the answers that are kept in memory, as a server may have been changed since."""
@@ -66,7 +68,7 @@ class Calls:
             self._in_memory = first_run_answers
 
     def answer(self, model: Model, inputs: Sequence[Input], decoding: Decoding, title: str) -> list[Output]:
-        """Return an output for each input. The model is called only for those that are not cached."""
+        """Return an output for each input. Only uncached inputs go to the model, with progress under `title`."""
         if self._strict and self.label_of(model) and not self._answers_as_cached(model, inputs, decoding):
             say("  the model no longer answers as its cached calls do, so every call is made afresh")
             self._changed_models.add(model)

@@ -46,7 +46,8 @@ class Task:
         inputs = [example.asked for example in examples]
         targets = [example.targets[0] for example in examples] if suite.spec.reference else reference_texts
         task = cls(inputs, targets, suite.decoding, suite.choices(model.info.family), reference_texts, alone)
-        # An assertion is no text to write. The divergence goes too, as its limit is a share of the loss on the targets.
+        # Assertions are not texts that a model should write, so no loss is taken on them.
+        # The divergence is left out too, as its limit is a share of the loss on the targets.
         return task.without_losses() if suite.has_assertions else task
 
     def without_losses(self) -> "Task":
@@ -177,7 +178,7 @@ class Predictor:
         self.notices: list[str] = []
 
     def entry(self, model: Model, task: Task) -> Path | None:
-        """Return the file that caches these predictions, or None if they are not cached."""
+        """Return the cache's file for these predictions, which may not exist yet, or None without a fingerprint."""
         if model.info.fingerprint is None:
             return None
         key = [outputs_key(model.info, self._hardware, self._tf32), task.cache_key]

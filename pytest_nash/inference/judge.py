@@ -54,16 +54,16 @@ class Judge:
     def ask(self, prompts: Sequence[str]) -> list[Answer]:
         """Return the answer to each prompt. The model gets only those that neither this run nor the cache has."""
         entries = [self._entry(prompt) for prompt in prompts]
-        new: dict[Path, Input] = {}
+        unanswered: dict[Path, Input] = {}
         for entry, prompt in zip(entries, prompts, strict=True):
-            known = self._answers.get(entry) or self._cache.find(entry, _read_answer)
-            known = known or judge_answers.too_long(self._model, prompt)
-            if known:
-                self._answers[entry] = known
+            cached = self._answers.get(entry) or self._cache.find(entry, _read_answer)
+            answer = cached or judge_answers.too_long(self._model, prompt)
+            if answer:
+                self._answers[entry] = answer
             else:
-                new[entry] = Input(prompt)
-        if new:
-            self._ask_model(list(new), list(new.values()))
+                unanswered[entry] = Input(prompt)
+        if unanswered:
+            self._ask_model(list(unanswered), list(unanswered.values()))
             self._cache.trim()
         return [self._answers[entry] for entry in entries]
 
@@ -121,7 +121,8 @@ def _named_files(spec: ModelSpec) -> list[object]:
                 continue
             status = file.stat()
             is_large = status.st_size > MAX_HASHED_BYTES
-            states.append([status.st_size, status.st_mtime_ns if is_large else zlib.crc32(file.read_bytes())])
+            time_or_hash = status.st_mtime_ns if is_large else zlib.crc32(file.read_bytes())
+            states.append([status.st_size, time_or_hash])
     return states
 
 

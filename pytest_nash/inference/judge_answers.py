@@ -30,7 +30,10 @@ def too_long(model: Model, prompt: str, decoding: Decoding = SHORT) -> Answer | 
 
 
 def answers(model: Model, inputs: Sequence[Input]) -> list[Answer]:
-    """Return the model's answer to each prompt of one batch."""
+    """Return the model's answer to each prompt of one batch.
+
+    The probability of yes is tried first, then a short reply, then a long one if the short one was only reasoning.
+    """
     found: dict[int, Answer] = {}
     likelihoods = model.loglikelihood(inputs, [YES + NO] * len(inputs), SHORT)
     for row, of_replies in enumerate(likelihoods or []):

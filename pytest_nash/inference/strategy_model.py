@@ -38,7 +38,7 @@ class StrategyModel(Model):
     """
 
     def __init__(self, model: Model, strategy: ReadyStrategy, reference: Model | None = None) -> None:
-        self.plain = model
+        self.plain = model  # without the strategy
         self._strategy = strategy
         self._reference = reference or model
         notices = model.info.notices
@@ -70,7 +70,10 @@ class StrategyModel(Model):
         return partial(self._run_for_timing, self.plain, ask)
 
     def workload(self, inputs: Sequence[Input], decoding: Decoding, steps: int) -> Workload | None:
-        """Return work that replays the strategy on the reference's outputs, and decodes `steps` tokens a call."""
+        """Return work that replays the strategy on the reference's outputs, and decodes `steps` tokens a call.
+
+        Return None if the model cannot be held to a number of tokens.
+        """
         asked: list[tuple[Sequence[Input], Decoding]] = []
         answered: list[Sequence[Output]] = []
 
@@ -81,9 +84,9 @@ class StrategyModel(Model):
 
         self._run_for_scoring(self._reference, record, inputs)  # run only to fill `asked` and `answered`
         parts = []
-        for calls, settings in asked:
+        for calls, call_decoding in asked:
             for batch in _batches(calls):
-                part = self.plain.workload(batch, settings, min(steps, settings.max_new_tokens))
+                part = self.plain.workload(batch, call_decoding, min(steps, call_decoding.max_new_tokens))
                 if part is None:
                     return None
                 parts.append(part)

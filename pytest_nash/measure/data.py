@@ -38,6 +38,7 @@ class RunData:
         self._environment = environment
         self._metrics = metrics
         self._draw = draw
+        # The number of rows in all after each look, if the data has that many.
         self.planned_rows = (settings.limit,) if settings.limit else environment.effort.scored_rows
         self._downloads = Downloads(Cache(settings.cache), Network())
         self._sources: dict[object, Source] = {}
@@ -79,15 +80,18 @@ class RunData:
         drawn = self.drawn(suite, model.info.family, self.planned_rows[look])
         if not drawn.preambles:  # there are no shots to add
             return drawn
-        cached = self._with_shots.get(model, {})
-        samples = {key: sample for key, sample in cached.items() if key[0] is suite}  # drops other suites' samples
+        samples = {  # without other suites' samples
+            (cached_suite, cached_look): sample
+            for (cached_suite, cached_look), sample in self._with_shots.get(model, {}).items()
+            if cached_suite is suite
+        }
         if (suite, look) not in samples:
             samples[suite, look] = _with_shots(drawn, model, input_limit(model, suite.decoding))
         self._with_shots[model] = samples
         return samples[suite, look]
 
     def marked(self, suite: Suite, model: Model) -> MarkedRows | None:
-        """Return the rows that must pass, with this model's prompt and shots, or None if the suite has no such key."""
+        """Return the rows that must pass, with this model's prompt and shots, or None without `must_pass`."""
         if not suite.spec.must_pass:
             return None
         marked = self._marked(suite, model.info.family)

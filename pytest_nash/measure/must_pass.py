@@ -1,4 +1,4 @@
-"""Scoring the rows that must pass. Those outside the looks are scored here alone, and enter no statistic."""
+"""Scoring the rows that must pass. Those that no look covers are scored only here, and enter no statistic."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ def score(
 
 
 def _is_a_target(suite: Suite, example: Example, prediction: Prediction) -> bool:
-    """Tell whether the output is a right one word for word, which METEOR and BLEU may still score under 1."""
+    """Tell whether the output equals a target word for word. METEOR and BLEU may score even that under 1."""
     compares_with_targets = suite.has_right_outputs and suite.spec.metric_names[0] in suite.built_in_metrics
     return compares_with_targets and suite.answer(prediction.output.text) in suite.answers(example.targets)
 
@@ -54,7 +54,8 @@ def _reason(metric: Metric, example: Example, row: RowScore) -> str:
     """Say why a row failed: in the metric's own words, or else by its score and its first target."""
     if row.explanation:
         return row.explanation
-    reason = f"{metric.label} is {metric.shown(metric.flipped(metric.row_score(row.stats)))}"
+    gated_score = metric.flipped(metric.row_score(row.stats))
+    reason = f"{metric.label} is {metric.shown(gated_score)}"
     if example.targets:
         reason += f" against {clipped(example.targets[0], SHOWN_LENGTH)!r}"
     return reason

@@ -28,12 +28,12 @@ def find(model: Model, work: Callable[[], object]) -> Place:
     if not pids:
         return Place(seen=False)
     start = time.monotonic()
-    before = processes.cpu_seconds(processes.with_children(pids))
+    cpu_before = processes.cpu_seconds(processes.with_children(pids))
     while time.monotonic() - start < TRIAL_S:
         work()
     elapsed = time.monotonic() - start
-    used = processes.cpu_seconds(processes.with_children(pids)) - before
-    return Place(used >= MIN_CPU_SHARE * elapsed, pids)
+    cpu_used = processes.cpu_seconds(processes.with_children(pids)) - cpu_before
+    return Place(seen=cpu_used >= MIN_CPU_SHARE * elapsed, pids=pids)
 
 
 def as_ours(places: Iterable[Place]) -> AbstractContextManager[None]:

@@ -55,7 +55,7 @@ class QualityMeter:
         self._looks_done = 0
         self.sample = data.sample(suite, self._first_model)
         self.metrics = metrics or data.metrics(suite, self.sample.examples)
-        self.notices: list[str] = []  # the metrics', about the rows scored so far
+        self.notices: list[str] = []  # from the metrics, about the rows scored so far
         self.candidate = NOTHING_SCORED
         self.reference = NOTHING_SCORED if reference else None
 
@@ -84,12 +84,14 @@ class QualityMeter:
         return Look(run, slice_names, self._majority_share(), chance)
 
     def scored_otherwise_before(self, correction: Correction) -> bool:
-        """Return whether the gated metric would have scored any of these outputs differently before the correction."""
+        """Return whether the first metric would have scored any of these outputs differently before the correction."""
         metric = self.metrics[0]
-        earlier = replace(metric, row_stats=correction.earlier, batch_scores=None)
-        for now in by_role(self.reference, self.candidate).values():
-            then = scoring.score(self._suite, now.examples, now.predictions, [earlier])
-            if [row.stats for row in then.rows[metric.name]] != [row.stats for row in now.rows[metric.name]]:
+        uncorrected = replace(metric, row_stats=correction.earlier, batch_scores=None)
+        for scored in by_role(self.reference, self.candidate).values():
+            rescored = scoring.score(self._suite, scored.examples, scored.predictions, [uncorrected])
+            earlier_stats = [row.stats for row in rescored.rows[metric.name]]
+            current_stats = [row.stats for row in scored.rows[metric.name]]
+            if earlier_stats != current_stats:
                 return True
         return False
 

@@ -9,7 +9,7 @@ from pytest_nash.gate.measurement import DIGITS, Measurement, Repeat
 
 
 def second_run(first: Measurement, measure: Callable[[int], Look], looks: Sequence[int]) -> Measurement | None:
-    """Score the rows again, and return that run, or None if the outputs of the first look are all the same."""
+    """Score the rows again, and return that run, or None if no output of the first look has changed."""
     again = measure(looks[0]).measurement
     before = first.only(again.keys)
     has_changed = any(scores.changed_since(before.models[role]) for role, scores in again.models.items())

@@ -51,10 +51,10 @@ def score(
     suite: Suite, examples: Sequence[Example], predictions: Sequence[Prediction], metrics: Sequence[Metric]
 ) -> Scored:
     """Score the predictions on every metric. The suite's `answer` is first extracted from each output and target."""
-    narrowed = [replace(example, targets=suite.answers(example.targets)) for example in examples]
+    with_answers = [replace(example, targets=suite.answers(example.targets)) for example in examples]
     answers = [replace(each.output, text=suite.answer(each.output.text)) for each in predictions]
-    rows = {metric.name: [_rounded(row) for row in metric.score(narrowed, answers)] for metric in metrics}
-    return Scored(list(examples), list(predictions), rows, bool(suite.spec.reference))
+    rows = {metric.name: [_rounded(row) for row in metric.score(with_answers, answers)] for metric in metrics}
+    return Scored(list(examples), list(predictions), rows, has_targets=bool(suite.spec.reference))
 
 
 def _rounded(row: RowScore) -> RowScore:

@@ -40,7 +40,7 @@ class ServingMeter:
         self.not_checked: str | None = None  # why other use of the device could not be seen
 
     @cached_property
-    def _answer(self) -> Callable[[Sequence[Input]], object]:
+    def _generate(self) -> Callable[[Sequence[Input]], object]:
         return self._model.deployed(self._decoding)
 
     def calls(self, size: int, count: int) -> list[TimedCall]:
@@ -50,9 +50,9 @@ class ServingMeter:
         done = self._calls.setdefault(size, [])
         with placement.as_ours([self._place]):
             timed = self._time_batches(size, range(len(done), count))
-            for (seconds, on_cpu), on_gpu in gpu_load.watched(timed, self._device):
+            for (seconds, cpu_use), gpu_use in gpu_load.watched(timed, self._device):
                 # If the model's processes are unknown, its own load cannot be told from other work.
-                load = (on_cpu | on_gpu) if self._place.seen else Load()
+                load = (cpu_use | gpu_use) if self._place.seen else Load()
                 self.not_checked = self.not_checked or load.not_checked
                 done.append(TimedCall(seconds, load.disturbance))
         return done[:count]
@@ -79,27 +79,28 @@ class ServingMeter:
         """Return the same as `memory`, for a model that runs in other processes."""
         if not self._place.seen or is_gpu(self._device):
             return None, 0
-        held, peak = processes.resident_during(partial(self._answer, batch), self._place.pids)
+        held, peak = processes.resident_during(partial(self._generate, batch), self._place.pids)
         if not peak:  # the sampled memory is then only a lower bound
             return Estimate(held, held, math.inf), 1
         return Estimate(peak, held, peak), 1
 
     def _warm_up(self, size: int) -> None:
-        work = partial(self._answer, self._batch(-1, size))  # the last inputs, as timing starts with the first
+        work = partial(self._generate, self._batch(-1, size))  # the last inputs, as timing starts with the first
         work()
         latency.warm_up(work, self._device)
 
     def _time_batches(self, size: int, numbers: range) -> Iterator[tuple[float, Load]]:
         """Yield each call's seconds, with the load on the CPU around it."""
-        since = contention.read()
+        last_reading = contention.read()
         unchecked = []  # the seconds of each call since the load was last checked
         for number in track(numbers, "timing real inputs"):
-            work = partial(self._answer, self._batch(number, size))
+            work = partial(self._generate, self._batch(number, size))
             unchecked.append(latency.seconds(work, self._device))
-            if time.monotonic() - since.wall >= MIN_CHECK_INTERVAL_S or number == numbers[-1]:
-                load = latency.cpu_load(since, self._device)
+            is_check_due = time.monotonic() - last_reading.wall >= MIN_CHECK_INTERVAL_S
+            if is_check_due or number == numbers[-1]:
+                load = latency.cpu_load(last_reading, self._device)
                 yield from ((seconds, load) for seconds in unchecked)
-                since = contention.read()
+                last_reading = contention.read()
                 unchecked = []
 
     def _batch(self, number: int, size: int) -> list[Input]:

@@ -48,7 +48,7 @@ def timed_examples(examples: Sequence[Example], count: int) -> list[Example]:
 def output_lengths(first: Model, candidate: Model, predictions: Sequence[Prediction]) -> Lengths:
     """Return the length of each of the first model's outputs, in that model's tokens and in the candidate's."""
 
-    def for_candidate(prediction: Prediction) -> int:
+    def length_for_candidate(prediction: Prediction) -> int:
         first_tokens = first.count_tokens(prediction.output.text)
         candidate_tokens = candidate.count_tokens(prediction.output.text)
         if first_tokens is None or candidate_tokens is None:
@@ -57,7 +57,7 @@ def output_lengths(first: Model, candidate: Model, predictions: Sequence[Predict
 
     return {
         "dense": [_mean_length(row, lambda prediction: prediction.length) for row in predictions],
-        "pruned": [_mean_length(row, for_candidate) for row in predictions],
+        "pruned": [_mean_length(row, length_for_candidate) for row in predictions],
     }
 
 

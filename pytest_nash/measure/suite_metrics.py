@@ -29,7 +29,10 @@ class SuiteMetrics:
         self._find_entailment = find_entailment
 
     def of(self, suite: Suite, examples: Sequence[Example] = ()) -> list[Metric]:
-        """Return the suite's metrics, set for the script and language of the examples' targets."""
+        """Return the suite's metrics, set for the script and language of the examples' targets.
+
+        Raise if a metric does not go with the suite's limits, `must_pass` or assertions.
+        """
         metrics = [self._metric(suite, entry, examples) for entry in suite.spec.metrics]
         _check_error_rates(suite, metrics)
         _check_must_pass(suite, metrics[0])

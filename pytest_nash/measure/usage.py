@@ -45,10 +45,10 @@ class Usage:
     @property
     def rows_cut(self) -> int | None:
         """The number of rows with an input that was too long, or None if the model cannot tell."""
-        rows = [{self._is_cut(call) for call in row} for row in self._rows]
-        if any(None in row for row in rows):
+        cuts_by_row = [{self._is_cut(call) for call in row} for row in self._rows]
+        if any(None in cuts for cuts in cuts_by_row):
             return None
-        return sum(True in row for row in rows)
+        return sum(any(cuts) for cuts in cuts_by_row)
 
     @property
     def notes(self) -> dict[str, int]:
@@ -67,6 +67,7 @@ class Usage:
             yield SAME_SAMPLES_NOTICE
 
     def _per_row(self, counts: Sequence[int | None]) -> float | None:
+        """Return the total of the calls' counts over the number of rows, or None if a count is unknown."""
         if None in counts:
             return None
         return sum(count or 0 for count in counts) / len(self._rows)
@@ -84,7 +85,8 @@ def steps(trace: Trace) -> list[StepJson]:
     """Group a strategy's calls, so that those of one step that differ only in their seeds are together."""
     grouped: dict[tuple[int, str, float], list[str]] = {}
     for call in trace.exchanges:
-        grouped.setdefault((call.step, call.asked.text, call.decoding.temperature), []).append(call.output.text)
+        key = (call.step, call.asked.text, call.decoding.temperature)
+        grouped.setdefault(key, []).append(call.output.text)
     return [
         {"step": step, "input": text, "temperature": temperature, "outputs": outputs}
         for (step, text, temperature), outputs in grouped.items()
@@ -107,11 +109,11 @@ def unknown_tokens(model: Model, examples: Sequence[Example]) -> tuple[dict[str,
     counts = {"inputs": sum(in_inputs), "references": sum(in_targets)}
     if not unknown_counts:
         return counts, None
-    inputs = sum(unknown > 0 for unknown in in_inputs)
-    targets = sum(unknown > 0 for unknown in in_targets)
+    input_rows = sum(unknown > 0 for unknown in in_inputs)
+    target_rows = sum(unknown > 0 for unknown in in_targets)
     commonest = " ".join(text for text, _ in unknown_counts.most_common(MAX_SHOWN_UNKNOWN))
     notice = (
         f"the tokenizer does not know some characters, such as {commonest}, "
-        f"in the inputs of {inputs} and the references of {targets} of {len(examples)} rows"
+        f"in the inputs of {input_rows} and the references of {target_rows} of {len(examples)} rows"
     )
     return counts, notice

@@ -31,15 +31,16 @@ def to_scores(item: Item, old: Baseline, meter: QualityMeter, judgement: Judgeme
     if missed and meter.scored_otherwise_before(missed[0]):
         reasons.append(missed[0].reason)
         reasons += [later.reason for later in missed[1:] if meter.scored_otherwise_before(later)]
-    if old.revision < baselines.REVISION and judgement.compared and not _ran_alike(*judgement.compared):
+    is_from_earlier_revision = old.revision < baselines.REVISION
+    if is_from_earlier_revision and judgement.compared and not _ran_alike(*judgement.compared):
         reasons += _to_models(item, meter.examples)
     return _join_reasons(reasons)
 
 
 def to_metric(identity: ItemIdentity, metric: Metric) -> str | None:
     """Return the corrections that changed the metric's settings, if a baseline exists under the earlier settings."""
-    renamed = [correction for correction in metric.corrections if correction.signature]
-    reasons = [each.reason for each in renamed if _was_stored(identity, {"metric_settings": each.signature})]
+    of_settings = [correction for correction in metric.corrections if correction.signature]
+    reasons = [each.reason for each in of_settings if _was_stored(identity, {"metric_settings": each.signature})]
     return _join_reasons(reasons)
 
 
@@ -47,8 +48,8 @@ def to_speed(item: Item, identity: ItemIdentity, old: Baseline | None, examples:
     """Return the corrections that renamed this machine, or changed the precision that a model is timed in."""
     if old is None:
         earlier = item.environment.earlier_hardware
-        renamed = [reason for key, reason in HARDWARE_REASONS.items() if earlier.get(key) != identity.signature[key]]
-        return _join_reasons(renamed) if _was_stored(identity, earlier) else None
+        reasons = [reason for key, reason in HARDWARE_REASONS.items() if earlier.get(key) != identity.signature[key]]
+        return _join_reasons(reasons) if _was_stored(identity, earlier) else None
     changed = baselines.differences(old.provenance, identity.provenance)
     if old.revision < baselines.REVISION and changed.keys() & {"precision", "candidate_precision"}:
         return _join_reasons(_to_models(item, examples))

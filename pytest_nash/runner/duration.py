@@ -33,13 +33,13 @@ from pytest_nash.training.precision import has_bfloat16
 
 CHARACTERS_PER_TOKEN = 3.8
 CLIP_POSITIONS = 1500  # of Whisper's encoder
-TYPICAL_LENGTH = 0.5  # of the longest output
-MAX_TRANSLATION_RATIO = 2  # of the longest output's length to the mean input's
+TYPICAL_LENGTH = 0.5  # a typical output's length, as a share of the longest
+MAX_TRANSLATION_RATIO = 2  # the longest output's length over the mean input's
 LAYER_OVERHEAD_S = 0.0008  # Python's share of a decoder layer's step
 EFFICIENCY = 0.7  # of a bare matrix product's speed
 MIN_RECOVERY_SHARE = 0.3  # as bfloat16 speeds up only the matrix products
-PASSES_PER_BACKWARD = 3
-SAMPLED_ROWS = 500
+PASSES_PER_BACKWARD = 3  # the cost of a forward and a backward pass, in forward passes
+SAMPLED_ROWS = 500  # the training rows from which mean lengths are estimated
 CANDIDATE_SHARE = 0.5  # of the dense model's work
 SEARCHED_SHARE = 0.25  # likewise, for a trial in int8
 # The share of a pruning's work that a search's trial does. A long trial, which trains the encoder, is shortened to
@@ -55,7 +55,7 @@ class Costs:
     input_token: float
     output_token: float
     step: float  # reading the decoder's weights once, whatever the batch
-    batch_tokens: int
+    batch_tokens: int  # the most input tokens in a batch
     recovery_share: float  # the factor on these costs in recovery, which uses bfloat16 where the device has it
 
     def generation(self, rows: int, length: float, steps: float) -> float:
@@ -82,8 +82,9 @@ def gating(items: Sequence[Item], models: Models) -> float | None:
         steps = _max_output_tokens(suite.decoding, length) * suite.decoding.num_beams
         if job.kind == "speed":
             rounds = 1 + USUAL_ROUNDS * (2 if item.settings.update else 1)
-            batch = costs.generation(suite.timed_batch(item.environment.effort), length, TYPICAL_LENGTH * steps)
-            total += rounds * (1 + share) * batch
+            batch_size = suite.timed_batch(item.environment.effort)
+            batch_seconds = costs.generation(batch_size, length, TYPICAL_LENGTH * steps)
+            total += rounds * (1 + share) * batch_seconds
             continue
         entry = item.predictor.entry(dense, Task.of(dense, suite, examples, alone=job.mode == "alone"))
         is_unscored = not (entry and entry.exists())
@@ -140,9 +141,11 @@ def searching(session: Session, suite: Suite, rows: Mapping[Suite, tuple[int, in
     total = 0.0
     for scored_suite, (held_out, confirmed) in rows.items():
         length = _mean_tokens(pruner.calibration(suite), scored_suite.decoding.max_input_tokens)
-        count = held_out * (1 + (1 + trials) * SEARCHED_SHARE) + confirmed * (1 + CANDIDATE_SHARE)
+        # Both are in rows of the dense model's work.
+        trial_rows = held_out * (1 + (1 + trials) * SEARCHED_SHARE)
+        confirmation_rows = confirmed * (1 + CANDIDATE_SHARE)
         steps = _max_output_tokens(scored_suite.decoding, length) * scored_suite.decoding.num_beams
-        total += costs.generation(round(count), length, steps)
+        total += costs.generation(round(trial_rows + confirmation_rows), length, steps)
     share = LONG_TRIAL_SHARE if session.environment.effort.trains_encoder else TRIAL_SHARE
     return total + trials * share * _recovery_seconds(pruner, costs, suite, CANDIDATE_SHARE)
 
@@ -151,7 +154,8 @@ def training(costs: Costs, data: TrainingData, stage: Stage, passes: float = PAS
     """Return the seconds of one stage of training, where a row costs `passes` of the dense model's forward passes."""
     rows = data.rows
     settings = data.settings
-    sample = rows.training[:: 1 + len(rows.training) // SAMPLED_ROWS]
+    stride = 1 + len(rows.training) // SAMPLED_ROWS
+    sample = rows.training[::stride]
     input_tokens = fmean(_mean_tokens([row.input], row.decoding.max_input_tokens) for row in sample)
     output_tokens = fmean(_mean_tokens([row.reference], row.decoding.max_new_tokens) for row in sample)
     steps = settings.steps(stage, len(rows.training))
@@ -205,7 +209,7 @@ def _max_output_tokens(decoding: Decoding, input_length: float) -> float:
 
 
 def _mean_tokens(inputs: Sequence[TextOrClip], limit: int) -> float:
-    """Estimate the mean length of these inputs in tokens, each cut at the limit."""
+    """Estimate the mean length of these inputs in tokens. A text is cut at `limit`; a clip has a fixed length."""
     return fmean(
         min(limit, 1 + len(each) / CHARACTERS_PER_TOKEN) if isinstance(each, str) else CLIP_POSITIONS for each in inputs
     )
@@ -219,7 +223,8 @@ def _seconds_per_weight(device: torch.device, rows: int, dtype: torch.dtype = to
     def product() -> None:
         torch.nn.functional.linear(matrix[:rows], matrix)
 
-    return min(seconds(product, device) for _ in range(4)) / matrix.numel() / rows
+    fastest = min(seconds(product, device) for _ in range(4))
+    return fastest / matrix.numel() / rows
 
 
 def measure_costs(dense: Checkpoint, device: torch.device) -> Costs:
@@ -233,10 +238,11 @@ def measure_costs(dense: Checkpoint, device: torch.device) -> Costs:
     bfloat16_s = multiply_s
     if has_bfloat16(device):
         bfloat16_s = _seconds_per_weight(device, 256, torch.bfloat16) / EFFICIENCY
+    _, max_batch_tokens = BATCH_LIMITS[device.type]
     return Costs(
         input_token=multiply_s * (size.encoder.weights + size.decoder.weights / 8),
         output_token=multiply_s * step_weights,
         step=read_s * step_weights + LAYER_OVERHEAD_S * size.decoder.layers,
-        batch_tokens=BATCH_LIMITS[device.type][1],
+        batch_tokens=max_batch_tokens,
         recovery_share=min(1, max(MIN_RECOVERY_SHARE, bfloat16_s / multiply_s)),
     )

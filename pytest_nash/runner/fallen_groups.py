@@ -43,7 +43,8 @@ def find(
     groups = group_search.fallen_groups(traits.of(examples, asked_columns), scores, tolerance)
     if not groups:
         return []
-    rest = scores.move(~np.any([group.members for group in groups], axis=0))
+    in_any_group = np.any([group.members for group in groups], axis=0)
+    rest = scores.move(~in_any_group)
     return [_to_json(group.name, scores.metric, scores.move(group.members), rest) for group in groups]
 
 

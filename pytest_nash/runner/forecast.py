@@ -36,7 +36,8 @@ def announce_items(session: Session, items: Sequence[Item]) -> None:
 
         seconds = duration.gating(items, session.models)
     announce(session, [item.job.suite for item in items], f"{session.environment.effort_name} effort", seconds)
-    for path in dict.fromkeys(item.job.suite.path for item in items if item.strategy):
+    paths_with_strategies = dict.fromkeys(item.job.suite.path for item in items if item.strategy)
+    for path in paths_with_strategies:
         distinct = {(item.job.suite, item.job.kind): item for item in items if item.job.suite.path == path}
         for line in _calls_of_suite(path.stem, list(distinct.values())):
             say(line)
@@ -60,9 +61,11 @@ class _RowCalls:
     def count(self) -> int:
         return len(self.first) + (self.later or 0)
 
-    def tokens(self, usual: Decoding) -> int:
+    def tokens(self, suite_decoding: Decoding) -> int:
         """Return the most new tokens that the calls can take."""
-        return sum(decoding.max_new_tokens for _, decoding in self.first) + (self.later or 0) * usual.max_new_tokens
+        first_tokens = sum(decoding.max_new_tokens for _, decoding in self.first)
+        later_tokens = (self.later or 0) * suite_decoding.max_new_tokens
+        return first_tokens + later_tokens
 
     def shown(self, rows: int = 1) -> str:
         or_more = " or more" if self.later is None else ""
@@ -97,7 +100,7 @@ def _calls_of_suite(name: str, items: Sequence[Item]) -> Iterator[str]:
         bound = "at most" if all_known else "in its first steps alone,"
         work = f"{calls:,} calls and {tokens:,} new tokens"
         yield f"nash: scoring {name} takes {bound} {work} of each model, less what is cached"
-    if calls and any(item.lacks_a_fingerprint and item.settings.may_store(True) for item in items):
+    if calls and any(item.lacks_a_fingerprint and item.settings.may_store(calls_for_a_baseline=True) for item in items):
         yield "  a result that may become a baseline takes up to as many again, to see whether the model repeats itself"
 
 

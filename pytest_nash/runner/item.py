@@ -60,7 +60,7 @@ class Item:
     predictor: Predictor
     settings: Settings
     environment: Environment
-    strategy: ReadyStrategy | None = None  # if it calls the model
+    strategy: ReadyStrategy | None = None  # None unless the suite's strategy calls the model
 
     @property
     def reference(self) -> Model | None:

@@ -10,7 +10,7 @@ FLOORS = ("min_retention", "min_score", "max_error_rate")
 
 
 def by_name(item: Item, metrics: Sequence[Metric]) -> dict[str, Limits]:
-    """Return the limits of each gated metric, in the suite's order. A metric's own replace the suite's."""
+    """Return the limits of each gated metric, in the suite's order. Limits set on a metric replace the suite's."""
     found: dict[str, Limits] = {}
     for entry, metric in zip(item.job.suite.spec.metrics, metrics, strict=True):
         if not entry.gate:
@@ -18,7 +18,7 @@ def by_name(item: Item, metrics: Sequence[Metric]) -> dict[str, Limits]:
         is_first = not found
         values: dict[str, float | None] = {"max_quality_drop": _usual_drop(item, metric, is_first)}
         if not is_first:
-            values |= dict.fromkeys(FLOORS)  # the suite's floors are the first metric's
+            values |= dict.fromkeys(FLOORS)  # the suite's floors apply only to the first metric
         values |= entry.own_limits
         if item.job.mode == "alone":
             values["min_retention"] = None
@@ -27,10 +27,13 @@ def by_name(item: Item, metrics: Sequence[Metric]) -> dict[str, Limits]:
 
 
 def _usual_drop(item: Item, metric: Metric, is_first: bool) -> float:
-    """Return the suite's `max_quality_drop`, or a noisy metric's wider one. The suite can narrow only the first's."""
+    """Return the wider of the suite's `max_quality_drop` and the drop that a noisy metric allows.
+
+    If the suite states that limit, the first metric gets it unchanged.
+    """
     suite = item.job.suite
-    of_suite: float = item.limits.max_quality_drop
+    suite_drop: float = item.limits.max_quality_drop
     on_sample = item.data.is_bundled_sample(suite)
     if is_first and suite.spec.gates.mentions("max_quality_drop", item.environment.effort_name, on_sample):
-        return of_suite
-    return max(of_suite, metric.max_drop or 0)
+        return suite_drop
+    return max(suite_drop, metric.max_drop or 0)

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_nash.backends.hook_model import HookModel
 from pytest_nash.config.settings import Settings, Variant
@@ -28,6 +28,11 @@ if TYPE_CHECKING:
     from pytest_nash.runner.pruning.pruner import Pruner
 
 
+class _LoadedPruned(NamedTuple):
+    entry: Path  # its folder in the cache
+    model: Model
+
+
 class Models:
     """The models of a run. Each is loaded when it is first asked for."""
 
@@ -37,7 +42,7 @@ class Models:
         self._data = data
         self._cache = cache
         self._loaded: dict[ModelSpec, Model] = {}
-        self._latest: tuple[Path, Model] | None = None  # one pruned model at a time, to bound memory
+        self._latest: _LoadedPruned | None = None  # one pruned model at a time, to bound memory
 
     @property
     def first(self) -> Model:
@@ -115,10 +120,11 @@ class Models:
         from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 
         entry = self.pruner.entry(suite, recipe)
-        if self._latest and self._latest[0] != entry:
+        if self._latest and self._latest.entry != entry:
             self._latest = None
             memory.release()
         if self._latest is None:
             pruned = self.pruner.fetch(suite, recipe)
-            self._latest = entry, Seq2SeqModel(pruned, recipe.execution, entry, self._environment.device)
-        return self._latest[1]
+            model = Seq2SeqModel(pruned, recipe.execution, entry, self._environment.device)
+            self._latest = _LoadedPruned(entry, model)
+        return self._latest.model

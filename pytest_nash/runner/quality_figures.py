@@ -78,14 +78,14 @@ def details(found: QualityFigures, shared_rows: int) -> dict[str, str]:
     if counts and counts["outputs_changed"]:
         outputs = f"{counts['outputs_changed']:,} of {counts['compared']:,} changed"
     return {
-        "rows": _edits(found, shared_rows) or "",
+        "rows": _describe_edits(found, shared_rows) or "",
         "outputs": outputs,
         "groups": "; ".join(group["message"] for group in found.get("fallen_groups", [])),
         "worst": _worst_since_baseline(found),
     }
 
 
-def _edits(found: QualityFigures, shared_rows: int) -> str | None:
+def _describe_edits(found: QualityFigures, shared_rows: int) -> str | None:
     """Say how the data was edited: "40 rows were added and 3 removed. Compared on the 397 that both runs have"."""
     counts = found["since_baseline"]
     if counts is None:
@@ -100,8 +100,8 @@ def _edits(found: QualityFigures, shared_rows: int) -> str | None:
     if not parts:
         return None
     listed = parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
-    part = f"{counts['compared']:,} of " if counts["compared"] < shared_rows else ""
-    return f"{listed}. Compared on {part}the {shared_rows:,} that both runs have"
+    so_many_of = f"{counts['compared']:,} of " if counts["compared"] < shared_rows else ""
+    return f"{listed}. Compared on {so_many_of}the {shared_rows:,} that both runs have"
 
 
 def _since_baseline(judgement: Judgement, edits: RowEdits) -> RowCounts:
@@ -121,7 +121,8 @@ def _worst_since_baseline(found: QualityFigures) -> str:
     if not fallen:
         return ""
     other_metric = fallen[0].get("metric")
-    style = found["metrics"][other_metric or next(iter(found["metrics"]))].get("style", "share")
+    metric_name = other_metric or next(iter(found["metrics"]))
+    style = found["metrics"][metric_name].get("style", "share")
     named = []
     for row in fallen[:WORST_NAMED]:
         before = units.score(row["before"], style, digits=2)
@@ -134,12 +135,12 @@ def _worst_since_baseline(found: QualityFigures) -> str:
 def _tracked(now: Measurement, plan: LookPlan) -> Tracked:
     """Return the score that the history follows. It is on the first look's rows, which every run scores."""
     first_look = now.at(range(min(len(now.keys), plan.looks[0])))
-    stored = plan.old.only(first_look.keys).candidate.score if plan.old else []
+    baseline_scores = plan.old.only(first_look.keys).candidate.score if plan.old else []
     return {
         "title": now.title,
         "rows": digest(sorted(first_look.keys), 8),
         "value": fmean(first_look.candidate.score),
-        "baseline": fmean(stored) if stored else None,
+        "baseline": fmean(baseline_scores) if baseline_scores else None,
         "tolerance": plan.context.limits.max_quality_drop,
     }
 
@@ -154,7 +155,7 @@ def _held_to(old: Measurement | None, limits: Limits) -> HeldTo:
 
 
 def _add_what_it_is_held_to(summary: MetricSummary, name: str, limits: Limits, judgement: Judgement) -> None:
-    """Add a further metric's baseline score, change and floor to its summary."""
+    """Add the baseline's score, the change and the floor to the summary of a gated metric after the first."""
     summary["held_to"] = _held_to(None, limits)
     if judgement.compared and name in judgement.compared[1].candidate.metrics:
         now, old = (each.named(name) for each in judgement.compared)
@@ -166,7 +167,8 @@ def _change(now: Measurement, old: Measurement) -> EstimateJson:
     """Return the change of the candidate's score since the baseline, on the scale that people read."""
     after = [now.metric.flipped(score) for score in now.candidate.score]
     before = [now.metric.flipped(score) for score in old.candidate.score]
-    return intervals.difference(after, before)(1).to_json()
+    forecast = intervals.difference(after, before)
+    return forecast(1).to_json()  # `forecast(1)` is the measured estimate
 
 
 def _agreement(meter: QualityMeter) -> float | None:

@@ -68,8 +68,8 @@ def run(item: Item) -> QualityRow:
     if not all(cost["calls"] for cost in figures["cost"].values()):
         raise NashError(f"the strategy '{suite.prompting.name}' never called the model. Make it yield a list of Call.")
     figures["unknown_tokens"], unknown_notice = unknown_tokens(item.first, meter.examples)
-    asked = asked_columns(suite, item.first.info.family)
-    groups = fallen_groups.of_judgement(judgement, plan.context, meter.examples, asked)
+    columns = asked_columns(suite, item.first.info.family)
+    groups = fallen_groups.of_judgement(judgement, plan.context, meter.examples, columns)
     if groups:
         figures["fallen_groups"] = groups
 
@@ -81,8 +81,9 @@ def run(item: Item) -> QualityRow:
         judgement = replace(judgement, checks=[must_pass.check(figures["must_pass"]), *judgement.checks])
 
     evidence = _evidence(item, old, meter, plan, judgement, figures)
-    evidence = replace(evidence, needs_baseline=not every_row_must_pass or len(gated) > 1)
-    evidence = quality_storing.refuse_fewer_rows(replace(evidence, outdated=outdated), item, files, meter)
+    needs_baseline = not every_row_must_pass or len(gated) > 1
+    evidence = replace(evidence, needs_baseline=needs_baseline, outdated=outdated)
+    evidence = quality_storing.refuse_fewer_rows(evidence, item, files, meter)
     may_be_stored = item.settings.may_store(evidence.calls_for_a_baseline)
     to_store = quality_storing.measurement(item, old, meter, judgement, may_be_stored)
     content = quality_storing.content(item, identity, to_store, meter)
@@ -132,8 +133,8 @@ def _judge(
     """Score and judge the rows. Add the checks that need no scores: for lost rows and changed settings."""
     extra_checks = []
     if old:
-        first_look = quality_storing.planned_looks(item)[0]
-        extra_checks += pairing.too_few_shared(len(old.shared.keys), old.count, first_look, item.settings.strict)
+        first_look_rows = quality_storing.planned_looks(item)[0]
+        extra_checks += pairing.too_few_shared(len(old.shared.keys), old.count, first_look_rows, item.settings.strict)
         extra_checks += own_decoding_checks(item, old.baseline)
         extra_checks += old.other_metrics.checks(item.settings.strict)
     is_due = bool(extra_checks) or quality_storing.is_due(item, old)
@@ -206,8 +207,9 @@ def _evidence(
 def _advice(plan: LookPlan, scored: int, available: int, undecided: list[Check]) -> str:
     """Say how to get the rows that these undecided gates need."""
     needs = max(check.needs or 0 for check in undecided)
-    if needs <= plan.looks[-1] and plan.old and len(plan.old.keys) < plan.looks[-1]:
-        return f"store the last good model's baseline again on {plan.looks[-1]:,} rows, with --nash-update=all"
+    max_rows = plan.looks[-1]
+    if needs <= max_rows and plan.old and len(plan.old.keys) < max_rows:
+        return f"store the last good model's baseline again on {max_rows:,} rows, with --nash-update=all"
     if available < needs:
         return f"add about {needs - available:,} validation rows"
     return f"score about {max(needs, scored + 1):,} rows, with --nash-limit, and store a baseline for them"

@@ -25,9 +25,10 @@ def of_repeats(run: Measurement, limits: Limits) -> Iterator[str]:
             continue
         model = "the model" if run.reference is None else f"the {run.names.of(role)} model"
         drop = quality_baseline.allowed_drop(limits.max_quality_drop, run, role, repeat.rows)
+        unsigned_drop = units.change(drop, run.metric.style).removeprefix("+")
         yield (
             f"{model} does not repeat itself: {repeat.changed:,} of {repeat.rows:,} outputs differed between two runs, "
-            f"so {run.metric.label} may move by {units.change(drop, run.metric.style).removeprefix('+')}"
+            f"so {run.metric.label} may move by {unsigned_drop}"
         )
 
 

@@ -31,7 +31,8 @@ def gated_metrics(item: Item, metrics: Sequence[Metric]) -> list[Metric]:
 def planned_looks(item: Item) -> list[int]:
     """Return how many rows the item has scored in all after each look."""
     looks = item.data.looks(item.job.suite, item.first)
-    return looks[:1] if targets_are_the_baselines(item) or not item.job.decides else looks
+    stops_after_first_look = targets_are_the_baselines(item) or not item.job.decides
+    return looks[:1] if stops_after_first_look else looks
 
 
 def is_due(item: Item, old: StoredRows | None) -> bool:
@@ -52,16 +53,19 @@ def is_due(item: Item, old: StoredRows | None) -> bool:
 def refuse_fewer_rows(evidence: Evidence, item: Item, files: StoredFiles, meter: QualityMeter) -> Evidence:
     """Keep a run under `--nash-limit` from replacing a baseline with more rows, except under `--nash-update=all`."""
     rows = len(meter.examples)
-    stored = max((baseline.content["summary"]["rows"] for baseline in files.existing), default=0)
-    is_limited = item.settings.limit and rows < min(stored, meter.sample.available)
+    stored_rows = max((baseline.content["summary"]["rows"] for baseline in files.existing), default=0)
+    is_limited = item.settings.limit and rows < min(stored_rows, meter.sample.available)
     if not is_limited or evidence.breakdown or item.settings.update == "all":
         return evidence
-    cause = f"--nash-limit leaves it {rows:,} rows, and the baseline has {stored:,}"
+    cause = f"--nash-limit leaves it {rows:,} rows, and the baseline has {stored_rows:,}"
     return replace(evidence, is_due=False, breakdown=cause, repair="run without that limit, with --nash-update=all")
 
 
 def needs_floor(item: Item, now: Measurement) -> str | None:
-    """Return why a candidate far worse than its reference is not stored, unless the suite mentions `min_retention`."""
+    """Return why the run is not stored, if the candidate is far worse than its reference.
+
+    Return None if the suite gives `min_retention`, even as null.
+    """
     suite = item.job.suite
     if "min_retention" in suite.spec.metrics[0].own_limits:
         return None

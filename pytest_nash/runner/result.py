@@ -30,7 +30,8 @@ def conclude(
 ) -> ResultRow:
     """Decide an item, and return its result.
 
-    `content` is the run as a baseline. The notices in `unless_stored` are shown only if the run is not stored.
+    `content` is the run as a baseline, and `rows` is the number of rows that were scored or timed.
+    The notices in `unless_stored` are shown only if the run is not stored.
     """
     suite = item.job.suite
     effort = item.environment.effort_name
@@ -43,7 +44,7 @@ def conclude(
     if not evidence.has_baseline and not evidence.outdated:
         evidence = replace(evidence, nearest=baselines.nearest(identity.baseline_file, identity.signature))
     if not files.existing:
-        evidence = _unless_renamed(item, files, evidence, content)
+        evidence = _refuse_if_renamed(item, files, evidence, content)
     decision = decide(identity, evidence, item.settings)
     all_notices = [
         source.notice,
@@ -75,13 +76,13 @@ def conclude(
     return row
 
 
-def _unless_renamed(item: Item, files: StoredFiles, evidence: Evidence, content: dict[str, Any]) -> Evidence:
+def _refuse_if_renamed(item: Item, files: StoredFiles, evidence: Evidence, content: dict[str, Any]) -> Evidence:
     """Keep a renamed suite from getting a new baseline, which would hide a regression in the same commit."""
     suite = item.job.suite
     old_name = inventory.earlier_name(files.file, content, suite.path, item.settings.root)
     if old_name is None:
         return evidence
-    model = files.file.parents[1].name
+    model = files.file.parents[1].name  # a baseline lies at MODEL/SUITE/FILE
     command = shlex.join(["nash", "baselines", "move", f"{model}/{old_name}", f"{model}/{suite.name}"])
     cause = f"its baseline is stored under the suite's earlier name, {old_name}"
     return replace(evidence, breakdown=cause, repair=f"follow the rename with `{command}`, and run the gate again")
@@ -95,7 +96,8 @@ def _baseline(item: Item, files: StoredFiles, evidence: Evidence, content: dict[
         "saw": {stored.path.name: stored.hash for stored in files.existing},
     }
     if evidence.breakdown:
-        baseline["breakdown"] = f"{evidence.breakdown}. {evidence.repair[0].upper()}{evidence.repair[1:]}"
+        repair_sentence = evidence.repair[0].upper() + evidence.repair[1:]
+        baseline["breakdown"] = f"{evidence.breakdown}. {repair_sentence}"
     if evidence.needs_floor:
         baseline["needs_floor"] = evidence.needs_floor
     table = item.source.latency_table()
@@ -143,8 +145,9 @@ def _model_notices(item: Item) -> Iterator[str]:
         yield from _difference_notices(infos, job)
         return
     for key in gates.keys(job.kind, "reference"):
-        of_metrics = [entry.own_limits.get(key) for entry in job.suite.spec.metrics]
-        if any(limit is not None for limit in (getattr(item.stated_limits, key), *of_metrics)):
+        metric_limits = [entry.own_limits.get(key) for entry in job.suite.spec.metrics]
+        suite_limit = getattr(item.stated_limits, key)
+        if any(limit is not None for limit in (suite_limit, *metric_limits)):
             yield f"{key} compares two models, so it is not checked on one alone"
 
 

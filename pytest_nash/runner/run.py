@@ -67,6 +67,7 @@ def _jobs_passing(jobs: Sequence[Job], step: Callable[[Job], None]) -> list[Job]
     """Run a step for each job, and return the jobs for which it raised no error.
 
     The other jobs are only announced here. They meet the same error when they run, and fail then.
+    A `SettingError` is raised at once.
     """
     ready = []
     problems: dict[str, Exception] = {}

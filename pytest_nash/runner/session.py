@@ -64,8 +64,8 @@ def _environment(settings: Settings) -> Environment:
     if settings.recipes or CHECKPOINT in backends:
         import_module("torch")  # now, so that its threads and kernels are set before any model loads
     is_external = not settings.recipes and backends <= builtin.EXTERNAL
-    name = "cpu" if is_external and settings.device == "auto" else settings.device
-    found = device.find_environment(name, settings.effort, settings.strict)
-    if settings.tf32 and found.device == "cpu":
+    device_name = "cpu" if is_external and settings.device == "auto" else settings.device
+    environment = device.find_environment(device_name, settings.effort, settings.strict)
+    if settings.tf32 and environment.device == "cpu":
         raise SettingError("--nash-tf32=on needs a GPU, and this run is on the CPU. Leave it out.")
-    return replace(found, timeout=settings.timeout, concurrency=settings.concurrency)
+    return replace(environment, timeout=settings.timeout, concurrency=settings.concurrency)

@@ -1,4 +1,4 @@
-"""An item's identity: the signature that finds its baseline, and the provenance that the baseline is checked for."""
+"""An item's identity: the signature that finds its baseline, and the provenance that shows what has changed."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -27,8 +27,8 @@ VOCABULARY_MAPS = {"vocabulary_map", "candidate_vocabulary_map"}  # these change
 def stored_files(item: Item, particular: dict[str, Any]) -> StoredFiles:
     """Return an item's signature and baselines. `particular` has the signature's keys for quality or for speed."""
     signature = _without_none(_signature(item) | particular)
-    file = _folder(item.job, item.settings) / _readable_name(item.job, item.settings, item.environment.effort_name)
-    return StoredFiles.read(Path(f"{file}{baselines.place_suffix(signature)}.json"), signature)
+    stem = _folder(item.job, item.settings) / _readable_name(item.job, item.settings, item.environment.effort_name)
+    return StoredFiles.read(Path(f"{stem}{baselines.place_suffix(signature)}.json"), signature)
 
 
 def identify(item: Item, files: StoredFiles, examples: Sequence[Example], particular: dict[str, Any]) -> ItemIdentity:
@@ -103,9 +103,9 @@ def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
 
     def of_model(model: Model, spec: ModelSpec | None, prefix: str) -> dict[str, Any]:
         # Baselines of a prunable model, which has a `folder`, leave out a precision that their signature gives.
-        as_asked = spec and model.info.folder and model.info.precision == spec.execution.precision
+        is_in_signature = spec and model.info.folder and model.info.precision == spec.execution.precision
         return {
-            f"{prefix}precision": None if as_asked else model.info.precision,
+            f"{prefix}precision": None if is_in_signature else model.info.precision,
             f"{prefix}weights": model.info.fingerprint,
             f"{prefix}vocabulary_map": model.info.variation.get("vocabulary_map"),
             f"{prefix}path": spec and item.settings.shown_model(spec),

@@ -48,12 +48,13 @@ def run(item: Item, driver: Driver) -> SpeedRow:
 
     # Running each model also stops at non-finite logits, which timing would not see.
     predictions = [item.predictor.predict(model, Task.of(model, suite, batch.examples(model))) for model in item.models]
+    first_predictions = predictions[0]  # the reference's or, without one, the candidate's
     candidate_predictions = predictions[-1]
     words = sum(prediction.words - 1 for prediction in candidate_predictions)  # `words` counts the end too
     if old and batch.matches_baseline:
         lengths = old.lengths
     else:
-        lengths = output_lengths(item.first, item.candidate, predictions[0])
+        lengths = output_lengths(item.first, item.candidate, first_predictions)
     candidate = TimedModel(item.candidate, batch.examples(item.candidate), max(lengths["pruned"]))
     reference = TimedModel(item.reference, examples, max(lengths["dense"])) if item.reference else None
     with timing_alone(suite, len(examples), item.settings.tf32):
@@ -70,7 +71,7 @@ def run(item: Item, driver: Driver) -> SpeedRow:
         is_due = work.is_due or _replaces_format_1(item, baseline)
         plan = _plan(item, identity, baseline, work.comparable, lengths, is_due)
         timing = rounds.time_rounds(meter.more, plan, partial(meter.wait, plan.max_seconds))
-        gain = meter.projection_gain()
+        shortlist_gain = meter.projection_gain()
         limits, not_checked = _absolute_limits(item, len(examples), meter.candidate_place)
 
     now = replace(timing.speed, timed=[timed_batch.timed_row(example) for example in examples], words=words)
@@ -79,13 +80,13 @@ def run(item: Item, driver: Driver) -> SpeedRow:
 
     figures = _figures(meter, timing, plan, limits)
     notices = [*timing.notices, *(entry.not_checked for entry in timing.rounds), not_checked, *meter.notices]
-    if reference is None and not work.is_shorter:
-        notices = [notice for notice in notices if notice != FREE_LENGTH_NOTICE]  # no figure is flattered
+    if reference is None and not work.is_shorter:  # then no figure gains from shorter outputs
+        notices = [notice for notice in notices if notice != FREE_LENGTH_NOTICE]
     notices += _memory_notices(item)
     if reference:
-        notices += _speedup_notices(item, now.speedup, gain)
-    if reference and gain:
-        figures["projection_gain"] = gain.to_json()
+        notices += _speedup_notices(item, now.speedup, shortlist_gain)
+    if reference and shortlist_gain:
+        figures["projection_gain"] = shortlist_gain.to_json()
     evidence = Evidence(
         checks,
         baseline.provenance if baseline else None,
@@ -158,7 +159,7 @@ def _plan(
     )
 
 
-def _absolute_limits(item: Item, size: int, place: Place) -> tuple[list[absolute.Limit], str | None]:
+def _absolute_limits(item: Item, batch_size: int, place: Place) -> tuple[list[absolute.Limit], str | None]:
     """Measure latency, throughput and memory. Return the checks, and a notice if other load could not be seen."""
     limits = item.limits
     if not any(getattr(limits, key) for key in gates.keys("speed", "absolute")):
@@ -169,7 +170,7 @@ def _absolute_limits(item: Item, size: int, place: Place) -> tuple[list[absolute
     shuffled = sorted(examples, key=lambda example: digest(example.key))
     inputs = [example.asked for example in shuffled]
     meter = ServingMeter(model, inputs, suite.decoding, item.environment.device, place)
-    found = absolute.serving(meter, limits, size, item.settings.strict, suite.spec.timing.max_seconds)
+    found = absolute.serving(meter, limits, batch_size, item.settings.strict, suite.spec.timing.max_seconds)
     return [absolute.reviewed(limit, item.settings.decisive) for limit in found], meter.not_checked
 
 
@@ -259,5 +260,5 @@ def _advice(timing: TimedRounds, undecided: list[Check]) -> str:
     needs = max(check.needs or 0 for check in undecided)
     if needs > speed.LOOKS[-1] or timing.busy:
         return f"time on a steadier machine: this one would need about {needs:,} quiet rounds"
-    seconds = fmean(entry.cost for entry in timing.rounds)
-    return f"raise timing.max_seconds to about {needs * seconds:.0f}"
+    seconds_per_round = fmean(entry.cost for entry in timing.rounds)
+    return f"raise timing.max_seconds to about {needs * seconds_per_round:.0f}"

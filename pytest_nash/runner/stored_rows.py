@@ -41,12 +41,15 @@ def rows_hash(examples: Sequence[Example]) -> str:
 
 
 def find(
-    item: Item, candidates: Sequence[Baseline], gated: Sequence[Metric], first_look: Sequence[Example]
+    item: Item, applicable: Sequence[Baseline], gated: Sequence[Metric], first_look: Sequence[Example]
 ) -> StoredRows | None:
-    """Match the item's baseline with the data. Of several format 1 baselines, take the one most like today's rows."""
-    if not candidates:
+    """Match the item's baseline with the data, or return None if it has no baseline.
+
+    Of several format 1 baselines, take the one most like today's rows.
+    """
+    if not applicable:
         return None
-    baseline = max(candidates, key=partial(_likeness, first_look)) if len(candidates) > 1 else candidates[0]
+    baseline = max(applicable, key=partial(_likeness, first_look)) if len(applicable) > 1 else applicable[0]
     others = baseline.parsed(partial(OtherMetrics.of, gated[1:]))
     stored = baseline.parsed(partial(quality_file.from_json, metrics=[gated[0], *others.comparable]))
     planned = item.data.planned_rows[:1] if stored.texts_are_targets else item.data.planned_rows
@@ -56,7 +59,8 @@ def find(
     assert edits is not None
     if _has_other_targets(baseline, edits):
         edits = RowEdits({}, edits.added, changed=len(edits.found), removed=edits.removed)
-    return StoredRows(baseline, len(stored.keys), pairing.still_there(stored, edits.found), edits, others, data)
+    shared = pairing.still_there(stored, edits.found)
+    return StoredRows(baseline, len(stored.keys), shared, edits, others, data)
 
 
 def _likeness(first_look: Sequence[Example], baseline: Baseline) -> tuple[bool, int, int]:

@@ -53,7 +53,7 @@ def like(item: Item, baseline: Baseline, old: Speed) -> TimedBatch:
     examples = data.sample(suite, item.first).examples
     if baseline.is_format_1:
         return _like_format_1(item, baseline, examples)
-    # A row's reference has no bearing on its speed, so a timed row is known by its question alone.
+    # A row's target has no bearing on its speed, so a timed row is known by its question alone.
     wanted = dict.fromkeys(question(row.identity) for row in old.timed)
     if not wanted.keys() <= {question(example.identity) for example in examples}:
         data = data.with_first(KnownRows(list(wanted), match_by="question"))
@@ -65,13 +65,18 @@ def like(item: Item, baseline: Baseline, old: Speed) -> TimedBatch:
         if example is None:
             return usual(item)
         keys.append(example.key)
-    return TimedBatch(suite, data, keys, matches_baseline=True, has_stand_ins=not wanted.keys() <= by_question.keys())
+    has_stand_ins = not wanted.keys() <= by_question.keys()
+    return TimedBatch(suite, data, keys, matches_baseline=True, has_stand_ins=has_stand_ins)
 
 
 def _stand_in(row: TimedRow, examples: Sequence[Example]) -> Example | None:
     """Return the example that is nearest in length to a removed row, or None if none is near enough."""
-    nearest = min(examples, key=lambda example: abs(timed_row(example).length - row.length))
-    return nearest if abs(timed_row(nearest).length - row.length) <= MAX_LENGTH_DIFFERENCE * row.length else None
+
+    def length_difference(example: Example) -> float:
+        return abs(timed_row(example).length - row.length)
+
+    nearest = min(examples, key=length_difference)
+    return nearest if length_difference(nearest) <= MAX_LENGTH_DIFFERENCE * row.length else None
 
 
 def _like_format_1(item: Item, baseline: Baseline, examples: Sequence[Example]) -> TimedBatch:
