@@ -25,7 +25,7 @@ from pytest_nash.suite.schema.limits import Limits
 TAIL = 0.95  # the quantile of latency that max_p95_latency limits
 FIRST_LOOK = 100  # rows; with fewer, even the slowest may lie below the 95th percentile
 LOOKS = (1, 2, 4, 8)  # the size of each look (a stop to judge the calls so far), as a multiple of the first
-# Each look's share of the chance of a wrong pass, and of a false alarm, which the two timed limits divide.
+# The chance of a wrong pass, and of a false alarm, at one look. The two timed limits share a 1% false alarm rate.
 FALSE_PASS = (1 - intervals.LEVEL) / 2 / len(LOOKS)
 FALSE_ALARM = 0.01 / 2 / len(LOOKS)
 # A shared machine can be slower by this factor for a whole run, which the spread of that run's calls cannot show.
@@ -118,13 +118,14 @@ def serving(meter: Meter, limits: Limits, batch_size: int, strict: bool, max_sec
 def reviewed(found: Limit, is_red: bool) -> Limit:
     """Mark an undecided limit on speed or memory for review, unless it is unlikely to hide much harm.
 
-    That takes an estimate within the limit, and an interval that rules out a figure `FAR` times worse than the limit.
+    Much harm is unlikely if the estimate is within the limit, and the interval rules out a figure `FAR` times worse
+    than the limit. With `is_red`, a limit that is marked for review fails.
     """
     check = found.check
     measured = found.measured
     if check.verdict != "inconclusive":
         return found
-    if measured and not _is_past(found):
+    if measured and not _is_past_limit(found):
         is_minimum = gates.BY_KEY[check.gate].is_minimum
         rules_out_far = measured.low >= found.limit / FAR if is_minimum else measured.high <= FAR * found.limit
         if rules_out_far:
@@ -142,7 +143,7 @@ def _check_score(run: Measurement, key: str, limit: float, strict: bool) -> Limi
         title = run.title
     else:
         floor = 1 - limit
-        measured = shifted(gated, 1, -1)
+        measured = shifted(gated, by=1, sign=-1)  # the error rate is 1 - the gated score
         title = run.metric.label
     verdict = against_floor(gated, floor, strict)
     message = _message(key, title, measured, limit, run.metric.style)
@@ -175,16 +176,17 @@ def time_calls(calls: Callable[[int], Sequence[TimedCall]], plan: CallPlan) -> L
             break
         done = list(calls(count))
         found = _judge_calls(done, plan, strict=False)
-        can_only_stay_undecided = _has_too_few_inputs(plan) and not _is_past(found)
+        can_only_stay_undecided = _has_too_few_inputs(plan) and not _is_past_limit(found)
         if found.check.verdict != "inconclusive" or can_only_stay_undecided:
             return found
     return _judge_calls(done, plan, plan.strict)
 
 
 def p95_latency(seconds: Sequence[float], inputs: int) -> Estimate:
-    """Estimate the 95th percentile by order statistics, which assume no distribution.
+    """Estimate the 95th percentile of the calls' seconds by order statistics, which assume no distribution.
 
-    Repeating an input says nothing about unseen inputs, so the upper end rests on the distinct inputs.
+    Repeating an input says nothing about unseen inputs, so the upper end rests on the number of distinct `inputs`.
+    With fewer than `FIRST_LOOK` of them, the upper end is infinite.
     """
     from scipy.special import bdtr  # the binomial distribution's CDF
 
@@ -200,12 +202,16 @@ def p95_latency(seconds: Sequence[float], inputs: int) -> Estimate:
     low = ordered[rank(FALSE_ALARM, len(seconds))] / PACE
     high = math.inf
     if distinct >= FIRST_LOOK:
-        high = quantile((rank(1 - FALSE_PASS, distinct) + 1) / distinct)
+        high_rank = rank(1 - FALSE_PASS, distinct) + 1
+        high = quantile(high_rank / distinct)
     return Estimate(quantile(TAIL), low, high)
 
 
 def throughput(seconds: Sequence[float], inputs: int, size: int) -> Estimate:
-    """Estimate the rows a second, from Student's interval for the mean time of a call."""
+    """Estimate the rows a second, from Student's interval for the mean time of a call of `size` rows.
+
+    With too few distinct `inputs` to pass on, the lower end is 0.
+    """
     mean = fmean(seconds)
     spread = stdev(seconds)
     distinct = min(len(seconds), inputs / size)
@@ -250,7 +256,8 @@ def _judge_calls(calls: Sequence[TimedCall], plan: CallPlan, strict: bool) -> Li
         if _verdict(plan.key, when_quiet, plan.limit, strict) == "fail":
             verdict = "fail"
             measured = when_quiet
-    message = _message(plan.key, figure.title.format(calls=len(calls), size=plan.size), measured, plan.limit)
+    title = figure.title.format(calls=len(calls), size=plan.size)
+    message = _message(plan.key, title, measured, plan.limit)
     remedy = None
     if verdict == "inconclusive":
         reason, remedy = _why_undecided(calls, plan, busy)
@@ -267,15 +274,16 @@ def _why_undecided(calls: Sequence[TimedCall], plan: CallPlan, busy: bool) -> tu
     if busy:
         cause = next(call.disturbance for call in calls if call.disturbance)
         return f", while {cause}", IDLE
-    more = "add validation rows" if len(calls) * plan.size >= plan.inputs else "raise timing.max_seconds"
-    return "", f"{more}, or change {plan.key}: the estimate lies near it"
+    used_every_input = len(calls) * plan.size >= plan.inputs
+    step = "add validation rows" if used_every_input else "raise timing.max_seconds"
+    return "", f"{step}, or change {plan.key}: the estimate lies near it"
 
 
 def _has_too_few_inputs(plan: CallPlan) -> bool:
     return plan.inputs < TIMED[plan.key].min_inputs
 
 
-def _is_past(found: Limit) -> bool:
+def _is_past_limit(found: Limit) -> bool:
     """Tell whether the estimate lies on the wrong side of the limit."""
     assert found.measured is not None
     return _verdict(found.check.gate, found.measured, found.limit, strict=True) == "fail"
@@ -284,7 +292,7 @@ def _is_past(found: Limit) -> bool:
 def _verdict(key: str, measured: Estimate, limit: float, strict: bool) -> Verdict:
     """Judge an estimate against a limit. A maximum is a floor under the negated figure."""
     sign = 1 if gates.BY_KEY[key].is_minimum else -1
-    return against_floor(shifted(measured, 0, sign), sign * limit, strict)
+    return against_floor(shifted(measured, by=0, sign=sign), sign * limit, strict)
 
 
 def _message(

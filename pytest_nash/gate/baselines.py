@@ -170,7 +170,10 @@ def of_item(path: Path) -> list[Path]:
 
 
 def in_place(path: Path, signature: dict[str, Any]) -> list[Baseline]:
-    """Return the item's baselines that a new one with this signature would replace, today's format first."""
+    """Return the item's baselines for this signature's place: its source of data and its hardware.
+
+    A new baseline would replace these. The one in today's format, if any, comes first.
+    """
     suffix = place_suffix(signature)
     found: list[Baseline] = []
     for file in of_item(path):
@@ -223,7 +226,7 @@ def _format_json(value: Any, indent: str = "") -> str:
 
 
 def shown_value(value: Any) -> str:
-    """Format a value of a signature or a provenance. Only a single word goes without quotes."""
+    """Format a value of a signature or a provenance as JSON, except that one word is bare and None is "unset"."""
     if value is None:
         return "unset"
     if isinstance(value, str) and len(value.split()) == 1:
@@ -246,14 +249,17 @@ def nearest(path: Path, signature: dict[str, Any]) -> Nearest | None:
     def distance(other: Nearest) -> tuple[int, ...]:
         is_of_other_model = other.path.parent != path.parent
         is_of_other_item = not same_item(other.path, path)
-        return is_of_other_model, is_of_other_item, other.path != path, not other.is_outdated, len(other.changes)
+        is_other_file = other.path != path
+        return is_of_other_model, is_of_other_item, is_other_file, not other.is_outdated, len(other.changes)
 
     # A baseline's path is BASELINES/MODEL/SUITE/FILE.
-    suite_folders = [model_folder / path.parent.name for model_folder in path.parents[2].glob("*")]
+    baselines_folder = path.parents[2]
+    wanted = {"name": path.parents[1].name} | signature
+    suite_folders = [model_folder / path.parent.name for model_folder in baselines_folder.glob("*")]
     others = sorted(file for folder in suite_folders for file in folder.glob(f"{signature['kind']}-*.json"))
     found = []
     for file in others:
         with suppress(NashError):  # a damaged file is reported by its own item
             stored = {"name": file.parents[1].name} | read(file).signature
-            found.append(Nearest(file, differences(stored, {"name": path.parents[1].name} | signature)))
+            found.append(Nearest(file, differences(stored, wanted)))
     return min(found, key=distance, default=None)

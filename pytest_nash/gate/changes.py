@@ -18,7 +18,7 @@ MIN_IDENTICAL_ROWS = 5  # the rows with identical outputs that prove a model unc
 class Change:
     """The harm done to one figure, with what a gate allows.
 
-    The `of_*` functions below make a Change. Their `errors` is how many standard errors of harm noise may explain.
+    The `of_*` functions below make a Change. Their `errors` is the harm that noise may explain, in standard errors.
     """
 
     gate: str
@@ -75,7 +75,9 @@ def of_rows(
 ) -> Change:
     """Return the fall of the mean of some rows' gated scores."""
     harm = intervals.difference(old, new)
-    shown_change = harm(1) if metric.error_rate else shifted(harm(1), 0, -1)
+    measured_harm = harm(1)
+    # Harm is shown as a rise of an error rate, and as a fall of any other score.
+    shown_change = measured_harm if metric.error_rate else shifted(measured_harm, by=0, sign=-1)
     move = metric.shown_move(fmean(old), fmean(new))
     message = f"{title} {move} {_format_change(shown_change, tolerance, metric.style)}"
     fewest_rows = 0 if intervals.is_binary(new, old) else MIN_RESAMPLED_ROWS
@@ -83,7 +85,7 @@ def of_rows(
 
 
 def of_loss(key: str, run: Measurement, old: Measurement, share: float, errors: float) -> Change:
-    """Return the rise of a loss.
+    """Return the rise of a loss. `key` is "divergence", or "reference" for the loss on the targets.
 
     For both losses, the tolerance is a `share` of the baseline's loss on the targets, as divergence can be 0.
     """
@@ -135,7 +137,7 @@ def of_length(run: Measurement, old: Measurement, tolerance: float, errors: floa
     else:
         factor = intervals.mean_ratio(new, stored)
         span = f"from {fmean(stored):.1f} to {fmean(new):.1f}"
-    harm = shifted(factor, -1)
+    harm = shifted(factor, by=-1)
     message = (
         f"output length in tokens went {span} "
         f"({harm.value:+.0%}, 95% interval {harm.low:+.0%} to {harm.high:+.0%}; "
@@ -145,7 +147,7 @@ def of_length(run: Measurement, old: Measurement, tolerance: float, errors: floa
 
 
 def worst_rows(run: Measurement, old: Measurement | None) -> list[tuple[int, float, float]]:
-    """Return the rows whose score fell, worst first, each with its score before and after.
+    """Return (row number, score before, score after) for each row whose score fell, worst first.
 
     That is the candidate's fall from the baseline or, if no row fell there, the reference model's.
     With no baseline, it is the fall from the reference model to the candidate.

@@ -38,7 +38,7 @@ class Evidence:
     is_due: bool = False  # an update stores even a passing run, as its rows or format differ from the baseline's
     needs_floor: str | None = None  # why the run is not stored until the suite sets min_retention
     breakdown: str | None = None  # why the result is stored only by force
-    repair: str = "mend the model"  # how to end the breakdown
+    repair: str = "mend the model"  # the advice to show if there is a `breakdown`
     details: dict[str, str] = field(default_factory=dict)  # more lines for the message, by their labels
     needs_baseline: bool = True  # False if `must_pass` decides every row, on the only gated metric
     outdated: str | None = None  # why the stored baseline was set aside

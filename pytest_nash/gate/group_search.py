@@ -14,10 +14,10 @@ from pytest_nash.suite.traits import Trait
 FALSE_NAMING = 0.01  # the chance of naming any group, if the falls have nothing to do with the groups
 SHUFFLES = 499
 MIN_ROWS = 5  # in a group, and outside it
-MIN_RATIO = 2  # of the share of its score that a group lost, to the share that the rest lost
+MIN_RATIO = 2  # a named group lost at least this many times the share of its score that the rest lost
 MAX_OVERLAP = 0.75  # the share of the smaller of two named groups that may be in the other
 MAX_GROUPS = 3
-TIE = 1 - 1e-9  # a statistic of this share of another equals it, but for rounding
+TIE = 1 - 1e-9  # a statistic that reaches this share of another counts as equal to it, to allow for rounding
 
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
@@ -47,7 +47,7 @@ class PairedScores:
     after: MetricRows
 
     def move(self, members: Mask) -> Move:
-        """Return the move of the marked rows. A corpus metric is computed on those rows alone."""
+        """Return the move of the rows in `members`. A corpus metric is computed on those rows alone."""
         rows = np.flatnonzero(members).tolist()
         before = self.before.at(rows, self.metric)
         after = self.after.at(rows, self.metric)
@@ -101,12 +101,10 @@ def _clearest(traits: Sequence[Trait], scores: PairedScores, left: Mask, toleran
     excess = _excess(falls, before)
     group_falls = sums(falls)
     group_scores = sums(before)
-    is_marked = _is_marked(
-        (group_scores / sizes, group_falls / sizes),
-        ((before.sum() - group_scores) / other_sizes, (falls.sum() - group_falls) / other_sizes),
-        tolerance,
-    )
-    statistics = np.where(is_marked, weights * sums(excess), 0)
+    group_means = (group_scores / sizes, group_falls / sizes)
+    other_means = ((before.sum() - group_scores) / other_sizes, (falls.sum() - group_falls) / other_sizes)
+    fell_enough = _fell_enough(group_means, other_means, tolerance)
+    statistics = np.where(fell_enough, weights * sums(excess), 0)
     largest = statistics.max()
     if largest <= 0 or _chance_explains(largest, excess, sums, weights):
         return None
@@ -114,7 +112,7 @@ def _clearest(traits: Sequence[Trait], scores: PairedScores, left: Mask, toleran
     places = [(trait, number) for trait in traits for number in range(len(trait.names))]
     trait, number = places[np.argmax(statistics >= TIE * largest)]  # of equal groups, the first trait's
     group = Group(trait.names[number], trait.members(number))
-    if scores.metric.aggregate and not _is_marked_by_itself(group, scores, left, tolerance):
+    if scores.metric.aggregate and not _corpus_score_fell_enough(group, scores, left, tolerance):
         return None
     return group
 
@@ -126,8 +124,8 @@ def _excess(falls: Floats, before: Floats) -> Floats:
     return falls - float(falls.mean())
 
 
-def _is_marked(group: tuple[Floats, Floats], rest: tuple[Floats, Floats], tolerance: float) -> Mask:
-    """Tell for each group whether its fall is large enough to name. Each pair is a baseline's score, and its fall.
+def _fell_enough(group: tuple[Floats, Floats], rest: tuple[Floats, Floats], tolerance: float) -> Mask:
+    """Tell for each group whether its fall is large enough to name. Each pair is (baseline score, fall).
 
     Falls are compared as shares of the score, as even damage takes the most from the rows that scored best.
     """
@@ -139,11 +137,16 @@ def _is_marked(group: tuple[Floats, Floats], rest: tuple[Floats, Floats], tolera
     return (fall > tolerance) & lost_more
 
 
-def _is_marked_by_itself(group: Group, scores: PairedScores, left: Mask, tolerance: float) -> bool:
+def _corpus_score_fell_enough(group: Group, scores: PairedScores, left: Mask, tolerance: float) -> bool:
     """Check a group's fall on its own corpus score, as the rows' pseudo-values give more weight to long rows."""
-    moves = [scores.move(left & members) for members in (group.members, ~group.members)]
-    inside, outside = ((np.array([move.before]), np.array([move.before - move.after])) for move in moves)
-    return bool(_is_marked(inside, outside, tolerance)[0])
+
+    def score_and_fall(members: Mask) -> tuple[Floats, Floats]:
+        move = scores.move(left & members)
+        return np.array([move.before]), np.array([move.before - move.after])
+
+    inside = score_and_fall(group.members)
+    outside = score_and_fall(~group.members)
+    return bool(_fell_enough(inside, outside, tolerance)[0])
 
 
 def _chance_explains(largest: float, excess: Floats, sums: _GroupSums, weights: Floats) -> bool:

@@ -13,7 +13,7 @@ from pytest_nash.store import migrate
 
 WINDOW = 50  # how many of the latest points are read
 MIN_RUNS = 6
-MAX_CHANCE = 0.01  # of a trend this steady among unrelated runs
+MAX_CHANCE = 0.01  # the largest p-value at which a downward trend counts as drift
 
 
 def read(path: Path) -> list[HistoryPoint]:
@@ -54,7 +54,8 @@ def append(path: Path, point: HistoryPoint) -> None:
 
 def drift(points: Sequence[HistoryPoint], title: str, tolerance: float) -> str | None:
     """Return a notice if the runs that did not fail fell steadily, by more than half the tolerance in all."""
-    values = [point["value"] for point in _on_same_rows(_since_accepted(points)) if point["verdict"] != "fail"]
+    comparable = _on_same_rows(_since_accepted(points))
+    values = [point["value"] for point in comparable if point["verdict"] != "fail"]
     if len(values) < MIN_RUNS or points[-1]["verdict"] == "fail":
         return None
     third = len(values) // 3
@@ -64,13 +65,14 @@ def drift(points: Sequence[HistoryPoint], title: str, tolerance: float) -> str |
         return None
     from scipy.stats import kendalltau
 
-    if kendalltau(range(len(values)), values, alternative="less").pvalue > MAX_CHANCE:
+    downward_trend = kendalltau(range(len(values)), values, alternative="less")
+    if downward_trend.pvalue > MAX_CHANCE:
         return None
     return f"{title} has drifted from {before:.3f} to {after:.3f} over {len(values)} runs that did not fail"
 
 
 def _on_same_rows(points: Sequence[HistoryPoint]) -> list[HistoryPoint]:
-    """Return the points that are of the latest one's rows, as an edit of the data moves the score too."""
+    """Leave out the points that were scored on other rows than the latest, as an edit of the data moves the score."""
     latest = points[-1].get("rows") if points else None
     return [point for point in points if point.get("rows", latest) == latest]
 

@@ -120,7 +120,8 @@ def change_of_ratio(top: Values, bottom: Values, old_top: Values, old_bottom: Va
     """Estimate the factor by which the ratio of two positive means has changed."""
     top_means, bottom_means, old_top_means, old_bottom_means = _bootstrap_means(top, bottom, old_top, old_bottom)
     factor = sum(top) / sum(bottom) / (sum(old_top) / sum(old_bottom))
-    return _percentile_interval(factor, top_means / bottom_means / (old_top_means / old_bottom_means))
+    resampled = top_means / bottom_means / (old_top_means / old_bottom_means)
+    return _percentile_interval(factor, resampled)
 
 
 def share(values: Values) -> Estimate:

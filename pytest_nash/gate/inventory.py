@@ -14,7 +14,7 @@ NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
 
 def suite_folders(baselines: Path, model: str = "*") -> list[Path]:
-    """Return the folders, `MODEL/SUITE`, that hold a model's baselines."""
+    """Return the folders, `MODEL/SUITE`, that hold a model's baselines. "*" stands for every model."""
     models = baselines.glob("*") if model == "*" else [baselines / model]
     return sorted(folder for each in models for folder in each.glob("*") if any(folder.glob("*.json")))
 
@@ -48,16 +48,18 @@ def without_suite(baselines: Path, model: str, ran: Collection[Path], root: Path
 
 
 def earlier_name(file: Path, content: dict[str, Any], suite_file: Path, root: Path) -> str | None:
-    """Return what a suite was called before, if a suite that is gone has this test's baseline on mostly these rows.
+    """Return a suite's former name if it seems to have been renamed, or else None.
 
-    `content` is what would be stored in `file`.
+    `content` is the baseline that would be stored in `file`. The former suite has no suite file any more, but has a
+    baseline of the same file name, on mostly the same rows.
     """
     rows = _row_keys(content)
     model_folder = file.parents[1]
     for name in without_suite(model_folder.parent, model_folder.name, [suite_file], root):
         with suppress(NashError):  # that suite has no such file
             stored_rows = baseline_files.read(model_folder / name / file.name).parsed(_row_keys)
-            if 2 * len(rows & stored_rows) > min(len(rows), len(stored_rows)):
+            shares_most_rows = 2 * len(rows & stored_rows) > min(len(rows), len(stored_rows))
+            if shares_most_rows:
                 return name
     return None
 

@@ -56,7 +56,10 @@ class Judgement:
 
     @property
     def metric_at_fault(self) -> str | None:
-        """The further metric that failed or needs review, if the checks of the first found less."""
+        """The name of the further metric that failed or, if no check failed, that needs review.
+
+        It is None if the first metric is as much at fault, or if no metric is.
+        """
         failed = [check for check in self.checks if check.verdict == "fail" and not check.review]
         for_review = [check for check in self.checks if check.review]
         names = [check.metric for check in failed or for_review]
@@ -72,7 +75,7 @@ def judge(measure: Callable[[int], Look], plan: LookPlan) -> Judgement:
         if _is_settled(judgement, plan):
             break
         earlier_failures = earlier_failures or _failures_on(rows, judgement)
-    # A run that cannot be stored stops at its first failure. One that goes on must not have another colour.
+    # A run that cannot be stored stops at its first failure. One that goes on for a baseline must still fail.
     if earlier_failures and not _failures_on(rows, judgement):
         return replace(judgement, checks=earlier_failures + judgement.checks)
     return judgement
@@ -119,7 +122,7 @@ def _has_real_score(run: Measurement, plan: LookPlan) -> bool:
 
 
 def _other_metrics_floors(look: Look, plan: LookPlan, strict: bool) -> list[Check]:
-    """Check the fixed limits that further metrics have for themselves."""
+    """Check each further metric against the fixed limits that the suite sets for that metric."""
     found = []
     for name, limits in plan.context.other_limits.items():
         run = look.measurement.named(name)
@@ -151,7 +154,7 @@ def _is_settled(judgement: Judgement, plan: LookPlan) -> bool:
         return False
     now, old = judgement.compared
     if len(old.keys) < min(len(plan.old.keys), MIN_COMPARED * plan.looks[0]):
-        return False  # new rows have taken too much of this look
+        return False  # too few of the rows scored so far are in the baseline
     gain = fmean(now.candidate.score) - fmean(old.candidate.score)
     if plan.change_is_stored and gain > plan.context.limits.max_quality_drop:
         return False  # more rows may show the model to be better

@@ -191,7 +191,7 @@ class Measurement:
         return replace(self, metrics=(metric,), candidate=candidate, reference=reference, repeats=repeats)
 
     def keeping(self, names: Sequence[str]) -> "Measurement":
-        """Return the measurement with only these metrics, of which the first must be one."""
+        """Return the measurement with only the named metrics. `names` must include the first metric."""
         kept = tuple(metric for metric in self.metrics if metric.name in names)
         return replace(self, metrics=kept).at(range(len(self.keys)))
 

@@ -36,7 +36,7 @@ def check(found: MustPassJson) -> Check:
 
 
 def advised(found: Check, run: Measurement, limits: Limits) -> Check:
-    """Advise `must_pass` in a check of `min_score: 1` that is undecided although every row is right."""
+    """Return the check, reworded to advise `must_pass` if `min_score: 1` is undecided although every row is right."""
     asks_for_every_row = found.gate == "min_score" and limits.min_score == 1
     if not asks_for_every_row or found.verdict != "inconclusive" or not are_all_best(run.candidate):
         return found

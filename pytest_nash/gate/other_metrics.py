@@ -21,7 +21,7 @@ def signatures(metrics: Sequence[Metric]) -> dict[str, dict[str, Any]]:
 
 @dataclass(frozen=True)
 class OtherMetrics:
-    """A run's further gated metrics, sorted by what a baseline has of them."""
+    """A run's further gated metrics, grouped by whether a baseline has them with the same signature."""
 
     comparable: list[Metric]
     missing: list[str]
@@ -49,7 +49,7 @@ class OtherMetrics:
         return f"the baseline has no {names}, so it is compared on the other metrics. Store it again with --nash-update"
 
     def checks(self, is_red: bool) -> list[Check]:
-        """Return a check for review for each metric that was compared until its settings changed."""
+        """Return a check for review for each metric whose settings changed. With `is_red`, these checks fail."""
         found = []
         for name, change in self.changed.items():
             message = f"{name} can no longer be compared with the baseline's ({change})"

@@ -10,16 +10,20 @@ from pytest_nash.core.roles import Role
 from pytest_nash.gate.measurement import FirstLook, Measurement, Scores
 from pytest_nash.gate.rules import for_review
 
-MIN_SHARED = 0.5  # of a baseline's rows, and of a first look
+MIN_SHARED = 0.5  # the shared rows must be at least this share of the baseline's rows, and of a first look's
 
 
 def still_there(old: Measurement, found: Mapping[str, Example]) -> Measurement:
-    """Return the baseline's rows that the data still has, under the keys that they have today."""
+    """Return the baseline's rows that the data still has, under the keys that they have today.
+
+    `found` has today's examples, by their keys in the baseline.
+    """
     kept = old.only([key for key in old.keys if key in found])
     first_look = old.first_look
     if first_look:
         keys = [found[key].key for key in first_look.keys if key in found]
-        first_look = FirstLook(keys, first_look.outputs if len(keys) == len(first_look.keys) else {})
+        is_complete = len(keys) == len(first_look.keys)  # its hashes cover all of its rows
+        first_look = FirstLook(keys, first_look.outputs if is_complete else {})
     return replace(kept, keys=[found[key].key for key in kept.keys], first_look=first_look)
 
 
@@ -68,7 +72,11 @@ def changed_outputs(now: Measurement, old: Measurement) -> int | None:
 
 
 def too_few_shared(shared: int, stored: int, first_look: int, is_red: bool) -> list[Check]:
-    """Return a check for review if the data lost most of the baseline's rows, or the baseline is far too small."""
+    """Return a check for review if the data lost most of the baseline's rows, or the baseline is far too small.
+
+    `shared`, `stored` and `first_look` count the rows in both the data and the baseline, in the baseline, and in a
+    run's first look. With `is_red`, the check fails.
+    """
     if shared < MIN_SHARED * stored:
         cause = f"only {shared:,} of the baseline's {stored:,} rows are unchanged in the data"
     elif shared < MIN_SHARED * first_look:

@@ -71,7 +71,10 @@ class QualityContext:
         return self.other_chance / (OTHER_GATES + len(self.other_limits))
 
     def errors(self, chance: float, rows: int, spread: float) -> float:
-        """Return how many standard errors of harm noise may explain. `spread` is 0 for a model that is not pruned."""
+        """Return the harm that noise may explain, in standard errors, at this `chance` of a false alarm.
+
+        `spread` is how far two prunings may differ, as in SCORE_SPREAD. It is ignored unless the model is pruned here.
+        """
         if not self.pruned_here:
             spread = 0
         elif spread and self.other_hardware:
@@ -102,7 +105,7 @@ def compare(run: Measurement, old: Measurement, context: QualityContext) -> tupl
     output_changes = _output_changes(run, old, context)
     score_check = _unless_it_cannot_fail(score.check(rows), run, old, context)
     if context.every_row_must_pass:
-        score_check = Check(score.gate, "pass", score.message)  # it is left out below
+        score_check = Check(score.gate, "pass", score.message)  # only for the table above; it is not returned
     output_checks = [change.check(rows) for change in output_changes]
     reference_checks = _reference_checks(run, old, context)
     loss_checks = _loss_checks(run, old, context)
@@ -168,13 +171,14 @@ def allowed_drop(limit: float, old: Measurement, role: Role, rows: int) -> float
 
 
 def _at_last_look(change: Change | None, check: Check, old: Measurement, role: Role, context: QualityContext) -> Check:
-    """Mark a check that is still undecided at the last look for review, or add what change its rows could show."""
+    """If a check is undecided at the last look, mark it for review, or add the smallest change its rows can show."""
     if change is None or check.verdict != "inconclusive" or not context.last_look:
         return check
     rows = len(old.keys)
     if change.needs_review(rows, repeats_itself=role not in old.repeats):
         return for_review(check, context.decisive)
-    if check.remedy or rows < change.fewest_rows or not change.gate.endswith("quality_drop"):
+    is_score_gate = change.gate.endswith("quality_drop")
+    if check.remedy or rows < change.fewest_rows or not is_score_gate:
         return check
     smallest = units.change(change.smallest_detectable, old.metric.style).removeprefix("+")
     return replace(check, message=f"{check.message}; {rows:,} rows can show only a change of {smallest} or more")
@@ -189,7 +193,7 @@ def _score_change(run: Measurement, old: Measurement, context: QualityContext) -
 
 
 def _other_errors(run: Measurement, context: QualityContext) -> float:
-    """Return how many standard errors of harm noise may explain in a loss, a defect or the length."""
+    """Return the harm that noise may explain in a loss, a defect or the length, in standard errors."""
     return context.errors(context.other_gate_chance, len(run.keys), OTHER_SPREAD)
 
 
@@ -299,7 +303,8 @@ def _slice_checks(run: Measurement, old: Measurement, context: QualityContext) -
             change = changes.of_rows("max_slice_drop", f"slice {name}: {label}", run.metric, new, stored, drop, errors)
             check = change.check(len(new))
             plain_errors = context.errors(PLAIN_CHANCE / len(changed), len(new), spread)
-            likely_fell = replace(change, noise=change.noise * plain_errors / errors).check(len(new)).verdict == "fail"
+            with_plain_noise = replace(change, noise=change.noise * plain_errors / errors)
+            likely_fell = with_plain_noise.check(len(new)).verdict == "fail"
             if check.verdict == "inconclusive" and likely_fell and context.last_look:
                 check = for_review(check, context.decisive)
             if check.needs:  # rows are drawn evenly, so every slice grows by as many
@@ -311,7 +316,7 @@ def _slice_checks(run: Measurement, old: Measurement, context: QualityContext) -
 
 def _has_improved(score: Change) -> bool:
     """Tell whether the score rose by more than it may fall, with an interval that excludes no change."""
-    gain = shifted(score.harm, 0, -1)
+    gain = shifted(score.harm, by=0, sign=-1)
     return against_baseline(gain, score.tolerance) == "fail"
 
 

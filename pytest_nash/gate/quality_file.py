@@ -54,7 +54,10 @@ def _mean_score(run: Measurement, role: Role) -> float:
 def to_json(
     run: Measurement, examples: Sequence[Example], all_rows: Iterable[int] | None, with_texts: bool
 ) -> dict[str, Any]:
-    """Return the figures of these examples. `all_rows` has the short hash of each row of the data."""
+    """Return a run's figures on these examples, as a baseline stores them.
+
+    `all_rows` has the short hash of each row of the data. With `with_texts`, outputs are stored as text, not hashes.
+    """
     columns: Columns = {"id": [_shown_id(example) for example in examples]}
     for role in reversed(run.models):
         columns |= _columns_of(run.models[role], PREFIXES[role], with_texts or run.texts_are_targets)
@@ -166,11 +169,11 @@ def _read_scores(columns: Columns, prefix: str, metrics: Sequence[MetricScale]) 
         else:
             by_metric[metric.name] = MetricRows([float(score) for score in columns[f"{prefix}score:{metric.name}"]])
     texts = [str(text) for text in columns[f"{prefix}text"]] if f"{prefix}text" in columns else None
-    flags = columns[f"{prefix}defects"]
+    defect_cells = columns[f"{prefix}defects"]
     return Scores(
         metrics=by_metric,
         tokens=[int(count) for count in columns[f"{prefix}tokens"]],
-        defects={defect: [int(defect in names.split()) for names in flags] for defect in DEFECTS},
+        defects={defect: [int(defect in cell.split()) for cell in defect_cells] for defect in DEFECTS},
         outputs=[output_hash(text) for text in texts] if texts else [str(cell) for cell in columns[f"{prefix}output"]],
         texts=texts,
     )

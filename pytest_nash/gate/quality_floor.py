@@ -24,7 +24,10 @@ def retention(run: Measurement) -> Estimate | None:
 
 
 def weak_reference(run: Measurement, majority: float | None, chance: float | None = None) -> str | None:
-    """Return why the suite proves little, if its reference model, or its only model, scores too low."""
+    """Return why the suite proves little, if its reference model, or its only model, scores too low.
+
+    `majority` is the share of the commonest target, and `chance` is the accuracy of a random answer.
+    """
     if run.reference:
         scores = run.reference.score
         whose = f"{run.names.reference} "

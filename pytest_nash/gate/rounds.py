@@ -8,12 +8,12 @@ from pytest_nash.gate import speed
 from pytest_nash.gate.speed import IDLE, LOOKS, MIN_ROUNDS, USUAL_ROUNDS, Lengths, Speed, SpeedContext
 from pytest_nash.suite.schema.suite import MAX_TIMING_S
 
-# What a baseline's interval may span on either side, as a share of the limit on its figure.
+# A baseline is precise enough once half the width of its interval is at most this share of its figure's limit.
 PRECISION = 0.4
 # A machine with a larger share of disturbed rounds than this is too busy for extra rounds to help.
 MAX_DISTURBED = 0.25
-ATTEMPTS = 3
-DIGITS = 6  # of a round's seconds
+ATTEMPTS = 3  # the most passes through the looks, on a busy machine
+DIGITS = 6  # the decimals kept of a round's seconds
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ def time_until_quiet(more: Callable[[int], Iterable[Round]], count: int) -> list
 
 
 def _is_busy(rounds: list[Round]) -> bool:
-    return len(rounds) - len(_quiet_rounds(rounds)) > MAX_DISTURBED * len(rounds)
+    disturbed = len(rounds) - len(_quiet_rounds(rounds))
+    return disturbed > MAX_DISTURBED * len(rounds)
 
 
 def _is_settled(timing: TimedRounds, plan: RoundPlan) -> bool:
@@ -105,7 +106,8 @@ def _is_settled(timing: TimedRounds, plan: RoundPlan) -> bool:
     """
     verdicts = {check.verdict for check in timing.checks}
     is_better = plan.change_is_stored and any(check.improvement for check in timing.checks)
-    if "fail" not in verdicts and not plan.for_baseline and not is_better:
+    may_become_baseline = "fail" in verdicts or plan.for_baseline or is_better
+    if not may_become_baseline:
         return "inconclusive" not in verdicts
     limits = plan.context.limits
     limit: float = limits.max_slowdown if timing.speed.reference else limits.max_latency_increase

@@ -44,7 +44,7 @@ def may_hide_harm(harm: Estimate, tolerance: float) -> bool:
 
 
 def for_review(check: Check, is_red: bool) -> Check:
-    """Mark an undecided check as one that a person must look at. Strict mode makes it red."""
+    """Mark an undecided check as one that a person must look at. With `is_red`, as in strict mode, it fails."""
     return replace(check, verdict="fail" if is_red else "inconclusive", review=True)
 
 

@@ -18,7 +18,10 @@ def of(names: Sequence[str]) -> Slices:
 
 
 def gathered(checks: Sequence[Check], count: int) -> list[Check]:
-    """Return the checks that failed or need review, or else one for all `count` slices. Give the worst first."""
+    """Return the checks that failed, or else those for review, or else one check for all `count` slices.
+
+    `checks` must be sorted with the worst first.
+    """
     failed = [check for check in checks if check.verdict == "fail"]
     if failed:
         return failed

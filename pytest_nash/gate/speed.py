@@ -125,23 +125,23 @@ def checks(run: Speed, old: Speed | None, context: SpeedContext) -> tuple[list[C
     if old is None:
         return floors, []
 
-    latency = intervals.median_ratio(run.candidate, old.candidate, LEVEL)
-    latency_check = _latency_check(run, old, latency, context)
-    is_far_faster = latency.high < 1 / (1 + limits.max_latency_increase)
+    latency_ratio = intervals.median_ratio(run.candidate, old.candidate, LEVEL)
+    latency_check = _latency_check(run, old, latency_ratio, context)
+    is_far_faster = latency_ratio.high < 1 / (1 + limits.max_latency_increase)
     if run.reference is None:
         improvement = f"latency fell {_latency_span(run, old)}" if is_far_faster else None
         return [replace(latency_check, improvement=improvement)], []
 
-    gain = intervals.median_ratio(run.ratios, old.ratios, LEVEL)
+    speedup_ratio = intervals.median_ratio(run.ratios, old.ratios, LEVEL)
     allowed = _allowed_slowdown(old, limits)
     notices = []
-    if gain.value < 1 - allowed and _reference_got_faster(run, old, latency, context):
+    if speedup_ratio.value < 1 - allowed and _reference_got_faster(run, old, latency_ratio, context):
         message = f"speedup fell {_speedup_span(run, old)} only because {context.reference_name} got faster"
         notices.append(message)
         slowdown_check = Check("max_slowdown", "pass", message)
     else:
         slowdown_check = _slowdown_check(run, old, context)
-    if gain.low > 1 + limits.max_slowdown or is_far_faster:
+    if speedup_ratio.low > 1 + limits.max_slowdown or is_far_faster:
         improvement = f"speedup went {_speedup_span(run, old)}, and latency {_latency_span(run, old)}"
         slowdown_check = replace(slowdown_check, improvement=improvement)
     return [*floors, slowdown_check, latency_check], notices
@@ -225,19 +225,22 @@ def _slowdown_check(run: Speed, old: Speed, context: SpeedContext) -> Check:
     """Check the fall of the speedup. If the baseline's own noise leaves it undecided, say so."""
     allowed = _allowed_slowdown(old, context.limits)
     check = _baseline_check("max_slowdown", _speedup_span(run, old), run.ratios, old.ratios, allowed, context)
-    if check.verdict != "inconclusive" or old.uncertainty <= max(run.uncertainty, context.limits.max_slowdown / 2):
+    if check.verdict != "inconclusive":
+        return check
+    baseline_is_precise = old.uncertainty <= max(run.uncertainty, context.limits.max_slowdown / 2)
+    if baseline_is_precise:
         return check
     cause = f"the baseline's {len(old.candidate)} rounds give its speedup only within {old.uncertainty:.0%}"
     remedy = "store the baseline again on an idle machine, with --nash-update=all"
     return replace(check, message=f"{check.message}; {cause}", needs=None, remedy=remedy)
 
 
-def _latency_check(run: Speed, old: Speed, latency: Estimate, context: SpeedContext) -> Check:
+def _latency_check(run: Speed, old: Speed, latency_ratio: Estimate, context: SpeedContext) -> Check:
     """Check the rise of the candidate's latency. A rise that a slower machine can explain is undecided."""
     tolerance = context.limits.max_latency_increase
     span = _latency_span(run, old)
     check = _baseline_check("max_latency_increase", span, run.candidate, old.candidate, tolerance, context)
-    if check.verdict != "fail" or not _machine_got_slower(run, old, latency, context):
+    if check.verdict != "fail" or not _machine_got_slower(run, old, latency_ratio, context):
         return check
     excuse = "nothing recorded has changed, so it may be the machine"
     if run.reference:
@@ -245,7 +248,7 @@ def _latency_check(run: Speed, old: Speed, latency: Estimate, context: SpeedCont
     return Check(check.gate, "inconclusive", f"{check.message}; {excuse}", remedy="rerun later")
 
 
-def _machine_got_slower(run: Speed, old: Speed, latency: Estimate, context: SpeedContext) -> bool:
+def _machine_got_slower(run: Speed, old: Speed, latency_ratio: Estimate, context: SpeedContext) -> bool:
     """Tell whether the machine's pace can explain a rise in latency.
 
     A shared host changes pace with no load that its guest can see, and the rounds of one run do not show that noise.
@@ -254,22 +257,22 @@ def _machine_got_slower(run: Speed, old: Speed, latency: Estimate, context: Spee
     pace = median(run.reference or run.candidate) / median(old.reference or old.candidate)
     drift = min(pace, 1 + MACHINE_DRIFT)
     tolerance: float = context.limits.max_latency_increase
-    return not context.changed and latency.value / drift <= 1 + tolerance
+    return not context.changed and latency_ratio.value / drift <= 1 + tolerance
 
 
-def _reference_got_faster(run: Speed, old: Speed, latency: Estimate, context: SpeedContext) -> bool:
+def _reference_got_faster(run: Speed, old: Speed, latency_ratio: Estimate, context: SpeedContext) -> bool:
     """Tell whether the speedup fell only because the reference model got faster.
 
     A slower candidate on a machine that runs faster today looks the same. So the reference's gain must have a recorded
     cause, or be too large for the machine's drift to explain.
     """
     assert run.reference and old.reference
-    reference = intervals.median_ratio(run.reference, old.reference, LEVEL)
+    reference_ratio = intervals.median_ratio(run.reference, old.reference, LEVEL)
     tolerance: float = context.limits.max_slowdown
-    candidate_held = latency.low <= 1 and latency.high <= 1 + tolerance
+    candidate_held = latency_ratio.low <= 1 and latency_ratio.high <= 1 + tolerance
     if context.reference_changed:
-        return candidate_held and reference.high < 1 and reference.value < 1 - tolerance
-    return candidate_held and reference.high < 1 - MACHINE_DRIFT and latency.low >= 1 - tolerance
+        return candidate_held and reference_ratio.high < 1 and reference_ratio.value < 1 - tolerance
+    return candidate_held and reference_ratio.high < 1 - MACHINE_DRIFT and latency_ratio.low >= 1 - tolerance
 
 
 def _floor_check(run: Speed, floor: float, strict: bool) -> Check:
@@ -288,22 +291,25 @@ def _floor_check(run: Speed, floor: float, strict: bool) -> Check:
 def _baseline_check(
     gate: str, span: str, new: list[float], old: list[float], tolerance: float, context: SpeedContext
 ) -> Check:
-    """Check how the median of the rounds' speedups, or of their seconds, has changed since the baseline."""
+    """Check how the median of the rounds' speedups, or of their seconds, has changed since the baseline.
+
+    `span` words that change for the message, as in "from 2.10x to 1.80x".
+    """
     title = "speedup" if gate == "max_slowdown" else "latency"
     worse = -1 if gate == "max_slowdown" else 1  # the sign of a harmful change
 
     def change_at(level: float) -> Estimate:
-        return shifted(intervals.median_ratio(new, old, level), -1)
+        return shifted(intervals.median_ratio(new, old, level), by=-1)
 
     change = change_at(LEVEL)
-    harm = shifted(change, 0, worse)
+    harm = shifted(change, by=0, sign=worse)
     errors = critical(FALSE_ALARMS / TESTS_IN_A_RUN / 2, min(len(new), len(old)))
     noise = errors * intervals.standard_error(harm, LEVEL)
     verdict = against_baseline(harm, tolerance, noise)
     needs_review = False
     if verdict == "inconclusive" and context.last_look:
         plain = change_at(intervals.LEVEL)  # the 95% interval, not widened for the number of looks
-        needs_review = may_hide_harm(shifted(plain, 0, worse), tolerance)
+        needs_review = may_hide_harm(shifted(plain, by=0, sign=worse), tolerance)
         if needs_review:
             change = plain
     verb = "fell" if change.value < 0 else "rose"

@@ -53,7 +53,10 @@ class TimedWork:
         return EMPTY if writes_nothing and not was_accepted else None
 
     def checks(self, now: Speed, strict: bool, decisive: bool) -> list[Check]:
-        """Return a check for review if the timing proves nothing."""
+        """Return a check for review if the timing proves nothing.
+
+        The check for other rows fails if `strict` is set, and the one for short outputs if `decisive` is.
+        """
         if self.old and self.comparable is None:
             return [for_review(_other_rows_check(now, self.old), strict)]
         if self.breakdown or self._is_far_shorter:
@@ -73,6 +76,7 @@ class TimedWork:
         return old.words >= MIN_WORDS and self.words < MIN_WORD_SHARE * old.words
 
     def _is_as_long(self, old: Speed) -> bool:
+        """Tell whether the model wrote about as many words as it did for the baseline."""
         return old.words is not None and abs(self.words - old.words) <= max(1, MAX_LENGTH_DIFFERENCE * old.words)
 
     def _short_outputs_check(self) -> Check:

@@ -35,7 +35,7 @@ def of_metric(run: Measurement) -> MetricSummary:
 def of_slices(
     run: Measurement, old: Measurement | None, slices: Slices, chances: Mapping[str, float]
 ) -> dict[str, SliceSummary]:
-    """Summarise each slice, beside the baseline's score on the same rows."""
+    """Summarise each slice, beside the baseline's score on those of its rows that the baseline has."""
     summaries: dict[str, SliceSummary] = {}
     for name, rows in slices.items():
         part = run.at(rows)

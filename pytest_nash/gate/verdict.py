@@ -85,7 +85,7 @@ def _fail_undecided(undecided: list[Check], wording: Wording) -> Decision:
 def _pass_or_warn(wording: Wording) -> Decision:
     """Decide an item with no failed check: inconclusive if a check is undecided, and otherwise a pass."""
     undecided = wording.evidence.undecided
-    if any(check.calls_for_a_baseline for check in undecided if check.review):
+    if any(check.review and check.calls_for_a_baseline for check in undecided):
         return Decision("inconclusive", wording.message(messages(undecided), review=REVIEW, **wording.accepting()))
     if undecided:
         return Decision("inconclusive", wording.message(messages(undecided), next=wording.next_step(undecided)))
@@ -96,7 +96,7 @@ def _decide_without_baseline(wording: Wording) -> Decision:
     """Decide an item that has no baseline. Strict mode fails it, unless `must_pass` or a speed floor will do."""
     identity = wording.identity
     evidence = wording.evidence
-    floors = [check.gate for check in evidence.checks if check.floor and check.gate not in NOT_ON_SPEED]
+    floor_gates = [check.gate for check in evidence.checks if check.floor and check.gate not in NOT_ON_SPEED]
     earlier = _same_items_baseline(identity, evidence)
     absence = f"no {identity.kind} baseline yet"
     is_outdated = False
@@ -114,8 +114,8 @@ def _decide_without_baseline(wording: Wording) -> Decision:
     if not wording.settings.strict:
         return Decision("new" if evidence.storable else "inconclusive", wording.message(lines, **wording.accepting()))
     floor_would_do = identity.kind == "speed" and not is_outdated
-    if floor_would_do and floors:
-        notice = f"{absence}, so only {' and '.join(floors)} was checked" if earlier else None
+    if floor_would_do and floor_gates:
+        notice = f"{absence}, so only {' and '.join(floor_gates)} was checked" if earlier else None
         return replace(_pass_or_warn(wording), notices=(notice,) if notice else ())
     mode = "strict mode, which CI turns on, fails a test that has no baseline"
     if floor_would_do:

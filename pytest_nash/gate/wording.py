@@ -36,11 +36,11 @@ class Wording:
         """Say where the limits of these checks are set, if they have any."""
         if any(check.gate == gates.MUST_PASS for check in checks):
             return f"must_pass, in {self.settings.shown(self.identity.suite_file)}"
-        keys = {_key_of(check): check.metric for check in checks if check.gate in gates.BY_NAME}
-        if not keys:
+        metric_by_key = {_key_of(check): check.metric for check in checks if check.gate in gates.BY_NAME}
+        if not metric_by_key:
             return ""
-        place = "`gates` or the metric's entry in `metrics`," if any(keys.values()) else "`gates`"
-        return f"{', '.join(keys)}, under {place} in {self.settings.shown(self.identity.suite_file)}"
+        place = "`gates` or the metric's entry in `metrics`," if any(metric_by_key.values()) else "`gates`"
+        return f"{', '.join(metric_by_key)}, under {place} in {self.settings.shown(self.identity.suite_file)}"
 
     def accepting(self) -> dict[str, str]:
         """Return the step that makes this result the baseline, as {label: text}.

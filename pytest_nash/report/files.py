@@ -86,7 +86,10 @@ def write_pages(folder: Path, run: Run) -> None:
 
 
 def read_run(path: Path) -> Run:
-    """Read and check a `results.json`. Keys that this release does not know are kept."""
+    """Read and check a `results.json`, and have its secrets masked from now on.
+
+    Raise a NashError if the file is missing or damaged. A result keeps any keys that this release does not know.
+    """
     try:
         document = migrate.load("results", json.loads(path.read_bytes()), path)
         about = {key: document["run"][key] for key in RUN_FIELDS}

@@ -14,7 +14,7 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\
 # A word, any white space but a single space, or else one character with its accents.
 TOKEN = regex.compile(rf"[\w--[{UNSPACED}]]+|\s{{2,}}|(?! )\X", regex.VERSION1)
 WINDOW = 1000  # the tokens of each text that are compared at a time, as difflib's time grows faster than its input
-MIN_ANCHOR = 4  # the equal tokens in a row that show where two long texts are in step
+MIN_ANCHOR = 4  # an anchor is a run of at least this many equal tokens: there, two long texts are in step
 
 Span = tuple[int, int]
 
@@ -54,7 +54,7 @@ def explained_metrics(example: WorstExample) -> list[str]:
 
 
 def changed_spans(old: str, new: str) -> tuple[list[Span], list[Span]]:
-    """Return where the old text has words that the new one lacks, and where the new one has words that are new."""
+    """Return the character spans of the words removed from the old text, and of the words added in the new one."""
     old_tokens = list(TOKEN.finditer(old))
     new_tokens = list(TOKEN.finditer(new))
     removed = []
@@ -83,6 +83,7 @@ def _differences(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[range
         for tag, old_from, old_to, new_from, new_to in steps:
             if tag != "equal":
                 yield range(old_start + old_from, old_start + old_to), range(new_start + new_from, new_start + new_to)
+        # The next windows start where the last step ended.
         old_start += old_to
         new_start += new_to
 

@@ -178,7 +178,8 @@ def _score_cells(row: QualityRow, metric: str, baseline: float | None, change: E
 def _other_metrics_cells(row: QualityRow) -> Iterator[dict[str, str]]:
     """Yield the cells of each metric after the first, except those of a follow-up."""
     for name, summary in list(row["metrics"].items())[1:]:
-        if "examples" in summary:
+        is_follow_up = "examples" in summary
+        if is_follow_up:
             continue
         held_to = summary.get("held_to")
         baseline = held_to["baseline"] if held_to else None
@@ -261,7 +262,8 @@ def _held_to_cell(group: ItemGroup) -> str:
     parts = []
     if group.quality and "must_pass" in group.quality:
         marked = group.quality["must_pass"]
-        parts.append(f"must_pass ({marked['rows'] - len(marked['failed']):,} of {marked['rows']:,} right)")
+        right_rows = marked["rows"] - len(marked["failed"])
+        parts.append(f"must_pass ({right_rows:,} of {marked['rows']:,} right)")
     if baselines:
         parts.append(f"baseline {', '.join(baselines)}")
     if floors:
@@ -316,7 +318,8 @@ def _other_scores(result: ResultRow) -> Iterator[str]:
     for metric, summary in result["metrics"].items():
         shown_as = style(result, metric)
         scores = ", ".join(f"{units.score(summary[role], shown_as)} {name}" for role, name in roles(result).items())
-        if "examples" in summary:
+        is_follow_up = "examples" in summary
+        if is_follow_up:
             yield f"{metric} of {summary['examples']} follow-up(s) is {scores}"
         elif "signature" in summary and summary.get("corpus"):
             yield f"{metric} is {scores} ({summary['signature']})"
