@@ -133,7 +133,10 @@ class Segment(Audio):
         self._modified = self._modification_time()
 
     def read(self) -> bytes:
-        """Return the segment as a 16-bit WAV file, with the recording's rate and channels."""
+        """Return the segment as a 16-bit WAV file, with the recording's rate and channels.
+
+        Raise an error if the recording's file was modified after this segment was made.
+        """
         if self._modification_time() != self._modified:
             raise self._changed_error()
         return _as_wav(self)

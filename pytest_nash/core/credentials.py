@@ -171,7 +171,8 @@ def _logins(text: str) -> Iterator[Credential]:
     for match in URL_LOGIN.finditer(text):
         user = match["user"]
         password = match["password"]
-        if len(user) >= 16 or (not password and _looks_random(user)):
+        user_may_be_key = len(user) >= 16 or (not password and _looks_random(user))
+        if user_may_be_key:
             yield _credential(match, "user", (unquote(user),))
         if password and not is_placeholder(password):
             yield _password(match)
@@ -186,6 +187,7 @@ def _password(match: re.Match[str]) -> Credential:
 
 
 def _credential(match: re.Match[str], group: str | int, values: tuple[str, ...]) -> Credential:
+    """Return the secret that lies at one group of a match. `values` are its spellings."""
     return Credential(match.start(group), match.end(group), values)
 
 

@@ -14,16 +14,16 @@ class Effort:
     """The budgets of one effort level, for scoring, timing and pruning."""
 
     scored_rows: tuple[int, ...]  # the rows scored by each look; an undecided item goes on to the next look
-    timed_batch: int
+    timed_batch: int  # the rows in a batch that is timed
     input_tokens: int  # the length at which a calibration input is cut
     calibration_rows: int
     calibration_tokens: int
-    exact_tokens: int  # the calibration tokens whose targets are written in float32
+    exact_tokens: int  # the first calibration tokens, whose rows are computed in float32 on any device
     importance_tokens: int
     refit_tokens: int
     steps: int
     epochs: int  # caps the steps when there are few rows
-    batch: int
+    batch: int  # the rows in a training step
     trains_encoder: bool  # as well as the decoder
     scale: int = 1  # the factor by which the budgets were raised for a small model
 

@@ -16,4 +16,5 @@ def is_english(texts: Iterable[str]) -> bool | None:
     words = re.findall(r"[^\W\d_]+", " ".join(texts).lower())
     if sum(len(word) for word in words) < MIN_LETTERS:
         return None
-    return sum(word in COMMON_WORDS for word in words) >= MIN_SHARE * len(words)
+    common_count = sum(word in COMMON_WORDS for word in words)
+    return common_count >= MIN_SHARE * len(words)

@@ -25,7 +25,7 @@ class Chances(NamedTuple):
 class Entailment:
     """An entailment model, ready to be asked."""
 
-    # Takes the pairs by a key that they are cached under together, such as the text of their row.
+    # Takes groups of pairs. Each group is cached together under its key, such as the text of its row.
     chances: Callable[[Mapping[str, Sequence[Pair]]], dict[Pair, Chances]]
     identity: str  # differs whenever the weights do
     is_default: bool = False

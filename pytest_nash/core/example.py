@@ -23,7 +23,7 @@ class Example:
     audio: Audio | None = None
     row: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # the row's cells, by column
     identity: str = field(default="", compare=False)  # what a baseline knows it by; see suite/known_rows.py
-    columns: tuple[str, ...] = field(default=(), compare=False)  # that its prompt names
+    columns: tuple[str, ...] = field(default=(), compare=False)  # the columns that its prompt names
 
     @property
     def asked(self) -> Input:

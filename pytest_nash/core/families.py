@@ -41,6 +41,7 @@ def is_prunable(model_type: object) -> bool:
 
 
 def takes_audio(config: Any) -> bool:
+    """Tell whether a model's config is that of a prunable family that reads audio."""
     return is_prunable(config.model_type) and family_of(config).takes_audio
 
 

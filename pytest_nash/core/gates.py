@@ -71,7 +71,7 @@ MUST_PASS = "must_pass"  # a key of the suite itself, and the name of its check
 
 
 def priority(name: str) -> int:
-    """Return a check's place among a failure's causes, the lowest first. Any that has no gate comes last."""
+    """Return a check's sort key among a failure's causes. `must_pass` is first, and a check with no gate is last."""
     if name == MUST_PASS:
         return -1
     return GATES.index(BY_NAME[name]) if name in BY_NAME else len(GATES)

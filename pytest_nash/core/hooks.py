@@ -82,7 +82,10 @@ class Registry:
         return cls(manager.hook)
 
     def entries(self, kind: HookKind) -> dict[str, Any]:
-        """Return all entries of one kind by name. Raise an error if one is unusable, or two plugins share a name."""
+        """Return all entries of one kind by name. Raise an error if one is unusable, or two plugins share a name.
+
+        A project's entry may have the name of a built-in one that gives way, and then replaces it.
+        """
         hook = HOOKS[kind]
         results = getattr(self.relay, hook)()
         found: dict[str, Any] = {}
@@ -102,6 +105,7 @@ class Registry:
         return found
 
     def get(self, kind: HookKind, name: str) -> Any:
+        """Return the entry with this name, or raise an error that suggests a known name."""
         known = self.entries(kind)
         if name not in known:
             raise NashError(f"unknown {kind} '{name}'. {suggest(name, known)} The hook {HOOKS[kind]} adds one.")
@@ -153,7 +157,10 @@ class Strategy:
         return inspect.isgeneratorfunction(self.function) or inspect.isgeneratorfunction(call_method)
 
     def apply(self, prompt: Prompt, place: str) -> str:
-        """Return the model's input for a prompt. A strategy that calls the model starts from the prompt's own text."""
+        """Return the model's input for a prompt. `place` starts an error's message.
+
+        A strategy that calls the model is not run here, and the prompt's text is returned unchanged.
+        """
         title = f"{place}: the strategy '{self.name}'"
         text = prompt.text if self.calls_model else call(title, self.function, prompt)
         if inspect.isgenerator(text):
@@ -173,7 +180,7 @@ def call(title: str, function: Callable[..., Any], *args: Any, skip: int = 0) ->
     except NashError:
         raise
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)[1 + skip :]
+        frames = traceback.extract_tb(error.__traceback__)[1 + skip :]  # the first frame is this function's
         project_frames = [frame for frame in frames if frame.filename == frames[0].filename]
         where = ""
         if project_frames:

@@ -68,7 +68,7 @@ class MetricScale:
         return 1 - score if self.error_rate else score
 
     def row_score(self, stats: Stats) -> float:
-        """Return the score of one row by itself, as it is shown."""
+        """Return the score of one row by itself, on the metric's usual scale: an error rate is not flipped."""
         import numpy as np
 
         if self.aggregate is None:
@@ -164,19 +164,28 @@ class Metric(MetricScale):
 
     def is_right(self, row: RowScore) -> bool:
         """Tell whether a row meets `must_pass`: whether its gated score is 1, but for rounding."""
-        return round(self.flipped(self.row_score(row.stats)), 6) >= 1
+        gated_score = self.flipped(self.row_score(row.stats))
+        return round(gated_score, 6) >= 1
 
     def check_rows(self, rows: Sequence[RowScore], whose: str = "") -> str | None:
-        """Return any notice about all of one model's rows so far. Raise if they cannot give a score."""
+        """Return a notice about one model's rows so far, or None. Raise an error if they cannot give a score.
+
+        Only a subclass checks anything. `whose` goes into the message, as in " on the pruned model".
+        """
         return None
 
     def score_text(self, output: str, targets: Sequence[str]) -> float:
         """Return the score of one output against its targets, without an example."""
-        [row] = self.score([Example("", "", "", tuple(targets), 0)], [Output(output)])
+        example = Example(key="", id="", input="", targets=tuple(targets), size=0)
+        [row] = self.score([example], [Output(output)])
         return self.row_score(row.stats)
 
     def _compare(self, output: str, targets: Sequence[str]) -> Stats:
-        """Return one row's statistics. A row with no target left after the suite's `answer` gets the worst score."""
+        """Return one row's statistics.
+
+        A row with no target left after the suite's `answer` gets the worst score or, under a corpus metric, is
+        compared with an empty target.
+        """
         assert self.row_stats is not None
         if not targets and self.aggregate is None:
             return [self.flipped(0.0)]

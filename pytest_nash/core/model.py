@@ -88,7 +88,7 @@ class ModelInfo:
     folder: Path | None = None  # what `nash export` reads
     variation: Mapping[str, str] = field(default_factory=dict)  # tells apart models that share a fingerprint
     max_total_tokens: int | None = None  # of an input and its output together
-    precision: str | None = None  # that it runs in
+    precision: str | None = None  # the precision that it runs in
     runtime: str | None = None
     own_decoding: Mapping[str, object] = field(default_factory=dict)  # a checkpoint's settings, which are ignored
     notices: tuple[str, ...] = ()  # for every item that uses it
@@ -113,7 +113,7 @@ class Output:
     """What a model wrote or, under a strategy of many calls, what that strategy returned."""
 
     text: str
-    tokens: int | None = None  # that were generated, the end token included
+    tokens: int | None = None  # how many were generated, the end token included
     cut_off: bool | None = None  # whether it ran into `max_new_tokens`
     trace: "Trace | None" = field(default=None, repr=False)  # None, unless a strategy made it from many calls
 

@@ -38,6 +38,7 @@ class Goal:
         return f"{self.speedup:g}x" if self.speedup else f"{self.sparsity:g}"
 
     def to_json(self, achieved: float | None) -> SparsityJson:
+        """Return the goal as JSON, with the sparsity that was achieved, if it is known."""
         stored = SparsityJson(requested=self.sparsity, achieved=achieved)
         if self.speedup is not None:
             stored["target_speedup"] = self.speedup
@@ -71,6 +72,7 @@ class Recipe:
         return self.prunes and self._method.needs_latency_table
 
     def learns_masks(self, effort: str | None) -> bool:
+        """Tell whether the method learns masks at this effort level. None counts as `quick`."""
         return (effort or "quick") in self._method.learns_masks_at
 
     @property

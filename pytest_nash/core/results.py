@@ -67,7 +67,7 @@ class Check:
     remedy: str | None = None  # if undecided, and more rows or rounds would not help: what to do
     review: bool = False  # undecided, but may hide a regression. Strict mode fails it until it is accepted
     improvement: str | None = None  # how the figure moved, if it is clearly better than the baseline's
-    metric: str | None = None  # that it checks, unless that is the suite's first
+    metric: str | None = None  # the metric that is checked, or None for the suite's first
 
     @property
     def calls_for_a_baseline(self) -> bool:
@@ -259,8 +259,8 @@ class ExampleJson(TypedDict):
 
 class WorstExample(ExampleJson):
     stored: NotRequired[str]  # the baseline's output, if it keeps the texts
-    metric: NotRequired[str]  # that `before` and `after` are scores of, unless it is the first
-    since: str
+    metric: NotRequired[str]  # the metric of `before` and `after`, unless it is the suite's first
+    since: str  # what `before` is the score of: "baseline", or "dense" for the reference model
     before: float
     after: float
 
@@ -313,7 +313,7 @@ class FailedRow(TypedDict):
 
 
 class MustPassJson(TypedDict):
-    rows: int  # that are marked. Every one was scored
+    rows: int  # how many rows are marked. Every one was scored
     failed: list[FailedRow]
 
 
@@ -322,15 +322,15 @@ class QualityFigures(Figures):
     since_baseline: RowCounts | None
     metrics: dict[str, MetricSummary]
     losses: dict[str, EstimateJson]
-    majority: float | None
-    agreement: float | None
+    majority: float | None  # the share of the commonest class
+    agreement: float | None  # the share of rows on which both models wrote the same text
     defects: dict[str, dict[Role, float]]
-    length_ratio: float | None
+    length_ratio: float | None  # the candidate's output tokens over the reference model's
     inputs_cut: int | None
     worst: list[WorstExample]
     fallen_groups: NotRequired[list[FallenGroup]]  # the clearest first
-    looks: list[int]
-    chance: float | None
+    looks: list[int]  # the rows planned for each look
+    chance: float | None  # the accuracy of guessing
     slices: dict[str, SliceSummary]
     shots_dropped: int
     unknown_tokens: dict[str, int] | None
@@ -371,7 +371,7 @@ class ResultRow(TypedDict):
     sparsity: SparsityJson | None
     baseline: BaselineJson | None  # this run, as a baseline
     store: bool  # whether `baseline` is to be written
-    to_accept: bool  # whether it is new, red, better, or on other rows, so that `nash accept` takes it
+    to_accept: bool  # whether it is new, failing, better or on edited data, so that `nash accept` takes it
     model: NotRequired[ModelJson]
     changed: NotRequired[dict[str, list[Any]]]  # the provenance that differs: the baseline's value, and this run's
     published: NotRequired[PublishedJson]
@@ -422,5 +422,8 @@ def style(row: ResultRow, metric: str | None = None) -> Style:
     """Return how a metric's scores are shown. The default is the gated metric."""
     if not is_scored(row):
         return "share"
-    summary = row["metrics"][metric] if metric else gated_metric(row)[1]
+    if metric:
+        summary = row["metrics"][metric]
+    else:
+        _, summary = gated_metric(row)
     return summary.get("style", "share")

@@ -21,7 +21,7 @@ T = TypeVar("T")
 MASK = "***"
 # A shorter value is masked only in its command line or URL, as it would be found all over any other text.
 MIN_LENGTH = 6
-MIN_WORD_LENGTH = 8
+MIN_WORD_LENGTH = 8  # the same limit for a plain word or number
 # The values under these keys of our JSON are not masked. They hold no secret, and are read back to find or to compare
 # something.
 VERBATIM = frozenset({"signature", "file", "folder", "suite", "kind", "mode", "verdict", "gate", "metric"})
@@ -78,7 +78,8 @@ def masked_message(text: str) -> str:
 def masked_command(command: str) -> str:
     """Return a command line with its secrets masked, so that it is the same whatever those secrets are.
 
-    A line without secrets is unchanged. Names are made from the result, so it does not depend on what was remembered.
+    A line without secrets is unchanged. Remembered secrets are not used, as ids and file names are made from the
+    result, and must not depend on what ran before.
     """
     found = list(credentials.in_command(command))
     values = _keep_distinctive(_values_of(found)) | _environment_secrets()
@@ -87,7 +88,7 @@ def masked_command(command: str) -> str:
 
 
 def masked_json(value: T) -> T:
-    """Return a copy of a JSON value whose texts are masked. Numbers, hashes and signatures stay as they are."""
+    """Return a copy of a JSON value with its texts masked, except hashes and the values under `VERBATIM` keys."""
     known = _known()
 
     def mask_part(part: Any) -> Any:

@@ -84,6 +84,7 @@ class StackSize:
         return self.layers * self.layer_weights
 
     def kept_weights(self, layers: tuple[Layer, ...]) -> int:
+        """Count the weights of these layers' heads and neurons, as if every hidden dimension were kept."""
         heads = sum(len(units) for layer in layers for units in layer.kept[:-1])
         neurons = sum(len(layer.kept[-1]) for layer in layers)
         return heads * self.head_weights + neurons * self.neuron_weights
@@ -112,6 +113,7 @@ class ModelSize:
         return self.width if shape.hidden is None else len(shape.hidden)
 
     def kept_weights(self, shape: Shape, side: Side) -> float:
+        """Return the attention and FFN weights that a shape keeps in one stack, less those of cut hidden dimensions."""
         stack: StackSize = getattr(self, side)
         return stack.kept_weights(shape.layers(side)) * self.kept_width(shape) / self.width
 

@@ -71,7 +71,7 @@ def _base64_forms(value: str) -> Iterator[str]:
     for offset in range(3):
         encoded = b64encode(bytes(offset) + content).decode()
         # A byte has 8 bits, and a base64 character has 6.
-        first = (8 * offset + 5) // 6
-        last = 8 * (offset + len(content)) // 6
-        if last - first >= MIN_BASE64_LENGTH:
-            yield encoded[first:last]
+        start = (8 * offset + 5) // 6  # rounded up
+        end = 8 * (offset + len(content)) // 6
+        if end - start >= MIN_BASE64_LENGTH:
+            yield encoded[start:end]

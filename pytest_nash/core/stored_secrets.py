@@ -44,7 +44,8 @@ def _models_in(row: ResultRow) -> list[object]:
             models.append(provenance.get(key))
     if row["verdict"] == "error":  # an error names its program only in its message
         first_line = row["message"].partition("\n")[0]
-        models.append(first_line.partition(" the program ")[2])
+        _, _, program = first_line.partition(" the program ")
+        models.append(program)
     return models
 
 

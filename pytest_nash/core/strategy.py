@@ -46,16 +46,16 @@ class Call:
         if self.max_new_tokens is not None and not (isinstance(self.max_new_tokens, int) and self.max_new_tokens > 0):
             raise ValueError(f"a Call's max_new_tokens must be 1 or more, not {self.max_new_tokens!r}")
 
-    def decoding(self, usual: Decoding) -> Decoding:
+    def decoding(self, suite_decoding: Decoding) -> Decoding:
         """Return the suite's decoding with this call's settings applied. Sampling turns beam search off."""
-        max_new_tokens = self.max_new_tokens or usual.max_new_tokens
+        max_new_tokens = self.max_new_tokens or suite_decoding.max_new_tokens
         return replace(
-            usual,
+            suite_decoding,
             temperature=float(self.temperature),
-            num_beams=1 if self.temperature else usual.num_beams,
-            stop=usual.stop if self.stop is None else tuple(self.stop),
+            num_beams=1 if self.temperature else suite_decoding.num_beams,
+            stop=suite_decoding.stop if self.stop is None else tuple(self.stop),
             max_new_tokens=max_new_tokens,
-            min_new_tokens=min(max_new_tokens, usual.min_new_tokens),
+            min_new_tokens=min(max_new_tokens, suite_decoding.min_new_tokens),
         )
 
 

@@ -7,7 +7,7 @@ from pytest_nash.core.secrets import masked
 
 # From U+2028 to U+2069: the separators, embeddings, overrides and isolates, which break or reorder a line.
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-# A CI runner obeys these commands wherever it meets them in a log.
+# The start of a command that a CI runner obeys in a log: "::", "##[" or "##vso[". A space after the match disarms it.
 COMMANDS = re.compile(r"^(\s*:)(?=:)|(##)(?=(?:vso)?\[)", re.MULTILINE)
 PREFIXES = ["", "k", "M", "G", "T"]
 SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)", re.IGNORECASE)
@@ -35,7 +35,8 @@ def parse_size(text: str, flag: str) -> int:
     if not match:
         raise SettingError(f"{flag}={text}: give a size with its unit, such as 20GB or 500MB.")
     number, prefix, binary_mark = match.groups(default="")
-    power = [known.lower() for known in PREFIXES].index(prefix.lower())
+    lowercase_prefixes = [known.lower() for known in PREFIXES]
+    power = lowercase_prefixes.index(prefix.lower())
     base = 1024 if binary_mark else 1000
     return round(float(number) * int(base**power))
 

@@ -15,7 +15,10 @@ def seconds(value: float) -> str:
 
 
 def score(value: float, style: Style = "share", digits: int = 3, sign: str = "") -> str:
-    """Format a score that is on a scale of 0 to 1."""
+    """Format a score that is on a scale of 0 to 1. With `sign="+"`, a positive score has its sign too.
+
+    `digits` is the number of decimals of a share. Points and percentages always have one.
+    """
     if style == "share":
         return f"{value:{sign}.{digits}f}"
     points = f"{100 * value:{sign}.1f}"

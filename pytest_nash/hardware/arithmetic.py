@@ -34,7 +34,7 @@ def deterministic(enabled: bool) -> Iterator[None]:
 
 @contextmanager
 def large_products() -> Iterator[None]:
-    """Send the block's float32 matrix products on a CPU to oneDNN.
+    """Send the block's float32 matrix products on a CPU to oneDNN, if that keeps them exact on this CPU.
 
     oneDNN is twice as fast as MKL on AMD, but compiles a kernel for each shape.
     """

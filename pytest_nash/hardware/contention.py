@@ -31,6 +31,7 @@ class Load:
     not_checked: str | None = None  # why a disturbance could have gone unseen
 
     def __or__(self, other: "Load") -> "Load":
+        """Combine two loads. Where both give a reason, the left one's is kept."""
         return Load(self.disturbance or other.disturbance, self.not_checked or other.not_checked)
 
 
@@ -85,7 +86,8 @@ def between(before: CpuTimes, after: CpuTimes, threads: int) -> Load:
     # Only half of the cores count, as the rest may be hyperthreads that share a physical core with ours.
     spare_cores = max(0.0, after.cores / 2 - used_cores)
     allowed_cores = spare_cores + max(MAX_FOREIGN_CORES, MAX_FOREIGN_SHARE * after.cores)
-    if busy - ours > allowed_cores * wall + CLOCK_SLACK_S:
+    foreign = busy - ours
+    if foreign > allowed_cores * wall + CLOCK_SLACK_S:
         return Load("other processes were using the CPU")
     if stolen > MAX_WITHHELD_SHARE * max(busy, wall * used_cores) + CLOCK_SLACK_S:
         return Load("the host gave this machine's CPU time to others")
@@ -94,6 +96,6 @@ def between(before: CpuTimes, after: CpuTimes, threads: int) -> Load:
         throttled = after.quota.throttled_s - before.quota.throttled_s
         if throttled > MAX_WITHHELD_SHARE * ours:
             return Load(f"the container was throttled by its CPU quota of {after.quota.cores:g} core(s)")
-    if not after.busy:
+    if not after.busy:  # a sandbox may report zero for every core
         return Load(not_checked=NO_CPU_TIMES)
     return Load()

@@ -17,7 +17,10 @@ Device: TypeAlias = "str | torch.device"  # cpu or cuda:N
 
 
 def find_environment(name: str, effort: str | None, strict: bool) -> Environment:
-    """Choose the device that `--nash-device` names, set this process's threads, and describe both."""
+    """Choose the device that `--nash-device` names, set this process's threads, and describe both.
+
+    Without an `effort`, the level is `standard` on a GPU and `quick` on a CPU.
+    """
     device = name if name == "cpu" else str(choose(name, strict))
     threads_before_quota = follow_cpu_quota()
     take_share()
@@ -81,7 +84,7 @@ def take_share() -> None:
 def whole_machine() -> Iterator[None]:
     """Hold the other workers back and use all threads, so that a serial run's speed baselines apply."""
     machine = workers.current()
-    share = threads.count()
+    threads_before = threads.count()
     with machine.alone():
         if machine.threads:
             threads.use(machine.threads)
@@ -89,7 +92,7 @@ def whole_machine() -> Iterator[None]:
             yield
         finally:
             if machine.threads:
-                threads.use(share)
+                threads.use(threads_before)
 
 
 def timed_hardware(device: Device) -> Hardware:

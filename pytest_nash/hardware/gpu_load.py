@@ -21,7 +21,10 @@ LOOK_EVERY_S = 5.0
 
 
 def watched(results: Iterable[T], device: Device) -> Iterator[tuple[T, Load]]:
-    """Pair each result of timed work with the load that was seen in the pauses before and after it."""
+    """Pair each result of timed work with the load that was seen in the pauses before and after it.
+
+    `results` must be lazy, so that the work is done between the pauses.
+    """
     remaining = iter(results)
     before = look(device)
     while True:
@@ -35,7 +38,7 @@ def watched(results: Iterable[T], device: Device) -> Iterator[tuple[T, Load]]:
 
 
 def _take_until_next_look(results: Iterator[T]) -> list[T]:
-    """Take results until it is time for the next look."""
+    """Take results for LOOK_EVERY_S, or until they run out. The list is empty only if none was left."""
     deadline = time.monotonic() + LOOK_EVERY_S
     taken = []
     for result in results:

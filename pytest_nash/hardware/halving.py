@@ -14,6 +14,7 @@ class Halving:
     """The batch size of one pass. It is halved whenever memory runs out, and never grows again."""
 
     def __init__(self, title: str, most: int | None = None, warn: Callable[[str], None] | None = None) -> None:
+        """Start a pass. `title` names the work in a warning, as in "out of memory while generating"."""
         self._title = title
         self.most = most  # the most rows in a batch, or None for no limit
         self._warn = warn or (lambda text: say(f"  {text}"))
@@ -35,7 +36,10 @@ class Halving:
                 yield results.pop()
 
     def by_row(self, work: Callable[[Sequence[int]], Sequence[T]], batches: Iterable[Sequence[int]]) -> list[T]:
-        """Do the work on each batch of row numbers, and return the results in the order of the rows."""
+        """Do the work on each batch of row numbers, and return the results in the order of the rows.
+
+        Together, the batches must hold every row number from 0 to the last.
+        """
         done: dict[int, T] = {}
         for batch in batches:
             results = [result for part in self.parts(work, batch) for result in part]

@@ -51,8 +51,8 @@ def warm_up(work: Work, device: Device) -> None:
     times: list[float] = []
     while len(times) < MOST_WARM_UPS and sum(times) < MOST_WARM_UP_S:
         times.append(seconds(work, device))
-        last = times[-STABLE_CALLS:]
-        if len(last) == STABLE_CALLS and max(last) <= STABLE_SPREAD * min(last):
+        recent = times[-STABLE_CALLS:]
+        if len(recent) == STABLE_CALLS and max(recent) <= STABLE_SPREAD * min(recent):
             return
 
 
@@ -109,12 +109,12 @@ def with_gpu_load(rounds: Iterable[Round], device: Device) -> list[Round]:
 
 def cpu_load(since: contention.CpuTimes, device: Device) -> Load:
     """Return the load on the CPU since a reading. A model on a GPU needs one thread."""
-    needed = 1 if is_gpu(device) else threads.count()
-    return contention.between(since, contention.read(), needed)
+    model_threads = 1 if is_gpu(device) else threads.count()
+    return contention.between(since, contention.read(), model_threads)
 
 
 def idle_load(device: Device) -> Load:
-    """Pause, and return what used the machine meanwhile."""
+    """Pause for QUIET_S, and return the load on the CPU meanwhile, and on the GPU afterwards."""
     start = contention.read()
     time.sleep(QUIET_S)
     return cpu_load(start, device) | gpu_load.look(device)

@@ -46,9 +46,10 @@ def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
 
 
 def resident_during(work: Callable[[], object], pids: Sequence[int]) -> tuple[int, int | None]:
-    """Run `work`, and return the highest resident bytes and the highest peak that `resident` reads meanwhile.
+    """Run `work`, and return the most bytes that the processes were seen to hold meanwhile, and their peak.
 
-    Memory is read throughout, so that a short-lived child counts too. The peak is None if it is unknown.
+    The peak is the system's record since each process started, or None if that is unknown.
+    Memory is read throughout, so that a short-lived child counts too.
     """
     readings = []
     done = threading.Event()

@@ -42,6 +42,7 @@ def hand_to_torch() -> None:
 
 
 def are_set_by_caller() -> bool:
+    """Tell whether an environment variable sets the number of threads."""
     return any(os.environ.get(name) for name in THREAD_VARIABLES)
 
 
@@ -49,7 +50,8 @@ def torch_default() -> int:
     """Return the number that torch starts with: the one in the environment, or else the physical cores."""
     cores = _physical_cores()
     for name in reversed(THREAD_VARIABLES):
-        asked = os.environ.get(name, "").partition(",")[0].strip()
+        outer_level, _, _ = os.environ.get(name, "").partition(",")  # OpenMP takes a number for each level of nesting
+        asked = outer_level.strip()
         if asked.isdecimal() and int(asked) > 0:
             return min(int(asked), cores) if _has_mkl() else int(asked)
     return cores

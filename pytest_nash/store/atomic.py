@@ -47,7 +47,7 @@ def discard(target: Path) -> None:
 
 
 def sweep(folder: Path) -> None:
-    """Delete the drafts that killed processes left. A draft from another machine is deleted once it is a day old."""
+    """Delete the drafts of this machine's dead processes, and any draft that is over a day old."""
     for path in folder.glob(".nash-*.tmp"):
         match = DRAFT.fullmatch(path.name)
         if not match:
@@ -106,7 +106,7 @@ def new_folder(target: Path, remedy: str = "Choose a new folder with room that c
 
 
 def write_text(target: Path, text: str) -> None:
-    """Write a file, with its secrets masked."""
+    """Write a file whole or not at all, and make its folder. Secrets are masked, except in a `.yaml` file."""
     text = _mask_secrets(text, target.suffix)
     with replacing(target) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
         file.write(text)
@@ -131,6 +131,7 @@ def _mask_secrets(text: str, suffix: str) -> str:
 
 
 def _mask_secrets_in_json(text: str, indent: int | None) -> str:
+    """Return JSON text with its secrets masked. Text with nothing to mask keeps its layout."""
     content = json.loads(text)
     masked = secrets.masked_json(content)
     if masked == content:

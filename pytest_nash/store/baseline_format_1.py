@@ -39,7 +39,8 @@ def _speed(old: Document, is_alone: bool) -> Document:
         raise ValueError("its rounds are not pairs of positive numbers")
     summary = {"latency_s": median(candidate), "rounds": len(candidate)}
     if not is_alone:
-        summary["speedup"] = median(first / second for first, second in zip(reference, candidate, strict=True))
+        rounds = zip(reference, candidate, strict=True)
+        summary["speedup"] = median(reference_s / candidate_s for reference_s, candidate_s in rounds)
     return {
         "summary": summary,
         "speedup_bias": None if old.get("clock") == CLOCK else OLD_CLOCK_BIAS,
@@ -60,7 +61,8 @@ def _quality(old: Document) -> Document:
     if "texts" in old:
         columns.append("text")
         rows = {key: [*line, old["texts"][key]] for key, line in rows.items()}
-    score = fmean(line[columns.index("score")] for line in rows.values())
+    score_column = columns.index("score")
+    score = fmean(line[score_column] for line in rows.values())
     if old["signature"].get("error_rate"):
         score = 1 - score
     return {

@@ -40,7 +40,10 @@ class Cache:
         return path.exists() and not integrity.is_altered(path)
 
     def store(self, path: Path, write: Callable[[Path], object]) -> None:
-        """Store an entry. Outputs that hold a secret are not stored, and are made again when they are needed."""
+        """Store an entry, which `write` makes at the temporary path that it is given.
+
+        Outputs that hold a secret are not stored, and are made again when they are needed.
+        """
         with suppress(_HoldsSecretError):
             with replacing(path) as draft:
                 write(draft)
@@ -52,7 +55,10 @@ class Cache:
     def fetch(
         self, path: Path, make: Callable[[], T], read: Callable[[Path], T], write: Callable[[T, Path], object]
     ) -> T:
-        """Read an entry, or make and store it. A cache that is damaged or cannot be written costs only time."""
+        """Read an entry, or make and store it. Another process that fetches the same entry waits meanwhile.
+
+        A cache that is damaged or cannot be written costs only time.
+        """
         with integrity.claimed(path):
             stored = self.find(path, read)
             if stored is not None:

@@ -30,7 +30,7 @@ LOGGERS = (
 
 class _Retry(Retry):
     def increment(self, *args: Any, **options: Any) -> Self:
-        """Count a retry, and close the failed answer, or the client would read its body to the end."""
+        """Count a retry, and close the failed answer so that the client does not read its body to the end."""
         retry = super().increment(*args, **options)
         if options.get("response") is not None:
             options["response"].close()
@@ -83,7 +83,7 @@ def root_cause(error: BaseException) -> BaseException:
 
 
 def _close_redirect(answer: requests.Response, **options: Any) -> None:
-    """Close a redirect, or the client would read its body to the end, even when it does not follow redirects."""
+    """Close a redirect. The client would otherwise read its body to the end, even when it does not follow it."""
     if answer.is_redirect:
         answer.close()
 

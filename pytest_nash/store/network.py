@@ -66,7 +66,7 @@ class Network:
                 raise UnreachableError(f"the download from {_host(url)} broke off: {http.root_cause(error)}") from None
 
     def _get(self, url: str, timeout: float, headers: dict[str, str]) -> Response:
-        """Send a GET request, unless the host has already failed to answer."""
+        """Send a GET request. Raise UnreachableError if the host does not answer, or failed to answer before."""
         secrets.remember_url(url)
         host = _host(url)
         if host not in self._silent_hosts:
@@ -107,4 +107,5 @@ def _blocks(answer: Response, url: str) -> Iterator[bytes]:
 def _host(url: str) -> str:
     """Return the host and the port, without the user and the password."""
     location = urlsplit(secrets.masked_message(url)).netloc
-    return location.rpartition("@")[2]
+    _, _, host = location.rpartition("@")
+    return host

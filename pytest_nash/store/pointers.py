@@ -17,7 +17,7 @@ def refuse_pointer(path: Path) -> None:
         with path.open("rb") as file:
             head = file.read(HEAD_BYTES)
     elif path.is_symlink() and not path.exists():
-        head = bytes(path.readlink())
+        head = bytes(path.readlink())  # git-annex leaves a broken link
     if head.startswith(LFS):
         raise NashError(f"{path} is a Git LFS pointer, and not the file itself. Run `git lfs pull` in its repository.")
     if ANNEX.match(head):

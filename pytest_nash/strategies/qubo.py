@@ -20,7 +20,8 @@ RUNS = 100
 def linear_terms(given: NDArray[np.bool_], mu: float, alpha: float) -> Floats:
     """Return each reason's linear term: the share of the samples that gave it, less a penalty on that share's spread.
 
-    `given` is [samples, reasons], and says whether each sample gave each reason.
+    `given` is [samples, reasons], and says whether each sample gave each reason. `mu` weighs the share, and `alpha`
+    the penalty.
     """
     share = given.mean(0)  # [samples, reasons] -> [reasons]
     spread = np.sqrt(share * (1 - share))

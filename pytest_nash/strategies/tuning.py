@@ -10,11 +10,11 @@ Values = dict[str, float]
 DIGITS = 3  # significant digits of a value that is tried
 
 
-def trials(keys: Combinatorial, score: Callable[[Values], float]) -> Iterator[tuple[float, Values]]:
-    """Yield each trial's score and parameter values, without end. The first trial has the values of `keys`."""
+def trials(settings: Combinatorial, score: Callable[[Values], float]) -> Iterator[tuple[float, Values]]:
+    """Yield each trial's score and parameter values, without end. The first trial has the values of `settings`."""
     optuna = library()
-    ranges = _ranges(optuna.distributions, keys)
-    values = {key: getattr(keys, key) for key in ranges}
+    ranges = _ranges(optuna.distributions, settings)
+    values = {key: getattr(settings, key) for key in ranges}
     yield score(values), values
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
     while True:
@@ -35,12 +35,12 @@ def library() -> Any:
     return optuna
 
 
-def _ranges(distributions: Any, keys: Combinatorial) -> dict[str, Any]:
-    """Return the range to search for each parameter that matters under `keys.select`."""
+def _ranges(distributions: Any, settings: Combinatorial) -> dict[str, Any]:
+    """Return the range to search for each parameter that matters under `settings.select`."""
     float_range = distributions.FloatDistribution
     linear = {"mu": float_range(0.001, 70, log=True), "alpha": float_range(0.0001, 20, log=True)}
     quadratic = {"beta": float_range(-2, 10), "bits": distributions.IntDistribution(1, MOST_BITS)}
-    return linear if keys.select == "linear" else linear | quadratic
+    return linear if settings.select == "linear" else linear | quadratic
 
 
 def _rounded(values: Values) -> Values:
