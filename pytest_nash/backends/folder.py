@@ -98,9 +98,11 @@ def _load_prunable(spec: ModelSpec, folder: Path, tokenizer_folder: Path, device
             notices.append(f"{name} is stored in {stored_dtype}, but runs in float32; {spec.option('dtype')} sets that")
         else:
             execution = replace(execution, dtype=stored_dtype)
-            # In these two cases, an older baseline was measured in float32.
             has_custom_execution = spec.execution != Execution()
-            if has_custom_execution or (spec.role != "alone" and family_of(config).name in FIRST_FAMILIES):
+            older_baselines_used_float32 = has_custom_execution or (
+                spec.role != "alone" and family_of(config).name in FIRST_FAMILIES
+            )
+            if older_baselines_used_float32:
                 corrections.append(f"a checkpoint that is stored in {stored_dtype} now runs in it")
 
     seq2seq.check(execution, torch.device(device))
@@ -151,7 +153,8 @@ def _load_stock(spec: ModelSpec, folder: Path, tokenizer_folder: Path, device: s
         model = adapters.attach(model, folder)
     model = model.eval().requires_grad_(False)
     tokenizer = pretrained.load_tokenizer(tokenizer_folder)
-    if _add_end_tokens(model, tokenizer, folder if is_adapter else None):
+    has_new_ends = _add_end_tokens(model, tokenizer, adapter=folder if is_adapter else None)
+    if has_new_ends:
         info = replace(info, corrections=(tokenizing.ENDS_CORRECTION,))
     if config.is_encoder_decoder:
         return EncoderDecoderModel(model, tokenizer, info)
@@ -159,7 +162,7 @@ def _load_stock(spec: ModelSpec, folder: Path, tokenizer_folder: Path, device: s
 
 
 def _check_stock_execution(spec: ModelSpec, folder: Path) -> None:
-    """Raise if transformers cannot run the settings. A runtime or dtype that was only inherited is ignored."""
+    """Raise if transformers cannot run the settings. A runtime or dtype counts only if it was set for this model."""
     execution = spec.execution
     unsupported = {"runtime": execution.runtime != "transformers", "dtype": execution.dtype == "int8"}
     for key, is_unsupported in unsupported.items():

@@ -29,7 +29,7 @@ class HookModel(Model):
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
         answer = call(self._title, self._model.generate, inputs, decoding)
-        if not _is_list(answer, len(inputs)):
+        if not _is_list_of_length(answer, len(inputs)):
             raise self._wrong_answer(answer, f"a list of {len(inputs)} output(s), one for each input")
         outputs = [output if isinstance(output, Output) else Output(output) for output in answer]
         for output in outputs:
@@ -45,7 +45,7 @@ class HookModel(Model):
         )
         if rows is None:
             return None
-        if not _is_list(rows, len(inputs)) or not _has_likelihood_for_each(rows, texts):
+        if not _is_list_of_length(rows, len(inputs)) or not _has_likelihood_for_each(rows, texts):
             raise self._wrong_answer(rows, "a Likelihood for each text of each input, with a finite log-probability")
         return rows
 
@@ -103,7 +103,7 @@ class HookModel(Model):
 def _has_likelihood_for_each(rows: Sequence[Sequence[object]], texts: Sequence[Sequence[str]]) -> bool:
     """Return whether each row holds one valid `Likelihood` for each of its texts."""
     for row, row_texts in zip(rows, texts, strict=False):
-        if not _is_list(row, len(row_texts)):
+        if not _is_list_of_length(row, len(row_texts)):
             return False
     return all(_is_valid_likelihood(likelihood) for row in rows for likelihood in row)
 
@@ -115,7 +115,7 @@ def _is_valid_likelihood(likelihood: object) -> bool:
     return isinstance(value, float | int) and -math.inf < value <= 0
 
 
-def _is_list(answer: Any, length: int) -> bool:
+def _is_list_of_length(answer: Any, length: int) -> bool:
     """Return whether the answer is a list or a tuple of this length."""
     return isinstance(answer, list | tuple) and len(answer) == length
 

@@ -26,7 +26,7 @@ class GatedModel:
     def descriptions(self) -> list[tuple[ResultRow, ModelJson]]:
         """How the model was run: a (result, model description) pair for each suite and strategy.
 
-        Where several results describe the model, the last one is taken.
+        Where several results share a suite and a strategy, the last one is taken.
         """
         latest = {}
         for result in self.results:

@@ -89,7 +89,7 @@ class Loading:
     form: str  # nash, transformers or ctranslate2
     tokenizer: Any
     special: Any  # the model's generation config
-    dtype: str | None = None  # for transformers, if it matters
+    dtype: str | None = None  # if set, the code passes it to transformers' `from_pretrained`
     decoder_only: bool = False
     has_chat_template: bool = False
     ends: Sequence[int] = ()  # a decoder-only model's end tokens
@@ -111,7 +111,10 @@ def generate_arguments(decoding: Decoding) -> dict[str, Any]:
 
 
 def section(title: str, loading: Loading, prompt: str, decoding: Decoding, choices: Sequence[str]) -> list[str]:
-    """Return a card's lines for one suite and strategy: the code to run, and remarks on it."""
+    """Return a card's lines for one suite and strategy: the code to run, and remarks on it.
+
+    `choices` holds the labels, if the gate took the likeliest of them instead of generating.
+    """
     if _takes_audio(loading):
         input_note = AUDIO_NOTE
     else:
@@ -193,9 +196,9 @@ def _arguments(loading: Loading, decoding: Decoding) -> dict[str, Any]:
 
 def _ctranslate2_arguments(loading: Loading, decoding: Decoding, opening: special_tokens.Opening) -> dict[str, Any]:
     """Return the keyword arguments of CTranslate2's call for Whisper, a decoder-only model or an encoder-decoder."""
-    length = "length" if loading.decoder_only else "decoding_length"
+    suffix = "length" if loading.decoder_only else "decoding_length"
     # CTranslate2's names for the arguments of transformers' `generate`.
-    renamed = {"max_new_tokens": f"max_{length}", "min_new_tokens": f"min_{length}", "num_beams": "beam_size"}
+    renamed = {"max_new_tokens": f"max_{suffix}", "min_new_tokens": f"min_{suffix}", "num_beams": "beam_size"}
     arguments: dict[str, Any]
     if opening.prompt:  # Whisper
         arguments = {"prompts": [[opening.start, *opening.forced]], "beam_size": 1}

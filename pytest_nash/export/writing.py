@@ -90,7 +90,8 @@ def _notes(
 
     runtime = execution.get("runtime", "transformers")
     changes_runtime = (form == "ctranslate2") != (runtime == "ctranslate2")
-    if changes_runtime or (form == "transformers" and is_padded):
+    results_are_of_another_form = changes_runtime or (form == "transformers" and is_padded)
+    if results_are_of_another_form:
         how = "use --nash-runtime=ctranslate2" if form == "ctranslate2" else "gate this folder with --nash-candidate"
         notes.append(f"The results are of the unexported model under the {runtime} runtime. To time this form, {how}.")
 

@@ -169,7 +169,7 @@ def _stack_spec(model: Any, side: Side) -> Any:
     if view.embedding is not None:
         embedding_spec = spec.embeddings[0] if side == "encoder" else spec.embeddings
         embedding_spec.weight = _array(view.embedding.weight)
-    scale = view.embedding_scale * getattr(view.embedding, "embed_scale", 1)
+    scale = view.embedding_scale * getattr(view.embedding, "embed_scale", 1)  # some embeddings apply their own scale
     spec.scale_embeddings = float(scale) if scale != 1 else False
     if not isinstance(view.first_norm, nn.Identity):
         _set_norm(spec.layernorm_embedding, view.first_norm)
@@ -211,8 +211,8 @@ def _set_sublayer(spec: Any, sublayer: Sublayer, units: int, config: Any) -> Non
     inputs, output, position_table = padded(sublayer, units)
     _set_norm(spec.layer_norm, sublayer.norm)
     if sublayer.kind == "ffn":
-        first, *gate = inputs
-        _set_weights(spec.linear_0, first)
+        activated, *gate = inputs  # only a gated FFN has a second input matrix
+        _set_weights(spec.linear_0, activated)
         if gate:
             _set_weights(spec.linear_0_noact, gate[0])
         _set_weights(spec.linear_1, output)

@@ -62,7 +62,7 @@ class Engine:
     def score(self, *sides: Sequence[Sequence[str]]) -> Any:
         """Score rows of token strings. A `Translator` takes sources and targets, and a `Generator` takes only texts."""
         batching = self._tuning.batching(len(sides[0]), self._threads)
-        return self.loaded.score_batch(*sides, max_input_length=0, **batching)
+        return self.loaded.score_batch(*sides, max_input_length=0, **batching)  # a length of 0 cuts no input
 
     @contextmanager
     def reload_watching_memory(self) -> Iterator[Callable[[], int | None]]:
@@ -112,6 +112,7 @@ def search_settings(decoding: Decoding) -> dict[str, Any]:
         "no_repeat_ngram_size": decoding.no_repeat_ngram_size,
     }
     if decoding.temperature:
+        # A top-k of 0 samples from the whole vocabulary.
         settings |= {"sampling_topk": 0, "sampling_temperature": decoding.temperature}
     return settings
 

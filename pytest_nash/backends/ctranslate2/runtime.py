@@ -87,12 +87,14 @@ class CTranslate2Runtime:
         self._special = model.generation_config
         self._ends = sorted(end_tokens(model))
         positions = architecture(model.config).max_positions(model.config) or math.inf
-        self._max_steps = positions - 1
+        self._max_steps = positions - 1  # the start token takes one position
         # The folder lasts as long as the runtime, because measuring memory loads it again.
         folder = Path(tempfile.mkdtemp(prefix="pytest-nash-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         try:
-            conversion.convert(model, self._vocabulary(model.config.vocab_size), 0, dtype, folder)
+            vocabulary = self._vocabulary(model.config.vocab_size)
+            unknown_token = 0  # any token will do, as every id has a name
+            conversion.convert(model, vocabulary, unknown_token, dtype, folder)
             if tune:
                 tune(folder)
         except OSError as error:
@@ -130,8 +132,8 @@ class CTranslate2Runtime:
         repeats = len(texts) // len(memories)
         sources = _as_strings(memories) * repeats
         # The library supplies the start token itself, unless it is a language token.
-        first = 0 if special_tokens.language_starts(self._special) else 1
-        targets = _as_strings([text[first:] for text in texts])
+        skipped_tokens = 0 if special_tokens.language_starts(self._special) else 1
+        targets = _as_strings([text[skipped_tokens:] for text in texts])
         results = self.engine.score(sources, targets)
         return [-sum(result.log_probs[:-1]) for result in results]  # without the end token that the library adds
 

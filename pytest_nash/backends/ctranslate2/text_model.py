@@ -82,15 +82,15 @@ class ConvertedModel(TokenModel):
         self._is_decoder_only = ENGINES[kind] == "Generator"
         self._engines = Engines(ENGINES[kind], folder, dtype, device)
         tokenizer = pretrained.load_tokenizer(tokenizer_folder)
-        stored = folders.generation_config(tokenizer_folder)
+        stored_generation = folders.generation_config(tokenizer_folder)
         self._vocabulary = _vocabulary(folder, tokenizer)
         self._has_map = Tuning.of(folder).vocabulary_map
 
-        ends = end_tokens_or_default(stored.get("eos_token_id"), tokenizer)
+        ends = end_tokens_or_default(stored_generation.get("eos_token_id"), tokenizer)
         if self._is_decoder_only:
-            named_ends = self._named_ends(folder, tokenizer, stored)
+            named_ends = self._named_ends(folder, tokenizer, stored_generation)
             ends += more_end_tokens(ends, named_ends, len(self._vocabulary))
-        special = _generation_config(stored, tokenizer, len(self._vocabulary))
+        special = _generation_config(stored_generation, tokenizer, len(self._vocabulary))
         model_tokenizer = ModelTokenizer(tokenizer, ends, self._is_decoder_only, special)
 
         position_shape = shapes.get("decoder/position_encodings/encodings")
@@ -99,10 +99,11 @@ class ConvertedModel(TokenModel):
         if self._positions and self._is_decoder_only:
             max_total_tokens = self._positions - model_tokenizer.template_tokens
 
+        has_several_turn_ends = self._is_decoder_only and len(ends) > 1
         precision = self._engines.precision
         stated_family = safety.read_config(folder / folders.CONFIG).get(folders.FAMILY_KEY)
         info = ModelInfo(
-            family=str(stated_family or _family(shapes)),
+            family=str(stated_family or _guess_family(shapes)),
             fingerprint=folders.fingerprint([folder], tokenizer_folder),
             libraries=("ctranslate2", "transformers", "tokenizers"),
             max_input_tokens=self._positions,
@@ -110,7 +111,7 @@ class ConvertedModel(TokenModel):
             variation={"precision": precision, **_map_hash(folder)},
             precision=precision,
             runtime="ctranslate2",
-            corrections=(ENDS_CORRECTION,) if self._is_decoder_only and len(ends) > 1 else (),
+            corrections=(ENDS_CORRECTION,) if has_several_turn_ends else (),
         )
         super().__init__(model_tokenizer, info, device.type)
 
@@ -162,7 +163,7 @@ class ConvertedModel(TokenModel):
                 corrections.append("a prompt of one token no longer puts other rows' prompts into their outputs")
         return corrections
 
-    def _named_ends(self, folder: Path, tokenizer: Any, stored: dict[str, Any]) -> list[int | None]:
+    def _named_ends(self, folder: Path, tokenizer: Any, stored_generation: dict[str, Any]) -> list[int | None]:
         """Return the end tokens that the folder's config, the tokenizer and its chat template name.
 
         The converter names only one end token, and does not copy the generation config that lists the others.
@@ -171,7 +172,7 @@ class ConvertedModel(TokenModel):
         named = [self._vocabulary.get(converted_end)]
         if tokenizer.chat_template:
             named.append(tokenizer.eos_token_id)
-            if not stored.get("eos_token_id"):
+            if not stored_generation.get("eos_token_id"):
                 named.append(chat_template.reply(tokenizer).end)
         return named
 
@@ -209,18 +210,19 @@ class ConvertedModel(TokenModel):
 
         As under transformers, a target may close with any end token, so the probabilities of all endings are summed.
         """
-        variants = [self._with_each_end(target) for target in targets]
+        variants_by_target = [self._with_each_end(target) for target in targets]
         rows = []
-        for prompt, texts in zip(prompts, variants, strict=True):
-            for text in texts:
-                rows.append(self._as_strings(prompt + text))
+        for prompt, variants in zip(prompts, variants_by_target, strict=True):
+            for variant in variants:
+                rows.append(self._as_strings(prompt + variant))
         results = iter(engine.score(rows))
         scores = []
-        for texts in variants:
+        for variants in variants_by_target:
             log_probabilities = []
-            for text in texts:
+            for variant in variants:
                 result = next(results)
-                log_probabilities.append(sum(result.log_probs[-len(text) :]))
+                after_prompt = result.log_probs[-len(variant) :]
+                log_probabilities.append(sum(after_prompt))
             scores.append(float(np.logaddexp.reduce(log_probabilities)))
         return scores
 
@@ -240,16 +242,16 @@ class ConvertedModel(TokenModel):
         return [self._vocabulary[token] for token in strings]
 
 
-def _generation_config(stored: dict[str, Any], tokenizer: Any, vocabulary_size: int) -> Any:
+def _generation_config(stored_generation: dict[str, Any], tokenizer: Any, vocabulary_size: int) -> Any:
     """Return a generation config that has only the stored special and banned tokens, and the language tokens.
 
     Bans beyond the vocabulary are left out: the library's converter drops Marian's last token, which Marian bans.
     """
-    tokens = {name: stored.get(name) for name in special_tokens.SPECIAL_TOKENS}
+    tokens = {name: stored_generation.get(name) for name in special_tokens.SPECIAL_TOKENS}
     tokens |= special_tokens.of_languages(tokenizer)
-    stored_bans = stored.get("bad_words_ids") or ()
+    stored_bans = stored_generation.get("bad_words_ids") or ()
     bans = [sequence for sequence in stored_bans if max(sequence) < vocabulary_size]
-    return GenerationConfig(**tokens, bad_words_ids=bans, suppress_tokens=stored.get("suppress_tokens"))
+    return GenerationConfig(**tokens, bad_words_ids=bans, suppress_tokens=stored_generation.get("suppress_tokens"))
 
 
 def _map_hash(folder: Path) -> dict[str, str]:
@@ -297,7 +299,7 @@ def _read_name(content: BinaryIO) -> str:
     return content.read(length)[:-1].decode()
 
 
-def _family(shapes: dict[str, list[int]]) -> str:
+def _guess_family(shapes: dict[str, list[int]]) -> str:
     """Guess a model's family from its variables, so that it gets the prompts of the checkpoint it was made from."""
     if "encoder/layer_0/self_attention/relative_attention_bias" in shapes:
         is_gated = "encoder/layer_0/ffn/linear_0_noact/weight" in shapes

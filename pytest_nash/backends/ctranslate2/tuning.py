@@ -74,7 +74,7 @@ def allows_map(special: Any, decoding: Decoding) -> bool:
     arguments = special_tokens.for_ctranslate2(special, decoding, str)
     ends = special.eos_token_id
     named_tokens = list(ends) if isinstance(ends, list) else [ends or 0]
-    for sequences in arguments.values():
+    for sequences in arguments.values():  # the forced prefix, and the banned sequences
         for sequence in sequences:
             named_tokens.extend(int(token) for token in sequence)
     return bool(max(named_tokens) < FIXED_TOKENS)
@@ -83,8 +83,8 @@ def allows_map(special: Any, decoding: Decoding) -> bool:
 def _vocabulary_map(tokens: Sequence[str], common: Sequence[int]) -> str:
     """Return the text of a vocabulary map.
 
-    Each line has an input's token, a tab, and the tokens that it allows: the same token in any case, at any place in a
-    word. The first line has no input token, and lists the tokens that are always allowed.
+    Each line has an input's token, a tab, and the tokens that it allows: those that differ from it only in case or in a
+    leading space mark. The first line has no input token, and lists the tokens that are always allowed.
     """
     spellings = defaultdict(list)
     for token in tokens:

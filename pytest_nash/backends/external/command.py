@@ -33,12 +33,12 @@ def load(spec: ModelSpec, environment: Environment) -> Model:
 
 def split(command: str, windows: bool) -> list[str]:
     """Split a command line as a shell does. On Windows a backslash separates folders, and escapes nothing."""
-    words = shlex.shlex(command, posix=True)
-    words.whitespace_split = True
-    words.commenters = ""
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""  # so that "#" starts no comment
     if windows:
-        words.escape = ""
-    return list(words)
+        lexer.escape = ""
+    return list(lexer)
 
 
 class CommandModel(Model):

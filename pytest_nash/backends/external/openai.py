@@ -22,18 +22,19 @@ from pytest_nash.core.text import clipped, shown_size
 from pytest_nash.hardware import processes
 from pytest_nash.store import http
 
-KEY = "OPENAI_API_KEY"
+DEFAULT_KEY_ENV = "OPENAI_API_KEY"
 LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 INCOMPLETE_REASONS = ("abort", "error", "content_filter")  # the finish reasons that leave only a part of an answer
 MAX_QUOTED_CHARACTERS = 300  # of a bad answer, in an error message
 MAX_ANSWER = 8 * 10**6  # bytes, once decompressed
+BATCH_ROWS_PER_THREAD = 4
 REMEDIES = {401: "Check {key_env}", 403: "Check {key_env}", 404: "Check the model's name, and the URL's path"}
 
 
 def load(spec: ModelSpec, environment: Environment) -> Model:
-    """Return the model for `openai:MODEL@URL`, with the API key that the environment holds."""
+    """Return the model for `openai:MODEL@URL`. Its API key is read from an environment variable."""
     refuse_execution(spec)
-    key_env = spec.key_env or KEY
+    key_env = spec.key_env or DEFAULT_KEY_ENV
     key = os.environ.get(key_env, "").strip()
     if not key.isascii() or not key.isprintable():
         raise SettingError(f"{key_env} holds a line break, or another character that no key has. Set it again.")
@@ -45,7 +46,7 @@ def load(spec: ModelSpec, environment: Environment) -> Model:
 class ServerModel(Model):
     """A model that a server runs. Each input is one request, and several are sent at once."""
 
-    def __init__(self, name: str, url: str, key: str, environment: Environment, key_env: str = KEY) -> None:
+    def __init__(self, name: str, url: str, key: str, environment: Environment, key_env: str = DEFAULT_KEY_ENV) -> None:
         self.info = ModelInfo(in_process=False, variation={"model": f"{name}@{url}"}, runtime="a server")
         self._name = name
         self._url = url
@@ -59,7 +60,7 @@ class ServerModel(Model):
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         rows = list(range(len(inputs)))
-        size = 4 * self._concurrency
+        size = BATCH_ROWS_PER_THREAD * self._concurrency
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:

@@ -84,7 +84,7 @@ class Program:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                process_group=started[0].pid if started else None,
+                process_group=started[0].pid if started else None,  # the watchdog's group
             )
         except (OSError, ValueError) as error:
             self.stop()
@@ -97,9 +97,9 @@ class Program:
         threading.Thread(target=_read_lines, args=(self._process.stdout, self._lines), daemon=True).start()
 
     def ask(self, line: bytes, timeout: float) -> bytes:
-        """Send a line, and return the line that answers it within `timeout` seconds."""
+        """Send a line, and return its answer. Raise `ProgramError` if no line comes within `timeout` seconds."""
         if not self._lines.empty():
-            stray_line = self._next_line(0)
+            stray_line = self._next_line(timeout=0)
             excerpt = clipped(stray_line.decode(errors="replace").strip(), 200)
             raise ProgramError(f"wrote {excerpt!r} unasked. Print all but the answers to standard error.")
         # Write from a thread: if the program does not read its input, writing a long line blocks for ever.

@@ -55,7 +55,8 @@ class Decoder:
         self.rows: list[int] = []  # the numbers of the rows that are still in the batch, in their present order
         self._steps_done = 0
         self._padding: Tensor | None = None  # a bias on cross-attention, [rows, 1, 1, input length]
-        self._caches = {fused: self._new_cache(fused) for fused in sublayers if fused.units and fused.kind != "ffn"}
+        attentions_with_heads = [fused for fused in sublayers if fused.units and fused.kind != "ffn"]
+        self._caches = {fused: self._new_cache(fused) for fused in attentions_with_heads}
 
     def start(self, memories: Sequence[Tensor]) -> None:
         """Start a batch from the encoder's outputs, one for each row."""
@@ -91,6 +92,7 @@ class Decoder:
             order[gap] = source
 
         def compact(tensor: Tensor, used_positions: int | None = None) -> Tensor:
+            """Move the rows in place, and return a view of those that remain. None copies every position."""
             for place, source in enumerate(order):
                 if place != source:
                     tensor[place, ..., :used_positions, :] = tensor[source, ..., :used_positions, :]
@@ -125,6 +127,7 @@ class Decoder:
         """Reset the rows and the position, and fill the cross-attention caches from the encoder's outputs."""
         self.rows = list(range(len(memories)))
         self._steps_done = 0
+        # All beams share one entry, so `[:, 0]` drops the beam axis.
         cross_caches = {fused: cache.entries[:, 0] for fused, cache in self._caches.items() if fused.kind == "cross"}
         if self.device.type == "cpu":
             _fill_row_by_row(cross_caches, memories)

@@ -39,7 +39,7 @@ class RoughDecoder(Decoder):
             keys = torch.zeros(len(memories), fused.units, fused.sublayer.unit_width, length, dtype=torch.float16)
             values = keys.new_zeros(keys.mT.shape)
             projected = memory.holding(fused.keys_and_values(memory.values).half())
-            for place, row in enumerate(projected.rows()):  # each [row length, 2, heads, head width]
+            for place, row in enumerate(projected.rows()):  # each [row length, key or value, heads, head width]
                 keys[place, ..., : len(row)] = row[:, 0].permute(1, 2, 0)
                 values[place, :, : len(row)] = row[:, 1].transpose(0, 1)
             self._cross_caches[fused] = (keys, values)
@@ -47,7 +47,7 @@ class RoughDecoder(Decoder):
     def _attend_to_input(self, fused: FusedSublayer, projected: Tensor) -> Tensor:
         keys, values = self._cross_caches[fused]
         rows = torch.tensor(self.rows)
-        queries = projected[:, 0] * fused.sublayer.scale
+        queries = projected[:, 0] * fused.sublayer.scale  # [rows, heads, head width]
         scores = _weighted_sums(queries, keys, rows)  # [rows, heads, length]
         if self._padding is not None:
             scores = scores + self._padding[:, 0]

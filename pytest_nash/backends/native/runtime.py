@@ -112,7 +112,7 @@ class NativeRuntime:
         return cross_entropies(self.logits(memories, prefixes), texts)
 
     def _run(self, side: Side, tokens: Sequence[Tensor], memory: Packed | None = None) -> Packed:
-        """Return a stack's output for whole rows."""
+        """Run the encoder or decoder on all tokens at once. The decoder needs `memory`, the encoder's output."""
         view = self._stacks[side]
         stream = view.embed(tokens)
         for sublayer in self._sublayers[side]:
@@ -158,12 +158,14 @@ class NativeRuntime:
                 forced_scores = torch.full_like(scores, -torch.inf)
                 forced_scores[:, opening.forced[steps_done]] = 0
                 return forced_scores
-            if fixed_length or steps_done - opening.prompt < decoding.min_new_tokens:
+            new_token_count = steps_done - opening.prompt  # without Whisper's prompt
+            if fixed_length or new_token_count < decoding.min_new_tokens:
                 for end in ends:
                     scores[:, end] = -torch.inf
             if banned_always is not None:
                 scores.index_fill_(1, banned_always, -torch.inf)
-            if banned_at_start is not None and steps_done == len(opening.forced):
+            is_first_free_step = steps_done == len(opening.forced)
+            if banned_at_start is not None and is_first_free_step:
                 scores.index_fill_(1, banned_at_start, -torch.inf)
             for processor in processors:
                 scores = processor(tokens, scores)

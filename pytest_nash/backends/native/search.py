@@ -27,7 +27,10 @@ class Rules:
 
 
 def greedy(decoder: Decoder, rules: Rules, watch: Watch | None = None) -> list[list[int]]:
-    """Choose the best token at each step. Return each row's new tokens, up to and including its end token."""
+    """Choose the best token at each step. Return each row's new tokens, up to and including its end token.
+
+    Raise FloatingPointError if a chosen token's score is not finite.
+    """
     outputs: list[list[int]] = [[] for _ in decoder.rows]
     tokens = torch.full((len(outputs), 1), rules.start, device=decoder.device)
     unread_scores: list[Tensor] = []  # the chosen tokens' scores, for each step since the last download
@@ -96,7 +99,10 @@ class _RowSearch:
 
 
 def beam(decoder: Decoder, rules: Rules) -> list[list[int]]:
-    """Run a beam search. Return the new tokens of each row's best text, up to and including its end token."""
+    """Run a beam search. Return the new tokens of each row's best text, up to and including its end token.
+
+    Raise FloatingPointError if a step's best score is not finite.
+    """
     beams = decoder.beams
     device = decoder.device
     searches = [_RowSearch() for _ in decoder.rows]

@@ -28,6 +28,7 @@ class Product:
         self._bias = fused_bias(linears) if bias is None else bias
         self._dtype = self._weights[0].dtype
         on_cpu = self._weights[0].device.type == "cpu"
+        # Whether the weight is "packed", which means stored in oneDNN's layout.
         self._packs = on_cpu and self._dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -74,7 +75,8 @@ class RowProduct(Product):
         """The fused weight as [threads, inputs per thread, outputs], or None where it is not to be split."""
         threads = torch.get_num_threads()
         width = self._weights[0].shape[1]
-        if not self._packs or threads == 1 or width % threads:
+        splits_evenly = width % threads == 0
+        if not self._packs or threads == 1 or not splits_evenly:
             return None
         weight = self._fuse_weights().T
         contiguous = empty(weight, *weight.shape).copy_(weight)
@@ -119,7 +121,7 @@ class FusedSublayer:
         self._output = product([sublayer.output])
         is_for_one_row = product is RowProduct
         memory_product = Product if is_for_one_row else product  # the encoder's output has a row for each token
-        self._keys_and_values = memory_product(sublayer.inputs[-2:])
+        self._keys_and_values = memory_product(sublayer.inputs[-2:])  # only cross-attention uses this
         self._norm = _single_call_norm(sublayer.norm) if is_for_one_row else sublayer.norm.forward
 
     def project_in(self, stream: Tensor) -> Tensor:

@@ -35,7 +35,10 @@ def prompt(tokenizer: Any, text: str) -> str:
 
 
 def reply(tokenizer: Any) -> Reply:
-    """Find out how the template opens and closes a reply, by rendering a short chat."""
+    """Find out how the template opens and closes a reply, by rendering a short chat.
+
+    If the template fails on that chat, the result has no space and no end token.
+    """
     prompt_text = ""
     chat = ""
     with suppress(NashError):  # a template may fail on an assistant's message

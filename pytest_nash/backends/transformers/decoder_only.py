@@ -65,12 +65,12 @@ class DecoderOnlyModel(StockModel):
 
     def score(self, prompts: Sequence[Tokens], targets: Sequence[Tokens], decoding: Decoding) -> list[float]:
         rows = [prompt + target[:-1] for prompt, target in zip(prompts, targets, strict=True)]
-        first = min(len(prompt) for prompt in prompts) - 1  # the first position whose logits are needed
+        first_position = min(len(prompt) for prompt in prompts) - 1  # the first whose logits are needed
         width = max(len(row) for row in rows)
-        logits = self._last_logits(rows, count=width - first)
+        logits = self._last_logits(rows, count=width - first_position)
         target_logits = []
         for row_logits, prompt in zip(logits, prompts, strict=True):
-            prompt_end = len(prompt) - 1 - first  # the prompt's last token predicts the target's first
+            prompt_end = len(prompt) - 1 - first_position  # the prompt's last token predicts the target's first
             target_logits.append(row_logits[prompt_end:])
         return self._score_logits(target_logits, targets)
 
@@ -88,12 +88,13 @@ class DecoderOnlyModel(StockModel):
         new_tokens: list[Tokens] = [[] for _ in prompts]
         active_rows = list(range(len(prompts)))
         for steps_done in range(0, decoding.max_new_tokens, STEPS_PER_STAGE):
-            inputs = self._pad([prompts[row] + new_tokens[row] for row in active_rows], "left", width + steps_done)
+            tokens_so_far = [prompts[row] + new_tokens[row] for row in active_rows]
+            inputs = self._pad(tokens_so_far, "left", width + steps_done)
             steps = min(STEPS_PER_STAGE, decoding.max_new_tokens - steps_done)
             still_required = max(0, decoding.min_new_tokens - steps_done)
-            stage = replace(decoding, max_new_tokens=steps, min_new_tokens=min(steps, still_required))
+            stage_decoding = replace(decoding, max_new_tokens=steps, min_new_tokens=min(steps, still_required))
             active_seeds = [seeds[row] for row in active_rows] if seeds else []
-            outputs = self._continue(inputs, width, stage, active_seeds, **{CACHE_ARGUMENT: cache})
+            outputs = self._continue(inputs, width, stage_decoding, active_seeds, **{CACHE_ARGUMENT: cache})
 
             unfinished = []  # places in `active_rows`, which are also the cache's rows
             for place, (row, tokens) in enumerate(zip(active_rows, outputs, strict=True)):
@@ -141,12 +142,13 @@ class DecoderOnlyModel(StockModel):
         if self._device_type != "cpu":
             return False
         shortest = min(len(prompt) for prompt in prompts)
+        # States leave out a prompt's last token, so a prompt of one token has none.
         return shortest > 1 and self._has_plain_states
 
     @cached_property
     def _trial_rows(self) -> list[Tokens]:
         """A short row and a long row, on which the model is tried."""
-        tokens = self.tokenizer.prompt(TRIAL_TEXT, Decoding(chat=False), 64)
+        tokens = self.tokenizer.prompt(TRIAL_TEXT, Decoding(chat=False), limit=64)
         return [tokens[:4], tokens * 2]
 
     @cached_property

@@ -45,7 +45,10 @@ class Runtime(Protocol):
 def tokenize(
     checkpoint: Checkpoint, inputs: Sequence[TextOrClip], max_tokens: int, language: str | None = None
 ) -> list[Tensor]:
-    """Return what the encoder reads for each input: a text's token ids, or a clip's spectrogram."""
+    """Return what the encoder reads for each input: a text's token ids, or a clip's spectrogram.
+
+    A text is cut to `max_tokens` or to the model's limit, and is marked as being in `language` if the model marks that.
+    """
     model = checkpoint.model
     if checkpoint.family.takes_audio:
         extractor = speech.extractor_of(checkpoint.config)

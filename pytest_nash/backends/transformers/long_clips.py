@@ -72,6 +72,7 @@ def _cuts(samples: Any, window: int) -> list[int]:
         search_start = start + int((1 - SEARCHED_SHARE) * window)
         search_end = min(start + window, latest_cut)
         cumulative_energy = np.cumsum(np.square(samples[search_start:search_end], dtype=np.float64))
+        # The energy of each stretch of `pause` samples, by its start.
         stretch_energy = cumulative_energy[pause:] - cumulative_energy[:-pause]
         pause_start = search_start + int(np.argmin(stretch_energy))
         start = pause_start + pause // 2

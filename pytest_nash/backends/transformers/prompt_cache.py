@@ -27,12 +27,13 @@ def compute_states(model: Any, prompts: Sequence[Prompt], as_ids: Callable[[Prom
     """Run the model on each prompt, and return its keys and values.
 
     A prefix that all prompts share, such as a system message or shots, is run only once.
+    `as_ids` turns tokens into a batch of one row for the model.
     """
 
     def extend(states: States, tokens: Prompt) -> States:
         if not tokens:
             return states
-        cache = repeat(states, 1)
+        cache = repeat(states, rows=1)
         ids = as_ids(tokens)
         no_positions = ids[0, :0]  # an empty index, so that no logits are computed
         # The call fills the cache, and its result is not needed.

@@ -85,7 +85,10 @@ class Seq2SeqModel(Model):
     def __init__(
         self, float32: Checkpoint, execution: Execution, folder: Path | None = None, device: str | None = None
     ) -> None:
-        """Hash the model, cast it, and move it to the device. CTranslate2 takes its own copy there instead."""
+        """Fingerprint the float32 model, cast it to the execution's precision, and move it to the device.
+
+        For CTranslate2 it stays in float32 on the CPU, as that library converts and moves a copy.
+        """
         self._execution = execution
         self._uses_ctranslate2 = execution.runtime == "ctranslate2"
         self.device = torch.device(device or float32.model.device)
@@ -205,7 +208,8 @@ class Seq2SeqModel(Model):
         rows = self._tokenize(inputs, decoding)
         model = self.checkpoint.model
         workload = self._warm_up(rows, decoding, steps, model)
-        if model is self._full_model:
+        has_shortlist = model is not self._full_model
+        if not has_shortlist:
             return workload
         with_full_projection = partial(self._warm_up, rows, decoding, steps, self._full_model)
         return replace(workload, with_full_projection=with_full_projection)
@@ -226,7 +230,7 @@ class Seq2SeqModel(Model):
         return Workload(run, peak())
 
     def _timed_runtime(self, model: Any) -> Runtime:
-        """Return the runtime that the execution names. CTranslate2's is kept for each number of threads."""
+        """Return a runtime of the execution's kind: a new one for torch, or a cached one for CTranslate2."""
         if not self._uses_ctranslate2:
             make_runtime = torch_runtime(self._execution)
             return make_runtime(model)
@@ -259,7 +263,8 @@ class Seq2SeqModel(Model):
             memories = self._scoring_runtime.encode(self._tokenize(distinct_inputs, decoding))
             memory_of = dict(zip(distinct_inputs, memories, strict=True))
             self._encoded_batch = (key, [memory_of[entry] for entry in seedless_inputs])
-        return self._scoring_runtime, self._encoded_batch[1]
+        _, batch_memories = self._encoded_batch
+        return self._scoring_runtime, batch_memories
 
     def _likelihoods(
         self, runtime: Runtime, memories: Sequence[Tensor], texts: list[str], decoding: Decoding

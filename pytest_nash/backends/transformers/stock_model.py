@@ -86,7 +86,10 @@ class StockModel(TokenModel):
     def _continue(
         self, inputs: dict[str, Any], start: int, decoding: Decoding, seeds: Sequence[int], **arguments: Any
     ) -> list[Tokens]:
-        """Call `generate` on padded inputs, and return each row's tokens from `start`, where its output begins."""
+        """Call `generate` on padded inputs, and return each row's tokens from `start`, where its output begins.
+
+        `arguments` override the settings from `decoding`. Raise NashError if a step's top score is not finite.
+        """
         top_scores: list[Tensor] = []
 
         def record_top_score(tokens: Tensor, scores: Tensor) -> Tensor:
@@ -150,7 +153,7 @@ class StockModel(TokenModel):
         totals = torch.stack(sums).tolist()
         if not math.isfinite(sum(totals)):
             raise not_finite(self.model)
-        return [min(0.0, total) for total in totals]
+        return [min(0.0, total) for total in totals]  # rounding can take a total just above 0
 
     @contextmanager
     def _inference_context(self) -> Iterator[None]:

@@ -36,7 +36,7 @@ class ModelTokenizer:
 
     @property
     def template_tokens(self) -> int:
-        """The most tokens that are put around a prompt, with or without the chat template."""
+        """The length of a one-letter prompt in tokens, with or without the chat template, whichever is longer."""
         in_chat = self.prompt("a", Decoding(chat=True), NO_LIMIT)
         plain = self.prompt("a", Decoding(chat=False), NO_LIMIT)
         return max(len(in_chat), len(plain))
@@ -59,7 +59,7 @@ class ModelTokenizer:
         """Return the tokens that the model reads for a text, which is cut to `limit` tokens.
 
         An encoder-decoder's plain input is cut at its end. A text for a decoder-only model or a chat is cut in its
-        middle, because the cue for the answer often comes last.
+        middle, because the cue for the answer often comes last. A chat template's tokens are added after the cut.
         """
         if limit < MIN_INPUT_TOKENS:
             raise NashError("generation.max_new_tokens leaves no room for an input in this model. Lower it.")
@@ -69,8 +69,9 @@ class ModelTokenizer:
 
         tokens = self._encode(text)
         if len(tokens) >= limit:
-            head = (limit - 1) // 2
-            tail = limit - 1 - head
+            kept_count = limit - 1  # the limit includes an end token, as `count` does
+            head = kept_count // 2
+            tail = kept_count - head
             text = self._decode(tokens[:head] + tokens[-tail:], keep_special=True)
         if self.chats(decoding):
             return self._encode(chat_template.prompt(self.tokenizer, text))
@@ -78,7 +79,7 @@ class ModelTokenizer:
         return self.tokenizer(text, verbose=False)["input_ids"] or self.ends[:1]
 
     def target(self, prompt: str, text: str, decoding: Decoding) -> list[int]:
-        """Return the tokens with which the model would write `text` after `prompt`.
+        """Return the tokens with which the model would write `text` after `prompt`, cut to `max_new_tokens`.
 
         Outside a chat, a decoder-only model's target has no end token, as such a model seldom stops by itself.
         """
@@ -184,7 +185,7 @@ def end_tokens_or_default(configured: int | Sequence[int] | None, tokenizer: Any
     return token_list(configured) or token_list(tokenizer.eos_token_id)
 
 
-def more_end_tokens(known: Sequence[int], named: Iterable[int | None], vocabulary: int) -> list[int]:
-    """Return the tokens in `named` that are not in `known`, and that fit a vocabulary of `vocabulary` tokens."""
-    writable = {token for token in named if token is not None and token < vocabulary}
+def more_end_tokens(known: Sequence[int], named: Iterable[int | None], vocabulary_size: int) -> list[int]:
+    """Return the tokens in `named` that are not in `known`, and that are within the model's vocabulary."""
+    writable = {token for token in named if token is not None and token < vocabulary_size}
     return sorted(writable - set(known))
