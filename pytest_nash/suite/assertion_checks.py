@@ -8,7 +8,7 @@ from pytest_nash.core.text import clipped
 from pytest_nash.suite import assertions, cells
 from pytest_nash.suite.schema.suite import Suite
 
-NAMED_PROBLEMS = 10
+NAMED_PROBLEMS = 10  # the most problems that an error lists
 
 
 def check_keys(suite: Suite) -> None:
@@ -16,9 +16,11 @@ def check_keys(suite: Suite) -> None:
     spec = suite.spec
     if not spec.reference:
         raise NashError(f"{suite.path}: `assertions` needs `reference`, the columns that hold them. Add it.")
-    if any(vars(spec.labels).values()):
+    has_labels = any(vars(spec.labels).values())  # for any family
+    if has_labels:
         raise NashError(f"{suite.path}: `labels` does not go with `assertions`, which are no classes. Remove it.")
-    if any(strategy.shots and not strategy.shots.file for strategy in spec.strategies):
+    has_shots_from_rows = any(strategy.shots and not strategy.shots.file for strategy in spec.strategies)
+    if has_shots_from_rows:
         raise NashError(f"{suite.path}: assertions are no answers to show as `shots`. Give `shots` a `file`.")
 
 

@@ -39,14 +39,14 @@ def text(value: Any) -> str:
 
 
 def texts(row: Row, column: str, place: str) -> list[str]:
-    """Return a cell's text, or the text of each entry if the cell holds a list."""
+    """Return a cell's text, or the text of each entry if the cell holds a list. A mapping is an error."""
     cell = dig(row, column, place)
     values = cell if isinstance(cell, list) else [cell]
     found = []
     for value in values:
         if isinstance(value, dict):
-            inner = next(iter(value), "text")
-            raise NashError(f"{place}: column '{column}' is nested. Name the text inside it, as in {column}.{inner}.")
+            field = next(iter(value), "text")
+            raise NashError(f"{place}: column '{column}' is nested. Name the text inside it, as in {column}.{field}.")
         if isinstance(value, bytes):
             value = value.decode(errors="replace")
         is_nan = isinstance(value, float) and blank(value)
@@ -84,7 +84,7 @@ def clip(suite: Suite, row: Row) -> Audio | None:
 
 
 def targets(suite: Suite, family: str, row: Row, place: str) -> tuple[str, ...]:
-    """Return the row's right outputs, from the suite's `reference` columns. Blank ones are left out."""
+    """Return the row's right outputs: its `reference` cells, or their words in `labels`. Blank ones are left out."""
     found = []
     for column in suite.spec.reference:
         for written in texts(row, column, place):
@@ -132,4 +132,7 @@ def _normalize_label(label: str) -> str:
 
 def source(example: Example) -> str:
     """Return the text of the cells that an example's prompt names, without the prompt's own words."""
-    return "\n".join(text for column in example.columns for text in texts(dict(example.row), column, example.id))
+    found = []
+    for column in example.columns:
+        found += texts(dict(example.row), column, example.id)
+    return "\n".join(found)

@@ -26,7 +26,7 @@ def read_by(name: str) -> tuple[str, ...]:
 
 
 def matches(header: Iterable[str], wanted: Collection[str]) -> int:
-    """Count the wanted columns that a header has."""
+    """Count the wanted columns that a header has, in any letter case or spacing."""
     names = {folded(column) for column in header}
     return sum(folded(name) in names or folded(_outermost(name)) in names for name in wanted)
 
@@ -67,7 +67,10 @@ def _respelled_header(header: tuple[str, ...], wanted: tuple[str, ...]) -> tuple
 
 
 def _renamings(header: tuple[str, ...], wanted: tuple[str, ...], exact: set[str]) -> dict[str, str]:
-    """Map each loosely matching column to the suite's spelling. Raise ValueError if two columns match one name."""
+    """Map each loosely matching column to the suite's spelling. Raise ValueError if two columns match one name.
+
+    `exact` has the columns that the header already spells as the suite does.
+    """
     renamed: dict[str, str] = {}
     for name in wanted:
         if name in exact or _outermost(name) in exact:
@@ -82,13 +85,17 @@ def _renamings(header: tuple[str, ...], wanted: tuple[str, ...], exact: set[str]
 
 
 def dig(row: Row, path: str, place: str) -> Any:
-    """Return a column's cell, or the value at a path such as `instances.0.input` or `sentences[ids]`."""
+    """Return a column's cell, or the value at a path such as `instances.0.input` or `sentences[ids]`.
+
+    Raise NashError if the row has no such column or value.
+    """
     if path in row:
         return row[path]
     indexed = INDEXED.fullmatch(path)
     if indexed:
-        values = dig(row, indexed[1], place)
-        positions = dig(row, indexed[2], place)
+        values_path, positions_path = indexed.groups()
+        values = dig(row, values_path, place)
+        positions = dig(row, positions_path, place)
         return _pick_entries(values, positions, path, place)
 
     column, *parts = path.split(".")

@@ -7,7 +7,7 @@ from pathlib import Path
 SUFFIXES = (".yaml", ".yml")
 TOP_LEVEL_KEY = re.compile(r"""^(?:\{\s*)?["']?nash["']?[ \t]*:(?:\s|$)""", re.MULTILINE)
 MISSPELT_KEY = re.compile(r"^nash[ \t]*[:=]?[ \t]*1[ \t]*(#.*)?\r?$", re.MULTILINE | re.IGNORECASE)
-OTHER_KEYS = [re.compile(rf"^{key}[ \t]*:", re.MULTILINE) for key in ("data", "prompt", "reference", "metrics")]
+USUAL_KEYS = [re.compile(rf"^{key}[ \t]*:", re.MULTILINE) for key in ("data", "prompt", "reference", "metrics")]
 
 
 def is_suite(path: Path) -> bool:
@@ -18,7 +18,7 @@ def is_suite(path: Path) -> bool:
 def is_nearly_suite(path: Path) -> bool:
     """Tell whether a file was meant as a suite, but its key `nash` is missing or misspelt."""
     text = _yaml_text(path)
-    looks_like_suite = MISSPELT_KEY.search(text) or all(key.search(text) for key in OTHER_KEYS)
+    looks_like_suite = MISSPELT_KEY.search(text) or all(key.search(text) for key in USUAL_KEYS)
     return bool(looks_like_suite) and not TOP_LEVEL_KEY.search(text)
 
 

@@ -42,7 +42,7 @@ _Usable = tuple[preprocess.Entry, Example]
 
 
 class _Ranked(NamedTuple):
-    rank: str
+    rank: str  # rows are drawn in the order of this text, lowest first
     example: Example
 
 
@@ -64,15 +64,15 @@ def validation_sample(
     """Draw up to `limit` validation examples, evenly across slices, and lowest hash first.
 
     The file's order does not matter, and a larger limit only adds examples.
-    With a baseline, they are drawn from its `known` rows and those that were added since, as far as those go.
+    With a baseline, its `known` rows and those that were added since are drawn first in each slice.
     """
     tally = _Tally(slices.Answers(suite, family))
     usable = _usable_examples(suite, source, family, tally)
     matcher = RowMatcher(known) if known else None
     ranked = _rank_examples(usable, matcher, suite, family)
-    last_look = max(limit, known.last_look) if known else limit
-    drawn = slices.evenly(ranked, last_look, lambda row: (row.rank, row.example.slice))
-    if known:
+    rows_in_last_look = max(limit, known.last_look) if known else limit
+    drawn = slices.evenly(ranked, rows_in_last_look, lambda row: (row.rank, row.example.slice))
+    if known:  # this look's rows are drawn from those of the last look
         drawn = slices.evenly(drawn, limit, _order_in_looks)
     assertion_checks.refuse(tally.assertion_problems)
     examples = _with_distinct_keys([with_length(row.example) for row in drawn])
@@ -102,7 +102,10 @@ def validation_sample(
 
 
 def _order_in_looks(row: _Ranked) -> tuple[str, str]:
-    """Sort stored and new rows together by hash, so that each look is a fair sample of them. Others come last."""
+    """Return a row's sort key and its slice.
+
+    Stored and new rows sort together by hash, so that each look is a fair sample of them. Other rows come last.
+    """
     is_passed_over = row.rank.startswith(known_rows.PASSED_OVER)
     return f"{is_passed_over:d}{row.example.key}", row.example.slice
 
@@ -126,7 +129,7 @@ def _rank_examples(
 
 
 def _usable_examples(suite: Suite, source: Source, family: str, tally: _Tally) -> Iterator[_Usable]:
-    """Yield each validation row that can be scored with its example, and count every row in `tally`."""
+    """Yield the entry and the example of each validation row that can be scored. Count every row in `tally`."""
     for entry in preprocess.entries(suite, source, "validation"):
         example = make_example(suite, family, entry)
         if example is None:
@@ -239,7 +242,7 @@ def asked_columns(suite: Suite, family: str) -> list[str]:
 
 
 def _asked_texts(suite: Suite, columns: Sequence[str], entry: preprocess.Entry) -> list[str]:
-    """Return what the model is asked of a row, whatever the prompt's wording: these cells, and the clip."""
+    """Return what the model is asked, without the prompt's wording: the row's cells in `columns`, and its clip."""
     # Prefer the raw record, so that editing the suite's `clean` does not change a row's identity.
     # An entry made by `examples` has a suffix, and needs the row, as the record lacks the cells that `examples` makes.
     row = entry.row if entry.suffix else entry.record

@@ -29,6 +29,6 @@ def records(part: Part, reading: Reading) -> Records:
     try:
         with open_text(path, reading) as file:
             lines = delimited.lines_of(file, path)
-            yield from delimited.records(lines, {"delimiter": delimiter}, path, 0)
+            yield from delimited.records(lines, {"delimiter": delimiter}, path, start=0)
     except OSError as error:
         raise NashError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None

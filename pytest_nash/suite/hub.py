@@ -124,7 +124,10 @@ def commit(folder: Path) -> str | None:
 
 
 def may_be_at(folder: Path, revision: str | None) -> bool:
-    """Tell whether a copy of the main branch may be at `revision`. Only a commit hash can match, never a name."""
+    """Tell whether a copy of the main branch may be at `revision`: it records that commit, or it records none.
+
+    A revision that is not a commit hash, such as a tag, never matches.
+    """
     if not revision or not COMMIT.fullmatch(revision):
         return False
     return commit(folder) in (None, revision)

@@ -14,7 +14,11 @@ from pytest_nash.core.example import Example
 
 ASKED_LENGTH = 12
 EXPECTED_LENGTH = 6
-PASSED_OVER = "3"  # starts the rank of a row that is neither stored nor new
+# The first character of a row's rank. A lower rank is drawn sooner.
+STORED_EARLY = "0"  # one of the baseline's first `before_new` rows
+NEW = "1"
+STORED_LATE = "2"  # any other of the baseline's rows
+PASSED_OVER = "3"  # neither stored nor known to be new
 
 
 def identity(asked: Iterable[str], expected: Iterable[str]) -> str:
@@ -80,36 +84,36 @@ class RowMatcher:
 
     def __init__(self, known: KnownRows) -> None:
         self.known = known
-        self._places = {key: place for place, key in enumerate(known.keys)}
+        self._positions = {key: position for position, key in enumerate(known.keys)}
+        # A row's "names" are its id and its question. An edited row is recognised by either.
         self._stored_names = {question(key) for key in known.keys} | set(known.ids.values())
         self._occurrences = Counter[str]()  # of the baseline's keys
         self._example_keys = Counter[str]()
         self._found: dict[str, Example] = {}
         self._new_count = 0
-        self._names_of_new: set[str] = set()  # the ids and questions that new rows share with stored ones
+        self._names_of_new: set[str] = set()  # the names that new rows share with stored ones
 
     def rank(self, example: Example, stored_identity: str) -> str:
-        """Record a row, and return a text that sorts the rows by their claim to a place in the last look.
+        """Record a row, and return its rank: a text that sorts the rows in the order in which they are drawn.
 
-        The text's first digit gives the order: 0 for the baseline's first `before_new` rows, 1 for new rows, 2 for the
-        baseline's other rows, and 3 for the rest. `stored_identity` is the row's identity under the baseline's prompt.
+        `stored_identity` is the row's identity under the baseline's prompt.
         """
         keys = {"identity": stored_identity, "question": question(stored_identity), "whole row": example.key}
         key = keys[self.known.match_by]
-        if key in self._places:
+        if key in self._positions:
             # A repeated row becomes KEY-2, which the baseline may not have. So the key is looked up again below.
             key = _next_number(key, self._occurrences)
-        if key in self._places:
+        if key in self._positions:
             self._found[key] = replace(example, key=_next_number(example.key, self._example_keys))
-            place = self._places[key]
-            is_early = place < self.known.before_new
-            return f"{0 if is_early else 2}{place:010}"
+            position = self._positions[key]
+            prefix = STORED_EARLY if position < self.known.before_new else STORED_LATE
+            return f"{prefix}{position:010}"
         unscored = self.known.unscored
         if unscored is None or short_hash(stored_identity) in unscored:
             return PASSED_OVER + example.key
         self._new_count += 1
         self._names_of_new |= {question(stored_identity), example.id} & self._stored_names
-        return f"1{example.key}"
+        return NEW + example.key
 
     def edits(self) -> RowEdits:
         """Return the edits, once every row has been ranked."""

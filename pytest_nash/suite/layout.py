@@ -57,7 +57,7 @@ class Table:
         stem = re.split(r"[.*]", file_name)[0]
         path = self.parts[0].path
         is_plain = path.is_dir() or path.suffix.lower() in PLAIN_SUFFIXES
-        name_rank = 0
+        name_rank = 0  # the position of the table's split word in NAMES
         for names in NAMES.values():
             if self.split in names:
                 name_rank = names.index(self.split)
@@ -108,8 +108,8 @@ def splits(
     """Return the files of each wanted split that is there, and add a notice about the tables that are not read."""
     chosen = _choose_tables(found, origin, wanted)
     if not chosen:
-        holds = f"It has {_list_names(found)}" if found else f"It has none of {', '.join(READERS)}"
-        raise NashError(f"{origin} has no {' or '.join(wanted)} split. {holds}. Name the files, or rename them.")
+        contents = f"It has {_list_names(found)}" if found else f"It has none of {', '.join(READERS)}"
+        raise NashError(f"{origin} has no {' or '.join(wanted)} split. {contents}. Name the files, or rename them.")
     used = list(chosen.values())
     for table in used:
         _check_shard_count(table, origin)
@@ -177,8 +177,8 @@ def _tables_in_folder(folder: Path) -> list[Table]:
     for path in _data_files(folder, MAX_DEPTH):
         relative = path.relative_to(folder).as_posix()
         subfolders = relative.rpartition("/")[0]
-        added = tuple((column, unquote(value)) for column, value in PARTITION.findall(subfolders))
-        shards.setdefault(_shared_name(relative), []).append(Part(path, added=added))
+        partition_cells = tuple((column, unquote(value)) for column, value in PARTITION.findall(subfolders))
+        shards.setdefault(_shared_name(relative), []).append(Part(path, added=partition_cells))
 
     found = []
     for shared_name, parts in shards.items():

@@ -99,21 +99,22 @@ def _parse(path: Path, registry: Registry | None) -> tuple[Suite, Any]:
 
 
 def _with_metric_kinds(suite: Suite, registry: Registry | None) -> Suite:
-    """Note which of the suite's metrics are built in, and whether the first is an error rate.
+    """Return the suite with a record of which metrics are built in, and of whether the first is an error rate.
 
-    With no registry, no hook is taken to replace a built-in metric.
+    A hook's metric replaces a built-in one of the same name. With no registry, no metric counts as a hook's.
     """
     entries = suite.spec.metrics
     names = [entry.name for entry in entries if not entry.judge]
-    hooked = {name: registry.get("metric", name) for name in names} if registry else {}
-    hooked = {name: metric for name, metric in hooked.items() if not getattr(metric, "gives_way", False)}
-    built_in = frozenset(names).difference(hooked)
+    registered = {name: registry.get("metric", name) for name in names} if registry else {}
+    # `gives_way` marks a built-in metric.
+    from_hooks = {name: metric for name, metric in registered.items() if not getattr(metric, "gives_way", False)}
+    built_in = frozenset(names).difference(from_hooks)
 
-    first = entries[0].name
-    own_metric = hooked.get(first)
-    is_error_rate = first in built_in and first in ERROR_RATES
-    if isinstance(own_metric, Metric):
-        is_error_rate = own_metric.error_rate
+    first_name = entries[0].name
+    first_from_hook = from_hooks.get(first_name)
+    is_error_rate = first_name in built_in and first_name in ERROR_RATES
+    if isinstance(first_from_hook, Metric):
+        is_error_rate = first_from_hook.error_rate
     return replace(suite, built_in_metrics=built_in, gates_error_rate=is_error_rate)
 
 
@@ -162,6 +163,7 @@ def _describe(error: ErrorDetails) -> str:
     """Reword one of pydantic's errors for the author of a suite."""
     location = error["loc"]
     given = error["input"]
+    # "default" is left out, as the schema adds that key around a lone prompt or lone labels.
     key = ".".join(part for part in location if isinstance(part, str) and part != "default")
     subject = key or "the suite"
     if error["type"] == "extra_forbidden":

@@ -14,7 +14,7 @@ from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
 
 UNMARKED = ("", "false", "no", "n", "f", "off", "0", "0.0", "-")  # any other cell marks its row
-INPUT_LENGTH = 40
+INPUT_LENGTH = 40  # characters of its input in the name of a row that has no id
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def read(suite: Suite, source: Source, family: str) -> MarkedRows:
     names = []
     unusable_places = []
     problems: list[str] = []
-    columns: dict[str, None] = {}
+    columns: dict[str, None] = {}  # used as an ordered set
     is_every_row = True
     for entry in preprocess.entries_of(suite, splitting.undivided_rows(suite, source)):
         columns |= dict.fromkeys(entry.row)
@@ -56,7 +56,8 @@ def read(suite: Suite, source: Source, family: str) -> MarkedRows:
     keys = known_rows.numbered(example.key for example in examples)
     examples = [replace(example, key=key) for example, key in zip(examples, keys, strict=True)]
     preambles = find_preambles(suite, source, family, examples)
-    return MarkedRows(ExampleSet(examples, [], preambles=preambles, available=len(examples)), names, is_every_row)
+    sample = ExampleSet(examples, notices=[], preambles=preambles, available=len(examples))
+    return MarkedRows(sample, names, is_every_row)
 
 
 def _name(example: Example, place: str) -> str:
@@ -67,7 +68,10 @@ def _name(example: Example, place: str) -> str:
 
 
 def _is_marked(suite: Suite, row: Row, place: str) -> bool:
-    """Tell whether a row must pass. One that lacks the column need not. In a `reference` column, any text marks."""
+    """Tell whether `must_pass` marks a row. A row that lacks its column is not marked.
+
+    If that column is also a `reference` column, any text marks the row, even "no" or "0".
+    """
     column = suite.spec.must_pass
     if isinstance(column, bool):
         return column

@@ -25,7 +25,7 @@ DURATION = re.compile(rf"(segment)?duration{UNIT}")
 CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)")
 NEMO_CLIPS = "audio_filepath"  # the audio column of a NeMo manifest
 HEAD_ROWS = 1000  # how many of a file's first rows decide
-SLACK_S = 0.15  # for a rounded length, and a codec's padding
+SLACK_S = 0.15  # seconds by which two lengths may differ, through rounding or a codec's padding
 MILLISECONDS = 1000
 HALF = 0.5
 NEARLY_ALL = 0.9
@@ -46,7 +46,10 @@ class Span:
         return self.start / per_second, end
 
     def is_whole(self, per_second: float, slack: float = SLACK_S) -> bool:
-        """Tell whether the span is as long as its file, which then holds just this segment."""
+        """Tell whether the span is as long as its file, which then holds just this segment.
+
+        `slack` is the tolerance in seconds for a span that starts at 0. Any other span gets SLACK_S.
+        """
         start, end = self.seconds(per_second)
         tolerance = slack if start == 0 else SLACK_S
         return abs(end - start - self.extent.seconds) < tolerance
@@ -131,7 +134,9 @@ class Segmenter:
         if start is None and end is None:
             return None
         extent = self._extent(row[audio])
-        return Span(start or 0, end, row[audio].key, extent) if extent else None
+        if not extent:
+            return None
+        return Span(start or 0, end, row[audio].key, extent)
 
     def _extent(self, clip: Audio) -> Extent | None:
         """Return a recording's length and sampling rate, or None if it cannot be read."""
@@ -185,10 +190,11 @@ def _find_time_columns(columns: Collection[str], audio: str) -> Times | None:
     start = "offset" if "offset" in columns else find_column(START)
     if start is None and duration and audio == NEMO_CLIPS:
         start = "offset"
-    if start is None or not (end or duration or start == "offset"):
+    is_offset = start == "offset"  # an offset needs no end, as it may run to the end of the file
+    if start is None or not (end or duration or is_offset):
         return None
     per_second = MILLISECONDS if folded(start).endswith("ms") else 1
-    is_nemo_pair = duration and start == "offset"
+    is_nemo_pair = duration and is_offset
     if end and not is_nemo_pair:
         return Times(start=start, end=end, per_second=per_second)
     return Times(start=start, duration=duration, per_second=per_second)
@@ -225,11 +231,11 @@ def _plan_in_smaller_unit(times: Times, spans: Sequence[Span]) -> Plan | None:
     sampling_rates = {span.extent.rate for span in spans}
     for per_second in (MILLISECONDS, *sampling_rates):
         fitting = [span for span in spans if span.fits(per_second)]
-        reach = 0.0  # the latest end, as a share of its recording's length
+        latest_end = 0.0  # as a share of its recording's length
         for span in fitting:
             _, end = span.seconds(per_second)
-            reach = max(reach, end / span.extent.seconds)
-        if len(fitting) == len(spans) and reach > HALF:
+            latest_end = max(latest_end, end / span.extent.seconds)
+        if len(fitting) == len(spans) and latest_end > HALF:
             return Plan(times.model_copy(update={"per_second": per_second}))
     return None
 

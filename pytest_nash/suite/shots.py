@@ -33,13 +33,13 @@ class Preamble:
         return question, len(self.shots)
 
 
-def from_file(suite: Suite, source: Source, shots: Shots, name: str) -> Preamble:
-    """Read the preamble of the slice `name` from the text file that `shots` names."""
+def from_file(suite: Suite, source: Source, shots: Shots, slice_name: str) -> Preamble:
+    """Read a slice's preamble from the text file that `shots` names."""
     file_pattern = str(shots.file)
-    is_unsafe_in_path = re.search(r"[/\\]", name) or not name.strip(".")
+    is_unsafe_in_path = re.search(r"[/\\]", slice_name) or not slice_name.strip(".")
     if SLICE in file_pattern and is_unsafe_in_path:
-        raise NashError(f"the slice '{name}' cannot be part of a file's name. Rename it, or drop `shots.file`.")
-    file = file_pattern.replace(SLICE, name)
+        raise NashError(f"the slice '{slice_name}' cannot be part of a file's name. Rename it, or drop `shots.file`.")
+    file = file_pattern.replace(SLICE, slice_name)
     try:
         path = source.beside(file, shots.base)
         with open_text(path, source.reading) as opened:
@@ -99,14 +99,14 @@ def from_rows(
             kept[name] = sorted({*kept[name], keyed_shot})[:count]
 
     preambles = {}
-    for name, lowest in kept.items():
-        if len(lowest) < count:
+    for name, keyed_shots in kept.items():
+        if len(keyed_shots) < count:
             where = f" in the slice '{name}'" if name else ""
             remedy = f"Add some, or lower `shots.count` in {suite.path}."
             if suite.spec.must_pass:
                 remedy += " A row that must pass is never a shot, so give the shots a training file of their own."
             raise NashError(
-                f"{source.origin} has {len(lowest)} training row(s){where}, too few for {count} shots. {remedy}"
+                f"{source.origin} has {len(keyed_shots)} training row(s){where}, too few for {count} shots. {remedy}"
             )
-        preambles[name] = Preamble(tuple(shot for _, shot in lowest))
+        preambles[name] = Preamble(tuple(shot for _, shot in keyed_shots))
     return preambles

@@ -10,7 +10,7 @@ from pytest_nash.suite.schema.suite import Suite
 T = TypeVar("T")
 MAX_SLICES = 1000
 MAX_HELD_FACTOR = 1.25  # the rows held in memory, as a multiple of those wanted. Each example holds its whole row
-MAX_ANSWERS = 1000  # counted in one slice
+MAX_ANSWERS = 1000  # the most distinct answers that are counted in one slice
 
 
 def evenly(rows: Iterable[T], limit: int, order: Callable[[T], tuple[str, str]]) -> list[T]:

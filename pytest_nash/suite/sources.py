@@ -79,7 +79,7 @@ class Source:
         )
 
     def _file_columns(self, columns: tuple[str, ...]) -> tuple[str, ...]:
-        """Return the columns to look for in the files, given those that the suite names."""
+        """Return the suite's columns as the files name them: with paths in place of aliases, and any join column."""
         wanted = [name for name in columns if name not in self.columns]
         wanted.extend(self.columns.values())
         if self.join:
@@ -268,14 +268,15 @@ def _folder_source(kind: str, folder: Path, suite: Suite) -> Source:
 
 def _wanted_splits(suite: Suite, found: Sequence[layout.Table]) -> Sequence[str]:
     """Decide which splits to look for among a folder's tables."""
-    names = {table.split for table in found}
-    is_lone_file = len(found) == 1 and names.isdisjoint(SPLITS)
-    if names == {None} or is_lone_file:
+    split_words = {table.split for table in found}
+    names_no_split = split_words == {None}
+    is_lone_file = len(found) == 1 and split_words.isdisjoint(SPLITS)
+    if names_no_split or is_lone_file:
         # A lone file is read as `train` and then split, unless the suite's model is pruned on other suites.
         calibrate_on = suite.spec.calibrate_on
         is_pruned_on_others = calibrate_on and suite.name not in calibrate_on
         return ["validation"] if is_pruned_on_others else ["train"]
-    if suite.spec.data.split and "train" in names and "validation" not in names:
+    if suite.spec.data.split and "train" in split_words and "validation" not in split_words:
         # A suite that says how to divide its training rows gets its validation rows from that division.
         return ["train"]
     return SPLITS

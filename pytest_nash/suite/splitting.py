@@ -58,7 +58,8 @@ def notice(suite: Suite, source: Source) -> str | None:
 def _plan(suite: Suite, source: Source) -> Split | None:
     """Return how to divide the source's file, or None if each split is read from its own file.
 
-    A folder with a validation file is not divided, unless it has no training file and the suite splits per slice.
+    A source with no validation file is always divided. One that has such a file follows `data.split`, except for a
+    folder or the bundled sample, which is divided only if it has no training file and the suite splits per slice.
     """
     split = suite.spec.data.split
     if "validation" not in source.files:
@@ -88,10 +89,10 @@ def _split_codes(suite: Suite, source: Source) -> "NDArray[uint8]":
     if not slice_numbers:  # a file with no rows must reach the error below
         slice_numbers[""] = 0
 
-    shuffled = np.argsort(row_hashes, kind="stable")
+    shuffled = np.argsort(row_hashes, kind="stable")  # the rows' positions, lowest hash first
     codes = np.full(len(row_hashes), LEFT_OUT, np.uint8)
-    for name, number in slice_numbers.items():
-        in_slice = np.asarray(row_slices)[shuffled] == number
+    for name, slice_number in slice_numbers.items():
+        in_slice = np.asarray(row_slices)[shuffled] == slice_number
         positions = shuffled[in_slice]
         validation_count = plan.validation or min(MAX_VALIDATION_ROWS, math.ceil(VALIDATION_SHARE * len(positions)))
         if len(positions) <= validation_count:

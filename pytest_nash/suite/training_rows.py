@@ -48,7 +48,8 @@ def training_pairs(suite: Suite, source: Source, family: str, limit: int | None)
         if not targets:
             return None
         key = entry.key
-        return key, (key, prompt, targets[0])  # with its key, a row stays distinct from others with that pair
+        # The value holds the key too, so that different rows with the same prompt and target are all kept.
+        return key, (key, prompt, targets[0])
 
     drawn = _draw(suite, source, family, limit, keyed_pair, condition="have a reference and ")
     pairs = [(prompt, target) for _, prompt, target in drawn.rows]
@@ -146,11 +147,11 @@ def _take_lowest(keyed_values: Iterable[tuple[str, T]], limit: int | None) -> li
     """Return the `limit` distinct values with the lowest keys, in key order. Memory holds about twice that many."""
     lowest_keys: dict[T, str] = {}  # by value
 
-    def best() -> list[T]:
+    def lowest_values() -> list[T]:
         return sorted(lowest_keys, key=lambda value: (lowest_keys[value], value))[:limit]
 
     for key, value in keyed_values:
         lowest_keys[value] = min(key, lowest_keys.get(value, key))
         if limit is not None and len(lowest_keys) > 2 * limit:
-            lowest_keys = {kept: lowest_keys[kept] for kept in best()}
-    return best()
+            lowest_keys = {kept: lowest_keys[kept] for kept in lowest_values()}
+    return lowest_values()

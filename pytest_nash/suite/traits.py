@@ -41,30 +41,35 @@ def of(examples: Sequence[Example], asked_columns: Sequence[str]) -> list[Trait]
 
     The input is measured on `asked_columns`, so that the prompt's instruction and shots do not count.
     """
-    texts = [_own_text(example, asked_columns) for example in examples]
-    traits = [_by_value(column, values) for column, values in _columns([example.row for example in examples])]
+    texts = [_asked_text(example, asked_columns) for example in examples]
+    rows = [example.row for example in examples]
+    traits = [_by_value(column, values) for column, values in _columns(rows)]
     traits.append(_by_count("chats with {} speakers", _speaker_counts(texts)))
     traits.append(_by_count("inputs of {} characters", [len(text) for text in texts]))
     traits.append(_by_count("inputs of {} lines", [_line_count(text) for text in texts]))
     return [trait for trait in traits if trait]
 
 
-def _own_text(example: Example, asked_columns: Sequence[str]) -> str:
-    """Return the cells that the prompt names, each on lines of its own."""
+def _asked_text(example: Example, asked_columns: Sequence[str]) -> str:
+    """Return the cells that the prompt names, each on lines of its own, or the whole input if it names none."""
     if not asked_columns:
         return example.input
     return "\n".join(text for column in asked_columns for text in cells.texts(dict(example.row), column, example.id))
 
 
 def _columns(rows: Sequence[Mapping[str, Any]], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """Yield each column's name and values. The fields of a nested column are named as in `meta.topic`."""
+    """Yield each column's name and values. The fields of a nested column are named as in `meta.topic`.
+
+    Only one level of nesting is opened. A column that too few rows have is left out.
+    """
     counts = Counter(column for row in rows for column in row)
     for column, count in counts.items():
         if count < MIN_ROWS_PER_VALUE:
             continue
         values = [row.get(column) for row in rows]
         if not prefix and any(isinstance(value, dict) for value in values):
-            yield from _columns([value if isinstance(value, dict) else {} for value in values], f"{column}.")
+            nested_rows = [value if isinstance(value, dict) else {} for value in values]
+            yield from _columns(nested_rows, prefix=f"{column}.")
         else:
             yield f"{prefix}{column}", values
 
@@ -79,23 +84,28 @@ def _by_value(column: str, values: Sequence[Any]) -> Trait | None:
             return None
         text = "" if blank(value) else cells.text(value).strip()
         levels.append(level_of.setdefault(text, len(level_of)))
-        if len(level_of) > most_values or len(text) > MAX_VALUE_LENGTH or "\n" in text:
+        is_free_text = len(text) > MAX_VALUE_LENGTH or "\n" in text
+        if len(level_of) > most_values or is_free_text:
             return None
     if len(level_of) < 2:
         return None
     shown = [f'"{text}"' if text else "empty" for text in level_of]
     names = [f"rows where {column} is {value}" for value in shown]
     groups = np.eye(len(shown), dtype=bool)
-    # Among many values, "all but this one" would take in sound rows, unless this one is the usual value.
-    left_out = [level for level, count in Counter(levels).items() if len(shown) == 3 or 2 * count >= len(levels)]
     if len(shown) > 2:
-        names += [f"rows where {column} is not {shown[level]}" for level in left_out]
-        groups = np.vstack([groups, ~groups[left_out]])
+        # Add groups of "all but this value". Among more than three values, such a group would take in rows that have
+        # no fault, so it is added only for a value that at least half of the rows have.
+        negated = [level for level, count in Counter(levels).items() if len(shown) == 3 or 2 * count >= len(levels)]
+        names += [f"rows where {column} is not {shown[level]}" for level in negated]
+        groups = np.vstack([groups, ~groups[negated]])
     return Trait(np.array(levels), names, groups)
 
 
 def _by_count(wording: str, counts: Sequence[int]) -> Trait | None:
-    """Group the rows on either side of some cuts through a count. A row whose count is 0 is in no group."""
+    """Make two groups for each of several thresholds: the rows whose count reaches it, and the rows below it.
+
+    `wording` names a group, with `{}` for its range. A count of 0 is in no group. Return None if all others are equal.
+    """
     known = [count for count in counts if count]
     cuts = sorted(set(known))
     if len(cuts) < 2:
@@ -109,7 +119,9 @@ def _by_count(wording: str, counts: Sequence[int]) -> Trait | None:
     groups = []
     for level, cut in enumerate(cuts[1:], start=2):
         names += [wording.format(f"{cut:,} or more"), wording.format(f"fewer than {cut:,}")]
-        groups += [all_levels >= level, (all_levels > 0) & (all_levels < level)]
+        at_or_above = all_levels >= level
+        below = (all_levels > 0) & (all_levels < level)
+        groups += [at_or_above, below]
     return Trait(levels, names, np.array(groups)) if names else None
 
 
@@ -120,7 +132,7 @@ def _line_count(text: str) -> int:
 def _speaker_counts(texts: Sequence[str]) -> list[int]:
     """Count the speakers of each text that is mostly `Name: text` lines. Any other text has 0.
 
-    Forms are written in such lines too. So all counts are 0 unless a name speaks twice in most of those texts.
+    A filled-in form has such lines too. So all counts are 0, unless most of those texts have a name that speaks twice.
     """
     counts = []
     with_second_turn = 0

@@ -60,7 +60,8 @@ def read(part: Part, wanted: Collection[str], reading: Reading) -> Rows:
             for row in _widen_floats(batch, wanted).to_pylist():
                 number += 1
                 place = f"{path}, row {number}"
-                if size.bytes > MAX_ROW and sum(_text_length(value) for value in row.values()) > MAX_ROW:
+                may_be_too_long = size.bytes > MAX_ROW  # only then is the row worth measuring as text
+                if may_be_too_long and sum(_text_length(value) for value in row.values()) > MAX_ROW:
                     raise too_long(place)
                 yield place, row
 
@@ -73,7 +74,10 @@ def _small_batches(path: Path, row_limit: Size) -> Iterator[tuple[Any, Size]]:
 
 
 def _halve_until_small(batch: Any, row_limit: Size) -> Iterator[tuple[Any, Size]]:
-    """Halve a batch until each part is within AT_ONCE or is one row. Yield each part with its size."""
+    """Halve a batch until each part is within AT_ONCE or is one row. Yield each part with its size.
+
+    A lone row's size is counted only until it passes `row_limit`.
+    """
     is_one_row = len(batch) == 1
     size = expanded(batch, row_limit if is_one_row else AT_ONCE)
     if is_one_row or not size.exceeds(AT_ONCE):

@@ -19,7 +19,7 @@ def batches(path: Path, is_parquet: bool) -> Iterator[Any]:
             yield from file.iter_batches(BATCH_ROWS, use_threads=False)
         return
     with pyarrow.OSFile(str(path)) as file:
-        is_stream = file.read_at(6, 0) != b"ARROW1"
+        is_stream = file.read_at(6, 0) != b"ARROW1"  # the six bytes that start the file format
         file.seek(0)
         if is_stream:
             yield from pyarrow.ipc.open_stream(file)

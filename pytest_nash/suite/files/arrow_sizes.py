@@ -57,7 +57,8 @@ def _viewed_bytes(array: Any) -> int:
     """Return the total length of the texts that an array of views refers to."""
     start = array.offset * VIEW.size
     end = start + len(array) * VIEW.size
-    views = memoryview(array.buffers()[1])[start:end]
+    view_buffer = array.buffers()[1]  # buffer 0 marks the nulls
+    views = memoryview(view_buffer)[start:end]
     return sum(length for (length,) in VIEW.iter_unpack(views))
 
 

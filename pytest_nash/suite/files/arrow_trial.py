@@ -14,7 +14,10 @@ VALUE_BYTES = 16  # allowed for each value, beside its content
 
 
 def check(path: Path, is_parquet: bool) -> None:
-    """Refuse a file that takes too much memory or time to decode. Each version of a file is tried only once."""
+    """Refuse a file that takes too much memory or time to decode. A file over MAX_TRIAL_BYTES is not tried.
+
+    A file that passes is not tried again until it changes.
+    """
     status = path.stat()
     if status.st_size <= MAX_TRIAL_BYTES:
         _check(path.absolute(), is_parquet, status.st_size, status.st_mtime_ns)

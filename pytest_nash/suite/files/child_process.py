@@ -34,7 +34,10 @@ class FailedError(Exception):
 
 
 def run(script: ModuleType, path: Path, *arguments: str) -> str:
-    """Run one of our modules as a script on a file, and return what it prints."""
+    """Run one of our modules as a script on a file, and return what it prints.
+
+    Raise TooCostlyError if it takes too much memory or time, and FailedError if it fails in any other way.
+    """
     # Without -P, the modules beside the script would hide those of the standard library.
     command = [sys.executable, "-P", "-Wignore", str(script.__file__), str(path), *arguments]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:

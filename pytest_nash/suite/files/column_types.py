@@ -29,10 +29,11 @@ def parse_columns(
     only write as text.
     """
     head = _head(rows)
-    known = dict.fromkeys(column for _, row in head for column in row)
-    roots = {name if name in known else name.partition(".")[0] for name in wanted or known}
-    columns = [column for column in known if column in roots]
-    must_be_nested = _nested_columns(wanted, known) if list in text_types else set()
+    header = dict.fromkeys(column for _, row in head for column in row)
+    # For a path such as `answers.text`, the column to parse is `answers`.
+    outer_names = {name if name in header else name.partition(".")[0] for name in wanted or header}
+    columns = [column for column in header if column in outer_names]
+    must_be_nested = _nested_columns(wanted, header) if list in text_types else set()
 
     converters: dict[str, Converter] = {}
     for column in columns:
@@ -73,11 +74,11 @@ def _head(rows: Rows) -> list[tuple[str, Row]]:
     return head
 
 
-def _nested_columns(wanted: Collection[str], known: Collection[str]) -> set[str]:
+def _nested_columns(wanted: Collection[str], header: Collection[str]) -> set[str]:
     """Return the columns that the wanted names need parsed: `a` for `a.b`, and both `a` and `b` for `a[b]`."""
     columns = set()
     for name in wanted:
-        if name not in known:
+        if name not in header:
             columns.add(name.partition(".")[0])
         indexed = INDEXED.fullmatch(name)
         if indexed:
@@ -88,18 +89,21 @@ def _nested_columns(wanted: Collection[str], known: Collection[str]) -> set[str]
 def _guessed_converter(
     column: str, cells: Sequence[str], is_named: bool, text_types: Collection[type], reading: Reading, path: Path
 ) -> Converter | None:
-    """Return the converter that a column's first cells call for, or None if the column stays text."""
-    keep = _how_to_keep(column)
+    """Return the converter that a column's first cells call for, or None if the column stays text.
+
+    `is_named` tells whether the caller asked for the column by name. A notice tells the user what was converted.
+    """
+    advice = _how_to_keep(column)
     # A column of mappings that the suite names directly stays text, as a prompt or a target cannot be a mapping.
     openings = "[" if is_named else "[{"
     if list in text_types and all(_is_literal(cell, openings) for cell in cells):
         filled = [cell for cell in cells if cell.strip() != "[]"]
         if filled and all(literals.has_python_quoting(cell) for cell in filled):
-            reading.notices[f"read the column '{column}' of {path.name} as lists; {keep}"] = None
+            reading.notices[f"read the column '{column}' of {path.name} as lists; {advice}"] = None
             return _literal_converter(column)
     if float in text_types and column not in reading.labelled and all(_is_float(cell) for cell in cells):
         if any(cell.endswith(".0") for cell in cells):
-            reading.notices[f"read the column '{column}' of {path.name} as numbers, so 1.0 is 1; {keep}"] = None
+            reading.notices[f"read the column '{column}' of {path.name} as numbers, so 1.0 is 1; {advice}"] = None
         return _float_or_text
     return None
 

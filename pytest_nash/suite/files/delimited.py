@@ -75,11 +75,13 @@ def _is_padded(head: list[str], dialect: dict[str, Any]) -> bool:
         return False
     if [len(row) for row in with_spaces] != [len(row) for row in without_spaces]:
         return True  # as when a space stands before an opening quote
-    if with_spaces and any(name.startswith(" ") for name in with_spaces[0]):
+    header = with_spaces[0] if with_spaces else []
+    if any(name.startswith(" ") for name in header):
         return True
-    cells = [cell for row in with_spaces[1:] for cell in row[1:] if cell]
-    padded = [cell for cell in cells if ONE_SPACE.match(cell)]
-    return 2 * len(padded) > len(cells)
+    rows = with_spaces[1:]
+    cells_after_delimiter = [cell for row in rows for cell in row[1:] if cell]
+    padded = [cell for cell in cells_after_delimiter if ONE_SPACE.match(cell)]
+    return 2 * len(padded) > len(cells_after_delimiter)
 
 
 def lines_of(file: TextIO, path: Path) -> Iterator[str]:
@@ -107,9 +109,9 @@ def _find_header(head: list[str], prefer_tabs: bool, wanted: Collection[str]) ->
     most_columns = 0
     for delimiter in delimiters:
         for start, line in enumerate(head):
-            columns = matches(set(_cells(line, delimiter)), wanted)
-            if columns > most_columns:
-                most_columns = columns
+            column_count = matches(set(_cells(line, delimiter)), wanted)
+            if column_count > most_columns:
+                most_columns = column_count
                 best = (delimiter, start)
     if most_columns:
         return best
@@ -173,7 +175,8 @@ def _quotes_are_text(lines: Iterable[str], path: Path, start: int) -> bool:
             has_stray_quote = bool(BADLY_QUOTED.search(line.rstrip("\r\n")))
         if len(tab_counts) > 1:
             return False
-    return has_stray_quote and tab_counts != {0}
+    has_one_column = tab_counts == {0}
+    return has_stray_quote and not has_one_column
 
 
 def records(lines: Iterable[str], dialect: dict[str, Any], path: Path, start: int) -> Records:

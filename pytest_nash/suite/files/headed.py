@@ -21,7 +21,7 @@ def rows(records: Records, remedy: str) -> Rows:
         return
     header_place, header_cells = first
     header = [name.strip() for name in header_cells]
-    while not header[-1]:
+    while not header[-1]:  # drop the unnamed columns at the end
         header.pop()
     repeated = [name for name, count in Counter(header).items() if name and count > 1]
     if repeated:

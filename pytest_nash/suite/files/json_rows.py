@@ -161,7 +161,8 @@ def _rows_in(content: Row, path: Path, wanted: Collection[str]) -> list[Any]:
     has_wanted_column = matches(content, wanted) > 0
 
     # {"columns": ["a", "b"], "data": [[1, 2], [3, 4]]}
-    if content.keys() - {"index"} == {"columns", "data"} and not has_wanted_column:
+    has_columns_and_data = content.keys() - {"index"} == {"columns", "data"}
+    if has_columns_and_data and not has_wanted_column:
         try:
             return [dict(zip(map(str, content["columns"]), cells, strict=True)) for cells in content["data"]]
         except (TypeError, ValueError):
@@ -198,7 +199,10 @@ def _are_lists_of_one_length(values: list[Any]) -> bool:
 
 
 def _holds_rows(value: Any, wanted: Collection[str]) -> bool:
-    """Return whether a value is a list that starts with an object. That object must have a wanted column, if any."""
+    """Return whether a value is a list whose first entry is an object with a wanted column.
+
+    If no column is wanted, any object will do.
+    """
     if not isinstance(value, list) or not value or not isinstance(value[0], dict):
         return False
     return not wanted or matches(value[0], wanted) > 0

@@ -12,7 +12,7 @@ from pytest_nash.suite.files.delimited import lines_of
 from pytest_nash.suite.files.encodings import REMEDY, open_text
 from pytest_nash.suite.files.rows import Part, Reading, Rows
 
-# The suffix of a column's file: a role, or a language such as .en or .pt-BR.
+# The suffix of a column's file: a role, or a language such as .en or .pt-BR. Suffixes such as .md are no languages.
 COLUMN = re.compile(r"\.(source|target|src|tgt|ref|(?!md|py|sh|js|db)[a-z]{2}([-_][A-Za-z]{2,4})?)")
 NAMES = {"src": "source", "tgt": "target", "ref": "target"}
 

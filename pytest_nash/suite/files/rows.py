@@ -51,7 +51,10 @@ def too_long(place: str, remedy: str = "Shorten it") -> NashError:
 
 
 def count_values(value: Any, place: str) -> int:
-    """Count the values in a row or a cell, at every depth. Nesting past the limit is an error."""
+    """Count the values inside a row or a cell, at every depth. Nesting past the limit is an error.
+
+    Each list or object adds NESTED_VALUES to the count. A cell that is neither counts as 0.
+    """
     count = 0
     level = [value] if isinstance(value, NESTED) else []  # the lists and objects at one depth
     for _ in range(MAX_DEPTH):

@@ -81,14 +81,14 @@ def _find_header(file: Path, wanted: Collection[str]) -> tuple[int, int]:
     The header is the row with most of the wanted columns. If no row has any, it is the first well filled row.
     """
     head = _head(file)
-    found = {number: matches(_column_names(cells), wanted) for number, cells in head}
-    best = max(found, key=lambda number: found[number])
-    if found[best]:
-        return found[best], best
-    filled = {number: sum(1 for name in _column_names(cells) if name) for number, cells in head}
-    most = max(filled.values())
-    enough = most - 1 if most > 2 else most
-    well_filled = [number for number, count in filled.items() if count >= enough]
+    matches_by_row = {number: matches(_column_names(cells), wanted) for number, cells in head}
+    best_row = max(matches_by_row, key=lambda number: matches_by_row[number])
+    if matches_by_row[best_row]:
+        return matches_by_row[best_row], best_row
+    filled_by_row = {number: sum(1 for name in _column_names(cells) if name) for number, cells in head}
+    most = max(filled_by_row.values())
+    enough = most - 1 if most > 2 else most  # a header may leave one column unnamed, but a lone cell is a title
+    well_filled = [number for number, count in filled_by_row.items() if count >= enough]
     return 0, well_filled[0]
 
 

@@ -72,7 +72,7 @@ class Join(Section):
 class Split(Section):
     """The division of one file into validation and training rows."""
 
-    validation: Count | None = None
+    validation: Count | None = None  # a number of rows, as is `train`
     train: Count | None = None
     seed: int = 0
     per_slice: bool = False
@@ -87,14 +87,14 @@ class Data(Section):
     splits: HubSplits | None = None
     files: Annotated[Files | None, BeforeValidator(_expand_lone_file)] = None
     join: Join | None = None
-    columns: dict[str, str] = {}
+    columns: dict[str, str] = {}  # columns to add, each with the path of its value
     split: Split | None = None
-    slices: list[str] = []
-    public: bool = True
+    slices: list[str] = []  # the names that stand in turn for {slice} in `files`
+    public: bool = True  # if not, the rows come from --nash-data=DIR or the bundled sample
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
-    literals: dict[str, bool] = {}
+    literals: dict[str, bool] = {}  # by column: whether its text is parsed as lists or mappings
     header: list[str] = []  # the columns' names, for files that have no header
-    segments: bool = True
+    segments: bool = True  # if not, recordings are never cut at the rows' times
     times: Times | None = None  # without it, the rows show whether they are segments
 
     @model_validator(mode="after")
@@ -131,4 +131,4 @@ class Cleaning(Section):
     html: bool = False
     remove: Patterns = []
     one_line: bool = False
-    lettered: bool = False
+    lettered: bool = False  # puts "A. ", "B. " and so on before a list's entries

@@ -16,10 +16,10 @@ TYPES = {"seconds": Seconds, "bytes": Size}  # by unit. Any other is a Number
 def _field(gate: Gate) -> Any:
     """Return the type and the default of a gate's key."""
     bounds: dict[str, Any] = dict(gate.bounds)
-    value: Any = Annotated[TYPES.get(gate.unit, Number), Field(**bounds)]
+    annotation: Any = Annotated[TYPES.get(gate.unit, Number), Field(**bounds)]
     if gate.default is None:
-        return value | None, None
-    return value, gate.default
+        return annotation | None, None
+    return annotation, gate.default
 
 
 FIELDS = {key: _field(gate) for key, gate in gates.BY_KEY.items()}
@@ -76,7 +76,8 @@ class Gates(Limits):
         """Return a notice if the suite mentions a limit that this effort does not have."""
         if self.mentions(key, effort, on_sample=False):
             return [f"{key} is empty or null, so there is no such floor"]
-        others = [name for name in EFFORTS if getattr(getattr(self, name), key) is not None]
-        if others:
-            return [f"{key} is set only for {' and '.join(others)} effort, so this {effort} run has none"]
+        sections = {name: getattr(self, name) for name in EFFORTS}
+        other_efforts = [name for name, limits in sections.items() if getattr(limits, key) is not None]
+        if other_efforts:
+            return [f"{key} is set only for {' and '.join(other_efforts)} effort, so this {effort} run has none"]
         return []

@@ -47,7 +47,8 @@ def _check_entries(entries: list[MetricEntry]) -> list[MetricEntry]:
     """Return the entries without exact repeats. Raise if they contradict each other or themselves."""
     by_name: dict[str, MetricEntry] = {}
     for entry in entries:
-        if by_name.setdefault(entry.name, entry) != entry:
+        first_of_name = by_name.setdefault(entry.name, entry)
+        if first_of_name != entry:
             raise ValueError(f"'{entry.name}' is listed twice, with different settings: remove or rename one")
         if (entry.model or entry.revision) and entry.name != "faithfulness":
             raise ValueError(f"`model` and `revision` are for faithfulness: remove them from '{entry.name}'")

@@ -1,4 +1,4 @@
-"""The keys of a suite file."""
+"""A suite file's top-level keys (`Spec`), and the loaded suite that the other folders use (`Suite`)."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -81,6 +81,8 @@ class TimingKeys(Section):
 
 
 class Figure(Section):
+    """One model's published result."""
+
     model: str
     score: Annotated[float, Field(ge=0, le=1)]
     speedup: Positive | None = None
@@ -110,10 +112,9 @@ class Spec(Section):
     normalize: bool = True  # for wer and cer
     reference: Names = []  # without any, the first model's outputs are the references
     metrics: MetricEntries
-    must_pass: Annotated[bool | str, BeforeValidator(_check_must_pass)] = (
-        False  # every row, or a column that marks some
-    )
-    chat: bool = True
+    # True for every row, or the name of a column that marks some.
+    must_pass: Annotated[bool | str, BeforeValidator(_check_must_pass)] = False
+    chat: bool = True  # if not, the model's chat template is left out
     examples: list[dict[str, Annotated[str, BeforeValidator(_as_text)]]] = []
     clean: dict[str, Cleaning] = {}
     slice_by: str | None = None
@@ -147,11 +148,12 @@ class Spec(Section):
             raise ValueError("`examples` and `shots` are for text, and do not go with `audio`: remove them")
         if self.data.times and not self.audio:
             raise ValueError("`data.times` needs `audio`: add it")
-        if not self.slice_by and (self.data.slices or (self.data.split and self.data.split.per_slice)):
+        splits_per_slice = self.data.split and self.data.split.per_slice
+        if not self.slice_by and (self.data.slices or splits_per_slice):
             raise ValueError("`data.slices` and `data.split.per_slice` need `slice_by`: add it")
         for strategy in self.strategies:
-            keys = self.generation.model_dump() | strategy.generation.model_dump(exclude_unset=True)
-            if keys["min_new_tokens"] > keys["max_new_tokens"]:
+            generation = self.generation.model_dump() | strategy.generation.model_dump(exclude_unset=True)
+            if generation["min_new_tokens"] > generation["max_new_tokens"]:
                 raise ValueError("`generation.min_new_tokens` is above `max_new_tokens`: lower it")
         has_shots_from_rows = any(strategy.shots and not strategy.shots.file for strategy in self.strategies)
         if not self.reference and (self.follow_up or has_shots_from_rows):
@@ -159,8 +161,8 @@ class Spec(Section):
         if self.follow_up and set(self.follow_up.metrics) & set(self.metric_names):
             raise ValueError("`follow_up` is reported by its metrics' names: give it others than the suite's")
         names = {strategy.name for strategy in self.strategies}
-        distinct = {strategy.model_dump_json() for strategy in self.strategies}
-        if len(names) < len(distinct):
+        distinct_strategies = {strategy.model_dump_json() for strategy in self.strategies}
+        if len(names) < len(distinct_strategies):
             raise ValueError("two `strategies` have one name: rename one")
         return self
 
@@ -174,7 +176,7 @@ class Suite:
     calibration: tuple["Suite", ...] = ()  # the suites that `calibrate_on` names
     strategy: Strategy | None = None  # the strategy's implementation; `prompting` has its settings
     prompting: Prompting = AS_WRITTEN
-    gates_error_rate: bool = False  # if so, an empty text is a valid target
+    gates_error_rate: bool = False  # whether its first metric is an error rate. If so, a target may be empty
     built_in_metrics: frozenset[str] = frozenset()  # those of its metrics that are neither a judge's nor a hook's
 
     @property
@@ -199,7 +201,7 @@ class Suite:
 
     @property
     def borrows_targets(self) -> bool:
-        """Whether a model's outputs must serve as the targets."""
+        """Whether a model's outputs must serve as the targets, as a metric needs targets and the data has none."""
         return not self.spec.reference and not self.metrics_without_targets.issuperset(self.spec.metric_names)
 
     @property
@@ -238,10 +240,10 @@ class Suite:
         if self.spec.follow_up is None:
             return None
         inherited = ("data", "generation", "chat", "audio", "languages", "normalize")
-        shared = {key: getattr(self.spec, key) for key in inherited}
-        own = dict(self.spec.follow_up)
-        own["metrics"] = [MetricEntry(name=name) for name in dict.fromkeys(self.spec.follow_up.metrics)]
-        return Suite(self.path, Spec.model_construct(nash=1, **shared, **own))
+        shared_keys = {key: getattr(self.spec, key) for key in inherited}
+        follow_up_keys = dict(self.spec.follow_up)
+        follow_up_keys["metrics"] = [MetricEntry(name=name) for name in dict.fromkeys(self.spec.follow_up.metrics)]
+        return Suite(self.path, Spec.model_construct(nash=1, **shared_keys, **follow_up_keys))
 
     @property
     def calibration_suites(self) -> tuple["Suite", ...]:
@@ -263,6 +265,7 @@ class Suite:
 
     @property
     def decoding(self) -> Decoding:
+        """The suite's decoding settings, overridden by those that its strategy sets."""
         keys = self.spec.generation.model_dump() | self.prompting.generation.model_dump(exclude_unset=True)
         languages = self.spec.languages
         return Decoding(**keys, chat=self.spec.chat, source_language=languages.source, target_language=languages.target)
@@ -274,6 +277,7 @@ class Suite:
         return {key: value for key, value in self.decoding.to_json().items() if value != defaults.get(key)}
 
     def timed_batch(self, effort: Effort) -> int:
+        """Return the number of rows in a batch that is timed."""
         return self.spec.timing.batch_size or effort.timed_batch
 
     def template(self, family: str) -> str:
@@ -315,7 +319,7 @@ class Suite:
     def answers(self, targets: Sequence[str]) -> tuple[str, ...]:
         """Narrow each target by `answer`, and drop those that end up empty.
 
-        If an error rate is gated and every target is empty from the start, the targets are kept. So are assertions.
+        Assertions are returned unchanged. So are targets that are all empty, if an error rate is gated.
         """
         if self.has_assertions:
             return tuple(targets)

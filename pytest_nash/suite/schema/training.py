@@ -17,7 +17,7 @@ class Stage(Section):
     steps: Annotated[int, Field(ge=0)] | None = None
     batch_size: Count = 8
     learning_rate: Positive | None = None  # the default depends on the model's family
-    warm_up: Share = 0
+    warm_up: Share = 0  # a share of the steps
     weight_decay: NotNegative = 0
 
     @model_validator(mode="after")
@@ -46,8 +46,8 @@ class Training(Section):
 
     epochs: Positive = 20
     rows: Annotated[int, Field(ge=2)] | None = None
-    held_out: Count = 256
-    checks: Count = 10
+    held_out: Count = 256  # the most rows of each suite that are set apart from training
+    checks: Count = 10  # how many times a stage is scored on those rows
     seed: int = 0
     dropout: Share = 0.1
     betas: tuple[Share, Share] = (0.9, 0.999)
@@ -67,7 +67,10 @@ class Training(Section):
         return math.ceil(epochs * rows / stage.batch_size)
 
     def shortened(self, rows: int, steps: int, epochs: int) -> "Training":
-        """Return these settings cut to an effort's budget. A size or a length that the suite file sets is kept."""
+        """Return these settings cut to an effort's budget. A size or a length that the suite file sets is kept.
+
+        The `masks` and `final` stages each get `epochs` passes over `rows` rows, in `steps` steps at most.
+        """
         rows = self.rows or rows
         changes: dict[str, Any] = {"rows": rows}
         for name, stage in (("masks", self.masks), ("final", self.final)):
