@@ -164,6 +164,11 @@ def test_a_bad_file_is_an_error_that_names_the_place(read, name, content, messag
         read(name, content)
 
 
+def test_a_header_of_blank_names_is_an_error(read):
+    with pytest.raises(NashError, match="the header names no column"):
+        read("a.csv", "a,b\n", SUITE.replace("data:\n", "data:\n  header: ['']\n"))
+
+
 @pytest.mark.parametrize("start", ["a.csv text,target\n", 'a.csv text,target\n"\n', 'a.jsonl {"text": "'])
 def test_a_row_past_the_limit_is_refused(read, start):
     name, text = start.split(" ", 1)

@@ -140,6 +140,13 @@ def test_a_pattern_names_shards_and_a_folders_name_gives_a_column(tmp_path):
     }
 
 
+def test_a_workbooks_column_that_is_named_by_a_number_keeps_its_digits(tmp_path):
+    columns = {"text": ["a"], "target": ["b"], 20240101: ["c"], 20240102: ["d"]}
+    pandas.DataFrame(columns).to_excel(tmp_path / "book.xlsx", index=False)
+    [example] = sample_of(tmp_path, "{validation: book.xlsx}").examples
+    assert (example.row["20240101"], example.row["20240102"]) == ("c", "d")
+
+
 def test_a_workbooks_sheets_are_told_by_their_names_and_columns(tmp_path):
     def book(**sheets):
         with pandas.ExcelWriter(tmp_path / "book.xlsx") as writer:

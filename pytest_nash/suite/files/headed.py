@@ -21,6 +21,8 @@ def rows(records: Records, remedy: str) -> Rows:
         return
     header_place, header_cells = first
     header = [name.strip() for name in header_cells]
+    if not any(header):
+        raise NashError(f"{header_place}: the header names no column. Give each column a name.")
     while not header[-1]:  # drop the unnamed columns at the end
         header.pop()
     repeated = [name for name, count in Counter(header).items() if name and count > 1]

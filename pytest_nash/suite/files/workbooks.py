@@ -119,7 +119,7 @@ def _records(sheet: Part, file: Path, wanted: Collection[str]) -> Records:
 
 def _column_names(record: Sequence[Any]) -> list[str]:
     """Return a row's cells as names of columns, so that the number 2024.0 is named 2024."""
-    return [f"{cell:g}" if isinstance(cell, float) else str(cell) for cell in record]
+    return [f"{cell:.15g}" if isinstance(cell, float) else str(cell) for cell in record]
 
 
 @contextmanager
