@@ -112,6 +112,8 @@ def _move(folder: Path, old: str, new: str) -> None:
     """Move each folder that `old` names. Nothing moves if a file would be overwritten."""
     moves = _plan_moves(folder, old, new)
     for source, target in moves.items():
+        if source == target:
+            raise NashError(f"'{old}' and '{new}' both name {source}, so there is nothing to move.")
         taken = [file.name for file in source.glob("*.json") if (target / file.name).exists()]
         if taken:
             raise NashError(

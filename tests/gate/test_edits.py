@@ -232,6 +232,7 @@ def test_a_move_overwrites_nothing(team):
     team.store()
     before = team.project.baselines()
     assert "is there already" in team.project.nash("baselines", "move", "toy", "other").output
+    assert "nothing to move" in team.project.nash("baselines", "move", "toy", "toy").output
     assert "Did you mean 'toy'?" in team.project.nash("baselines", "move", "tory", "other").output
     assert team.project.baselines() == before
 
