@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 
-from pytest_nash.commands.comparison import HEADER, Report, labelled
+from pytest_nash.commands.comparison import HEADER, Report, labelled, paired_cells
 from pytest_nash.core import stored_secrets, units
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.metric import MetricScale, MetricSettings
@@ -15,7 +14,6 @@ from pytest_nash.gate import baselines, intervals, quality_file
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.speed import Speed
 from pytest_nash.metrics import judge, registry
-from pytest_nash.report.breakdown import shown_change
 from pytest_nash.report.files import read_examples
 from pytest_nash.report.table import aligned
 
@@ -164,10 +162,7 @@ def _score_cells(suite: str, old: Measurement, new: Measurement) -> tuple[str, .
     # An error rate is gated as `1 - rate`, and shown as the rate.
     old_scores = [metric.flipped(score) for score in old.candidate.score]
     new_scores = [metric.flipped(score) for score in new.candidate.score]
-    forecast = intervals.difference(new_scores, old_scores)
-    change = shown_change(forecast(1), metric.style)  # 1 is for the measured rows, with no extrapolation
-    means = [units.score(fmean(scores), metric.style) for scores in (old_scores, new_scores)]
-    return (suite, metric.name, f"{len(new.keys):,}", *means, change)
+    return suite, metric.name, *paired_cells(old_scores, new_scores, metric.style)
 
 
 def _first_metric(content: dict[str, Any]) -> MetricScale:

@@ -223,14 +223,18 @@ def _compared_line(before: QualityRow, after: QualityRow, metric: str, pairs: Se
         reason = "it is not a mean of the rows' scores, and cannot be computed again from these reports"
         return _uncompared_line(before, after, metric, reason)
 
-    shown_as = style(after, metric)
+    return item_name(after), metric, *paired_cells(old_scores, new_scores, style(after, metric))
+
+
+def paired_cells(old_scores: Sequence[float], new_scores: Sequence[float], shown_as: units.Style) -> Cells:
+    """Return the table's cells for two scorings of the same rows: their number, both means, and the change."""
     forecast = intervals.difference(new_scores, old_scores)
     change = shown_change(forecast(1), shown_as)  # 1 is for the measured rows, with no extrapolation
     if len(new_scores) < intervals.MIN_RESAMPLED_ROWS and not intervals.is_binary(old_scores, new_scores):
         change += " [too few rows]"
     old_score = units.score(fmean(old_scores), shown_as)
     new_score = units.score(fmean(new_scores), shown_as)
-    return item_name(after), metric, f"{len(new_scores):,}", old_score, new_score, change
+    return f"{len(new_scores):,}", old_score, new_score, change
 
 
 def _uncompared_line(before: QualityRow, after: QualityRow, metric: str, reason: str) -> Cells:
