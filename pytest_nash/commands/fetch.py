@@ -83,7 +83,8 @@ def _fetch_suite(file: Path, downloads: Downloads) -> None:
 
         wordnet.ensure()
 
-    for entry in suite.spec.metrics:
+    follow_up_entries = suite.follow_up.spec.metrics if suite.follow_up else []
+    for entry in (*suite.spec.metrics, *follow_up_entries):
         if entry.name == "faithfulness" and not entry.judge:
             from pytest_nash.runner import entailment
 
