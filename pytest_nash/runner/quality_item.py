@@ -8,7 +8,7 @@ from typing import Any
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.results import Check, QualityFigures, QualityRow
-from pytest_nash.gate import baselines, looks, must_pass, pairing
+from pytest_nash.gate import baselines, corrected_rows, looks, must_pass, pairing
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 from pytest_nash.gate.looks import Judgement, LookPlan
 from pytest_nash.gate.quality_baseline import QualityContext
@@ -130,7 +130,7 @@ def _provenance(item: Item, metrics: Sequence[Metric]) -> dict[str, Any]:
 def _judge(
     item: Item, identity: ItemIdentity, old: StoredRows | None, meter: QualityMeter
 ) -> tuple[LookPlan, Judgement]:
-    """Score and judge the rows. Add the checks that need no scores: for lost rows and changed settings."""
+    """Score and judge the rows. Add the checks for lost rows, corrected rows and changed settings."""
     extra_checks = []
     if old:
         first_look_rows = quality_storing.planned_looks(item)[0]
@@ -140,6 +140,10 @@ def _judge(
     is_due = bool(extra_checks) or quality_storing.is_due(item, old)
     plan = _plan(item, identity, old, meter.metrics, is_due)
     judgement = looks.judge(meter.measure, plan)
+    if old:
+        extra_checks += corrected_rows.checks(
+            judgement.look.run, old.whole, old.edits.corrected, plan.context, item.settings.strict
+        )
     return plan, replace(judgement, checks=judgement.checks + extra_checks)
 
 

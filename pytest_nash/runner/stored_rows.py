@@ -21,11 +21,16 @@ class StoredRows:
     """A quality baseline, and which of its rows today's data still has."""
 
     baseline: Baseline
-    count: int  # of the baseline's rows
+    whole: Measurement  # all of the baseline's rows, under its own keys
     shared: Measurement  # the baseline's rows that the data still has, under today's keys
     edits: RowEdits
     other_metrics: OtherMetrics
     data: RunData  # the run's data, set to draw the baseline's rows first
+
+    @property
+    def count(self) -> int:
+        """The number of the baseline's rows."""
+        return len(self.whole.keys)
 
     @property
     def targets(self) -> dict[str, str] | None:
@@ -60,7 +65,7 @@ def find(
     if _has_other_targets(baseline, edits):
         edits = RowEdits({}, edits.added, changed=len(edits.found), removed=edits.removed)
     shared = pairing.still_there(stored, edits.found)
-    return StoredRows(baseline, len(stored.keys), shared, edits, others, data)
+    return StoredRows(baseline, stored, shared, edits, others, data)
 
 
 def _likeness(first_look: Sequence[Example], baseline: Baseline) -> tuple[bool, int, int]:

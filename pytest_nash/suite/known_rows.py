@@ -73,6 +73,8 @@ class RowEdits:
     added: int
     changed: int  # edited rows, which are recognised by their id or by what is asked
     removed: int
+    # The rows with the same question and other references: today's key, by the baseline's.
+    corrected: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def count(self) -> int:
@@ -92,6 +94,7 @@ class RowMatcher:
         self._found: dict[str, Example] = {}
         self._new_count = 0
         self._names_of_new: set[str] = set()  # the names that new rows share with stored ones
+        self._new_keys: dict[str, str] = {}  # by question, of the new rows that share theirs with a stored one
 
     def rank(self, example: Example, stored_identity: str) -> str:
         """Record a row, and return its rank: a text that sorts the rows in the order in which they are drawn.
@@ -113,6 +116,8 @@ class RowMatcher:
             return PASSED_OVER + example.key
         self._new_count += 1
         self._names_of_new |= {question(stored_identity), example.id} & self._stored_names
+        if question(stored_identity) in self._stored_names:
+            self._new_keys[question(stored_identity)] = example.key
         return NEW + example.key
 
     def edits(self) -> RowEdits:
@@ -120,7 +125,14 @@ class RowMatcher:
         missing = [key for key in self.known.keys if key not in self._found]
         edited_keys = [key for key in missing if {question(key), self.known.ids.get(key)} & self._names_of_new]
         changed = min(len(edited_keys), self._new_count)
-        return RowEdits(self._found, added=self._new_count - changed, changed=changed, removed=len(missing) - changed)
+        corrected = {key: self._new_keys[question(key)] for key in missing if question(key) in self._new_keys}
+        return RowEdits(
+            self._found,
+            added=self._new_count - changed,
+            changed=changed,
+            removed=len(missing) - changed,
+            corrected=corrected,
+        )
 
 
 def question(key: str) -> str:

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from pytest_nash.hardware import latency
-from tests.team import Team, model, row, toy
+from tests.team import Team, model, number_in, row, toy
 
 
 @pytest.fixture
@@ -43,6 +43,20 @@ def test_edits_are_counted_and_the_rest_is_compared(team):
     [result] = team.gate().results
     assert result["verdict"] == "pass"
     assert result["since_baseline"] == {"compared": 393, "outputs_changed": 0, "added": 0, "changed": 4, "removed": 3}
+
+
+def test_a_model_that_breaks_only_on_corrected_rows_is_red_until_accepted(team):
+    for each in team.rows[:60]:
+        each["target"] += " corrected"
+    team.save()
+    assert team.gate().verdicts == ["pass"]
+    usual = model()
+    team.use(lambda text: "zulu yankee zulu yankee" if number_in(text) < 60 else usual(text))
+    run = team.gate()
+    assert run.verdicts == ["fail"]
+    assert "fell from 0.571 to 0.000 on 60 row(s) whose reference and output both changed" in run.text
+    team.follow(run)
+    assert team.gate().verdicts == ["pass"]
 
 
 def test_data_that_lost_most_of_its_rows_is_red_until_accepted(team):
