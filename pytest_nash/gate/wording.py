@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from pytest_nash.config.settings import Settings
 from pytest_nash.core import gates
@@ -57,15 +58,17 @@ class Wording:
             return {"next": f"mend the model, or set min_retention under `gates` in {file}, to a floor or to null"}
         if not self.settings.report:
             return {"accept": "rerun with --nash-update, and commit the baseline"}
-        results = self.settings.shown(self.settings.report / "results.json")
-        command = shlex.join(["nash", "accept", results, self._suite])
-        return {"accept": f"{command}{OR_UPDATE}"}
+        return {"accept": f"{self._accept_command(self.settings.report)}{OR_UPDATE}"}
+
+    def _accept_command(self, report: Path) -> str:
+        return shlex.join(["nash", "accept", self.settings.shown(report / "results.json"), self._suite])
 
     def improvement_notices(self) -> list[str]:
         """Return a notice for each way in which the run is clearly better than the baseline."""
         better = [check.improvement for check in self.evidence.checks if check.improvement]
-        step = "`nash accept` or --nash-update" if self.settings.report else "--nash-update"
-        return [f"{move}. Store it with {step}, or a fall back to the old level will pass" for move in better]
+        report = self.settings.report
+        step = f"`{self._accept_command(report)}` or --nash-update" if report else "--nash-update"
+        return [f"{move}. Store it with {step}. Until then, a drop to the old level passes" for move in better]
 
     @property
     def _suite(self) -> str:

@@ -99,4 +99,7 @@ def _check_assertions(suite: Suite, metrics: Sequence[Metric]) -> None:
     """Raise if a built-in metric would compare outputs with assertions."""
     for entry, metric in zip(suite.spec.metrics, metrics, strict=True):
         if suite.has_assertions and metric.row_stats and entry.name in suite.built_in_metrics:
-            raise NashError(f"{suite.path}: {metric.name} would take the assertions for right outputs. Remove it.")
+            raise NashError(
+                f"{suite.path}: {metric.name} would take the assertions for right outputs. "
+                "Keep rows with assertions in a file and a suite of their own, which `nash init FILE` writes."
+            )

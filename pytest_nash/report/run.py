@@ -88,7 +88,9 @@ class Run:
     def headline(self) -> str:
         """The status and the count of each verdict, as in "Failed: 1 fail, 3 pass"."""
         counts = Counter(result["verdict"] for result in self.worst_first)
-        tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+        parts = [f"{len(self.problems)} problem(s)"] if self.problems and counts else []
+        parts += [f"{count} {verdict}" for verdict, count in counts.items()]
+        tally = ", ".join(parts)
         text = f"{self.status.capitalize()}: {tally or 'no item ran'}"
         if self.shard:
             text += f" (shard {self.shard.index}/{self.shard.count})"

@@ -19,6 +19,7 @@ from pytest_nash.core.results import (
     style,
 )
 from pytest_nash.core.roles import NAMES, Mode
+from pytest_nash.metrics import judge
 from pytest_nash.report import breakdown
 from pytest_nash.report.groups import ItemGroup, groups
 from pytest_nash.report.run import Run
@@ -321,7 +322,7 @@ def _other_scores(result: ResultRow) -> Iterator[str]:
         is_follow_up = "examples" in summary
         if is_follow_up:
             yield f"{metric} of {summary['examples']} follow-up(s) is {scores}"
-        elif "signature" in summary and summary.get("corpus"):
+        elif "signature" in summary and summary.get("corpus") and not judge.stored_scale(metric, summary["signature"]):
             yield f"{metric} is {scores} ({summary['signature']})"
 
 

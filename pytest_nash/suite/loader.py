@@ -181,6 +181,9 @@ def _describe(error: ErrorDetails) -> str:
     problem = error["msg"].removeprefix("Value error, ")
     if isinstance(given, dict):
         return f"{subject}: {problem}."
+    is_share = error["type"] == "less_than" and error["ctx"]["lt"] == 1
+    if is_share and isinstance(given, int | float):
+        return f"{subject}: {problem}, not {given!r}. For {given:g} points of 100, write {given:g}%."
     return f"{subject}: {problem}, not {given!r}."
 
 

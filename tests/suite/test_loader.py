@@ -113,3 +113,10 @@ def test_keys_of_data_that_do_not_go_together(tmp_path, data, message):
     (tmp_path / "s.yaml").write_text(f'nash: 1\ndata: {data}\nprompt: "{{text}}"\nmetrics: [rougeL]')
     with pytest.raises(NashError, match=f"s.yaml:\\d: .*{message}"):
         load_suite(tmp_path / "s.yaml")
+
+
+def test_a_limit_in_points_is_told_how_to_write_them(tmp_path):
+    text = 'nash: 1\ndata: {hub: a/b}\nprompt: "{text}"\nmetrics: [f1]\ngates: {max_quality_drop: 2}'
+    (tmp_path / "s.yaml").write_text(text)
+    with pytest.raises(NashError, match="For 2 points of 100, write 2%"):
+        load_suite(tmp_path / "s.yaml")
