@@ -23,10 +23,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pytest_nash
 from pytest_nash.backends.ctranslate2 import runtime as ctranslate2_runtime
+from pytest_nash.hardware import latency
 
 CUDA, NAME = torch.device("cuda", 0), "Simulated GPU"
 PACKAGE = str(Path(pytest_nash.__file__).parent)
-CYCLES_A_SECOND = 1e10
+CYCLES_A_SECOND = 1e6  # so slow that no delay on a busy machine counts beside the GPU's work
 READ_BY_HOST = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "_unique2", "_linalg_check_errors"}
 NO_KERNEL = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "_unsafe_view", "lift_fresh"}
 NO_KERNEL |= {"detach_", "set_", "squeeze_", "unsqueeze_", "_has_compatible_shallow_copy_type"}
@@ -89,6 +90,7 @@ class Gpu:
         self.within_call = False  # of a function on this device, whose inner temporaries belong here too
         self.watching = True
         self.busy_until = 0.0
+        self.skipped = 0.0  # the seconds of waiting for it, which only its clock shows
 
     def reset(self):
         self.counts.clear()
@@ -118,13 +120,15 @@ class Gpu:
     def spin(self, cycles):
         self.busy_until = self.free_at() + cycles / CYCLES_A_SECOND
 
+    def now(self):
+        return time.perf_counter() + self.skipped
+
     def free_at(self):
-        return max(self.busy_until, time.perf_counter())
+        return max(self.busy_until, self.now())
 
     def synchronize(self, device=None):
         self.count("waits")
-        while time.perf_counter() < self.busy_until:
-            pass
+        self.skipped += max(0, self.busy_until - self.now())
 
 
 class PythonCalls(TorchFunctionMode):
@@ -329,6 +333,7 @@ def simulated_gpu(bfloat16=False):
 
     replaced = {
         torch.cuda: _cuda_functions(gpu, bfloat16),
+        latency: {"time": SimpleNamespace(perf_counter=gpu.now, sleep=time.sleep, monotonic=time.monotonic)},
         torch: {"Generator": Generator, "autocast": lambda device_type, *a, **k: autocast("cpu", *a, **k)},
         ctranslate2: {
             "get_supported_compute_types": lambda *device: {"float32", "float16", "bfloat16", "int8"},
