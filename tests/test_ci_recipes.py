@@ -228,6 +228,7 @@ def shipped(runner, server, monkeypatch, tmp_path):
         # A random model never stops writing.
         file.write_text(re.sub(r"max_new_tokens: \d+", "max_new_tokens: 4", file.read_text()))
         file.write_text(file.read_text().replace("train: 14000, validation: 1000", "train: 140, validation: 24"))
+        file.write_text(file.read_text().replace("- faithfulness", "- {name: faithfulness, model: ours/nli}"))
         if published := publish(server, suite := load_suite(file)):
             data_sets.setdefault(suite.spec.data.hub, {})[published[0]] = published[1]
         file.write_text(re.sub(r"(?<=revision: )\w+", COMMIT, file.read_text().replace(RAW, server.url)))
@@ -241,6 +242,7 @@ def shipped(runner, server, monkeypatch, tmp_path):
             name, {"README.md": card} | {f: body for own in configs.values() for f, body in own.items()}
         )
     server.publish_model("t5-base", tiny.save(tmp_path / "model", robust_model()))
+    server.publish_model("ours/nli", tiny.save_classifier(tmp_path / "nli", ["entailment", "contradiction"]))
     runner.write("pytest.ini", "[pytest]\nnash_limit = 20\n")
     # A tiny model gains nothing from pruning or from long training, and other tests share the machine.
     monkeypatch.setattr(latency, "paired_round", lambda *arguments: Round(1.0, 0.5, None))

@@ -3,7 +3,7 @@
 import random
 
 import torch
-from transformers import AutoConfig, AutoModel
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, BertConfig
 
 from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 from pytest_nash.core.decoding import Decoding
@@ -81,3 +81,10 @@ def save_embedder(folder):
     for part in (built, tokenizer()):
         part.save_pretrained(folder)
     return built
+
+
+def save_classifier(folder, labels, kind=BertConfig):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    settings = kind(vocab_size=200, id2label=dict(enumerate(labels)), initializer_range=0.5, **sizes)
+    return save(folder, AutoModelForSequenceClassification.from_config(settings))

@@ -32,8 +32,9 @@ def locate(suite_file: Path, name: str | None, revision: str | None) -> Path:
     try:
         return hub.locate(str(beside) if beside.is_dir() else name, Network(), revision)
     except NashError as error:
-        remedy = f"`nash fetch {suite_file}` downloads the revision that this suite needs."
-        raise NashError(f"{suite_file}: faithfulness: {error} {remedy}") from None
+        # The general advice would download the latest revision, and not the suite's.
+        message = str(error).replace(f"`nash fetch --model={name}`", f"`nash fetch {suite_file}`")
+        raise NashError(f"faithfulness: {message}") from None
 
 
 class EntailmentModels:

@@ -6,7 +6,6 @@ import random
 from functools import partial
 
 import pytest
-import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, BertConfig, DebertaV2Config
 
 from pytest_nash.core.entailment import DEFAULT_MODEL, DEFAULT_REVISION, Chances, Entailment, Pair
@@ -155,13 +154,6 @@ def test_no_word_of_an_endless_sentence_goes_unchecked():
     assert max(len(claim.split()) for claim in claims) <= passages.MAX_SENTENCE_WORDS
 
 
-def save_classifier(folder, labels, kind=BertConfig):
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    config = kind(vocab_size=200, id2label=dict(enumerate(labels)), initializer_range=0.5, **sizes)
-    return tiny.save(folder, AutoModelForSequenceClassification.from_config(config))
-
-
 def deberta(buckets):
     return partial(
         DebertaV2Config,
@@ -175,7 +167,7 @@ def deberta(buckets):
 @pytest.mark.parametrize("kind", [BertConfig, deberta(256), deberta(8)], ids=["bert", "deberta", "few distances"])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_batches_give_each_pair_its_own_chances_by_the_models_labels(tmp_path, monkeypatch, device, kind):
-    folder = save_classifier(tmp_path, ["CONTRADICTION", "NEUTRAL", "ENTAILMENT"], kind)
+    folder = tiny.save_classifier(tmp_path, ["CONTRADICTION", "NEUTRAL", "ENTAILMENT"], kind)
     monkeypatch.setitem(loading.BATCH_TOKENS, device, 100)
     pairs = [Pair(*texts) for texts in zip(tiny.texts(12), tiny.texts(12, seed=1), strict=True)]
     model, tokenizer = AutoModelForSequenceClassification.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
@@ -186,7 +178,7 @@ def test_batches_give_each_pair_its_own_chances_by_the_models_labels(tmp_path, m
 
 def test_a_classifier_of_something_else_is_refused(tmp_path):
     with pytest.raises(NashError, match="no label 'entailment', only negative, positive"):
-        loading.Classifier(save_classifier(tmp_path, ["negative", "positive"]), "cpu")
+        loading.Classifier(tiny.save_classifier(tmp_path, ["negative", "positive"]), "cpu")
 
 
 @pytest.mark.parametrize(("sample", "wanted"), [("samsum", True), ("xsum", True), ("tweetqa", False), ("rte", False)])

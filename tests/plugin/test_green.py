@@ -120,6 +120,7 @@ def test_a_hooks_metric_of_zeros_and_ones_gets_the_interval_of_accuracy(project)
     project.write("conftest.py", "def pytest_nash_metrics():\n    return {'exact': lambda out, refs: out in refs}")
     project.suite("gates: {min_retention: 0.9}", metrics="[exact, accuracy]")
     [result] = project.quality(WHOLE, "--nash-limit=10").results
+    assert result["metrics"]["accuracy"].pop("held_to")  # only a further metric has it there
     assert result["metrics"]["exact"] == result["metrics"]["accuracy"]
     assert result["metrics"]["exact"]["interval"][0] == pytest.approx(0.722, abs=0.001)
     assert [check["verdict"] for check in result["checks"]] == ["inconclusive"]
