@@ -18,9 +18,9 @@ from pytest_nash.suite.schema.limits import Limits
 LOSSES = 2  # on the targets, and the divergence from the reference model
 
 # Ten quality items share this chance of a false alarm, and each item divides its part among its looks. A look spends
-# half of its part on the candidate's score. The slices, if there are any, get half of the rest.
+# half of its part on the candidate's score. Any slices get half of the rest, and any further metrics half of that.
 FALSE_ALARMS = 0.02
-OTHER_GATES = LOSSES + len(DEFECTS) + 1  # the 1 is the outputs' length. Each further metric counts as one more
+OTHER_GATES = LOSSES + len(DEFECTS) + 1  # the 1 is the outputs' length
 PLAIN_CHANCE = (1 - intervals.LEVEL) / 2  # one tail of a 95% interval, not divided among gates
 # Two prunings by one recipe may differ, on average over all rows, by this share of what they differ on one row.
 SCORE_SPREAD = 0.02  # for the score
@@ -58,7 +58,9 @@ class QualityContext:
     @property
     def score_chance(self) -> float:
         """The chance of a false alarm that this look spends on the candidate's score."""
-        return self.half_chance if self.is_first_metric else self.other_gate_chance
+        if self.is_first_metric:
+            return self.half_chance
+        return self.other_chance / 2 / len(self.other_limits)
 
     @property
     def other_chance(self) -> float:
@@ -67,8 +69,9 @@ class QualityContext:
 
     @property
     def other_gate_chance(self) -> float:
-        """The chance of a false alarm that one of the other gates has."""
-        return self.other_chance / (OTHER_GATES + len(self.other_limits))
+        """The chance of a false alarm that a loss, a defect or the length has."""
+        shared = self.other_chance / 2 if self.other_limits else self.other_chance
+        return shared / OTHER_GATES
 
     def errors(self, chance: float, rows: int, spread: float) -> float:
         """Return the harm that noise may explain, in standard errors, at this `chance` of a false alarm.
