@@ -13,7 +13,7 @@ from pytest_nash.core.model import Output
 from pytest_nash.metrics.passages import Passages, claims
 from pytest_nash.suite import cells
 
-MAX_DROP = 0.02  # see docs/faithfulness.md
+MAX_DROP = 0.03  # see docs/faithfulness.md
 METHOD = 1  # in the signature. Raise it when the score is worked out differently
 LIKELY = 0.5
 OTHER_LANGUAGE = "Give it a `model` for that language, use a `judge`, or remove it from `metrics`."
