@@ -1,10 +1,25 @@
-"""Sparing a DeBERTa the work on distances that no two tokens of a batch are apart."""
+"""Sparing a DeBERTa classifier the work that cannot change its answer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+
+
+def keep_only_first_token(model: Any) -> None:
+    """Make a DeBERTa drop all tokens but the first after its last attention. Other models are left alone.
+
+    Its classifier reads only that token.
+    """
+    if model.config.model_type != "deberta-v2":
+        return
+
+    def first_token(module: Any, inputs: Any, output: Any) -> Any:
+        states, *rest = output
+        return states[:, :1], *rest
+
+    model.base_model.encoder.layer[-1].attention.register_forward_hook(first_token)
 
 
 @contextmanager

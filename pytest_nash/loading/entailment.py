@@ -17,6 +17,7 @@ from pytest_nash.loading import deberta, pretrained
 
 MAX_TOKENS = 512  # of a pair
 BATCH_TOKENS = {"cpu": 1536, "cuda": 16_384}  # with padding. A CPU is fastest on what fits its caches
+MAX_PADDING = {"cpu": 0.1, "cuda": 1.0}  # the share of a batch's length that a row may lack
 DIGITS = 4  # of a probability, so that the other rows of its batch seldom change it
 
 
@@ -41,6 +42,7 @@ class Classifier:
         options: dict[str, Any] = {"dtype": torch.float32, "use_safetensors": True, "trust_remote_code": False}
         with pretrained.loading(folder, "entailment model"):
             self._model = AutoModelForSequenceClassification.from_pretrained(folder, config=config, **options)
+        deberta.keep_only_first_token(self._model)
 
     @torch.no_grad()
     def __call__(self, pairs: Sequence[Pair]) -> list[Chances]:
@@ -64,7 +66,8 @@ class Classifier:
             ]
 
         lengths = [len(tokens) for tokens in encoded["input_ids"]]
-        batches = list(_batches(lengths, BATCH_TOKENS.get(self._device.type, BATCH_TOKENS["cpu"])))
+        kind = "cuda" if self._device.type == "cuda" else "cpu"
+        batches = list(_batches(lengths, BATCH_TOKENS[kind], MAX_PADDING[kind]))
         try:
             self._model.to(self._device)
             with repeatable(), large_products():
@@ -73,11 +76,13 @@ class Classifier:
             self._model.to("cpu")
 
 
-def _batches(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
+def _batches(lengths: Sequence[int], max_tokens: int, max_padding: float) -> Iterator[list[int]]:
     """Yield batches of row numbers, with rows of like length together, and the longest first."""
     longest_first = sorted(range(len(lengths)), key=lambda row: -lengths[row])
     start = 0
     while start < len(longest_first):
-        size = max(1, max_tokens // lengths[longest_first[start]])
-        yield longest_first[start : start + size]
-        start += size
+        longest = lengths[longest_first[start]]
+        rows_that_fit = longest_first[start : start + max(1, max_tokens // longest)]
+        batch = [row for row in rows_that_fit if lengths[row] >= (1 - max_padding) * longest]
+        yield batch
+        start += len(batch)
