@@ -71,6 +71,20 @@ def test_texts_and_what_a_model_differs_from_itself_are_still_read(stored):
     assert "6 of 24 outputs differed between two runs" in run.text
 
 
+def run_several(project, *options):
+    """Gate a mean and a corpus metric after the first."""
+    scripted.SCRIPTS["several"] = str
+    suite = re.sub("metrics: .*", "metrics: [wer, accuracy, bleu]", (project.path / "suites/corpus.yaml").read_text())
+    project.write("suites/metrics.yaml", suite)
+    return project.quality(*runs.ALONE, *options, model="script:several", suites=["suites/metrics.yaml"])
+
+
+def test_further_metrics_are_still_compared(stored):
+    [result] = run_several(stored, "--nash-strict").results
+    assert result["verdict"] == "pass"
+    assert {check["metric"] for check in result["checks"]} == {None, "accuracy", "bleu"}
+
+
 @pytest.mark.parametrize("name", ["pruned", "candidate", "alone"])
 def test_results_can_be_reported_and_accepted(stored, name):
     assert stored.nash("report", f"reports/{name}").exit_code == 0
