@@ -181,7 +181,7 @@ def test_an_old_report_does_not_overwrite_a_baseline_that_it_did_not_see(team):
 def test_a_better_model_is_stored_in_one_step(team, how):
     team.use(model(words=5))
     if how == "accept":
-        assert "Store it with `nash accept`" in team.gate().text
+        assert "Store it with `nash accept report/results.json toy`" in team.gate().text
         said = team.project.nash("accept", "report").output
     else:
         said = team.project.quality(f"--nash-{how}").text
