@@ -22,11 +22,10 @@ def checks(
     found = []
     for metric in old.metrics:
         is_first = metric.name == old.metric.name
-        limits = context.limits if is_first else context.other_limits[metric.name]
         before = fmean(old.candidate.metrics[metric.name].score[old_row] for old_row, _ in pairs)
         after = fmean(now.candidate.metrics[metric.name].score[new_row] for _, new_row in pairs)
         fall_of_whole_score = (before - after) * len(pairs) / len(now.keys)
-        if fall_of_whole_score > limits.max_quality_drop + ROUNDING:
+        if fall_of_whole_score > context.limits_of(metric.name).max_quality_drop + ROUNDING:
             rows = f"{len(pairs):,} row(s) whose reference and output both changed"
             message = f"{metric.label} {metric.shown_move(before, after)} on {rows}"
             check = Check("corrected_rows", "inconclusive", message, metric=None if is_first else metric.name)

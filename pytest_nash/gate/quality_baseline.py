@@ -73,6 +73,10 @@ class QualityContext:
         shared = self.other_chance / 2 if self.other_limits else self.other_chance
         return shared / OTHER_GATES
 
+    def limits_of(self, metric_name: str) -> Limits:
+        """Return the limits of a gated metric, whether it is the first or a further one."""
+        return self.other_limits.get(metric_name, self.limits)
+
     def errors(self, chance: float, rows: int, spread: float) -> float:
         """Return the harm that noise may explain, in standard errors, at this `chance` of a false alarm.
 

@@ -49,7 +49,10 @@ def _require_english(settings: MetricSettings) -> None:
         raise NashError(
             f"faithfulness reads only English, and this suite is in '{settings.language}'. {OTHER_LANGUAGE}"
         )
-    if not language and False in (is_english(settings.sources), is_english(settings.references)):
+    if language:
+        return
+    # `is_english` gives None for texts that are too short to tell, and those are let through.
+    if is_english(settings.sources) is False or is_english(settings.references) is False:
         raise NashError(
             f"faithfulness reads only English, and these rows look like another language. {OTHER_LANGUAGE} "
             "If they are English, set `languages: {target: en}`."

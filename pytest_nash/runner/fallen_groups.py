@@ -26,7 +26,7 @@ def of_judgement(
     if name not in old.candidate.metrics:
         return []
     scores = PairedScores(now.named(name).metric, old.candidate.metrics[name], now.candidate.metrics[name])
-    tolerance = context.other_limits.get(name, context.limits).max_quality_drop
+    tolerance = context.limits_of(name).max_quality_drop
     by_key = {example.key: example for example in examples}
     try:
         return find([by_key[key] for key in now.keys], asked_columns, scores, tolerance)

@@ -1,6 +1,7 @@
 """Turning a row into text: its key, its prompt and its targets, which are the same from any file format."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from pytest_nash.core.audio import Audio
@@ -132,7 +133,10 @@ def _normalize_label(label: str) -> str:
 
 def source(example: Example) -> str:
     """Return the text of the cells that an example's prompt names, without the prompt's own words."""
-    found = []
-    for column in example.columns:
-        found += texts(dict(example.row), column, example.id)
-    return "\n".join(found)
+    return joined(example, example.columns)
+
+
+def joined(example: Example, columns: Iterable[str]) -> str:
+    """Return the text of an example's cells in these columns, each on lines of its own."""
+    row = dict(example.row)
+    return "\n".join(text for column in columns for text in texts(row, column, example.id))

@@ -54,7 +54,7 @@ def _asked_text(example: Example, asked_columns: Sequence[str]) -> str:
     """Return the cells that the prompt names, each on lines of its own, or the whole input if it names none."""
     if not asked_columns:
         return example.input
-    return "\n".join(text for column in asked_columns for text in cells.texts(dict(example.row), column, example.id))
+    return cells.joined(example, asked_columns)
 
 
 def _columns(rows: Sequence[Mapping[str, Any]], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
