@@ -3,6 +3,7 @@
 from pytest_nash.api import Evaluator, evaluate, load, prune
 from pytest_nash.config.options import Options
 from pytest_nash.core.audio import Audio
+from pytest_nash.core.chat import Message
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError
@@ -14,6 +15,7 @@ from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, ModelSpe
 from pytest_nash.core.results import Estimate
 from pytest_nash.core.shape import Layer, Shape
 from pytest_nash.core.strategy import Call, Prompt
+from pytest_nash.core.tool_calls import ToolCall
 
 __all__ = [
     "Audio",
@@ -27,6 +29,7 @@ __all__ = [
     "Input",
     "Layer",
     "Likelihood",
+    "Message",
     "Metric",
     "Model",
     "ModelInfo",
@@ -39,6 +42,7 @@ __all__ = [
     "RowScore",
     "Score",
     "Shape",
+    "ToolCall",
     "Workload",
     "evaluate",
     "load",

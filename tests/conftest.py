@@ -16,6 +16,7 @@ import torch
 from _pytest.fixtures import FixtureFunctionDefinition, FixtureManager
 from _pytest.pytester import SysModulesSnapshot
 
+from pytest_nash.backends.external import client
 from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers import generation
 from pytest_nash.core.effort import EFFORTS
@@ -29,6 +30,7 @@ from pytest_nash.runner import duration  # noqa: F401 (now, so that it keeps the
 from pytest_nash.store import http
 from tests import scripted as backend
 from tests import tiny
+from tests.chat_server import KEY, ChatServer
 from tests.project import Project, ScriptedProject
 from tests.server import Server
 
@@ -231,4 +233,18 @@ def scored_once(monkeypatch):
 def server(monkeypatch):
     monkeypatch.setattr(http, "BACKOFF_S", 0)
     with Server() as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(client, "FIRST_PAUSE_S", 0.001)
+
+
+@pytest.fixture
+def chat(scripted, monkeypatch):
+    """A mock chat server, which `scripted` gates alone. At first it repeats the last turn, and so scores 1."""
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with ChatServer() as running:
+        scripted.options = [f"--nash-model={running.name}", "--nash-method=none"]
         yield running

@@ -18,7 +18,8 @@ import numpy as np
 
 from benchmarks.common import arguments, examples_of, open_suite, table
 from benchmarks.error_rates.tally import shares
-from pytest_nash.gate.absolute import TAIL, CallPlan, TimedCall, time_calls
+from pytest_nash.core.service import TimedCall
+from pytest_nash.gate.timed_limits import TAIL, CallPlan, time_calls
 from pytest_nash.measure.placement import Place
 from pytest_nash.measure.serving import ServingMeter
 from pytest_nash.store.atomic import write_text

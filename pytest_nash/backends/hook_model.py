@@ -12,6 +12,7 @@ from pytest_nash.core.errors import NashError
 from pytest_nash.core.hooks import call
 from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, ModelSpec, Output, Workload
 from pytest_nash.core.text import clipped
+from pytest_nash.core.tool_calls import ToolCall
 
 
 class HookModel(Model):
@@ -35,7 +36,10 @@ class HookModel(Model):
         for output in outputs:
             if not isinstance(output.text, str) or not _is_count_or_none(output.tokens, minimum=1):
                 raise self._wrong_answer(output, "text, or an Output with text and at least one token")
-        return [replace(output, text=output.text.strip()) for output in outputs]
+            if not all(isinstance(each, ToolCall) for each in output.tool_calls):
+                raise self._wrong_answer(output, "an Output whose `tool_calls` are each a pytest_nash.ToolCall")
+        stripped = [replace(output, text=output.text.strip()) for output in outputs]
+        return [output.with_calls_read(asked) for output, asked in zip(stripped, inputs, strict=True)]
 
     def loglikelihood(
         self, inputs: Sequence[Input], texts: Sequence[Sequence[str]], decoding: Decoding

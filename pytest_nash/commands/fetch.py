@@ -85,7 +85,7 @@ def _fetch_suite(file: Path, downloads: Downloads) -> None:
 
     follow_up_entries = suite.follow_up.spec.metrics if suite.follow_up else []
     for entry in (*suite.spec.metrics, *follow_up_entries):
-        if entry.name == "faithfulness" and not entry.judge:
+        if entry.name == "faithfulness" and not entry.is_defined_here:
             from pytest_nash.runner import entailment
 
             entailment.locate(file, entry.model, entry.revision)  # finding the folder downloads it

@@ -22,7 +22,7 @@ def init(
     encoding: Annotated[str | None, typer.Option(help="The file's encoding, if it is not Unicode.")] = None,
     name: Annotated[str | None, typer.Option(help="The suite's name. Default: the file's.")] = None,
     example: Annotated[
-        str | None, typer.Option(help="Write that example suite instead: wmt, speech or reasoning.")
+        str | None, typer.Option(help="Write that example suite instead: extraction, tools, wmt, speech or reasoning.")
     ] = None,
     out: Annotated[Path, typer.Option(help="The folder for suites.")] = Path("suites"),
 ) -> None:

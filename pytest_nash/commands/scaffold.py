@@ -45,11 +45,15 @@ def copy_example(name: str, folder: Path) -> list[str]:
     known = {file.stem: file for file in sorted(shipped_folder("examples").glob("*.yaml"))}
     if name not in known:
         raise NashError(f"There is no example '{name}'. {suggest(name, known)}")
-    target = folder / known[name].name
-    if target.exists():
-        raise NashError(f"{target} exists, and nothing is overwritten. Edit it, or choose another --out.")
-    write_text(target, known[name].read_text(encoding="utf-8"))
-    return [f"wrote {target}"]
+    examples = known[name].parent
+    files = [known[name], *sorted(examples.glob(f"{name}/*"))]  # the suite, and any rows and schemas of its own
+    targets = [folder / file.relative_to(examples) for file in files]
+    for target in targets:
+        if target.exists():
+            raise NashError(f"{target} exists, and nothing is overwritten. Edit it, or choose another --out.")
+    for file, target in zip(files, targets, strict=True):
+        write_text(target, file.read_text(encoding="utf-8"))
+    return [f"wrote {target}" for target in targets]
 
 
 def copy_shipped(folder: Path) -> Iterator[str]:
@@ -88,7 +92,8 @@ def for_data(paths_by_split: dict[str, Path], folder: Path, name: str | None, co
     parts = [part for split in SPLITS for part in files.get(split, ())]
     guessed = guess(parts, columns.inputs, columns.reference, columns.has_reference, reading)
 
-    if guessed.must_pass and "validation" not in files:  # every row must pass, so none is kept for training
+    # No row is kept for training if every row must pass, or is a chat: models that are pruned here do not chat.
+    if (guessed.must_pass or guessed.messages) and "validation" not in files:
         paths_by_split = {"validation": first_path}
         files = {"validation": tuple(parts)}
     if "validation" in paths_by_split:
@@ -122,6 +127,8 @@ def for_data(paths_by_split: dict[str, Path], folder: Path, name: str | None, co
 def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
     """Describe each part of the guess, with how to change it. A part that does not apply is empty."""
     reference_columns = ", ".join(guessed.assertion_columns) or guessed.reference
+    if guessed.has_replies:
+        reference_columns = "each chat's last turn, which is not sent"
     lines = {
         "input": ", ".join(guessed.inputs),
         "reference": reference_columns or "none, so the first model's outputs serve",
@@ -168,15 +175,18 @@ def _suite_text(files_yaml: str, encoding: str | None, guessed: Guess) -> str:
         "audio": guessed.audio,
         "languages": {"source": guessed.language} if guessed.language else None,
         "prompt": guessed.prompt,
+        "messages": guessed.messages,
         "clean": {guessed.lettered: {"lettered": True}} if guessed.lettered else None,
         "id": guessed.id,
-        "reference": guessed.assertion_columns or guessed.reference,
+        "reference": guessed.assertion_columns or (None if guessed.has_replies else guessed.reference),
         "must_pass": guessed.must_pass,
         "labels": guessed.labels,
     }
     lines = ["nash: 1", "data:", f"  files: {files_yaml}"]
     lines += [f"  {key}: {_yaml_value(value)}" for key, value in data_keys.items() if value]
     lines += [f"{key}: {_yaml_value(value)}" for key, value in suite_keys.items() if value]
+    if guessed.messages and not guessed.reference:
+        lines.append("reference: null")
     if guessed.answer:
         lines.append("answer:")
         lines += [f"  - {_yaml_pattern(pattern)}" for pattern in guessed.answer]

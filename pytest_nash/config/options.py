@@ -33,10 +33,12 @@ OPTIONS = {
     "candidate": ("NAME_OR_DIR", "gate this model against --nash-model, and prune nothing"),
     "candidate_dtype": ("DTYPE", "the second model's precision (default: the first's, or what its folder holds)"),
     "candidate_runtime": ("RUNTIME", "the second model's runtime (default: the first's, or what its folder holds)"),
+    "key_env": ("VARIABLE", "the variable that holds the key of --nash-model's server (default: OPENAI_API_KEY)"),
+    "candidate_key_env": ("VARIABLE", "the same for the candidate's server (default: OPENAI_API_KEY)"),
     "judge": ("MODEL", "the model that answers the suites' `judge` questions, named as for --nash-model"),
     "judge_key_env": ("VARIABLE", "the variable that holds the key of the judge's server (default: OPENAI_API_KEY)"),
     "timeout": ("SECONDS", "the longest wait for one answer of a server or a program (default: 120)"),
-    "concurrency": ("N", "the most requests that a server gets at once (default: 8)"),
+    "concurrency": ("N", "the most requests that a server gets at once while it is scored (default: 8)"),
     "cache_calls": ("LABEL", "cache a strategy's calls to a server or a program; change LABEL when that changes"),
     "device": ("DEVICE", "auto, cpu, cuda or cuda:N (default: auto)"),
     "dtype": ("DTYPE", "auto, float32, bfloat16, float16, or int8 under ctranslate2 (default: auto)"),
@@ -64,6 +66,8 @@ class Options(TypedDict, total=False):
     candidate: StrPath
     candidate_dtype: str
     candidate_runtime: str
+    key_env: str
+    candidate_key_env: str
     judge: StrPath
     judge_key_env: str
     timeout: float

@@ -13,6 +13,7 @@ from pytest_nash.core.errors import SettingError, suggest
 
 DATA_MODES = ("auto", "hub", "sample")
 URL_CHARACTERS = re.compile(r"[!-~]+")  # printable ASCII, without the space
+AZURE_QUERY = re.compile(r"api-version=(\d{4}-\d\d-\d\d(-preview)?|preview|latest|v1)")
 
 
 def flag(key: str) -> str:
@@ -172,8 +173,10 @@ def parse_server(location: str) -> tuple[str, str]:
         raise SettingError("Name a server as openai:MODEL@URL, such as openai:my-model@http://localhost:8000/v1.")
     model, url = match.groups()
     parts = urlsplit(url)
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise SettingError("A server's URL is stored, so it may hold no password and no query. Set OPENAI_API_KEY.")
+    if "@" in parts.netloc or parts.fragment or (parts.query and not AZURE_QUERY.fullmatch(parts.query)):
+        raise SettingError(
+            "A server's URL is stored, so it may hold no password, and no query but api-version. Set OPENAI_API_KEY."
+        )
     base_path = re.sub("(/chat)?/completions$", "", parts.path.rstrip("/")) or "/v1"
     return model, parts._replace(path=base_path).geturl()
 

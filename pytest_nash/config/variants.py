@@ -55,7 +55,7 @@ def resolve_judge(raw: RawOptions) -> ModelSpec | None:
     spec = _model_spec(raw, "judge", Execution())
     if spec is None:
         return None
-    return replace(spec, role="judge", asked=frozenset(), key_env=raw.text("judge_key_env"))
+    return replace(spec, role="judge", asked=frozenset())
 
 
 def _is_method_none(raw: RawOptions) -> bool:
@@ -92,7 +92,8 @@ def _model_spec(raw: RawOptions, key: str, execution: Execution) -> ModelSpec | 
         secrets.remember_command(spec.location)
     prefix = "candidate_" if key == "candidate" else ""
     set_explicitly = frozenset(name for name in ("dtype", "runtime") if raw.text(prefix + name) not in (None, "auto"))
-    return replace(spec, asked=set_explicitly, base=raw.base(key))
+    key_env = raw.text("key_env" if key == "model" else f"{key}_key_env")
+    return replace(spec, asked=set_explicitly, base=raw.base(key), key_env=key_env)
 
 
 def _executions(raw: RawOptions) -> tuple[Execution, Execution]:

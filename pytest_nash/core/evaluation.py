@@ -32,6 +32,8 @@ class Evaluation:
     p95_latency: Estimate | None = None  # in seconds
     throughput: Estimate | None = None  # in rows a second
     memory: Estimate | None = None  # in bytes
+    p95_first_token: Estimate | None = None  # in seconds
+    output_tokens: Estimate | None = None  # the mean for a row. It needs its limit, but no timing
 
     @property
     def score(self) -> Score:
@@ -58,6 +60,8 @@ class Evaluation:
             p95_latency=_measured_value(limits.get("max_p95_latency")),
             throughput=_measured_value(limits.get("min_throughput")),
             memory=_measured_value(limits.get("max_memory")),
+            p95_first_token=_measured_value(limits.get("max_p95_first_token")),
+            output_tokens=_measured_value(quality["limits"].get("max_output_tokens")),
         )
 
 

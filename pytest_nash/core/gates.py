@@ -10,7 +10,7 @@ from typing import Literal
 Kind = Literal["quality", "speed"]  # the test that checks a gate
 Against = Literal["baseline", "reference", "absolute"]  # a stored run, the reference model, or the limit alone
 # A "rise" is a share of the baseline's value with no upper bound, and a "number" has no unit.
-Unit = Literal["score", "rise", "number", "seconds", "rows/s", "bytes"]
+Unit = Literal["score", "rise", "number", "seconds", "rows/s", "bytes", "tokens"]
 
 # The values that a limit may take, as pydantic's constraints.
 ABOVE_0 = {"gt": 0}
@@ -47,19 +47,23 @@ _LOSSES = Gate("max_loss_increase", "quality", "baseline", "rise", FROM_0, 0.03)
 # The order is that of a failure's causes: a gate comes before those that may fail as a result of it.
 GATES = (
     replace(_QUALITY_DROP, alias="dense_quality_drop"),
+    replace(_DEFECTS, alias="refused"),
     replace(_DEFECTS, alias="empty"),
+    replace(_DEFECTS, alias="shortened"),
     Gate("min_retention", "quality", "reference", "number", {"gt": 0, "le": 2}),
     Gate("min_score", "quality", "absolute", "score", {"gt": 0, "le": 1}, title="score"),
     Gate("max_error_rate", "quality", "absolute", "score", {"gt": 0, "lt": 1}, title="error rate"),
     _QUALITY_DROP,
     replace(_DEFECTS, alias="looping"),
     Gate("max_slice_drop", "quality", "baseline", "score", SHARE, 0.05),
+    Gate("max_output_tokens", "quality", "absolute", "tokens", ABOVE_0, title="output tokens"),
     Gate("max_length_increase", "quality", "baseline", "rise", FROM_0, 0.25, alias="length"),
     replace(_DEFECTS, alias="cut_off"),
     replace(_LOSSES, alias="reference_loss"),
     replace(_LOSSES, alias="divergence"),
     Gate("min_speedup", "speed", "reference", "number", ABOVE_0),
     Gate("max_p95_latency", "speed", "absolute", "seconds", ABOVE_0, title="p95 latency"),
+    Gate("max_p95_first_token", "speed", "absolute", "seconds", ABOVE_0, title="p95 first token"),
     Gate("min_throughput", "speed", "absolute", "rows/s", ABOVE_0, title="throughput"),
     Gate("max_memory", "speed", "absolute", "bytes", ABOVE_0, title="memory"),
     Gate("max_slowdown", "speed", "baseline", "number", SHARE, 0.10),

@@ -22,6 +22,7 @@ class RowScore:
     explanation: str | None = None  # for the row's line in the report's examples
     quote: str | None = None  # the part of the output that the explanation is about, word for word
     evidence: str | None = None  # the passage of the input that the quote was checked against
+    faults: tuple[str, ...] = ()  # the names of what is wrong, such as fields, which a failure counts
 
 
 BatchScores = Callable[[Sequence[Example], Sequence[Output]], Sequence[RowScore]]
@@ -117,6 +118,8 @@ class MetricSettings:
     has_references: bool = True  # the suite's own, and not a model's outputs
     sources: Sequence[str] = ()  # the text of the first look's rows, without the prompt's words
     entailment: Entailment | None = None  # the model for `faithfulness`
+    schema: Any = None  # for `json_schema`
+    schema_place: str = "the schema"  # what an error calls it
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,16 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from pytest_nash.core import reasoning, tool_calls
 from pytest_nash.core.audio import Audio
+from pytest_nash.core.chat import Chat, Message, transcript
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.service import Service
+from pytest_nash.core.tool_calls import ToolCall
 
 if TYPE_CHECKING:
     from pytest_nash.core.example import Example
@@ -18,6 +22,7 @@ SERVER = "openai"
 COMMAND = "command"
 PREFIXED = re.compile(r"(\w[\w.+-]+):(.*)", re.DOTALL)  # BACKEND:LOCATION; one letter would be a Windows drive
 BATCH_ROWS = 32
+REFUSED = ("refusal", "content_filter")  # the finish reasons of an output that was withheld
 TextOrClip = str | Audio  # what an encoder reads
 
 
@@ -69,8 +74,8 @@ class ModelSpec:
         return cls(match[1], match[2], execution) if match else cls(CHECKPOINT, text, execution)
 
     def option(self, key: str) -> str:
-        """Return the option that sets this model's `dtype` or `runtime`."""
-        return f"--nash-candidate-{key}" if self.role == "candidate" else f"--nash-{key}"
+        """Return the option that sets this model's `dtype`, `runtime` or `key-env`."""
+        return f"--nash-{self.role}-{key}" if self.role in ("candidate", "judge") else f"--nash-{key}"
 
     def __str__(self) -> str:
         return self.location if self.backend == CHECKPOINT else f"{self.backend}:{self.location}"
@@ -96,16 +101,39 @@ class ModelInfo:
     max_audio_seconds: float | None = None  # the length at which a clip is cut
     repeats_samples: bool = False  # whether an input's seed decides its sample
     corrections: tuple[str, ...] = ()  # those of `Model.corrections` that hold on any input
+    request_fields: tuple[str, ...] | None = ()  # the fields of a suite's `request` that it takes; None for any
 
 
 @dataclass(frozen=True)
 class Input:
     """What a model is asked."""
 
-    text: str
+    text: str  # the prompt, or the whole chat as one text
     audio: Audio | None = None
     seed: int = 0  # for sampling, if the decoding has a temperature
     example: "Example | None" = field(default=None, compare=False, repr=False)  # None for a strategy's own calls
+    messages: Chat = ()  # empty unless the suite has `system` or `messages`
+    request: Mapping[str, Any] = field(default_factory=dict, hash=False)  # more fields; None removes one
+
+    @property
+    def chat(self) -> Chat:
+        """The messages that a chat model is sent. A plain prompt is one message from the user."""
+        return self.messages or (Message("user", self.text),)
+
+    @property
+    def question(self) -> str:
+        """The text of the last turn."""
+        return self.chat[-1].content
+
+    def with_chat(self, messages: Chat) -> "Input":
+        return replace(self, text=transcript(messages), messages=messages)
+
+    def with_question(self, text: str) -> "Input":
+        """Return the input with another text in its last turn."""
+        if not self.messages:
+            return replace(self, text=text)
+        *earlier, last = self.messages
+        return self.with_chat((*earlier, replace(last, content=text)))
 
 
 @dataclass(frozen=True)
@@ -116,6 +144,37 @@ class Output:
     tokens: int | None = None  # how many were generated, the end token included
     cut_off: bool | None = None  # whether it ran into `max_new_tokens`
     trace: "Trace | None" = field(default=None, repr=False)  # None, unless a strategy made it from many calls
+    tool_calls: tuple[ToolCall, ...] = ()
+    reasoning: str = ""  # which is never scored
+    finish_reason: str | None = None  # why it ended, if the model says: such as "stop", or one of REFUSED
+    turns_dropped: int = 0  # the early turns of a chat that a server had no room for
+
+    @property
+    def written(self) -> str:
+        """The text and the tool calls as one text."""
+        return tool_calls.joined(self.text, self.tool_calls)
+
+    def without_reasoning(self) -> "Output":
+        """Move any reasoning out of the text. An output that ends inside its reasoning counts as cut off."""
+        parts = reasoning.split(self.text)
+        if parts.answer == self.text:
+            return self
+        thoughts = f"{self.reasoning}\n{parts.reasoning}".strip()
+        return replace(self, text=parts.answer, reasoning=thoughts, cut_off=parts.is_unfinished or self.cut_off)
+
+    def with_calls_read(self, asked: Input) -> "Output":
+        """Move tool calls out of a model's raw text, as a server would, if the input offered tools."""
+        if self.tool_calls or not asked.request.get("tools"):
+            return self
+        output = self.without_reasoning()
+        text, calls = tool_calls.split(output.text)
+        return replace(output, text=text, tool_calls=calls)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Output":
+        """Read an output without a trace, as `asdict` wrote it."""
+        calls = tuple(ToolCall(**call) for call in stored["tool_calls"])
+        return replace(cls(**stored), tool_calls=calls)
 
 
 @dataclass(frozen=True)
@@ -187,6 +246,10 @@ class Model(ABC):
     def processes(self) -> Sequence[int]:
         """Return the ids of the local processes that run a model that is not `in_process`. Children count too."""
         return ()
+
+    def service(self) -> Service | None:
+        """Return the server behind the model, if the `openai` backend runs it."""
+        return None
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         """Return the row numbers of each batch. A pass gives each batch to `generate`, then to `loglikelihood`."""

@@ -252,6 +252,8 @@ class ExampleJson(TypedDict):
     evidence: NotRequired[dict[str, str]]  # the passage of the input that each quote was checked against
     slice: NotRequired[str]
     answers: NotRequired[dict[Role, str]]
+    reasoning: NotRequired[dict[Role, str]]  # of each model that gave any
+    finish_reasons: NotRequired[dict[Role, str]]  # of each model that says why it ended
     follow_up: NotRequired["ExampleJson"]
     steps: NotRequired[dict[Role, list[StepJson]]]  # of each model that ran
     notes: NotRequired[dict[Role, list[str]]]

@@ -9,6 +9,7 @@ from pytest_nash.core.secrets import masked
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # The start of a command that a CI runner obeys in a log: "::", "##[" or "##vso[". A space after the match disarms it.
 COMMANDS = re.compile(r"^(\s*:)(?=:)|(##)(?=(?:vso)?\[)", re.MULTILINE)
+LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")  # half of a cut emoji, which JSON can hold and a tokenizer cannot
 PREFIXES = ["", "k", "M", "G", "T"]
 SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)", re.IGNORECASE)
 
@@ -21,6 +22,11 @@ def visible(text: str) -> str:
 def sanitize(text: str) -> str:
     """Return the text with no secret, and nothing that a terminal or a CI runner would act on."""
     return COMMANDS.sub(r"\g<0> ", visible(text))
+
+
+def without_surrogates(text: str) -> str:
+    """Return the text with the replacement character in place of any half of a character."""
+    return text if text.isascii() else LONE_SURROGATE.sub("\ufffd", text)
 
 
 def clipped(text: str, length: int) -> str:

@@ -39,6 +39,8 @@ def shown(key: str, value: float | None, style: Style = "share") -> str:
             return shown_size(round(value))
         case "rows/s":
             return f"{value:,.0f} rows/s" if value >= 100 else f"{value:.3g} rows/s"
+        case "tokens":
+            return f"{value:,.1f}".removesuffix(".0")
         case "seconds":
             return seconds(value)
         case "score":

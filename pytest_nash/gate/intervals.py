@@ -102,6 +102,20 @@ def mean(values: Values) -> Estimate:
     return _percentile_interval(float(np.mean(values)), _bootstrap_means(values)[0])
 
 
+def skewed_mean(values: Values) -> Estimate:
+    """Estimate the mean of values with a long upper tail, on which a bootstrap's upper end is too low.
+
+    The upper end is that of a Bayesian bootstrap with one more row, which lies as far past the largest value as that
+    lies past the median.
+    """
+    measured = mean(values)
+    unseen = 2 * max(values) - float(np.median(values))
+    distinct, counts = np.unique([*values, unseen], return_counts=True)
+    weights = np.random.default_rng(0).dirichlet(counts, RESAMPLES)
+    high = float(np.quantile(weights @ distinct, 0.5 + LEVEL / 2))
+    return Estimate(measured.value, measured.low, max(measured.high, round(high, 9)))
+
+
 def mean_difference(new: Values, old: Values) -> Estimate:
     """Estimate the mean of `new` minus the mean of `old`, with a paired bootstrap interval."""
     after, before = _bootstrap_means(new, old)

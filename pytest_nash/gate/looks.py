@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from pytest_nash.core.results import Check
-from pytest_nash.gate import absolute, must_pass, pairing, quality_baseline, quality_floor, slices
+from pytest_nash.gate import absolute, must_pass, pairing, quality_baseline, quality_floor, slices, tool_calls
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.quality_baseline import QualityContext
 
@@ -20,6 +20,7 @@ class Look:
     slice_names: Mapping[str, str]  # by each row's key
     majority: float | None = None  # the share of the commonest target
     chance: float | None = None  # the accuracy of a random answer
+    output_tokens: Sequence[int] | None = None  # the candidate's for each row, if it counts them
 
     @property
     def run(self) -> Measurement:
@@ -93,10 +94,15 @@ def _judge_look(look: Look, plan: LookPlan, is_last: bool) -> Judgement:
     strict = plan.strict and is_last
     floors = quality_floor.floor_checks(run, limits, look.majority, strict, look.chance)
     absolute_limits = absolute.scores(run, limits, strict) if _has_real_score(run, plan) else []
+    if limits.max_output_tokens:
+        tokens = absolute.output_tokens(look.output_tokens, limits.max_output_tokens, strict)
+        absolute_limits.append(absolute.reviewed(tokens, plan.context.decisive) if is_last else tokens)
     floors += [limit.check for limit in absolute_limits]
     if is_last:
         floors = [must_pass.advised(check, run, limits) for check in floors]
     floors += _other_metrics_floors(look, plan, strict)
+    if tool_calls.METRIC not in (run.metric.name, *plan.context.other_limits):
+        floors += tool_calls.against_reference(run, limits.min_retention, strict)
     now, old = pairing.paired(look.measurement, plan.old) if plan.old else (run, None)
     if plan.old is None or old is None or not old.keys:
         return Judgement(look, floors, [], None, absolute_limits)
@@ -111,6 +117,7 @@ def _judge_look(look: Look, plan: LookPlan, is_last: bool) -> Judgement:
         weak_reference=look.weak is not None,
     )
     checks, notices = quality_baseline.compare(now, old, context)
+    checks += tool_calls.against_baseline(now, old, limits.max_defect_increase, context.decisive)
     return Judgement(look, floors + checks, notices, (now, old), absolute_limits)
 
 

@@ -8,11 +8,17 @@ from typing import TypeVar
 from pytest_nash.core.digest import digest
 from pytest_nash.core.metric import MetricScale, Stats
 from pytest_nash.core.roles import NAMES, Mode, Names, Role, by_role
+from pytest_nash.core.secrets import masked
+from pytest_nash.core.text import clipped
+from pytest_nash.core.tool_calls import ToolCall
 
 T = TypeVar("T")
-DEFECTS = {"empty": "empty", "looping": "looping", "cut_off": "cut-off"}  # each one's name, and the word for it
-BROKEN_EMPTY_SHARE = 0.9  # a model with this share of empty outputs has plainly broken
+# Each defect's name, and the word for it. A shortened output answers a chat that a server took only in part.
+DEFECTS = {"empty": "empty", "looping": "looping", "cut_off": "cut-off", "refused": "refused", "shortened": "shortened"}
+RARE_DEFECTS = ("refused", "shortened")  # a run lists these only if some output has them
+BROKEN_SHARE = 0.9  # a model with this share of empty or refused outputs has plainly broken
 MANY_ROWS = 20  # on fewer rows, the same output for every row may be chance
+CALL_NAME_LENGTH = 64
 DIGITS = 6  # the decimals kept of a stored figure
 
 
@@ -24,22 +30,29 @@ def output_hash(text: str) -> str:
     return digest(text, 8)
 
 
+def call_hash(call: ToolCall) -> str:
+    """Return a tool call as a baseline keeps it: the tool's name, "#", and a hash of the arguments."""
+    return f"{clipped(call.name, CALL_NAME_LENGTH)}#{digest(masked(str(call)), 6)}"
+
+
 @dataclass(frozen=True)
 class MetricRows:
     """One model's rows on one metric."""
 
     score: list[float]  # on the gates' scale, where higher is better
     stats: list[Stats] | None = None  # of a corpus metric, whose scores depend on the other rows
+    faults: list[list[str]] | None = None  # the fields or tools that are wrong in each row, if the metric names any
 
     @classmethod
-    def of(cls, metric: MetricScale, stats: list[Stats]) -> "MetricRows":
-        return cls(metric.gated_scores(stats), stats if metric.aggregate else None)
+    def of(cls, metric: MetricScale, stats: list[Stats], faults: list[list[str]] | None = None) -> "MetricRows":
+        return cls(metric.gated_scores(stats), stats if metric.aggregate else None, faults)
 
     def at(self, rows: Sequence[int], metric: MetricScale) -> "MetricRows":
         """Return only the given rows. A corpus metric's scores are computed again."""
+        faults = pick(self.faults, rows) if self.faults else None
         if self.stats and rows:
-            return MetricRows.of(metric, pick(self.stats, rows))
-        return MetricRows(pick(self.score, rows))
+            return MetricRows.of(metric, pick(self.stats, rows), faults)
+        return MetricRows(pick(self.score, rows), faults=faults)
 
     def shown(self, row: int, metric: MetricScale) -> float:
         """Return one row's score, as people read it."""
@@ -55,6 +68,7 @@ class Scores:
     defects: dict[str, list[int]]  # 1 for each row that has the defect
     outputs: list[str]  # a hash of each text, or "" where it is unknown
     texts: list[str] | None = None  # with their secrets masked. A baseline has them only on request
+    calls: list[list[str]] | None = None  # each row's tool calls, by `call_hash`. None stands for no calls at all
 
     @property
     def first(self) -> MetricRows:
@@ -78,6 +92,17 @@ class Scores:
         """Count the rows whose output differs from `other`'s."""
         return sum(ours != theirs for ours, theirs in zip(self.outputs, other.outputs, strict=True))
 
+    def calls_of(self, row: int) -> list[str]:
+        return self.calls[row] if self.calls else []
+
+    def changed_calls(self, other: "Scores") -> list[int]:
+        """Return 1 for each row whose tool calls differ from `other`'s, and otherwise 0."""
+        return [int(self.calls_of(row) != other.calls_of(row)) for row in range(len(self.outputs))]
+
+    def with_defect(self, name: str) -> list[int] | None:
+        """Return 1 for each row that has a defect and otherwise 0, or None if the model cannot tell."""
+        return self.defects.get(name, [0] * len(self.outputs) if name in RARE_DEFECTS else None)
+
     def at(self, rows: Sequence[int], metrics: Sequence[MetricScale]) -> "Scores":
         """Return the figures of only the given rows."""
         return Scores(
@@ -86,6 +111,7 @@ class Scores:
             {name: pick(flags, rows) for name, flags in self.defects.items()},
             pick(self.outputs, rows),
             None if self.texts is None else pick(self.texts, rows),
+            None if self.calls is None else pick(self.calls, rows),
         )
 
     def on(self, name: str) -> "Scores":
@@ -121,6 +147,7 @@ class Repeat:
     changed: int  # the outputs that differed
     spread: float  # the root mean square of the rows' changes of score
     other_spreads: dict[str, float] = field(default_factory=dict)  # the same for each further metric, by name
+    changed_calls: int = 0  # the rows whose tool calls differed
 
 
 @dataclass(frozen=True)
@@ -175,8 +202,11 @@ class Measurement:
     @property
     def breakdown(self) -> str | None:
         """Why this run is not fit to be a baseline, or None if the model has not plainly broken."""
-        empty = fmean(self.candidate.defects["empty"])
-        return f"{empty:.0%} of the model's outputs are empty" if empty >= BROKEN_EMPTY_SHARE else None
+        for name in ("empty", "refused"):
+            share = fmean(self.candidate.defects.get(name) or [0])
+            if share >= BROKEN_SHARE:
+                return f"{share:.0%} of the model's outputs are {name}"
+        return None
 
     def on(self, metric: MetricScale) -> "Measurement":
         """Return the measurement with only the given metric."""

@@ -10,7 +10,7 @@ from pytest_nash.core.results import Check
 from pytest_nash.core.roles import Role
 from pytest_nash.gate import changes, intervals, must_pass, slices
 from pytest_nash.gate.changes import Change
-from pytest_nash.gate.measurement import DEFECTS, Measurement, Scores
+from pytest_nash.gate.measurement import DEFECTS, RARE_DEFECTS, Measurement, Scores
 from pytest_nash.gate.rules import FAR, TESTS_IN_A_RUN, against_baseline, critical, for_review, shifted
 from pytest_nash.gate.slices import Slices
 from pytest_nash.suite.schema.limits import Limits
@@ -20,7 +20,8 @@ LOSSES = 2  # on the targets, and the divergence from the reference model
 # Ten quality items share this chance of a false alarm, and each item divides its part among its looks. A look spends
 # half of its part on the candidate's score. Any slices get half of the rest, and any further metrics half of that.
 FALSE_ALARMS = 0.02
-OTHER_GATES = LOSSES + len(DEFECTS) + 1  # the 1 is the outputs' length
+# The 1 is the outputs' length. The rare defects are a server's, and take the part of the losses, which it lacks.
+OTHER_GATES = LOSSES + len(DEFECTS) - len(RARE_DEFECTS) + 1
 PLAIN_CHANCE = (1 - intervals.LEVEL) / 2  # one tail of a 95% interval, not divided among gates
 # Two prunings by one recipe may differ, on average over all rows, by this share of what they differ on one row.
 SCORE_SPREAD = 0.02  # for the score

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from statistics import fmean
 from typing import Any
 
@@ -136,6 +136,11 @@ def _columns_of(scores: Scores, prefix: str, with_texts: bool) -> Columns:
             columns[f"stats:{name}"] = other.stats
         else:
             columns[f"score:{name}"] = other.score
+    for name, of_metric in scores.metrics.items():
+        if of_metric.faults:
+            columns[f"faults:{name}"] = of_metric.faults
+    if scores.calls:
+        columns["calls"] = scores.calls
     if with_texts and scores.texts:
         columns["text"] = scores.texts
     else:
@@ -168,6 +173,8 @@ def _read_scores(columns: Columns, prefix: str, metrics: Sequence[MetricScale]) 
             by_metric[metric.name] = MetricRows.of(metric, _read_stats(columns[f"{prefix}stats:{metric.name}"]))
         else:
             by_metric[metric.name] = MetricRows([float(score) for score in columns[f"{prefix}score:{metric.name}"]])
+    for name, rows in by_metric.items():
+        by_metric[name] = replace(rows, faults=_read_names(columns, f"{prefix}faults:{name}"))
     texts = [str(text) for text in columns[f"{prefix}text"]] if f"{prefix}text" in columns else None
     defect_cells = columns[f"{prefix}defects"]
     return Scores(
@@ -176,7 +183,13 @@ def _read_scores(columns: Columns, prefix: str, metrics: Sequence[MetricScale]) 
         defects={defect: [int(defect in cell.split()) for cell in defect_cells] for defect in DEFECTS},
         outputs=[output_hash(text) for text in texts] if texts else [str(cell) for cell in columns[f"{prefix}output"]],
         texts=texts,
+        calls=_read_names(columns, f"{prefix}calls"),
     )
+
+
+def _read_names(columns: Columns, name: str) -> list[list[str]] | None:
+    """Return a column that has a list of names for each row, or None if there is no such column."""
+    return [[str(entry) for entry in cell] for cell in columns[name]] if name in columns else None
 
 
 def _read_stats(column: list[Any]) -> list[Stats]:
@@ -185,14 +198,16 @@ def _read_stats(column: list[Any]) -> list[Stats]:
 
 def _repeat_to_json(repeat: Repeat) -> dict[str, Any]:
     stored = asdict(repeat)
-    if not repeat.other_spreads:
-        del stored["other_spreads"]
+    for optional in ("other_spreads", "changed_calls"):
+        if not stored[optional]:
+            del stored[optional]
     return stored
 
 
 def _read_repeat(stored: dict[str, Any]) -> Repeat:
     others = {str(name): float(spread) for name, spread in stored.get("other_spreads", {}).items()}
-    return Repeat(int(stored["rows"]), int(stored["changed"]), float(stored["spread"]), others)
+    changed_calls = int(stored.get("changed_calls", 0))
+    return Repeat(int(stored["rows"]), int(stored["changed"]), float(stored["spread"]), others, changed_calls)
 
 
 def _read_losses(columns: Columns, name: str) -> list[float] | None:

@@ -71,7 +71,7 @@ def flagged_defects(run: Measurement) -> dict[str, str]:
         return {}
     flagged = {}
     for name, of_candidate in run.candidate.defects.items():
-        of_reference = run.reference.defects.get(name)
+        of_reference = run.reference.with_defect(name)
         if of_reference is None:
             continue
         excess = intervals.share_difference(of_candidate, of_reference)

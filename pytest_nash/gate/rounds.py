@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from pytest_nash.core.results import Check, Round
+from pytest_nash.core.service import RETRIED
 from pytest_nash.gate import speed
-from pytest_nash.gate.speed import IDLE, LOOKS, MIN_ROUNDS, USUAL_ROUNDS, Lengths, Speed, SpeedContext
+from pytest_nash.gate.rules import for_review
+from pytest_nash.gate.speed import IDLE, LOOKS, MIN_ROUNDS, STEADY_SERVER, USUAL_ROUNDS, Lengths, Speed, SpeedContext
 from pytest_nash.suite.schema.suite import MAX_TIMING_S
 
 # A baseline is precise enough once half the width of its interval is at most this share of its figure's limit.
@@ -141,5 +143,8 @@ def _judge(rounds: list[Round], plan: RoundPlan) -> TimedRounds:
         f"{MIN_ROUNDS} quiet ones"
     )
     limits = plan.context.limits
-    contention = Check("contention", "inconclusive", message, floor=limits.min_speedup is not None, remedy=IDLE)
+    remedy = STEADY_SERVER if cause == RETRIED else IDLE
+    contention = Check("contention", "inconclusive", message, floor=limits.min_speedup is not None, remedy=remedy)
+    if any(entry.disturbance == RETRIED for entry in rounds):  # their times hold the client's own pauses
+        return TimedRounds(rounds, quiet, now, [for_review(replace(contention, floor=True), plan.context.decisive)], [])
     return TimedRounds(rounds, quiet, now, [*speed.despite_load(now, plan.old, plan.context), contention], [])

@@ -30,6 +30,7 @@ USUAL_ROUNDS = 20  # enough on a steady machine; more are run only within a time
 FALSE_ALARMS = 0.01  # shared by ten speed items, and by the two gates of each
 MACHINE_DRIFT = 0.25  # how much of a change in the reference model's latency is put down to the machine
 IDLE = "rerun on an idle machine"
+STEADY_SERVER = "see in the server's log why calls fail, or lower the load on it"
 MAX_LOAD_DISTORTION = 1.6  # the largest factor by which other work on the machine is taken to change a speedup
 
 Lengths = dict[Role, list[int]]  # the tokens that each model decodes for each input

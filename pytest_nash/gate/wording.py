@@ -101,8 +101,8 @@ class Wording:
                 # Only the model's name differs. A baseline's path is MODEL/SUITE/FILE.
                 names = [path.parents[1].name for path in (evidence.nearest.path, self.identity.baseline_file)]
                 about["renamed?"] = shlex.join(["nash", "baselines", "move", *names])
-            return about
-        return {}
+            return about | evidence.details
+        return evidence.details
 
 
 def _key_of(check: Check) -> str:

@@ -17,6 +17,7 @@ GENERATION_CODE = (
     "loading/*.py",
     "models/**/*.py",
     "core/audio.py",
+    "core/chat.py",
     "core/families.py",
     "core/shape.py",
     "hardware/arithmetic.py",
@@ -28,7 +29,10 @@ PREDICTION_CODE = (
     "backends/*.py",
     "backends/external/*.py",
     "core/decoding.py",
+    "core/json_values.py",
     "core/model.py",
+    "core/reasoning.py",
+    "core/tool_calls.py",
     "inference/generate.py",
 )
 PRUNING_CODE = (

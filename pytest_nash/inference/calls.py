@@ -116,7 +116,7 @@ class Calls:
             if len(cached) == FRESH_CALLS:
                 break
         fresh = generated(model, list(cached), decoding) if cached else []
-        return [output.text for output in fresh] == [output.text for output in cached.values()]
+        return [output.written for output in fresh] == [output.written for output in cached.values()]
 
     def _entries(self, model: Model, inputs: Sequence[Input], decoding: Decoding) -> dict[Input, Path]:
         """Return each distinct input's file in the cache. Inputs that differ only in their seeds share one."""
@@ -124,8 +124,8 @@ class Calls:
         project_label = [label, str(self._project)] if label else None
         key = digest([outputs_key(model.info, self._hardware, self._tf32), project_label, asdict(decoding)], 32)
         files = {
-            unseeded: self._cache.path("outputs", [key, unseeded.text, unseeded.audio]).with_suffix(".json")
-            for unseeded in {replace(asked, seed=0) for asked in inputs}
+            unseeded: self._cache.path("outputs", [key, asdict(unseeded)]).with_suffix(".json")
+            for unseeded in {replace(asked, seed=0, example=None) for asked in inputs}
         }
         return {asked: files[replace(asked, seed=0)] for asked in inputs}
 
@@ -136,7 +136,7 @@ class Calls:
 
 
 def _read(path: Path) -> OutputsBySeed:
-    return {seed: Output(**output) for seed, output in json.loads(path.read_bytes())}
+    return {seed: Output.from_json(output) for seed, output in json.loads(path.read_bytes())}
 
 
 def _write(samples: OutputsBySeed, path: Path) -> None:

@@ -44,6 +44,7 @@ class Task:
         if suite.spec.audio and not model.info.takes_audio:
             raise NashError(f"{suite.path} has `audio`, which this model does not take. Leave that suite out.")
         inputs = [example.asked for example in examples]
+        _check_requests(model, suite, inputs)
         targets = [example.targets[0] for example in examples] if suite.spec.reference else reference_texts
         task = cls(inputs, targets, suite.decoding, suite.choices(model.info.family), reference_texts, alone)
         # Assertions are not texts that a model should write, so no loss is taken on them.
@@ -58,6 +59,24 @@ class Task:
         """The task as JSON values, without the examples behind its inputs."""
         inputs = [replace(asked, example=None) for asked in self.inputs]
         return asdict(replace(self, inputs=inputs))
+
+
+def _check_requests(model: Model, suite: Suite, inputs: Sequence[Input]) -> None:
+    """Raise if the inputs' requests have a field that would be ignored."""
+    fields = {name for asked in inputs for name, value in asked.request.items() if value is not None}
+    if "tools" in fields and suite.is_multi_call:
+        raise NashError(
+            f"{suite.path}: the strategy '{suite.prompting.name}' returns text, so tool calls would go unseen. "
+            "Remove it, or add `request: {tools: null}`."
+        )
+    taken = model.info.request_fields
+    refused = [] if taken is None else sorted(fields.difference(taken))
+    if refused:
+        nulls = ", ".join(f"{name}: null" for name in refused)
+        raise NashError(
+            f"{suite.path}: this model cannot take {' or '.join(refused)} in a request. "
+            f"Serve it and gate the server, or set `request: {{{nulls}}}`."
+        )
 
 
 @dataclass(frozen=True)
@@ -76,7 +95,7 @@ class Prediction:
     @property
     def words(self) -> int:
         """The output's length in words, where its end counts as one."""
-        return 1 + len(words(self.output.text))
+        return 1 + len(words(self.output.written))
 
 
 def predict(model: Model, task: Task, title: str, warn: Callable[[str], None] = say) -> list[Prediction]:
@@ -102,7 +121,7 @@ def _with_losses(model: Model, task: Task, rows: Sequence[int], outputs: Sequenc
     if task.reference_texts is not None:
         texts["reference_text_loss"] = [task.reference_texts[row] for row in rows]
     elif not task.alone:
-        texts["reference_text_loss"] = [output.text for output in outputs]
+        texts["reference_text_loss"] = [output.written for output in outputs]
     likelihoods = None
     if texts:
         inputs = [task.inputs[row] for row in rows]
@@ -123,9 +142,9 @@ def generated(model: Model, inputs: Sequence[Input], decoding: Decoding) -> list
 
 
 def as_outputs(outputs: Iterable[Output | str], decoding: Decoding) -> list[Output]:
-    """Make an `Output` of each text, and end it at the suite's stop texts if the model did not."""
+    """Make an `Output` of each text, set its reasoning aside, and end it at the suite's stop texts."""
     wrapped = [Output(output) if isinstance(output, str) else output for output in outputs]
-    return [_cut_at_stop(output, decoding) for output in wrapped]
+    return [_cut_at_stop(output.without_reasoning(), decoding) for output in wrapped]
 
 
 def _cut_at_stop(output: Output, decoding: Decoding) -> Output:
@@ -164,7 +183,7 @@ def outputs_key(info: ModelInfo, hardware: Hardware, tf32: bool) -> list[object]
 
 
 def _prediction_from_json(stored: dict[str, Any]) -> Prediction:
-    fields: dict[str, Any] = stored | {"output": Output(**stored["output"])}
+    fields: dict[str, Any] = stored | {"output": Output.from_json(stored["output"])}
     return Prediction(**fields)
 
 

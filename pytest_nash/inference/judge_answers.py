@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_nash.core.decoding import Decoding
-from pytest_nash.core.model import Input, Likelihood, Model, input_limit
+from pytest_nash.core.model import Input, Likelihood, Model, Output, input_limit
 from pytest_nash.core.text import clipped
 from pytest_nash.inference.generate import generated
 from pytest_nash.metrics import judge_text
@@ -43,7 +43,7 @@ def answers(model: Model, inputs: Sequence[Input]) -> list[Answer]:
 
     rows = [row for row in range(len(inputs)) if row not in found]
     replies = _replies(model, inputs, rows, SHORT)
-    unfinished = [row for row in rows if not judge_text.without_reasoning(replies[row])]
+    unfinished = [row for row in rows if not replies[row].text]
     with_room = [row for row in unfinished if not too_long(model, inputs[row].text, LONG)]
     replies |= _replies(model, inputs, with_room, LONG)
     found |= {row: _read(reply) for row, reply in replies.items()}
@@ -61,17 +61,16 @@ def _probability_of_yes(likelihoods: Sequence[Likelihood]) -> float | None:
     return yes / (yes + no) if yes + no >= MIN_PROBABILITY else None
 
 
-def _replies(model: Model, inputs: Sequence[Input], rows: Sequence[int], decoding: Decoding) -> dict[int, str]:
+def _replies(model: Model, inputs: Sequence[Input], rows: Sequence[int], decoding: Decoding) -> dict[int, Output]:
     """Return what the model writes for these rows of the inputs, by row."""
     if not rows:
         return {}
     outputs = generated(model, [inputs[row] for row in rows], decoding)
-    return {row: output.text for row, output in zip(rows, outputs, strict=True)}
+    return dict(zip(rows, outputs, strict=True))
 
 
-def _read(reply: str) -> Answer:
+def _read(reply: Output) -> Answer:
     """Return the answer that a written reply holds."""
-    text = judge_text.without_reasoning(reply)
-    score = judge_text.score_of(text)
-    shown = clipped(text or reply, MAX_QUOTED_CHARACTERS)
+    score = judge_text.score_of(reply.text)
+    shown = clipped(reply.text or reply.reasoning, MAX_QUOTED_CHARACTERS)
     return Answer(score, repr(shown) if score is None else shown)

@@ -1,7 +1,7 @@
 """Running a strategy that calls the model. All rows advance together, so that each step's calls share batches."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 from pytest_nash.core.decoding import Decoding
@@ -9,7 +9,7 @@ from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.example import Example
 from pytest_nash.core.hooks import call
-from pytest_nash.core.model import Exchange, Input, Model, Output, Trace, input_limit
+from pytest_nash.core.model import REFUSED, Exchange, Input, Model, Output, Trace, input_limit
 from pytest_nash.core.progress import track
 from pytest_nash.core.strategy import Call, MultiCall, Prompt, Steps
 from pytest_nash.core.text import clipped
@@ -51,7 +51,7 @@ class _Row:
         ]
 
     def answer(self) -> Output:
-        """Return the strategy's answer. Its token count sums all the calls, and it is cut off if most were."""
+        """Return the strategy's answer. It has the tokens of all the calls, and is cut off or refused if most were."""
         assert self.text is not None
         outputs = [exchange.output for exchange in self.exchanges]
         tokens = None
@@ -62,14 +62,18 @@ class _Row:
             cut_off_count = sum(1 for output in outputs if output.cut_off)
             cut_off = cut_off_count > len(outputs) / 2
         trace = Trace(self.exchanges, notes=list(dict.fromkeys(self.notes)))
-        return Output(self.text.strip(), tokens, cut_off, trace)
+        refusals = [output.finish_reason for output in outputs if output.finish_reason in REFUSED]
+        finish_reason = refusals[0] if len(refusals) > len(outputs) / 2 else None
+        dropped = max((output.turns_dropped for output in outputs), default=0)
+        return Output(self.text.strip(), tokens, cut_off, trace, finish_reason=finish_reason, turns_dropped=dropped)
 
     def _input(self, model_call: Call, call_number: int) -> Input:
         """Return the model's input for one of the row's calls. Only a call that samples gets a seed."""
+        asked = replace(self.example.asked.with_question(model_call.text), example=None)
         if not model_call.temperature:
-            return Input(model_call.text, self.example.audio)
+            return asked
         sample_number = call_number if model_call.seed is None else model_call.seed
-        return Input(model_call.text, self.example.audio, _seed(self.example.key, sample_number))
+        return replace(asked, seed=_seed(self.example.key, sample_number))
 
 
 def run(
@@ -123,7 +127,10 @@ def _start_rows(strategy: MultiCall, suite: Suite, model: Model, inputs: Sequenc
         title = f"row {example.id}: the strategy '{suite.prompting.name}'"
         notes: list[str] = []
         note = partial(_add_note, notes)
-        prompt = Prompt(asked.text, example.row, model.info.family, _seed(example.key), suite.answer, fits, note)
+        fits_in_chat = partial(_fits_as_question, fits, asked)
+        prompt = Prompt(
+            asked.question, example.row, model.info.family, _seed(example.key), suite.answer, fits_in_chat, note
+        )
         steps = call(title, strategy, prompt)
         row = _Row(example, title, steps, notes)
         row.advance(None, suite_decoding)
@@ -148,6 +155,10 @@ def _fits(model: Model, limit: int, text: str) -> bool:
     """Return whether the text has at most `limit` tokens. The count is a guess if the model gives none."""
     tokens = model.count_tokens(text) or len(text.encode()) / BYTES_PER_TOKEN
     return tokens <= limit
+
+
+def _fits_as_question(fits: Callable[[str], bool], asked: Input, text: str) -> bool:
+    return fits(asked.with_question(text).text)
 
 
 def _seed(*parts: object) -> int:

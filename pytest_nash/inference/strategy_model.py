@@ -8,6 +8,7 @@ from typing import Any
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import BATCH_ROWS, Input, Model, Output, Workload
+from pytest_nash.core.service import Service
 from pytest_nash.core.strategy import MultiCall
 from pytest_nash.inference import steps
 from pytest_nash.inference.calls import Calls
@@ -107,6 +108,9 @@ class StrategyModel(Model):
 
     def processes(self) -> Sequence[int]:
         return self.plain.processes()
+
+    def service(self) -> Service | None:
+        return self.plain.service()
 
     def _run_for_scoring(self, model: Model, ask: Ask, inputs: Sequence[Input]) -> list[Output]:
         return steps.run(self._strategy.scored, self._strategy.suite, model, inputs, ask)

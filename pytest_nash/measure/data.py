@@ -12,12 +12,13 @@ from pytest_nash.core.environment import Environment
 from pytest_nash.core.example import Example
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.model import Model, TextOrClip, input_limit
+from pytest_nash.measure import fitting
 from pytest_nash.measure.suite_metrics import SuiteMetrics
 from pytest_nash.store.cache import Cache
 from pytest_nash.store.network import Network
 from pytest_nash.suite import marked_rows
 from pytest_nash.suite.downloads import Downloads
-from pytest_nash.suite.examples import ExampleSet, validation_sample
+from pytest_nash.suite.examples import ExampleSet, validation_sample, without_absent_replies
 from pytest_nash.suite.known_rows import KnownRows
 from pytest_nash.suite.marked_rows import MarkedRows
 from pytest_nash.suite.schema.suite import Suite
@@ -43,18 +44,19 @@ class RunData:
         self._downloads = Downloads(Cache(settings.cache), Network())
         self._sources: dict[object, Source] = {}
         # By model, then by suite and look. Only each model's latest suite is kept.
-        self._with_shots = WeakKeyDictionary[Model, dict[tuple[Suite, int], ExampleSet]]()
+        self._fitted = WeakKeyDictionary[Model, dict[tuple[Suite, int], ExampleSet]]()
         self.drawn = lru_cache(MAX_CACHED_DRAWS)(self._draw_examples)
         self._marked = lru_cache(MAX_CACHED_DRAWS)(self._read_marked)
         self.training = lru_cache(MAX_CACHED_DRAWS)(self._training)
         self.pairs = lru_cache(MAX_CACHED_DRAWS)(self._pairs)
         self.pairs_hash = cache(self._pairs_hash)
+        self.as_its_data_is = cache(self._as_its_data_is)
 
     def with_first(self, known: KnownRows) -> "RunData":
         """Return the same data, but with a baseline's rows drawn before any others."""
         data = copy.copy(self)
         data._draw = partial(validation_sample, known=known)
-        data._with_shots = WeakKeyDictionary()
+        data._fitted = WeakKeyDictionary()
         data.drawn = cache(data._draw_examples)
         return data
 
@@ -76,18 +78,18 @@ class RunData:
         return sorted({min(rows, available) for rows in self.planned_rows})
 
     def sample(self, suite: Suite, model: Model, look: int = 0) -> ExampleSet:
-        """Return the examples up to that look, with this model's prompt and the shots that it has room for."""
+        """Return the examples up to that look, with this model's prompt and the shots and turns that fit it."""
         drawn = self.drawn(suite, model.info.family, self.planned_rows[look])
-        if not drawn.preambles:  # there are no shots to add
+        if not fitting.is_needed(drawn):
             return drawn
         samples = {  # without other suites' samples
             (cached_suite, cached_look): sample
-            for (cached_suite, cached_look), sample in self._with_shots.get(model, {}).items()
+            for (cached_suite, cached_look), sample in self._fitted.get(model, {}).items()
             if cached_suite is suite
         }
         if (suite, look) not in samples:
-            samples[suite, look] = _with_shots(drawn, model, input_limit(model, suite.decoding))
-        self._with_shots[model] = samples
+            samples[suite, look] = fitting.fitted(drawn, model, input_limit(model, suite.decoding))
+        self._fitted[model] = samples
         return samples[suite, look]
 
     def marked(self, suite: Suite, model: Model) -> MarkedRows | None:
@@ -95,9 +97,13 @@ class RunData:
         if not suite.spec.must_pass:
             return None
         marked = self._marked(suite, model.info.family)
-        if not marked.sample.preambles:
+        if not fitting.is_needed(marked.sample):
             return marked
-        return replace(marked, sample=_with_shots(marked.sample, model, input_limit(model, suite.decoding)))
+        return replace(marked, sample=fitting.fitted(marked.sample, model, input_limit(model, suite.decoding)))
+
+    def _as_its_data_is(self, suite: Suite) -> Suite:
+        """Return the suite with what only its rows can show: whether its chats end with replies."""
+        return without_absent_replies(suite, self.source(suite)) if suite.spec.messages else suite
 
     def _read_marked(self, suite: Suite, family: str) -> MarkedRows:
         return marked_rows.read(suite, self.source(suite), family)
@@ -113,22 +119,3 @@ class RunData:
 
     def _pairs_hash(self, suite: Suite, family: str, rows: int | None) -> str:
         return digest([digest(pair) for pair in self.pairs(suite, family, rows).rows])
-
-
-def _with_shots(sample: ExampleSet, model: Model, limit: int) -> ExampleSet:
-    """Put before each example's input as many shots as fit in `limit` tokens."""
-
-    def fits(text: str) -> bool:
-        return (model.count_tokens(text) or 0) <= limit
-
-    examples = []
-    for example in sample.examples:
-        text, dropped = sample.preambles[example.slice].before(example.input, fits)
-        examples.append(replace(example, input=text, shots_dropped=dropped))
-    notices = list(sample.notices)
-    dropped_counts = [example.shots_dropped for example in examples if example.shots_dropped]
-    if dropped_counts:
-        shots = sum(dropped_counts)
-        prompts = len(dropped_counts)
-        notices.append(f"dropped {shots} shot(s) from {prompts} of {len(examples)} prompts, to fit {limit} tokens")
-    return replace(sample, examples=examples, notices=notices)

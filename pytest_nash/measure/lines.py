@@ -44,7 +44,7 @@ def _line(
     """Return the line of the example at index `row`, without its identity."""
     example = (reference or candidate).examples[row]
     pair = stored_pair(reference, candidate)
-    texts = {role: scored.predictions[row].output.text for role, scored in pair.items()}
+    texts = {role: scored.predictions[row].output.written for role, scored in pair.items()}
     line: ExampleJson = {
         "id": example.id,
         "key": example.key,
@@ -78,6 +78,12 @@ def _line(
     if suite.spec.answer:
         line["answers"] = {role: suite.answer(text) for role, text in texts.items()}
     outputs = {role: scored.predictions[row].output for role, scored in by_role(reference, candidate).items()}
+    reasoning = {role: output.reasoning for role, output in outputs.items() if output.reasoning}
+    if reasoning:
+        line["reasoning"] = reasoning
+    finish_reasons = {role: output.finish_reason for role, output in outputs.items() if output.finish_reason}
+    if finish_reasons:
+        line["finish_reasons"] = finish_reasons
     traces = {role: output.trace for role, output in outputs.items() if output.trace}
     if traces:
         line["steps"] = {role: steps(trace) for role, trace in traces.items()}

@@ -27,14 +27,16 @@ def score(
     for name, example, prediction, row in zip(marked.names, examples, predictions, scores, strict=True):
         if not metric.is_right(row) and not _is_a_target(suite, example, prediction):
             reason = _reason(metric, example, row)
-            failed.append({"row": name, "input": example.input, "output": prediction.output.text, "reason": reason})
+            failed.append({"row": name, "input": example.input, "output": prediction.output.written, "reason": reason})
     return {"rows": len(examples), "failed": failed}
 
 
 def _is_a_target(suite: Suite, example: Example, prediction: Prediction) -> bool:
     """Tell whether the output equals a target word for word. METEOR and BLEU may score even that under 1."""
-    compares_with_targets = suite.has_right_outputs and suite.spec.metric_names[0] in suite.built_in_metrics
-    return compares_with_targets and suite.answer(prediction.output.text) in suite.answers(example.targets)
+    of_texts = suite.built_in_metrics - {"tool_calls", "json_schema"}
+    compares_with_targets = suite.has_right_outputs and suite.spec.metric_names[0] in of_texts
+    text = scoring.scored_text(suite, example, prediction.output)
+    return compares_with_targets and text in suite.answers(example.targets)
 
 
 def _predictions(

@@ -77,11 +77,13 @@ class QualityMeter:
             self.notices = self._check_rows()
         run = scoring.measurement(self.metrics, self.candidate, self.reference, self._mode)
         slice_names = {example.key: example.slice for example in self.examples}
+        counts = [output.tokens for output in self.candidate.outputs if output.tokens]
+        look = Look(run, slice_names, output_tokens=counts if len(counts) == len(run.keys) else None)
         if not run.metric.exact_match:
-            return Look(run, slice_names)
+            return look
         # Slices are compared with guessing, as a slice's few rows would overstate its commonest answer's share.
         chance = self.chance if any(slice_names.values()) else None
-        return Look(run, slice_names, self._majority_share(), chance)
+        return replace(look, majority=self._majority_share(), chance=chance)
 
     def scored_otherwise_before(self, correction: Correction) -> bool:
         """Return whether the first metric would have scored any of these outputs differently before the correction."""
@@ -216,7 +218,7 @@ class QualityMeter:
         task = Task.of(model, suite, examples, reference_texts, alone=self._reference is None)
         predictions = self._predictor.predict(model, task, name)
         if suite.borrows_targets:
-            texts = [prediction.output.text for prediction in predictions]
+            texts = [prediction.output.written for prediction in predictions]
             targets = reference_texts or self._stand_in_targets(examples, texts)
             examples = scoring.with_targets(examples, targets)
         return scoring.score(suite, examples, predictions, metrics)

@@ -28,7 +28,8 @@ def differences(first: Measurement, second: Measurement) -> dict[Role, Repeat]:
         spreads = {name: _spread(rows.score, again.metrics[name].score) for name, rows in scores.metrics.items()}
         if changed or any(spreads.values()):
             first_spread = spreads.pop(first.metric.name)
-            repeats[role] = Repeat(len(first.keys), changed, first_spread, spreads)
+            changed_calls = sum(again.changed_calls(scores))
+            repeats[role] = Repeat(len(first.keys), changed, first_spread, spreads, changed_calls)
     return repeats
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from pytest_nash.core import tool_calls
 from pytest_nash.core.example import SILENCE, Example
 from pytest_nash.core.metric import Metric, RowScore
 from pytest_nash.core.model import Output
 from pytest_nash.core.roles import Mode
 from pytest_nash.core.secrets import masked_json
-from pytest_nash.gate.measurement import DIGITS, Losses, Measurement, MetricRows, Scores, output_hash
+from pytest_nash.gate.measurement import DIGITS, Losses, Measurement, MetricRows, Scores, call_hash, output_hash
 from pytest_nash.inference.generate import Prediction
 from pytest_nash.metrics.defects import defects
 from pytest_nash.suite.schema.suite import Suite
@@ -31,7 +32,8 @@ class Scored:
 
     @property
     def texts(self) -> list[str]:
-        return [output.text for output in self.outputs]
+        """Each output as one text, with its tool calls."""
+        return [output.written for output in self.outputs]
 
     @property
     def silent(self) -> list[bool]:
@@ -40,7 +42,9 @@ class Scored:
 
     def on(self, metric: Metric) -> MetricRows:
         """Return the rows' statistics for one metric."""
-        return MetricRows.of(metric, [row.stats for row in self.rows[metric.name]])
+        rows = self.rows[metric.name]
+        faults = [sorted(set(masked_json(row.faults))) if row.faults else [] for row in rows]
+        return MetricRows.of(metric, [row.stats for row in rows], faults if any(faults) else None)
 
     def __add__(self, more: "Scored") -> "Scored":
         rows = {name: self.rows.get(name, []) + added for name, added in more.rows.items()}
@@ -52,9 +56,17 @@ def score(
 ) -> Scored:
     """Score the predictions on every metric. The suite's `answer` is first extracted from each output and target."""
     with_answers = [replace(example, targets=suite.answers(example.targets)) for example in examples]
-    answers = [replace(each.output, text=suite.answer(each.output.text)) for each in predictions]
+    pairs = zip(examples, predictions, strict=True)
+    answers = [replace(each.output, text=scored_text(suite, example, each.output)) for example, each in pairs]
     rows = {metric.name: [_rounded(row) for row in metric.score(with_answers, answers)] for metric in metrics}
     return Scored(list(examples), list(predictions), rows, has_targets=bool(suite.spec.reference))
+
+
+def scored_text(suite: Suite, example: Example, output: Output) -> str:
+    """Return the text that metrics see: the output's answer or, where a target has tool calls, all that it wrote."""
+    if any(tool_calls.are_in(target) for target in example.targets):
+        return output.written
+    return suite.answer(output.text)
 
 
 def _rounded(row: RowScore) -> RowScore:
@@ -73,12 +85,14 @@ def measurement(metrics: Sequence[Metric], candidate: Scored, reference: Scored 
 
     def scores(scored: Scored) -> Scores:
         texts = masked_json(scored.texts)
+        calls = [sorted(map(call_hash, output.tool_calls)) for output in scored.outputs]
         return Scores(
             metrics={metric.name: scored.on(metric) for metric in metrics},
             tokens=[each.length if counts_tokens else each.words for each in scored.predictions],
             defects=defects(scored.outputs, scored.silent),
             outputs=[output_hash(text) for text in texts],
             texts=texts,
+            calls=calls if any(calls) else None,
         )
 
     target_losses = [prediction.target_loss for prediction in candidate.predictions]

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from statistics import median
 
@@ -10,7 +11,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.model import Input, Model
 from pytest_nash.core.progress import track
 from pytest_nash.core.results import Estimate
-from pytest_nash.gate.absolute import TimedCall
+from pytest_nash.core.service import TimedCall
 from pytest_nash.hardware import contention, gpu_load, latency, processes
 from pytest_nash.hardware.contention import Load
 from pytest_nash.hardware.device import is_gpu
@@ -19,6 +20,7 @@ from pytest_nash.measure import placement
 from pytest_nash.measure.placement import Place
 
 MIN_CHECK_INTERVAL_S = 0.25  # between two checks for other work on the machine, as CPU time is counted in ticks
+WAVES_PER_CHECK = 50  # the same for a server, whose load is built up again after each check
 MAX_MEMORY_RUNS = 3
 
 
@@ -28,15 +30,30 @@ class ServingMeter:
     The inputs must be in an order that has nothing to do with their lengths.
     """
 
-    def __init__(self, model: Model, inputs: Sequence[Input], decoding: Decoding, device: str, place: Place) -> None:
+    def __init__(
+        self,
+        model: Model,
+        inputs: Sequence[Input],
+        decoding: Decoding,
+        device: str,
+        place: Place,
+        concurrency: int = 1,
+        streams: bool = False,
+    ) -> None:
+        """`concurrency` and `streams` say how a server is called."""
         self._model = model
         self._inputs = list(inputs)
         self._decoding = decoding
         self._device = device
         self._place = place
+        self._streams = streams
+        self._service = model.service()
         self._calls: dict[int, list[TimedCall]] = {}  # by batch size
+        has_strategy = isinstance(model, StrategyModel)
+        self.concurrency = concurrency
+        self.is_server = self._service is not None and not has_strategy
         # A strategy's calls depend on the row, so rows with equal prompts still count as distinct.
-        self.distinct_inputs = len(inputs) if isinstance(model, StrategyModel) else len(set(inputs))
+        self.distinct_inputs = len(inputs) if has_strategy else len(set(inputs))
         self.not_checked: str | None = None  # why other use of the device could not be seen
 
     @cached_property
@@ -48,13 +65,14 @@ class ServingMeter:
         if size not in self._calls:
             self._warm_up(size)
         done = self._calls.setdefault(size, [])
+        numbers = range(len(done), count)
         with placement.as_ours([self._place]):
-            timed = self._time_batches(size, range(len(done), count))
-            for (seconds, cpu_use), gpu_use in gpu_load.watched(timed, self._device):
+            timed = self._time_requests(numbers) if self.is_server and size == 1 else self._time_batches(size, numbers)
+            for (call, cpu_use), gpu_use in gpu_load.watched(timed, self._device):
                 # If the model's processes are unknown, its own load cannot be told from other work.
                 load = (cpu_use | gpu_use) if self._place.seen else Load()
                 self.not_checked = self.not_checked or load.not_checked
-                done.append(TimedCall(seconds, load.disturbance))
+                done.append(replace(call, disturbance=load.disturbance))
         return done[:count]
 
     def memory(self, size: int) -> tuple[Estimate | None, int]:
@@ -89,19 +107,34 @@ class ServingMeter:
         work()
         latency.warm_up(work, self._device)
 
-    def _time_batches(self, size: int, numbers: range) -> Iterator[tuple[float, Load]]:
-        """Yield each call's seconds, with the load on the CPU around it."""
+    def _time_batches(self, size: int, numbers: range) -> Iterator[tuple[TimedCall, Load]]:
+        """Yield each call, with the load on the CPU around it."""
         last_reading = contention.read()
-        unchecked = []  # the seconds of each call since the load was last checked
+        unchecked = []  # the calls since the load was last checked
         for number in track(numbers, "timing real inputs"):
-            work = partial(self._generate, self._batch(number, size))
-            unchecked.append(latency.seconds(work, self._device))
+            retried_before = self._retried_calls()
+            seconds = latency.seconds(partial(self._generate, self._batch(number, size)), self._device)
+            unchecked.append(TimedCall(seconds, was_retried=self._retried_calls() > retried_before))
             is_check_due = time.monotonic() - last_reading.wall >= MIN_CHECK_INTERVAL_S
             if is_check_due or number == numbers[-1]:
                 load = latency.cpu_load(last_reading, self._device)
-                yield from ((seconds, load) for seconds in unchecked)
+                yield from ((call, load) for call in unchecked)
                 last_reading = contention.read()
                 unchecked = []
+
+    def _time_requests(self, numbers: range) -> Iterator[tuple[TimedCall, Load]]:
+        """Yield each of a server's calls on one input, with the load on the CPU around it."""
+        assert self._service is not None
+        stretch = WAVES_PER_CHECK * self.concurrency
+        for start in track(range(0, len(numbers), stretch), "timing real inputs"):
+            inputs = [self._inputs[number % len(self._inputs)] for number in numbers[start : start + stretch]]
+            reading = contention.read()
+            calls = self._service.time_calls(inputs, self._decoding, self.concurrency, self._streams)
+            load = latency.cpu_load(reading, self._device)
+            yield from ((call, load) for call in calls)
+
+    def _retried_calls(self) -> int:
+        return self._service.retried_calls if self._service else 0
 
     def _batch(self, number: int, size: int) -> list[Input]:
         """Return the batch with this number. Past the last input, the inputs start again."""

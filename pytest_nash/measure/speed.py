@@ -13,6 +13,7 @@ from pytest_nash.core.example import Example
 from pytest_nash.core.model import Model, Workload
 from pytest_nash.core.progress import say, track
 from pytest_nash.core.results import Estimate, Round
+from pytest_nash.core.service import RETRIED
 from pytest_nash.gate import intervals
 from pytest_nash.gate.speed import Lengths
 from pytest_nash.hardware import latency, memory
@@ -85,6 +86,7 @@ class SpeedMeter:
         for _, workload in workloads:
             latency.warm_up(workload.run, device)
         self._places = [placement.find(model, workload.run) for model, workload in workloads]
+        self._services = [model.service() for model, _ in workloads]
         self.candidate_place = self._places[-1]
         if self.reference:
             self._rounds = latency.paired_rounds(self.reference.run, self.candidate.run, device, driver)
@@ -98,11 +100,23 @@ class SpeedMeter:
     def more(self, count: int) -> list[Round]:
         """Time `count` more rounds, and return them."""
         with placement.as_ours(self._places):
-            timed = (next(self._rounds) for _ in track(range(count), "timing"))
+            timed = (self._next_round() for _ in track(range(count), "timing"))
             rounds = latency.with_gpu_load(timed, self._device)
         if all(place.seen for place in self._places):
             return rounds
-        return [replace(each, disturbance=None, not_checked=NOT_CHECKED_REASON) for each in rounds]
+        return [
+            each if each.disturbance == RETRIED else replace(each, disturbance=None, not_checked=NOT_CHECKED_REASON)
+            for each in rounds
+        ]
+
+    def _next_round(self) -> Round:
+        """Time one round. It counts as disturbed if a server's call in it was retried."""
+        retried_before = self._retried_calls()
+        timed = next(self._rounds)
+        return timed if self._retried_calls() == retried_before else replace(timed, disturbance=RETRIED)
+
+    def _retried_calls(self) -> int:
+        return sum(service.retried_calls for service in self._services if service)
 
     def wait(self, max_seconds: float) -> bool:
         """Wait for a busy machine to calm down, and return whether it did."""

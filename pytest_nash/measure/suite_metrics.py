@@ -12,9 +12,11 @@ from pytest_nash.core.metric import Metric, MetricSettings
 from pytest_nash.inference.judge import Judge
 from pytest_nash.metrics import judge as judge_metric
 from pytest_nash.metrics import registry
-from pytest_nash.suite import cells
+from pytest_nash.suite import cells, json_schemas
 from pytest_nash.suite.schema.metrics import MetricEntry
 from pytest_nash.suite.schema.suite import Suite
+
+SCHEMA_METRIC = registry.BuiltInMetric("json_schema")
 
 
 class SuiteMetrics:
@@ -44,7 +46,12 @@ class SuiteMetrics:
             return self._judged_metric(suite, entry.name, entry.judge)
         targets = [text for example in examples for text in example.targets]
         settings = MetricSettings(self._settings.strict, suite.spec.written_language, suite.spec.normalize, targets)
-        registered = self._hooks.get("metric", entry.name)
+        has_schema = entry.json_schema is not None
+        registered = SCHEMA_METRIC if has_schema else self._hooks.get("metric", entry.name)
+        if registered == SCHEMA_METRIC:
+            schema, place = json_schemas.find(suite, entry)
+            metric = registry.built_in("json_schema", replace(settings, schema=schema, schema_place=place))
+            return replace(metric, name=entry.name)
         if registered == registry.BuiltInMetric("faithfulness"):
             settings = replace(
                 settings,
@@ -86,7 +93,8 @@ def _check_must_pass(suite: Suite, first: Metric) -> None:
     """Raise if rows must pass, and the first metric cannot tell which do."""
     if not suite.spec.must_pass:
         return
-    if first.row_stats and not suite.spec.reference:
+    needs_targets = first.row_stats or first.name in suite.built_in_metrics - suite.metrics_without_targets
+    if needs_targets and not suite.spec.reference:
         raise NashError(f"{suite.path}: `must_pass` needs `reference`, for {first.name} to compare with. Add it.")
     if first.name == "faithfulness" and first.name in suite.built_in_metrics:
         raise NashError(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from pytest_nash.core.model import Output
+from pytest_nash.core.model import REFUSED, Output
 from pytest_nash.metrics.text import words
 
 NGRAM = 3
@@ -32,15 +32,20 @@ def _ends_in_stutter(text: str) -> bool:
 
 
 def defects(outputs: Sequence[Output], silent: Sequence[bool] = ()) -> dict[str, list[int]]:
-    """Return a 0 or 1 for each output, by kind of defect. `cut_off` is left out unless every output reports it.
+    """Return a 0 or 1 for each output, by kind of defect. A kind that no output reports is left out.
 
     `silent` says, for each output, whether it may be empty without that counting as a defect.
     """
+    refused = [int(output.finish_reason in REFUSED) for output in outputs]
+    may_be_empty = [is_refused or is_silent for is_refused, is_silent in zip_longest(refused, silent)]
     flags = {
-        "empty": [int(not output.text and not is_silent) for output, is_silent in zip_longest(outputs, silent)],
+        "empty": [int(not output.written and not may) for output, may in zip(outputs, may_be_empty, strict=True)],
         "looping": [int(is_looping(output.text)) for output in outputs],
     }
-    cut_off = [int(output.cut_off) for output in outputs if output.cut_off is not None]
-    if len(cut_off) == len(outputs):
-        flags["cut_off"] = cut_off
+    if any(output.cut_off is not None for output in outputs):
+        flags["cut_off"] = [int(bool(output.cut_off)) for output in outputs]
+    if any(refused):
+        flags["refused"] = refused
+    if any(output.turns_dropped for output in outputs):
+        flags["shortened"] = [int(output.turns_dropped > 0) for output in outputs]
     return flags

@@ -44,12 +44,6 @@ def quoted(text: str) -> str:
     return UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", as_json)
 
 
-def without_reasoning(reply: str) -> str:
-    """Return what follows a reply's reasoning in `<think>` tags. It is empty if the reasoning has not ended."""
-    answer = reply.rpartition("</think>")[2].strip()
-    return "" if answer.startswith("<think>") else answer
-
-
 def score_of(answer: str) -> float | None:
     """Return 1 for an answer that starts with yes, 0 for one that starts with no, and None for any other."""
     match = YES_OR_NO.match(answer)

@@ -31,6 +31,10 @@ BUILT_IN = {
     "f1": "squad",
     "assertions": "assertions",
     "faithfulness": "faithfulness",
+    "json": "structured",
+    "json_fields": "structured",
+    "json_schema": "json_schema",
+    "tool_calls": "tool_calls",
 }
 CORPUS_METRICS = ("bleu", "chrf", "wer", "cer")  # the built-in metrics that are not a mean over rows
 
@@ -100,7 +104,9 @@ def _checked_batch(metric: Metric, examples: Sequence[Example], outputs: Sequenc
 
 
 def _check_texts(metric: Metric, row: RowScore) -> None:
-    """Check that a row's explanation, quote and evidence are texts, where it has them."""
+    """Check that a row's explanation, quote, evidence and faults are texts, where it has them."""
+    if not isinstance(row.faults, tuple | list) or not all(isinstance(fault, str) for fault in row.faults):
+        raise NashError(f"the metric '{metric.name}' gave a RowScore whose `faults` are not a tuple of str. Give one.")
     for field in ("explanation", "quote", "evidence"):
         value = getattr(row, field)
         if not isinstance(value, str | None):

@@ -3,7 +3,6 @@
 Modules that need torch are imported only where a model is pruned, as a run on a server or a program needs no torch.
 """
 
-import os
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -53,9 +52,6 @@ class Models:
         """Return the model that `--nash-judge` names."""
         spec = self._settings.judge
         assert spec is not None
-        if spec.key_env and not os.environ.get(spec.key_env):
-            # The option's value is not quoted, as it may be the key itself.
-            raise SettingError("--nash-judge-key-env names no variable that is set. Give its name, and not the key.")
         try:
             return self._given_model(spec)
         except NashError as error:

@@ -181,8 +181,13 @@ def _agreement(meter: QualityMeter) -> float | None:
 def _defects(now: Measurement) -> dict[str, dict[Role, float]]:
     """Return each model's share of outputs with each defect, for the defects that are known for both models."""
     pair = stored_pair(now.reference, now.candidate)
-    names = [name for name in pair["dense"].defects if name in pair["pruned"].defects]
-    return {name: {role: fmean(scores.defects[name]) for role, scores in pair.items()} for name in names}
+    shares = {}
+    for name in pair["dense"].defects | pair["pruned"].defects:
+        flags = {role: scores.with_defect(name) for role, scores in pair.items()}
+        known = {role: fmean(of_model) for role, of_model in flags.items() if of_model is not None}
+        if len(known) == len(pair):
+            shares[name] = known
+    return shares
 
 
 def _worst(judgement: Judgement, lines: Sequence[ExampleJson]) -> list[WorstExample]:

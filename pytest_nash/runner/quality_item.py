@@ -8,7 +8,7 @@ from typing import Any
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.results import Check, QualityFigures, QualityRow
-from pytest_nash.gate import baselines, corrected_rows, looks, must_pass, pairing
+from pytest_nash.gate import baselines, corrected_rows, faults, looks, must_pass, pairing
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 from pytest_nash.gate.looks import Judgement, LookPlan
 from pytest_nash.gate.quality_baseline import QualityContext
@@ -23,22 +23,24 @@ from pytest_nash.runner import (
     quality_figures,
     quality_notices,
     quality_storing,
+    services,
     stored_rows,
 )
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.result import conclude
-from pytest_nash.runner.signature import DECODING, STRATEGY, VOCABULARY_MAPS, identify, stored_files
+from pytest_nash.runner.signature import CHAT, DECODING, STRATEGY, VOCABULARY_MAPS, identify, stored_files
 from pytest_nash.runner.stored import own_decoding_checks
 from pytest_nash.runner.stored_rows import StoredRows
 from pytest_nash.suite.examples import asked_columns
 
 # The provenance keys that say what a model is and what it is asked, rather than where it ran.
-INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "metric_code", *STRATEGY, *DECODING}
+INPUTS = {"weights", "prompt", "candidate_weights", "candidate_prompt", "metric_code", *CHAT, *STRATEGY, *DECODING}
 
 
 def run(item: Item) -> QualityRow:
     """Score the item's rows, gate them, and return its result."""
     suite = item.job.suite
+    retried_before = services.retried_calls(item)
     usual_rows = item.data.sample(suite, item.first).examples
     metrics = item.data.metrics(suite, usual_rows)
     every_row_must_pass = _every_row_must_pass(item)  # before any model runs, as it may raise
@@ -63,6 +65,7 @@ def run(item: Item) -> QualityRow:
         old = None
         plan, judgement = _judge(item, identity, old, meter)
 
+    identity = services.with_served_names(item, identity)
     usage = meter.usage()
     figures, lines = quality_figures.figures(meter, usage, judgement, plan, old.edits if old else None)
     if not all(cost["calls"] for cost in figures["cost"].values()):
@@ -92,6 +95,8 @@ def run(item: Item) -> QualityRow:
         unknown_notice,
         *quality_notices.of_strategy(usage, item.job.mode),
         *quality_notices.of_rows(item, judgement.look.run, figures),
+        *quality_notices.of_replies(item, meter.candidate.outputs),
+        *services.notices(item, retried_before),
         *quality_notices.of_repeats(to_store, plan.context.limits),
     ]
     edits = evidence.details["rows"]
@@ -161,7 +166,7 @@ def _plan(
         first_limits,
         other_limits,
         pruned_here=job.recipe is not None,
-        same_decoding=not changed & {*DECODING, *VOCABULARY_MAPS},
+        same_decoding=not changed & {"request", *DECODING, *VOCABULARY_MAPS},
         decisive=settings.decisive,
         other_hardware=only_hardware_changed and not settings.strict,
         has_targets=not job.suite.borrows_targets,
@@ -196,6 +201,9 @@ def _evidence(
     source_of_targets = now.reference or now.candidate
     if item.job.suite.borrows_targets and source_of_targets.is_one_text:
         breakdown = breakdown or "the model whose outputs serve as the references writes one text for every row"
+    details = quality_figures.details(figures, len(old.shared.keys) if old else 0)
+    if any(check.verdict == "fail" or check.review for check in checks):
+        details = faults.describe(*(judgement.compared or (judgement.look.measurement, None))) | details
     return Evidence(
         checks,
         old.baseline.provenance if old else None,
@@ -204,7 +212,7 @@ def _evidence(
         is_due=quality_storing.is_due(item, old),
         breakdown=breakdown,
         needs_floor=quality_storing.needs_floor(item, now),
-        details=quality_figures.details(figures, len(old.shared.keys) if old else 0),
+        details=details,
     )
 
 

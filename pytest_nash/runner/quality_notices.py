@@ -1,9 +1,10 @@
 """What a reader should know of a quality run, besides its verdict."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from pytest_nash.core import units
+from pytest_nash.core.model import REFUSED, Output
 from pytest_nash.core.results import QualityFigures
 from pytest_nash.core.roles import NAMES, Mode, Role
 from pytest_nash.gate import quality_baseline, quality_floor
@@ -59,6 +60,8 @@ def of_rows(item: Item, now: Measurement, figures: QualityFigures) -> Iterator[s
     inputs_cut = figures["inputs_cut"]
     if inputs_cut and spec.audio:
         yield f"{inputs_cut} of {len(now.keys)} clips were cut, as they are longer than the model's window"
+    elif inputs_cut and (spec.messages or spec.system):
+        yield f"{inputs_cut} of {len(now.keys)} chats are over max_input_tokens or the model's limit in one turn"
     elif inputs_cut:
         yield f"{inputs_cut} of {len(now.keys)} inputs were cut, at max_input_tokens or the model's limit"
     cut_off_share = fmean(now.candidate.defects.get("cut_off") or [0])
@@ -66,3 +69,23 @@ def of_rows(item: Item, now: Measurement, figures: QualityFigures) -> Iterator[s
         yield f"{cut_off_share:.0%} of the outputs were cut off, perhaps before their answer: raise max_new_tokens"
     if item.job.suite.borrows_targets:
         yield f"the suite has no `reference`, so the {OUTPUTS_OF[item.job.mode]} outputs serve"
+
+
+def of_replies(item: Item, outputs: Sequence[Output]) -> Iterator[str]:
+    """Yield a count of the candidate's outputs that were refused, shortened, or cut off in their reasoning."""
+    counts = {
+        "were refused or filtered": sum(output.finish_reason in REFUSED for output in outputs),
+        "answer a chat without its early turns, as the server found it too long": sum(
+            output.turns_dropped > 0 for output in outputs
+        ),
+        "were cut off before any answer. Raise generation.max_new_tokens, which counts reasoning too": sum(
+            bool(output.cut_off) and not output.written for output in outputs
+        ),
+    }
+    for what, count in counts.items():
+        if count:
+            yield f"{count:,} of {len(outputs):,} outputs {what}"
+    limit = item.limits.max_output_tokens
+    most = item.job.suite.decoding.max_new_tokens
+    if limit and limit >= most and not item.strategy:
+        yield f"max_output_tokens cannot fail, as max_new_tokens ends every output at {most:,}"

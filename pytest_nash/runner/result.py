@@ -114,7 +114,7 @@ def _model(item: Item) -> ModelJson:
         "folder": str(info.folder) if info.folder else None,
         "fingerprint": info.fingerprint,
         "dense": item.settings.shown_model(item.settings.first),
-        "prompt": suite.template(info.family),
+        "prompt": suite.text_template(info.family),
         "generation": suite.decoding.to_json(),
         "choices": suite.choices(info.family),
         "execution": item.job.variant.execution.changed,

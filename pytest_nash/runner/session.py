@@ -49,6 +49,7 @@ class Session:
 
     def item(self, job: Job) -> Item:
         """Return the item for a job, with its models and the run's shared parts."""
+        job = replace(job, suite=self.data.as_its_data_is(job.suite))
         first = self.models.first
         source = self.models.source(job.suite, job.variant)
         strategy = self.strategies.ready(job.suite)

@@ -21,6 +21,7 @@ from pytest_nash.suite.schema.strategies import Combinatorial
 
 DECODING = {field.name for field in fields(Decoding)}
 STRATEGY = {f"strategy_{key}" for key in ("inputs", "embedder", *Combinatorial.model_fields)}
+CHAT = {"system", "request"}
 VOCABULARY_MAPS = {"vocabulary_map", "candidate_vocabulary_map"}  # these change the text, but not the losses
 
 
@@ -120,6 +121,8 @@ def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
         libraries += ("ctranslate2",)
     if suite.strategy_name or suite.prompting.shots or suite.spec.examples or suite.spec.clean:
         provenance["strategy_inputs"] = digest([example.input for example in examples], 12)
+    provenance["system"] = suite.spec.system
+    provenance["request"] = digest(suite.spec.request, 12) if suite.spec.request else None
     if item.strategy:
         provenance |= item.strategy.provenance
     return provenance | item.source.provenance() | suite.changed_decoding | versions(libraries)

@@ -11,7 +11,7 @@ from pytest_nash.core.digest import digest
 from pytest_nash.core.example import SILENCE
 from pytest_nash.core.results import Check, Estimate, HeldTo, SpeedFigures, SpeedRow, Tracked
 from pytest_nash.core.roles import Role, stored_pair
-from pytest_nash.gate import absolute, baselines, intervals, rounds, speed
+from pytest_nash.gate import absolute, baselines, intervals, rounds, speed, timed_limits
 from pytest_nash.gate.baselines import Baseline
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 from pytest_nash.gate.rounds import RoundPlan, TimedRounds
@@ -22,20 +22,21 @@ from pytest_nash.inference.generate import Task
 from pytest_nash.measure.placement import Place
 from pytest_nash.measure.serving import ServingMeter
 from pytest_nash.measure.speed import FREE_LENGTH_NOTICE, SpeedMeter, TimedModel, output_lengths, timing_alone
-from pytest_nash.runner import corrections, timed_batch
+from pytest_nash.runner import corrections, services, timed_batch
 from pytest_nash.runner.item import Item
 from pytest_nash.runner.result import conclude
-from pytest_nash.runner.signature import DECODING, STRATEGY, identify, stored_files
+from pytest_nash.runner.signature import CHAT, DECODING, STRATEGY, identify, stored_files
 from pytest_nash.runner.stored import StoredFiles
 from pytest_nash.runner.timed_batch import TimedBatch
 
 # The provenance that can change the reference model's speed, besides its libraries.
-REFERENCE_SPEED = {"prompt", "pytest-nash", *STRATEGY, *DECODING}
+REFERENCE_SPEED = {"prompt", "pytest-nash", *CHAT, *STRATEGY, *DECODING}
 
 
 def run(item: Item, driver: Driver) -> SpeedRow:
     """Time the item's models, gate them, and return its result."""
     suite = item.job.suite
+    retried_before = services.retried_calls(item)
     hardware = item.environment.timed_hardware
     files = stored_files(item, _timing_signature(item))
     baseline, old, batch = _find_baseline(item, files)
@@ -48,6 +49,7 @@ def run(item: Item, driver: Driver) -> SpeedRow:
 
     # Running each model also stops at non-finite logits, which timing would not see.
     predictions = [item.predictor.predict(model, Task.of(model, suite, batch.examples(model))) for model in item.models]
+    identity = services.with_served_names(item, identity)
     first_predictions = predictions[0]  # the reference's or, without one, the candidate's
     candidate_predictions = predictions[-1]
     words = sum(prediction.words - 1 for prediction in candidate_predictions)  # `words` counts the end too
@@ -65,7 +67,7 @@ def run(item: Item, driver: Driver) -> SpeedRow:
             has_like_rows=batch.matches_baseline,
             has_stand_ins=batch.has_stand_ins,
             rounds_decode_freely=meter.decodes_freely,
-            has_timed_limits=any(getattr(item.limits, key) for key in absolute.TIMED),
+            has_timed_limits=any(getattr(item.limits, key) for key in timed_limits.TIMED),
             expects_text=any(example.targets != SILENCE for example in examples),
         )
         is_due = work.is_due or _replaces_format_1(item, baseline)
@@ -82,7 +84,8 @@ def run(item: Item, driver: Driver) -> SpeedRow:
     notices = [*timing.notices, *(entry.not_checked for entry in timing.rounds), not_checked, *meter.notices]
     if reference is None and not work.is_shorter:  # then no figure gains from shorter outputs
         notices = [notice for notice in notices if notice != FREE_LENGTH_NOTICE]
-    notices += _memory_notices(item)
+    notices += _limit_notices(item)
+    notices += services.notices(item, retried_before)
     if reference:
         notices += _speedup_notices(item, now.speedup, shortlist_gain)
     if reference and shortlist_gain:
@@ -169,13 +172,18 @@ def _absolute_limits(item: Item, batch_size: int, place: Place) -> tuple[list[ab
     examples = item.data.sample(suite, model, look=-1).examples
     shuffled = sorted(examples, key=lambda example: digest(example.key))
     inputs = [example.asked for example in shuffled]
-    meter = ServingMeter(model, inputs, suite.decoding, item.environment.device, place)
-    found = absolute.serving(meter, limits, batch_size, item.settings.strict, suite.spec.timing.max_seconds)
+    concurrency = suite.spec.timing.concurrency
+    streams = limits.max_p95_first_token is not None
+    meter = ServingMeter(model, inputs, suite.decoding, item.environment.device, place, concurrency, streams)
+    found = timed_limits.serving(meter, limits, batch_size, item.settings.strict, suite.spec.timing.max_seconds)
     return [absolute.reviewed(limit, item.settings.decisive) for limit in found], meter.not_checked
 
 
-def _memory_notices(item: Item) -> Iterator[str]:
-    """Yield what `max_memory` leaves out."""
+def _limit_notices(item: Item) -> Iterator[str]:
+    """Yield what `max_memory` leaves out, and a notice if `timing.concurrency` has no limit to apply to."""
+    has_timed_limit = any(getattr(item.limits, key) for key in timed_limits.TIMED)
+    if item.job.suite.spec.timing.concurrency > 1 and not has_timed_limit:
+        yield f"timing.concurrency has no effect, as `gates` has none of {', '.join(timed_limits.TIMED)}"
     if not item.limits.max_memory:
         return
     if not item.candidate.info.in_process:

@@ -116,7 +116,8 @@ def card(search: Search, loading: usage.Loading, suites: Sequence[Suite], family
     for remark in _remarks(search):
         lines.append(f"- {markdown.escape(remark)}")
     for suite in suites:
-        lines += usage.section(title(suite), loading, suite.template(family), suite.decoding, suite.choices(family))
+        prompt = suite.text_template(family)
+        lines += usage.section(title(suite), loading, prompt, suite.decoding, suite.choices(family))
     return "\n".join(lines) + "\n"
 
 

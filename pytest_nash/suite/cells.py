@@ -1,21 +1,20 @@
-"""Turning a row into text: its key, its prompt and its targets, which are the same from any file format."""
+"""Turning a row into text: its key, its cells and its targets, which are the same from any file format."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
 from pytest_nash.core.audio import Audio
+from pytest_nash.core.chat import transcript
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.example import Example
-from pytest_nash.core.strategy import Prompt
-from pytest_nash.suite import templates
+from pytest_nash.core.text import without_surrogates
+from pytest_nash.suite import chats, structured_targets, templates
 from pytest_nash.suite.columns import dig
 from pytest_nash.suite.files.rows import Row, blank
 from pytest_nash.suite.schema.suite import Suite
 
 KEY_LENGTH = 12
-LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")  # half of a cut emoji, which JSON can hold and a tokenizer cannot
 
 
 def key(row: Row) -> str:
@@ -51,10 +50,7 @@ def texts(row: Row, column: str, place: str) -> list[str]:
         if isinstance(value, bytes):
             value = value.decode(errors="replace")
         is_nan = isinstance(value, float) and blank(value)
-        written = "" if is_nan else text(value)
-        if not written.isascii():
-            written = LONE_SURROGATE.sub("\ufffd", written)
-        found.append(written)
+        found.append("" if is_nan else without_surrogates(text(value)))
     return found
 
 
@@ -71,14 +67,6 @@ def slice_name(suite: Suite, row: Row, place: str) -> str:
     return " ".join(written.split()) or "(none)"
 
 
-def prompt(suite: Suite, family: str, row: Row, place: str) -> str:
-    """Return the suite's prompt for a row, after any strategy from a hook has been applied to it."""
-    rendered = fill_template(suite.template(family), row, place)
-    if suite.strategy:
-        return suite.strategy.apply(Prompt(rendered, row, family), place)
-    return rendered
-
-
 def clip(suite: Suite, row: Row) -> Audio | None:
     """Return the row's audio clip, or None if the suite has no audio."""
     return row[suite.spec.audio] if suite.spec.audio else None
@@ -88,10 +76,12 @@ def targets(suite: Suite, family: str, row: Row, place: str) -> tuple[str, ...]:
     """Return the row's right outputs: its `reference` cells, or their words in `labels`. Blank ones are left out."""
     found = []
     for column in suite.spec.reference:
-        for written in texts(row, column, place):
+        structured = structured_targets.read(suite, row, column, place)
+        for written in texts(row, column, place) if structured is None else structured:
             cell = written.strip()
             if cell:
                 found.append(_label(suite, family, cell, place))
+    structured_targets.check(suite, found, place)
     return tuple(found)
 
 
@@ -139,4 +129,11 @@ def source(example: Example) -> str:
 def joined(example: Example, columns: Iterable[str]) -> str:
     """Return the text of an example's cells in these columns, each on lines of its own."""
     row = dict(example.row)
-    return "\n".join(text for column in columns for text in texts(row, column, example.id))
+    return "\n".join(text for column in columns for text in asked_texts(row, column, example.id, example.chat_column))
+
+
+def asked_texts(row: Row, column: str, place: str, chat_column: str | None) -> list[str]:
+    """Return the texts of a cell that a model is given. A chat is one text, without the assistant's last turn."""
+    if column == chat_column:
+        return [transcript(chats.read(row, column, place).sent)]
+    return texts(row, column, place)

@@ -10,7 +10,18 @@ from typing import NamedTuple
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.example import SILENCE, Example
 from pytest_nash.core.text import clipped
-from pytest_nash.suite import assertion_checks, cells, known_rows, preprocess, shots, slices, splitting, templates
+from pytest_nash.suite import (
+    asking,
+    assertion_checks,
+    cells,
+    chats,
+    known_rows,
+    preprocess,
+    shots,
+    slices,
+    splitting,
+    templates,
+)
 from pytest_nash.suite.files.rows import Row
 from pytest_nash.suite.known_rows import KnownRows, RowEdits, RowMatcher
 from pytest_nash.suite.schema.suite import Suite
@@ -170,11 +181,15 @@ def _unusable_rows_notice(suite: Suite, tally: _Tally) -> str | None:
     if tally.unusable > NAMED_ROWS:
         places += "; ..."
     missing = "reference" if suite.spec.reference else "input"
+    if suite.spec.replies_are_targets:
+        missing = "question, or no last turn by the assistant"
     return f"left out {tally.unusable} row(s) with no {missing}: {places}"
 
 
 def _written_lists_notice(suite: Suite, examples: list[Example]) -> str | None:
     """Return a notice if a target looks like a list, and the suite does not say whether to parse its column."""
+    if suite.has_json_targets or suite.spec.replies_are_targets:
+        return None
     undeclared = [column for column in suite.spec.reference if column not in suite.spec.data.literals]
     if undeclared and any(WRITTEN_LIST.fullmatch(example.targets[0]) for example in examples):
         key = f"`data.literals: {{{undeclared[0]}: true}}`"
@@ -215,7 +230,8 @@ def make_example(suite: Suite, family: str, entry: preprocess.Entry) -> Example 
     if not targets and suite.spec.reference:
         return None
     has_content = any(targets) or suite.spec.audio or _has_input_text(suite, family, row, place)
-    if not has_content:
+    asked = asking.model_input(suite, family, row, place) if has_content else None
+    if asked is None or (suite.spec.messages and not asked.messages):
         return None
 
     key = entry.key
@@ -224,21 +240,24 @@ def make_example(suite: Suite, family: str, entry: preprocess.Entry) -> Example 
     return Example(
         key=key,
         id=(row_id + suffix) if row_id else key,
-        input=cells.prompt(suite, family, row, place),
+        input=asked.text,
         targets=targets,
         size=sum(len(cells.text(value)) for value in record.values()),
         slice=cells.slice_name(suite, row, place),
         follow_up=make_example(suite.follow_up, family, entry) if suite.follow_up else None,
-        audio=cells.clip(suite, row),
+        audio=asked.audio,
         row=row,
         identity=known_rows.identity(_asked_texts(suite, columns, entry), targets),
         columns=tuple(columns),
+        chat_column=suite.spec.messages,
+        messages=asked.messages,
+        request=asked.request,
     )
 
 
 def asked_columns(suite: Suite, family: str) -> list[str]:
-    """Return the columns that the suite's prompt names."""
-    return sorted(set(templates.columns(suite.template(family))))
+    """Return the columns that the suite's prompt and system prompt name, or that hold its chats."""
+    return sorted(set(templates.columns(suite.text_template(family))))
 
 
 def _asked_texts(suite: Suite, columns: Sequence[str], entry: preprocess.Entry) -> list[str]:
@@ -246,7 +265,7 @@ def _asked_texts(suite: Suite, columns: Sequence[str], entry: preprocess.Entry) 
     # Prefer the raw record, so that editing the suite's `clean` does not change a row's identity.
     # An entry made by `examples` has a suffix, and needs the row, as the record lacks the cells that `examples` makes.
     row = entry.row if entry.suffix else entry.record
-    asked = [cells.text(cells.texts(row, column, entry.place)) for column in columns]
+    asked = [cells.text(cells.asked_texts(row, column, entry.place, suite.spec.messages)) for column in columns]
     if suite.spec.audio:
         asked.append(str(cells.clip(suite, entry.row)))
     return asked or [entry.key]  # with no column and no clip, the row is known by its key
@@ -254,7 +273,8 @@ def _asked_texts(suite: Suite, columns: Sequence[str], entry: preprocess.Entry) 
 
 def _has_input_text(suite: Suite, family: str, row: Row, place: str) -> bool:
     """Tell whether any column that the prompt names has text in this row."""
-    return any(any(cells.texts(row, column, place)) for column in asked_columns(suite, family))
+    columns = asked_columns(suite, family)
+    return any(any(cells.asked_texts(row, column, place, suite.spec.messages)) for column in columns)
 
 
 def _row_id(suite: Suite, row: Row, place: str) -> str | None:
@@ -276,5 +296,16 @@ def find_preambles(suite: Suite, source: Source, family: str, examples: list[Exa
     slice_names = sorted({example.slice for example in examples})
     if wanted.file:
         return {name: shots.from_file(suite, source, wanted, name) for name in slice_names}
-    scored_inputs = {example.input for example in examples}
+    scored_inputs = {example.asked.question for example in examples}
     return shots.from_rows(suite, source, family, wanted.count, slice_names, scored_inputs)
+
+
+def without_absent_replies(suite: Suite, source: Source) -> Suite:
+    """Return a suite of chats without its `reference`, if that is their last turns and no chat ends with a reply."""
+    column = suite.spec.messages
+    if column is None or not suite.spec.replies_are_targets:
+        return suite
+    entries = preprocess.entries(suite, source, "validation")
+    if any(chats.read(entry.row, column, entry.place).reply for entry in entries):
+        return suite
+    return replace(suite, spec=suite.spec.model_copy(update={"reference": []}))

@@ -104,7 +104,7 @@ def _with_metric_kinds(suite: Suite, registry: Registry | None) -> Suite:
     A hook's metric replaces a built-in one of the same name. With no registry, no metric counts as a hook's.
     """
     entries = suite.spec.metrics
-    names = [entry.name for entry in entries if not entry.judge]
+    names = [entry.name for entry in entries if not entry.is_defined_here]
     registered = {name: registry.get("metric", name) for name in names} if registry else {}
     # `gives_way` marks a built-in metric.
     from_hooks = {name: metric for name, metric in registered.items() if not getattr(metric, "gives_way", False)}
@@ -133,7 +133,7 @@ def _validate(document: Any, path: Path) -> Spec:
 def _registry_names(spec: Spec) -> Iterator[tuple[Location, HookKind, str]]:
     """Yield the location, kind and name of each metric and strategy that the registry must have."""
     for entry in spec.metrics:
-        if not entry.judge:
+        if not entry.is_defined_here:
             yield ("metrics",), "metric", entry.name
     if spec.published and spec.published.metric:
         yield ("published", "metric"), "metric", spec.published.metric

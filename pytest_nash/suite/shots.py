@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from pytest_nash.core.errors import NashError, UnreachableError
-from pytest_nash.suite import cells, preprocess
+from pytest_nash.suite import asking, cells, preprocess
 from pytest_nash.suite.files.encodings import open_text
 from pytest_nash.suite.schema.data import SLICE
 from pytest_nash.suite.schema.prompts import Shots
@@ -93,7 +93,7 @@ def from_rows(
         targets = cells.targets(suite, family, entry.row, entry.place)
         if name not in kept or not targets:
             continue
-        prompt = cells.prompt(suite, family, entry.row, entry.place)
+        prompt = asking.model_input(suite, family, entry.row, entry.place).question
         if prompt not in scored:
             keyed_shot = (entry.key, f"{prompt} {targets[0]}")
             kept[name] = sorted({*kept[name], keyed_shot})[:count]

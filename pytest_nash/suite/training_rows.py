@@ -9,7 +9,7 @@ from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.example import Example
 from pytest_nash.core.model import Input, TextOrClip
-from pytest_nash.suite import cells, preprocess, slices
+from pytest_nash.suite import asking, cells, preprocess, slices
 from pytest_nash.suite.examples import ExampleSet, find_preambles, make_example, with_length
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
@@ -107,7 +107,7 @@ def _draw(
     import numpy as np
 
     def model_input(entry: preprocess.Entry) -> Input:
-        return Input(cells.prompt(suite, family, entry.row, entry.place), cells.clip(suite, entry.row))
+        return asking.model_input(suite, family, entry.row, entry.place)
 
     # A sorted array of hashes takes 8 bytes a row, far less than a set.
     hashes = (hash(model_input(entry)) for entry in preprocess.entries(suite, source, "validation"))

@@ -1,17 +1,19 @@
 import math
 import random
 
+import numpy as np
 import pytest
 from scipy import stats
 
 from pytest_nash.core.results import Estimate
-from pytest_nash.gate import absolute
-from pytest_nash.gate.absolute import CallPlan, TimedCall
+from pytest_nash.core.service import TimedCall
+from pytest_nash.gate import absolute, intervals, timed_limits
+from pytest_nash.gate.timed_limits import CallPlan
 
 
 def gate(seconds, limit, key="max_p95_latency", inputs=1000, strict=False, disturbance=None, max_seconds=1e9):
     calls = [TimedCall(seconds[row % min(inputs, len(seconds))], disturbance) for row in range(800)]
-    return absolute.time_calls(lambda count: calls[:count], CallPlan(key, limit, 1, inputs, strict, max_seconds))
+    return timed_limits.time_calls(lambda count: calls[:count], CallPlan(key, limit, 1, inputs, strict, max_seconds))
 
 
 def lognormal(seed, count=800):
@@ -22,9 +24,15 @@ def lognormal(seed, count=800):
 @pytest.mark.parametrize("count", [100, 400])
 def test_the_tails_interval_is_scipys(count):
     seconds = lognormal(0, count)
-    low = stats.quantile_test(seconds, p=0.95, alternative="greater").confidence_interval(1 - absolute.FALSE_ALARM).low
-    high = stats.quantile_test(seconds, p=0.95, alternative="less").confidence_interval(1 - absolute.FALSE_PASS).high
-    assert absolute.p95_latency(seconds, count).interval == [low / absolute.PACE, high]
+    low = (
+        stats.quantile_test(seconds, p=0.95, alternative="greater")
+        .confidence_interval(1 - timed_limits.FALSE_ALARM)
+        .low
+    )
+    high = (
+        stats.quantile_test(seconds, p=0.95, alternative="less").confidence_interval(1 - timed_limits.FALSE_PASS).high
+    )
+    assert timed_limits.p95(seconds, count).interval == [low / timed_limits.PACE, high]
 
 
 @pytest.mark.parametrize("inputs", [40, 1000])
@@ -74,3 +82,16 @@ def test_a_model_right_at_the_limit_is_seldom_decided(key, truth):
 )
 def test_memory_passes_only_if_its_highest_reading_does(readings, verdict):
     assert absolute.memory(readings, 1, 10, strict=False).check.verdict == verdict
+
+
+def test_the_p95_under_load_allows_for_calls_that_share_their_luck():
+    """Each wave of 8 calls is slow or quick as a whole, and the true p95 is at the limit."""
+    rng = np.random.default_rng(0)
+    passes = [timed_limits.p95(np.repeat(rng.random(100), 8), 800, concurrency=8).high <= 0.95 for _ in range(400)]
+    assert np.mean(passes) <= 0.025
+
+
+def test_the_upper_end_of_a_mean_of_token_counts_allows_for_their_tail():
+    rng = np.random.default_rng(0)
+    misses = [intervals.skewed_mean(rng.lognormal(4, 1, 40).tolist()).high < np.exp(4.5) for _ in range(200)]
+    assert np.mean(misses) <= 0.04

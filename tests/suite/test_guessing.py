@@ -106,9 +106,8 @@ def test_openai_evals_give_prompts_without_role_names(init):
         {"input": chat("user: Twice 3?"), "ideal": "6"},
         {"input": chat("system: Twice 4?"), "ideal": "8"},
     ]
-    _, examples, said = init(rows)
-    assert examples == [("Be brief.\nTwice 2?", "4", "four"), ("Twice 3?", "6"), ("Twice 4?", "8")]
-    assert "the system message is sent as the start of the prompt" in said
+    _, examples, _ = init(rows)
+    assert examples == [("Be brief.\n\nTwice 2?", "4", "four"), ("Twice 3?", "6"), ("Twice 4?", "8")]
 
 
 @pytest.mark.parametrize("form", ["jsonl", "csv", "sharegpt", "named"])
@@ -127,16 +126,49 @@ def test_a_last_reply_is_the_reference(init, form):
 @pytest.mark.parametrize(
     ("messages", "problem"),
     [
-        (chat("user: Hi", "assistant: Hello", "user: Twice 2?"), "several turns"),
-        ([{"role": "system", "name": "example_user", "content": "Hi"}, *chat("user: Twice 2?")], "several turns"),
-        ([{"role": "user", "content": [{"type": "image_url"}]}], "not a list of plain text messages"),
-        (chat("user: Hi", "assistant: Hello"), "the same roles"),
+        ([{"role": "user", "content": [{"type": "image_url"}]}], "only text can be sent"),
+        (chat("narrator: Hi"), "the role 'narrator' is none of"),
+        (["Hi"], "it holds 'Hi'"),
     ],
 )
-def test_a_chat_that_is_not_one_question_is_refused_wherever_it_stands(init, monkeypatch, messages, problem):
+def test_a_chat_that_cannot_be_sent_is_refused_wherever_it_stands(init, monkeypatch, messages, problem):
     monkeypatch.setattr("pytest_nash.suite.guessing.table.ROWS", 2)
     with pytest.raises(NashError, match=f"rows.jsonl:3: .*{problem}"):
         init([{"input": turns, "ideal": "4"} for turns in (chat("user: One?"), chat("user: Two?"), messages)])
+
+
+ORDER = {"item": "rake", "count": 2}
+LOOKUP = {"name": "get_order", "arguments": {"id": "A1"}}
+CALLING = {"role": "assistant", "content": None, "tool_calls": [{"function": LOOKUP}]}
+
+
+@pytest.mark.parametrize(
+    ("rows", "metrics"),
+    [
+        ([{"text": "two rakes", "expected": ORDER}], ["json_fields", "json"]),
+        ([{"text": "two rakes", "output": json.dumps(ORDER)}], ["json_fields", "json"]),
+        ([{"text": "two rakes", "output": f"```json\n{json.dumps([ORDER])}\n```"}], ["json_fields", "json"]),
+        (
+            [{"messages": [*chat("user: Hi"), {"role": "assistant", "content": json.dumps(ORDER)}]}],
+            ["json_fields", "json"],
+        ),
+        ([{"query": "A1?", "expected_calls": [LOOKUP]}, {"query": "Hi", "expected_calls": []}], ["tool_calls"]),
+        ([{"query": "A1?", "answers": json.dumps([LOOKUP])}], ["tool_calls"]),
+        ([{"messages": [*chat("user: A1?"), CALLING]}], ["tool_calls"]),
+        (
+            [{"messages": [*chat("user: A1?"), CALLING]}, *[{"messages": chat("user: Hi", "assistant: Hello")}] * 2],
+            ["rougeL", "tool_calls"],
+        ),
+        (
+            [{"request": {"messages": chat("user: A1?")}, "response": {"choices": [{"message": CALLING}]}}],
+            ["tool_calls"],
+        ),
+        ([{"question": "Who?", "answers": {"text": ["Ana"], "answer_start": [3]}}], ["rougeL"]),
+    ],
+)
+def test_the_metrics_follow_the_references(init, rows, metrics):
+    suite, examples, _ = init(rows * 2)
+    assert (suite.spec.metric_names, len(examples)) == (metrics, 2 * len(rows))
 
 
 QUESTIONS = [[f"Q{row}, then?", "None", "1.50", "1.50", "a\nb", "ABCD"[row]] for row in range(4)]

@@ -6,7 +6,10 @@ import shlex
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import groupby
+from typing import Any
 
+from pytest_nash.backends.external import replies
 from pytest_nash.backends.external.checks import refuse_execution, well_formed
 from pytest_nash.backends.external.program import Program, ProgramError
 from pytest_nash.core.decoding import Decoding
@@ -45,7 +48,9 @@ class CommandModel(Model):
     """A model that a program runs. Each batch is one request."""
 
     def __init__(self, spec: ModelSpec, arguments: Sequence[str], timeout: float) -> None:
-        self.info = ModelInfo(in_process=False, variation={"model": str(spec)}, runtime="a program", takes_audio=True)
+        self.info = ModelInfo(
+            in_process=False, variation={"model": str(spec)}, runtime="a program", takes_audio=True, request_fields=None
+        )
         self._spec = spec
         self._arguments = arguments
         self._timeout = timeout
@@ -56,12 +61,17 @@ class CommandModel(Model):
         return [longest_first[start : start + BATCH_ROWS] for start in range(0, len(inputs), BATCH_ROWS)]
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
+        # A request's fields hold for all its inputs, and logged chats may each have tools of their own.
+        alike = groupby(inputs, key=lambda asked: asked.request)
+        return [output for _, group in alike for output in self._ask(list(group), decoding)]
+
+    def _ask(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
         request = _request(inputs, decoding)
         try:
             if self._program is None:
                 self._program = Program(self._arguments, self._spec.base)
             answer = self._program.ask(json.dumps(request).encode(), self._timeout)
-            texts = _parse_answer(answer, len(inputs))
+            outputs = _parse_answer(answer, len(inputs))
         except ProgramError as error:
             stderr = self._program.stderr_tail() if self._program else ""
             self.close()
@@ -69,7 +79,7 @@ class CommandModel(Model):
         except BaseException:
             self.close()
             raise
-        return [Output(decoding.before_stop(well_formed(text)).strip()) for text in texts]
+        return [output.with_calls_read(asked) for output, asked in zip(outputs, inputs, strict=True)]
 
     def processes(self) -> list[int]:
         return [self._program.pid] if self._program else []
@@ -88,21 +98,32 @@ def _request(inputs: Sequence[Input], decoding: Decoding) -> dict[str, object]:
     clips = [entry.audio for entry in inputs if entry.audio]
     if clips:
         request["audio"] = [b64encode(clip.read()).decode() for clip in clips]
-    return request
+    if any(entry.messages for entry in inputs):
+        request["messages"] = [[message.to_json() for message in entry.chat] for entry in inputs]
+    added = dict(inputs[0].request)
+    return {name: value for name, value in (request | added).items() if value is not None or name not in added}
 
 
-def _parse_answer(line: bytes, count: int) -> list[str]:
-    """Return the texts in the program's answer. Raise `ProgramError` unless it holds `count` of them."""
+def _parse_answer(line: bytes, count: int) -> list[Output]:
+    """Return the outputs in the program's answer. Raise `ProgramError` unless it holds `count` of them."""
     try:
-        texts = json.loads(line)["outputs"]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        texts = None
-    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        entries = json.loads(line)["outputs"]
+        if not isinstance(entries, list):
+            raise TypeError("outputs")
+        outputs = [_output(entry) for entry in entries]
+    except replies.MALFORMED:
         excerpt = clipped(line.decode(errors="replace").strip(), MAX_QUOTED_CHARACTERS)
         raise ProgramError(
             f"wrote {excerpt!r}. It must answer with one line, "
             'such as {"outputs": ["text"]}, and print all else to standard error.'
-        )
-    if len(texts) != count:
-        raise ProgramError(f"gave {len(texts)} output(s) for {count} input(s). It must give one for each.")
-    return texts
+        ) from None
+    if len(outputs) != count:
+        raise ProgramError(f"gave {len(outputs)} output(s) for {count} input(s). It must give one for each.")
+    return outputs
+
+
+def _output(entry: Any) -> Output:
+    """Read one output: a text, or an assistant's message that may also have `finish_reason` and `tokens`."""
+    if isinstance(entry, str):
+        return Output(well_formed(entry).strip())
+    return replies.from_message({"content": entry.get("text")} | entry, entry.get("finish_reason"), entry.get("tokens"))

@@ -2,38 +2,42 @@
 
 import json
 import os
-import threading
-from collections.abc import Sequence
-from multiprocessing import TimeoutError as PoolTimeoutError
-from multiprocessing.pool import ThreadPool
-from typing import Any
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from requests import PreparedRequest, RequestException, Session
-
-from pytest_nash.backends.external.checks import refuse_execution, well_formed
+from pytest_nash.backends.external import in_flight, replies
+from pytest_nash.backends.external.checks import refuse_execution
+from pytest_nash.backends.external.client import LOOPBACK, Answer, Client, ServerError
+from pytest_nash.backends.external.dialect import Dialect, keeps_cache
+from pytest_nash.backends.external.refusals import Refusal, excerpt
+from pytest_nash.backends.external.replies import Reply
 from pytest_nash.config.raw_options import parse_server
-from pytest_nash.core import secrets
+from pytest_nash.core import chat, secrets
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.model import Input, Model, ModelInfo, ModelSpec, Output
-from pytest_nash.core.text import clipped, shown_size
+from pytest_nash.core.service import Service, TimedCall
 from pytest_nash.hardware import processes
-from pytest_nash.store import http
 
+T = TypeVar("T")
 DEFAULT_KEY_ENV = "OPENAI_API_KEY"
-LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-INCOMPLETE_REASONS = ("abort", "error", "content_filter")  # the finish reasons that leave only a part of an answer
-MAX_QUOTED_CHARACTERS = 300  # of a bad answer, in an error message
-MAX_ANSWER = 8 * 10**6  # bytes, once decompressed
-BATCH_ROWS_PER_THREAD = 4
-REMEDIES = {401: "Check {key_env}", 403: "Check {key_env}", 404: "Check the model's name, and the URL's path"}
+BATCH_ROWS_PER_REQUEST = 4  # a batch has this many rows for each request that may be open
+LIST_TIMEOUT_S = 5.0
+MAX_TEMPLATE_TOKENS = 64  # a template's own opening comes before any nonce, and so may be cached
+MIN_CUT_TOKENS = 1000  # no server cuts a prompt to fewer tokens than this
 
 
 def load(spec: ModelSpec, environment: Environment) -> Model:
     """Return the model for `openai:MODEL@URL`. Its API key is read from an environment variable."""
     refuse_execution(spec)
+    if spec.key_env and not os.environ.get(spec.key_env):
+        # The option's value is not quoted, as it may be the key itself.
+        raise SettingError(f"{spec.option('key-env')} names no variable that is set. Give its name, and not the key.")
     key_env = spec.key_env or DEFAULT_KEY_ENV
     key = os.environ.get(key_env, "").strip()
     if not key.isascii() or not key.isprintable():
@@ -47,137 +51,147 @@ class ServerModel(Model):
     """A model that a server runs. Each input is one request, and several are sent at once."""
 
     def __init__(self, name: str, url: str, key: str, environment: Environment, key_env: str = DEFAULT_KEY_ENV) -> None:
-        self.info = ModelInfo(in_process=False, variation={"model": f"{name}@{url}"}, runtime="a server")
-        self._name = name
+        variation = {"model": f"{name}@{url}"}
+        self.info = ModelInfo(in_process=False, variation=variation, runtime="a server", request_fields=None)
+        parts = urlsplit(url)
+        self._is_local = parts.hostname in LOOPBACK
+        self._port = parts.port or (443 if parts.scheme == "https" else 80)
+        self.address = f"{'localhost' if self._is_local else parts.hostname}:{self._port}{parts.path}"
+        self.asked_name = name
+        self.retried_calls = 0
         self._url = url
-        self._key = key
         self._key_env = key_env
-        self._timeout = environment.timeout
         self._concurrency = environment.concurrency
-        self._is_local = urlsplit(url).hostname in LOOPBACK
-        self._pool: ThreadPool | None = None  # unlike a ThreadPoolExecutor, it does not delay Python's exit
-        self._clients = threading.local()
+        self._new_client = partial(Client, url, key, environment.timeout)
+        self._open_client: Client | None = None
+        self._dialect = Dialect(name)
+        self._replied_names: set[str] = set()
+
+    @property
+    def served_name(self) -> str | None:
+        return self._dialect.listed_name or ", ".join(sorted(self._replied_names)) or None
+
+    @property
+    def notices(self) -> list[str]:
+        return self._dialect.notices
+
+    def service(self) -> Service:
+        return self
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         rows = list(range(len(inputs)))
-        size = BATCH_ROWS_PER_THREAD * self._concurrency
+        size = BATCH_ROWS_PER_REQUEST * self._concurrency
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
-        if decoding.num_beams > 1 or decoding.no_repeat_ngram_size or decoding.min_new_tokens:
-            keys = "num_beams, no_repeat_ngram_size and min_new_tokens"
-            raise NashError(f"a server has no beam search, and no such rules. Leave {keys} out of `generation`.")
-        if self._pool is None:
-            self._pool = ThreadPool(self._concurrency)
-        answers = self._pool.imap(lambda entry: self._ask(entry, decoding), inputs)
-        try:
-            return [answers.next(self._timeout) for _ in inputs]
-        except BaseException as error:
-            self.close()  # closing drops the requests that are not yet sent
-            if isinstance(error, PoolTimeoutError):
-                raise self._timeout_error() from None
-            raise
+        return self._outputs(inputs, decoding, is_timed=False)
+
+    def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
+        return partial(self._outputs, decoding=decoding, is_timed=True)
+
+    def time_calls(
+        self, inputs: Sequence[Input], decoding: Decoding, concurrency: int, streams: bool
+    ) -> list[TimedCall]:
+        async def timed_call(asked: Input) -> TimedCall:
+            _, answer = await self._ask(asked, decoding, is_timed=True, streams=streams)
+            return TimedCall(answer.seconds, first_token=answer.first_token, was_retried=answer.was_retried)
+
+        return self._run(in_flight.timed(timed_call, inputs, concurrency))
 
     def processes(self) -> list[int]:
         """Return the processes that listen on the server's port, if the server is on this machine."""
-        if not self._is_local:
-            return []
-        parts = urlsplit(self._url)
-        default_port = 443 if parts.scheme == "https" else 80
-        return processes.listening(parts.port or default_port)
+        return processes.listening(self._port) if self._is_local else []
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.terminate()
-        self._pool = None
+        if self._open_client:
+            self._open_client.close()
+        self._open_client = None
 
-    def _ask(self, entry: Input, decoding: Decoding) -> Output:
-        """Request one completion, and return its output."""
-        body = self._request_body(entry, decoding)
-        endpoint = "chat/completions" if decoding.chat else "completions"
-        received = self._post(f"{self._url}/{endpoint}", body)
-        return self._parse_answer(received, decoding)
+    @property
+    def _client(self) -> Client:
+        """The client. When it is first used, it asks what kind of server this is."""
+        if self._open_client is None:
+            self._open_client = self._new_client()
+            with suppress(ServerError):  # the first call will say what is wrong
+                models = self._open_client.run(self._open_client.get("models", LIST_TIMEOUT_S))
+                self._dialect = self._dialect.knowing(models.body)
+        return self._open_client
 
-    def _request_body(self, entry: Input, decoding: Decoding) -> dict[str, Any]:
-        """Return the JSON object that asks the server for one completion."""
-        body: dict[str, Any] = {"model": self._name, "max_tokens": decoding.max_new_tokens, "temperature": 0}
-        if decoding.chat:
-            body["messages"] = [{"role": "user", "content": entry.text}]
-        else:
-            body["prompt"] = entry.text
-        if decoding.temperature:
-            body["temperature"] = decoding.temperature
-            body["top_p"] = 1
-            body["seed"] = entry.seed
-        body["stream"] = False
-        if decoding.stop:
-            body["stop"] = list(decoding.stop)
-        return body
-
-    def _post(self, url: str, body: dict[str, Any]) -> bytes:
-        """Send a request, and return the body of the answer. Any status but 200 is an error."""
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
         try:
-            # Redirects are not followed: one could pass the API key on, or drop the request's body.
-            answer = self._client().post(url, json=body, timeout=self._timeout, allow_redirects=False, auth=self._sign)
-            with answer:
-                received = http.body(answer, MAX_ANSWER)
-        except (RequestException, ValueError) as error:
-            cause = http.root_cause(error)
-            if isinstance(cause, TimeoutError):
-                raise self._timeout_error() from None
-            raise self._error(f"cannot be reached ({cause})", "Start it, or correct the URL") from None
-        if received is None:
-            problem = f"answered {answer.status_code} with over {shown_size(MAX_ANSWER)}, the limit for one answer"
-            raise self._error(problem, "Check the URL, and see its log")
-        if answer.status_code != 200:
-            remedy = REMEDIES.get(answer.status_code, "See its log").format(key_env=self._key_env)
-            raise self._error(f"answered {answer.status_code}: {_excerpt(received)}", remedy)
-        return received
+            return self._client.run(work)
+        except ServerError as error:
+            server = f"the server openai:{self.asked_name}@{self._url}"
+            raise NashError(f"{server} {error.problem}. {error.remedy}.") from None
 
-    def _parse_answer(self, received: bytes, decoding: Decoding) -> Output:
-        """Return the output that an answer holds. Raise unless it holds exactly one whole completion."""
+    def _outputs(self, inputs: Sequence[Input], decoding: Decoding, is_timed: bool) -> list[Output]:
+        if decoding.num_beams > 1 or decoding.no_repeat_ngram_size or decoding.min_new_tokens:
+            keys = "num_beams, no_repeat_ngram_size and min_new_tokens"
+            raise NashError(f"a server has no beam search, and no such rules. Leave {keys} out of `generation`.")
+        ask = partial(self._ask, decoding=decoding, is_timed=is_timed)
+        return [output for output, _ in self._run(in_flight.each(ask, inputs, self._concurrency))]
+
+    async def _ask(
+        self, asked: Input, decoding: Decoding, is_timed: bool, streams: bool = False
+    ) -> tuple[Output, Answer]:
+        """Request one completion. Return its output, and the answer that held it.
+
+        If the server finds a chat too long, it is sent again without its earliest turn.
+        """
+        path = "chat/completions" if decoding.chat else "completions"
+        turns_dropped = 0
+        while True:
+            body = self._dialect.body(asked, decoding, is_timed, streams)
+            answer = await self._client.post(path, body)
+            self.retried_calls += answer.was_retried
+            if answer.status == 200:
+                reply = self._reply(answer, asked, is_timed)
+                return replace(reply.output, turns_dropped=turns_dropped), answer
+            refusal = Refusal.of(answer)
+            reason = refusal.finish_reason
+            if reason:
+                return Output("", 1, cut_off=reason == "length", finish_reason=reason), answer
+            shorter = chat.without_first_turn(asked.messages) if refusal.is_too_long else None
+            if shorter:
+                asked = asked.with_chat(shorter)
+                turns_dropped += 1
+            elif refusal.wants_max_completion_tokens and "max_tokens" in body.keys() - asked.request.keys():
+                self._dialect = replace(self._dialect, length_field="max_completion_tokens")
+            else:
+                raise refusal.error(body, self._key_env)
+
+    def _reply(self, answer: Answer, asked: Input, is_timed: bool) -> Reply:
+        """Read an answer. Raise unless it is one whole completion, of the whole input."""
         try:
-            content = json.loads(received.decode("utf-8-sig", errors="replace"))
-            [choice] = content["choices"]
-            text = choice["message"]["content"] if decoding.chat else choice["text"]
-            finish_reason = choice.get("finish_reason")
-            usage = content.get("usage") or {}
-            tokens = usage.get("completion_tokens")
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            text = finish_reason = tokens = None
-        if not isinstance(text, str) or finish_reason in INCOMPLETE_REASONS:
-            raise self._error(f"gave no whole completion: {_excerpt(received)}", "See its log")
-        tokens = max(1, tokens) if isinstance(tokens, int) else None
-        cut_off = (finish_reason == "length") if finish_reason else None
-        text = decoding.before_stop(well_formed(text))
-        return Output(text.strip(), tokens, cut_off)
-
-    def _client(self) -> Session:
-        """Return this thread's HTTP client."""
-        if not hasattr(self._clients, "client"):
-            self._clients.client = http.client(retry_silence=True)
-            # Bypass any proxy for a local server: to a proxy, "localhost" is the proxy's own machine.
-            self._clients.client.trust_env = not self._is_local
-        client: Session = self._clients.client
-        return client
-
-    def _sign(self, request: PreparedRequest) -> PreparedRequest:
-        """Add the API key to a request, if there is a key."""
-        if self._key:
-            request.headers["Authorization"] = f"Bearer {self._key}"
-        return request
-
-    def _timeout_error(self) -> NashError:
-        problem = f"gave no answer in {self._timeout:g} s"
-        return self._error(problem, "Raise --nash-timeout, or lower --nash-concurrency")
-
-    def _error(self, problem: str, remedy: str) -> NashError:
-        return NashError(f"the server openai:{self._name}@{self._url} {problem}. {remedy}.")
+            if answer.stream:
+                reply = answer.stream.reply()
+            else:
+                reply = replies.from_completion(json.loads(answer.body.decode("utf-8-sig", errors="replace")))
+        except replies.MALFORMED:
+            last_event = answer.body.replace(b"data: [DONE]", b"").strip().rpartition(b"\n\n")[2]
+            shown = excerpt(last_event if answer.stream else answer.body)
+            raise ServerError(f"gave no whole completion: {shown}", "See its log") from None
+        if reply.model:
+            self._replied_names.add(reply.model)
+        _check_was_read_whole(reply, asked)
+        if is_timed and not keeps_cache(asked):
+            _check_was_not_cached(reply)
+        return reply
 
 
-def _excerpt(received: bytes) -> str:
-    """Return the start of an answer for a message: on one line, and without secrets."""
-    # Masking comes first, as joining the words would change any spaces within a key.
-    text = secrets.masked(received.decode(errors="replace"))
-    one_line = " ".join(text.split(maxsplit=MAX_QUOTED_CHARACTERS))
-    return clipped(one_line, MAX_QUOTED_CHARACTERS) or "(nothing)"
+def _check_was_read_whole(reply: Reply, asked: Input) -> None:
+    """Raise if the server counted fewer tokens than the input has words. Ollama cuts long inputs, and says nothing."""
+    if reply.prompt_tokens < MIN_CUT_TOKENS:
+        return
+    words = len(asked.text.split())
+    if reply.prompt_tokens + reply.cached_tokens < words:
+        problem = f"read only {reply.prompt_tokens:,} tokens of an input of {words:,} words, so it cut the input"
+        raise ServerError(problem, "Give it a longer context: for Ollama, set OLLAMA_CONTEXT_LENGTH or num_ctx")
+
+
+def _check_was_not_cached(reply: Reply) -> None:
+    """Raise if most of a timed call's prompt came from the server's prefix cache."""
+    if reply.cached_tokens > max(MAX_TEMPLATE_TOKENS, reply.prompt_tokens / 2):
+        problem = f"took {reply.cached_tokens:,} tokens of a timed call's prompt from its prefix cache"
+        remedy = "Turn that cache off or, to time it with the cache, add `request: {prompt_cache_key: nash}`"
+        raise ServerError(problem, remedy)

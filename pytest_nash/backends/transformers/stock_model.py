@@ -56,7 +56,7 @@ class StockModel(TokenModel):
         def write(inputs: Sequence[Input]) -> object:
             prompts = self.prompts(inputs, decoding)
             rows = self._generate(prompts, decoding, seeds_of(inputs, decoding))
-            return [self.tokenizer.output(row, decoding) for row in rows]
+            return self.replies(inputs, prompts, rows, decoding)
 
         return write
 

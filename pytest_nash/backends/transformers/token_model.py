@@ -2,10 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
+from pytest_nash.backends.transformers import chat_template
 from pytest_nash.backends.transformers.runtime import batches
-from pytest_nash.backends.transformers.tokenizing import ModelTokenizer
+from pytest_nash.backends.transformers.tokenizing import MIN_INPUT_TOKENS, ModelTokenizer
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, Output, input_limit, seeds_of
 
 Tokens = list[int]
@@ -21,7 +24,8 @@ class TokenModel(Model):
 
     def __init__(self, tokenizer: ModelTokenizer, info: ModelInfo, device_type: str) -> None:
         self.tokenizer = tokenizer
-        self.info = info
+        has_template = bool(tokenizer.tokenizer.chat_template)
+        self.info = replace(info, request_fields=chat_template.REQUEST_FIELDS if has_template else ())
         self._device_type = device_type
 
     @abstractmethod
@@ -50,7 +54,27 @@ class TokenModel(Model):
     def prompts(self, inputs: Sequence[Input], decoding: Decoding) -> list[Tokens]:
         """Return the tokens that the model reads for each input."""
         limit = input_limit(self, decoding)
-        return [self.tokenizer.prompt(entry.text, decoding, limit) for entry in inputs]
+        return [self._prompt(asked, decoding, limit) for asked in inputs]
+
+    def _prompt(self, asked: Input, decoding: Decoding, limit: int) -> Tokens:
+        has_request = any(value is not None for value in asked.request.values())
+        if has_request and not decoding.chat:
+            raise NashError("a local model takes `request` through its chat template. Remove `chat: false`.")
+        if (asked.messages or has_request) and self.tokenizer.chats(decoding) and limit >= MIN_INPUT_TOKENS:
+            return self.tokenizer.chat_prompt(asked, limit, self._room(decoding))
+        return self.tokenizer.prompt(asked.text, decoding, limit)
+
+    def _room(self, decoding: Decoding) -> int | None:
+        """Return the most tokens that a whole prompt can have, template and all, or None if there is no limit."""
+        if self.info.max_total_tokens is None:
+            return self.info.max_input_tokens
+        return self.info.max_total_tokens + self.tokenizer.template_tokens - decoding.max_new_tokens
+
+    def replies(
+        self, inputs: Sequence[Input], prompts: Sequence[Tokens], rows: Sequence[Tokens], decoding: Decoding
+    ) -> list[Output]:
+        """Return the output for each input, given its prompt and the tokens that the model wrote."""
+        return [self.tokenizer.reply(*each, decoding) for each in zip(inputs, prompts, rows, strict=True)]
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         lengths = [len(prompt) + decoding.max_new_tokens for prompt in self.prompts(inputs, decoding)]
@@ -60,7 +84,7 @@ class TokenModel(Model):
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
         prompts = self.prompts(inputs, decoding)
         rows = self.write(prompts, decoding, seeds_of(inputs, decoding))
-        return [self.tokenizer.output(row, decoding) for row in rows]
+        return self.replies(inputs, prompts, rows, decoding)
 
     def loglikelihood(
         self, inputs: Sequence[Input], texts: Sequence[Sequence[str]], decoding: Decoding

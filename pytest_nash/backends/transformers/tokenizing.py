@@ -2,17 +2,20 @@
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from pytest_nash.backends.transformers import chat_template
+from pytest_nash.core import reasoning
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.model import Output
+from pytest_nash.core.model import Input, Output
 from pytest_nash.loading import special_tokens
 
 CONTEXT_CHARACTERS = 32  # this much of a prompt's end may change how the text after it is tokenized
 MIN_INPUT_TOKENS = 3
+PROMPT_END_TOKENS = 8  # enough to hold a tag and the space after it
 NO_LIMIT = 2**20  # tokens
 PROBES = ("yes", "A", "1")  # replies that show whether a chat around them changes their tokens
 ENDS_CORRECTION = "a turn now ends at every end token that the model's files name"
@@ -34,7 +37,7 @@ class ModelTokenizer:
         """Return whether prompts go through a chat template."""
         return decoding.chat and bool(self.tokenizer.chat_template)
 
-    @property
+    @cached_property
     def template_tokens(self) -> int:
         """The length of a one-letter prompt in tokens, with or without the chat template, whichever is longer."""
         in_chat = self.prompt("a", Decoding(chat=True), NO_LIMIT)
@@ -67,16 +70,41 @@ class ModelTokenizer:
             tokens = list(self.tokenizer(text, truncation=True, max_length=limit)["input_ids"])
             return special_tokens.in_language(tokens, self.special, decoding.source_language)
 
-        tokens = self._encode(text)
-        if len(tokens) >= limit:
-            kept_count = limit - 1  # the limit includes an end token, as `count` does
-            head = kept_count // 2
-            tail = kept_count - head
-            text = self._decode(tokens[:head] + tokens[-tail:], keep_special=True)
+        text = self._without_middle(text, limit - 1)  # the limit includes an end token, as `count` does
         if self.chats(decoding):
-            return self._encode(chat_template.prompt(self.tokenizer, text))
+            return self._in_template(Input(text))
         # A model cannot continue from nothing, so an empty prompt becomes an end token.
         return self.tokenizer(text, verbose=False)["input_ids"] or self.ends[:1]
+
+    def chat_prompt(self, asked: Input, limit: int, room: int | None) -> list[int]:
+        """Return the tokens of an input in the chat template. `room` is the most that the model can read.
+
+        A plain prompt is cut to `limit` tokens. A chat has lost its early turns already, and loses the middle of its
+        last turn only if the model cannot read it otherwise.
+        """
+        if not asked.messages:
+            asked = asked.with_question(self._without_middle(asked.text, limit - 1))
+        tokens = self._in_template(asked)
+        if room is None or len(tokens) <= room:
+            return tokens
+        kept = len(self._encode(asked.question)) - (len(tokens) - room) - 1
+        if kept < MIN_INPUT_TOKENS:
+            raise NashError(
+                f"a chat takes {len(tokens):,} tokens with its template and tools, and this model has room for "
+                f"{room:,}. Lower generation.max_new_tokens or max_input_tokens, or shorten the system prompt."
+            )
+        return self._in_template(asked.with_question(self._without_middle(asked.question, kept)))
+
+    def _in_template(self, asked: Input) -> list[int]:
+        return self._encode(chat_template.prompt(self.tokenizer, asked.chat, asked.request))
+
+    def _without_middle(self, text: str, kept: int) -> str:
+        """Return the text, or only its start and its end if it has more than `kept` tokens."""
+        tokens = self._encode(text)
+        if len(tokens) <= kept:
+            return text
+        head = kept // 2
+        return self._decode(tokens[:head] + tokens[head - kept :], keep_special=True)
 
     def target(self, prompt: str, text: str, decoding: Decoding) -> list[int]:
         """Return the tokens with which the model would write `text` after `prompt`, cut to `max_new_tokens`.
@@ -118,6 +146,14 @@ class ModelTokenizer:
         text = decoding.before_stop(self._decode(text_tokens))
         count = length or max(1, len(tokens))
         return Output(text.strip(), count, cut_off=length is None)
+
+    def reply(self, asked: Input, prompt: Sequence[int], tokens: Sequence[int], decoding: Decoding) -> Output:
+        """Return the `output` for an input with its tool calls read, and with any reasoning that its prompt opened."""
+        output = self.output(tokens, decoding)
+        prompt_end = self._decode(prompt[-PROMPT_END_TOKENS:]).rstrip()
+        if self._decoder_only and prompt_end.endswith(reasoning.OPENING):
+            output = replace(output, text=reasoning.OPENING + output.text)
+        return output.with_calls_read(asked)
 
     def spelled(self, tokens: Sequence[int]) -> str:
         """Return the text of the tokens, without special tokens or surrounding whitespace."""

@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pytest_nash.core import tool_calls
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.errors import NashError
 from pytest_nash.suite import assertions
 from pytest_nash.suite.columns import folded
 from pytest_nash.suite.files import arrow
 from pytest_nash.suite.files.readers import reader
 from pytest_nash.suite.files.rows import Part, Reading, Row
-from pytest_nash.suite.guessing import chats, choices, promptfoo, roles, solutions, speech, summaries
+from pytest_nash.suite.guessing import chats, choices, promptfoo, roles, solutions, speech, structured, summaries
 from pytest_nash.suite.guessing.choices import Choices
 from pytest_nash.suite.guessing.table import Table, likely_tokens, read
 
@@ -29,6 +31,9 @@ WORKING_TOKENS = 512  # for a worked solution, as a chat model writes a longer o
 CHARACTERS_PER_TOKEN = 2.5  # right for formulas, and so overestimates the tokens of other text
 INPUT_STEP = 256  # tokens; the limit on a prompt is rounded up to a multiple of this
 OUTPUT_STEP = 8  # the same for the limit on an output
+BESIDE_A_CHAT = ("system", "tools", "functions", "tool_choice", "response_format")  # which are sent with it
+OBJECT_WORDS = (*roles.EXPECTED, "output", "json", "call", "calls")  # in the name of a reference that is an object
+WRAPPED = ("text", "value", "content", "answer")  # fields that mark an object as a wrapper around one text
 POSITION = re.compile(r"\.\d+(?=\.|$)")  # a list index in a path, such as the .1 of messages.1.content
 
 
@@ -39,8 +44,9 @@ class Guess:
     inputs: list[str]
     reference: str | None
     prompt: str = ""
+    messages: str | None = None  # the column of chats, in place of a prompt
     metric: str = "rougeL"
-    checks_faithfulness: bool = False
+    further_metrics: list[str] = field(default_factory=list)
     max_new_tokens: int = Decoding.max_new_tokens
     max_input_tokens: int = Decoding.max_input_tokens
     labels: list[str] | dict[str, str] = field(default_factory=list)
@@ -58,8 +64,13 @@ class Guess:
     notes: list[str] = field(default_factory=list)
 
     @property
+    def has_replies(self) -> bool:
+        """Whether the chats' last turns are the references."""
+        return self.messages is not None and self.reference == self.messages
+
+    @property
     def metrics(self) -> list[str]:
-        return [self.metric, "faithfulness"] if self.checks_faithfulness else [self.metric]
+        return [self.metric, *self.further_metrics]
 
 
 def guess(
@@ -79,14 +90,18 @@ def guess(
     must_guess_reference = has_reference and reference is None
     audio = _clip_column(table, inputs)
     chat = chats.column(table)
-    is_chat_named = any(name.partition(".")[0] == chat for name in table.named)
+    is_chat_named = any(chat in (name, name.partition(".")[0]) for name in inputs)
     assertion_columns = promptfoo.assertion_columns(table)
     if assertion_columns and (must_guess_reference or reference in assertion_columns):
         found = _guess_assertions(table, inputs, assertion_columns)
     elif audio:
         found = _guess_audio(table, audio, reference, must_guess_reference)
+    elif chat and is_chat_named and len(inputs) > 1:
+        raise NashError(
+            f"{table}: '{chat}' holds whole chats. Give it as the only --input, and name others in `system`."
+        )
     elif chat and (not inputs or is_chat_named):
-        found = _guess_chat(table, chats.one_turn(table, chat), inputs, reference, must_guess_reference)
+        found = _guess_chat(table, chat, reference, must_guess_reference)
     else:
         found = _guess_text(table, inputs, reference, must_guess_reference, chat)
     return replace(found, header=table.header, unused=_unused_columns(table, found))
@@ -100,7 +115,8 @@ def _unused_columns(table: Table, found: Guess) -> list[str]:
     if found.reference:
         paths.append(found.reference)
     without_positions = [POSITION.sub("", path) for path in paths]
-    return [name for name in table.texts if name not in paths and name not in without_positions]
+    used = {name for path in (*paths, *without_positions) for name in _column_and_paths(table, path)}
+    return [name for name in table.texts if name not in used]
 
 
 def _clip_column(table: Table, inputs: Sequence[str]) -> str | None:
@@ -150,24 +166,43 @@ def _guess_audio(table: Table, audio: str, reference: str | None, must_guess_ref
     return Guess([audio], reference, metric="wer", audio=audio, language=language, language_reason=reason)
 
 
-def _guess_chat(
-    table: Table, chat: chats.Chat, inputs: Sequence[str], reference: str | None, must_guess_reference: bool
-) -> Guess:
-    """Guess a suite that sends each chat's question, followed by any other inputs that the user named."""
-    chat_columns = _column_and_paths(table, chat.column)
-    free = roles.free_columns(table, chat_columns)
-    if must_guess_reference and chat.reply:
-        reference = roles.sole_candidate(table, [chat.reply, *roles.named_references(free)])
+def _guess_chat(table: Table, column: str, reference: str | None, must_guess_reference: bool) -> Guess:
+    """Guess a suite that sends each row's chat as it was logged."""
+    beside = [f"{column.removesuffix('messages')}{key}" if "." in column else key for key in BESIDE_A_CHAT]
+    taken = [name for root in (column, *beside) for name in _column_and_paths(table, root)]
+    free = roles.free_columns(table, taken)
+    replies = chats.replies(table, column)
+    if must_guess_reference and replies:
+        others = [name for name in free if name.partition(".")[0] != replies.partition(".")[0]]
+        reference = roles.sole_candidate(table, [replies, *roles.named_references(others, roles.EXPECTED)])
     elif must_guess_reference:
-        reference = roles.reference(table, free, has_inputs=True)
-    if chat.reply and reference in chat_columns:
-        reference = chat.reply
-    other_inputs = [name for name in inputs if name.partition(".")[0] != chat.column]
-    all_inputs = chat.inputs + other_inputs
-    prompt = "\n\n".join(_placeholder(name) for name in all_inputs)
-    notes = ["the system message is sent as the start of the prompt"] if chat.has_system else []
-    found = Guess(all_inputs, reference, prompt, literals=table.columns_to_parse(chat.column), notes=notes)
-    return _fit_input_limit(table, _add_scoring(table, found))
+        reference = _object_reference(table, taken) or roles.reference(table, free, has_inputs=True)
+    if replies == column and reference and reference.partition(".")[0] == column:
+        reference = column
+    inputs = [column, *(name for name in beside if _column_and_paths(table, name))]
+    found = Guess(inputs, reference, messages=column)
+    if reference and reference == replies:
+        found = _with_metrics(table, found, chats.reply_texts(table, reference))
+    else:
+        found = _add_scoring(table, found)
+    found = replace(found, max_new_tokens=max(WORKING_TOKENS, 2 * found.max_new_tokens))
+    return _fit_input_limit(table, found)
+
+
+def _object_reference(table: Table, taken: Sequence[str]) -> str | None:
+    """Find a column of JSON objects or tool calls that is named like the reference.
+
+    An object that holds a single text, such as `{"text": ...}`, is a wrapper around the reference, and is not it.
+    """
+    roots = dict.fromkeys(name.partition(".")[0] for name in table.texts if "." in name and name not in taken)
+    found = []
+    for root in roles.named_references(list(roots), OBJECT_WORDS):
+        fields = [name.rpartition(".")[2] for name in _column_and_paths(table, root)]
+        is_wrapper = len(fields) < 2 or not set(fields).isdisjoint(WRAPPED)
+        has_calls = any(map(tool_calls.are_in, structured.references(table, root)))
+        if has_calls or not is_wrapper:
+            found.append(root)
+    return roles.sole_candidate(table, found) if found else None
 
 
 def _guess_text(
@@ -177,8 +212,9 @@ def _guess_text(
     chat_columns = _column_and_paths(table, chat) if chat else []
     free = roles.free_columns(table, chat_columns)
     if must_guess_reference:
-        reference = roles.reference(table, free, has_inputs=bool(inputs))
-    free = [name for name in free if name != reference]
+        reference = _object_reference(table, chat_columns) or roles.reference(table, free, has_inputs=bool(inputs))
+    reference_columns = _column_and_paths(table, reference) if reference else []
+    free = [name for name in free if name not in reference_columns]
 
     offered = choices.find(table)
     if offered and reference not in offered.columns:
@@ -238,10 +274,21 @@ def _add_scoring(table: Table, found: Guess) -> Guess:
     """Return the guess with the metrics, the labels and the output limit that the references suggest."""
     if not found.reference:
         return found
-    answers = table.column(found.reference)
+    return _with_metrics(table, found, structured.references(table, found.reference) or table.column(found.reference))
+
+
+def _with_metrics(table: Table, found: Guess, answers: Sequence[str]) -> Guess:
+    """Do the work of `_add_scoring`, given the texts of the references."""
+    assert found.reference is not None
     if not answers:
         return found
-    patterns = solutions.answer_patterns(answers)
+    first, *further = structured.metrics(answers, for_text="rougeL")
+    if further or first != "rougeL":
+        longest = max(len(answer) for answer in answers)
+        # A model may indent its JSON, and put it in a code fence.
+        room = max(Decoding.max_new_tokens, _rounded_up(2 * longest / CHARACTERS_PER_TOKEN, OUTPUT_STEP))
+        return replace(found, metric=first, further_metrics=further, max_new_tokens=room)
+    patterns = None if found.has_replies else solutions.answer_patterns(answers)
     if patterns:
         return _add_solution_scoring(found, answers, patterns)
     # Lengths are taken at the 95th percentile, so that a few long references decide nothing.
@@ -251,10 +298,12 @@ def _add_scoring(table: Table, found: Guess) -> Guess:
     is_short = words <= CLASS_WORDS and tokens <= CLASS_TOKENS
     has_few_values = len(set(answers)) <= min(MAX_CLASSES, len(answers) / 3)
     is_class = is_short and has_few_values
+    may_be_summary = not is_class and not found.messages
+    is_summary = may_be_summary and summaries.are_english_summaries(table, found.inputs, found.reference)
     return replace(
         found,
         metric="accuracy" if is_class else "rougeL",
-        checks_faithfulness=not is_class and summaries.are_english_summaries(table, found.inputs, found.reference),
+        further_metrics=["faithfulness"] if is_summary else [],
         max_new_tokens=_rounded_up(tokens + 2, OUTPUT_STEP),
         labels=_class_names(table, found.reference),
     )
@@ -265,7 +314,7 @@ def _add_solution_scoring(found: Guess, answers: Sequence[str], patterns: list[s
     longest = max(len(answer) for answer in answers)
     tokens = max(WORKING_TOKENS, _rounded_up(longest / CHARACTERS_PER_TOKEN, OUTPUT_STEP))
     prompt = found.prompt
-    if patterns == solutions.TEXT_PATTERNS:
+    if patterns == solutions.TEXT_PATTERNS and not found.messages:
         prompt += f"\n\n{solutions.INSTRUCTION}"
     return replace(found, prompt=prompt, metric="accuracy", answer=patterns, max_new_tokens=tokens)
 

@@ -41,6 +41,10 @@ class Table:
         for part in self.parts:
             yield from _rows(part, self.header, self.named, self.reading)
 
+    def first_rows(self) -> Rows:
+        """Yield as many rows as the head has, each with its place."""
+        yield from islice(self.rows(), len(self.head))
+
     def cell(self, row: Row, path: str) -> list[str]:
         """Return the texts at a path in a row, such as `messages.1.content`."""
         return [text for _, text in _leaves(value_at(row, path))]
@@ -83,8 +87,7 @@ def read(parts: Sequence[Part], named: tuple[str, ...], reading: Reading) -> Tab
             texts.setdefault(name, []).append(text)
     table = Table(parts, named, reading, header, head, texts)
     for name in named:
-        is_path = "." in name and table.column(name)  # such as `messages.1.content`
-        if name not in texts and not is_path:
+        if name not in texts and not table.column(name):  # which finds a path, and a column of objects
             raise NashError(f"{table} has no column '{name}' with anything in it. {suggest(name, texts)}")
     return table
 

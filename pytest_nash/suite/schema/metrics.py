@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from pytest_nash.suite.schema.limits import FIELDS
-from pytest_nash.suite.schema.types import Section, listed
+from pytest_nash.suite.schema.types import JsonObject, Section, listed
 
 OWN_KEYS = ("min_retention", "min_score", "max_error_rate", "max_quality_drop")
 _OWN_FIELDS = {key: FIELDS[key] for key in OWN_KEYS}
@@ -27,10 +27,16 @@ class MetricLimits(create_model("MetricKeys", __base__=Section, **_OWN_FIELDS)):
 class MetricEntry(Section):
     name: str
     judge: Question | None = None  # a yes-or-no question about each output, for `--nash-judge`
+    json_schema: str | JsonObject | None = None  # what each output must fit: a file beside the suite, or the schema
     gate: bool = True  # if not, the metric is only shown
     gates: MetricLimits = MetricLimits()
     model: str | None = None  # the entailment model of `faithfulness`: a Hub name, or a folder beside the suite
     revision: str | None = None  # of that model on the Hub
+
+    @property
+    def is_defined_here(self) -> bool:
+        """Whether the suite itself says what the metric is, so that its name is not looked up."""
+        return self.judge is not None or self.json_schema is not None
 
     @property
     def own_limits(self) -> dict[str, float | None]:
@@ -39,8 +45,10 @@ class MetricEntry(Section):
 
 
 def _expand_bare_name(value: Any) -> Any:
-    """Read a bare metric name as `{name: NAME}`."""
-    return value if isinstance(value, dict) else {"name": value}
+    """Read a bare metric name as `{name: NAME}`. A schema without a name is named `json_schema`."""
+    if not isinstance(value, dict):
+        return {"name": value}
+    return {"name": "json_schema"} | value if "json_schema" in value else value
 
 
 def _check_entries(entries: list[MetricEntry]) -> list[MetricEntry]:
@@ -54,6 +62,8 @@ def _check_entries(entries: list[MetricEntry]) -> list[MetricEntry]:
             raise ValueError(f"`model` and `revision` are for faithfulness: remove them from '{entry.name}'")
         if (entry.model or entry.revision) and entry.judge:
             raise ValueError(f"--nash-judge names the judge: remove `model` and `revision` from '{entry.name}'")
+        if entry.judge and entry.json_schema is not None:
+            raise ValueError(f"'{entry.name}' has both `judge` and `json_schema`: give each a metric of its own")
         if not entry.gate and entry.own_limits:
             raise ValueError(f"'{entry.name}' has both `gates` and `gate: false`: remove one")
     if not entries[0].gate:

@@ -9,10 +9,11 @@ from pytest_nash.core.families import FAMILIES
 from pytest_nash.core.hooks import NAME
 from pytest_nash.suite import templates
 from pytest_nash.suite.schema.strategies import Combinatorial, Sampling, with_defaults
-from pytest_nash.suite.schema.types import Count, Names, Section, listed
+from pytest_nash.suite.schema.types import Count, JsonObject, Names, Section, listed
 
 T = TypeVar("T")
 Scoring = Literal["generation", "likelihood"]
+OWN_FIELDS = ("model", "messages", "prompt", "inputs", "stream", "n")  # of a request
 
 
 def _check_names_a_column(template: str) -> str:
@@ -66,6 +67,21 @@ class Generation(Section):
     stop: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(listed)] = ()
 
 
+def _check_request(request: dict[str, Any]) -> dict[str, Any]:
+    taken = [field for field in OWN_FIELDS if field in request]
+    if taken:
+        raise ValueError(f"`{taken[0]}` is set for each call, so a suite cannot set it: remove it")
+    return request
+
+
+def _check_braces(template: str) -> str:
+    if any('"' in name for name in templates.columns(template)):
+        raise ValueError("braces name a column: to show JSON, double them, as in {{ and }}")
+    return template
+
+
+SystemPrompt = Annotated[str, AfterValidator(_check_braces)]
+Request = Annotated[JsonObject, AfterValidator(_check_request)]
 Template = Annotated[str, AfterValidator(_check_names_a_column)]
 Prompts = Annotated[ByFamily[Template], BeforeValidator(_expand_lone_prompt)]
 

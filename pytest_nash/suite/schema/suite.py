@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from pytest_nash.core import reasoning, tool_calls
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.errors import NashError
@@ -24,7 +25,9 @@ from pytest_nash.suite.schema.prompts import (
     NamedPrompting,
     Prompting,
     Prompts,
+    Request,
     Scoring,
+    SystemPrompt,
     Template,
 )
 from pytest_nash.suite.schema.training import Training
@@ -38,7 +41,9 @@ from pytest_nash.suite.schema.types import (
 )
 
 MAX_TIMING_S = 120.0
+MAX_CONCURRENCY = 512
 PAPER_BEAMS = 4
+JSON_METRICS = frozenset({"json", "json_fields"})
 AS_WRITTEN = Prompting(name=ZERO_SHOT)
 
 
@@ -78,6 +83,7 @@ Labels = Annotated[dict[str, str], BeforeValidator(_labels_as_dict)]
 class TimingKeys(Section):
     batch_size: Count | None = None
     max_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = MAX_TIMING_S
+    concurrency: Annotated[int, Field(gt=0, le=MAX_CONCURRENCY)] = 1  # requests in flight, for the absolute limits
 
 
 class Figure(Section):
@@ -104,7 +110,10 @@ class Spec(Section):
 
     nash: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
     data: Data
-    prompt: Prompts = ByFamily[Template]()  # needed, unless there is audio
+    prompt: Prompts = ByFamily[Template]()  # needed, unless there are `messages` or `audio`
+    system: SystemPrompt | None = None
+    messages: str | None = None  # the column of chats
+    request: Request = {}
     id: str | None = None  # the column that names a row to people
     store_outputs: bool = False  # whether a baseline keeps the outputs' text, and not only their hashes
     audio: str | None = None
@@ -140,10 +149,36 @@ class Spec(Section):
         spoken = self.languages.source if self.audio else None
         return self.languages.target or spoken
 
+    @property
+    def replies_are_targets(self) -> bool:
+        """Whether each chat's last turn, by the assistant, is its target."""
+        return self.reference == [self.messages]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_replies(cls, keys: Any) -> Any:
+        """Make the chats their own `reference`, unless the suite gives another one, or null."""
+        if not isinstance(keys, dict) or not isinstance(keys.get("messages"), str):
+            return keys
+        with_default = {"reference": keys["messages"]} | keys
+        if with_default["reference"] is None:
+            del with_default["reference"]
+        return with_default
+
+    @model_validator(mode="after")
+    def _check_chat_keys(self) -> Self:
+        has_prompt = "prompt" in self.model_fields_set
+        if not (has_prompt or self.messages or self.audio):
+            raise ValueError("the key 'prompt' is required, unless there are `messages` or `audio`: add it")
+        if self.audio and (self.messages or self.system):
+            raise ValueError("`messages` and `system` are for text, and do not go with `audio`: remove them")
+        strategy_keys = {key for strategy in self.strategies for key in strategy.model_fields_set}
+        if self.messages and (has_prompt or strategy_keys & {"prompt", "shots"}):
+            raise ValueError("`messages` takes the place of `prompt` and `shots`: remove one or the other")
+        return self
+
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
-        if not self.audio and "prompt" not in self.model_fields_set:
-            raise ValueError("the key 'prompt' is required, unless there is `audio`: add it")
         if self.audio and (self.examples or any(strategy.shots for strategy in self.strategies)):
             raise ValueError("`examples` and `shots` are for text, and do not go with `audio`: remove them")
         if self.data.times and not self.audio:
@@ -177,7 +212,7 @@ class Suite:
     strategy: Strategy | None = None  # the strategy's implementation; `prompting` has its settings
     prompting: Prompting = AS_WRITTEN
     gates_error_rate: bool = False  # whether its first metric is an error rate. If so, a target may be empty
-    built_in_metrics: frozenset[str] = frozenset()  # those of its metrics that are neither a judge's nor a hook's
+    built_in_metrics: frozenset[str] = frozenset()  # those of its metrics that are neither its own nor a hook's
 
     @property
     def name(self) -> str:
@@ -195,9 +230,14 @@ class Suite:
 
     @property
     def metrics_without_targets(self) -> frozenset[str]:
-        """The metrics that give a true score without any target: the judge's questions, and faithfulness."""
-        questions = frozenset(entry.name for entry in self.spec.metrics if entry.judge)
-        return questions | (self.built_in_metrics & {"faithfulness"})
+        """The metrics that give a true score without any target: the judge's questions, schemas and faithfulness."""
+        defined_here = frozenset(entry.name for entry in self.spec.metrics if entry.is_defined_here)
+        return defined_here | (self.built_in_metrics & {"faithfulness", "json_schema"})
+
+    @property
+    def has_json_targets(self) -> bool:
+        """Whether a `reference` cell that holds an object or a list is one JSON value."""
+        return not self.built_in_metrics.isdisjoint({*JSON_METRICS, "tool_calls"})
 
     @property
     def borrows_targets(self) -> bool:
@@ -221,10 +261,10 @@ class Suite:
         if spec.follow_up:
             prompts.append(spec.follow_up.prompt)
         named = [name for prompt in prompts for name in _columns_in(prompt.model_dump().values())]
-        named += [*spec.reference, *spec.clean]
+        named += [*_columns_in([spec.system]), *spec.reference, *spec.clean]
         if spec.follow_up:
             named += spec.follow_up.reference
-        named += [name for name in (spec.slice_by, spec.audio, spec.id) if name]
+        named += [name for name in (spec.messages, spec.slice_by, spec.audio, spec.id) if name]
         if isinstance(spec.must_pass, str):
             named.append(spec.must_pass)
         # The columns that `examples` makes are not in the files, so list the columns that its templates name instead.
@@ -239,7 +279,7 @@ class Suite:
         """The suite's second question, as a suite over the same rows."""
         if self.spec.follow_up is None:
             return None
-        inherited = ("data", "generation", "chat", "audio", "languages", "normalize")
+        inherited = ("data", "generation", "chat", "system", "request", "audio", "languages", "normalize")
         shared_keys = {key: getattr(self.spec, key) for key in inherited}
         follow_up_keys = dict(self.spec.follow_up)
         follow_up_keys["metrics"] = [MetricEntry(name=name) for name in dict.fromkeys(self.spec.follow_up.metrics)]
@@ -281,13 +321,18 @@ class Suite:
         return self.spec.timing.batch_size or effort.timed_batch
 
     def template(self, family: str) -> str:
-        """Return the prompt's template for a model family. Only a suite with audio may have none."""
+        """Return the prompt's template for a model family. Only a suite with messages or audio may have none."""
         template = self.prompting.prompt.of(family) or self.spec.prompt.of(family) or ""
-        if template or self.spec.audio:
+        if template or self.spec.messages or self.spec.audio:
             return template
         if any(known.name == family for known in FAMILIES):
             raise NashError(f"{self.path}: no prompt for a {family} model. Add `{family}:` or `default:` to `prompt`.")
         raise NashError(f"{self.path}: no prompt for this model. Add `default:` to `prompt`.")
+
+    def text_template(self, family: str) -> str:
+        """Return the template of all that a model without a chat template reads."""
+        chats = f"{{{self.spec.messages}}}" if self.spec.messages else None
+        return "\n\n".join(part for part in (self.spec.system, chats, self.template(family)) if part)
 
     def labels(self, family: str) -> list[str]:
         """Return the distinct labels for a model family."""
@@ -317,15 +362,15 @@ class Suite:
         return text
 
     def answers(self, targets: Sequence[str]) -> tuple[str, ...]:
-        """Narrow each target by `answer`, and drop those that end up empty.
+        """Take any reasoning out of each target, narrow it by `answer`, and drop those that end up empty.
 
-        Assertions are returned unchanged. So are targets that are all empty, if an error rate is gated.
+        Assertions and tool calls are returned unchanged. So are targets that are all empty, if an error rate is gated.
         """
-        if self.has_assertions:
+        if self.has_assertions or any(map(tool_calls.are_in, targets)):
             return tuple(targets)
         if self.gates_error_rate and not any(targets):
             return tuple(targets)
-        narrowed = [self.answer(target) for target in targets]
+        narrowed = [self.answer(reasoning.split(target).answer) for target in targets]
         return tuple(answer for answer in narrowed if answer)
 
 

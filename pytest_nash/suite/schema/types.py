@@ -1,5 +1,6 @@
 """The value types and the base class that the sections of a suite file share."""
 
+import json
 import re
 from typing import Annotated, Any
 
@@ -57,6 +58,13 @@ def _check_pattern(pattern: str) -> str:
     return pattern
 
 
+def _as_plain_json(value: dict[str, Any]) -> dict[str, Any]:
+    """Return a mapping without the YAML parser's own types. A date becomes text again."""
+    plain: dict[str, Any] = json.loads(json.dumps(value, default=str, allow_nan=False))
+    return plain
+
+
+JsonObject = Annotated[dict[str, Any], AfterValidator(_as_plain_json)]
 Patterns = Annotated[list[Annotated[str, AfterValidator(_check_pattern)]], BeforeValidator(listed)]
 Names = Annotated[list[str], BeforeValidator(listed), Field(min_length=1)]
 Number = Annotated[float, BeforeValidator(_parse_number)]

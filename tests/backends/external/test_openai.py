@@ -7,21 +7,9 @@ import pytest
 
 from pytest_nash.gate import rounds
 from pytest_nash.hardware import contention, latency
-from pytest_nash.store import http
 from tests import chat_server
-from tests.chat_server import ChatServer, completion, echo
+from tests.chat_server import KEY, completion, echo
 from tests.server import closed_url
-
-KEY = "sk-not-a-real-key"
-
-
-@pytest.fixture
-def chat(scripted, monkeypatch):
-    monkeypatch.setattr(http, "BACKOFF_S", 0)
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    with ChatServer() as running:
-        scripted.options = [f"--nash-model={running.name}", "--nash-method=none"]
-        yield running
 
 
 def everything_written(project, run):
@@ -81,7 +69,7 @@ def test_a_passing_fault_is_tried_again(scripted, chat, fault):
         ((200, b"<html>"), "gave no whole completion: <html>"),
         ((200, {"choices": []}), "gave no whole completion"),
         ((200, [1]), "gave no whole completion"),
-        (completion(None), "gave no whole completion"),
+        (completion(None, None), "gave no whole completion"),
         (completion("half", "abort"), "gave no whole completion"),
         (None, "cannot be reached"),
         ("hang", "gave no answer in 0.3 s"),
