@@ -22,7 +22,8 @@ picture: demo
 
 # Without bytecode, each of the tests' child processes would compile the package again.
 test: setup
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal --durations=10
+	PATH="$(CURDIR)/$(BIN):$$PATH" PYTHONDONTWRITEBYTECODE= \
+		$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal --durations=10
 
 # The tests again, with the lowest release of each dependency that pyproject.toml allows. torch stays as it is above.
 test-lowest: setup

@@ -11,28 +11,31 @@ def interleaved(weight, heads):
     return weight.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
 
 
-def write(folder, file):
+def write(folder, file, layers=None):
+    """Write the model in float32, or only its first `layers`."""
     config = json.loads((folder / "config.json").read_text())
+    layers = layers or config["num_hidden_layers"]
     writer = gguf.GGUFWriter(file, "llama")
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
-    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_block_count(layers)
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(gguf.LlamaFileType.ALL_F32)
     add_tokenizer(writer, folder)
 
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     for name, weight in load_file(folder / "model.safetensors").items():
         module = name.split(".")[-2]
         if module in heads:
             weight = interleaved(weight, heads[module])
-        values = weight.half() if weight.dim() == 2 else weight.float()
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), values.numpy())
+        stored_name = names.get_name(name, try_suffixes=[".weight"])
+        if stored_name:  # which a layer past the last has not
+            writer.add_tensor(stored_name, weight.float().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -45,13 +45,14 @@ generation: {max_new_tokens: 8}
 UNDER_LOAD = """\
 nash: 1
 data: {files: {validation: chats.jsonl}}
-prompt: "{name}"
+system: Answer in a word.
+messages: messages
 request:
   response_format:
     type: json_schema
     json_schema:
       name: reply
-      schema: {type: object, properties: {a: {enum: [1, 2]}}, required: [a], additionalProperties: false}
+      schema: {enum: [[1], [2]]}
 metrics: [json_schema]
 generation: {max_new_tokens: 24}
 timing: {concurrency: 2, batch_size: 1, max_seconds: 0}
@@ -116,28 +117,40 @@ def test_a_batch_and_a_server_give_the_text_of_generate(folder, chats):
         assert any(line["references"][0] in line["pruned"] for line in examples(chats))
 
 
-@pytest.mark.early
-@pytest.mark.skipif(not shutil.which("llama-server"), reason="llama-server is not on PATH")
-def test_llama_server_with_chats_a_schema_and_load(folder, chats, monkeypatch):
-    monkeypatch.setattr(rounds, "LOOKS", rounds.LOOKS[:1])
-    monkeypatch.setattr(timed_limits, "LOOKS_UNDER_LOAD", timed_limits.LOOKS_UNDER_LOAD[:1])
-    file, url = gguf_file.write(folder, chats.path / "smol.gguf"), closed_url()
+@contextmanager
+def llama_server(folder, project, layers=None):
+    if not shutil.which("llama-server"):
+        pytest.skip("llama-server is not on PATH")
+    file, url = gguf_file.write(folder, project.path / "smol.gguf", layers), closed_url()
     options = ["--host", "127.0.0.1", "--port", url.rpartition(":")[2], "-t", "1", "-c", "512", "-np", "2"]
     with subprocess.Popen(["llama-server", "-m", file, *options], stderr=subprocess.DEVNULL) as server:
         try:
             wait_for(url, lambda: server.poll() is None)
-            model = f"openai:chat@{url}"
-            [result] = chats.quality("--nash-method=none", model=model).results
-            assert result["baseline"]["content"]["provenance"]["served"].endswith("smol.gguf")
-            assert any(line["references"][0] in line["pruned"] for line in examples(chats))
-            assert "are the same model" in chats.quality(f"--nash-candidate=openai:other@{url}", model=model).text
-
-            chats.write("suites/chats.yaml", UNDER_LOAD)
-            quality, speed = chats.run("--nash-method=none", "--nash-strict", model=model).results
-            assert quality["metrics"]["json_schema"]["pruned"] == 1
-            assert quality["limits"]["max_output_tokens"]["value"] > 4
-            first_token, latency = (speed["limits"][f"max_p95_{key}"] for key in ("first_token", "latency"))
-            assert 0 < first_token["value"] < latency["value"]
-            assert (speed["verdict"], latency["count"]) == ("fail", 24)
+            yield url
         finally:
             server.kill()
+            file.unlink()
+
+
+@pytest.mark.early
+def test_llama_server_gives_the_local_text_and_says_what_it_serves(folder, chats):
+    with llama_server(folder, chats) as url:
+        model = f"openai:chat@{url}"
+        [result] = chats.quality(f"--nash-candidate={folder}", "--nash-candidate-dtype=float32", model=model).results
+        assert (result["agreement"], result["baseline"]["content"]["provenance"]["served"]) == (1, "smol.gguf")
+        assert "are the same model" in chats.quality(f"--nash-candidate=openai:other@{url}", model=model).text
+
+
+@pytest.mark.early
+def test_llama_server_with_a_schema_and_under_load(folder, chats, monkeypatch):
+    """One layer of the model will do, as the schema decides what it writes."""
+    monkeypatch.setattr(rounds, "LOOKS", rounds.LOOKS[:1])
+    monkeypatch.setattr(timed_limits, "LOOKS_UNDER_LOAD", timed_limits.LOOKS_UNDER_LOAD[:1])
+    chats.write("suites/chats.yaml", UNDER_LOAD)
+    with llama_server(folder, chats, layers=1) as url:
+        quality, speed = chats.run("--nash-method=none", "--nash-strict", model=f"openai:chat@{url}").results
+    assert quality["metrics"]["json_schema"]["pruned"] == 1
+    assert quality["limits"]["max_output_tokens"]["value"] > 1
+    first_token, latency = (speed["limits"][f"max_p95_{key}"] for key in ("first_token", "latency"))
+    assert 0 < first_token["value"] < latency["value"]
+    assert (speed["verdict"], latency["count"]) == ("fail", 24)  # so no call was retried

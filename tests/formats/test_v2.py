@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from pytest_nash import Output, ToolCall
 from pytest_nash.pruning import latency_probe
 from tests import scripted
 from tests.formats import runs
+from tests.project import jsonl
 
 FIXTURE = Path(__file__).parent / "v2"
 VERSION = re.compile(rb'"\d+\.\d+(\.\d+)?"')  # of a library, which is whichever is installed
@@ -83,6 +85,21 @@ def test_further_metrics_are_still_compared(stored):
     [result] = run_several(stored, "--nash-strict").results
     assert result["verdict"] == "pass"
     assert {check["metric"] for check in result["checks"]} == {None, "accuracy", "bleu"}
+
+
+def run_calling(project, tool, reply, *options):
+    """Gate JSON outputs that each come with a tool call."""
+    scripted.SCRIPTS["calling"] = lambda text: Output(json.dumps(reply), tool_calls=(ToolCall(tool),))
+    project.write("suites/calls.jsonl", jsonl({"text": str(row), "target": {"a": 1, "b": 1}} for row in range(8)))
+    project.suite(name="calls", files="{validation: calls.jsonl}", metrics="[json_fields]")
+    return project.quality(*runs.ALONE, *options, model="script:calling", suites=["suites/calls.yaml"])
+
+
+def test_tool_calls_and_wrong_fields_are_still_compared(stored):
+    assert run_calling(stored, "get", {"a": 1}, "--nash-strict").verdicts == ["pass"]
+    [result] = run_calling(stored, "delete", {}).results
+    assert "get -> delete in 8" in result["message"]
+    assert "broke     a (8 of 8 rows)\n" in result["message"]
 
 
 @pytest.mark.parametrize("name", ["pruned", "candidate", "alone"])

@@ -31,6 +31,7 @@ MAX_ANSWER = 8 * 10**6  # bytes, once decompressed
 RETRIES = 3  # after a dropped connection or a 5xx. A rate limit is waited out for as long as the time-out
 FIRST_PAUSE_S = 0.5  # it doubles with each retry
 MAX_PAUSE_S = 16.0
+MAX_STALE_S = 0.5  # a connection that was closed already fails within a round trip
 
 
 class ServerError(Exception):
@@ -125,7 +126,10 @@ class Client:
 
     async def _open(self) -> aiohttp.ClientSession:
         trusted = _trusted_authorities() if self._url.scheme == "https" else True
+        tracing = aiohttp.TraceConfig()
+        tracing.on_connection_reuseconn.append(_note_reuse)
         return aiohttp.ClientSession(
+            trace_configs=[tracing],
             connector=aiohttp.TCPConnector(limit=0, ssl=trusted),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),  # `_send` keeps the time
@@ -135,15 +139,35 @@ class Client:
     async def _send(self, method: str, path: str, body: dict[str, Any] | None, timeout: float) -> Answer:
         """Send one request, and read its whole answer within `timeout` seconds."""
         url = self._url._replace(path=f"{self._url.path}/{path}").geturl()
-        # Redirects are not followed: one could pass the API key on, or drop the request's body.
-        request = self._session.request(method, url, json=body, headers=self._headers, allow_redirects=False)
         start = time.perf_counter()
         try:
-            async with asyncio.timeout(timeout), request as response:
+            async with asyncio.timeout(timeout), await self._response(method, url, body) as response:
                 return await _read(response, start, is_streamed=bool(body and body.get("stream")))
         except TimeoutError:
             remedy = "Raise --nash-timeout, or lower --nash-concurrency"
             raise ServerError(f"gave no answer in {timeout:g} s", remedy) from None
+
+    async def _response(self, method: str, url: str, body: dict[str, Any] | None) -> aiohttp.ClientResponse:
+        """Send a request, and return its answer with the body unread.
+
+        A server may close an idle connection unannounced, as llama.cpp does after each stream. That is no failed call,
+        so the request goes out again at once, on the same clock.
+        """
+        start = time.monotonic()
+        while True:
+            connection = {"is_reused": False}
+            try:
+                # Redirects are not followed: one could pass the API key on, or drop the request's body.
+                return await self._session.request(
+                    method, url, json=body, headers=self._headers, allow_redirects=False, trace_request_ctx=connection
+                )
+            except aiohttp.ClientConnectionError:
+                if not connection["is_reused"] or time.monotonic() - start > MAX_STALE_S:
+                    raise
+
+
+async def _note_reuse(session: object, trace: Any, details: object) -> None:
+    trace.trace_request_ctx["is_reused"] = True
 
 
 async def _read(response: aiohttp.ClientResponse, start: float, is_streamed: bool) -> Answer:
