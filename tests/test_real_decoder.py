@@ -54,7 +54,7 @@ request:
       name: reply
       schema: {enum: [[1], [2]]}
 metrics: [json_schema]
-generation: {max_new_tokens: 24}
+generation: {max_new_tokens: 12}
 timing: {concurrency: 2, batch_size: 1, max_seconds: 0}
 gates: {max_p95_latency: 1ms, max_p95_first_token: 1ms, max_output_tokens: 20}
 """
@@ -133,24 +133,29 @@ def llama_server(folder, project, layers=None):
 
 
 @pytest.mark.early
-def test_llama_server_gives_the_local_text_and_says_what_it_serves(folder, chats):
+def test_llama_server_gives_the_local_text_follows_a_schema_and_says_what_it_serves(folder, chats):
     with llama_server(folder, chats) as url:
         model = f"openai:chat@{url}"
         [result] = chats.quality(f"--nash-candidate={folder}", "--nash-candidate-dtype=float32", model=model).results
         assert (result["agreement"], result["baseline"]["content"]["provenance"]["served"]) == (1, "smol.gguf")
         assert "are the same model" in chats.quality(f"--nash-candidate=openai:other@{url}", model=model).text
 
+        chats.write("suites/chats.yaml", UNDER_LOAD)
+        [result] = chats.quality("--nash-method=none", model=model).results
+        assert (result["metrics"]["json_schema"]["pruned"], result["limits"]["max_output_tokens"]["value"] > 1) == (
+            1,
+            True,
+        )
+
 
 @pytest.mark.early
-def test_llama_server_with_a_schema_and_under_load(folder, chats, monkeypatch):
-    """One layer of the model will do, as the schema decides what it writes."""
+def test_llama_server_under_load(folder, chats, monkeypatch):
+    """One layer of the model will do, as only its times count."""
     monkeypatch.setattr(rounds, "LOOKS", rounds.LOOKS[:1])
     monkeypatch.setattr(timed_limits, "LOOKS_UNDER_LOAD", timed_limits.LOOKS_UNDER_LOAD[:1])
     chats.write("suites/chats.yaml", UNDER_LOAD)
     with llama_server(folder, chats, layers=1) as url:
-        quality, speed = chats.run("--nash-method=none", "--nash-strict", model=f"openai:chat@{url}").results
-    assert quality["metrics"]["json_schema"]["pruned"] == 1
-    assert quality["limits"]["max_output_tokens"]["value"] > 1
+        [speed] = chats.speed("--nash-method=none", "--nash-strict", model=f"openai:chat@{url}").results
     first_token, latency = (speed["limits"][f"max_p95_{key}"] for key in ("first_token", "latency"))
     assert 0 < first_token["value"] < latency["value"]
     assert (speed["verdict"], latency["count"]) == ("fail", 24)  # so no call was retried
