@@ -92,8 +92,7 @@ def for_data(paths_by_split: dict[str, Path], folder: Path, name: str | None, co
     parts = [part for split in SPLITS for part in files.get(split, ())]
     guessed = guess(parts, columns.inputs, columns.reference, columns.has_reference, reading)
 
-    # No row is kept for training if every row must pass, or is a chat: models that are pruned here do not chat.
-    if (guessed.must_pass or guessed.messages) and "validation" not in files:
+    if guessed.scores_every_row and "validation" not in files:
         paths_by_split = {"validation": first_path}
         files = {"validation": tuple(parts)}
     if "validation" in paths_by_split:
@@ -144,6 +143,8 @@ def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
     if guessed.prompt:
         prompt = _yaml_value(guessed.prompt)
         lines["prompt"] = f"{prompt}   (a guess; edit it to the one that your model was trained on)"
+    if guessed.prompt and guessed.metric in ("json_fields", "tool_calls"):
+        lines["system"] = "none yet   (add `system` or `request`, as your service asks for this output)"
     if guessed.language:
         lines["language"] = f"{guessed.language}   ({guessed.language_reason})"
     elif guessed.audio:

@@ -48,6 +48,7 @@ _LOSSES = Gate("max_loss_increase", "quality", "baseline", "rise", FROM_0, 0.03)
 GATES = (
     replace(_QUALITY_DROP, alias="dense_quality_drop"),
     replace(_DEFECTS, alias="refused"),
+    replace(_DEFECTS, alias="unparsed"),
     replace(_DEFECTS, alias="empty"),
     replace(_DEFECTS, alias="shortened"),
     Gate("min_retention", "quality", "reference", "number", {"gt": 0, "le": 2}),

@@ -148,6 +148,7 @@ class Output:
     reasoning: str = ""  # which is never scored
     finish_reason: str | None = None  # why it ended, if the model says: such as "stop", or one of REFUSED
     turns_dropped: int = 0  # the early turns of a chat that a server had no room for
+    is_unparsed: bool = False  # a server left reasoning or a tool call in the text, where an application would meet it
 
     @property
     def written(self) -> str:

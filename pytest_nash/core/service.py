@@ -20,7 +20,13 @@ class TimedCall:
     disturbance: str | None = None  # other work on the machine, which may have slowed the call
     first_token: float | None = None  # the seconds until a streamed reply's first token
     was_retried: bool = False  # if so, its times count for nothing
+    is_empty: bool = False  # the reply had no token, or was refused. Its times count for nothing either
+    load_share: float = 1  # of the requests in flight around it, the share that was not waiting to be sent again
     client_lagged: bool = False  # this process could not keep the requests in flight
+
+    @property
+    def counts(self) -> bool:
+        return not self.was_retried and not self.is_empty
 
 
 class Service(Protocol):
@@ -33,6 +39,10 @@ class Service(Protocol):
     @property
     def served_name(self) -> str | None:
         """What the server has said that its model is, or None if it has not said."""
+
+    @property
+    def may_be_an_alias(self) -> bool:
+        """Whether the server may give `served_name` for several deployments that differ, as a gateway does."""
 
     @property
     def notices(self) -> Sequence[str]:

@@ -11,7 +11,7 @@ from pytest_nash.core import json_values
 OPENING = "<tool_call>"
 CLOSING = "</tool_call>"
 LEADING_MARK = re.compile(r"^(\[TOOL_CALLS\]|<\|python_tag\|>)")  # Mistral's and Llama's
-ARGUMENT_KEYS = ("arguments", "parameters", "args")
+ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,18 @@ def split(text: str) -> tuple[str, tuple[ToolCall, ...]]:
     if OPENING in text:
         return split_tagged(text)
     with suppress(ValueError):
-        calls = from_json(json_values.find(LEADING_MARK.sub("", text.strip())))
-        return "", calls
+        value = json_values.find(LEADING_MARK.sub("", text.strip()))
+        calls = from_json(value)
+        entries = value if isinstance(value, list) else [value]
+        if calls and all(entry.keys() & {"function", *ARGUMENT_KEYS} for entry in entries):  # or it may be an answer
+            return "", calls
     return text, ()
+
+
+def tagged(text: str) -> str:
+    """Write a JSON text of calls as an output's calls are written. Any other text stays as it is."""
+    rest, calls = split(text)
+    return joined(rest, calls) if calls else text
 
 
 def split_tagged(text: str) -> tuple[str, tuple[ToolCall, ...]]:

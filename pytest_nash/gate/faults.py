@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from pytest_nash.gate.measurement import Measurement, MetricRows
+from pytest_nash.gate.measurement import RARE_DEFECTS, Measurement, MetricRows, Scores
 
 MAX_NAMED = 5
 
@@ -19,10 +19,18 @@ def describe(now: Measurement, old: Measurement | None) -> dict[str, str]:
         wrong |= _faults(rows)
         if before and name in before.metrics:
             broken |= _faults(rows) - _faults(before.metrics[name])
+    for name in RARE_DEFECTS:
+        wrong |= _with_defect(now.candidate, name)
+        if before:
+            broken |= _with_defect(now.candidate, name) - _with_defect(before, name)
     counts = Counter(fault for _, fault in broken or wrong)
     commonest = sorted(counts, key=lambda fault: (-counts[fault], fault))[:MAX_NAMED]
     named = ", ".join(f"{fault} ({counts[fault]:,} of {len(now.keys):,} rows)" for fault in commonest)
     return {"broke" if broken else "wrong": named}
+
+
+def _with_defect(scores: Scores, name: str) -> set[tuple[int, str]]:
+    return {(row, name) for row, has_it in enumerate(scores.defects.get(name, ())) if has_it}
 
 
 def _faults(rows: MetricRows) -> set[tuple[int, str]]:

@@ -13,9 +13,9 @@ from pytest_nash.core.text import clipped
 from pytest_nash.core.tool_calls import ToolCall
 
 T = TypeVar("T")
-# Each defect's name, and the word for it. A shortened output answers a chat that a server took only in part.
-DEFECTS = {"empty": "empty", "looping": "looping", "cut_off": "cut-off", "refused": "refused", "shortened": "shortened"}
-RARE_DEFECTS = ("refused", "shortened")  # a run lists these only if some output has them
+RARE_DEFECTS = ("refused", "shortened", "unparsed")  # a run lists these only if some output has them
+# Each defect's name, and the word for it.
+DEFECTS = {"empty": "empty", "looping": "looping", "cut_off": "cut-off"} | {name: name for name in RARE_DEFECTS}
 BROKEN_SHARE = 0.9  # a model with this share of empty or refused outputs has plainly broken
 MANY_ROWS = 20  # on fewer rows, the same output for every row may be chance
 CALL_NAME_LENGTH = 64
@@ -99,6 +99,13 @@ class Scores:
         """Return 1 for each row whose tool calls differ from `other`'s, and otherwise 0."""
         return [int(self.calls_of(row) != other.calls_of(row)) for row in range(len(self.outputs))]
 
+    def tools_of(self, row: int) -> list[str]:
+        return [call.rpartition("#")[0] for call in self.calls_of(row)]
+
+    def changed_tools(self, other: "Scores") -> list[int]:
+        """Return 1 for each row that calls other tools than `other`'s, whatever the arguments, and otherwise 0."""
+        return [int(self.tools_of(row) != other.tools_of(row)) for row in range(len(self.outputs))]
+
     def with_defect(self, name: str) -> list[int] | None:
         """Return 1 for each row that has a defect and otherwise 0, or None if the model cannot tell."""
         return self.defects.get(name, [0] * len(self.outputs) if name in RARE_DEFECTS else None)
@@ -148,6 +155,7 @@ class Repeat:
     spread: float  # the root mean square of the rows' changes of score
     other_spreads: dict[str, float] = field(default_factory=dict)  # the same for each further metric, by name
     changed_calls: int = 0  # the rows whose tool calls differed
+    changed_tools: int = 0  # those of them in which other tools were called, and not only with other arguments
 
 
 @dataclass(frozen=True)

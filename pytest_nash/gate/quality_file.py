@@ -198,7 +198,7 @@ def _read_stats(column: list[Any]) -> list[Stats]:
 
 def _repeat_to_json(repeat: Repeat) -> dict[str, Any]:
     stored = asdict(repeat)
-    for optional in ("other_spreads", "changed_calls"):
+    for optional in ("other_spreads", "changed_calls", "changed_tools"):
         if not stored[optional]:
             del stored[optional]
     return stored
@@ -207,7 +207,10 @@ def _repeat_to_json(repeat: Repeat) -> dict[str, Any]:
 def _read_repeat(stored: dict[str, Any]) -> Repeat:
     others = {str(name): float(spread) for name, spread in stored.get("other_spreads", {}).items()}
     changed_calls = int(stored.get("changed_calls", 0))
-    return Repeat(int(stored["rows"]), int(stored["changed"]), float(stored["spread"]), others, changed_calls)
+    changed_tools = int(stored.get("changed_tools", 0))
+    return Repeat(
+        int(stored["rows"]), int(stored["changed"]), float(stored["spread"]), others, changed_calls, changed_tools
+    )
 
 
 def _read_losses(columns: Columns, name: str) -> list[float] | None:

@@ -30,6 +30,8 @@ FALSE_ALARM = 0.01 / 3 / len(LOOKS)
 # A shared machine can be slower by this factor for a whole run, which the spread of that run's calls cannot show.
 # So the end of an interval that decides a failure is widened by this factor.
 PACE = 1.1
+MAX_EMPTY = 0.25  # with a larger share of calls that bring nothing, the others prove nothing
+MIN_LOAD_SHARE = 0.8  # of the requests that should be in flight. The others are waiting to be sent again
 FIRST_TOKEN = "max_p95_first_token"
 
 
@@ -102,11 +104,21 @@ def time_calls(calls: Callable[[int], Sequence[TimedCall]], plan: CallPlan) -> L
             waves = min(waves, int(plan.max_seconds / fmean(call.seconds for call in done)))
         if waves * plan.concurrency <= len(done):
             break
-        done = list(calls(waves * plan.concurrency))
+        done = _with_enough_that_count(calls, waves * plan.concurrency)
         found = _judge_calls(done, plan, strict=False)
         if found.check.verdict != "inconclusive" or _can_only_stay_undecided(found, plan):
             return found
     return _judge_calls(done, plan, plan.strict)
+
+
+def _with_enough_that_count(calls: Callable[[int], Sequence[TimedCall]], wanted: int) -> list[TimedCall]:
+    """Return `wanted` calls, and another for each that does not count, unless too many do not."""
+    done = list(calls(wanted))
+    while True:
+        lacking = wanted - sum(call.counts for call in done)
+        if lacking <= 0 or len(done) + lacking > wanted / (1 - MAX_EMPTY):
+            return done
+        done = list(calls(len(done) + lacking))
 
 
 def p95(seconds: Sequence[float], inputs: int, concurrency: int = 1) -> Estimate:
@@ -155,7 +167,7 @@ def _throughput(calls: Sequence[TimedCall], plan: CallPlan) -> Estimate:
     """Estimate the throughput. By Little's law, a wave of calls in flight takes their mean time."""
     wave = plan.concurrency
     starts = range(0, len(calls) - wave + 1, wave)
-    seconds = [fmean(call.seconds for call in calls[start : start + wave]) for start in starts]
+    seconds = [fmean(call.seconds / call.load_share for call in calls[start : start + wave]) for start in starts]
     return throughput(seconds, plan.inputs, plan.size * wave)
 
 
@@ -182,12 +194,12 @@ TIMED = {
 
 
 def _judge_calls(calls: Sequence[TimedCall], plan: CallPlan, strict: bool) -> Limit:
-    """Judge the calls timed so far, without those that were retried.
+    """Judge the calls timed so far, without those that were retried or brought nothing.
 
     Other work can only slow a call. So every call counts towards a pass, and only undisturbed calls towards a failure.
     """
     figure = TIMED[plan.key]
-    timed = [call for call in calls if not call.was_retried]
+    timed = [call for call in calls if call.counts]
     doubt = _doubt(calls, plan)
     if len(timed) < 2 * plan.concurrency:
         assert doubt is not None
@@ -218,6 +230,12 @@ def _doubt(calls: Sequence[TimedCall], plan: CallPlan) -> tuple[str, str] | None
     retried = sum(call.was_retried for call in calls)
     if retried > (1 - TAIL) * len(calls) + ROUNDING:  # they could be the whole of the tail
         return f"{retried:,} of {len(calls):,} calls failed at first, and were not timed", STEADY_SERVER
+    if fmean(call.load_share for call in calls) < MIN_LOAD_SHARE:
+        return f"the server turned requests away, so fewer than {plan.concurrency} were in flight", STEADY_SERVER
+    empty = sum(call.is_empty for call in calls)
+    if empty > MAX_EMPTY * len(calls):
+        remedy = "see why the server writes nothing under this load or when it streams, or raise max_new_tokens"
+        return f"{empty:,} of {len(calls):,} calls were refused or brought no token, and were not timed", remedy
     if _has_client_lagged(calls):
         cause = f"this client was the bottleneck, and could not keep {plan.concurrency} requests in flight"
         return cause, "give the run a core of its own, or lower timing.concurrency"

@@ -29,7 +29,8 @@ def differences(first: Measurement, second: Measurement) -> dict[Role, Repeat]:
         if changed or any(spreads.values()):
             first_spread = spreads.pop(first.metric.name)
             changed_calls = sum(again.changed_calls(scores))
-            repeats[role] = Repeat(len(first.keys), changed, first_spread, spreads, changed_calls)
+            changed_tools = sum(again.changed_tools(scores))
+            repeats[role] = Repeat(len(first.keys), changed, first_spread, spreads, changed_calls, changed_tools)
     return repeats
 
 

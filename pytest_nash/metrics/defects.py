@@ -44,8 +44,9 @@ def defects(outputs: Sequence[Output], silent: Sequence[bool] = ()) -> dict[str,
     }
     if any(output.cut_off is not None for output in outputs):
         flags["cut_off"] = [int(bool(output.cut_off)) for output in outputs]
-    if any(refused):
-        flags["refused"] = refused
-    if any(output.turns_dropped for output in outputs):
-        flags["shortened"] = [int(output.turns_dropped > 0) for output in outputs]
-    return flags
+    rare = {
+        "refused": refused,
+        "shortened": [int(output.turns_dropped > 0) for output in outputs],
+        "unparsed": [int(output.is_unparsed) for output in outputs],
+    }
+    return flags | {name: rows for name, rows in rare.items() if any(rows)}

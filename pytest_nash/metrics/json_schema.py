@@ -1,9 +1,11 @@
 """The share of outputs that are JSON and fit a schema. Nothing that a schema refers to is fetched."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+import regex
 from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
@@ -31,6 +33,8 @@ def make(name: str, settings: MetricSettings) -> Metric:
     def batch_scores(examples: Sequence[Example], outputs: Sequence[Output]) -> list[RowScore]:
         try:
             return [_score(validator, output.text) for output in outputs]
+        except (regex.error, re.error) as error:
+            raise NashError(f"{place} has a pattern that is not valid ({error}). Mend it.") from None
         except (Unresolvable, RecursionError):
             raise NashError(f"{place}: its references lead nowhere, or in a circle. Mend them.") from None
 
@@ -39,12 +43,12 @@ def make(name: str, settings: MetricSettings) -> Metric:
 
 def _validator(schema: Any, place: str) -> Any:
     """Check a schema, and return its validator."""
-    if not isinstance(schema, dict) or not schema:
-        raise NashError(f"{place} is no schema that an output could fail. Give an object, such as {{type: object}}.")
-    draft = validators.validator_for(schema, default=Draft202012Validator)
+    draft: Any = validators.validator_for(schema if isinstance(schema, dict) else {}, default=Draft202012Validator)
+    if not isinstance(schema, dict) or not schema.keys() & (draft.VALIDATORS.keys() - {"format"}):
+        raise NashError(f"{place} is no schema that an output could fail. Start it with, say, `type: object`.")
     nothing_else: Registry[Any] = Registry()  # the default registry would download what a `$ref` names
     try:
-        draft.check_schema(schema)
+        draft.check_schema(schema, format_checker=None)  # which would refuse a pattern with \p{L}
         resource = Resource.from_contents(schema, default_specification=DRAFT202012)
         _check_references(resource, nothing_else.resolver_with_root(resource))
     except SchemaError as error:
@@ -79,7 +83,10 @@ def _score(validator: Any, output: str) -> RowScore:
         value = json_values.find(output)
     except ValueError as error:
         return structured.not_json(error)
-    errors = list(islice(validator.iter_errors(value), MAX_ERRORS))
+    try:
+        errors = list(islice(validator.iter_errors(value), MAX_ERRORS))
+    except OverflowError:
+        return RowScore([0.0], "it has a number that is too large to check")
     if not errors:
         return RowScore([1.0])
     faults = dict.fromkeys(field for error in errors for field in _fields_at_fault(error))

@@ -11,7 +11,7 @@ from pytest_nash.core.model import Output
 from pytest_nash.core.text import clipped
 
 Path = tuple[str | int, ...]
-NOT_JSON = "(not JSON)"
+NOT_JSON = "not JSON"
 MISSING = object()
 MAX_EXPLAINED = 3  # fields of one row
 SHOWN_LENGTH = 60
@@ -54,15 +54,30 @@ def _whole_value(value: Any, expected: Any) -> RowScore:
 
 
 def _fields(value: Any, expected: Any) -> RowScore:
-    """Score the share of the expected fields that have their value. A field that is left out counts as null."""
-    fields = list(_paths(expected))
-    wrong = []
-    for path in fields:
-        found = _at(value, path)
-        is_left_out = found is MISSING and type(value) is type(expected)
-        if not json_values.are_equal(None if is_left_out else found, _at(expected, path)):
-            wrong.append(path)
+    """Score the share of the expected fields that have their value.
+
+    A field that is left out counts as null. Each extra entry of a list of objects counts as one more wrong field.
+    """
+    fields = [*_paths(expected), *_extra_entries(value, expected)]
+    wrong = [path for path in fields if not _is_right(value, expected, path)]
     return _row_score(1 - len(wrong) / len(fields), value, expected, wrong)
+
+
+def _is_right(value: Any, expected: Any, path: Path) -> bool:
+    found = _at(value, path)
+    if found is MISSING and _at(expected, path) is None:
+        holder = _at(value, path[:-1])
+        return type(value) is type(expected) and (holder is MISSING or isinstance(holder, dict | None))
+    return json_values.are_equal(found, _at(expected, path))
+
+
+def _extra_entries(value: Any, expected: Any) -> Iterator[Path]:
+    """Yield the path of each entry that a list of objects has beyond the expected ones."""
+    lists = {path[:end] for path in _paths(expected) for end, step in enumerate(path) if isinstance(step, int)}
+    for path in sorted(lists, key=str):
+        found = _at(value, path)
+        if isinstance(found, list):
+            yield from ((*path, position) for position in range(len(_at(expected, path)), len(found)))
 
 
 def differences(value: Any, expected: Any) -> list[Path]:

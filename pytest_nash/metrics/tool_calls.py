@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pytest_nash.core import tool_calls
 from pytest_nash.core.example import Example
 from pytest_nash.core.metric import Metric, MetricSettings, RowScore
-from pytest_nash.core.model import Output
+from pytest_nash.core.model import REFUSED, Output
 from pytest_nash.core.text import clipped
 from pytest_nash.core.tool_calls import ToolCall
 from pytest_nash.metrics import structured
@@ -19,6 +19,9 @@ def make(name: str, settings: MetricSettings) -> Metric:
 def _scores(examples: Sequence[Example], outputs: Sequence[Output]) -> list[RowScore]:
     rows = []
     for example, output in zip(examples, outputs, strict=True):
+        if output.finish_reason in REFUSED:  # which is not the right reply even where no call is expected
+            rows.append(RowScore([0.0], "it was refused"))
+            continue
         made = output.tool_calls
         # Where tools are offered, a call that comes as text is one that the user's application would never get.
         if not made and not example.request.get("tools"):
@@ -39,13 +42,16 @@ def _score(made: Sequence[ToolCall], expected: Sequence[ToolCall]) -> RowScore:
             faults[f"{name} not called"] = f"{name} was not called"
             continue
         extra.remove(attempt)
+        if isinstance(attempt.parsed_arguments, str):
+            faults[f"{name}'s arguments not JSON"] = f"the arguments of {name} are not JSON"
+            continue
         given = {name: attempt.parsed_arguments}
         right = {name: wanted.parsed_arguments}
         for path in structured.differences(given, right):
             faults[structured.field_name(path)] = structured.explained(given, right, [path])
     for call in extra:
         name = clipped(call.name, structured.SHOWN_LENGTH)
-        faults[f"{name} called wrongly"] = f"{name} was called, and should not be"
+        faults[f"{name} called unexpectedly"] = f"{name} was called, and should not be"
     if not faults:
         return RowScore([1.0])
     return RowScore([0.0], "; ".join(list(faults.values())[: structured.MAX_EXPLAINED]), faults=tuple(faults))

@@ -8,7 +8,7 @@ from typing import Any
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.metric import Metric
 from pytest_nash.core.results import Check, QualityFigures, QualityRow
-from pytest_nash.gate import baselines, corrected_rows, faults, looks, must_pass, pairing
+from pytest_nash.gate import baselines, corrected_rows, faults, looks, must_pass, pairing, tool_calls
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 from pytest_nash.gate.looks import Judgement, LookPlan
 from pytest_nash.gate.quality_baseline import QualityContext
@@ -204,6 +204,9 @@ def _evidence(
     details = quality_figures.details(figures, len(old.shared.keys) if old else 0)
     if any(check.verdict == "fail" or check.review for check in checks):
         details = faults.describe(*(judgement.compared or (judgement.look.measurement, None))) | details
+    if judgement.compared and any(check.gate == tool_calls.GATE for check in checks):
+        ids = {example.key: example.id for example in meter.examples}
+        details["calls in"] = ", ".join(ids[key] for key in tool_calls.first_changed(*judgement.compared))
     return Evidence(
         checks,
         old.baseline.provenance if old else None,

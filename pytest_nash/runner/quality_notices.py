@@ -72,11 +72,17 @@ def of_rows(item: Item, now: Measurement, figures: QualityFigures) -> Iterator[s
 
 
 def of_replies(item: Item, outputs: Sequence[Output]) -> Iterator[str]:
-    """Yield a count of the candidate's outputs that were refused, shortened, or cut off in their reasoning."""
+    """Yield a count of the candidate's outputs that were not plain answers."""
     counts = {
         "were refused or filtered": sum(output.finish_reason in REFUSED for output in outputs),
         "answer a chat without its early turns, as the server found it too long": sum(
             output.turns_dropped > 0 for output in outputs
+        ),
+        "have reasoning or a tool call left in their text. Check the server's parsers": sum(
+            output.is_unparsed for output in outputs
+        ),
+        "have reasoning, which is not scored but counts in their length": sum(
+            bool(output.reasoning) for output in outputs
         ),
         "were cut off before any answer. Raise generation.max_new_tokens, which counts reasoning too": sum(
             bool(output.cut_off) and not output.written for output in outputs
@@ -87,5 +93,8 @@ def of_replies(item: Item, outputs: Sequence[Output]) -> Iterator[str]:
             yield f"{count:,} of {len(outputs):,} outputs {what}"
     limit = item.limits.max_output_tokens
     most = item.job.suite.decoding.max_new_tokens
-    if limit and limit >= most and not item.strategy:
+    is_the_only_bound = not item.strategy and not {"max_tokens", "max_completion_tokens"} & set(
+        item.job.suite.spec.request
+    )
+    if limit and limit >= most and is_the_only_bound:
         yield f"max_output_tokens cannot fail, as max_new_tokens ends every output at {most:,}"

@@ -44,6 +44,8 @@ def _services(item: Item) -> dict[str, Service]:
 def _check_are_two_models(reference: Service, candidate: Service) -> None:
     if reference.address != candidate.address or reference.asked_name == candidate.asked_name:
         return
+    if reference.may_be_an_alias and candidate.may_be_an_alias:
+        return
     if reference.served_name and reference.served_name == candidate.served_name:
         raise NashError(
             f"'{reference.asked_name}' and '{candidate.asked_name}' are the same model: the server at "

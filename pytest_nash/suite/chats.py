@@ -24,7 +24,15 @@ ROLES = {
     **dict.fromkeys(("tool", "function", "observation"), "tool"),
 }
 TEXT_PARTS = ("text", "input_text", "output_text")
-LOGGED_FIELDS = ("tool_choice", "response_format")  # of the request, which a row may have beside its chat
+UNSET: tuple[Any, ...] = (None, "", [], {}, "auto", True)  # the values with which a logged field changes nothing
+MAY_BE_NULL = ("const", "default")  # in a schema
+# Where a log of requests and responses keeps the reply.
+RESPONSES = ("response.choices.0.message", "response.body.choices.0.message", "choices.0.message")
+LOGGED_FIELDS = (
+    "tool_choice",
+    "parallel_tool_calls",
+    "response_format",
+)  # of the request, which a row may have beside its chat
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,16 @@ def request(row: Row, column: str, place: str) -> dict[str, Any]:
         fields[name] = beside.get(name)
         with suppress(ValueError):
             fields[name] = _parsed(fields[name])
-    return {name: _without_nulls(value) for name, value in fields.items() if value and value != "auto"}
+    return {name: _without_nulls(value) for name, value in fields.items() if value not in UNSET}
+
+
+def response(row: Row, column: str, place: str) -> Message | None:
+    """Read a reply that stands apart from its chat. Return None if the row lacks it, as that of a failed call does."""
+    try:
+        cell = dig(row, column, place)
+    except NashError:
+        return None
+    return read({column: [cell] if cell else []}, column, place).reply
 
 
 def is_chat(cell: Any) -> bool:
@@ -101,20 +118,23 @@ def message(entry: Any) -> Message:
     calls = tool_calls.from_json(_parsed(entry.get("tool_calls") or entry.get("function_call")) or [])
     role = ROLES[speaker]
     name = "" if role == "tool" else str(entry.get("name") or "")
-    return Message(role, _text(content or entry.get("refusal")), calls, str(entry.get("tool_call_id") or ""), name)
+    text = _text(entry.get("refusal") if content is None else content, is_result=role == "tool")
+    return Message(role, text, calls, str(entry.get("tool_call_id") or ""), name)
 
 
 def _speaker(entry: dict[str, Any]) -> str:
     return next((str(entry[key]).lower() for key in SPEAKER_KEYS if entry.get(key)), "")
 
 
-def _text(content: Any) -> str:
+def _text(content: Any, is_result: bool) -> str:
     """Return a message's content as text. It may be a list of parts or, from a tool, any JSON."""
-    if isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content):
-        others = [part["type"] for part in content if part["type"] not in TEXT_PARTS]
-        if others:
-            raise ValueError(f"it has a part of type {clipped(repr(others[0]), 60)}, and only text can be sent")
-        content = "\n".join(str(part.get("text") or "") for part in content)
+    parts = content if isinstance(content, list) else []
+    types = [part.get("type") if isinstance(part, dict) else None for part in parts]
+    others = [kind for kind in types if kind not in TEXT_PARTS]
+    if others and not is_result:
+        raise ValueError(f"it has a part of type {clipped(repr(others[0]), 60)}, and only text can be sent")
+    if parts and not others:
+        content = "\n".join(str(part.get("text") or "") for part in parts)
     if content is None:
         return ""
     text = content if isinstance(content, str) else json_values.written(content)
@@ -165,5 +185,6 @@ def _beside(row: Row, column: str) -> Row:
 def _without_nulls(value: Any) -> Any:
     """Drop the null fields of objects. Parquet gives each tool the fields of all the others, as nulls."""
     if isinstance(value, dict):
-        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+        kept = [key for key, inner in value.items() if inner is not None or key in MAY_BE_NULL]
+        return {key: _without_nulls(value[key]) for key in kept}
     return [_without_nulls(inner) for inner in value] if isinstance(value, list) else value

@@ -28,6 +28,7 @@ from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source
 
 ID_COLUMNS = ("id", "idx", "qid", "question_id")
+ID_NAME = re.compile(r"(^|[_ ])id$", re.IGNORECASE)
 # In data of more rows than this, a baseline cannot tell new rows from those that it did not score.
 MAX_REMEMBERED_ROWS = 100_000
 NAMED_ROWS = 3  # the most rows that a notice names
@@ -282,7 +283,7 @@ def _row_id(suite: Suite, row: Row, place: str) -> str | None:
     if suite.spec.id:
         return cells.text(cells.texts(row, suite.spec.id, place))
     for column in (*ID_COLUMNS, *row):
-        is_id = column in ID_COLUMNS or str(column).casefold() == "id" or str(column).casefold().endswith("_id")
+        is_id = column in ID_COLUMNS or ID_NAME.search(str(column))
         if is_id and isinstance(row.get(column), str | int | float) and cells.text(row[column]):
             return cells.text(row[column])
     return None

@@ -13,7 +13,7 @@ from pytest_nash.suite.schema.suite import Suite
 def find(suite: Suite, entry: MetricEntry) -> tuple[Any, str]:
     """Return the metric's schema, and what an error calls it."""
     if isinstance(entry.json_schema, dict):
-        return entry.json_schema, f"{suite.path}: the schema of '{entry.name}'"
+        return _unwrapped(entry.json_schema), f"{suite.path}: the schema of '{entry.name}'"
     if entry.json_schema is None:
         return _requested(suite), f"{suite.path}: the schema in `request`"
     file = suite.path.parent / entry.json_schema
@@ -39,7 +39,7 @@ def _requested(suite: Suite) -> Any:
 
 def _unwrapped(value: Any) -> Any:
     """Return the schema within one of OpenAI's wrappers, which as a schema itself would let any output pass."""
-    for wrapper in ("json_schema", "function", "schema", "parameters"):
+    for wrapper in ("json_schema", "function", "schema", "parameters", "input_schema"):
         if isinstance(value, dict) and isinstance(value.get(wrapper), dict):
             value = value[wrapper]
     return value

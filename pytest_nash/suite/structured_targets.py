@@ -19,14 +19,17 @@ def read(suite: Suite, row: Row, column: str, place: str) -> list[str] | None:
     if column == suite.spec.messages:
         reply = chats.read(row, column, place).reply
         return [reply.written] if reply else []
+    if suite.spec.messages and column in chats.RESPONSES:
+        reply = chats.response(row, column, place)
+        return [reply.written] if reply else []
     cell = dig(row, column, place)
     if isinstance(cell, dict) and cell.get("role") == "assistant":
-        reply = chats.read({column: [cell]}, column, place).reply
+        reply = chats.response(row, column, place)
         return [reply.written] if reply else []
     if not suite.has_json_targets:
         return None
     has_calls = "tool_calls" in suite.built_in_metrics
-    return [_as_calls(text) if has_calls else text for text in json_texts(cell)] or None
+    return [_as_calls(suite, text, place) if has_calls else text for text in json_texts(cell)] or None
 
 
 def json_texts(cell: Any) -> list[str]:
@@ -40,15 +43,28 @@ def json_texts(cell: Any) -> list[str]:
     return list(cell) if isinstance(cell, list) and are_texts else [json_values.written(cell)]
 
 
-def _as_calls(text: str) -> str:
-    """Write a list of calls as an output's calls are written. Any other text, and an empty list, stay as they are."""
-    rest, calls = tool_calls.split(text)
-    return tool_calls.joined(rest, calls) if calls else text
+def _as_calls(suite: Suite, text: str, place: str) -> str:
+    """Write a JSON reference as an output's calls are written, or raise if only `tool_calls` could score it.
+
+    Unread, it would say that no call is expected.
+    """
+    if not suite.built_in_metrics.isdisjoint(JSON_METRICS):
+        return tool_calls.tagged(text)
+    try:
+        return tool_calls.joined("", tool_calls.from_json(json_values.find(text))) or "[]"
+    except ValueError as error:
+        raise NashError(
+            f"{place}: the reference {clipped(text, 60)!r} is no list of calls, as {error}. "
+            'Write each as {"name": ..., "arguments": {...}}.'
+        ) from None
 
 
 def check(suite: Suite, targets: Sequence[str], place: str) -> None:
-    """Raise if a metric compares JSON values, and a target is neither one nor a tool call."""
-    if suite.built_in_metrics.isdisjoint(JSON_METRICS):
+    """Raise if a metric compares JSON values, and a target is neither one nor a tool call.
+
+    A logged reply may be anything. One that is not JSON is compared as text.
+    """
+    if suite.built_in_metrics.isdisjoint(JSON_METRICS) or suite.spec.messages:
         return
     for target in targets:
         try:

@@ -16,6 +16,8 @@ LOOKUP = '{"name": "get_order", "arguments": {"id": 7}}'
         ("<think>It is 230, or", "", "It is 230, or", True),
         ("<think>a</think>230<think>no, b", "230", "a\nno, b", True),
         ("<think>I close with </think> later</think>230", "230", "I close with </think> later", None),
+        ('{"tag": "</think>"}', '{"tag": "</think>"}', "", None),
+        ("Use <think> tags", "Use <think> tags", "", None),
         ("I think 230", "I think 230", "", None),
     ],
 )
@@ -40,7 +42,10 @@ def test_calls_are_read_in_each_form_if_tools_were_offered(written):
     assert Output(written).with_calls_read(Input("")) == Output(written)
 
 
-@pytest.mark.parametrize("text", ['{"name": "Ana", "age": 3}', "<tool_call>get_order(7)</tool_call>", "[1]"])
+@pytest.mark.parametrize(
+    "text",
+    ['{"name": "Ana", "age": 3}', "<tool_call>get_order(7)</tool_call>", "[1]", "[]", '{"name": "Ana", "id": 3}'],
+)
 def test_other_text_is_no_call(text):
     assert tool_calls.split(text) == (text, ())
 

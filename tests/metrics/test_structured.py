@@ -28,6 +28,7 @@ def scored(name, output, target="", request=None, **settings):
         (ORDER | {"paid": 1}, (0, ("paid",)), (5 / 6, ("paid",))),
         (ORDER | {"id": "1", "to": {}}, (0, ("id", "to.city", "to")), (4 / 6, ("id", "to.city"))),
         (ORDER | {"items": [{"sku": "b"}]}, (0, ("items[].sku",)), (4 / 6, ("items[].sku",))),
+        (ORDER | {"items": [*ORDER["items"], {"sku": "c"}]}, (0, ("items[].sku",)), (6 / 7, ("items[]",))),
         (ORDER | {"extra": 1}, (0, ("extra",)), (1, ())),
         ({key: ORDER[key] for key in ORDER if key != "note"}, (0, ("note",)), (1, ())),
     ],
@@ -45,7 +46,7 @@ def test_what_is_no_object_has_no_field_right(output):
 
 @pytest.mark.parametrize(
     ("output", "score"),
-    [('{"id": 1}', (1, ())), ('{"id": "1"}', (0, ("id",))), ("{}", (0, ("id",))), ("no", (0, ("(not JSON)",)))],
+    [('{"id": 1}', (1, ())), ('{"id": "1"}', (0, ("id",))), ("{}", (0, ("id",))), ("no", (0, ("not JSON",)))],
 )
 def test_a_schema(output, score):
     assert scored("json_schema", output, schema=SCHEMA) == score
@@ -59,7 +60,8 @@ def test_a_schema_fetches_nothing(server):
 
 
 @pytest.mark.parametrize(
-    ("schema", "message"), [({"type": "thing"}, "not a valid"), ({}, "could fail"), ({"$ref": "#"}, "circle")]
+    ("schema", "message"),
+    [({"type": "thing"}, "not a valid"), ({"title": "order"}, "could fail"), ({"$ref": "#"}, "circle")],
 )
 def test_a_bad_schema_is_an_error(schema, message):
     with pytest.raises(NashError, match=message):
@@ -76,10 +78,10 @@ STOCK = ToolCall("stock")
         ([STOCK, ToolCall("get", '{"full":true,"id":7.0}')], [GET, STOCK], ()),
         ([], [], ()),
         ([ToolCall("get", '{"id": 8, "full": true}')], [GET], ("get.id",)),
-        ([ToolCall("get", '{"id": 7,')], [GET], ("get.full", "get.id", "get")),
-        ([ToolCall("delete", GET.arguments)], [GET], ("get not called", "delete called wrongly")),
-        ([GET, GET], [GET], ("get called wrongly",)),
-        ([GET], [], ("get called wrongly",)),
+        ([ToolCall("get", '{"id": 7,')], [GET], ("get's arguments not JSON",)),
+        ([ToolCall("delete", GET.arguments)], [GET], ("get not called", "delete called unexpectedly")),
+        ([GET, GET], [GET], ("get called unexpectedly",)),
+        ([GET], [], ("get called unexpectedly",)),
     ],
 )
 def test_tool_calls(made, expected, faults):
@@ -121,8 +123,14 @@ def test_a_schema_needs_no_references_and_can_be_a_must(orders):
     orders.write(
         "suites/toy.yaml",
         'nash: 1\ndata: {files: {validation: validation.jsonl}}\nprompt: "{text}"\n'
-        "must_pass: true\nmetrics: [{json_schema: {required: [id]}}]\n",
+        "must_pass: true\nmetrics: [{json_schema: {name: order, schema: {required: [id]}}}]\n",
     )
     orders.models["candidate"] = lambda text: "{}" if text == "7" else '{"id": 1}'
     [result] = orders.quality().results
     assert (result["verdict"], len(result["must_pass"]["failed"])) == ("fail", 1)
+
+
+def test_a_reference_of_calls_that_cannot_be_read_does_not_expect_none(orders):
+    orders.write("suites/validation.jsonl", jsonl([{"text": "a", "target": [{"tool": "get", "with": {}}]}] * 2))
+    orders.suite(metrics="[tool_calls]")
+    assert "is no list of calls, as a tool call has no name" in orders.quality().text

@@ -194,3 +194,9 @@ def test_an_example_scores_1_for_its_own_references(scripted, chat, name):
     chat.answer = answer
     [result] = scripted.quality("--nash-update", suites=[f"suites/{name}.yaml"]).results
     assert (result["store"], {metric["pruned"] for metric in result["metrics"].values()}) == (True, {1})
+
+
+def test_a_logged_call_that_failed_is_left_out(scripted, chat):
+    rows = [in_form("requests", number) for number in range(3)]
+    scripted.write("logs.jsonl", jsonl([*rows, rows[0] | {"response": {"error": {"message": "overloaded"}}}]))
+    assert "left out 1 row(s) with no reference" in scripted.nash("init", "logs.jsonl").output

@@ -5,6 +5,7 @@ It is aiohttp, as the `openai` package takes too much CPU to time a server under
 
 import asyncio
 import json
+import math
 import os
 import random
 import ssl
@@ -13,6 +14,7 @@ import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -22,6 +24,7 @@ from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader
 
 from pytest_nash.backends.external.replies import MALFORMED, Stream
+from pytest_nash.core.errors import SettingError
 from pytest_nash.core.text import shown_size
 from pytest_nash.store import http
 
@@ -63,7 +66,7 @@ class Answer:
 
     @property
     def is_passing_fault(self) -> bool:
-        return self.status in http.TEMPORARY_STATUSES and self.status != 429
+        return self.status in http.TEMPORARY_STATUSES and self.status not in (429, 501)  # 501 is "not implemented"
 
 
 class Client:
@@ -73,9 +76,7 @@ class Client:
         self._url = urlsplit(url)
         self._timeout = timeout
         self._headers = _key_headers(url, key)
-        # To a proxy, "localhost" is the proxy's own machine.
-        is_local = self._url.hostname in LOOPBACK
-        self._proxy = None if is_local else requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url))
+        self._proxy = _proxy(url)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -95,22 +96,16 @@ class Client:
         self._thread.join()
         self._loop.close()
 
-    async def get(self, path: str, timeout: float) -> Answer:
-        """Ask once. Raise `ServerError` if no answer comes."""
-        try:
-            return await self._send("GET", path, None, min(timeout, self._timeout))
-        except aiohttp.ClientError as error:
-            raise _unreachable(error) from None
-
-    async def post(self, path: str, body: dict[str, Any]) -> Answer:
-        """Send a request until its answer is final, and return that answer, whatever its status."""
-        deadline = time.monotonic() + self._timeout
+    async def call(self, path: str, body: dict[str, Any] | None = None, timeout: float = math.inf) -> Answer:
+        """Post a body, or without one get the path, until the answer is final. Return it, whatever its status."""
+        timeout = min(timeout, self._timeout)
+        deadline = time.monotonic() + timeout
         faults = 0
         retries = 0
         while True:
             pause = min(FIRST_PAUSE_S * 2 ** min(retries, 10), MAX_PAUSE_S) * random.uniform(0.75, 1)
             try:
-                answer = await self._send("POST", path, body, self._timeout)
+                answer = await self._send("POST" if body else "GET", path, body, timeout)
             except aiohttp.ClientError as error:
                 faults += 1
                 if faults > RETRIES:
@@ -209,6 +204,14 @@ def _retry_after(response: aiohttp.ClientResponse) -> float | None:
     return None
 
 
+def _proxy(url: str) -> str | None:
+    """Return the environment's proxy for a URL. To a proxy, "localhost" is its own machine, so that gets none."""
+    if urlsplit(url).hostname in LOOPBACK:
+        return None
+    proxy = requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url))
+    return requests.utils.prepend_scheme_if_needed(proxy, "http") if proxy else None
+
+
 def _key_headers(url: str, key: str) -> dict[str, str]:
     """Return the headers that carry the key. Azure's URLs with an `api-version` take it in one of their own."""
     if not key:
@@ -222,9 +225,14 @@ def _trusted_authorities() -> ssl.SSLContext:
     """Return a context that trusts what downloads trust, as a company's proxy may be among that."""
     named = os.getenv("REQUESTS_CA_BUNDLE") or os.getenv("CURL_CA_BUNDLE")
     context = ssl.create_default_context()
-    for place in (named, requests.utils.DEFAULT_CA_BUNDLE_PATH):
-        if place and os.path.isfile(place):  # noqa: PTH113
+    place = Path(named or requests.utils.DEFAULT_CA_BUNDLE_PATH)
+    try:
+        if place.is_dir():
+            context.load_verify_locations(capath=place)
+        else:
             context.load_verify_locations(place)
+    except OSError as error:
+        raise SettingError(f"The certificates in {place} cannot be read ({error}). Check REQUESTS_CA_BUNDLE.") from None
     return context
 
 

@@ -35,6 +35,7 @@ class Dialect:
 
     name: str  # of the model, as the user gave it
     owner: str = ""  # which tells the kind of server
+    is_listed: bool = False  # whether the server's list of models has that name
     listed_name: str | None = None  # what the server's list says that it runs under that name
     length_field: str = "max_tokens"  # the older name comes first, as Ollama ignores the newer one
 
@@ -45,10 +46,10 @@ class Dialect:
             named = [entry for entry in entries if entry["id"] == self.name]
             [entry] = named or entries
             owner = str(entry.get("owned_by"))
-            # llama.cpp answers to any name. vLLM may have several for one model, which is their `root`.
-            listed_name = entry["id"] if owner == LLAMA_CPP else entry.get("root")
-            is_base_model = not entry.get("parent") and entry.get("root") != entry["id"]
-            return replace(self, owner=owner, listed_name=str(listed_name) if listed_name and is_base_model else None)
+            # A server with one model may answer to any name. vLLM may have several names for one, its `root`.
+            root = entry.get("root") if entry.get("root") != entry["id"] and not entry.get("parent") else None
+            listed_name = root or (entry["id"] if owner == LLAMA_CPP or not named else None)
+            return replace(self, owner=owner, is_listed=bool(named), listed_name=listed_name and str(listed_name))
         return self
 
     @property
@@ -58,7 +59,7 @@ class Dialect:
     def body(self, asked: Input, decoding: Decoding, is_timed: bool = False, streams: bool = False) -> dict[str, Any]:
         """Return the JSON object that asks for one completion. The suite's `request` has the last word."""
         body: dict[str, Any] = {"model": self.name, "temperature": decoding.temperature, "stream": streams}
-        if "max_completion_tokens" not in asked.request:
+        if asked.request.get("max_completion_tokens") is None:
             body[self.length_field] = decoding.max_new_tokens
         if decoding.chat:
             body["messages"] = [message.to_json() for message in asked.chat]
@@ -67,12 +68,15 @@ class Dialect:
         body |= NO_PENALTY.get(self.owner, {})
         if decoding.temperature:
             body |= {"top_p": 1, "seed": asked.seed, **WHOLE_DISTRIBUTION.get(self.owner, {})}
+        if streams:
+            body["stream_options"] = {"include_usage": True}  # which shows a cached prompt
         if decoding.stop:
             body["stop"] = list(decoding.stop)
         if self.owner == LLAMA_CPP:
             body["cache_prompt"] = False  # for scoring too, as a cached prefix changes its rounding
         body |= asked.request
-        if is_timed and not keeps_cache(asked) and body.get("cache_prompt") is not False:
+        is_cache_off = self.owner == LLAMA_CPP and body["cache_prompt"] is False
+        if is_timed and not is_cache_off and not keeps_cache(asked):
             body = _with_nonce(body)
         return {field: value for field, value in body.items() if value is not None}
 

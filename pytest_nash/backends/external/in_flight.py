@@ -42,11 +42,14 @@ async def timed(
     """
     results: dict[int, TimedCall] = {}
     rows = count(-concurrency)
+    seconds_by_retried = {False: 0.0, True: 0.0}  # of all calls, timed or not
 
     async def work() -> None:
         while len(results) < len(inputs):
             row = next(rows)
+            sent = time.perf_counter()
             result = await call(inputs[row % len(inputs)])
+            seconds_by_retried[result.was_retried] += time.perf_counter() - sent
             if 0 <= row < len(inputs):
                 results[row] = result
 
@@ -63,7 +66,8 @@ async def timed(
     is_late = bool(lags) and fmean(lags) > TIMER_SLACK_S + MAX_LAG_SHARE * fmean(call.seconds for call in calls)
     # A slow client keeps fewer requests at the server than were asked for. It cannot keep fewer than one.
     lagged = concurrency > 1 and (busy_share > MAX_BUSY_SHARE or is_late)
-    return [replace(call, client_lagged=lagged) for call in calls]
+    load_share = seconds_by_retried[False] / sum(seconds_by_retried.values()) if concurrency > 1 else 1
+    return [replace(call, load_share=load_share, client_lagged=lagged) for call in calls]
 
 
 async def _watch_lag(lags: list[float]) -> None:

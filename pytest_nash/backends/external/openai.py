@@ -20,14 +20,14 @@ from pytest_nash.core import chat, secrets
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError, SettingError
-from pytest_nash.core.model import Input, Model, ModelInfo, ModelSpec, Output
+from pytest_nash.core.model import REFUSED, Input, Model, ModelInfo, ModelSpec, Output
 from pytest_nash.core.service import Service, TimedCall
 from pytest_nash.hardware import processes
 
 T = TypeVar("T")
 DEFAULT_KEY_ENV = "OPENAI_API_KEY"
 BATCH_ROWS_PER_REQUEST = 4  # a batch has this many rows for each request that may be open
-LIST_TIMEOUT_S = 5.0
+LIST_TIMEOUT_S = 15.0
 MAX_TEMPLATE_TOKENS = 64  # a template's own opening comes before any nonce, and so may be cached
 MIN_CUT_TOKENS = 1000  # no server cuts a prompt to fewer tokens than this
 
@@ -60,6 +60,7 @@ class ServerModel(Model):
         self.asked_name = name
         self.retried_calls = 0
         self._url = url
+        self._url_host = parts.hostname or ""
         self._key_env = key_env
         self._concurrency = environment.concurrency
         self._new_client = partial(Client, url, key, environment.timeout)
@@ -70,6 +71,11 @@ class ServerModel(Model):
     @property
     def served_name(self) -> str | None:
         return self._dialect.listed_name or ", ".join(sorted(self._replied_names)) or None
+
+    @property
+    def may_be_an_alias(self) -> bool:
+        is_azure = self._url_host.endswith(".azure.com")  # whose list has no deployments
+        return not self._dialect.listed_name and (self._dialect.is_listed or is_azure)
 
     @property
     def notices(self) -> list[str]:
@@ -93,8 +99,10 @@ class ServerModel(Model):
         self, inputs: Sequence[Input], decoding: Decoding, concurrency: int, streams: bool
     ) -> list[TimedCall]:
         async def timed_call(asked: Input) -> TimedCall:
-            _, answer = await self._ask(asked, decoding, is_timed=True, streams=streams)
-            return TimedCall(answer.seconds, first_token=answer.first_token, was_retried=answer.was_retried)
+            output, answer = await self._ask(asked, decoding, is_timed=True, streams=streams)
+            has_token = answer.stream.has_token if answer.stream else bool(output.written or output.reasoning)
+            is_empty = not has_token or output.finish_reason in REFUSED
+            return TimedCall(answer.seconds, None, answer.first_token, answer.was_retried, is_empty)
 
         return self._run(in_flight.timed(timed_call, inputs, concurrency))
 
@@ -113,7 +121,7 @@ class ServerModel(Model):
         if self._open_client is None:
             self._open_client = self._new_client()
             with suppress(ServerError):  # the first call will say what is wrong
-                models = self._open_client.run(self._open_client.get("models", LIST_TIMEOUT_S))
+                models = self._open_client.run(self._open_client.call("models", timeout=LIST_TIMEOUT_S))
                 self._dialect = self._dialect.knowing(models.body)
         return self._open_client
 
@@ -142,11 +150,12 @@ class ServerModel(Model):
         turns_dropped = 0
         while True:
             body = self._dialect.body(asked, decoding, is_timed, streams)
-            answer = await self._client.post(path, body)
+            answer = await self._client.call(path, body)
             self.retried_calls += answer.was_retried
             if answer.status == 200:
-                reply = self._reply(answer, asked, is_timed)
-                return replace(reply.output, turns_dropped=turns_dropped), answer
+                output = self._reply(answer, asked, is_timed).output
+                is_unparsed = output.without_reasoning().with_calls_read(asked) != output
+                return replace(output, turns_dropped=turns_dropped, is_unparsed=is_unparsed), answer
             refusal = Refusal.of(answer)
             reason = refusal.finish_reason
             if reason:
@@ -158,7 +167,7 @@ class ServerModel(Model):
             elif refusal.wants_max_completion_tokens and "max_tokens" in body.keys() - asked.request.keys():
                 self._dialect = replace(self._dialect, length_field="max_completion_tokens")
             else:
-                raise refusal.error(body, self._key_env)
+                raise refusal.error(body, self._key_env, asked.example.id if asked.example else None)
 
     def _reply(self, answer: Answer, asked: Input, is_timed: bool) -> Reply:
         """Read an answer. Raise unless it is one whole completion, of the whole input."""

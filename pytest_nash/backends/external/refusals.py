@@ -57,9 +57,11 @@ class Refusal:
         """Whether the server takes `max_tokens` only under its newer name, as OpenAI's reasoning models do."""
         return self.answer.status == 400 and not self.is_too_long and "max_completion_tokens" in self.message
 
-    def error(self, fields: Collection[str], key_env: str) -> ServerError:
-        """Return the error with its remedy. `fields` are those that the request had."""
+    def error(self, fields: Collection[str], key_env: str, row: str | None) -> ServerError:
+        """Return the error with its remedy. `fields` are those that the request had, and `row` is its row's id."""
         problem = f"answered {self.answer.status}: {excerpt(self.answer.body)}"
+        if row and (self.is_too_long or self.answer.is_passing_fault):  # which may be that row's doing
+            problem += f" (for the row {row})"
         return ServerError(problem, self._remedy(fields, key_env))
 
     def _remedy(self, fields: Collection[str], key_env: str) -> str:

@@ -80,6 +80,7 @@ class Stream:
     _unread: bytearray = field(default_factory=bytearray)
     _events: list[Any] = field(default_factory=list)
     _is_done: bool = False
+    has_token: bool = False
 
     def add(self, data: bytes) -> None:
         self._unread += data
@@ -88,7 +89,8 @@ class Stream:
         """Read the whole lines that have come, and tell whether any has a token. The role alone is not one."""
         lines, _, self._unread = self._unread.rpartition(b"\n")
         deltas = [_delta(choice) for event in self._read(lines) for choice in event.get("choices") or ()]
-        return any(delta.get(key) for delta in deltas for key in (*TEXT_KEYS, "tool_calls"))
+        self.has_token |= any(delta.get(key) for delta in deltas for key in (*TEXT_KEYS, "tool_calls"))
+        return self.has_token
 
     def reply(self) -> Reply:
         """Return the reply's text, which is all that timing needs. Raise one of `MALFORMED` unless it is whole."""

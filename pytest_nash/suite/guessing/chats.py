@@ -3,9 +3,6 @@
 from pytest_nash.suite import chats
 from pytest_nash.suite.guessing.table import Table, value_at
 
-# Where a log of requests and responses keeps the reply.
-RESPONSES = ("response.choices.0.message", "response.body.choices.0.message", "choices.0.message")
-
 
 def column(table: Table) -> str | None:
     """Find the first column of messages. It may lie within a logged request, as `request.messages` does."""
@@ -22,7 +19,7 @@ def replies(table: Table, name: str) -> str | None:
     logged = [chats.read(row, name, place) for place, row in table.first_rows() if value_at(row, name)]
     if 2 * sum(chat.reply is not None for chat in logged) >= len(logged):
         return name
-    for path in RESPONSES:
+    for path in chats.RESPONSES:
         if any(chats.is_message(value_at(row, path)) for row in table.head):
             return path
     return None
@@ -32,8 +29,9 @@ def reply_texts(table: Table, name: str) -> list[str]:
     """Return the replies in a column that `replies` has named, each as one text."""
     texts = []
     for place, row in table.first_rows():
-        cell = value_at(row, name)
-        reply = chats.read({name: [cell] if isinstance(cell, dict) else cell}, name, place).reply
+        if not value_at(row, name):
+            continue
+        reply = chats.response(row, name, place) if name in chats.RESPONSES else chats.read(row, name, place).reply
         if reply and reply.written:
             texts.append(reply.written)
     return texts

@@ -13,6 +13,7 @@ from pytest_nash.core import tool_calls
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite import assertions
+from pytest_nash.suite.chats import LOGGED_FIELDS
 from pytest_nash.suite.columns import folded
 from pytest_nash.suite.files import arrow
 from pytest_nash.suite.files.readers import reader
@@ -31,7 +32,7 @@ WORKING_TOKENS = 512  # for a worked solution, as a chat model writes a longer o
 CHARACTERS_PER_TOKEN = 2.5  # right for formulas, and so overestimates the tokens of other text
 INPUT_STEP = 256  # tokens; the limit on a prompt is rounded up to a multiple of this
 OUTPUT_STEP = 8  # the same for the limit on an output
-BESIDE_A_CHAT = ("system", "tools", "functions", "tool_choice", "response_format")  # which are sent with it
+BESIDE_A_CHAT = ("system", "tools", "functions", *LOGGED_FIELDS)  # which are sent with it
 OBJECT_WORDS = (*roles.EXPECTED, "output", "json", "call", "calls")  # in the name of a reference that is an object
 WRAPPED = ("text", "value", "content", "answer")  # fields that mark an object as a wrapper around one text
 POSITION = re.compile(r"\.\d+(?=\.|$)")  # a list index in a path, such as the .1 of messages.1.content
@@ -67,6 +68,11 @@ class Guess:
     def has_replies(self) -> bool:
         """Whether the chats' last turns are the references."""
         return self.messages is not None and self.reference == self.messages
+
+    @property
+    def scores_every_row(self) -> bool:
+        """Whether no row is kept for training: all must pass, or the task is not for a model that is pruned here."""
+        return bool(self.must_pass or self.messages or self.metric in ("json_fields", "tool_calls"))
 
     @property
     def metrics(self) -> list[str]:
@@ -297,7 +303,7 @@ def _with_metrics(table: Table, found: Guess, answers: Sequence[str]) -> Guess:
     words = sorted(len(answer.split()) for answer in answers)[p95_index]
     is_short = words <= CLASS_WORDS and tokens <= CLASS_TOKENS
     has_few_values = len(set(answers)) <= min(MAX_CLASSES, len(answers) / 3)
-    is_class = is_short and has_few_values
+    is_class = is_short and (has_few_values or (bool(found.messages) and words == 1))
     may_be_summary = not is_class and not found.messages
     is_summary = may_be_summary and summaries.are_english_summaries(table, found.inputs, found.reference)
     return replace(

@@ -6,7 +6,7 @@ from pytest_nash.core import json_values, tool_calls
 from pytest_nash.suite import structured_targets
 from pytest_nash.suite.guessing.table import Table, value_at
 
-MIN_JSON_SHARE = 0.9  # of the references. The others are then faults, which reading the rows reports
+MIN_JSON_SHARE = 0.9  # of the references
 
 
 def references(table: Table, column: str) -> list[str]:
@@ -18,7 +18,7 @@ def references(table: Table, column: str) -> list[str]:
     if not has_objects or len(texts) < MIN_JSON_SHARE * filled:
         return []
     is_named_for_calls = any(word in column.lower() for word in ("tool", "call", "function"))
-    return [_with_tagged_calls(text) if is_named_for_calls or "arguments" in text else text for text in texts]
+    return [tool_calls.tagged(text) if is_named_for_calls or "arguments" in text else text for text in texts]
 
 
 def metrics(targets: Sequence[str], for_text: str) -> list[str]:
@@ -42,8 +42,3 @@ def _has_object(text: str) -> bool:
         return False
     value = json_values.find(text)
     return isinstance(value, dict) or any(isinstance(entry, dict) for entry in value)
-
-
-def _with_tagged_calls(text: str) -> str:
-    rest, calls = tool_calls.split(text)
-    return tool_calls.joined(rest, calls) if calls else text

@@ -126,7 +126,7 @@ def test_a_few_retried_calls_are_counted_and_not_timed(served, chat):
     chat.answer = failing(every=50)
     result = served("gates: {max_p95_latency: 9s}")
     assert result["limits"]["max_p95_latency"]["verdict"] == "pass"
-    assert 190 < result["limits"]["max_p95_latency"]["count"] < 200
+    assert result["limits"]["max_p95_latency"]["count"] == 100
     assert any("sent again, and were not timed" in notice for notice in result["notices"])
 
 
@@ -178,3 +178,31 @@ def test_max_output_tokens_is_red_in_strict_mode_if_the_model_counts_none(script
     scripted.suite("gates: {max_output_tokens: 5}")
     [result] = scripted.quality("--nash-strict", "--nash-update").results
     assert (result["verdict"], "does not say how many tokens" in result["message"]) == ("fail", True)
+
+
+def test_a_server_that_turns_the_other_requests_away_passes_nothing(served, chat):
+    busy = threading.Lock()
+
+    def answer(body):
+        if not busy.acquire(blocking=False):
+            return 429, {}, [("Retry-After", "0.3")]
+        time.sleep(0.002)
+        busy.release()
+        return echo(body)
+
+    chat.answer = answer
+    result = served("timing: {concurrency: 3, batch_size: 1, max_seconds: 0}\ngates: {min_throughput: 1}")
+    assert result["limits"]["min_throughput"]["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    "nothing",
+    [stream(delta(role="assistant"), delta("stop")), (400, {"error": {"message": "No.", "code": "content_filter"}})],
+)
+def test_calls_that_bring_nothing_pass_nothing(served, chat, nothing):
+    chat.answer = lambda body: nothing if body["stream"] else echo(body)
+    result = served("gates: {max_p95_first_token: 9s}", "--nash-strict", "--nash-update")
+    assert (result["verdict"], "100 of 100 calls were refused or brought no token" in result["message"]) == (
+        "fail",
+        True,
+    )

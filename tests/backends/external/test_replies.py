@@ -221,3 +221,36 @@ def test_a_rate_limit_is_waited_out_and_a_spent_quota_is_not(scripted, chat):
     assert (scripted.quality("--nash-concurrency=1").verdicts, len(chat.requests)) == (["error"], 1)
     chat.answer = lambda body: (429, {}, [("Retry-After", "3600")])
     assert "raise --nash-timeout, which bounds the wait" in scripted.quality().results[0]["message"]
+
+
+def test_arguments_that_always_vary_do_not_excuse_another_tool(scripted, chat):
+    chat.answer = lambda body: calling("get_order", note=len(chat.requests))(body)
+    scripted.quality("--nash-update", "--nash-concurrency=1")
+    assert scripted.quality("--nash-strict").verdicts == ["pass"]
+    chat.answer = calling("delete_account")
+    assert scripted.quality().verdicts == ["fail"]
+
+
+@pytest.mark.parametrize(("listed", "verdict"), [(["org/chat"], "error"), (["org/chat", "small"], "new")])
+def test_a_name_that_the_server_lists_is_a_model_of_its_own(scripted, chat, listed, verdict):
+    chat.models = [{"id": name} for name in listed]
+    chat.answer = lambda body: (200, echo(body)[1] | {"model": "base" if len(listed) > 1 else body["model"]})
+    assert scripted.quality(f"--nash-candidate={chat.name.replace('org/chat', 'small')}").verdicts == [verdict]
+
+
+def test_a_proxy_may_be_named_without_its_scheme(scripted, chat, monkeypatch):
+    monkeypatch.setattr("pytest_nash.backends.external.client.LOOPBACK", ())
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", f"127.0.0.1:{chat.server_port}")
+    assert scripted.quality().verdicts == ["new"]
+    assert chat.requests[0][0].startswith("http://127.0.0.1:")  # as a proxy is asked
+
+
+@pytest.mark.parametrize("left", ["Hm.</think>{}", '{} <tool_call>{{"name": "a", "arguments": {{}}}}</tool_call>'])
+def test_a_server_that_loses_a_parser_is_red(scripted, chat, left):
+    scripted.suite("request: {tools: [{type: function, function: {name: a}}]}")
+    scripted.quality("--nash-update")
+    chat.answer = lambda body: completion(left.format(question(body)))
+    run = scripted.quality()
+    assert (run.verdicts, "broke     unparsed (40 of 40 rows)" in run.text) == (["fail"], True)
