@@ -42,7 +42,7 @@ messages: messages
 metrics: [rougeL]
 generation: {max_new_tokens: 8}
 """
-UNDER_LOAD = """\
+WITH_SCHEMA = """\
 nash: 1
 data: {files: {validation: chats.jsonl}}
 system: Answer in a word.
@@ -55,8 +55,12 @@ request:
       schema: {enum: [[1], [2]]}
 metrics: [json_schema]
 generation: {max_new_tokens: 12}
+gates: {max_output_tokens: 10}
+"""
+UNDER_LOAD = """\
+request: {ignore_eos: true}
 timing: {concurrency: 2, batch_size: 1, max_seconds: 0}
-gates: {max_p95_latency: 1ms, max_p95_first_token: 1ms, max_output_tokens: 20}
+gates: {max_p95_latency: 1ms, max_p95_first_token: 1ms}
 """
 NAMES = ["Ana", "Bo", "Chidi"]
 
@@ -140,7 +144,7 @@ def test_llama_server_gives_the_local_text_follows_a_schema_and_says_what_it_ser
         assert (result["agreement"], result["baseline"]["content"]["provenance"]["served"]) == (1, "smol.gguf")
         assert "are the same model" in chats.quality(f"--nash-candidate=openai:other@{url}", model=model).text
 
-        chats.write("suites/chats.yaml", UNDER_LOAD)
+        chats.write("suites/chats.yaml", WITH_SCHEMA)
         [result] = chats.quality("--nash-method=none", model=model).results
         assert (result["metrics"]["json_schema"]["pruned"], result["limits"]["max_output_tokens"]["value"] > 1) == (
             1,
@@ -153,7 +157,7 @@ def test_llama_server_under_load(folder, chats, monkeypatch):
     """One layer of the model will do, as only its times count."""
     monkeypatch.setattr(rounds, "LOOKS", rounds.LOOKS[:1])
     monkeypatch.setattr(timed_limits, "LOOKS_UNDER_LOAD", timed_limits.LOOKS_UNDER_LOAD[:1])
-    chats.write("suites/chats.yaml", UNDER_LOAD)
+    chats.write("suites/chats.yaml", CHATS + UNDER_LOAD)
     with llama_server(folder, chats, layers=1) as url:
         [speed] = chats.speed("--nash-method=none", "--nash-strict", model=f"openai:chat@{url}").results
     first_token, latency = (speed["limits"][f"max_p95_{key}"] for key in ("first_token", "latency"))

@@ -19,7 +19,10 @@ GENERATION_CODE = (
     "core/audio.py",
     "core/chat.py",
     "core/families.py",
+    "core/json_values.py",
+    "core/reasoning.py",
     "core/shape.py",
+    "core/tool_calls.py",
     "hardware/arithmetic.py",
     "hardware/modes.py",
     "metrics/text.py",
@@ -29,10 +32,7 @@ PREDICTION_CODE = (
     "backends/*.py",
     "backends/external/*.py",
     "core/decoding.py",
-    "core/json_values.py",
     "core/model.py",
-    "core/reasoning.py",
-    "core/tool_calls.py",
     "inference/generate.py",
 )
 PRUNING_CODE = (

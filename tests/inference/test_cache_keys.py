@@ -11,7 +11,7 @@ from pytest_nash.suite.schema.suite import Suite
 # What cached work imports, but whose code cannot change it: messages, plumbing, and settings that are in the key.
 INERT = {
     *(f"core/{name}.py" for name in ("decoding", "digest", "environment", "errors", "hooks", "model", "progress")),
-    *(f"core/{name}.py" for name in ("entailment", "metric", "recipe", "results", "secrets", "text")),
+    *(f"core/{name}.py" for name in ("entailment", "metric", "recipe", "results", "secrets", "service", "text")),
     *(f"hardware/{name}.py" for name in ("halving", "latency", "memory", "processes", "tensor_memory", "transfer")),
     *(f"store/{name}.py" for name in ("atomic", "cache", "http", "migrate", "network", "pointers")),
     *("config/raw_options.py", "inference/cache_keys.py"),

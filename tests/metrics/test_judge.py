@@ -130,7 +130,7 @@ def test_a_server_gets_its_own_key_which_is_stored_nowhere(team, server, monkeyp
     written = [file for folder in ("baselines", "report", "cache") for file in (team.project.path / folder).rglob("*")]
     assert not [file for file in written if file.is_file() and KEY.encode() in file.read_bytes()]
     assert evaluate(judge=judge, limit=4).examples[0]["explanations"] == {"polite": "Yes, ***"}
-    assert len(server.requests) == 4
+    assert server.requests.count("/v1/chat/completions") == 4
     server.statuses = [401] * 8
     with pytest.raises(pytest_nash.NashError, match=r"--nash-judge: the server .* Check REFEREE"):
         evaluate(judge=judge, judge_key_env="REFEREE", limit=5)

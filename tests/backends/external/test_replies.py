@@ -226,7 +226,7 @@ def test_a_rate_limit_is_waited_out_and_a_spent_quota_is_not(scripted, chat):
 def test_arguments_that_always_vary_do_not_excuse_another_tool(scripted, chat):
     chat.answer = lambda body: calling("get_order", note=len(chat.requests))(body)
     scripted.quality("--nash-update", "--nash-concurrency=1")
-    assert scripted.quality("--nash-strict").verdicts == ["pass"]
+    assert scripted.quality("--nash-strict").code == 0
     chat.answer = calling("delete_account")
     assert scripted.quality().verdicts == ["fail"]
 
