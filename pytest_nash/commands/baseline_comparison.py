@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from pytest_nash.commands.comparison import HEADER, Report, labelled, paired_cells
 from pytest_nash.core import stored_secrets, units
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.metric import MetricScale, MetricSettings
+from pytest_nash.core.metric import MetricScale
 from pytest_nash.core.results import ExampleJson
 from pytest_nash.gate import baselines, intervals, quality_file
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.speed import Speed
-from pytest_nash.metrics import judge, registry
+from pytest_nash.logs import own
 from pytest_nash.report.files import read_examples
 from pytest_nash.report.table import aligned
 
@@ -168,7 +168,9 @@ def _score_cells(suite: str, old: Measurement, new: Measurement) -> tuple[str, .
 def _first_metric(content: dict[str, Any]) -> MetricScale:
     signature = content["signature"]
     is_corpus = bool(signature.get("corpus_metric"))
-    return _scale(signature["metric"], signature.get("metric_settings"), is_corpus, bool(signature.get("error_rate")))
+    return own.scale(
+        signature["metric"], signature.get("metric_settings"), is_corpus, bool(signature.get("error_rate"))
+    )
 
 
 def _other_metrics(old: dict[str, Any], new: dict[str, Any]) -> tuple[list[MetricScale], list[str]]:
@@ -179,26 +181,13 @@ def _other_metrics(old: dict[str, Any], new: dict[str, Any]) -> tuple[list[Metri
     not_compared = []
     for name, signature in (old_signatures | new_signatures).items():
         is_corpus = bool(signature.get("corpus"))
-        scale = _scale(name, signature.get("settings"), is_corpus, bool(signature.get("error_rate")))
+        scale = own.scale(name, signature.get("settings"), is_corpus, bool(signature.get("error_rate")))
         can_compute = scale.aggregate is not None or not is_corpus
         if can_compute and old_signatures.get(name) == new_signatures.get(name):
             comparable.append(scale)
         else:
             not_compared.append(name)
     return comparable, not_compared
-
-
-def _scale(name: str, settings: str | None, is_corpus: bool, is_error_rate: bool) -> MetricScale:
-    """Return how a baseline's scores are aggregated and shown.
-
-    A corpus metric gets its `aggregate` function only if it is built in, as a baseline holds no project code.
-    """
-    judge_scale = judge.stored_scale(name, settings)
-    if judge_scale:
-        return judge_scale
-    if is_corpus and name in registry.CORPUS_METRICS and settings is not None:
-        return registry.built_in(name, MetricSettings())
-    return MetricScale(name, error_rate=is_error_rate)
 
 
 def _rows(side: _Side, metrics: Sequence[MetricScale], by_whole_row: bool) -> tuple[Measurement, dict[str, str]]:

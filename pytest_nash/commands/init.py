@@ -52,6 +52,8 @@ def init(
             lines = scaffold.copy_shipped(out)
         for line in lines:
             echo(line)
+            if line.startswith(scaffold.NEXT):
+                return
 
     command = f"pytest {shlex.quote(str(out))} --nash-model=MODEL"
     echo(f"next: {command} --nash-method=none --nash-update    # hold one model to today's results")

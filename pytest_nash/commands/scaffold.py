@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,8 @@ from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import SPLITS, declared_source, files_by_split
 
 PACKAGE = Path(__file__).parents[1]
+NEXT = "next: "  # starts the line that gives the command to run
+RECORDED_RETENTION = 0.98  # the floor that a suite gets if its table has an old and a new model's outputs
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,10 @@ def for_data(paths_by_split: dict[str, Path], folder: Path, name: str | None, co
     lines = [f"wrote {target}"]
     lines += [f"  {key:<10} {text}" for key, text in _summary(guessed, columns).items() if text]
     lines += [f"note: {note}" for note in notes]
+    if guessed.outputs:
+        old, new = (f"recorded:{paths_by_split['validation']}#{column}" for column in guessed.outputs)
+        command = ["pytest", str(target), f"--nash-model={old}", f"--nash-candidate={new}"]
+        lines.append(f"{NEXT}{shlex.join(command)}")
     return lines
 
 
@@ -131,6 +138,7 @@ def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
     lines = {
         "input": ", ".join(guessed.inputs),
         "reference": reference_columns or "none, so the first model's outputs serve",
+        "outputs": " against ".join(reversed(guessed.outputs)),
         "unused": ", ".join(guessed.unused),
         "header": ", ".join(guessed.header),
     }
@@ -138,6 +146,8 @@ def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
         lines["input"] += "   (a guess; --input sets it)"
     if columns.has_reference and not columns.reference:
         lines["reference"] += "   (a guess; --reference sets it)"
+    if guessed.outputs:
+        lines["outputs"] += f"   (it must keep {RECORDED_RETENTION:.0%} of each score; min_retention sets that)"
     if guessed.header:
         lines["header"] += "   (as the file has none)"
     if guessed.prompt:
@@ -195,6 +205,15 @@ def _suite_text(files_yaml: str, encoding: str | None, guessed: Guess) -> str:
     if guessed.max_input_tokens != Decoding.max_input_tokens:
         lengths = f"max_input_tokens: {guessed.max_input_tokens}, {lengths}"
     limit = "max_error_rate: 0.08" if guessed.audio else "min_score: 0.3"
+    if guessed.outputs:
+        floor = f"{{min_retention: {RECORDED_RETENTION}}}"
+        further = [f"{{name: {name}, gates: {floor}}}" for name in guessed.further_metrics]
+        lines += [
+            f"metrics: [{', '.join([guessed.metric, *further])}]",
+            f"generation: {{{lengths}}}",
+            f"gates: {floor}",
+        ]
+        return "\n".join(lines) + "\n"
     lines += [
         f"metrics: [{', '.join(guessed.metrics)}]",
         f"generation: {{{lengths}}}",

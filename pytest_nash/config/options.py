@@ -16,7 +16,10 @@ from pytest_nash.core.text import parse_size
 StrPath = str | PathLike[str]
 # Each KEY is the option `--nash-KEY` and the ini key `nash_KEY`. It maps to the option's metavar and help text.
 OPTIONS = {
-    "model": ("NAME_OR_DIR", "a folder, a Hub name, openai:MODEL@URL, command:PROGRAM or BACKEND:LOCATION"),
+    "model": (
+        "NAME_OR_DIR",
+        "a folder, a Hub name, openai:MODEL@URL, command:PROGRAM, recorded:FILE#COLUMN or BACKEND:LOCATION",
+    ),
     "name": ("NAME", "a stable name for baselines (default: the model's, and the candidate's)"),
     "sparsity": ("S[,S...]", "share of non-embedding weights to remove; a list is a sweep (default: 0.6)"),
     "target_speedup": ("X[,X...]", "prune until the latency table predicts this speedup, in place of a sparsity"),
@@ -131,12 +134,17 @@ def resolve(raw: RawOptions, registry: Registry) -> Settings:
     )
 
 
+def is_ci() -> bool:
+    """Tell whether the variable CI is set. Any text but a word for false counts, such as the CI service's name."""
+    ci = os.environ.get("CI", "").lower()
+    return BOOLEANS.get(ci, bool(ci))
+
+
 def _is_strict(raw: RawOptions) -> bool:
     """Tell whether the run is strict. If the option is not set, the environment variable CI decides."""
     strict = (raw.text("strict") or "").lower()
     if not strict:
-        ci = os.environ.get("CI", "").lower()
-        return BOOLEANS.get(ci, bool(ci))  # any other text, such as the CI service's name, counts as true
+        return is_ci()
     if strict not in BOOLEANS:
         raise SettingError(f"nash_strict = {strict} in {raw.ini_file}: give true or false.")
     return BOOLEANS[strict]

@@ -110,7 +110,7 @@ def parse_sparsities(text: str, option: str = "--sparsity") -> tuple[float, ...]
     """Read a list such as `0.5,70%` as distinct shares from 0 to below 1. An error names `option`."""
     values = []
     for part in text.split(","):
-        value = _parse_share(part.strip())
+        value = parse_share(part.strip())
         if not 0 <= value < 1:
             hint = f"Did you mean {value / 100:g}?" if 1 < value < 100 else "For example: 0.6, or 0.5,0.7 for a sweep."
             raise SettingError(f"{option}={text}: give the share of weights to remove, from 0 to below 1. {hint}")
@@ -118,7 +118,7 @@ def parse_sparsities(text: str, option: str = "--sparsity") -> tuple[float, ...]
     return tuple(dict.fromkeys(values))
 
 
-def _parse_share(text: str) -> float:
+def parse_share(text: str) -> float:
     """Read `0.6` or `60%` as a number. Return NaN for text that is neither."""
     try:
         number = float(text.removesuffix("%"))

@@ -7,8 +7,9 @@ from pathlib import Path
 from pytest_nash.core.digest import digest
 from pytest_nash.core.environment import CONCURRENCY, TIMEOUT_S
 from pytest_nash.core.errors import SettingError
+from pytest_nash.core.gates import Kind
 from pytest_nash.core.hooks import Registry
-from pytest_nash.core.model import CHECKPOINT, COMMAND, SERVER, Execution, ModelSpec
+from pytest_nash.core.model import CHECKPOINT, COMMAND, RECORDED, SERVER, Execution, ModelSpec
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.core.roles import Mode
 from pytest_nash.core.secrets import masked, masked_command
@@ -95,6 +96,16 @@ class Settings:
     def specs(self) -> list[ModelSpec]:
         """The models that the options name: `--nash-model`, and any candidate that is not pruned here."""
         return [spec for spec in (self.model, *self.variants) if isinstance(spec, ModelSpec)]
+
+    @property
+    def is_all_recorded(self) -> bool:
+        """Whether every model's outputs were saved earlier."""
+        return {spec.backend for spec in self.specs} == {RECORDED}
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        """The tests that a suite has. Recorded outputs cannot be timed."""
+        return ("quality",) if any(spec.backend == RECORDED for spec in self.specs) else ("quality", "speed")
 
     @property
     def recipes(self) -> list[Recipe]:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 CHECKPOINT = "checkpoint"  # the backend of a folder or a Hub name
 SERVER = "openai"
 COMMAND = "command"
+RECORDED = "recorded"
 PREFIXED = re.compile(r"(\w[\w.+-]+):(.*)", re.DOTALL)  # BACKEND:LOCATION; one letter would be a Windows drive
 BATCH_ROWS = 32
 REFUSED = ("refusal", "content_filter")  # the finish reasons of an output that was withheld
@@ -102,6 +103,7 @@ class ModelInfo:
     repeats_samples: bool = False  # whether an input's seed decides its sample
     corrections: tuple[str, ...] = ()  # those of `Model.corrections` that hold on any input
     request_fields: tuple[str, ...] | None = ()  # the fields of a suite's `request` that it takes; None for any
+    is_recorded: bool = False  # its outputs were saved earlier, so they cost nothing and never vary
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ LEVEL = 0.95
 MIN_RESAMPLED_ROWS = 20  # on fewer rows, a bootstrap interval is too narrow to justify a pass
 RESAMPLES = 4000
 BLOCKS = 40  # resamples are drawn in this many blocks, to bound memory
+MAX_RESAMPLED_ROWS = 5000  # beyond them resampling takes seconds, and changes no digit that is shown
 MAX_CACHED_ROWS = 2048
 Z = NormalDist().inv_cdf(0.5 + LEVEL / 2)
 MAX_RATIO = 1000.0  # stands for an interval with no upper end, which JSON cannot hold
@@ -40,9 +41,18 @@ def _bootstrap_means(*columns: Values) -> list[NDArray[np.float64]]:
     """Return the bootstrap means of each column, over the same resampled rows."""
     table = np.array(columns, dtype=float)
     rows = table.shape[1]
+    if rows > MAX_RESAMPLED_ROWS:
+        return _normal_means(table)
     draws = _draw_counts if rows <= MAX_CACHED_ROWS else _draw_counts.__wrapped__  # the latter bypasses the cache
     sums = np.hstack([table @ draws(rows, block).T for block in range(BLOCKS)])
     return list(sums / rows)
+
+
+def _normal_means(table: NDArray[np.float64]) -> list[NDArray[np.float64]]:
+    """Return draws of each column's mean from their joint normal distribution, which a large bootstrap has."""
+    covariance = np.atleast_2d(np.cov(table, bias=True)) / table.shape[1]
+    noise = np.random.default_rng(0).multivariate_normal(np.zeros(len(table)), covariance, RESAMPLES, "ignore")
+    return list((table.mean(axis=1) + noise).T)
 
 
 @lru_cache(maxsize=BLOCKS)
@@ -76,7 +86,7 @@ def _score_interval(statistic: Callable[[float], float], value: float, lowest: f
     return Estimate(value, low, high)
 
 
-def _count_gained_and_lost(new: Values, old: Values) -> tuple[int, int]:
+def count_gained_and_lost(new: Values, old: Values) -> tuple[int, int]:
     """Return the number of rows that rose, and the number that fell."""
     pairs = list(zip(new, old, strict=True))
     gained = sum(after > before for after, before in pairs)
@@ -151,7 +161,7 @@ def share_difference(new: Values, old: Values, times: float = 1) -> Estimate:
     A bootstrap interval would shrink to nothing on few rows.
     """
     n = times * len(new)
-    gained, lost = (times * count for count in _count_gained_and_lost(new, old))
+    gained, lost = (times * count for count in count_gained_and_lost(new, old))
 
     def statistic(delta: float) -> float:
         # The likeliest share of lost rows under this difference is the root of a quadratic.
@@ -166,7 +176,7 @@ def share_difference(new: Values, old: Values, times: float = 1) -> Estimate:
 def share_ratio(top: Values, bottom: Values, times: float = 1) -> Estimate:
     """Estimate the ratio of two paired shares by Tang's score interval, as if on `times` as many rows."""
     n = times * len(top)
-    gained, lost = (times * count for count in _count_gained_and_lost(top, bottom))
+    gained, lost = (times * count for count in count_gained_and_lost(top, bottom))
     top_ones = times * sum(top)
     bottom_ones = times * sum(bottom)
     either = bottom_ones + gained  # the rows with a 1 in either column

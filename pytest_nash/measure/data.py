@@ -1,7 +1,7 @@
 """Load the rows and metrics of a run's suites, and keep the rows for reuse."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from weakref import WeakKeyDictionary
@@ -26,6 +26,7 @@ from pytest_nash.suite.sources import Source, find_source
 from pytest_nash.suite.training_rows import TrainingRows, training_inputs, training_pairs
 
 Draw = Callable[[Suite, Source, str, int], ExampleSet]  # (suite, source, model family, maximum rows)
+EVERY_ROW = 10**9
 MAX_CACHED_DRAWS = 16  # of each kind, so that memory does not grow with the number of suites
 
 
@@ -41,6 +42,9 @@ class RunData:
         self._draw = draw
         # The number of rows in all after each look, if the data has that many.
         self.planned_rows = (settings.limit,) if settings.limit else environment.effort.scored_rows
+        if settings.is_all_recorded and not settings.limit:
+            self.planned_rows = (EVERY_ROW,)
+        self._left_out: Collection[str] = ()  # the keys of rows that are never drawn
         self._downloads = Downloads(Cache(settings.cache), Network())
         self._sources: dict[object, Source] = {}
         # By model, then by suite and look. Only each model's latest suite is kept.
@@ -54,8 +58,21 @@ class RunData:
 
     def with_first(self, known: KnownRows) -> "RunData":
         """Return the same data, but with a baseline's rows drawn before any others."""
-        data = copy.copy(self)
+        data = self._copy()
         data._draw = partial(validation_sample, known=known)
+        return data
+
+    def without(self, keys: Collection[str]) -> "RunData":
+        """Return the same data, but without the rows that have these keys."""
+        if not keys:
+            return self
+        data = self._copy()
+        data._left_out = keys
+        return data
+
+    def _copy(self) -> "RunData":
+        """Return a copy that has drawn no rows yet."""
+        data = copy.copy(self)
         data._fitted = WeakKeyDictionary()
         data.drawn = cache(data._draw_examples)
         return data
@@ -75,6 +92,8 @@ class RunData:
     def looks(self, suite: Suite, model: Model) -> list[int]:
         """Return how many rows a quality item has scored in all after each look."""
         available = self.sample(suite, model).available
+        if self._left_out:
+            return sorted({len(self.sample(suite, model, look).examples) for look in range(len(self.planned_rows))})
         return sorted({min(rows, available) for rows in self.planned_rows})
 
     def sample(self, suite: Suite, model: Model, look: int = 0) -> ExampleSet:
@@ -109,7 +128,11 @@ class RunData:
         return marked_rows.read(suite, self.source(suite), family)
 
     def _draw_examples(self, suite: Suite, family: str, rows: int) -> ExampleSet:
-        return self._draw(suite, self.source(suite), family, rows)
+        drawn = self._draw(suite, self.source(suite), family, rows)
+        if not self._left_out:
+            return drawn
+        examples = [example for example in drawn.examples if example.key not in self._left_out]
+        return replace(drawn, examples=examples, available=drawn.available - len(self._left_out))
 
     def _training(self, suite: Suite, family: str, rows: int) -> TrainingRows[TextOrClip]:
         return training_inputs(suite, self.source(suite), family, rows)

@@ -32,7 +32,7 @@ class SuiteFile(pytest.File):
         except NashError as error:
             raise self.CollectError(sanitize(str(error))) from None
         functions: dict[Kind, Callable[..., None]] = {"quality": _quality, "speed": _speed}
-        for variant, suite, kind in product(settings.variants, suites, functions):
+        for variant, suite, kind in product(settings.variants, suites, settings.kinds):
             label = settings.label(variant, suite.strategy_name)
             item = SuiteItem.from_parent(self, name=f"{kind}[{label}]", callobj=functions[kind])
             job = Job(suite, kind, variant, label, item.nodeid)  # taken now, as xdist may add to the node id later

@@ -9,7 +9,7 @@ from pytest_nash.config.settings import Settings
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import SettingError, suggest
 from pytest_nash.core.hooks import ZERO_SHOT, Registry
-from pytest_nash.core.model import CHECKPOINT, COMMAND, SERVER, Model, ModelSpec
+from pytest_nash.core.model import CHECKPOINT, COMMAND, RECORDED, SERVER, Model, ModelSpec
 from pytest_nash.core.recipe import METHODS, Recipe
 from pytest_nash.core.strategy import Prompt
 from pytest_nash.metrics.registry import BUILT_IN, BuiltInMetric
@@ -23,6 +23,7 @@ BACKENDS = {
     CHECKPOINT: "folder",
     SERVER: "external.openai",
     COMMAND: "external.command",
+    RECORDED: "external.recorded",
 }
 # The backends that need neither torch nor a device.
 EXTERNAL = {name for name, module in BACKENDS.items() if module.startswith("external.")}

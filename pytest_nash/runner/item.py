@@ -98,4 +98,5 @@ class Item:
     @property
     def lacks_a_fingerprint(self) -> bool:
         """Whether a model, such as a server, could change or vary between two runs without a trace."""
-        return None in (self.first.info.fingerprint, self.source.model().info.fingerprint)
+        infos = self.first.info, self.source.model().info
+        return any(info.fingerprint is None and not info.is_recorded for info in infos)

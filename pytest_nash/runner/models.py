@@ -5,16 +5,17 @@ Modules that need torch are imported only where a model is pruned, as a run on a
 
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from pytest_nash.backends.external.recorded import RecordedModel
 from pytest_nash.backends.hook_model import HookModel
 from pytest_nash.config.settings import Settings, Variant
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError, SettingError
 from pytest_nash.core.hooks import call
-from pytest_nash.core.model import CHECKPOINT, COMMAND, Model, ModelSpec
+from pytest_nash.core.model import CHECKPOINT, COMMAND, RECORDED, Model, ModelSpec
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.hardware import memory, threads
 from pytest_nash.measure.data import RunData
@@ -42,6 +43,7 @@ class Models:
         self._cache = cache
         self._loaded: dict[ModelSpec, Model] = {}
         self._latest: _LoadedPruned | None = None  # one pruned model at a time, to bound memory
+        self._matched = lru_cache(maxsize=2)(self._match)  # one suite's two models
 
     @property
     def first(self) -> Model:
@@ -79,9 +81,15 @@ class Models:
             from pytest_nash.runner.pruning.pruned_model import PrunedModel
 
             return PrunedModel(self.pruner, suite, variant, self._pruned_model)
-        if isinstance(variant, ModelSpec):
-            return GivenModel(self._given_model(variant))
-        return GivenModel(self.first)
+        model = self._given_model(variant) if isinstance(variant, ModelSpec) else self.first
+        return GivenModel(self.on(suite, model))
+
+    def on(self, suite: Suite, model: Model) -> Model:
+        """Return a model as it answers a suite. Only recorded outputs differ, as they are matched to its rows."""
+        return self._matched(suite, model) if isinstance(model, RecordedModel) else model
+
+    def _match(self, suite: Suite, model: RecordedModel) -> Model:
+        return model.on(suite, self._data.source(suite))
 
     def close(self) -> None:
         with ExitStack() as stack:  # which closes every model, even if closing one of them raises
@@ -93,8 +101,8 @@ class Models:
         if spec not in self._loaded:
             model = self._load(spec)
             other = spec.other
-            if spec.backend == COMMAND and other and other.backend == CHECKPOINT:
-                # A program is assumed to be an export of the other model, and so gets the same prompts.
+            if spec.backend in (COMMAND, RECORDED) and other and other.backend == CHECKPOINT:
+                # A program or a recording is assumed to be of the other model, and so gets the same prompts.
                 [original] = [named for named in self._settings.specs if named.role == other.role]
                 model.info = replace(model.info, family=self._given_model(original).info.family)
             self._loaded[spec] = model

@@ -84,7 +84,7 @@ def run(item: Item) -> QualityRow:
         judgement = replace(judgement, checks=[must_pass.check(figures["must_pass"]), *judgement.checks])
 
     evidence = _evidence(item, old, meter, plan, judgement, figures)
-    needs_baseline = not every_row_must_pass or len(gated) > 1
+    needs_baseline = (not every_row_must_pass or len(gated) > 1) and not _is_held_to_a_recording(item, plan)
     evidence = replace(evidence, needs_baseline=needs_baseline, outdated=outdated)
     evidence = quality_storing.refuse_fewer_rows(evidence, item, files, meter)
     may_be_stored = item.settings.may_store(evidence.calls_for_a_baseline)
@@ -106,6 +106,13 @@ def run(item: Item) -> QualityRow:
         unless_stored.append(old.other_metrics.notice)
     result = conclude(item, identity, files, evidence, content, len(meter.examples), notices, unless_stored)
     return {**result, **figures, "examples": lines}
+
+
+def _is_held_to_a_recording(item: Item, plan: LookPlan) -> bool:
+    """Tell whether a floor holds every gated metric to recorded outputs, which then do the work of a baseline."""
+    all_limits = [plan.context.limits, *plan.context.other_limits.values()]
+    is_reference = item.job.mode == "candidate" and item.first.info.is_recorded
+    return is_reference and all(limits.min_retention for limits in all_limits)
 
 
 def _every_row_must_pass(item: Item) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from importlib import import_module
 
+from pytest_nash.backends.external.recorded import RecordedModel
 from pytest_nash.config.settings import Alone, Settings
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import SettingError
@@ -50,10 +51,13 @@ class Session:
     def item(self, job: Job) -> Item:
         """Return the item for a job, with its models and the run's shared parts."""
         job = replace(job, suite=self.data.as_its_data_is(job.suite))
-        first = self.models.first
+        first = self.models.on(job.suite, self.models.first)
         source = self.models.source(job.suite, job.variant)
         strategy = self.strategies.ready(job.suite)
-        return Item(job, first, source, self.data, self.predictor(), self.settings, self.environment, strategy)
+        data = self.data
+        if isinstance(first, RecordedModel) and first.recording and job.mode == "candidate":
+            data = data.without(first.recording.missing)  # as an empty output there would flatter the candidate
+        return Item(job, first, source, data, self.predictor(), self.settings, self.environment, strategy)
 
     def predictor(self) -> Predictor:
         return Predictor(self.cache, self.environment.hardware, self.settings.tf32)

@@ -282,10 +282,18 @@ def _row_id(suite: Suite, row: Row, place: str) -> str | None:
     """Return a row's id: the suite's `id` column or, by default, the first column with a name like "id"."""
     if suite.spec.id:
         return cells.text(cells.texts(row, suite.spec.id, place))
+    column = id_column(suite, row)
+    return cells.text(row[column]) if column else None
+
+
+def id_column(suite: Suite, row: Row) -> str | None:
+    """Return the column that names a row: the suite's `id`, or else the row's first with a name like "id"."""
+    if suite.spec.id:
+        return suite.spec.id
     for column in (*ID_COLUMNS, *row):
         is_id = column in ID_COLUMNS or ID_NAME.search(str(column))
         if is_id and isinstance(row.get(column), str | int | float) and cells.text(row[column]):
-            return cells.text(row[column])
+            return column
     return None
 
 

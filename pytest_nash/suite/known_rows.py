@@ -38,10 +38,10 @@ def short_hash(row_identity: str) -> int:
 def numbered(keys: Iterable[str]) -> list[str]:
     """Tell repeated keys apart: KEY, KEY-2, KEY-3 and so on."""
     seen = Counter[str]()
-    return [_next_number(key, seen) for key in keys]
+    return [next_number(key, seen) for key in keys]
 
 
-def _next_number(key: str, seen: Counter[str]) -> str:
+def next_number(key: str, seen: Counter[str]) -> str:
     """Count one more use of a key, and return it as KEY the first time, then KEY-2, and so on."""
     seen[key] += 1
     return key if seen[key] == 1 else f"{key}-{seen[key]}"
@@ -105,9 +105,9 @@ class RowMatcher:
         key = keys[self.known.match_by]
         if key in self._positions:
             # A repeated row becomes KEY-2, which the baseline may not have. So the key is looked up again below.
-            key = _next_number(key, self._occurrences)
+            key = next_number(key, self._occurrences)
         if key in self._positions:
-            self._found[key] = replace(example, key=_next_number(example.key, self._example_keys))
+            self._found[key] = replace(example, key=next_number(example.key, self._example_keys))
             position = self._positions[key]
             prefix = STORED_EARLY if position < self.known.before_new else STORED_LATE
             return f"{prefix}{position:010}"

@@ -68,3 +68,12 @@ def test_the_bootstrap_is_paired_and_agrees_with_scipy():
             (new, old), statistic, paired=True, method="percentile", random_state=rng
         ).confidence_interval
         assert ours(list(new), list(old)).interval == pytest.approx(list(wanted), abs=1e-3)
+
+
+def test_on_many_rows_the_interval_is_still_the_bootstraps(monkeypatch):
+    rng = np.random.default_rng(0)
+    old = rng.random(600)
+    new = old * rng.lognormal(0, 0.3, 600)
+    resampled = intervals.mean_ratio(new, old).interval
+    monkeypatch.setattr(intervals, "MAX_RESAMPLED_ROWS", 500)
+    assert intervals.mean_ratio(new, old).interval == pytest.approx(resampled, abs=0.003)

@@ -18,7 +18,17 @@ from pytest_nash.suite.columns import folded
 from pytest_nash.suite.files import arrow
 from pytest_nash.suite.files.readers import reader
 from pytest_nash.suite.files.rows import Part, Reading, Row
-from pytest_nash.suite.guessing import chats, choices, promptfoo, roles, solutions, speech, structured, summaries
+from pytest_nash.suite.guessing import (
+    chats,
+    choices,
+    outputs,
+    promptfoo,
+    roles,
+    solutions,
+    speech,
+    structured,
+    summaries,
+)
 from pytest_nash.suite.guessing.choices import Choices
 from pytest_nash.suite.guessing.table import Table, likely_tokens, read
 
@@ -61,6 +71,7 @@ class Guess:
     assertion_columns: list[str] = field(default_factory=list)  # `reference` is the first of them
     must_pass: bool | str = False
     id: str | None = None
+    outputs: list[str] = field(default_factory=list)  # the columns of an old and a new model's, if there are two
     unused: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -72,7 +83,7 @@ class Guess:
     @property
     def scores_every_row(self) -> bool:
         """Whether no row is kept for training: all must pass, or the task is not for a model that is pruned here."""
-        return bool(self.must_pass or self.messages or self.metric in ("json_fields", "tool_calls"))
+        return bool(self.must_pass or self.messages or self.outputs or self.metric in ("json_fields", "tool_calls"))
 
     @property
     def metrics(self) -> list[str]:
@@ -93,6 +104,8 @@ def guess(
     parts = [Part(files)] if isinstance(files, Path) else files
     named = (*inputs, reference) if reference else tuple(inputs)
     table = read(parts, named, reading or Reading())
+    recorded = outputs.pair(table, roles.free_columns(table, ()))
+    table = replace(table, texts={name: texts for name, texts in table.texts.items() if name not in recorded})
     must_guess_reference = has_reference and reference is None
     audio = _clip_column(table, inputs)
     chat = chats.column(table)
@@ -110,7 +123,7 @@ def guess(
         found = _guess_chat(table, chat, reference, must_guess_reference)
     else:
         found = _guess_text(table, inputs, reference, must_guess_reference, chat)
-    return replace(found, header=table.header, unused=_unused_columns(table, found))
+    return replace(found, header=table.header, outputs=recorded, unused=_unused_columns(table, found))
 
 
 def _unused_columns(table: Table, found: Guess) -> list[str]:

@@ -6,6 +6,7 @@ import sys
 
 from tests import preambles
 from tests.chat_server import ChatServer
+from tests.project import jsonl
 
 PROGRAM = """\
 import json, sys
@@ -36,3 +37,9 @@ def test_neither_torch_nor_transformers_is_imported(scripted):
     results = json.loads((scripted.path / "report/results.json").read_text())["results"]
     assert ["tracked" in result for result in results] == [True] * 4, done.stdout
     assert "heavy: []" in done.stdout
+
+    scripted.suite()
+    scripted.write("suites/validation.jsonl", jsonl(row | {"saved": row["text"]} for row in scripted.rows))
+    command[4:6] = ["--nash-model=recorded:suites/validation.jsonl#saved", "--nash-method=none"]
+    done = subprocess.run(command, cwd=scripted.path, capture_output=True, text=True)
+    assert (done.returncode, "heavy: []" in done.stdout) == (0, True)

@@ -1,0 +1,37 @@
+"""Logs of lm-evaluation-harness with given scores, in the form of the fixtures."""
+
+import hashlib
+import json
+
+TIME = "2027-01-01T00-00-00.000000"
+
+
+def line(task, number, score, question=None, target="yes", metric="acc"):
+    doc = {"question": question or f"In {task}, what is the answer to question number {number}?"}
+    prompt = f"Q: {doc['question']}\nA:"
+    hashes = {
+        name: hashlib.sha256(str(text).encode()).hexdigest()
+        for name, text in [("doc", doc), ("prompt", prompt), ("target", target)]
+    }
+    return {
+        "doc_id": number,
+        "doc": doc,
+        "target": target,
+        "arguments": {"gen_args_0": {"arg_0": prompt, "arg_1": {"until": ["\n"]}}},
+        "resps": [[f"It is {score}"]],
+        "filtered_resps": [f"It is {score}"],
+        "filter": "none",
+        "metrics": [metric],
+        **{f"{name}_hash": value for name, value in hashes.items()},
+        metric: score,
+    }
+
+
+def write(folder, tasks, time=TIME):
+    """Write a file for each task, whose rows are given as scores or as whole lines."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for task, rows in tasks.items():
+        with (folder / f"samples_{task}_{time}.jsonl").open("w") as file:
+            for number, row in enumerate(rows):
+                print(json.dumps(row if isinstance(row, dict) else line(task, number, float(row))), file=file)
+    return str(folder)
