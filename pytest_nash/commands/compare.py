@@ -46,12 +46,15 @@ def compare(
         raise typer.BadParameter("give --max-drop as a number, such as 0.01 or 1%")
     if limit is None and (report or junitxml):
         raise typer.BadParameter("a report is of verdicts, so add --max-drop")
+    if junitxml and junitxml.is_dir():
+        raise typer.BadParameter("--junitxml takes a file, such as junit.xml")
     with exit_on_error():
         sides = Side.of(old), Side.of(new)
         if limit is None and not (skip or lower_is_better) and {side.tool for side in sides} == {own.TOOL}:
             echo("\n".join(_own_lines(sides[0].path, sides[1].path, suite, rows)))
             return
-        if report and any(side.path.resolve().parent == report.resolve() for side in sides if side.path.is_file()):
+        folders = [side.path.parent if side.path.is_file() else side.path for side in sides]
+        if report and report.resolve() in [folder.resolve() for folder in folders]:
             raise typer.BadParameter("--report would write over what is compared. Name another folder")
         if report:
             files.retire(report)

@@ -19,6 +19,8 @@ def init(
     inputs: Annotated[list[str] | None, typer.Option("--input", help="A column for the prompt; repeatable.")] = None,
     reference: Annotated[str | None, typer.Option(help="The column of right outputs.")] = None,
     no_reference: Annotated[bool, typer.Option("--no-reference", help="There is no such column.")] = False,
+    outputs: Annotated[str | None, typer.Option(help="The columns of two models' saved outputs, as OLD,NEW.")] = None,
+    no_outputs: Annotated[bool, typer.Option("--no-outputs", help="There are no such columns.")] = False,
     encoding: Annotated[str | None, typer.Option(help="The file's encoding, if it is not Unicode.")] = None,
     name: Annotated[str | None, typer.Option(help="The suite's name. Default: the file's.")] = None,
     example: Annotated[
@@ -33,15 +35,20 @@ def init(
     if validation:
         paths_by_split["validation"] = validation
 
-    if not paths_by_split and (inputs or reference or no_reference or name):
+    if not paths_by_split and (inputs or reference or no_reference or outputs or no_outputs or name):
         raise typer.BadParameter("these options describe a data file. Name one, as in: nash init data.csv")
     if example and paths_by_split:
         raise typer.BadParameter("give --example or a data file, not both")
     if reference and no_reference:
         raise typer.BadParameter("give --reference or --no-reference, not both")
+    recorded = [column.strip() for column in outputs.split(",")] if outputs else [] if no_outputs else None
+    if outputs and (no_outputs or len(set(recorded or ())) != 2):
+        raise typer.BadParameter("give two columns, as --outputs=OLD,NEW, or else --no-outputs")
     _check_encoding(encoding or "utf-8")
 
-    columns = scaffold.Columns(inputs or [], reference, has_reference=not no_reference, encoding=encoding)
+    columns = scaffold.Columns(
+        inputs or [], reference, has_reference=not no_reference, encoding=encoding, outputs=recorded
+    )
     with exit_on_error():
         lines: Iterable[str]
         if paths_by_split:

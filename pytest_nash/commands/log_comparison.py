@@ -1,11 +1,12 @@
 """The work of `nash compare` on other tools' logs, and on anything under `--max-drop`: what it prints and writes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_nash.commands.comparison import HEADER, Cells, labelled, paired_cells
 from pytest_nash.core import units
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.results import CheckJson
 from pytest_nash.gate import baselines
 from pytest_nash.logs import results, verdicts
 from pytest_nash.logs.comparison import Comparison, Selection
@@ -25,10 +26,11 @@ def read(old: Side, new: Side, selection: Selection) -> Comparison:
 
 
 def judge(comparison: Comparison, max_drop: float, strict: bool) -> Run:
-    scores = [each.old.score for task in comparison.tasks for each in task.scores.values() if not each.metric.aggregate]
-    if max_drop >= 1 and all(0 <= min(rows) <= max(rows) <= 1 for rows in scores):
+    shares = [name for task in comparison.tasks for name, scores in task.scores.items() if verdicts.is_share(scores)]
+    if max_drop >= 1 and shares:
         raise NashError(
-            f"--max-drop={max_drop:g} allows any fall. For {max_drop:g} point(s) of 100, write {max_drop:g}%."
+            f"--max-drop={max_drop:g} allows any fall of {shares[0]}. "
+            f"For {max_drop:g} point(s) of 100, write {max_drop:g}%. To judge only scores on a larger scale, --skip it."
         )
     return results.run(comparison, Rule.of(comparison.tasks, max_drop, strict))
 
@@ -49,9 +51,11 @@ def lines(comparison: Comparison, run: Run | None, count: int) -> Iterator[str]:
     if changed:
         yield ""
     tasks = [*comparison.tasks, *filter(None, [comparison.pooled])]
-    verdict_of = {result["suite"]: result["verdict"] for result in run.results} if run else {}
+    checks = {result["suite"]: result["checks"] for result in run.results} if run else {}
     header = ("task", *HEADER[1:], "went wrong", "went right", "verdict" if run else "")
-    yield from table.aligned([header, *(line for task in tasks for line in _cells(task, verdict_of))])
+    yield from table.aligned(
+        [header, *(line for task in tasks for line in _cells(task, checks.get(task.new.name, ())))]
+    )
     yield ""
     if run:
         yield from table.notes(run.results)
@@ -68,15 +72,19 @@ def lines(comparison: Comparison, run: Run | None, count: int) -> Iterator[str]:
     yield "\nFor a verdict and an exit code, add --max-drop=0.01, or the fall that you allow."
 
 
-def _cells(task: PairedTask, verdict_of: Mapping[str, str]) -> Iterator[Cells]:
-    """Yield a line of the table for each metric. The first has the task's verdict."""
-    verdict = verdict_of.get(task.new.name, "")
-    for name, scores in task.scores.items():
+def _cells(task: PairedTask, checks: Sequence[CheckJson]) -> Iterator[Cells]:
+    """Yield a line of the table for each metric. `checks` has one for each, and then any doubts about the task."""
+    shown = [_verdict(check, checks[len(task.scores) :]) for check in checks] or [""] * len(task.scores)
+    for (name, scores), verdict in zip(task.scores.items(), shown, strict=False):
         metric = scores.metric
         old, new = ([metric.flipped(score) for score in side.score] for side in (scores.old, scores.new))
         flips = [f"{count:,}" for count in verdicts.flipped(scores) or ()] or ["-", "-"]
         yield task.new.name, name, *paired_cells(old, new, metric.style), *flips, verdict
-        verdict = ""
+
+
+def _verdict(check: CheckJson, doubts: Sequence[CheckJson]) -> str:
+    is_for_review = check["review"] or (doubts and check["verdict"] != "fail")
+    return "for review" if is_for_review else check["verdict"]
 
 
 def _most_fallen(task: PairedTask, count: int) -> Iterator[str]:

@@ -35,6 +35,7 @@ class Columns:
     reference: str | None = None  # the column of right outputs
     has_reference: bool = True
     encoding: str | None = None
+    outputs: Sequence[str] | None = None  # the columns of an old and a new model's, or none
 
 
 def shipped_folder(name: str = "suites") -> Path:
@@ -93,7 +94,7 @@ def for_data(paths_by_split: dict[str, Path], folder: Path, name: str | None, co
     reading = Reading(columns.encoding)
     files = files_by_split(paths_by_split, reading)
     parts = [part for split in SPLITS for part in files.get(split, ())]
-    guessed = guess(parts, columns.inputs, columns.reference, columns.has_reference, reading)
+    guessed = guess(parts, columns.inputs, columns.reference, columns.has_reference, reading, columns.outputs)
 
     if guessed.scores_every_row and "validation" not in files:
         paths_by_split = {"validation": first_path}
@@ -138,7 +139,7 @@ def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
     lines = {
         "input": ", ".join(guessed.inputs),
         "reference": reference_columns or "none, so the first model's outputs serve",
-        "outputs": " against ".join(reversed(guessed.outputs)),
+        "outputs": "old: {}, new: {}".format(*guessed.outputs) if guessed.outputs else "",
         "unused": ", ".join(guessed.unused),
         "header": ", ".join(guessed.header),
     }
@@ -146,8 +147,10 @@ def _summary(guessed: Guess, columns: Columns) -> dict[str, str]:
         lines["input"] += "   (a guess; --input sets it)"
     if columns.has_reference and not columns.reference:
         lines["reference"] += "   (a guess; --reference sets it)"
+    if guessed.outputs and columns.outputs is None:
+        lines["outputs"] += "   (a guess; --outputs=OLD,NEW or --no-outputs sets it)"
     if guessed.outputs:
-        lines["outputs"] += f"   (it must keep {RECORDED_RETENTION:.0%} of each score; min_retention sets that)"
+        lines["gate"] = f"the new must keep {RECORDED_RETENTION:.0%} of the old one's scores   (min_retention sets it)"
     if guessed.header:
         lines["header"] += "   (as the file has none)"
     if guessed.prompt:

@@ -7,7 +7,7 @@ secrets are masked.
 import os
 import re
 import traceback
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar, cast
@@ -35,6 +35,15 @@ _commands: dict[str, str] = {}  # the command lines that hold a secret, each wit
 def remember(*values: str) -> None:
     """Mask these values from now on, except for placeholders and those too short to search for."""
     _values.update(_keep_distinctive(values))
+
+
+def remember_settings(settings: Mapping[str, Any]) -> None:
+    """Mask the secrets among some settings, and among those within them, from now on."""
+    for name, value in settings.items():
+        if isinstance(value, str):
+            remember(*credentials.in_variable(name, value))
+        elif isinstance(value, dict):
+            remember_settings(value)
 
 
 def remember_url(url: str) -> None:

@@ -9,6 +9,8 @@ from pytest_nash.logs import pairing, verdicts
 from pytest_nash.logs.pairing import PairedTask
 from pytest_nash.logs.records import Log, Task
 
+MAX_ERROR_SHARE = 0.5  # of a task's calls, above which its run has failed
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -24,7 +26,7 @@ class Comparison:
     tasks: list[PairedTask]
     only_old: list[Task]
     only_new: list[Task]
-    pooled: PairedTask | None  # all the tasks' first metrics as one task
+    pooled: PairedTask | None  # all the tasks as one, with a metric for each pool
 
     @classmethod
     def of(cls, old: Log, new: Log, selection: Selection) -> "Comparison":
@@ -41,11 +43,17 @@ class Comparison:
             )
         for task in (task for pair in matched for task in pair):
             _select_metrics(task, selection)
-            if task.error_share == 1:
-                raise NashError(f"{task.file}: every call of {task.name} ended in an error. Run it again.")
+            if task.error_share > MAX_ERROR_SHARE:
+                raise NashError(
+                    f"{task.file}: {task.error_share:.0%} of the calls of {task.name} ended in an error. Run it again."
+                )
         tasks = [pairing.rows(*pair) for pair in matched]
         if not any(task.pairs for task in tasks):
             raise NashError("No row has the same question and target in both logs. Run both models on the same rows.")
+        if not any(task.scores for task in tasks):
+            reasons = [f"{name}: {why}" for name, why in (tasks[0].new.left_out | tasks[0].incomparable).items()]
+            why = f" ({'; '.join(reasons)})" if reasons else ""
+            raise NashError(f"The logs have no score that can be compared{why}. Run both with a mean of rows' scores.")
         return cls(tasks, only_old, only_new, _pooled(tasks))
 
 
@@ -80,11 +88,15 @@ def _select_metrics(task: Task, selection: Selection) -> None:
 
 
 def _pooled(tasks: Sequence[PairedTask]) -> PairedTask | None:
-    found = verdicts.pooled(tasks)
-    if found is None:
+    pools = verdicts.pools(tasks)
+    if not pools:
         return None
-    scores, count = found
-    task = Task(f"all {count} tasks" if count == len(tasks) else f"{count} of the tasks", tasks[0].new.file)
-    rows = len(scores.pairs)
-    notices = list(filter(None, [verdicts.pooled_notice(scores)]))
-    return PairedTask(task, task, scores.pairs, rows, rows, 0, {scores.metric.name: scores}, notices=notices)
+    by_pool = {pool: verdicts.pooled(pool, parts) for pool, parts in pools.items()}
+    parts, first = next(iter(pools.values())), next(iter(by_pool.values()))
+    name = f"all {len(parts)} tasks" if len(parts) == len(tasks) else f"{len(parts)} of the tasks"
+    task = Task(name, tasks[0].new.file)
+    rows = len(first.pairs)
+    notices = list(filter(None, [verdicts.pooled_notice(first)]))
+    if rows < sum(len(part.pairs) for part in parts):
+        notices.append("a question that several tasks ask is one row, with their mean score")
+    return PairedTask(task, task, first.pairs, rows, rows, 0, by_pool, notices=notices)

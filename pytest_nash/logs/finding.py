@@ -33,6 +33,8 @@ class Side:
             raise NashError(f"{path} does not exist. Name a report, a baseline, or another tool's log.")
         if path.is_dir() and (path / "results.json").is_file():
             path /= "results.json"
+        elif path.is_dir() and not lm_eval.sample_files(path) and not inspect_ai.log_files(path):
+            path = promptfoo.sole_log(path) or path
         tool = _tool(path)
         if model is not None and tool == own.TOOL:
             raise NashError(f"{path} is of one model. Leave out '#{model}'.")

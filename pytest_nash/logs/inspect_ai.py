@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import string
 import sys
 import zlib
 from collections import defaultdict
@@ -11,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from pytest_nash.core import secrets
+from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError, first_line
 from pytest_nash.core.metric import MetricScale
 from pytest_nash.core.text import clipped, shown_size
@@ -30,6 +33,7 @@ else:  # whose own zipfile lacks zstd
 TOOL = "Inspect AI"
 JSON_START = re.compile(r'\s*\{\s*"version":\s*\d+,\s*"status":')
 MAX_ENTRY = 100 * 10**6  # bytes of one sample, once decompressed
+MAX_ARGUMENTS_LENGTH = 60
 WORDS = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 ANY_CASE_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 SPREADS = re.compile("std|var|^ci")  # the names of figures that are about a mean, and no score themselves
@@ -51,13 +55,18 @@ def log_files(path: Path) -> list[Path]:
 
 def read(path: Path, model: str | None) -> Log:
     headers = {}
-    found = []
+    task_files = defaultdict(set)  # by the name of the task's function
     for file in log_files(path):
         with records.reading(file, TOOL):
             headers[file] = _header(file)
             about = headers[file]["eval"]
-            arguments = ",".join(f"{key}={value}" for key, value in (about.get("task_args_passed") or {}).items())
-            name = f"{about['task']}[{clipped(arguments, 60)}]" if arguments else str(about["task"])
+            task_files[str(about["task"])].add(about.get("task_file"))
+            secrets.remember_settings(about)
+    found = []
+    for file, header in headers.items():
+        with records.reading(file, TOOL):
+            about = header["eval"]
+            name = _task_name(about, is_in_several_files=len(task_files[str(about["task"])]) > 1)
             found.append(RunFile(name, str(about["model"]), str(about["created"]), file))
     chosen, notices = runs.latest(found, model, path)
     tasks = []
@@ -66,6 +75,19 @@ def read(path: Path, model: str | None) -> Log:
             tasks.append(_task(run, headers[run.file]))
     tasks[0].notices += notices
     return Log(TOOL, tasks)
+
+
+def _task_name(about: dict[str, Any], is_in_several_files: bool) -> str:
+    """Return a name with all that tells a task from another in its folder."""
+    arguments = dict(about.get("task_args_passed") or {})
+    if about.get("solver"):
+        arguments |= {"solver": about["solver"], **(about.get("solver_args_passed") or {})}
+    if is_in_several_files:
+        arguments["file"] = about.get("task_file")
+    shown = secrets.masked(",".join(f"{key}={value}" for key, value in arguments.items()))
+    if len(shown) > MAX_ARGUMENTS_LENGTH:
+        shown = f"{clipped(shown, MAX_ARGUMENTS_LENGTH)}{digest(shown, 6)}"
+    return f"{about['task']}[{shown}]" if shown else str(about["task"])
 
 
 def _header(file: Path) -> dict[str, Any]:
@@ -175,7 +197,10 @@ def _row(sample: dict[str, Any]) -> Row:
     if not isinstance(asked, str):  # messages, whose ids are new in each run
         shown = str(asked[-1]["content"])
         asked = str([(message["role"], message["content"]) for message in asked])
-    target = sample["target"] if isinstance(sample["target"], str) else " | ".join(sample["target"])
+    options = sample.get("choices") or []  # which each run may shuffle anew
+    targets = [sample["target"]] if isinstance(sample["target"], str) else sample["target"]
+    by_letter = dict(zip(string.ascii_uppercase, options, strict=False))
+    target = " | ".join(sorted(by_letter.get(each, each) for each in targets))
     written = sample.get("output") or {}
     choices = written.get("choices") or [{"message": {"content": ""}}]
     output = str(written.get("completion") or choices[0]["message"]["content"])
@@ -183,7 +208,8 @@ def _row(sample: dict[str, Any]) -> Row:
     for scorer, score in (sample.get("scores") or {}).items():
         scores |= _scores(scorer, score["value"])
     texts = records.ending(shown), records.excerpt(target), records.excerpt(output)
-    return Row(str(sample["id"]), hash((asked, str(sample.get("choices")))), hash(target), hash(output), texts, scores)
+    setting = hash(str([sample.get(key) for key in ("metadata", "files", "setup", "sandbox")]))
+    return Row(str(sample["id"]), hash((asked, *sorted(options))), hash(target), hash(output), texts, scores, setting)
 
 
 def _scores(scorer: str, value: Any, reducer: str | None = None) -> dict[str, float]:
@@ -212,8 +238,11 @@ def _number(value: Any) -> float | None:
 
 def _add_metrics(task: Task, summaries: list[dict[str, Any]]) -> None:
     """Add each score whose reported figure is the mean of its rows, and name the other figures as left out."""
+    scored = dict.fromkeys(name for row in task.rows for name in row.scores)
     for summary in summaries:
         name = _name(summary.get("scorer") or summary["name"], summary["name"], summary.get("reducer"))
+        if name not in scored:  # its values are objects, which its own metrics sum up in some way
+            task.metrics |= {key: MetricScale(key) for key in scored if key.startswith(f"{name.partition('/')[0]}.")}
         figures = {key: entry["value"] for key, entry in summary["metrics"].items() if not SPREADS.search(key)}
         task.metrics[name] = MetricScale(name)
         task.keep_if_mean(name, list(figures.values()))

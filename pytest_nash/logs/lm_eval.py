@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pytest_nash.core import secrets
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.metric import Metric, MetricScale, MetricSettings
 from pytest_nash.logs import records, runs
@@ -21,6 +22,7 @@ SAMPLES = re.compile(r"samples_(?P<task>.+?)(?:_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+
 RESULTS = re.compile(r".+_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+)\.json(?:\.\w+)?")
 RECOMPUTED = ("bleu", "chrf")  # whose rows hold [reference, output]
 NEVER_MEANS = re.compile("perplexity|bits_per_byte")  # whose rows hold log-likelihoods
+ADDRESS = re.compile(r" at 0x[0-9A-Fa-f]+")  # in memory, which is all that may be logged of an image
 NO_RESULTS = "its results file is not beside it, so a run that was cut short cannot be told from a whole one"
 
 
@@ -48,6 +50,8 @@ def read(path: Path, model: str | None) -> Log:
     if path.is_dir() or RESULTS.fullmatch(path.name):
         for run in chosen:
             _check_has_every_task(run, results_of(run.file.parent, run.time), found)
+    if path.is_dir():
+        _check_is_latest(path, model, chosen, found)
     tasks[0].notices += notices
     return Log(TOOL, tasks)
 
@@ -68,6 +72,21 @@ def _check_has_every_task(run: RunFile, results: dict[str, Any], found: list[Run
         raise NashError(
             f"{run.file.parent} lacks the samples of {lacking[0]}, so that run was cut short. Run it again."
         )
+
+
+def _check_is_latest(folder: Path, model: str | None, chosen: list[RunFile], found: list[RunFile]) -> None:
+    """Raise if a later run of some task left only its totals, as the older samples would then be judged for it."""
+    with_samples = {run.time for run in found}
+    for file in folder.rglob("results_*"):
+        name = RESULTS.fullmatch(file.name)
+        if not name or name["time"] in with_samples:
+            continue
+        results = _results(file.parent, name["time"])
+        is_later = any(run.task in results.get("results", {}) and run.time < name["time"] for run in chosen)
+        if is_later and model in (None, results.get("model_name")):
+            raise NashError(
+                f"{file} is of a later run, which left no samples. Run it with --log_samples, or delete it."
+            )
 
 
 def _task(run: RunFile, results: dict[str, Any]) -> Task:
@@ -99,6 +118,8 @@ def _row(line: dict[str, Any]) -> Row:
     prompt = str(requests[0]["arg_0"]) if requests else ""
     target = str(line["target"])
     question = line.get("doc_hash") or json.dumps(line["doc"], sort_keys=True)
+    if any(isinstance(value, str) and value.startswith("<PIL.") for value in line["doc"].values()):
+        question = ADDRESS.sub("", json.dumps([line["doc_id"], line["doc"]], sort_keys=True))
     texts = records.ending(prompt), records.excerpt(target), records.excerpt(output)
     return Row(str(line["doc_id"]), hash(question), hash(target), hash(output), texts, {})
 
@@ -154,6 +175,7 @@ def _apply_results(task: Task, results: dict[str, Any]) -> None:
     if not results:
         task.notices.append(NO_RESULTS)
         return
+    secrets.remember_settings(results.get("configs", {}))
     reported = results["results"][task.name]
     directions = results.get("higher_is_better", {}).get(task.name) or {}
     for name, scale in list(task.metrics.items()):

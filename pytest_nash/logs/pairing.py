@@ -27,6 +27,7 @@ class PairedScores:
     old: Scores
     new: Scores
     unscored: int  # the paired rows that only the old log has a score for
+    unscored_before: int = 0  # and those that only the new one has
 
 
 @dataclass
@@ -49,7 +50,7 @@ def tasks(old: Sequence[Task], new: Sequence[Task]) -> tuple[list[tuple[Task, Ta
     """
     matched: list[tuple[Task, Task]] = []
     levels = max(len(task.aliases) for task in old)
-    keys: list[Callable[[Task], object]] = [lambda task: task.name]
+    keys: list[Callable[[Task], object]] = [lambda task: task.full_name or task.name, lambda task: task.name]
     keys += [partial(_alias, level) for level in range(levels)]
     if levels:  # the names are then of settings, which may all have changed
         keys.append(lambda task: "the last one")
@@ -75,11 +76,12 @@ def rows(old: Task, new: Task) -> PairedTask:
     """Pair the rows that have one question and one target, whatever their order and ids."""
     notices = list(dict.fromkeys(old.notices + new.notices))
     old_groups, new_groups = _by_content(old), _by_content(new)
-    repeated = len(new.rows) - len(new_groups)
+    repeated = len(new.rows) - len({(row.question, row.target, row.setting) for row in new.rows})
     # If every row has one input, its questions are in what a log does not show, such as a sandbox's files.
     if repeated > MAX_REPEATED_SHARE * len(new.rows) and len(new_groups) > 1:
         notices.append(f"{repeated:,} rows repeat a question, and the repeats of each count as one row")
-        old_groups, new_groups = (_merged(groups) for groups in (old_groups, new_groups))
+        for groups in (old_groups, new_groups):
+            groups.update({content: _merged(group) for content, group in groups.items()})
     pairs: list[Pair] = []
     only_new: list[Row] = []
     only_old: list[Row] = []
@@ -114,8 +116,11 @@ def _by_content(task: Task) -> dict[tuple[int, int], list[Row]]:
     return groups
 
 
-def _merged(groups: dict[tuple[int, int], list[Row]]) -> dict[tuple[int, int], list[Row]]:
-    return {content: [records.merged(repeats)] for content, repeats in groups.items()}
+def _merged(group: Sequence[Row]) -> list[Row]:
+    by_setting = defaultdict(list)
+    for row in sorted(group, key=lambda row: row.id):
+        by_setting[row.setting].append(row)
+    return [records.merged(repeats) for repeats in by_setting.values()]
 
 
 def _differences(only_old: Sequence[Row], only_new: Sequence[Row]) -> tuple[list[Row], list[Row], list[Row]]:
@@ -149,6 +154,15 @@ def _add_scores(paired: PairedTask) -> None:
                 paired.scores[name] = scores
             elif paired.pairs:
                 paired.incomparable[name] = "no row has it in both logs"
+    unscored = {
+        "old": max((scores.unscored_before for scores in paired.scores.values()), default=0),
+        "new": max((scores.unscored for scores in paired.scores.values()), default=0),
+    }
+    paired.notices += [
+        f"{count:,} row(s) have no score in the {side} log, as after an error, and are left out"
+        for side, count in unscored.items()
+        if count
+    ]
     paired.notices += _left_out_notices(old.left_out | new.left_out)
     only_new = [name for name in new.metrics if name not in old.metrics and name not in old.left_out]
     if only_new:
@@ -174,4 +188,5 @@ def _paired_scores(pairs: Sequence[Pair], name: str, metric: MetricScale) -> Pai
             by_row = MetricRows([1 - value for value in values] if metric.error_rate else values)
         return Scores({name: by_row}, tokens=[], defects={}, outputs=[str(pair[place].output) for pair in scored])
 
-    return PairedScores(metric, scored, side(0), side(1), unscored=len(scored_before) - len(scored))
+    scored_now = sum(name in new.scores for _, new in pairs)
+    return PairedScores(metric, scored, side(0), side(1), len(scored_before) - len(scored), scored_now - len(scored))

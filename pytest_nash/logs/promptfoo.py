@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pytest_nash.core import secrets
 from pytest_nash.core.errors import NashError, suggest
 from pytest_nash.core.metric import MetricScale
 from pytest_nash.core.text import clipped
@@ -30,22 +31,36 @@ def is_log(file: Path) -> bool:
     return bool(MARKS.search(start))
 
 
+def sole_log(folder: Path) -> Path | None:
+    """Return a folder's log, if it has one. Raise if it has several."""
+    files = [file for file in sorted(folder.glob("*.json*")) if file.is_file() and is_log(file)]
+    if len(files) > 1:
+        raise NashError(f"{folder} has several of promptfoo's logs. Name one, such as {files[0]}.")
+    return files[0] if files else None
+
+
 def read(file: Path, provider: str | None) -> Log:
     """Read the results of every provider, or of the one named. Repeats of a test are one row."""
     tasks: dict[int, Task] = {}
     repeats: dict[int, dict[tuple[int, int], list[Row]]] = defaultdict(lambda: defaultdict(list))
     about: dict[str, Any] = {}
     test_numbers = set()
+    unasserted = set()
     with records.reading(file, TOOL):
         for result in _results(file, about):
+            test_numbers.add(result["testIdx"])
+            if not result["testCase"].get("assert"):  # which passes whatever the model wrote
+                unasserted.add(result["testIdx"])
+                continue
             column = result["promptIdx"]
             if column not in tasks:
                 tasks[column] = _task(file, result)
             row = _row(result)
             repeats[column][row.question, row.target].append(row)
-            test_numbers.add(result["testIdx"])
         shortfall = _shortfall(about, len(test_numbers))
     providers = dict.fromkeys(task.model for task in tasks.values())
+    if unasserted and not tasks:
+        raise NashError(f"No test of {file} has an assertion, so nothing was scored. Add some, and run it again.")
     if not tasks:
         raise NashError(f"{file} has no results. Run promptfoo again.")
     if provider is not None and provider not in providers:
@@ -57,6 +72,8 @@ def read(file: Path, provider: str | None) -> Log:
         task.rows = [records.merged(rows) for rows in repeats.pop(column).values()]
         task.metrics = {name: MetricScale(name) for name in dict.fromkeys(name for row in calls for name in row.scores)}
         task.shortfall = shortfall
+        if unasserted:
+            task.notices.append(f"{len(unasserted):,} test(s) have no assertion, and are left out")
         if names.count(task.name) > 1:
             task.name += f" ({column + 1})"
     return Log(TOOL, [tasks[column] for column in sorted(tasks) if provider in (None, tasks[column].model)])
@@ -94,11 +111,13 @@ def _shortfall(about: dict[str, Any], test_count: int) -> str | None:
 
 
 def _task(file: Path, result: dict[str, Any]) -> Task:
+    secrets.remember_settings(result["testCase"])  # a key that is given as a variable is the same in every test
     provider = str(result["provider"].get("label") or result["provider"]["id"])
     label = str(result["prompt"]["label"])
     prompt = clipped(" ".join(label.split()), MAX_LABEL_LENGTH)
     aliases = f"prompt {label}", f"provider {provider}"
-    return Task(f"{provider} / {prompt}", file, provider, aliases, settings={"model": result["provider"]["id"]})
+    settings = {"model": result["provider"]["id"]}
+    return Task(f"{provider} / {prompt}", file, provider, f"{provider} / {label}", aliases, settings=settings)
 
 
 def _row(result: dict[str, Any]) -> Row:

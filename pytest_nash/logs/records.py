@@ -12,7 +12,7 @@ from pytest_nash.core.errors import NashError, first_line
 from pytest_nash.core.metric import MetricScale
 
 EXCERPT_LENGTH = 300  # characters that are kept of each text, so that memory does not grow with the texts
-NOT_A_MEAN = "it is no mean over rows"
+NOT_A_MEAN = "not a mean over rows"
 
 
 @dataclass(slots=True)
@@ -25,6 +25,7 @@ class Row:
     output: int  # a hash of what the model wrote
     texts: tuple[str, str, str]  # excerpts of the input, the target and the output
     scores: dict[str, Any]  # by metric: a number or, for a corpus metric, its statistics. An error has none
+    setting: int = 0  # a hash of what else tells equal questions apart, such as the files of an agent's sandbox
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Task:
     name: str
     file: Path
     model: str = ""
+    full_name: str = ""  # if its name is cut short
     aliases: tuple[str, ...] = ()  # by which it is matched, in turn, if the other log has no task of its name
     rows: list[Row] = field(default_factory=list)
     metrics: dict[str, MetricScale] = field(default_factory=dict)  # the main one first
@@ -81,7 +83,7 @@ def merged(repeats: Sequence[Row]) -> Row:
         scores[name] = fmean(values) if isinstance(values[0], float) else values[0]
     shown = min(repeats, key=lambda row: _first_number(row.scores))
     outputs = hash(frozenset(row.output for row in repeats))
-    return Row(repeats[0].id, shown.question, shown.target, outputs, shown.texts, scores)
+    return Row(repeats[0].id, shown.question, shown.target, outputs, shown.texts, scores, shown.setting)
 
 
 def _first_number(scores: Mapping[str, Any]) -> float:

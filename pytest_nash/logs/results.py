@@ -41,8 +41,8 @@ def run(comparison: Comparison, rule: Rule) -> Run:
         row = _row(task, [], {}, [])
         results.append({**row, "verdict": "skipped", "message": f"{task.name}: the old log lacks it"})
     if comparison.pooled:
-        [scores] = comparison.pooled.scores.values()
-        results.append(_result(comparison.pooled, [verdicts.of_pool(scores, rule)], rule, has_examples=False))
+        checks = [verdicts.of_pool(name, scores, rule) for name, scores in comparison.pooled.scores.items()]
+        results.append(_result(comparison.pooled, checks, rule, has_examples=False))
     is_red = any(result["verdict"] == "fail" for result in results)
     return Run(results, int(is_red), time=datetime.now(UTC).isoformat(timespec="seconds"))
 
@@ -88,7 +88,8 @@ def _row(task: Task, checks: Sequence[Check], details: dict[str, str], notices: 
     lines = [f"{task.name}: {check.message}" for check in shown]
     if verdict != "pass":
         is_for_review = any(check.review for check in shown) and all(check.review for check in failed)
-        remedy = next((check.remedy for check in shown if check.remedy), "")
+        causes_first = sorted(shown, key=lambda check: (check.gate != "comparable", not check.review))
+        remedy = next((check.remedy for check in causes_first if check.remedy), "")
         details = details | {"review": REVIEW if is_for_review else "", "next": remedy}
         if any(not check.review for check in failed):
             details["next"] = "mend the model or, to accept this, make the new log the old one"

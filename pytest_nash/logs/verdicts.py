@@ -1,7 +1,7 @@
 """The verdict on two logs, by the gate's own rule: on each task's metrics, and on all the tasks together."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
 
@@ -18,7 +18,7 @@ from pytest_nash.logs.pairing import Pair, PairedScores, PairedTask
 GATE = "max_quality_drop"
 POOLED_METRIC = "pooled"
 POOLED_FALSE_ALARM = 0.0175  # the pooled test's chance of calling a fall real when there is none
-# From this many tasks on, each is judged as a suite's slice is, and the pooled test as its score.
+# In a pool of this many tasks, each is judged as a suite's slice is, and the pooled test as its score.
 MANY_TASKS = 5
 
 
@@ -29,12 +29,13 @@ class Rule:
     max_drop: float
     strict: bool  # a check for review fails
     tests: int = 1  # the tasks' metrics, which share the chance of a false alarm
-    has_many_tasks: bool = False
+    large_pools: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, tasks: Sequence[PairedTask], max_drop: float, strict: bool) -> "Rule":
         tests = sum(len(task.scores) for task in tasks)
-        return cls(max_drop, strict, tests, has_many_tasks=len(_poolable(tasks)) >= MANY_TASKS)
+        large_pools = frozenset(name for name, parts in pools(tasks).items() if len(parts) >= MANY_TASKS)
+        return cls(max_drop, strict, tests, large_pools)
 
     @property
     def errors(self) -> float:
@@ -44,12 +45,22 @@ class Rule:
 
 def of_task(task: PairedTask, rule: Rule) -> list[Check]:
     """Return a check for each metric, and one for review for whatever could hide a fall."""
-    is_slice = rule.has_many_tasks and bool(_poolable([task]))
-    checks = [of_scores(name, scores, rule, rule.errors, is_slice) for name, scores in task.scores.items()]
-    if task.scores:  # only a further metric is named in its check
-        checks[0] = replace(checks[0], metric=None)
+    slices = {name for name, pool in _pool_names(task) if pool in rule.large_pools}
+    checks = []
+    for name, scores in task.scores.items():
+        check = of_scores(name, scores, rule, rule.errors, name in slices)
+        checks.append(_as_further(check, scores, name) if checks else replace(check, metric=None))
     doubts = [Check("comparable", "inconclusive", message, remedy=remedy) for message, remedy in _doubts(task, rule)]
     return checks + [for_review(doubt, rule.strict) for doubt in doubts]
+
+
+def _as_further(check: Check, scores: PairedScores, metric: str) -> Check:
+    """Return the check of a metric after the first. If no row's score fell, having few rows is no cause for review."""
+    if not check.review:
+        return check
+    if check.needs and all(new >= old for old, new in zip(scores.old.score, scores.new.score, strict=True)):
+        return replace(check, verdict="inconclusive", review=False)
+    return replace(check, remedy=f"{check.remedy}, or add --skip={metric}")
 
 
 def _doubts(task: PairedTask, rule: Rule) -> list[tuple[str, str]]:
@@ -63,6 +74,10 @@ def _doubts(task: PairedTask, rule: Rule) -> list[tuple[str, str]]:
     lost = max(unscored, task.new.error_share - task.old.error_share)
     if lost > rule.max_drop:
         found.append((f"{lost:.1%} more of the new log's calls have no score, as after an error", "run them again"))
+    if any(
+        len(scores.pairs) < MIN_SHARED * (len(scores.pairs) + scores.unscored_before) for scores in task.scores.values()
+    ):
+        found.append(("most of the rows have no score in the old log", "run the old model again"))
     for name, reason in task.incomparable.items():
         found.append((f"{name} cannot be compared: {reason}", f"run both alike, or add --skip={name}"))
     if not task.scores and not found:
@@ -103,23 +118,32 @@ def flipped(scores: PairedScores) -> tuple[int, int] | None:
     return lost, gained
 
 
-def _poolable(tasks: Sequence[PairedTask]) -> list[PairedScores]:
-    """Return each task's first metric, if that is a mean of scores from 0 to 1."""
-    firsts = [next(iter(task.scores.values())) for task in tasks if task.scores]
-    means = [scores for scores in firsts if scores.metric.aggregate is None]
-    return [
-        each for each in means if all(0 <= min(side.score) <= max(side.score) <= 1 for side in (each.old, each.new))
-    ]
+def is_share(scores: PairedScores) -> bool:
+    """Tell whether every score is from 0 to 1."""
+    return all(0 <= min(side.score) <= max(side.score) <= 1 for side in (scores.old, scores.new))
 
 
-def pooled(tasks: Sequence[PairedTask]) -> tuple[PairedScores, int] | None:
-    """Return the rows of all the tasks as one task, with the number of tasks, or None if there are fewer than two.
+def _pool_names(task: PairedTask) -> Iterator[tuple[str, str]]:
+    """Yield each metric that is a mean of shares, with its pool: one for the first metrics, and one for each other."""
+    for place, (name, scores) in enumerate(task.scores.items()):
+        if scores.metric.aggregate is None and is_share(scores):
+            yield name, f"{POOLED_METRIC} {name}" if place else POOLED_METRIC
+
+
+def pools(tasks: Sequence[PairedTask]) -> dict[str, list[PairedScores]]:
+    """Return the scores in each pool of two tasks or more, the first metrics' first."""
+    found: dict[str, list[PairedScores]] = {POOLED_METRIC: []}
+    for task in tasks:
+        for name, pool in _pool_names(task):
+            found.setdefault(pool, []).append(task.scores[name])
+    return {pool: parts for pool, parts in found.items() if len(parts) > 1}
+
+
+def pooled(pool: str, parts: Sequence[PairedScores]) -> PairedScores:
+    """Return the rows of several tasks as those of one.
 
     A question that several tasks ask, as each of promptfoo's prompts does, is one row with their mean score.
     """
-    parts = _poolable(tasks)
-    if len(parts) < 2:
-        return None
     places: dict[object, list[tuple[PairedScores, int]]] = defaultdict(list)
     for scores in parts:
         seen: set[int] = set()
@@ -135,9 +159,9 @@ def pooled(tasks: Sequence[PairedTask]) -> tuple[PairedScores, int] | None:
         for found in places.values():
             values.append(sum(getattr(scores, name).score[row] for scores, row in found) / len(found))
             outputs.append("".join([getattr(scores, name).outputs[row] for scores, row in found]))
-        return Scores({POOLED_METRIC: MetricRows(values)}, tokens=[], defects={}, outputs=outputs)
+        return Scores({pool: MetricRows(values)}, tokens=[], defects={}, outputs=outputs)
 
-    return PairedScores(MetricScale(POOLED_METRIC), pairs, side("old"), side("new"), unscored=0), len(parts)
+    return PairedScores(MetricScale(pool), pairs, side("old"), side("new"), unscored=0)
 
 
 def fall_chance(scores: PairedScores) -> float:
@@ -148,9 +172,11 @@ def fall_chance(scores: PairedScores) -> float:
     return NormalDist().cdf((fmean(scores.new.score) - fmean(scores.old.score)) / error)
 
 
-def of_pool(scores: PairedScores, rule: Rule) -> Check:
-    """Judge all the tasks together."""
-    return replace(of_scores("the pooled score", scores, rule, critical(POOLED_FALSE_ALARM)), metric=None)
+def of_pool(name: str, scores: PairedScores, rule: Rule) -> Check:
+    """Judge several tasks together. The pool of a further metric has only a single task's chance of a false alarm."""
+    if name == POOLED_METRIC:
+        return replace(of_scores("the pooled score", scores, rule, critical(POOLED_FALSE_ALARM)), metric=None)
+    return _as_further(of_scores(name, scores, rule, rule.errors), scores, name.removeprefix(f"{POOLED_METRIC} "))
 
 
 def pooled_notice(scores: PairedScores) -> str | None:

@@ -57,8 +57,11 @@ class _Matching:
         return tuple(" ".join(text.split()) for text in texts)
 
 
-def read(suite: Suite, source: Source, family: str, path: Path, column: str) -> Recording:
-    """Match a table's outputs with the suite's rows. Raise if many rows are missing, extra or repeated."""
+def read(suite: Suite, source: Source, family: str, path: Path, column: str, is_reference: bool) -> Recording:
+    """Match a table's outputs with the suite's rows. Raise if many rows are missing, extra or repeated.
+
+    A blank cell of the reference model is missing. As an output it would score 0, and so flatter the candidate.
+    """
     entries = preprocess.entries_of(suite, splitting.undivided_rows(suite, source))
     first = next(entries, None)
     id_column = examples.id_column(suite, first.row) if first else None
@@ -85,7 +88,9 @@ def read(suite: Suite, source: Source, family: str, path: Path, column: str) -> 
         if saved.get(key):  # rows that are asked alike take the table's outputs in turn, or share its last
             _, latest[key] = saved[key].popleft()
         if key in latest:
-            outputs[known_rows.next_number(entry.key, occurrences)] = latest[key]
+            example_key = known_rows.next_number(entry.key, occurrences)
+            if not is_reference or latest[key].text or latest[key].tool_calls:
+                outputs[example_key] = latest[key]
 
     missing, scored_rows = _missing(suite, source, family, outputs)
     extra = [place for key, left in saved.items() if key not in latest for place, _ in left]

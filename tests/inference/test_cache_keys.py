@@ -17,6 +17,7 @@ INERT = {
     *("config/raw_options.py", "inference/cache_keys.py"),
     *("core/example.py", "suite/schema/suite.py", "suite/schema/types.py"),
     "inference/steps.py",  # a strategy's answers are never cached
+    *("suite/recorded_rows.py", "suite/sources.py"),  # nor are recorded outputs
 }
 
 

@@ -111,7 +111,7 @@ def logs(empty_project):
 
 def test_what_is_no_mean_is_left_out_by_name(logs):
     said = logs.nash("compare", *SIDES["lm-eval"]).output
-    assert all(f"left out {names}: it is no mean over rows" in said for names in ("ter", "f1, mcc", "perplexity"))
+    assert all(f"left out {names}: not a mean over rows" in said for names in ("ter", "f1, mcc", "perplexity"))
 
 
 def cut(file, share=0.6):

@@ -1,4 +1,4 @@
-"""Logs of lm-evaluation-harness with given scores, in the form of the fixtures."""
+"""The three tools' logs with given scores, in the form of the fixtures."""
 
 import hashlib
 import json
@@ -35,3 +35,42 @@ def write(folder, tasks, time=TIME):
             for number, row in enumerate(rows):
                 print(json.dumps(row if isinstance(row, dict) else line(task, number, float(row))), file=file)
     return str(folder)
+
+
+def inspect_log(file, scores, about=(), sample=lambda number: {}, figures=None):
+    """Write Inspect AI's JSON log. `about` has more of its task's keys, and `sample` gives more of each sample's."""
+    figures = figures or {"accuracy": {"value": sum(scores) / len(scores)}}
+    samples = [
+        {"id": n, "input": f"q{n}", "target": "A", "output": {"completion": str(score)}}
+        | {"scores": {"match": {"value": score}}, **sample(n)}
+        for n, score in enumerate(scores)
+    ]
+    content = {
+        "version": 2,
+        "status": "success",
+        "eval": {"task": "task", "model": "model", "created": TIME, "config": {}, **dict(about)},
+        "results": {"scores": [{"name": "match", "metrics": figures}]},
+        "samples": samples,
+    }
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(json.dumps(content))
+
+
+def promptfoo_log(file, prompts, change=lambda result: {}):
+    """Write promptfoo's results, given each prompt's scores. `change` gives the keys to replace in each."""
+    results = [
+        {
+            "promptIdx": column,
+            "testIdx": n,
+            "provider": {"id": "model"},
+            "prompt": {"label": label},
+            "response": {"output": f"{file.parent.name} {score}"},
+            "success": bool(score),
+            "score": score,
+            "testCase": {"vars": {"q": n}, "assert": [{"type": "equals", "value": "1"}]},
+        }
+        for column, (label, scores) in enumerate(prompts.items())
+        for n, score in enumerate(scores)
+    ]
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(json.dumps({"results": {"results": [result | change(result) for result in results]}}))

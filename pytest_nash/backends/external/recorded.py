@@ -40,9 +40,10 @@ class RecordedModel(Model):
                 f"{suite.path} asks more than once a row, and {self._spec} has one output. Use another suite."
             )
         name, _, column = self._spec.location.rpartition("#")
-        recording = recorded_rows.read(suite, source, self.info.family, self._spec.base / name, column)
+        is_reference = self._spec.role == "reference"
+        recording = recorded_rows.read(suite, source, self.info.family, self._spec.base / name, column, is_reference)
         model = RecordedModel(self._spec, recording)
-        notices = [f"{self._spec} {notice}" for notice in recording.notices(self._spec.role == "reference")]
+        notices = [f"{self._spec} {notice}" for notice in recording.notices(is_reference)]
         model.info = replace(self.info, notices=tuple(notices))
         return model
 

@@ -96,15 +96,17 @@ def guess(
     reference: str | None = None,
     has_reference: bool = True,
     reading: Reading | None = None,
+    recorded: Sequence[str] | None = None,
 ) -> Guess:
     """Guess a suite from the first of the files. `inputs` and `reference`, if given, are used and not guessed.
 
     If `has_reference` is false, no column is guessed to be the reference.
+    `recorded`, if given, has the columns of an old and a new model's outputs, or none.
     """
     parts = [Part(files)] if isinstance(files, Path) else files
     named = (*inputs, reference) if reference else tuple(inputs)
-    table = read(parts, named, reading or Reading())
-    recorded = outputs.pair(table, roles.free_columns(table, ()))
+    table = read(parts, (*named, *(recorded or ())), reading or Reading())
+    recorded = outputs.pair(table) if recorded is None else list(recorded)
     table = replace(table, texts={name: texts for name, texts in table.texts.items() if name not in recorded})
     must_guess_reference = has_reference and reference is None
     audio = _clip_column(table, inputs)

@@ -108,3 +108,33 @@ def test_init_prints_the_command_that_compares_two_columns(empty_project, old, n
         f"--nash-candidate=recorded:two weeks.csv#{new}",
     ]
     assert empty_project.run(*command[2:], "--nash-strict", model=None, suites=()).code == code
+
+
+def test_blank_cells_of_the_old_column_do_not_flatter_the_new(gate):
+    rows = [row | {"out": "", "new": row["out"]} if row["id"] < 300 else row for row in saved("id")]
+    run = gate([{"new": "no"} | row for row in rows], "--nash-candidate=recorded:saved.jsonl#new")
+    assert (run.code != 0, "300 of the suite's rows have no output" in run.text) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("header", "options", "outputs"),
+    [
+        ("question,expected,output_v10,output_v9", [], "old: output_v9, new: output_v10"),
+        ("question,expected,last_run,previous_run", [], "old: previous_run, new: last_run"),
+        ("question,expected,current,previous", [], "old: previous, new: current"),
+        ("question,expected,gpt-4.1_output,gpt-4o_output", [], "old: gpt-4.1_output, new: gpt-4o_output"),
+        ("question,expected,model_a,response_a,model_b,response_b", ["--reference=expected"], "old: response_a, new"),
+        ("question,expected,a,b", ["--outputs=b,a"], "old: b, new: a"),
+        ("question,expected,old,new", ["--no-outputs"], None),
+        ("question,car_model,model_year,answer", [], None),
+        ("previous,text,next,label", [], None),
+        ("question,answer_a,answer_b,gold", ["--reference=gold"], None),
+        ("before,after", ["--reference=after"], None),
+    ],
+)
+def test_init_tells_two_models_outputs_from_other_columns(empty_project, header, options, outputs):
+    rows = [",".join(f"cell{row}of{column}" for column, _ in enumerate(header.split(","))) for row in range(30)]
+    empty_project.write("table.csv", "\n".join([header, *rows]))
+    result = empty_project.nash("init", "table.csv", *options)
+    assert (result.exit_code, "recorded:" in result.output) == (0, bool(outputs))
+    assert (outputs or "") in result.output
