@@ -46,7 +46,7 @@ class Rule:
 def of_task(task: PairedTask, rule: Rule) -> list[Check]:
     """Return a check for each metric, and one for review for whatever could hide a fall."""
     slices = {name for name, pool in _pool_names(task) if pool in rule.large_pools}
-    checks = []
+    checks: list[Check] = []
     for name, scores in task.scores.items():
         check = of_scores(name, scores, rule, rule.errors, name in slices)
         checks.append(_as_further(check, scores, name) if checks else replace(check, metric=None))
