@@ -1,5 +1,6 @@
 """The work of `nash compare` on other tools' logs, and on anything under `--max-drop`: what it prints and writes."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -22,7 +23,11 @@ def read(old: Side, new: Side, selection: Selection) -> Comparison:
         raise NashError(f"{old.path} is from {old.tool}, and {new.path} from {new.tool}. Give two logs of one tool.")
     if old.path.resolve() == new.path.resolve() and old.model == new.model:
         raise NashError(f"Both sides are {old.path}, which cannot differ from itself. Give each run a path of its own.")
-    return Comparison.of(old.read(), new.read(), selection)
+    gc.disable()  # the rows hold no cycles, and searching them for some takes a fifth of the time
+    try:
+        return Comparison.of(old.read(), new.read(), selection)
+    finally:
+        gc.enable()
 
 
 def judge(comparison: Comparison, max_drop: float, strict: bool) -> Run:

@@ -95,7 +95,9 @@ def _task(run: RunFile, results: dict[str, Any]) -> Task:
     lines_by_filter = Counter[str]()
     with records.reading(run.file, TOOL):
         for line in json_rows.values(run.file):
-            row = by_id.get(line["doc_id"]) or by_id.setdefault(line["doc_id"], _row(line))
+            if not by_id:
+                has_images = "<PIL." in str(line["doc"])
+            row = by_id.get(line["doc_id"]) or by_id.setdefault(line["doc_id"], _row(line, has_images))
             filter_name = line.get("filter", "none")
             lines_by_filter[filter_name] += 1
             for metric in line.get("metrics") or _metrics_of_older_line(line):
@@ -106,7 +108,7 @@ def _task(run: RunFile, results: dict[str, Any]) -> Task:
     return task
 
 
-def _row(line: dict[str, Any]) -> Row:
+def _row(line: dict[str, Any], has_images: bool) -> Row:
     requests = list(line["arguments"].values()) if isinstance(line["arguments"], dict) else []
     responses = line["resps"]
     if isinstance(responses[0][0], list):  # a log-likelihood for each choice
@@ -118,7 +120,7 @@ def _row(line: dict[str, Any]) -> Row:
     prompt = str(requests[0]["arg_0"]) if requests else ""
     target = str(line["target"])
     question = line.get("doc_hash") or json.dumps(line["doc"], sort_keys=True)
-    if any(isinstance(value, str) and value.startswith("<PIL.") for value in line["doc"].values()):
+    if has_images:
         question = ADDRESS.sub("", json.dumps([line["doc_id"], line["doc"]], sort_keys=True))
     texts = records.ending(prompt), records.excerpt(target), records.excerpt(output)
     return Row(str(line["doc_id"]), hash(question), hash(target), hash(output), texts, {})
