@@ -11,8 +11,8 @@ def interleaved(weight, heads):
     return weight.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
 
 
-def write(folder, file, layers=None):
-    """Write the model in float32, or only its first `layers`."""
+def write(folder, file, layers=None, half=False):
+    """Write the model, or only its first `layers`, in float32 or float16."""
     config = json.loads((folder / "config.json").read_text())
     layers = layers or config["num_hidden_layers"]
     writer = gguf.GGUFWriter(file, "llama")
@@ -24,7 +24,7 @@ def write(folder, file, layers=None):
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
-    writer.add_file_type(gguf.LlamaFileType.ALL_F32)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16 if half else gguf.LlamaFileType.ALL_F32)
     add_tokenizer(writer, folder)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
@@ -35,7 +35,7 @@ def write(folder, file, layers=None):
             weight = interleaved(weight, heads[module])
         stored_name = names.get_name(name, try_suffixes=[".weight"])
         if stored_name:  # which a layer past the last has not
-            writer.add_tensor(stored_name, weight.float().numpy())
+            writer.add_tensor(stored_name, (weight.half() if half and weight.ndim > 1 else weight.float()).numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -65,7 +65,7 @@ def init(
     command = f"pytest {shlex.quote(str(out))} --nash-model=MODEL"
     echo(f"next: {command} --nash-method=none --nash-update    # hold one model to today's results")
     echo(f"  or: {command} --nash-candidate=NEW --nash-update  # or a second model to the first")
-    echo("A model is a folder, a Hub name, openai:MODEL@URL or command:PROGRAM.")
+    echo("A model is a folder, a Hub name, a GGUF file, openai:MODEL@URL or command:PROGRAM.")
 
 
 def _check_encoding(encoding: str) -> None:

@@ -9,7 +9,7 @@ from pytest_nash.core.environment import CONCURRENCY, TIMEOUT_S
 from pytest_nash.core.errors import SettingError
 from pytest_nash.core.gates import Kind
 from pytest_nash.core.hooks import Registry
-from pytest_nash.core.model import CHECKPOINT, COMMAND, RECORDED, SERVER, Execution, ModelSpec
+from pytest_nash.core.model import CHECKPOINT, COMMAND, GGUF, PATHS, RECORDED, SERVER, Execution, ModelSpec
 from pytest_nash.core.recipe import Recipe
 from pytest_nash.core.roles import Mode
 from pytest_nash.core.secrets import masked, masked_command
@@ -173,7 +173,7 @@ class Settings:
 
     def shown_model(self, spec: ModelSpec) -> str:
         """Return a model's name as messages show it, with any secret masked."""
-        if spec.backend == CHECKPOINT:
+        if spec.backend in PATHS:
             return self.shown(Path(spec.location))
         if spec.backend == SERVER:
             return masked(str(spec))
@@ -187,6 +187,8 @@ def _model_name(spec: ModelSpec) -> str:
     """
     if spec.backend == CHECKPOINT:
         return slug(Path(spec.location).absolute().name)
+    if spec.backend == GGUF:
+        return slug(Path(spec.location).stem)
     if spec.backend == SERVER:
         served_model = re.split("@https?://", spec.location)[0]
         parts = [served_model]

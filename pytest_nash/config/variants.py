@@ -9,7 +9,7 @@ from pytest_nash.config.raw_options import RawOptions, flag, parse_server, parse
 from pytest_nash.config.settings import Alone, Variant
 from pytest_nash.core import secrets
 from pytest_nash.core.errors import SettingError
-from pytest_nash.core.model import CHECKPOINT, SERVER, Execution, ModelSpec
+from pytest_nash.core.model import PATHS, SERVER, Execution, ModelSpec
 from pytest_nash.core.recipe import Goal, Recipe
 
 # The options that say how far to prune, each with the method that it requires, or None for any method.
@@ -88,7 +88,7 @@ def _model_spec(raw: RawOptions, key: str, execution: Execution) -> ModelSpec | 
     spec = ModelSpec.parse(text, execution)
     if spec.backend == SERVER:
         parse_server(spec.location)  # refuses a password in the URL before anything can print it
-    elif spec.backend != CHECKPOINT:
+    elif spec.backend not in PATHS:
         secrets.remember_command(spec.location)
     prefix = "candidate_" if key == "candidate" else ""
     set_explicitly = frozenset(name for name in ("dtype", "runtime") if raw.text(prefix + name) not in (None, "auto"))

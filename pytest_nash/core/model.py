@@ -21,6 +21,8 @@ CHECKPOINT = "checkpoint"  # the backend of a folder or a Hub name
 SERVER = "openai"
 COMMAND = "command"
 RECORDED = "recorded"
+GGUF = "gguf-file"
+PATHS = (CHECKPOINT, GGUF)  # the backends whose models are named without a prefix
 PREFIXED = re.compile(r"(\w[\w.+-]+):(.*)", re.DOTALL)  # BACKEND:LOCATION; one letter would be a Windows drive
 BATCH_ROWS = 32
 REFUSED = ("refusal", "content_filter")  # the finish reasons of an output that was withheld
@@ -58,7 +60,7 @@ class Execution:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A model as the user named it: `BACKEND:LOCATION`, or else a folder or a Hub name."""
+    """A model as the user named it: `BACKEND:LOCATION`, or else a GGUF file, a folder or a Hub name."""
 
     backend: str
     location: str
@@ -72,14 +74,16 @@ class ModelSpec:
     @classmethod
     def parse(cls, text: str, execution: Execution) -> "ModelSpec":
         match = PREFIXED.fullmatch(text)
-        return cls(match[1], match[2], execution) if match else cls(CHECKPOINT, text, execution)
+        if match:
+            return cls(match[1], match[2], execution)
+        return cls(GGUF if text.lower().endswith(".gguf") else CHECKPOINT, text, execution)
 
     def option(self, key: str) -> str:
         """Return the option that sets this model's `dtype`, `runtime` or `key-env`."""
         return f"--nash-{self.role}-{key}" if self.role in ("candidate", "judge") else f"--nash-{key}"
 
     def __str__(self) -> str:
-        return self.location if self.backend == CHECKPOINT else f"{self.backend}:{self.location}"
+        return self.location if self.backend in PATHS else f"{self.backend}:{self.location}"
 
 
 @dataclass(frozen=True)
@@ -245,6 +249,9 @@ class Model(ABC):
     def deployed(self, decoding: Decoding) -> Callable[[Sequence[Input]], object]:
         """Return the function that is timed on real inputs. It must keep nothing from one call to the next."""
         return lambda inputs: self.generate(inputs, decoding)
+
+    def expect(self, inputs: Sequence[Input], decoding: Decoding, at_once: int) -> None:  # noqa: B027
+        """Get ready to be timed on these inputs, so many at once. This may change `processes`."""
 
     def processes(self) -> Sequence[int]:
         """Return the ids of the local processes that run a model that is not `in_process`. Children count too."""

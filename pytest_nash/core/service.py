@@ -34,7 +34,10 @@ class Service(Protocol):
 
     address: str  # the same for two spellings of one URL
     asked_name: str
-    retried_calls: int  # so far
+
+    @property
+    def retried_calls(self) -> int:
+        """How many calls have been sent more than once."""
 
     @property
     def served_name(self) -> str | None:

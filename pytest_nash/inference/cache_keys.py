@@ -31,6 +31,7 @@ PREDICTION_CODE = (
     *GENERATION_CODE,
     "backends/*.py",
     "backends/external/*.py",
+    "backends/llama_cpp/*.py",
     "core/decoding.py",
     "core/model.py",
     "inference/generate.py",

@@ -12,7 +12,7 @@ from pytest_nash.config.raw_options import parse_server
 from pytest_nash.core.digest import digest
 from pytest_nash.core.environment import Hardware
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.model import CHECKPOINT, SERVER, Input, Model, ModelSpec
+from pytest_nash.core.model import PATHS, SERVER, Input, Model, ModelSpec
 from pytest_nash.core.progress import say, track
 from pytest_nash.core.secrets import masked, masked_command
 from pytest_nash.hardware.halving import Halving
@@ -41,7 +41,7 @@ class Judge:
     def name(self) -> str:
         """The judge's name in a signature. It holds no secret, nor a server's address or a checkpoint's path."""
         spec = self._spec
-        if spec.backend == CHECKPOINT:
+        if spec.backend in PATHS:
             name = masked(Path(spec.location).name)
         elif spec.backend == SERVER:
             served_model, _ = parse_server(spec.location)

@@ -105,7 +105,8 @@ def other_format(folder: Path) -> str | None:
     if has_match(folder, "*.onnx") or has_match(folder, "onnx/*.onnx"):
         return f"{folder} holds an ONNX export. Run it by command:PROGRAM, as examples/onnx_model.py shows."
     if has_match(folder, "*.gguf"):
-        return f"{folder} holds a GGUF file. Serve it with llama.cpp, and name it as openai:MODEL@URL."
+        largest = max(folder.glob("*.gguf"), key=lambda file: file.lstat().st_size)
+        return f"{folder} holds GGUF files. Name one on this machine, such as {largest.name}."
     return None
 
 

@@ -49,6 +49,7 @@ class ServingMeter:
         self._streams = streams
         self._service = model.service()
         self._calls: dict[int, list[TimedCall]] = {}  # by batch size
+        self._at_once = 0  # the inputs at once that the model is ready for
         has_strategy = isinstance(model, StrategyModel)
         self.concurrency = concurrency
         self.is_server = self._service is not None and not has_strategy
@@ -62,8 +63,9 @@ class ServingMeter:
 
     def calls(self, size: int, count: int) -> list[TimedCall]:
         """Return `count` timed calls of `size` inputs each. Calls that were timed earlier are reused."""
-        if size not in self._calls:
+        if self._expect(max(size, self.concurrency)) or size not in self._calls:
             self._warm_up(size)
+            self._follow()
         done = self._calls.setdefault(size, [])
         numbers = range(len(done), count)
         with placement.as_ours([self._place]):
@@ -97,10 +99,28 @@ class ServingMeter:
         """Return the same as `memory`, for a model that runs in other processes."""
         if not self._place.seen or is_gpu(self._device):
             return None, 0
+        self._expect(max(len(batch), self.concurrency))
         held, peak = processes.resident_during(partial(self._generate, batch), self._place.pids)
+        if self._follow():  # the batch needed a larger server, which was not watched
+            held, peak = processes.resident_during(partial(self._generate, batch), self._place.pids)
         if not peak:  # the sampled memory is then only a lower bound
             return Estimate(held, held, math.inf), 1
         return Estimate(peak, held, peak), 1
+
+    def _expect(self, at_once: int) -> bool:
+        """Let the model get ready for so many inputs at once. Return whether it runs in other processes from now on."""
+        if at_once != self._at_once:
+            self._at_once = at_once
+            self._model.expect(self._inputs, self._decoding, at_once)
+        return self._follow()
+
+    def _follow(self) -> bool:
+        """Find the model's processes again, as it may have started others. Return whether it has."""
+        pids = list(self._model.processes()) if self._place.pids else []
+        has_moved = bool(pids) and pids != list(self._place.pids)
+        if has_moved:
+            self._place = replace(self._place, pids=pids)
+        return has_moved
 
     def _warm_up(self, size: int) -> None:
         work = partial(self._generate, self._batch(-1, size))  # the last inputs, as timing starts with the first

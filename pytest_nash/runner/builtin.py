@@ -9,7 +9,7 @@ from pytest_nash.config.settings import Settings
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import SettingError, suggest
 from pytest_nash.core.hooks import ZERO_SHOT, Registry
-from pytest_nash.core.model import CHECKPOINT, COMMAND, RECORDED, SERVER, Model, ModelSpec
+from pytest_nash.core.model import CHECKPOINT, COMMAND, GGUF, RECORDED, SERVER, Model, ModelSpec
 from pytest_nash.core.recipe import METHODS, Recipe
 from pytest_nash.core.strategy import Prompt
 from pytest_nash.metrics.registry import BUILT_IN, BuiltInMetric
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Each backend's module in `backends/`, which has `load(spec, environment)`.
 BACKENDS = {
     CHECKPOINT: "folder",
+    GGUF: "llama_cpp.model",
     SERVER: "external.openai",
     COMMAND: "external.command",
     RECORDED: "external.recorded",

@@ -99,14 +99,18 @@ class Models:
     def _given_model(self, spec: ModelSpec) -> Model:
         """Return a model that the user named, loading it on first use."""
         if spec not in self._loaded:
-            model = self._load(spec)
-            other = spec.other
-            if spec.backend in (COMMAND, RECORDED) and other and other.backend == CHECKPOINT:
-                # A program or a recording is assumed to be of the other model, and so gets the same prompts.
-                [original] = [named for named in self._settings.specs if named.role == other.role]
-                model.info = replace(model.info, family=self._given_model(original).info.family)
-            self._loaded[spec] = model
+            self._loaded[spec] = self.load(spec)
         return self._loaded[spec]
+
+    def load(self, spec: ModelSpec) -> Model:
+        """Load a model afresh. The caller must close it."""
+        model = self._load(spec)
+        other = spec.other
+        if spec.backend in (COMMAND, RECORDED) and other and other.backend == CHECKPOINT:
+            # A program or a recording is assumed to be of the other model, and so gets the same prompts.
+            original = next(named for named in self._settings.specs if named.role == other.role)
+            model.info = replace(model.info, family=self._given_model(original).info.family)
+        return model
 
     def _load(self, spec: ModelSpec) -> Model:
         backend = builtin.backend(builtin.registry(self._settings), spec)

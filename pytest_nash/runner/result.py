@@ -178,5 +178,5 @@ def _how_it_runs(info: ModelInfo) -> str:
     if info.precision:
         parts.append(f"in {info.precision}")
     if info.runtime:
-        parts.append(f"under {info.runtime}" if info.in_process else f"as {info.runtime}")
+        parts.append(f"under {info.runtime}" if info.fingerprint or info.in_process else f"as {info.runtime}")
     return " ".join(parts)

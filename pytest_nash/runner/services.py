@@ -13,7 +13,7 @@ def with_served_names(item: Item, identity: ItemIdentity) -> ItemIdentity:
     """Add to the provenance what each server says that it runs. Raise if two names have reached one model."""
     services = _services(item)
     if len(services) == 2:
-        _check_are_two_models(*services.values())
+        check_are_two_models(*services.values())
     served = {key: service.served_name for key, service in services.items() if service.served_name}
     return replace(identity, provenance=identity.provenance | served)
 
@@ -41,7 +41,8 @@ def _services(item: Item) -> dict[str, Service]:
     return {key: service for key, service in found.items() if service}
 
 
-def _check_are_two_models(reference: Service, candidate: Service) -> None:
+def check_are_two_models(reference: Service, candidate: Service) -> None:
+    """Raise if one server, which has been called, has answered two names with the same model."""
     if reference.address != candidate.address or reference.asked_name == candidate.asked_name:
         return
     if reference.may_be_an_alias and candidate.may_be_an_alias:

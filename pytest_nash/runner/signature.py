@@ -109,6 +109,7 @@ def _provenance(item: Item, examples: Sequence[Example]) -> dict[str, Any]:
             f"{prefix}precision": None if is_in_signature else model.info.precision,
             f"{prefix}weights": model.info.fingerprint,
             f"{prefix}vocabulary_map": model.info.variation.get("vocabulary_map"),
+            f"{prefix}build": model.info.variation.get("build"),
             f"{prefix}path": spec and item.settings.shown_model(spec),
             f"{prefix}prompt": suite.template(model.info.family),
         }

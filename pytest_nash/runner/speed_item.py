@@ -30,7 +30,7 @@ from pytest_nash.runner.stored import StoredFiles
 from pytest_nash.runner.timed_batch import TimedBatch
 
 # The provenance that can change the reference model's speed, besides its libraries.
-REFERENCE_SPEED = {"prompt", "pytest-nash", *CHAT, *STRATEGY, *DECODING}
+REFERENCE_SPEED = {"prompt", "build", "pytest-nash", *CHAT, *STRATEGY, *DECODING}
 
 
 def run(item: Item, driver: Driver) -> SpeedRow:

@@ -13,6 +13,7 @@ INERT = {
     *(f"core/{name}.py" for name in ("decoding", "digest", "environment", "errors", "hooks", "model", "progress")),
     *(f"core/{name}.py" for name in ("entailment", "metric", "recipe", "results", "secrets", "service", "text")),
     *(f"hardware/{name}.py" for name in ("halving", "latency", "memory", "processes", "tensor_memory", "transfer")),
+    *("hardware/device.py", "hardware/threads.py"),  # what they find is in the key itself
     *(f"store/{name}.py" for name in ("atomic", "cache", "http", "migrate", "network", "pointers")),
     *("config/raw_options.py", "inference/cache_keys.py"),
     *("core/example.py", "suite/schema/suite.py", "suite/schema/types.py"),

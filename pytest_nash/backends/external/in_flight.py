@@ -12,6 +12,7 @@ from pytest_nash.core.model import Input
 from pytest_nash.core.service import TimedCall
 
 T = TypeVar("T")
+Asked = TypeVar("Asked")
 # The client is the bottleneck if it is busy for more than this share of the time,
 MAX_BUSY_SHARE = 0.85
 # or if it is late for its events, on average, by more than this share of a call's time.
@@ -20,7 +21,7 @@ TICK_S = 0.01
 TIMER_SLACK_S = 0.001  # an idle loop wakes up to this much late
 
 
-async def each(call: Callable[[Input], Awaitable[T]], inputs: Sequence[Input], concurrency: int) -> list[T]:
+async def each(call: Callable[[Asked], Awaitable[T]], inputs: Sequence[Asked], concurrency: int) -> list[T]:
     """Return each input's result, with at most `concurrency` calls open. The first error ends them all."""
     results: dict[int, T] = {}
     waiting = enumerate(inputs)

@@ -59,10 +59,10 @@ class ServerModel(Model):
         self.address = f"{'localhost' if self._is_local else parts.hostname}:{self._port}{parts.path}"
         self.asked_name = name
         self.retried_calls = 0
-        self._url = url
+        self.title = f"the server openai:{name}@{url}"  # in an error
         self._url_host = parts.hostname or ""
         self._key_env = key_env
-        self._concurrency = environment.concurrency
+        self.concurrency = environment.concurrency
         self._new_client = partial(Client, url, key, environment.timeout)
         self._open_client: Client | None = None
         self._dialect = Dialect(name)
@@ -86,7 +86,7 @@ class ServerModel(Model):
 
     def batches(self, inputs: Sequence[Input], decoding: Decoding) -> list[list[int]]:
         rows = list(range(len(inputs)))
-        size = BATCH_ROWS_PER_REQUEST * self._concurrency
+        size = BATCH_ROWS_PER_REQUEST * self.concurrency
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding) -> list[Output]:
@@ -129,15 +129,14 @@ class ServerModel(Model):
         try:
             return self._client.run(work)
         except ServerError as error:
-            server = f"the server openai:{self.asked_name}@{self._url}"
-            raise NashError(f"{server} {error.problem}. {error.remedy}.") from None
+            raise NashError(f"{self.title} {error.problem}. {error.remedy}.") from None
 
     def _outputs(self, inputs: Sequence[Input], decoding: Decoding, is_timed: bool) -> list[Output]:
         if decoding.num_beams > 1 or decoding.no_repeat_ngram_size or decoding.min_new_tokens:
             keys = "num_beams, no_repeat_ngram_size and min_new_tokens"
             raise NashError(f"a server has no beam search, and no such rules. Leave {keys} out of `generation`.")
         ask = partial(self._ask, decoding=decoding, is_timed=is_timed)
-        return [output for output, _ in self._run(in_flight.each(ask, inputs, self._concurrency))]
+        return [output for output, _ in self._run(in_flight.each(ask, inputs, self.concurrency))]
 
     async def _ask(
         self, asked: Input, decoding: Decoding, is_timed: bool, streams: bool = False

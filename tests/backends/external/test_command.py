@@ -87,6 +87,7 @@ def test_a_fault_is_an_error_that_names_the_program_and_leaves_no_process(
     scripted, program, monkeypatch, fault, message
 ):
     monkeypatch.setattr("pytest_nash.backends.external.program.GRACE_S", 0.25)
+    monkeypatch.setattr("pytest_nash.backends.external.child.GRACE_S", 0.25)
     program(fault)
     timeout = 1 if "no answer" in message else 3
     run = scripted.quality("--nash-update", f"--nash-timeout={timeout}")
@@ -97,6 +98,7 @@ def test_a_fault_is_an_error_that_names_the_program_and_leaves_no_process(
 
 def test_a_program_that_never_reads_cannot_block_a_long_request(scripted, program, monkeypatch):
     monkeypatch.setattr("pytest_nash.backends.external.program.GRACE_S", 0.25)
+    monkeypatch.setattr("pytest_nash.backends.external.child.GRACE_S", 0.25)
     scripted.write("my model.py", "import time; time.sleep(600)")
     scripted.suite(prompt='"' + "{text} " * 2000 + '"')
     assert "gave no answer in 0.2 s" in scripted.quality("--nash-timeout=0.2").text

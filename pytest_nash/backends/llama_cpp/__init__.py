@@ -1,0 +1,1 @@
+"""GGUF files, which llama.cpp's own programs run and quantise."""
