@@ -11,9 +11,13 @@ from statistics import fmean
 
 from benchmarks.common import arguments, examples_of, open_suite, table
 from pytest_nash.backends import folder
+from pytest_nash.backends.ctranslate2 import stock_conversion
+from pytest_nash.backends.transformers.stock_model import StockModel
 from pytest_nash.core.model import CHECKPOINT, Execution, ModelSpec
 from pytest_nash.export import formats
 from pytest_nash.inference.generate import Task, predict
+from pytest_nash.loading import hub
+from pytest_nash.store.network import Network
 
 WRITTEN_IN = {"CTranslate2's own": "float32", "Balanced and bounded": "int8"}  # the library rounds float32 as it loads
 
@@ -24,7 +28,10 @@ def compare(args, home):
     wanted = predict(dense, Task.of(dense, suite, examples), "float32")
     texts = [row.output.text for row in wanted]
     for name, dtype in WRITTEN_IN.items():
-        formats.ctranslate2(dense.checkpoint, home / dtype, dtype, {})
+        if isinstance(dense, StockModel):
+            stock_conversion.convert(dense, hub.locate(args.model, Network()), dtype, home / dtype)
+        else:
+            formats.ctranslate2(dense.checkpoint, home / dtype, dtype, {})
         spec = ModelSpec(CHECKPOINT, str(home / dtype), Execution("int8"), "alone", frozenset({"dtype"}))
         model = folder.load(spec, session.environment)
         pairs = list(zip(predict(model, Task.of(model, suite, examples, texts), name), wanted, strict=True))

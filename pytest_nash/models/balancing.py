@@ -40,7 +40,7 @@ def balanced(model: Any) -> Any:
     model = _copy_to_cpu(model)
     links = list(_links(model))
     for link, feature_sizes in zip(links, _feature_sizes(model, links), strict=True):
-        scales = _scales(link, feature_sizes)
+        scales = feature_scales(feature_sizes, [reader.weight for reader in link.readers])
         for weight in link.writer.parameters():
             weight.div_(scales if weight.ndim == 1 else scales[:, None])
         for reader in link.readers:
@@ -56,10 +56,9 @@ def _copy_to_cpu(model: Any) -> Any:
     return copy.deepcopy(model, copies).cpu()
 
 
-def _scales(link: _Link, feature_sizes: Tensor) -> Tensor:
+def feature_scales(feature_sizes: Tensor, readers: Sequence[Tensor]) -> Tensor:
     """Return the number by which to divide each feature, and to multiply the weights that read it."""
-    weights = torch.cat([reader.weight for reader in link.readers])
-    weight_sizes = _relative_sizes(weights)
+    weight_sizes = relative_sizes(torch.cat(list(readers)))
     # The square root leaves half of the unevenness in the features, and moves half to the weights.
     scales = (_shares_of_mean(feature_sizes) / _shares_of_mean(weight_sizes)).sqrt()
     exponents = scales.log2().mul(STEPS_PER_DOUBLING).round() / STEPS_PER_DOUBLING
@@ -114,7 +113,7 @@ def _feature_sizes(model: Any, links: Sequence[_Link]) -> list[Tensor]:
     sizes: dict[nn.Module, Tensor] = {}
 
     def record(reader: nn.Module, inputs: tuple[Tensor]) -> None:
-        sizes[reader] = _relative_sizes(inputs[0])
+        sizes[reader] = relative_sizes(inputs[0])
 
     hooks = [link.readers[0].register_forward_pre_hook(record) for link in links]
     rows = made_up_rows.draw(model)
@@ -126,7 +125,7 @@ def _feature_sizes(model: Any, links: Sequence[_Link]) -> list[Tensor]:
     return [sizes[link.readers[0]] for link in links]
 
 
-def _relative_sizes(matrix: Tensor) -> Tensor:
+def relative_sizes(matrix: Tensor) -> Tensor:
     """Return each column's root mean square (RMS), after dividing each row by that row's RMS.
 
     Every row counts alike, because int8 gives each row a scale of its own.

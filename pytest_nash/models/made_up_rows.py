@@ -45,6 +45,12 @@ def draw(model: Any) -> list[Row]:
     return rows
 
 
+def texts(vocabulary: int) -> Tensor:
+    """Draw a batch of token ids for a decoder-only model."""
+    rng = np.random.RandomState(0)
+    return torch.tensor([_tokens(rng, vocabulary, OUTPUT_TOKENS) for _ in range(TEXT_ROWS)])
+
+
 def _tokens(rng: np.random.RandomState, vocabulary: int, count: int) -> list[int]:
     """Draw token ids by Zipf's law, as tokenizers number their frequent tokens first."""
     return [int(vocabulary**power) for power in rng.uniform(size=count)]
