@@ -39,12 +39,12 @@ class _HooksOnly:
         vars(self).update(hooks)
 
 
-def collect_jobs(context: typer.Context) -> tuple[Settings, list[Job]]:
-    """Return the settings and jobs that pytest collects from a command's extra arguments."""
+def collect_jobs(context: typer.Context, *options: str) -> tuple[Settings, list[Job]]:
+    """Return the settings and jobs that pytest collects from a command's extra arguments, and these options."""
     plugin_names = context.obj  # the values of `nash -p`
     plugins = [_load_plugin(name) for name in plugin_names]
     quiet_options = ["-qq", "-rN"]  # -rN leaves out pytest's short summary
-    arguments = ["-p", "pytest_nash.plugin", *context.args, "--collect-only", *quiet_options]
+    arguments = ["-p", "pytest_nash.plugin", *context.args, *options, "--collect-only", *quiet_options]
     listener = _JobListener()
     output = io.StringIO()
     with redirect_stdout(output), redirect_stderr(output):

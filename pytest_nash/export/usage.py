@@ -155,7 +155,7 @@ def _remarks(loading: Loading, decoding: Decoding, choices: Sequence[str]) -> li
     remarks = []
     if _takes_audio(loading) and loading.form == "ctranslate2":
         remarks.append("`faster_whisper.WhisperModel(folder)` loads it too, and has decoding settings of its own.")
-    if _thread_arguments(loading):
+    if loading.tuning.split_batches:
         remarks.append(
             "It was timed with each batch split between the threads: pass the rows for one as `max_batch_size`."
         )
@@ -182,8 +182,9 @@ def _takes_audio(loading: Loading) -> bool:
 
 
 def _thread_arguments(loading: Loading) -> dict[str, int]:
-    """Return the arguments that make CTranslate2 split a batch between threads, if the model is tuned for that."""
-    return loading.tuning.threads(loading.threads) if loading.tuning.split_batches else {}
+    """Return the arguments that set CTranslate2's threads, if they are tuned."""
+    tuning = loading.tuning
+    return tuning.threads(loading.threads) if tuning.split_batches or tuning.max_threads else {}
 
 
 def _arguments(loading: Loading, decoding: Decoding) -> dict[str, Any]:

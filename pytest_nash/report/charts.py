@@ -109,13 +109,16 @@ def _draw_intervals(axes: Axes, x: Estimate, y: Estimate, colour: str) -> None:
     axes.plot([x.value, x.value], y.interval, color=colour, alpha=0.35)
 
 
-def frontier(points: Sequence[tuple[str, Estimate, Estimate | None]], keep: float, chosen: int | None) -> str:
+def frontier(
+    points: Sequence[tuple[str, Estimate, Estimate | None]], keep: float, chosen: int | None, by_size: bool = False
+) -> str:
     """Draw each (name, speedup, retention), with a line through the points that no other beats in both.
 
     `keep` is the retention that was asked for, and `chosen` is the index of the point to highlight.
+    With `by_size`, each point has its megabytes in place of a speedup.
     """
     speedups = [speedup.value for _, speedup, _ in points]
-    fastest_first = sorted(range(len(points)), key=lambda number: -speedups[number])
+    fastest_first = sorted(range(len(points)), key=lambda number: speedups[number], reverse=not by_size)
     with rc_context(STYLE):
         axes = _new_axes(9, 3.6)
         frontier_speedups: list[float] = []
@@ -137,7 +140,9 @@ def frontier(points: Sequence[tuple[str, Estimate, Estimate | None]], keep: floa
         axes.plot(frontier_speedups, frontier_retentions, color=GREY, zorder=1)
         axes.axhline(keep, color=CRIMSON, linestyle=":")
         axes.margins(x=0.12)
-        axes.set(xlabel="speedup (x)", ylabel="retention on held-out rows (dotted: to keep)")
+        axes.set(
+            xlabel="size (MB)" if by_size else "speedup (x)", ylabel="retention on held-out rows (dotted: to keep)"
+        )
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         return _data_url(axes)
 

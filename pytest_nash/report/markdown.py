@@ -27,7 +27,7 @@ def summary(run: Run) -> str:
     failures = run.failures
     if failures:
         parts.append("### Failures")
-        parts += [_code_block(failure) for failure in failures[:MAX_FAILURES]]
+        parts += [code_block(failure) for failure in failures[:MAX_FAILURES]]
         if len(failures) > MAX_FAILURES:
             parts.append(f"{len(failures) - MAX_FAILURES} more are in `results.json`.")
 
@@ -40,7 +40,7 @@ def summary(run: Run) -> str:
 
     note_lines = notes(run.results)
     if note_lines:
-        parts += ["### Notes", _code_block("\n".join(note_lines))]
+        parts += ["### Notes", code_block("\n".join(note_lines))]
     return "\n\n".join(parts) + "\n"
 
 
@@ -63,7 +63,7 @@ def escape(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~!#@$:]", r"\\\g<0>", one_line)
 
 
-def _code_block(text: str) -> str:
+def code_block(text: str) -> str:
     """Return the text as a code block, with a fence that is longer than any run of backticks in the text."""
     longest_run = max((len(backticks) for backticks in re.findall("`+", text)), default=0)
     fence = "`" * max(3, longest_run + 1)

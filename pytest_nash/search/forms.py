@@ -13,12 +13,12 @@ from typing import Any
 import torch
 
 from pytest_nash.backends import folder
-from pytest_nash.backends.ctranslate2 import conversion
 from pytest_nash.backends.ctranslate2 import runtime as ctranslate2_runtime
+from pytest_nash.backends.ctranslate2 import stock_conversion
 from pytest_nash.backends.ctranslate2.tuning import Tuning, allows_map
 from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 from pytest_nash.backends.transformers.stock_model import StockModel
-from pytest_nash.core.errors import NashError, SettingError, first_line
+from pytest_nash.core.errors import SettingError
 from pytest_nash.core.model import CHECKPOINT, Execution, Model, ModelSpec
 from pytest_nash.export import formats, usage
 from pytest_nash.inference.cache_keys import PRUNING_CODE, source_hash, versions
@@ -31,7 +31,7 @@ from pytest_nash.search.record import Form
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.training.precision import has_bfloat16
 
-EXPORT_CODE = (*PRUNING_CODE, "export/formats.py", "search/*.py")
+EXPORT_CODE = (*PRUNING_CODE, "export/formats.py", "search/forms.py", "search/shapes.py")
 
 
 class Forms:
@@ -44,8 +44,8 @@ class Forms:
         reference = session.models.first
         if _is_quantised(reference) or not isinstance(reference, Seq2SeqModel | StockModel):
             raise SettingError(
-                f"{session.settings.first} is already in a deployed form, so there is nothing to search. "
-                "Name the floating-point checkpoint that it was made from."
+                f"{session.settings.shown_model(session.settings.first)} is already in a deployed form. "
+                "Name the floating-point checkpoint that it was made from, or give forms of your own with --try=MODEL."
             )
         self._reference = reference
         self._suites = suites
@@ -81,15 +81,16 @@ class Forms:
         return [form for form in forms if str(form) != reference_form]
 
     @property
-    def tunings(self) -> list[str]:
-        """The tunings of CTranslate2 that are worth a trial, as names of fields of `Form`."""
-        if self._reference.info.takes_audio:
-            return []
-        tunings = []
-        if self._device.type == "cpu" and torch.get_num_threads() > 1:
-            tunings.append("split_batches")
-        if all(self._allows_map(suite) for suite in self._suites):
-            tunings.append("vocabulary_map")
+    def tunings(self) -> list[dict[str, Any]]:
+        """The tunings of CTranslate2 that are worth a trial, as changes to a `Form`."""
+        is_text = not self._reference.info.takes_audio
+        threads = torch.get_num_threads() if self._device.type == "cpu" else 1
+        tunings: list[dict[str, Any]] = []
+        if is_text and threads > 1:
+            tunings.append({"split_batches": True})
+        tunings += [{"max_threads": threads // divisor} for divisor in (2, 4) if threads >= divisor]
+        if is_text and all(self._allows_map(suite) for suite in self._suites):
+            tunings.append({"vocabulary_map": True})
         return tunings
 
     def _allows_map(self, suite: Suite) -> bool:
@@ -120,10 +121,11 @@ class Forms:
         """Return the cached folder that holds the reference model in this form. For families that cannot be pruned."""
         reference = self._reference
         assert isinstance(reference, StockModel)
-        stock_folder = self._cached_folder("stock", partial(_save_stock, reference))
         if form.runtime == "transformers":
-            return stock_folder
-        plain_folder = self._cached_folder(str(form.plain), partial(_convert, reference, stock_folder, form))
+            return self._cached_folder(str(form), partial(_save_stock, reference, form.precision))
+        stock_folder = self._cached_folder("stock", partial(_save_stock, reference, None))
+        convert = partial(stock_conversion.convert, reference, stock_folder, form.precision)
+        plain_folder = self._cached_folder(str(form.plain), convert)
         return self._tuned_folder(form, plain_folder, rows=lambda: [])
 
     def tune(self, form: Form, rows: Callable[[], list[CalibrationRow]], converted: Path) -> None:
@@ -201,30 +203,18 @@ def _is_quantised(model: Model) -> bool:
 
 
 def _tuning(form: Form) -> Tuning:
-    return Tuning(form.split_batches, form.vocabulary_map)
+    return Tuning(form.split_batches, form.vocabulary_map, form.max_threads)
 
 
-def _save_stock(reference: StockModel, target: Path) -> None:
-    """Save a model and its tokenizer for transformers. An adapter is merged into its base model."""
+def _save_stock(reference: StockModel, precision: str | None, target: Path) -> None:
+    """Save a model and its tokenizer for transformers, in any other precision. An adapter is merged."""
     model: Any = reference.model
     if hasattr(model, "peft_config"):
         if not hasattr(model, "merge_and_unload"):
             raise SettingError("This kind of adapter cannot be merged into its base model, so it has no other form.")
         model = copy.deepcopy(model).merge_and_unload()
+    if precision:
+        model = copy.deepcopy(model).to(getattr(torch, precision))
     with pretrained.quiet():
         model.save_pretrained(target)
         reference.tokenizer.tokenizer.save_pretrained(target)
-
-
-def _convert(reference: StockModel, stock_folder: Path, form: Form, target: Path) -> None:
-    """Convert a transformers folder with CTranslate2's own converter, and save the tokenizer in the result."""
-    converter = conversion.library().converters.TransformersConverter(str(stock_folder))
-    try:
-        with pretrained.quiet():
-            # The converter's own `convert` is not used, as it cannot bound int8 weights against overflow.
-            conversion.save(converter._load(), form.precision, target)
-    except (ValueError, NotImplementedError, AttributeError, KeyError) as error:
-        reason = first_line(error).partition(" (")[0]
-        raise NashError(f"CTranslate2 cannot convert it: {reason}") from None
-    reference.tokenizer.tokenizer.save_pretrained(target / "tokenizer")
-    reference.model.generation_config.save_pretrained(target / "tokenizer")

@@ -1,21 +1,25 @@
 """What a search shows: its lines on the terminal, its report, and its model's card."""
 
-from collections.abc import Sequence
-
 from pytest_nash.core.results import Estimate
-from pytest_nash.export import usage
+from pytest_nash.core.text import shown_size
 from pytest_nash.report import charts, html, markdown
+from pytest_nash.search.makers.maker import Usage
 from pytest_nash.search.record import Search, Trial
 from pytest_nash.suite.schema.suite import Suite
 
 Table = tuple[str, list[list[str]]]  # a caption, and rows of which the first is the header
 OUTCOMES = {"pass": "Confirmed", "fail": "Failed", "inconclusive": "Undecided"}
+BETTER = {"latency": "faster", "size": "smaller"}
 VERBS = {"pass": "keeps", "fail": "does not keep", "inconclusive": "may not keep"}
 
 
 def progress(trial: Trial, keep: float) -> str:
     """Return the line that is printed once a trial has been timed or scored."""
     parts = []
+    if trial.size:
+        parts.append(_format_size(trial.size))
+    if trial.divergence is not None:
+        parts.append(f"diverges by {_format_divergence(trial.divergence)}")
     if trial.speedup:
         parts.append(_format_speedup(trial.speedup))
     if trial.retention:
@@ -27,12 +31,17 @@ def progress(trial: Trial, keep: float) -> str:
 def headline(search: Search) -> str:
     """Return a finished search's verdict, with the chosen model and its speed on the first suite."""
     if search.choice is None:
-        return f"Failed: no form of {search.model} that was tried is faster"
-    name = search.trials[search.choice].name
+        unless = ", other than any that is ruled out" if any(trial.problem for trial in search.trials) else ""
+        return f"Failed: no form of {search.model} that was tried is {BETTER[search.minimize]}{unless}"
+    chosen = search.trials[search.choice]
+    size = ""
+    if search.minimize == "size":
+        size = f", has {_format_size(chosen.size)}"
+        size += f" in place of {_format_size(search.size)}" if search.size else ""
     on_first_suite = [timing for timing in search.timings if timing.suite == search.timings[0].suite]
     speed = " and ".join(f"{timing.speedup.value:.2f}x at batch {timing.batch_size}" for timing in on_first_suite)
     outcome = OUTCOMES[str(search.verdict)]
-    return f"{outcome}: {name} {_claim(search)}, and runs {speed}"
+    return f"{outcome}: {chosen.name} {_claim(search)}{size}, and runs {speed}"
 
 
 def _claim(search: Search) -> str:
@@ -83,16 +92,19 @@ def report(search: Search) -> str:
 
 
 def _chart(search: Search) -> str | None:
-    """Draw the timed trials' retention against their speedup. Return None if no trial was timed."""
+    """Draw the trials' retention against their speedup or size. Return None if none has one."""
     points: list[tuple[str, Estimate, Estimate | None]] = []
     chosen_point = None
     for index, trial in enumerate(search.trials):
-        if trial.speedup is None:
+        megabytes = Estimate(*[trial.size / 1e6] * 3) if trial.size else None
+        place = trial.speedup if search.minimize == "latency" else megabytes
+        is_screened_out = trial.divergence is not None and trial.retention is None  # so many would hide the rest
+        if place is None or is_screened_out:
             continue
         if index == search.choice:
             chosen_point = len(points)
-        points.append((_label(trial), trial.speedup, trial.retention))
-    return charts.frontier(points, search.keep, chosen_point) if points else None
+        points.append((_label(trial), place, trial.retention))
+    return charts.frontier(points, search.keep, chosen_point, search.minimize == "size") if points else None
 
 
 def _label(trial: Trial) -> str:
@@ -100,25 +112,23 @@ def _label(trial: Trial) -> str:
     return f"pruned to {trial.sparsity:.2f}" if trial.gain else trial.name
 
 
-def card(search: Search, loading: usage.Loading, suites: Sequence[Suite], family: str) -> str:
+def card(search: Search, usage: Usage) -> str:
     """Return the text of the chosen model's README.md."""
     lines = [
         "---",
-        f"library_name: {loading.form}",
+        f"library_name: {usage.library}",
         "tags: [pytest-nash]",
         "---",
         f"\n# {markdown.escape(headline(search))}\n",
-        markdown.escape(f"A faster form of {search.model}, whose licence applies. It was measured on {search.device}."),
+        markdown.escape(f"A {BETTER[search.minimize]} form of {search.model}, whose licence applies."),
+        markdown.escape(f"It was measured on {search.device}."),
     ]
     for caption, rows in _tables(search)[1:]:  # all but the table of trials
         lines.append(f"\n{caption}:\n\n{markdown.table(rows)}")
     lines.append("\nRetention is its score over that model's. Brackets hold 95% intervals.\n")
     for remark in _remarks(search):
         lines.append(f"- {markdown.escape(remark)}")
-    for suite in suites:
-        prompt = suite.text_template(family)
-        lines += usage.section(title(suite), loading, prompt, suite.decoding, suite.choices(family))
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, *usage.lines]) + "\n"
 
 
 def title(suite: Suite) -> str:
@@ -127,18 +137,24 @@ def title(suite: Suite) -> str:
 
 
 def _tables(search: Search) -> list[Table]:
-    """Return the tables of the trials, the confirmations and the timings. A table without rows is left out."""
+    """Return the tables of the trials, the confirmations and the timings. What is empty is left out."""
     tables = [_trials_table(search), _confirmations_table(search), _timings_table(search)]
-    return [(caption, rows) for caption, rows in tables if len(rows) > 1]
+    return [(caption, _without_empty_columns(rows)) for caption, rows in tables if len(rows) > 1]
+
+
+def _without_empty_columns(rows: list[list[str]]) -> list[list[str]]:
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
 def _trials_table(search: Search) -> Table:
-    rows = [["model", "speedup", "retention", "outcome"]]
+    rows = [["model", "size", "divergence", "speedup", "retention", "outcome"]]
     for index, trial in enumerate(search.trials):
         outcome = _outcome(trial, search.keep)
         if index == search.choice:
             outcome += ", chosen"
-        rows.append([trial.name, _format_speedup(trial.speedup), _format_share(trial.retention), outcome])
+        figures = [_format_size(trial.size), _format_divergence(trial.divergence)]
+        rows.append([trial.name, *figures, _format_speedup(trial.speedup), _format_share(trial.retention), outcome])
     return "Trials, on held-out training rows", rows
 
 
@@ -166,8 +182,8 @@ def _timings_table(search: Search) -> Table:
 
 def _outcome(trial: Trial, keep: float) -> str:
     """Return whether a trial qualifies, or why it does not, in words."""
-    if trial.problem:
-        return f"ruled out: {trial.problem}"
+    if trial.problem or trial.missed:
+        return f"ruled out: {trial.problem or trial.missed}"
     if trial.outlook is None:
         return "not scored"
     if trial.qualifies(keep):
@@ -197,3 +213,11 @@ def _format_share(estimate: Estimate | None) -> str:
     if estimate is None:
         return ""
     return f"{estimate.value:.1%} ({100 * estimate.low:.1f}-{100 * estimate.high:.1f})"
+
+
+def _format_size(size: int | None) -> str:
+    return "" if size is None else shown_size(size)
+
+
+def _format_divergence(divergence: float | None) -> str:
+    return "" if divergence is None else f"{divergence:.4f}"

@@ -4,7 +4,8 @@ A *gain* is the speedup that a model is pruned for, over the same form unpruned.
 of the retention interval that the validation rows are expected to give. `keep` is the retention that was asked for.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -20,34 +21,86 @@ MIN_GAIN = 1.15  # the smallest gain that is worth a trial
 # The smallest and largest factors between a gain that has been tried and the next.
 MIN_STEP = 1.05
 MAX_STEP = 1.6
+# Timings against the reference model, made minutes apart, can be off by this factor. Nearer rivals are raced.
+RACE_MARGIN = 1.3
+Merit = Callable[[Trial], float]  # how many times faster, or smaller, than the reference model a trial is
 
 
-def next_form(trials: Sequence[Trial], plain: Sequence[Form], tunings: Sequence[str]) -> Form | None:
-    """Return the next form to time, or None if all have been tried.
+def _speed(trial: Trial) -> float:
+    return trial.speed
+
+
+def next_form(trials: Sequence[Trial], plain: Sequence[Form], tunings: Sequence[Mapping[str, Any]]) -> Form | None:
+    """Return the next form to measure, or None if all have been tried.
 
     The untuned forms in `plain` come first. Then each tuning in turn is added to the fastest CTranslate2 form so far.
     """
     speeds = {trial.form: trial.speed for trial in trials if not trial.gain}
+    if any(trial.raced for trial in trials):  # which comes later, and changes the speeds
+        return None
     forms = list(plain)
     for tuning in tunings:
         timed_forms = [form for form in forms if form.runtime == "ctranslate2" and speeds.get(form)]
         if timed_forms:
-            fastest = max(timed_forms, key=lambda form: speeds[form])
-            change: dict[str, Any] = {tuning: True}
-            forms.append(replace(fastest, **change))
+            forms.append(replace(max(timed_forms, key=lambda form: speeds[form]), **tuning))
     untried_forms = [form for form in forms if form not in speeds]
     return untried_forms[0] if untried_forms else None
 
 
-def next_to_score(trials: Sequence[Trial], keep: float) -> int | None:
-    """Return the index of the fastest unscored trial that could still win, or None if there is none."""
-    speed_to_beat = max((trial.speed for trial in trials if trial.qualifies(keep)), default=1)
-    contenders = [
-        index
-        for index, trial in enumerate(trials)
-        if trial.retention is None and not trial.problem and trial.speed > speed_to_beat
-    ]
-    return max(contenders, key=lambda index: trials[index].speed, default=None)
+def next_to_score(trials: Sequence[Trial], keep: float, merit: Merit = _speed, budget: int = 0) -> int | None:
+    """Return the index of the best unscored trial that could still win, or None if there is none.
+
+    Of trials that have a divergence only a few are scored: about `budget`.
+    """
+    to_beat = max((merit(trial) for trial in trials if trial.qualifies(keep)), default=1)
+    contenders = [trial for trial in trials if trial.is_open and merit(trial) > to_beat]
+    contenders.sort(key=merit, reverse=True)
+    if not contenders:
+        return None
+    chosen = contenders[0] if contenders[0].divergence is None else _bisect(trials, contenders, keep, budget)
+    return None if chosen is None else trials.index(chosen)
+
+
+def _bisect(trials: Sequence[Trial], contenders: Sequence[Trial], keep: float, budget: int) -> Trial | None:
+    """Choose among contenders, which come best first, as if a form qualified up to some divergence.
+
+    One that diverges no more than a form that has qualified is always worth scoring. So is the one that diverges
+    least, while none has qualified.
+    """
+    scored = [trial for trial in trials if trial.retention]
+    safe = max((_divergence(trial) for trial in scored if trial.keeps(keep)), default=None)
+    unsafe = min((_divergence(trial) for trial in scored if not trial.keeps(keep)), default=math.inf)
+    frontier: list[Trial] = []  # each diverges less than every better contender
+    for trial in contenders:
+        if _divergence(trial) < (_divergence(frontier[-1]) if frontier else unsafe):
+            frontier.append(trial)
+    if not frontier:  # the divergences of two close forms may be in the wrong order
+        return min(contenders, key=_divergence) if safe is None and len(scored) < budget else None
+    if len(scored) < budget:
+        unknown = [trial for trial in frontier if safe is None or _divergence(trial) > safe]
+        return unknown[len(unknown) // 2] if unknown else frontier[0]
+    if safe is None:
+        return frontier[-1]
+    return next((trial for trial in frontier if _divergence(trial) <= safe), None)
+
+
+def _divergence(trial: Trial) -> float:
+    return trial.divergence or 0
+
+
+def next_race(trials: Sequence[Trial], keep: float) -> tuple[int, int] | None:
+    """Return the indices of the fastest trial that qualifies, and of a rival that it must be timed against."""
+    qualified = [index for index, trial in enumerate(trials) if trial.qualifies(keep)]
+    if not qualified:
+        return None
+    leader = max(qualified, key=lambda index: trials[index].speed)
+    rivals = []
+    for index, trial in enumerate(trials):
+        may_qualify = index in qualified or (trial.is_open and _divergence(trial) <= _divergence(trials[leader]))
+        is_raced = index == leader or leader in trial.raced or index in trials[leader].raced
+        if may_qualify and not is_raced and trial.speed * RACE_MARGIN > trials[leader].speed:
+            rivals.append(index)
+    return (leader, max(rivals, key=lambda index: trials[index].speed)) if rivals else None
 
 
 def next_gain(trials: Sequence[Trial], keep: float, effort: str, most: float) -> float | None:
@@ -57,7 +110,7 @@ def next_gain(trials: Sequence[Trial], keep: float, effort: str, most: float) ->
     if there is none. Return None if the bounds are too close for another trial.
     """
     trial_by_gain = {trial.gain: trial for trial in trials if trial.gain}
-    best_gain = max((gain for gain, trial in trial_by_gain.items() if trial.qualifies(keep)), default=None)
+    best_gain = max((gain for gain, trial in trial_by_gain.items() if trial.keeps(keep)), default=None)
     missed_gains = [gain for gain in trial_by_gain if gain > (best_gain or 1)]
     lowest = best_gain * MIN_STEP if best_gain else MIN_GAIN
     highest = min(missed_gains) / MIN_STEP if missed_gains else most
@@ -99,19 +152,19 @@ def _cost_and_margin(trial_by_gain: Mapping[float, Trial], effort: str) -> tuple
     return max(1e-6, cost), fmean(margins)
 
 
-def choice(trials: Sequence[Trial], keep: float) -> int | None:
-    """Return the index of the fastest trial that qualifies, or else of the one that came nearest.
+def choice(trials: Sequence[Trial], keep: float, merit: Merit = _speed) -> int | None:
+    """Return the index of the best trial that qualifies, or else of the one that came nearest.
 
-    Only a scored trial that is faster than the reference model is chosen. Return None if there is none.
+    Only a scored trial that is better than the reference model is chosen. Return None if there is none.
     """
-    scored = [index for index, trial in enumerate(trials) if trial.outlook is not None and trial.speed > 1]
+    scored = [index for index, trial in enumerate(trials) if trial.outlook is not None and merit(trial) > 1]
     qualified = [index for index in scored if trials[index].qualifies(keep)]
     if qualified:
-        return max(qualified, key=lambda index: trials[index].speed)
+        return max(qualified, key=lambda index: merit(trials[index]))
 
-    def nearness(index: int) -> tuple[bool, float]:
-        """Rank the trials that have no problem above the rest, and then by the share that they keep."""
+    def nearness(index: int) -> tuple[bool, bool, float]:
+        """Rank the trials that have no problem above the rest, and then by what they lack: speed, or else quality."""
         trial = trials[index]
-        return not trial.problem, trial.highest_keep
+        return not trial.problem, trial.keeps(keep), merit(trial) if trial.keeps(keep) else trial.highest_keep
 
     return max(scored, key=nearness, default=None)

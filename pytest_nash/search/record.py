@@ -9,21 +9,29 @@ from pydantic import TypeAdapter
 
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.results import Estimate, Verdict
+from pytest_nash.core.secrets import masked_json
 from pytest_nash.store import migrate
 from pytest_nash.store.atomic import is_taken, sweep, write_text
 
 FILE = "search.json"
-OPTIONAL_KEYS = ("other_metrics", "held_back_by")  # left out of a stored trial or confirmation if they are empty
+# Each key is left out of the file while it has this value.
+OMITTED_DEFAULTS: dict[str, object] = {
+    **dict.fromkeys(("held_back_by", "size", "divergence", "missed")),
+    **{"other_metrics": [], "raced": [], "max_threads": 0, "minimize": "latency"},
+}
+GIVEN = "given"  # the runtime of a form that the user named, whose precision is then its name
+Goal = Literal["latency", "size"]
 
 
 @dataclass(frozen=True)
 class Form:
     """A way to deploy a model: a runtime, a precision, and any tunings of CTranslate2."""
 
-    runtime: Literal["transformers", "ctranslate2"]
+    runtime: str
     precision: str
     split_batches: bool = False
     vocabulary_map: bool = False
+    max_threads: int = 0
 
     @property
     def plain(self) -> "Form":
@@ -31,9 +39,11 @@ class Form:
         return Form(self.runtime, self.precision)
 
     def __str__(self) -> str:
-        name = f"{self.runtime} {self.precision}"
+        name = self.precision if self.runtime == GIVEN else f"{self.runtime} {self.precision}"
         if self.split_batches:
             name += ", split batches"
+        if self.max_threads:
+            name += f", {self.max_threads} thread(s)"
         if self.vocabulary_map:
             name += ", vocabulary map"
         return name
@@ -60,6 +70,15 @@ class Trial:
     outlook: float | None = None  # the expected lower end of the retention's interval on the validation rows
     problem: str | None = None  # why the model is ruled out
     other_metrics: tuple[OtherMetric, ...] = ()
+    size: int | None = None  # of its weights on disk, in bytes
+    divergence: float | None = None  # from the reference model, in nats a token, where that screens the forms
+    missed: str | None = None  # the limits on latency, throughput or memory that it is past
+    raced: tuple[int, ...] = ()  # the indices of the trials that it was timed against
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is neither scored nor ruled out."""
+        return self.retention is None and not self.problem
 
     @property
     def name(self) -> str:
@@ -81,9 +100,13 @@ class Trial:
         estimates = [other.retention.value for other in self.other_metrics]
         return min([self.outlook or 0, *estimates])
 
-    def qualifies(self, keep: float) -> bool:
+    def keeps(self, keep: float) -> bool:
         """Return whether the validation rows are expected to confirm that the model retains the share `keep`."""
         return self.problem is None and self.outlook is not None and self.highest_keep >= keep
+
+    def qualifies(self, keep: float) -> bool:
+        """Return whether it is fast and small enough too."""
+        return self.keeps(keep) and not self.missed
 
 
 @dataclass(frozen=True)
@@ -128,6 +151,18 @@ class Search:
     notices: list[str] = field(default_factory=list)
     command: str | None = None  # the pytest command that gates the choice
     verdict: Verdict | None = None  # None until the search has finished
+    minimize: Goal = "latency"
+    size: int | None = None  # of the reference model's weights, if they are on this machine
+
+    def merit(self, trial: Trial) -> float:
+        """Return how many times faster, or smaller, than the reference model a trial is. It is 0 if unmeasured.
+
+        If that model's size is unknown, every form counts as smaller.
+        """
+        if self.minimize == "latency":
+            return trial.speed
+        largest = max(other.size or 0 for other in (trial, *self.trials))
+        return (self.size or largest + 1) / trial.size if trial.size else 0
 
     @property
     def pruned_trials(self) -> int:
@@ -137,11 +172,12 @@ class Search:
     def write(self, folder: Path) -> None:
         """Write the record to search.json in the folder."""
         content = json.loads(TypeAdapter(Search).dump_json(self))
-        for entry in (*content["trials"], *content["confirmations"]):
-            for key in OPTIONAL_KEYS:
-                if not entry.get(key):
+        forms = [trial["form"] for trial in content["trials"]]
+        for entry in (content, *forms, *content["trials"], *content["confirmations"]):
+            for key, default in OMITTED_DEFAULTS.items():
+                if entry.get(key) == default:
                     entry.pop(key, None)
-        write_text(folder / FILE, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+        write_text(folder / FILE, json.dumps(masked_json(content), indent=2, ensure_ascii=False) + "\n")
 
 
 def resumed(folder: Path, fresh: Search) -> Search:
@@ -160,7 +196,7 @@ def resumed(folder: Path, fresh: Search) -> Search:
         raise NashError(f"--out={folder} is not empty, and nothing is overwritten. Give a new folder.") from None
     if found.verdict is not None:
         raise NashError(f"--out={folder} holds a finished search, and nothing is overwritten. Give a new folder.")
-    if found.inputs != fresh.inputs or found.keep != fresh.keep:
+    if (found.inputs, found.keep, found.minimize) != (fresh.inputs, fresh.keep, fresh.minimize):
         raise NashError(
             f"--out={folder} holds an unfinished search with another model, suite, option, machine or version. "
             "Run that one again as it was, or give a new folder."

@@ -1,209 +1,141 @@
-"""Run a search's trials: first the unpruned model in each form, and then pruned models in the best form."""
+"""Run a search's trials: measure every form, score those that could win, and race the fastest."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+import time
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
+from functools import partial
 from statistics import geometric_mean
 
 from pytest_nash.core.errors import NashError, SettingError
-from pytest_nash.core.model import Model, TextOrClip
+from pytest_nash.core.model import Model
 from pytest_nash.core.progress import say
 from pytest_nash.core.results import Estimate
 from pytest_nash.gate import intervals, quality_floor
 from pytest_nash.gate.speed import MIN_ROUNDS
 from pytest_nash.hardware import memory
-from pytest_nash.measure.data import RunData
-from pytest_nash.runner import duration
-from pytest_nash.runner.pruning.filling import together
-from pytest_nash.runner.session import Session
-from pytest_nash.search import other_metrics, pages, plan
-from pytest_nash.search.forms import Forms
-from pytest_nash.search.measuring import Meter
-from pytest_nash.search.record import Form, OtherMetric, Search, Trial
-from pytest_nash.search.shapes import Shapes
-from pytest_nash.suite.schema.suite import Suite
-from pytest_nash.suite.training_rows import held_out_sample
+from pytest_nash.search import other_metrics, pages, plan, score_limits
+from pytest_nash.search.held_out import HeldOut
+from pytest_nash.search.makers.maker import Maker
+from pytest_nash.search.record import OtherMetric, Search, Trial
 
-HELD_OUT_ROWS = {"quick": 640, "standard": 1600, "paper": 1600}
-ROUNDS = MIN_ROUNDS  # rounds of timing for a trial's speedup on one suite
+RACE_ROUNDS = (10, 30, 90)  # in turn, until two models are told apart
+TIE = 1.02  # two models whose times are within this factor are as fast as each other
 
 
 class Trials:
-    """Makes, times and scores a search's models, on training rows that are held out from pruning."""
+    """Makes, times and scores a search's models, on the held-out rows."""
 
-    def __init__(self, session: Session, suites: Sequence[Suite], forms: Forms, notices: list[str]) -> None:
-        self._session = session
-        self._forms = forms
-        self._combined_suite = together(suites)
-        settings = session.settings
-        environment = session.environment
-        reference = session.models.first
-        self._held_out_count = settings.limit or HELD_OUT_ROWS[environment.effort_name]
-        held_out_settings = replace(settings, limit=self._held_out_count)
-        data = RunData(held_out_settings, environment, session.metrics, held_out_sample)
-        self._meter = Meter(session, data, notices)
-        validation_rows = {suite: session.data.looks(suite, reference)[-1] for suite in suites}
-        # The suites that trials are measured on, each with the number of validation rows that will confirm it.
-        self._validation_rows_by_suite = _trial_suites(validation_rows)
+    def __init__(self, search: Search, maker: Maker, held_out: HeldOut, budget: int, save: Callable[[], None]) -> None:
+        """`budget` is the forms to score, where a cheaper measure screens them. `save` is called after each step."""
+        self._search = search
+        self._maker = maker
+        self._meter = held_out.meter
+        self._suites = held_out.suites
+        self._budget = budget
+        self._save = save
 
-    @property
-    def can_prune(self) -> bool:
-        """Whether the reference model is of a family that can be pruned, and is not pruned already."""
-        return self._forms.float32 is not None and self._forms.float32.shape is None
+    def run(self) -> None:
+        """Run the trials that the record lacks."""
+        search = self._search
+        for index, trial in enumerate(search.trials):
+            if trial.problem and trial.retention is None:  # an error before the search was resumed may have passed
+                self._record(index, self._guarded(Trial(trial.form, trial.gain, trial.sparsity), self._measure))
+        while form := self._maker.next_form(search):
+            self._record(len(search.trials), self._guarded(Trial(form), self._measure))
+        self._settle()
+        while trial := self._maker.next_after_scoring(search):
+            self._record(len(search.trials), self._guarded(trial, self._measure, self._score))
+        self._settle()
 
-    @property
-    def inputs(self) -> object:
-        """The data and settings that the trials' figures depend on, besides the model and the machine."""
-        rows = []
-        specs = []
-        for suite, validation_rows in self._validation_rows_by_suite.items():
-            examples = self._meter.data.sample(suite, self._session.models.first).examples
-            rows.append([(example.input, example.audio, example.targets) for example in examples])
-            signatures = [metric.signature for metric in self._meter.data.metrics(suite, examples)]
-            specs.append([suite.spec.model_dump_json(), validation_rows, signatures])
-        pruning_key = self._shapes.key if self._forms.float32 else None
-        return [rows, specs, pruning_key]
-
-    def estimate_seconds(self, max_pruned: int) -> float | None:
-        """Return a rough forecast of the search's duration, or None if the model cannot be pruned."""
-        if not self.can_prune:
-            return None
-        row_counts = {}
-        for suite, validation_rows in self._validation_rows_by_suite.items():
-            held_out_rows = self._meter.rows(suite)
-            row_counts[suite] = (held_out_rows, validation_rows)
-        return duration.searching(self._session, self._combined_suite, row_counts, max_pruned)
-
-    def run(self, search: Search, max_pruned: int, save: Callable[[], None]) -> None:
-        """Run the trials that the record lacks, and call `save` after each."""
-
-        def on_finish(trial: Trial) -> None:
-            say(f"nash: {pages.progress(trial, search.keep)}")
-            save()
-            memory.release()
-
-        self._time_forms(search, on_finish)
-        self._score_forms(search, on_finish)
-        self._try_pruning(search, max_pruned, on_finish)
-
-    def _time_forms(self, search: Search, on_finish: Callable[[Trial], None]) -> None:
-        """Time the unpruned model in each form."""
+    def _settle(self) -> None:
+        """Score and race the measured trials, until no other could win."""
+        search = self._search
         while True:
-            form = plan.next_form(search.trials, self._forms.available, self._forms.tunings)
-            if form is None:
+            index = plan.next_to_score(search.trials, search.keep, search.merit, self._budget)
+            race = plan.next_race(search.trials, search.keep) if search.minimize == "latency" else None
+            if index is not None:
+                self._record(index, self._guarded(search.trials[index], self._score))
+            elif race:
+                leader, rival = race
+                self._record(rival, self._guarded(search.trials[rival], partial(self._race, leader)))
+            else:
                 return
-            trial = self._run_steps(Trial(form), self._measure_speed)
-            search.trials.append(trial)
-            on_finish(trial)
 
-    def _score_forms(self, search: Search, on_finish: Callable[[Trial], None]) -> None:
-        """Score the timed forms, the fastest first, until no unscored one could win."""
-        while True:
-            index = plan.next_to_score(search.trials, search.keep)
-            if index is None:
-                return
-            trial = self._run_steps(search.trials[index], self._measure_quality)
-            search.trials[index] = trial
-            on_finish(trial)
+    def _record(self, index: int, trial: Trial) -> None:
+        """Put a trial in its place, which may be a new one at the end."""
+        self._search.trials[index : index + 1] = [trial]
+        say(f"nash: {pages.progress(trial, self._search.keep)}")
+        self._save()
+        memory.release()
 
-    def _try_pruning(self, search: Search, max_pruned: int, on_finish: Callable[[Trial], None]) -> None:
-        """Time and score pruned models in the best form, until there are enough or no other gain is worth a trial."""
-        form = _form_to_prune(search)
-        effort_name = self._session.environment.effort_name
-        while self.can_prune and search.pruned_trials < max_pruned:
-            pruner = self._session.models.pruner
-            with pruner.dense_on_device():
-                max_gain = self._shapes.max_gain(form)
-                gain = plan.next_gain(search.trials, search.keep, effort_name, max_gain)
-                if gain is None:
-                    return
-                say(f"nash: pruning for {gain:.2f}x over {form}")
-                shape = self._shapes.shape(form, gain)
-                sparsity = pruner.dense.size.sparsity(shape)
-            trial = self._run_steps(Trial(form, gain, sparsity), self._measure_speed, self._measure_quality)
-            search.trials.append(trial)
-            on_finish(trial)
-
-    def folder(self, trial: Trial) -> Path:
-        """Return the cache folder of a trial's model. The model is made first if the cache lacks it."""
-        unpruned = self._forms.float32
-        if unpruned is None:
-            return self._forms.stock_model_folder(trial.form)
-        shapes = self._shapes
-        on_device = self._session.models.pruner.dense_on_device() if self.can_prune else nullcontext()
-        with on_device:
-            if not trial.gain:
-                unpruned_key = (shapes.key, None)
-                return self._forms.checkpoint_folder(trial.form, unpruned_key, lambda: unpruned, shapes.first_rows)
-            shape = shapes.shape(trial.form, trial.gain)
-            key = (shapes.key, shape.to_json())
-            return self._forms.checkpoint_folder(trial.form, key, lambda: shapes.pruned(shape), shapes.first_rows)
-
-    @cached_property
-    def _shapes(self) -> Shapes:
-        """The source of pruned models, which learns only from the training inputs that are not held out."""
-        dense = self._forms.float32
-        assert dense is not None
-        family = dense.family.name
-        held_out = set()
-        for suite in self._combined_suite.calibration_suites:
-            for example in self._meter.data.drawn(suite, family, self._held_out_count).examples:
-                held_out.add(example.audio or example.input)
-        texts = [text for text in self._training_texts(family) if text not in held_out]
-        if len(texts) < 2:
-            raise NashError("There are too few training rows to hold some out and prune on the rest. Add hundreds.")
-        return Shapes(self._session, self._forms, dense, self._combined_suite, texts)
-
-    def _training_texts(self, family: str) -> Sequence[TextOrClip]:
-        """Return the training inputs to calibrate on, with the held-out ones still among them."""
-        if self.can_prune:
-            return self._session.models.pruner.calibration(self._combined_suite)
-        texts: list[TextOrClip] = []
-        for suite in self._combined_suite.calibration_suites:
-            texts += self._meter.data.training(suite, family, 3 * self._held_out_count).rows
-        return texts
-
-    def _run_steps(self, trial: Trial, *steps: Callable[[Trial, Model], Trial]) -> Trial:
-        """Load a trial's model, and return the trial with what each step measured.
+    def _guarded(self, trial: Trial, *steps: Callable[[Trial], Trial]) -> Trial:
+        """Return the trial with what each step measured.
 
         A `NashError`, as from a form that cannot be made or that overflows, becomes the trial's `problem`, and the
         search goes on. A `SettingError` ends the search.
         """
         try:
-            model = self._forms.load(trial.form, self.folder(trial))
             for step in steps:
-                trial = step(trial, model)
+                trial = step(trial)
         except SettingError:
             raise
         except NashError as error:
-            return replace(trial, problem=str(error))
+            return replace(trial, problem=" ".join(str(error).split()))
         return trial
 
-    def _measure_speed(self, trial: Trial, model: Model) -> Trial:
-        """Return the trial with its speedup, which is the geometric mean over the suites."""
-        effort = self._session.environment.effort
-        speedups = []
-        for suite in self._validation_rows_by_suite:
-            speedups.append(self._meter.speedup(suite, model, ROUNDS, suite.timed_batch(effort)))
-        mean = Estimate(
+    def _measure(self, trial: Trial) -> Trial:
+        """Return the trial with all that costs less than a score. It is timed only in a search for speed."""
+        trial = replace(trial, size=self._maker.size(trial), divergence=self._maker.divergence(trial))
+        if self._search.minimize != "latency":
+            return trial
+        with closing(self._maker.load(trial)) as model:
+            return replace(trial, speedup=self._speedup(model, MIN_ROUNDS))
+
+    def _race(self, leader_index: int, trial: Trial) -> Trial:
+        """Time a trial against the leader, and return it with the speedup that follows from the leader's."""
+        leader = self._search.trials[leader_index]
+        say(f"nash: timing {trial.name} against {leader.name}")
+        max_seconds = sum(suite.spec.timing.max_seconds for suite in self._suites)
+        with closing(self._maker.load(trial)) as model, closing(self._maker.load(leader)) as leading:
+            for rounds in RACE_ROUNDS:
+                start = time.monotonic()
+                ratio = self._speedup(model, rounds, over=leading)
+                is_told = ratio.low > 1 or ratio.high < 1 or 1 / TIE < ratio.low <= ratio.high < TIE
+                if is_told or time.monotonic() - start > max_seconds:
+                    break
+        speedup = Estimate(*(leader.speed * each for each in (ratio.value, ratio.low, ratio.high)))
+        return replace(trial, speedup=speedup, raced=(*trial.raced, leader_index))
+
+    def _speedup(self, model: Model, rounds: int, over: Model | None = None) -> Estimate:
+        """Return the geometric mean of the speedups on the suites."""
+        effort = self._meter.session.environment.effort
+        speedups = [
+            self._meter.speedup(suite, model, rounds, suite.timed_batch(effort), over) for suite in self._suites
+        ]
+        return Estimate(
             geometric_mean(speedup.value for speedup in speedups),
             geometric_mean(speedup.low for speedup in speedups),
             geometric_mean(speedup.high for speedup in speedups),
         )
-        return replace(trial, speedup=mean)
+
+    def _score(self, trial: Trial) -> Trial:
+        """Return the trial with its quality, and with any limit on latency, throughput or memory that it misses."""
+        with closing(self._maker.load(trial)) as model:
+            limits = [limit for suite in self._suites for limit in self._meter.serving_limits(suite, model)]
+            missed = "; ".join(limit.check.message for limit in limits if score_limits.is_missed(limit))
+            return replace(self._measure_quality(trial, model), missed=missed or None)
 
     def _measure_quality(self, trial: Trial, model: Model) -> Trial:
         """Return the trial with the retention and outlook of its worst suite, and the other metrics of every suite.
 
-        Defects of the outputs become its `problem`. Raise if the reference model scores too low to be compared with.
+        Defects and missed limits become its `problem`. Raise if the reference model scores too low to be compared with.
         """
         outlooks: list[float] = []
         retentions = []
         problems: list[str] = []
         others: list[OtherMetric] = []
-        for suite, validation_rows in self._validation_rows_by_suite.items():
+        for suite, validation_rows in self._suites.items():
             look, _ = self._meter.quality(suite, model)
             weakness = look.weak
             if weakness:
@@ -221,32 +153,13 @@ class Trials:
                 outlooks.append(on_validation_rows.low)
             retentions.append(forecast(1))
             problems += quality_floor.flagged_defects(run).values()
+            for limit in score_limits.measured(suite, look, self._meter.limits(suite)):
+                if not score_limits.may_pass(limit, validation_rows):
+                    problems.append(limit.check.message)
+            calls = score_limits.unscored_calls(suite, look, self._search.keep)
+            problems += [check.message.replace("min_retention", "--keep") for check in calls if check.verdict != "pass"]
             others += other_metrics.retentions(suite, look.measurement, self._meter.notices)
         worst = outlooks.index(min(outlooks))
         trial = replace(trial, other_metrics=tuple(others))
         problem = "; ".join(problems) or None
         return replace(trial, retention=retentions[worst], outlook=outlooks[worst], problem=problem)
-
-
-def _form_to_prune(search: Search) -> Form:
-    """Return the fastest form that qualifies unpruned, or float32 under transformers if none does."""
-    qualified = [trial for trial in search.trials if trial.qualifies(search.keep) and not trial.gain]
-    if not qualified:
-        return Form("transformers", "float32")
-    return max(qualified, key=lambda trial: trial.speed).form
-
-
-def _trial_suites(validation_rows: Mapping[Suite, int]) -> dict[Suite, int]:
-    """Return the suites that trials are measured on, each with the number of validation rows that will confirm it.
-
-    A suite whose model is pruned on other suites is replaced by those. A suite that stands in for several gets the
-    smallest of their row counts.
-    """
-    fewest_rows: dict[Suite, int] = {}
-    for suite, rows in validation_rows.items():
-        # Several `Suite` objects can come from one file. Use one object for each file, so that none is measured twice.
-        suite_by_path = {other.path: other for other in [*validation_rows, *fewest_rows, suite]}
-        for other in suite.calibration_suites:
-            stand_in = suite_by_path.get(other.path, other)
-            fewest_rows[stand_in] = min(rows, fewest_rows.get(stand_in, rows))
-    return fewest_rows

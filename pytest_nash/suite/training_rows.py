@@ -63,6 +63,14 @@ def held_out_sample(suite: Suite, source: Source, family: str, limit: int) -> Ex
     return _as_example_set(suite, source, family, drawn.rows[:count], drawn.notices)
 
 
+def rows_beside_held_out(suite: Suite, source: Source, family: str, limit: int) -> list[Example]:
+    """Draw training rows that `held_out_sample` leaves, under the same limit."""
+    rows = _training_examples(suite, source, family, ROWS_PER_HELD_OUT * limit).rows
+    count = max(1, len(rows) // ROWS_PER_HELD_OUT)
+    held_out = {example.asked for example in rows[:count]}
+    return [example for example in rows[count:] if example.asked not in held_out]
+
+
 def tuning_sample(suite: Suite, source: Source, family: str, limit: int) -> ExampleSet:
     """Draw training rows to tune a strategy on, evenly from the slices."""
     drawn = _training_examples(suite, source, family, TUNING_POOL_FACTOR * limit)

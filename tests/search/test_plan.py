@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from pytest_nash.core.results import Estimate
@@ -16,7 +18,7 @@ def trial(speedup, kept=None, gain=None, problem=None):
 
 def test_each_tuning_is_tried_on_the_fastest_form_before_it():
     plain, trials = [Form("transformers", "bfloat16"), Form("ctranslate2", "int8")], []
-    while form := plan.next_form(trials, plain, ["split_batches", "vocabulary_map"]):
+    while form := plan.next_form(trials, plain, [{"split_batches": True}, {"vocabulary_map": True}]):
         trials.append(Trial(form, speedup=Estimate(*[9 if form == plain[0] else 3 - form.split_batches] * 3)))
     assert [str(each.form) for each in trials[2:]] == [
         f"{plain[1]}, {name}" for name in ("split batches", "vocabulary map")
@@ -53,3 +55,34 @@ def test_the_choice_is_the_fastest_that_qualifies_or_else_the_nearest():
     assert plan.choice([trial(2, 1), trial(4, 0.975), trial(5, 0.96), trial(6, 1, problem="loops")], KEEP) == 1
     assert plan.choice([trial(5, 0.9), trial(3, 0.96), trial(6, 1, problem="loops")], KEEP) == 1
     assert plan.choice([trial(0.9, 1), trial(3)], KEEP) is None
+
+
+@pytest.mark.parametrize("good", range(9))
+def test_of_forms_with_a_divergence_a_few_are_scored_and_find_the_best_that_qualifies(good):
+    """The last form is slow and diverges much, so it is never worth a score."""
+    trials = [replace(trial(2 + place), divergence=0.01 * (1 + place)) for place in range(7)]
+    trials.append(replace(trial(2.5), divergence=1))
+    while (index := plan.next_to_score(trials, KEEP, budget=3)) is not None:
+        scored = trial(trials[index].speed, 1 if index < good else 0.9)
+        trials[index] = replace(scored, divergence=trials[index].divergence)
+    assert (sum(each.retention is not None for each in trials), trials[-1].retention) == (3, None)
+    assert not good or plan.choice(trials, KEEP) == min(good, 7) - 1
+
+
+def test_the_leader_is_raced_against_a_near_form_that_diverges_less():
+    leader = replace(trial(3, 1), divergence=0.02)
+    rivals = [replace(trial(speed), divergence=each) for speed, each in ((2.9, 0.03), (2.8, 0.001), (2, 0.001))]
+    assert plan.next_race([leader, *rivals], KEEP) == (0, 2)
+    rivals[1] = replace(rivals[1], raced=(0,))
+    assert plan.next_race([leader, *rivals], KEEP) is None
+
+
+def test_a_pruned_model_that_is_too_slow_is_followed_by_a_faster_one():
+    too_slow = replace(trial(4, 1, gain=1.3), missed="max_p95_latency")
+    assert not too_slow.qualifies(KEEP)
+    assert plan.next_gain([too_slow], KEEP, "quick", most=4) > 1.3
+
+
+def test_while_none_qualifies_a_form_that_diverges_a_little_more_is_still_scored():
+    trials = [replace(trial(3, 0.9), divergence=0.001), replace(trial(2), divergence=0.0011)]
+    assert plan.next_to_score(trials, KEEP, budget=3) == 1

@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 from functools import cache
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import peft
@@ -11,12 +12,14 @@ import pytest
 
 from pytest_nash.backends.ctranslate2 import bounded_int8, conversion
 from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
+from pytest_nash.core.errors import NashError
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
 from pytest_nash.core.results import Estimate
 from pytest_nash.hardware import latency
 from pytest_nash.pruning import calibration, latency_probe
-from pytest_nash.search import forms, plan, shapes, trials
+from pytest_nash.search import forms, plan, shapes
 from pytest_nash.search import searcher as command
+from pytest_nash.search.makers.checkpoint import CheckpointForms
 from pytest_nash.search.measuring import Meter
 from pytest_nash.search.record import Form
 from tests import models_in_use, tiny, tiny_decoder
@@ -68,7 +71,7 @@ class Searcher:
 @pytest.fixture
 def timed_search(project, folders, monkeypatch):
     monkeypatch.setattr(forms, "has_bfloat16", lambda device: True)
-    monkeypatch.setattr(forms, "torch", Mock(wraps=forms.torch, get_num_threads=lambda: 2))
+    monkeypatch.setattr(forms, "torch", SimpleNamespace(**vars(forms.torch) | {"get_num_threads": lambda: 2}))
     monkeypatch.setitem(plan.FIRST_COST, "quick", 9)  # a random model has nothing to spare
     (searcher := Searcher(project)).write_rows(folders["flan-t5"])
     return searcher
@@ -81,7 +84,7 @@ def search(timed_search, monkeypatch):
     def of_folder(self, form, saved):
         weights, model = saved / "model.bin", load(self, form, saved)
         model.speedup = 1 + 1e6 / weights.stat().st_size if weights.exists() else timed_search.stock_speedup
-        model.speedup *= 1 + 0.1 * (form.split_batches + form.vocabulary_map)
+        model.speedup *= 1 + 0.1 * (form.split_batches + form.vocabulary_map - form.max_threads)
         return model
 
     def speedup(self, suite, model, rounds, size, over=None):
@@ -113,7 +116,8 @@ def test_it_prunes_on_top_of_int8_confirms_and_hands_over_a_gate(search, project
     record = search.record
     tried = [(str(Form(**t["form"])), bool(t["gain"]), bool(t["retention"])) for t in record["trials"]]
     cheap = "transformers bfloat16", "ctranslate2 float32", "ctranslate2 int8", "ctranslate2 int8, split batches"
-    assert tried[:6] == [*((form, False, False) for form in cheap), (TUNED, False, True), (TUNED, True, True)]
+    cheap = (*cheap, "ctranslate2 int8, split batches, 1 thread(s)")
+    assert tried[:7] == [*((form, False, False) for form in cheap), (TUNED, False, True), (TUNED, True, True)]
     assert record["timings"][0]["over_plain"]["value"] > record["timings"][0]["over_unpruned"]["value"]
     assert record["trials"][record["choice"]]["gain"] and record["timings"][0]["over_unpruned"]["value"] > 1
     assert f"Confirmed: {TUNED}, pruned to" in result.output
@@ -146,10 +150,10 @@ def test_its_int8_is_bounded_whether_or_not_the_model_can_be_pruned(search, proj
 def test_a_choice_that_misses_the_suites_own_floor_is_not_confirmed(search, project):
     rows = [row | {"target": f"{row['target']} zog zog zog"} for row in search.rows[:24]]
     project.write("suites/validation.jsonl", jsonl(rows))
-    project.suite("gates: {min_score: 0.99, max_p95_latency: 1s}")
+    project.suite("gates: {min_score: 0.99}")
     result = search("--keep=0.05", "--trials=0")
     assert (result.exit_code, search.record["verdict"]) == (1, "fail")
-    assert "misses the min_score of toy" in result.output and "does not check max_p95_latency" in result.output
+    assert "misses the min_score of toy" in result.output
 
 
 @pytest.mark.shared_cache
@@ -178,10 +182,10 @@ def test_with_the_real_clock_and_latency_table(timed_search, monkeypatch):
 @pytest.mark.shared_cache
 def test_a_choice_that_the_validation_rows_refute_is_kept_and_is_red(search, project):
     other = tiny.save(project.path / "other", tiny.model("flan-t5", seed=1))
-    copy = trials.Trials.folder
+    copy = CheckpointForms.folder
     with pytest.MonkeyPatch.context() as patch:
         # The folder that is handed over is another than the one that was tried.
-        patch.setattr(trials.Trials, "folder", lambda self, t: other if search.record["choice"] else copy(self, t))
+        patch.setattr(CheckpointForms, "folder", lambda self, t: other if search.record["choice"] else copy(self, t))
         result = search("--keep=0.8", "--trials=0")
     assert (result.exit_code, search.record["verdict"]) == (1, "fail")
     assert "does not keep 80%" in result.output and "does not keep" in (search.out / "model/README.md").read_text()
@@ -210,8 +214,9 @@ def test_it_goes_on_after_a_kill_and_repeats_no_work(search, monkeypatch):
     monkeypatch.setattr(shapes, "importance", None)
     monkeypatch.setattr(latency_probe, "measure_even", None)
     result = search("--keep=0.05", "--trials=2")
-    assert result.exit_code == 0 and "going on after 6 trial(s)" in result.output
-    assert (search.record["trials"][:6], len(search.record["trials"]), len(calls)) == (before, 7, 3)
+    assert result.exit_code == 0 and "going on after 7 trial(s)" in result.output
+    assert [each["retention"] for each in search.record["trials"][:7]] == [each["retention"] for each in before]
+    assert (len(search.record["trials"]), len(calls)) == (8, 3)
 
 
 def test_without_ctranslate2_it_says_so_and_exports_for_transformers(search, monkeypatch):
@@ -224,7 +229,7 @@ def test_without_ctranslate2_it_says_so_and_exports_for_transformers(search, mon
 
 
 def test_if_nothing_is_faster_no_model_is_handed_over(search, monkeypatch):
-    monkeypatch.setattr(conversion, "convert", Mock(side_effect=forms.NashError("no such activation")))
+    monkeypatch.setattr(conversion, "convert", Mock(side_effect=NashError("no such activation")))
     result = search("--trials=0")
     assert result.exit_code == 1 and "ruled out: no such activation" in result.output and "is faster" in result.output
     assert not (search.out / "model").exists() and (search.out / "report.html").exists()
@@ -270,3 +275,13 @@ def test_it_stops_early_if_it_has_nothing_to_choose_on(search, project):
     project.suite(files="{validation: validation.jsonl}")
     result = search("--out=other")
     assert result.exit_code == 2 and "train" in result.output and not (project.path / "other").exists()
+
+
+def test_a_search_for_size_takes_the_smallest_and_times_only_that(search):
+    result = search("--keep=0.05", "--trials=0", "--minimize=size")
+    record = search.record
+    assert "Confirmed: ctranslate2 int8 keeps 5%, has" in result.output
+    assert (
+        record["trials"][record["choice"]]["size"] == min(trial["size"] for trial in record["trials"]) < record["size"]
+    )
+    assert (any(trial["speedup"] for trial in record["trials"]), bool(record["timings"])) == (False, True)

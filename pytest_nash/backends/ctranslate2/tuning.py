@@ -1,6 +1,6 @@
-"""Two ways to run a CTranslate2 folder faster: split batches and a vocabulary map.
+"""Ways to run a CTranslate2 folder faster: split batches, fewer threads and a vocabulary map.
 
-The library leaves both to its caller, so a folder asks for them in its config.json.
+The library leaves these to its caller, so a folder asks for them in its config.json.
 """
 
 import json
@@ -27,15 +27,18 @@ class Tuning:
 
     split_batches: bool = False  # each CPU thread takes some rows, instead of a part of every matrix product
     vocabulary_map: bool = False  # a decoding step scores only the common tokens and the tokens of its inputs
+    max_threads: int = 0  # or 0 for all of them
 
     @classmethod
     def of(cls, folder: Path) -> "Tuning":
         """Read a folder's tuning from its config. Raise NashError if the tuning is malformed or lacks its map."""
         flags = safety.read_config(folder / CONFIG).get(KEY, {})
-        names = [field.name for field in fields(cls)]
-        is_valid = isinstance(flags, dict) and all(name in names and type(flags[name]) is bool for name in flags)
-        if not is_valid:
-            raise NashError(f"`{KEY}` in {folder / CONFIG} may only set {' and '.join(names)} to true or false.")
+        types = {field.name: field.type for field in fields(cls)}
+        if not isinstance(flags, dict) or any(type(on) is not types.get(name) or on < 0 for name, on in flags.items()):
+            raise NashError(
+                f"`{KEY}` in {folder / CONFIG} may only set split_batches and vocabulary_map to true or false, "
+                "and max_threads to a count."
+            )
         if flags.get("vocabulary_map") and not (folder / VOCABULARY_MAP).is_file():
             raise NashError(
                 f"{folder / CONFIG} asks for a vocabulary map, but {VOCABULARY_MAP} is missing. Copy it in."
@@ -43,13 +46,15 @@ class Tuning:
         return cls(**flags)
 
     def threads(self, count: int) -> dict[str, int]:
-        """Return the arguments that load a model with `count` threads."""
+        """Return the arguments that load a model on a machine of `count` threads."""
+        count = min(count, self.max_threads or count)
         if self.split_batches:
             return {"inter_threads": count, "intra_threads": 1}
         return {"intra_threads": count}
 
     def batching(self, rows: int, threads: int) -> dict[str, Any]:
         """Return the arguments that share a call's rows among the threads, if batches are split."""
+        threads = min(threads, self.max_threads or threads)
         return {"max_batch_size": math.ceil(rows / threads)} if self.split_batches else {}
 
     @property
@@ -62,7 +67,7 @@ class Tuning:
         if self.vocabulary_map:
             tokens = json.loads((folder / "shared_vocabulary.json").read_bytes())
             (folder / VOCABULARY_MAP).write_bytes(_vocabulary_map(tokens, common).encode())
-        update_config(folder, {KEY: vars(self)})
+        update_config(folder, {KEY: {name: value for name, value in vars(self).items() if value}})
 
 
 def allows_map(special: Any, decoding: Decoding) -> bool:

@@ -1,0 +1,1 @@
+"""The parts of a search over quantisations of a GGUF file."""
