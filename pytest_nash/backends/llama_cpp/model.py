@@ -74,6 +74,9 @@ class GgufModel(Model):
         return [rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS)]
 
     def generate(self, inputs: Sequence[Input], decoding: Decoding, at_once: int = 1) -> list[Output]:
+        """Rows that are sent at once round differently anyway, so they may also share a cached prefix."""
+        if at_once > 1:
+            inputs = [replace(asked, request={"cache_prompt": True, **asked.request}) for asked in inputs]
         with self._serving(inputs, decoding, at_once) as (_, served):
             served.concurrency = at_once
             return served.generate(inputs, self.as_sent(decoding))

@@ -12,6 +12,7 @@ import psutil
 import pytest
 import requests
 
+from pytest_nash.backends.external import replies
 from pytest_nash.backends.llama_cpp import server
 from pytest_nash.backends.llama_cpp.files import GgufFile
 from pytest_nash.backends.llama_cpp.model import GgufModel
@@ -163,3 +164,19 @@ def test_no_server_outlives_a_run(gate, ending):
     while tiny_gguf.servers(gate.path):
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+@pytest.mark.parametrize("at_once", [1, 2])
+def test_only_rows_that_are_sent_at_once_share_a_cached_prefix(file, monkeypatch, at_once):
+    cached_tokens = []
+    read = replies.from_completion
+
+    def spy(completion):
+        reply = read(completion)
+        cached_tokens.append(reply.cached_tokens)
+        return reply
+
+    monkeypatch.setattr(replies, "from_completion", spy)
+    with load(file) as model:
+        model.generate(INPUTS[:6], DECODING, at_once)
+    assert any(cached_tokens) == (at_once > 1)
