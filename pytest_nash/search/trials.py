@@ -44,8 +44,8 @@ class Trials:
         while form := self._maker.next_form(search):
             self._record(len(search.trials), self._guarded(Trial(form), self._measure))
         self._settle()
-        while trial := self._maker.next_after_scoring(search):
-            self._record(len(search.trials), self._guarded(trial, self._measure, self._score))
+        while later := self._maker.next_after_scoring(search):
+            self._record(len(search.trials), self._guarded(later, self._measure, self._score))
         self._settle()
 
     def _settle(self) -> None:
