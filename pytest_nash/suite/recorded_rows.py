@@ -1,5 +1,6 @@
 """Matching a table of saved outputs with a suite's rows: by id, and by the columns that the prompt names."""
 
+import unicodedata
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -54,7 +55,7 @@ class _Matching:
 
     def key(self, row: Row, place: str) -> Key:
         texts = [" ".join(cells.asked_texts(row, column, place, self.chat_column)) for column in self.columns]
-        return tuple(" ".join(text.split()) for text in texts)
+        return tuple(" ".join(unicodedata.normalize("NFC", text).split()) for text in texts)
 
 
 def read(suite: Suite, source: Source, family: str, path: Path, column: str, is_reference: bool) -> Recording:
@@ -122,6 +123,8 @@ def _matching(
     suite: Suite, path: Path, head: Sequence[tuple[str, Row]], column: str, id_column: str | None, asked: Sequence[str]
 ) -> _Matching:
     """Choose the columns to match by: the id and the prompt's, as far as the table has them."""
+    if not head:
+        raise NashError(f"{path} has no rows. Save the outputs again.")
     header = dict.fromkeys(name for _, row in head for name in row)
 
     def has(name: str) -> bool:

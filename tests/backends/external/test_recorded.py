@@ -42,6 +42,11 @@ def test_every_row_is_matched_and_scored(gate, columns, file):
     assert score(gate(saved(*columns), file=file)) == (600, 1)
 
 
+def test_accents_match_however_they_are_composed(gate, scripted):
+    scripted.write("suites/validation.jsonl", jsonl([row | {"text": f"caf\u00e9 {row['id']}"} for row in ROWS]))
+    assert score(gate([{"text": f"cafe\u0301 {row['id']}", "out": row["target"]} for row in ROWS])) == (600, 1)
+
+
 def test_it_has_baselines_like_any_model(gate):
     assert gate(saved("id"), "--nash-update").verdicts == ["new"]
     assert gate(saved("id"), "--nash-strict").verdicts == ["pass"]
@@ -66,6 +71,7 @@ def test_rows_that_the_reference_lacks_do_not_flatter_the_candidate(gate, script
     [
         (saved("id", rows=ROWS[100:]), "100 of the suite's rows have no output"),
         ([row | {"id": row["id"] + 1} for row in saved("id", "text")], "Rows are matched by id and text"),
+        ([], "saved.jsonl has no rows"),
         (saved("id") * 2, "600 rows of"),
         (saved(), "has nothing to match its rows by. Give it the suite's id or text"),
         ([{"id": 1, "output": "a"}] * 2, "has no column 'out'"),
