@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import pytest
 
-from pytest_nash.backends.external.program import KEPT_LOG, _Log
+from pytest_nash.backends.external.child import KEPT_LOG, _Log
 from pytest_nash.config.settings import Settings
 from pytest_nash.core import secrets
 from pytest_nash.core.errors import NashError

@@ -14,7 +14,7 @@ from benchmarks import hostile_files as hostile
 from benchmarks.hostile_files import CSV, JSON, MB, TSV, of
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite import layout
-from pytest_nash.suite.files import arrow, arrow_sizes, child_process, json_rows, limits, literals
+from pytest_nash.suite.files import arrow, arrow_sizes, child_process, json_cursor, limits, literals
 from pytest_nash.suite.files.arrow_sizes import Size
 from pytest_nash.suite.files.readers import read_rows
 
@@ -58,7 +58,7 @@ def test_compressed_text_is_refused_where_it_passes_a_limit(low_limits, tmp_path
 
 
 def test_values_that_are_no_rows_count_too(low_limits, tmp_path, monkeypatch):
-    monkeypatch.setattr(json_rows, "MAX_ROW", 100)
+    monkeypatch.setattr(json_cursor, "MAX_ROW", 100)
     (tmp_path / "a.json.gz").write_bytes(gzip.compress(b'{"data": [' + b"null," * 2000 + b"null]}"))
     with pytest.raises(NashError, match="more than 500 rows"):
         rows_of(tmp_path / "a.json.gz")

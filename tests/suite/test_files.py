@@ -16,7 +16,7 @@ import pytest
 from pytest_nash.core.errors import NashError
 from pytest_nash.suite import cells
 from pytest_nash.suite.examples import validation_sample
-from pytest_nash.suite.files import json_rows, readers, rows
+from pytest_nash.suite.files import json_cursor, readers, rows
 from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import declared_source, find_source
 from pytest_nash.suite.training_rows import training_inputs
@@ -187,7 +187,7 @@ def test_any_text_comes_back_wherever_a_block_ends(tmp_path, monkeypatch):
     rng = random.Random(0)
     pieces = [*'ab ,;|\t"\\{}[]:é😀', "\n", "12", "-1e5", "null"]
     for _ in range(60):
-        monkeypatch.setattr(json_rows, "BLOCK", rng.randint(1, 40))
+        monkeypatch.setattr(json_cursor, "BLOCK", rng.randint(1, 40))
         wanted = [{key: "x" + "".join(rng.choices(pieces, k=9)) for key in ("text", "target")} for _ in range(4)]
         forms = {"csv": table(wanted, delimiter=rng.choice(",;\t")), "json": json.dumps(wanted), "jsonl": jsonl(wanted)}
         for suffix, content in forms.items():

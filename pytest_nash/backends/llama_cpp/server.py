@@ -25,7 +25,7 @@ HOST = "127.0.0.1"
 NAME = "model"
 POLL_S = 0.02
 LOAD_BYTES_PER_S = 20 * 10**6  # of a slow disk. Loading may take that long, besides --nash-timeout
-PORT_ATTEMPTS = 3
+ATTEMPTS = 5
 PORT_TAKEN = "couldn't bind"
 FAULT = re.compile(r"error|failed|invalid|unknown|exception", re.IGNORECASE)
 # By what the first fault in the log says: the cause, and what to do.
@@ -61,7 +61,7 @@ class Server:
         self.capacity = capacity
         self.key = secrets.token_hex(16)
         self._file = file
-        for _ in range(PORT_ATTEMPTS):  # another process may take the port first
+        for _ in range(ATTEMPTS):
             port = _free_port()
             self.url = f"http://{HOST}:{port}"
             options = ["--model", file.path, "--alias", NAME, "--host", HOST, "--port", port, "--offline", "--no-webui"]
@@ -75,7 +75,7 @@ class Server:
                 self.child.kill()
                 raise
             self.child.kill()
-            if PORT_TAKEN not in self.child.log.text():
+            if not self._may_start_next_time():
                 break
         raise self._load_error()
 
@@ -114,6 +114,11 @@ class Server:
                     raise SettingError(f"{problem}. Raise --nash-timeout.{self.child.stderr_tail()}")
                 time.sleep(POLL_S)
         return False
+
+    def _may_start_next_time(self) -> bool:
+        """Tell whether another process took the port first, or the server ended before it had written its log."""
+        log = self.child.log.text()
+        return PORT_TAKEN in log or (self.child.process.returncode == 1 and not FAULT.search(log))
 
     def _load_error(self) -> SettingError:
         """Return the error with the first fault in the log, as the later ones only follow from it."""

@@ -12,7 +12,7 @@ import psutil
 import pytest
 import requests
 
-from pytest_nash.backends.external import replies
+from pytest_nash.backends.external import child, replies
 from pytest_nash.backends.llama_cpp import server
 from pytest_nash.backends.llama_cpp.files import GgufFile
 from pytest_nash.backends.llama_cpp.model import GgufModel
@@ -96,6 +96,13 @@ def test_its_server_is_ours_alone_whatever_the_environment_says(file, monkeypatc
         listening = [each.laddr for each in psutil.Process(pid).net_connections() if each.status == "LISTEN"]
         assert listening == [("127.0.0.1", ports[1])]
         assert requests.post(f"http://127.0.0.1:{ports[1]}/completion", json={"prompt": "a"}).status_code == 401
+
+
+def test_a_server_that_ends_before_its_log_is_written_is_started_again(file, monkeypatch):
+    monkeypatch.setattr(child._Log, "text", lambda log: "")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        monkeypatch.setattr(server, "_free_port", Mock(side_effect=[taken.getsockname()[1], server._free_port()]))
+        assert texts(file) != [""] * 3
 
 
 def test_a_model_without_a_template_gets_the_plain_prompt(file):
