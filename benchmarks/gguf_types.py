@@ -2,7 +2,8 @@
 
 python -m benchmarks.gguf_types DIR --model=F16.gguf Q8_0 Q4_K_M small/model/model.gguf
 
-Retention is on the suite's first metric. Each type costs a pass over the rows, unless `--no-scores` is given.
+Retention is on the suite's first metric, row by row as a search confirms it. Each type costs a pass over the rows,
+unless `--no-scores` is given. With `--home=DIR`, outputs are kept in DIR/cache, which may be a search's.
 """
 
 import tempfile
@@ -41,17 +42,23 @@ def measure(args, home):
             with closing(GgufModel(GgufFile.at(file), session.environment)) as model:
                 row = [name, f"{model.file.size / 1e6:.0f} MB", f"{divergence.mean(reference_steps, steps(model)):.4f}"]
                 row.append(f"{meter.speedup(suite, model, ROUNDS, 1).value:.2f}x")
-                kept = None if args.no_scores else quality_floor.retention(meter.quality(suite, model)[0].run)
-                yield [*row, f"{kept.value:.1%} ({100 * kept.low:.1f}-{100 * kept.high:.1f})" if kept else ""]
+                yield [*row, "" if args.no_scores else retention(meter, suite, model)]
+
+
+def retention(meter, suite, model):
+    look, _ = meter.quality(suite, model, by_row=True)
+    kept = quality_floor.retention(look.run)
+    return f"{kept.value:.1%} ({100 * kept.low:.1f}-{100 * kept.high:.1f})"
 
 
 def main():
     parser = arguments(__doc__, "model-f16.gguf", rows=1024)
     parser.add_argument("forms", nargs="*", default=STOCK, help="types, or files")
     parser.add_argument("--no-scores", action="store_true")
+    parser.add_argument("--home", type=Path)
     args = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as home:
-        table(["File", "Size", "Divergence", "Speedup", "Retention"], list(measure(args, Path(home))))
+        table(["File", "Size", "Divergence", "Speedup", "Retention"], measure(args, args.home or Path(home)))
 
 
 if __name__ == "__main__":
