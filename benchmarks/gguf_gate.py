@@ -1,6 +1,8 @@
 """Scoring a GGUF file, against sending the same requests to a `llama-server` that is running already.
 
 python -m benchmarks.gguf_gate DIR --model=FILE.gguf
+
+That server has one slot, as in a search's card. With its default of several, it words some rows differently.
 """
 
 import subprocess
@@ -57,7 +59,7 @@ def main():
     with (
         tempfile.TemporaryDirectory() as home,
         requests.Session() as http,
-        subprocess.Popen([*command, "--cache-ram", "0"], stderr=subprocess.DEVNULL) as server,
+        subprocess.Popen([*command, "--parallel", "1", "--cache-ram", "0"], stderr=subprocess.DEVNULL) as server,
     ):
         try:
             wait(server, http)
