@@ -3,7 +3,7 @@
 python -m benchmarks.gguf_types DIR --model=F16.gguf Q8_0 Q4_K_M small/model/model.gguf
 
 Retention is on the suite's first metric, row by row as a search confirms it. Each type costs a pass over the rows,
-unless `--no-scores` is given. With `--home=DIR`, outputs are kept in DIR/cache, which may be a search's.
+unless `--no-scores` is given. With `--home=DIR`, outputs are kept in DIR/cache for the next run.
 """
 
 import tempfile

@@ -158,15 +158,20 @@ def test_a_server_that_dies_is_an_error_and_the_next_call_gets_another(file):
         assert model.generate(INPUTS[:1], DECODING) == expected
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_no_server_outlives_a_run(gate, ending):
+@pytest.mark.parametrize(
+    ("ending", "code"), [(signal.SIGINT, pytest.ExitCode.INTERRUPTED), (signal.SIGKILL, -signal.SIGKILL)]
+)
+def test_no_server_outlives_a_run(gate, ending, code):
     gate.suite(files="{validation: validation.jsonl}", generation="{max_new_tokens: 3000}")
     options = ["--nash-model=one.gguf", "--nash-method=none", "--nash-device=cpu", "--nash-cache=cache"]
-    with subprocess.Popen([sys.executable, "-m", "pytest", "-p", "pytest_nash.plugin", "suites", *options]) as run:
+    command = [sys.executable, "-m", "pytest", "-p", "pytest_nash.plugin", "suites", *options]
+    # A shell's background job starts with Ctrl-C ignored.
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as run:
         while not tiny_gguf.servers(gate.path):
             assert run.poll() is None
             time.sleep(0.05)
         run.send_signal(ending)
+    assert run.returncode == code
     deadline = time.monotonic() + 10
     while tiny_gguf.servers(gate.path):
         assert time.monotonic() < deadline
