@@ -23,6 +23,7 @@ MIN_STEP = 1.05
 MAX_STEP = 1.6
 # Timings against the reference model, made minutes apart, can be off by this factor. Nearer rivals are raced.
 RACE_MARGIN = 1.3
+DIVERGENCE_MARGIN = 1.3  # two divergences within this factor may be in the wrong order
 Merit = Callable[[Trial], float]  # how many times faster, or smaller, than the reference model a trial is
 
 
@@ -74,8 +75,9 @@ def _bisect(trials: Sequence[Trial], contenders: Sequence[Trial], keep: float, b
     for trial in contenders:
         if _divergence(trial) < (_divergence(frontier[-1]) if frontier else unsafe):
             frontier.append(trial)
-    if not frontier:  # the divergences of two close forms may be in the wrong order
-        return min(contenders, key=_divergence) if safe is None and len(scored) < budget else None
+    if not frontier:  # one that diverges far more than a form that missed could qualify only by luck
+        close = [trial for trial in contenders if _divergence(trial) <= unsafe * DIVERGENCE_MARGIN]
+        return min(close, key=_divergence, default=None) if safe is None and len(scored) < budget else None
     if len(scored) < budget:
         unknown = [trial for trial in frontier if safe is None or _divergence(trial) > safe]
         return unknown[len(unknown) // 2] if unknown else frontier[0]

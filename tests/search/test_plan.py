@@ -86,3 +86,10 @@ def test_a_pruned_model_that_is_too_slow_is_followed_by_a_faster_one():
 def test_while_none_qualifies_a_form_that_diverges_a_little_more_is_still_scored():
     trials = [replace(trial(3, 0.9), divergence=0.001), replace(trial(2), divergence=0.0011)]
     assert plan.next_to_score(trials, KEEP, budget=3) == 1
+
+
+def test_a_form_that_is_slower_and_diverges_far_more_than_a_near_miss_is_not_scored():
+    near_miss = replace(trial(1.39, 0.96), divergence=0.002)
+    trials = [near_miss, replace(trial(1.26), divergence=0.018)]
+    assert plan.next_to_score(trials, 0.97, budget=3) is None
+    assert plan.choice(trials, 0.97) == 0
