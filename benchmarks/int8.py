@@ -23,7 +23,7 @@ WRITTEN_IN = {"CTranslate2's own": "float32", "Balanced and bounded": "int8"}  #
 
 
 def compare(args, home):
-    session, suite = open_suite(args, home)
+    session, suite = open_suite(args, home, role="reference")
     dense, examples = session.models.first, examples_of(session, suite)
     wanted = predict(dense, Task.of(dense, suite, examples), "float32")
     texts = [row.output.text for row in wanted]
