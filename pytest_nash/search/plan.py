@@ -21,8 +21,8 @@ MIN_GAIN = 1.15  # the smallest gain that is worth a trial
 # The smallest and largest factors between a gain that has been tried and the next.
 MIN_STEP = 1.05
 MAX_STEP = 1.6
-# Timings against the reference model, made minutes apart, can be off by this factor. Nearer rivals are raced.
-RACE_MARGIN = 1.3
+# Timings made minutes apart can be off by this factor, beyond their intervals. Nearer rivals are raced.
+RACE_MARGIN = 1.5
 DIVERGENCE_MARGIN = 1.3  # two divergences within this factor may be in the wrong order
 Merit = Callable[[Trial], float]  # how many times faster, or smaller, than the reference model a trial is
 
@@ -100,9 +100,13 @@ def next_race(trials: Sequence[Trial], keep: float) -> tuple[int, int] | None:
     for index, trial in enumerate(trials):
         may_qualify = index in qualified or (trial.is_open and _divergence(trial) <= _divergence(trials[leader]))
         is_raced = index == leader or leader in trial.raced or index in trials[leader].raced
-        if may_qualify and not is_raced and trial.speed * RACE_MARGIN > trials[leader].speed:
+        if may_qualify and not is_raced and _may_be_faster(trial, trials[leader]):
             rivals.append(index)
     return (leader, max(rivals, key=lambda index: trials[index].speed)) if rivals else None
+
+
+def _may_be_faster(rival: Trial, leader: Trial) -> bool:
+    return bool(rival.speedup and leader.speedup and rival.speedup.high * RACE_MARGIN > leader.speedup.low)
 
 
 def next_gain(trials: Sequence[Trial], keep: float, effort: str, most: float) -> float | None:

@@ -77,6 +77,13 @@ def test_the_leader_is_raced_against_a_near_form_that_diverges_less():
     assert plan.next_race([leader, *rivals], KEEP) is None
 
 
+def test_a_rival_that_seems_far_slower_is_raced_if_the_timings_were_rough():
+    leader = replace(trial(2.39, 1), speedup=Estimate(2.39, 2.09, 2.56))
+    rival = replace(trial(1.54), speedup=Estimate(1.54, 1.37, 1.8))
+    assert plan.next_race([leader, rival], KEEP) == (0, 1)
+    assert plan.next_race([trial(2.39, 1), trial(1.54)], KEEP) is None
+
+
 def test_a_pruned_model_that_is_too_slow_is_followed_by_a_faster_one():
     too_slow = replace(trial(4, 1, gain=1.3), missed="max_p95_latency")
     assert not too_slow.qualifies(KEEP)
