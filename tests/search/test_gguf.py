@@ -91,7 +91,8 @@ def test_the_cards_commands_make_the_file_and_give_the_confirmed_text(search, em
 
     url = closed_url()
     _, address, _, body = shlex.split(call)
-    with subprocess.Popen([*shlex.split(serve), "--port", url.rpartition(":")[2]], cwd=folder) as server:
+    assert " --port 8080 " in serve
+    with subprocess.Popen(shlex.split(serve.replace("8080", url.rpartition(":")[2])), cwd=folder) as server:
         try:
             wait_for(url, lambda: server.poll() is None)
             for row in map(json.loads, (folder.parent / "examples/toy.jsonl").read_text().splitlines()):

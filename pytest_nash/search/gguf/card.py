@@ -15,7 +15,8 @@ from pytest_nash.search import pages
 from pytest_nash.search.gguf import quantiser
 from pytest_nash.suite.schema.suite import Suite
 
-URL = "http://127.0.0.1:8080/v1"
+PORT = "8080"  # named in the command, as the default differs between builds
+URL = f"http://127.0.0.1:{PORT}/v1"
 COLUMNS = "put a row's columns in place of their names"
 CHAT_TURN = "..."
 
@@ -30,7 +31,7 @@ def making(source: Path, options: Sequence[str], base: str, build: str) -> list[
 
 
 def serving(model: GgufModel, capacity: Capacity, device: str, suites: Sequence[Suite]) -> list[str]:
-    command = [programs.SERVER, "--model", quantiser.MODEL, *capacity.options(device)]
+    command = [programs.SERVER, "--model", quantiser.MODEL, "--port", PORT, *capacity.options(device)]
     lines = [
         "\n## Serve it",
         _shell(shlex.join(command)),
