@@ -65,6 +65,7 @@ def next_to_score(trials: Sequence[Trial], keep: float, merit: Merit = _speed, b
 def _bisect(trials: Sequence[Trial], contenders: Sequence[Trial], keep: float, budget: int) -> Trial | None:
     """Choose among contenders, which come best first, as if a form qualified up to some divergence.
 
+    The best is scored until one has missed, as a search whose best form qualifies needs no other score.
     One that diverges no more than a form that has qualified is always worth scoring. So is the one that diverges
     least, while none has qualified.
     """
@@ -80,7 +81,7 @@ def _bisect(trials: Sequence[Trial], contenders: Sequence[Trial], keep: float, b
         return min(close, key=_divergence, default=None) if safe is None and len(scored) < budget else None
     if len(scored) < budget:
         unknown = [trial for trial in frontier if safe is None or _divergence(trial) > safe]
-        return unknown[len(unknown) // 2] if unknown else frontier[0]
+        return unknown[len(unknown) // 2] if unknown and unsafe < math.inf else frontier[0]
     if safe is None:
         return frontier[-1]
     return next((trial for trial in frontier if _divergence(trial) <= safe), None)

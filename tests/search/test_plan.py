@@ -57,16 +57,29 @@ def test_the_choice_is_the_fastest_that_qualifies_or_else_the_nearest():
     assert plan.choice([trial(0.9, 1), trial(3)], KEEP) is None
 
 
-@pytest.mark.parametrize("good", range(9))
-def test_of_forms_with_a_divergence_a_few_are_scored_and_find_the_best_that_qualifies(good):
+@pytest.mark.parametrize(("good", "scores"), [(0, 3), (1, 3), (2, 3), (3, 3), (4, 1)])
+def test_of_forms_with_a_divergence_a_few_are_scored_and_find_the_best_that_qualifies(good, scores):
     """The last form is slow and diverges much, so it is never worth a score."""
-    trials = [replace(trial(2 + place), divergence=0.01 * (1 + place)) for place in range(7)]
+    trials = [replace(trial(2 + place), divergence=0.01 * (1 + place)) for place in range(4)]
     trials.append(replace(trial(2.5), divergence=1))
+    trials = screened(trials, good)
+    assert (sum(each.retention is not None for each in trials), trials[-1].retention) == (scores, None)
+    assert not good or plan.choice(trials, KEEP) == good - 1
+
+
+@pytest.mark.parametrize("good", range(1, 13))
+def test_three_scores_of_twelve_forms_come_near_the_best_that_qualifies_and_reach_the_last(good):
+    trials = screened([replace(trial(2 + place), divergence=0.01 * (1 + place)) for place in range(12)], good)
+    assert good - 3 <= plan.choice(trials, KEEP) < good
+    assert good < 12 or plan.choice(trials, KEEP) == 11
+
+
+def screened(trials, good):
+    """The trials once three are scored, where the first `good` of them keep all of the score."""
     while (index := plan.next_to_score(trials, KEEP, budget=3)) is not None:
         scored = trial(trials[index].speed, 1 if index < good else 0.9)
         trials[index] = replace(scored, divergence=trials[index].divergence)
-    assert (sum(each.retention is not None for each in trials), trials[-1].retention) == (3, None)
-    assert not good or plan.choice(trials, KEEP) == min(good, 7) - 1
+    return trials
 
 
 def test_the_leader_is_raced_against_a_near_form_that_diverges_less():

@@ -26,7 +26,7 @@ from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.training_rows import rows_beside_held_out
 
 STOCK = ("Q8_0", "Q6_K", "Q5_K_M", "Q5_0", "Q4_K_M", "IQ4_XS", "Q4_0", "Q3_K_M", "Q2_K")
-MIXES = {f"{bits:g}-bit mix": bits for bits in (7, 6.25, 5.5, 5, 4.5, 4, 3.25)}
+MIXES = {f"{bits:g}-bit mix": bits for bits in (7, 6.25, 5.5, 5, 4.5, 4.25, 4, 3.5, 3.25)}
 # Of all the suites' inputs, in characters: about 8,000 tokens for the matrix, and 3,000 for a divergence.
 MATRIX_CHARACTERS = 28_000
 DIVERGENCE_CHARACTERS = 10_000
