@@ -47,6 +47,7 @@ class Quantiser:
             options = ["--model", self._source.path.absolute(), "--file", TEXT, "--output", MATRIX]
             options += ["--ctx-size", CHUNK_TOKENS, "--batch-size", CHUNK_TOKENS, "--threads", threads.count()]
             options += ["--parse-special", "--no-escape", "--no-ppl", *programs.device_options(self._device)]
+            options.append("--process-output")  # as a mix rounds the output projection too
             programs.run(IMATRIX, options, folder)
             (folder / TEXT).unlink()
 
