@@ -24,6 +24,8 @@ MAX_STEP = 1.6
 # Timings made minutes apart can be off by this factor, beyond their intervals. Nearer rivals are raced.
 RACE_MARGIN = 1.5
 DIVERGENCE_MARGIN = 1.3  # two divergences within this factor may be in the wrong order
+# Divergence is assumed to grow as this power of what an outlook lacks of 100%. It is high, as much of that is noise.
+DIVERGENCE_POWER = 3
 Merit = Callable[[Trial], float]  # how many times faster, or smaller, than the reference model a trial is
 
 
@@ -65,13 +67,14 @@ def next_to_score(trials: Sequence[Trial], keep: float, merit: Merit = _speed, b
 def _bisect(trials: Sequence[Trial], contenders: Sequence[Trial], keep: float, budget: int) -> Trial | None:
     """Choose among contenders, which come best first, as if a form qualified up to some divergence.
 
-    The best is scored until one has missed, as a search whose best form qualifies needs no other score.
+    The best comes first. After a miss the next is halfway down, or less far if the miss was a near one.
     One that diverges no more than a form that has qualified is always worth scoring. So is the one that diverges
     least, while none has qualified.
     """
     scored = [trial for trial in trials if trial.retention]
     safe = max((_divergence(trial) for trial in scored if trial.keeps(keep)), default=None)
-    unsafe = min((_divergence(trial) for trial in scored if not trial.keeps(keep)), default=math.inf)
+    miss = min((trial for trial in scored if not trial.keeps(keep)), key=_divergence, default=None)
+    unsafe = _divergence(miss) if miss else math.inf
     frontier: list[Trial] = []  # each diverges less than every better contender
     for trial in contenders:
         if _divergence(trial) < (_divergence(frontier[-1]) if frontier else unsafe):
@@ -81,10 +84,20 @@ def _bisect(trials: Sequence[Trial], contenders: Sequence[Trial], keep: float, b
         return min(close, key=_divergence, default=None) if safe is None and len(scored) < budget else None
     if len(scored) < budget:
         unknown = [trial for trial in frontier if safe is None or _divergence(trial) > safe]
-        return unknown[len(unknown) // 2] if unknown and unsafe < math.inf else frontier[0]
+        return _after_miss(miss, unknown, keep) if miss and unknown else frontier[0]
     if safe is None:
         return frontier[-1]
     return next((trial for trial in frontier if _divergence(trial) <= safe), None)
+
+
+def _after_miss(miss: Trial, unknown: Sequence[Trial], keep: float) -> Trial:
+    """Return the best of the unknown forms that should make up what the miss lacked, or else the middle one."""
+    upper_half = unknown[: len(unknown) // 2]
+    middle = unknown[len(upper_half)]
+    if miss.problem:
+        return middle
+    affordable = _divergence(miss) * ((1 - keep) / (1 - miss.highest_keep)) ** DIVERGENCE_POWER
+    return next((trial for trial in upper_half if _divergence(trial) <= affordable), middle)
 
 
 def _divergence(trial: Trial) -> float:

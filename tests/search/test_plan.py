@@ -74,6 +74,15 @@ def test_three_scores_of_twelve_forms_come_near_the_best_that_qualifies_and_reac
     assert good < 12 or plan.choice(trials, KEEP) == 11
 
 
+@pytest.mark.parametrize(
+    ("kept", "problem", "place"), [(0.968, None, 9), (0.965, None, 8), (0.3, None, 5), (1.02, "loops", 5)]
+)
+def test_the_nearer_a_miss_the_less_far_down_the_next_form_is(kept, problem, place):
+    trials = [replace(trial(2 + each), divergence=0.01 * (1 + each)) for each in range(11)]
+    trials.append(replace(trial(13, kept, problem=problem), divergence=0.12))
+    assert plan.next_to_score(trials, KEEP, budget=3) == place
+
+
 def screened(trials, good):
     """The trials once three are scored, where the first `good` of them keep all of the score."""
     while (index := plan.next_to_score(trials, KEEP, budget=3)) is not None:
