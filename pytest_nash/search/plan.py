@@ -24,7 +24,8 @@ MAX_STEP = 1.6
 # Timings made minutes apart can be off by this factor, beyond their intervals. Nearer rivals are raced.
 RACE_MARGIN = 1.5
 DIVERGENCE_MARGIN = 1.3  # two divergences within this factor may be in the wrong order
-# Divergence is assumed to grow as this power of what an outlook lacks of 100%. It is high, as much of that is noise.
+# To halve an outlook's gap to 100%, the divergence is assumed to have to fall by a factor of 2 to this power.
+# It is above 1 as part of the gap is the interval's width, which shrinks slowly.
 DIVERGENCE_POWER = 3
 Merit = Callable[[Trial], float]  # how many times faster, or smaller, than the reference model a trial is
 
