@@ -16,6 +16,7 @@ class Effort:
     scored_rows: tuple[int, ...]  # the rows scored by each look; an undecided item goes on to the next look
     timed_batch: int  # the rows in a batch that is timed
     input_tokens: int  # the length at which a calibration input is cut
+    long_input_tokens: int  # the same for the later half of the inputs, whose extra tokens no budget counts
     calibration_rows: int
     calibration_tokens: int
     exact_tokens: int  # the first calibration tokens, whose rows are computed in float32 on any device
@@ -62,6 +63,7 @@ EFFORTS = {
         scored_rows=(128, 384, 1024),
         timed_batch=1,
         input_tokens=256,
+        long_input_tokens=512,
         calibration_rows=640,
         calibration_tokens=36_000,
         exact_tokens=6_000,
@@ -76,6 +78,7 @@ EFFORTS = {
         scored_rows=(2000, 4000),
         timed_batch=8,
         input_tokens=512,
+        long_input_tokens=512,
         calibration_rows=5120,
         calibration_tokens=750_000,
         exact_tokens=36_000,

@@ -125,6 +125,7 @@ class SparsityJson(TypedDict):
     decoder_layers: NotRequired[list[int]]
     hidden: NotRequired[list[int]]  # hidden dimensions: [kept, total]
     layers: NotRequired[dict[str, list[dict[str, list[int]]]]]  # [kept, total], by stack, layer and kind of unit
+    references: NotRequired[bool]  # whether it learned from the references of training rows
     model: NotRequired[str]
 
 

@@ -33,6 +33,8 @@ def card(run: Run, gated: GatedModel, loading: usage.Loading, notes: Sequence[st
         markdown.results_table(gated.results),
         "\nRetention is its score over the dense model's, with a 95% interval.\n",
     ]
+    if any(result["sparsity"] and result["sparsity"].get("references") for result in gated.results):
+        lines.append("- It learned from the references of training rows, as well as from the dense model.")
     for note in notes:
         lines.append(f"- {markdown.escape(note)}")
     for result, model in gated.descriptions:

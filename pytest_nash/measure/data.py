@@ -23,7 +23,7 @@ from pytest_nash.suite.known_rows import KnownRows
 from pytest_nash.suite.marked_rows import MarkedRows
 from pytest_nash.suite.schema.suite import Suite
 from pytest_nash.suite.sources import Source, find_source
-from pytest_nash.suite.training_rows import TrainingRows, training_inputs, training_pairs
+from pytest_nash.suite.training_rows import TrainingRows, training_inputs, training_pairs, training_references
 
 Draw = Callable[[Suite, Source, str, int], ExampleSet]  # (suite, source, model family, maximum rows)
 EVERY_ROW = 10**9
@@ -52,6 +52,7 @@ class RunData:
         self.drawn = lru_cache(MAX_CACHED_DRAWS)(self._draw_examples)
         self._marked = lru_cache(MAX_CACHED_DRAWS)(self._read_marked)
         self.training = lru_cache(MAX_CACHED_DRAWS)(self._training)
+        self.references = lru_cache(MAX_CACHED_DRAWS)(self._references)
         self.pairs = lru_cache(MAX_CACHED_DRAWS)(self._pairs)
         self.pairs_hash = cache(self._pairs_hash)
         self.as_its_data_is = cache(self._as_its_data_is)
@@ -136,6 +137,10 @@ class RunData:
 
     def _training(self, suite: Suite, family: str, rows: int) -> TrainingRows[TextOrClip]:
         return training_inputs(suite, self.source(suite), family, rows)
+
+    def _references(self, suite: Suite, family: str, rows: int) -> dict[str, str]:
+        inputs = self.training(suite, family, rows).rows
+        return training_references(suite, self.source(suite), family, inputs)
 
     def _pairs(self, suite: Suite, family: str, rows: int | None) -> TrainingRows[tuple[str, str]]:
         return training_pairs(suite, self.source(suite), family, rows)

@@ -1,4 +1,4 @@
-"""Running the dense model on the training inputs. Pruning aims at its outputs, not at the suite's targets."""
+"""Running the dense model on the training inputs, whose outputs pruning aims at."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -46,6 +46,7 @@ class CalibrationRow:
     tokens: Tensor  # [input length]
     memory: Tensor  # [input length, width], from the dense encoder; in bfloat16 if it was computed in bfloat16
     text: SoftTargets  # the dense model's output
+    reference: str | None = None  # the input's right output, if there is one to learn from; `save_rows` leaves it out
 
 
 def chunks(rows: Sequence[T], size: int = CHUNK_ROWS) -> list[Sequence[T]]:
@@ -53,13 +54,15 @@ def chunks(rows: Sequence[T], size: int = CHUNK_ROWS) -> list[Sequence[T]]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def in_chunks(work: Callable[[Sequence[T]], Sequence[R]], rows: Sequence[T], title: str) -> list[R]:
-    """Run `work` on a few rows at a time, showing progress, and return each row's result."""
+def in_chunks(
+    work: Callable[[Sequence[T]], Sequence[R]], rows: Sequence[T], title: str, size: int = CHUNK_ROWS
+) -> list[R]:
+    """Run `work` on `size` rows at a time, showing progress, and return each row's result."""
 
     def work_on(indices: Sequence[int]) -> Sequence[R]:
         return work([rows[i] for i in indices])
 
-    batches = chunks(range(len(rows)))
+    batches = chunks(range(len(rows)), size)
     return Halving(title).by_row(work_on, track(batches, title))
 
 
@@ -100,13 +103,22 @@ def effort_for(dense: Checkpoint, effort: Effort) -> Effort:
 
 
 def select_inputs(dense: Checkpoint, texts: Sequence[TextOrClip], decoding: Decoding, effort: Effort) -> list[Tensor]:
-    """Return the encoder inputs to calibrate on: as many of the leading texts or clips as the effort allows."""
+    """Return the encoder inputs to calibrate on: as many of the leading texts or clips as the effort allows.
+
+    Texts are cut short, so that more of them fit in the budget. The later half is then cut at a greater length, as a
+    model that recovers on short inputs alone loses its place in long ones.
+    """
     candidates = texts[: effort.calibration_rows]
     if dense.family.takes_audio:
         return _recordings(dense, candidates, recording_count(dense, len(texts), effort))
-    max_tokens = min(decoding.max_input_tokens, effort.input_tokens)
-    inputs = tokenize(dense, candidates, max_tokens, decoding.source_language)
-    return inputs[: rows_within(inputs, effort.calibration_tokens)]
+
+    def cut_at(max_tokens: int, chosen: Sequence[TextOrClip]) -> list[Tensor]:
+        return tokenize(dense, chosen, min(decoding.max_input_tokens, max_tokens), decoding.source_language)
+
+    inputs = cut_at(effort.input_tokens, candidates)
+    count = rows_within(inputs, effort.calibration_tokens)
+    half = count // 2
+    return inputs[:half] + cut_at(effort.long_input_tokens, candidates[half:count])
 
 
 def recording_count(dense: Checkpoint, clips: int, effort: Effort) -> int:
@@ -223,7 +235,7 @@ def _correct_outputs(
         if cut_length:
             looping_token = output[cut_length - 1]
             row_logits[-1, looping_token] = -torch.inf
-        scores, tokens = _top_tokens(row_logits)
+        scores, tokens = top_tokens(row_logits)
         yield SoftTargets(prefix, tokens, scores.softmax(-1))
 
 
@@ -244,8 +256,8 @@ def _decode_targets(runtime: NativeRuntime, memories: Sequence[Tensor], greedy: 
     tokens_by_row: list[list[Tensor]] = [[] for _ in memories]
 
     def record_step(rows: list[int], logits: Tensor) -> None:
-        top_scores, top_tokens = _top_tokens(logits)
-        for row, scores, tokens in zip(rows, top_scores, top_tokens, strict=True):
+        top_scores, top_ids = top_tokens(logits)
+        for row, scores, tokens in zip(rows, top_scores, top_ids, strict=True):
             scores_by_row[row].append(scores)
             tokens_by_row[row].append(tokens)
 
@@ -259,7 +271,7 @@ def _decode_targets(runtime: NativeRuntime, memories: Sequence[Tensor], greedy: 
     return texts
 
 
-def _top_tokens(logits: Tensor) -> tuple[Tensor, Tensor]:
+def top_tokens(logits: Tensor) -> tuple[Tensor, Tensor]:
     """Return the scores and the ids of the `TOP_TOKENS` likeliest tokens in each row of logits."""
     return logits.topk(min(TOP_TOKENS, logits.shape[-1]))
 
@@ -286,7 +298,7 @@ def load_rows(file: Path, device: torch.device) -> list[CalibrationRow]:
     stored = load_file(file)
     tensors = [stored[str(number)].to(device, copy=True) for number in range(len(stored))]
     rows = []
-    for tokens, memory, prefix, top_tokens, top_probabilities in chunks(tensors, TENSORS_PER_ROW):
-        text = SoftTargets(prefix, top_tokens, top_probabilities)
+    for tokens, memory, prefix, top_ids, top_probabilities in chunks(tensors, TENSORS_PER_ROW):
+        text = SoftTargets(prefix, top_ids, top_probabilities)
         rows.append(CalibrationRow(tokens, memory, text))
     return rows

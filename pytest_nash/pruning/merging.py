@@ -30,6 +30,8 @@ from pytest_nash.pruning.refit import (
 )
 from pytest_nash.training.precision import mixed_precision
 
+SHARPNESS = 1.2  # the factor on a merged cross-attention's scores
+
 
 @dataclass
 class _MergeChunk:
@@ -119,6 +121,22 @@ def merge(
                 grafts = _transplant(sublayer, donors, donor_scores)
                 _fit_inputs(sublayer, grafts, chunks, slot)
             _fit_output(sublayer, chunks, slot, halving)
+
+
+@torch.no_grad()
+def sharpen(pruned: Any, shape: Shape, dense_layers: int) -> None:
+    """Scale up the queries of each merged cross-attention. Call this after training, which would undo it.
+
+    A merged layer is less sure where to look than the dense layers were, so it learns to spread its attention.
+    That gives a lower loss but worse text, as the decoder then blends words from several places in the input.
+    """
+    for layer, group in zip(stack(pruned, "decoder").layers, groups(shape, dense_layers), strict=True):
+        if len(group) == 1:
+            continue
+        [cross_attention] = [sublayer for sublayer in layer if sublayer.kind == "cross"]
+        to_queries, _, _ = cross_attention.inputs
+        for weight in to_queries.parameters():
+            weight.mul_(SHARPNESS)
 
 
 def _input_of(sublayer: Sublayer, stream: Packed) -> Tensor:

@@ -1,6 +1,6 @@
 """The `nash` method: a narrow encoder and a shallow decoder, with a short recovery or with the paper's training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -41,6 +41,7 @@ def make(request: PruneRequest) -> Checkpoint:
         decoder_layers=recipe.decoder_layers,
         choice=choice,
         even=recipe.even_heads,
+        references=request.references(),
     )
 
 
@@ -54,11 +55,13 @@ def prune(
     seed: int = 0,
     choice: str = "uniform",
     even: bool = False,
+    references: Mapping[TextOrClip, str] | None = None,
 ) -> Checkpoint:
     """Return a pruned copy of a float32 model, calibrated on the leading training inputs in `texts`.
 
     `choice` says which decoder layers stay: "uniform" (evenly spaced), "lowest" or "highest".
     With `even`, all the encoder's layers keep the same number of heads.
+    `references` has the right output of some of the texts, for a merged decoder to learn from.
     """
     size = dense.size
     decoder = _decoder(size, sparsity, decoder_layers, choice)
@@ -68,12 +71,20 @@ def prune(
     effort = effort_for(dense, effort)
     inputs = select_inputs(dense, texts, decoding, effort)
     rows = calibrate(dense.model, inputs, decoding, effort.exact_tokens)
+    if references:
+        rows = [replace(row, reference=references.get(text)) for row, text in zip(rows, texts, strict=False)]
     # The decoder's units are scored only if its layers are to be merged.
-    merges_layers = choice == "uniform" and len(decoder) < size.decoder.layers
-    scored_sides: Sequence[Side] = SIDES if merges_layers else ["encoder"]
+    merges = merges_layers(size, sparsity, decoder_layers, choice)
+    scored_sides: Sequence[Side] = SIDES if merges else ["encoder"]
     scores = importance(dense.model, leading(rows, effort.importance_tokens), seed, scored_sides)
     shape = choose_shape(size, scores, sparsity, decoder_layers, choice, even)
     return recover(dense, shape, rows, decoding, effort, seed, merge_by=scores.get("decoder"))
+
+
+def merges_layers(size: ModelSize, sparsity: float, decoder_layers: int | None, choice: str) -> bool:
+    """Return whether `prune` drops decoder layers and merges them into the kept ones."""
+    decoder = _decoder(size, sparsity, decoder_layers, choice)
+    return choice == "uniform" and len(decoder) < size.decoder.layers
 
 
 def learn(training_run: TrainingRun, sparsity: float, depth: int, choice: str = "uniform") -> Checkpoint:

@@ -16,17 +16,16 @@ from pytest_nash.pruning.calibration import (
     corrections,
     encode,
     hold_out,
-    in_chunks,
     leading,
     rows_within,
 )
-from pytest_nash.pruning.merging import groups, merge
+from pytest_nash.pruning.merging import merge, sharpen
 from pytest_nash.pruning.refit import refit
+from pytest_nash.pruning.state_examples import along_outputs, along_references
 from pytest_nash.training import state_distillation
 from pytest_nash.training.distillation import DistillExample, best_decoder, distil, step_count
 from pytest_nash.training.joint_distillation import JointDistiller, JointExample
 from pytest_nash.training.loop import BestWeights
-from pytest_nash.training.state_distillation import StatesExample
 
 ENCODING = "encoding with the pruned model"
 
@@ -53,15 +52,17 @@ def recover(
         _train_both_stacks(dense.model, model, rows, decoding, effort, seed)
     else:
         memories, best = _refit_decoder(dense, model, shape, rows, effort, merge_by)
-        # Only the fitted rows are trained on. `best` judges by the held-out ones.
-        rows, _ = hold_out(rows)
-        memories, _ = hold_out(memories)
         if merge_by or dense.family.takes_audio:  # training on a transcriber's probabilities alone does harm
-            states_examples = _examples_with_states(dense, shape, rows, memories)
-            state_distillation.distil(dense.model, model, states_examples, best, effort, seed)
+            del best  # it holds a copy of the decoder
+            _train_on_states(dense, model, shape, rows, memories, decoding, effort, seed)
         else:
+            # Only the fitted rows are trained on. `best` judges by the held-out ones.
+            rows, _ = hold_out(rows)
+            memories, _ = hold_out(memories)
             corrected_examples = _examples_with_corrections(dense, model, rows, memories, decoding)
             distil(model, corrected_examples, best, effort, seed)
+        if merge_by and not dense.family.takes_audio:
+            sharpen(model, shape, dense.size.decoder.layers)
     return replace(dense, model=model, shape=shape)
 
 
@@ -75,25 +76,27 @@ def _examples_with_corrections(
     ]
 
 
-def _examples_with_states(
-    dense: Checkpoint, shape: Shape, rows: Sequence[CalibrationRow], memories: Sequence[Tensor]
-) -> list[StatesExample]:
-    """Return an example for each row, with the dense hidden state that each kept layer is trained toward.
-
-    A merged layer's target is the output of the last dense layer in its group.
-    """
-    last_layers = [group[-1] for group in groups(shape, dense.size.decoder.layers)]
-
-    def states_of(chunk: Sequence[CalibrationRow]) -> Sequence[Tensor]:
-        prefixes = [row.text.prefix for row in chunk]
-        dense_memories = [row.memory for row in chunk]
-        return state_distillation.dense_states(dense.model, prefixes, dense_memories, last_layers).rows()
-
-    states_by_row = in_chunks(states_of, rows, "reading the dense decoder's states")
-    return [
-        StatesExample(DistillExample(memory, (row.text,)), states)
-        for row, memory, states in zip(rows, memories, states_by_row, strict=True)
+def _train_on_states(
+    dense: Checkpoint,
+    model: Any,
+    shape: Shape,
+    rows: Sequence[CalibrationRow],
+    memories: Sequence[Tensor],
+    decoding: Decoding,
+    effort: Effort,
+    seed: int,
+) -> None:
+    """Train the decoder toward the dense one's hidden states, along the dense outputs and any references."""
+    rows, held_out_rows = hold_out(rows)
+    memories, held_out_memories = hold_out(memories)
+    examples = along_outputs(dense, shape, rows, memories) + along_references(dense, shape, rows, memories, decoding)
+    held_out = [
+        DistillExample(memory, (row.text,)) for row, memory in zip(held_out_rows, held_out_memories, strict=True)
     ]
+    held_out += [each.example for each in along_references(dense, shape, held_out_rows, held_out_memories, decoding)]
+    best = best_decoder(model, held_out, effort.batch)
+    steps = step_count(effort, len(rows))  # references add texts to draw from, but no steps
+    state_distillation.distil(dense.model, model, examples, best, steps, effort, seed)
 
 
 def _decoder_row_count(rows: Sequence[CalibrationRow], effort: Effort) -> int:

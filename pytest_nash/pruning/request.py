@@ -24,4 +24,5 @@ class PruneRequest:
     decoding: Decoding
     table: LatencyTable | None  # None if the method does not use measured latency
     texts: Callable[[], list[TextOrClip]]  # returns the inputs to calibrate on
+    references: Callable[[], dict[TextOrClip, str]]  # returns the right outputs to learn from, by input
     training_run: Callable[[], TrainingRun]  # returns the rows and settings to train with

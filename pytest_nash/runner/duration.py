@@ -184,6 +184,8 @@ def _recovery_seconds(pruner: Pruner, costs: Costs, suite: Suite, share: float) 
     else:
         rows = min(len(texts), int(effort.calibration_tokens / length))
         positions = 1
+    long_length = _mean_tokens(texts, min(effort.long_input_tokens, decoding.max_input_tokens))
+    length = (length + long_length) / 2
     tokens = rows * length
     ranked_tokens = min(tokens, effort.importance_tokens * positions)
     refitted_tokens = min(tokens, effort.refit_tokens * positions)

@@ -1,7 +1,7 @@
 """Drawing the rows to train, tune or choose a model on. Only those drawn are held in memory."""
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -34,6 +34,29 @@ def training_inputs(suite: Suite, source: Source, family: str, limit: int) -> Tr
         return entry.key, cells.clip(suite, entry.row) or prompt
 
     return _draw(suite, source, family, limit, keyed_input, condition="")
+
+
+def training_references(suite: Suite, source: Source, family: str, inputs: Collection[TextOrClip]) -> dict[str, str]:
+    """Return the first target of each of these training inputs that has one, if the targets are text to imitate.
+
+    Pruning needs no references, so a row whose reference cannot be read is left out, and is no error.
+    """
+    if not suite.targets_are_whole_outputs:
+        return {}
+    wanted = set(inputs)
+    references: dict[str, str] = {}
+    for entry in preprocess.entries(suite, source, "train"):
+        prompt = asking.model_input(suite, family, entry.row, entry.place).text
+        if prompt not in wanted:
+            continue
+        try:
+            targets = cells.targets(suite, family, entry.row, entry.place)
+        except NashError:
+            continue
+        if targets:
+            # Among rows with the same input, the choice must not depend on their order in the file.
+            references[prompt] = min(targets[0], references.get(prompt, targets[0]))
+    return references
 
 
 def training_pairs(suite: Suite, source: Source, family: str, limit: int | None) -> TrainingRows[tuple[str, str]]:

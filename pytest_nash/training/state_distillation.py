@@ -22,7 +22,6 @@ from pytest_nash.training.distillation import (
     groups_at_rate,
     peak_rate,
     stack_weights,
-    step_count,
     unexplained_variance,
 )
 from pytest_nash.training.loop import BatchPart, BestWeights, Schedule, train
@@ -56,7 +55,7 @@ def dense_states(dense: Any, prefixes: Sequence[Tensor], memories: Sequence[Tens
 
 
 def distil(
-    dense: Any, model: Any, examples: Sequence[StatesExample], best: BestWeights, effort: Effort, seed: int
+    dense: Any, model: Any, examples: Sequence[StatesExample], best: BestWeights, steps: int, effort: Effort, seed: int
 ) -> None:
     """Train the decoder toward the dense decoder's probabilities, and each layer toward its dense hidden state."""
     dense_norm = stack(dense, "decoder").final_norm
@@ -80,7 +79,6 @@ def distil(
         output_loss = divergence(model, hidden, texts, batch_texts)
         return output_loss + STATES_WEIGHT * torch.stack(layer_losses).mean()
 
-    steps = step_count(effort, len(examples))
     rate = RATE_SHARE * peak_rate(steps, min_boost=effort.scale)
     groups = groups_at_rate(stack_weights(model, "decoder"), rate)
     schedule = Schedule("distilling", steps, effort.batch, CHECKS, WARM_UP, BETAS, seed)

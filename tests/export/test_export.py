@@ -105,6 +105,20 @@ def test_the_card_has_the_results_and_the_cost_of_padding(project, clock):
     assert json.loads((project.path / "stock/config.json").read_text())["tie_word_embeddings"] is False
 
 
+def test_the_references_that_were_learned_are_in_the_provenance_and_on_the_card(project):
+    def card(name):
+        project.nash("export", "report/results.json", f"--out={name}", "--force")
+        return (project.path / name / "README.md").read_text()
+
+    [taught] = project.quality("--nash-update").results
+    assert "learned from the references" in card("taught")
+    rows = map(json.loads, (project.path / "suites/train.jsonl").read_text().splitlines())
+    project.write("suites/train.jsonl", jsonl({"text": row["text"]} for row in rows))
+    [plain] = project.quality().results
+    assert plain["changed"]["references"] == [taught["baseline"]["content"]["provenance"]["references"], None]
+    assert "learned from the references" not in card("plain")
+
+
 @pytest.mark.shared_cache
 def test_an_int8_gate_covers_the_export_and_even_heads_need_no_padding(project, clock):
     run = project.run("--nash-runtime=ctranslate2", "--nash-dtype=int8", "--nash-heads=even")

@@ -7,7 +7,7 @@ from pytest_nash.backends.transformers.generation import tokenize
 from pytest_nash.core.shape import Layer
 from pytest_nash.models.operations import cut, stack
 from pytest_nash.pruning.calibration import encode
-from pytest_nash.pruning.merging import groups, merge
+from pytest_nash.pruning.merging import SHARPNESS, groups, merge, sharpen
 from pytest_nash.pruning.nash_shape import spread_decoder_layers, whole_decoder_layers
 from pytest_nash.training import precision
 from pytest_nash.training.state_distillation import dense_states
@@ -67,3 +67,14 @@ def test_the_states_to_learn_are_the_dense_decoders(dense):
     wanted = dense.model(input_ids=tokens[None], decoder_input_ids=prefix[None], output_hidden_states=True)
     second = stack(dense.model, "decoder").final_norm(wanted.decoder_hidden_states[2][0])
     torch.testing.assert_close(found, torch.stack([second, wanted.decoder_hidden_states[-1][0]], 1), atol=1e-4, rtol=0)
+
+
+def test_only_merged_cross_attentions_are_sharpened(dense):
+    shape = replace(dense.size.whole(), decoder=whole_decoder_layers(dense.size, 3))
+    assert groups(shape, 4) == [[0], [1, 2], [3]]
+    model = cut(dense.model, shape)
+    before = {name: weight.clone() for name, weight in model.named_parameters()}
+    sharpen(model, shape, 4)
+    queries = set(stack(model, "decoder").layers[1][1].inputs[0].parameters())
+    for name, weight in model.named_parameters():
+        torch.testing.assert_close(weight, before[name] * (SHARPNESS if weight in queries else 1))

@@ -7,7 +7,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.models.operations import cut
 from pytest_nash.pruning import nash
-from pytest_nash.training import distillation, precision
+from pytest_nash.training import distillation, precision, state_distillation
 from tests import tiny
 
 DECODING = Decoding(max_new_tokens=8)
@@ -38,6 +38,19 @@ def test_pruning_twice_gives_one_model_and_spares_the_dense_one(dense):
     before = dense.fingerprint()
     assert prune(dense, **BRIEF).fingerprint() == prune(dense, **BRIEF).fingerprint()
     assert dense.fingerprint() == before
+
+
+@pytest.mark.shallow
+def test_references_are_learned_where_rows_have_them(dense, monkeypatch):
+    monkeypatch.setattr(state_distillation, "STATES_WEIGHT", 0)  # a random model's states would drown the tokens
+    texts, [reference] = tiny.texts(48), tiny.texts(1, seed=5)
+    inputs = dense.tokenizer(tiny.texts(8, seed=9), padding=True, return_tensors="pt", return_token_type_ids=False)
+    labels = dense.tokenizer(text_target=[reference] * 8, return_tensors="pt")["input_ids"][:, :8].contiguous()
+    plain, taught = (
+        nash.prune(dense, texts, DECODING, 0.5, replace(EFFORTS["quick"], epochs=16), references=references).model
+        for references in ({}, dict.fromkeys(texts[:40], reference))
+    )
+    assert taught(**inputs, labels=labels).loss < 0.9 * plain(**inputs, labels=labels).loss
 
 
 def test_sparsity_zero_changes_nothing(dense):

@@ -5,7 +5,7 @@ from pytest_nash.suite.examples import validation_sample
 from pytest_nash.suite.files.rows import Part
 from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import Source, find_source
-from pytest_nash.suite.training_rows import training_inputs
+from pytest_nash.suite.training_rows import training_inputs, training_references
 from tests.project import ROOT, SUITE, jsonl
 
 ROWS = [{"text": f"row {i}", "target": f"answer {i}"} for i in range(50)]
@@ -65,6 +65,30 @@ def test_calibration_never_sees_a_validation_input(suite, source):
     assert drawn.notices == ["left 90 row(s) out of training, as they are in validation too"]
     with pytest.raises(NashError, match="0 training row"):
         training_inputs(suite(), source(train=ROWS, validation=ROWS), "t5", 99)
+
+
+def test_references_to_learn_from_are_those_of_the_given_training_inputs(suite, source):
+    twice = [{"text": "twice", "target": target} for target in "ba"]
+    odd = [{"text": "several", "target": ["c", "a"]}, {"text": "blank", "target": ""}, {"text": "none"}]
+    wanted = {"row 0": "answer 0", "twice": "a", "several": "c"}
+    for train in (ROWS[:5] + twice + odd, odd + twice[::-1] + ROWS[:5]):
+        rows = source(train=train, validation=ROWS[5:])
+        assert training_references(suite(), rows, "t5", [*wanted, "blank", "none", "row 9"]) == wanted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SUITE.replace("reference: target\n", ""),
+        SUITE + "answer: ['is (.*)']\n",
+        SUITE.replace("rougeL", "assertions"),
+        SUITE.replace("rougeL", "json"),
+    ],
+)
+def test_a_reference_that_may_not_be_a_whole_output_is_not_learned(suite, source, text):
+    rows = source(train=[{"text": "row", "target": "1"}], validation=ROWS)
+    assert training_references(suite(), rows, "t5", ["row"]) == {"row": "1"}
+    assert training_references(suite(text), rows, "t5", ["row"]) == {}
 
 
 def test_a_seeded_split_is_disjoint_and_a_folders_own_split_is_kept(suite, source):

@@ -70,6 +70,7 @@ class PrunedModel(ModelSource):
             "decoder_layers": [layer.source for layer in shape.decoder],
             "hidden": [size.kept_width(shape), size.width],
             "layers": {side: _kept_counts(shape.layers(side), getattr(size, side)) for side in SIDES},
+            "references": self._pruner.learns_from_references(self._suite, self._recipe),
             "model": str(model.info.folder),
         }
 

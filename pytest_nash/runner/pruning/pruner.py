@@ -76,6 +76,22 @@ class Pruner:
             texts.sort(key=digest)
         return texts
 
+    def references(self, suite: Suite, recipe: Recipe) -> dict[TextOrClip, str]:
+        """Return the right outputs that the recipe learns from, by calibration input. Most recipes learn from none."""
+        sparsity = self.sparsity(recipe)
+        if recipe.method != "nash" or not sparsity or self._effort.trains_encoder:
+            return {}
+        if not nash.merges_layers(self.dense.size, sparsity, recipe.decoder_layers, recipe.layer_choice or "uniform"):
+            return {}
+        references: dict[TextOrClip, str] = {}
+        for other in suite.calibration_suites:
+            references.update(self.data.references(other, self.dense.family.name, self._rows_per_suite(suite)).items())
+        return references
+
+    def learns_from_references(self, suite: Suite, recipe: Recipe) -> bool:
+        """Return whether the recipe's model is trained on references, in its recovery or while it learns masks."""
+        return recipe.prunes and (self.learns_masks(recipe) or bool(self.references(suite, recipe)))
+
     def check_trainable(self) -> None:
         """Raise if the dense model's family cannot be fine-tuned."""
         family = self.dense.family
@@ -109,9 +125,9 @@ class Pruner:
         return notices
 
     def provenance(self, suite: Suite, recipe: Recipe) -> dict[str, Any]:
-        """Return a hash of the training rows, and any training settings that are used and not at their default."""
+        """Return hashes of the training rows, and any training settings that are used and not at their default."""
         if not self.learns_masks(recipe):
-            return {"calibration": digest(self.calibration(suite), 12)}
+            return {"calibration": digest(self.calibration(suite), 12), **self._references_key(suite, recipe)}
         changed_settings = suite.main_calibration_suite.spec.training.changed("finetune")
         provenance: dict[str, Any] = {"calibration": self.training_data(suite).data_hash}
         if changed_settings:
@@ -170,7 +186,7 @@ class Pruner:
             return self.path(method_key, training.data_hash, training.settings.changed("finetune"))
         stored = self.latency_table(suite, recipe)
         table_key = stored.table.to_json() if stored else None
-        data_key = self._calibration_key(suite)
+        data_key = (self._calibration_key(suite), self._references_key(suite, recipe))
         shape_key = None
         if not isinstance(self._method(recipe), BuiltInMethod):
             shape_key = self._custom_shape(suite, recipe).to_json()
@@ -221,10 +237,19 @@ class Pruner:
         return builtin.method(builtin.registry(self.settings), recipe)
 
     def _calibration_rows(self, suite: Suite) -> list[TrainingRows[TextOrClip]]:
-        """Draw the training rows of each calibration suite. Several suites give equally many, if they have them."""
+        """Draw the training rows of each calibration suite."""
+        rows = self._rows_per_suite(suite)
+        return [self.data.training(other, self.dense.family.name, rows) for other in suite.calibration_suites]
+
+    def _rows_per_suite(self, suite: Suite) -> int:
+        """Return how many rows to draw from each calibration suite. They give equally many, if they have them."""
         total_rows = self._effort.scaled(self.dense.size.weights).calibration_rows
-        rows_per_suite = max(2, total_rows // len(suite.calibration_suites))
-        return [self.data.training(other, self.dense.family.name, rows_per_suite) for other in suite.calibration_suites]
+        return max(2, total_rows // len(suite.calibration_suites))
+
+    def _references_key(self, suite: Suite, recipe: Recipe) -> dict[str, str]:
+        """Return a hash of the references that the recipe learns from, or an empty dict if there are none."""
+        references = self.references(suite, recipe)
+        return {"references": digest(sorted(references.items()), 12)} if references else {}
 
     def _calibration_key(self, suite: Suite) -> object:
         """Return the part of a cache key that covers calibration: the inputs and the decoding settings."""
@@ -241,6 +266,7 @@ class Pruner:
             decoding=calibration_decoding(suite),
             table=stored.table if stored else None,
             texts=lambda: self.calibration(suite),
+            references=lambda: self.references(suite, recipe),
             training_run=lambda: self.training_data(suite).training_run(self._progress_folder(suite, recipe)),
         )
 

@@ -229,6 +229,16 @@ class Suite:
         return bool(self.spec.reference) and not self.has_assertions
 
     @property
+    def targets_are_whole_outputs(self) -> bool:
+        """Whether a target is the very text that a model should write for a text input.
+
+        It may not be if `answer` narrows the output, if it is JSON, or if only the project's own metric reads it.
+        """
+        if not self.has_right_outputs or self.spec.answer or self.spec.audio or self.has_json_targets:
+            return False
+        return bool(self.built_in_metrics - self.metrics_without_targets)
+
+    @property
     def metrics_without_targets(self) -> frozenset[str]:
         """The metrics that give a true score without any target: the judge's questions, schemas and faithfulness."""
         defined_here = frozenset(entry.name for entry in self.spec.metrics if entry.is_defined_here)
