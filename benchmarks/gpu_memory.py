@@ -63,11 +63,11 @@ def gating(size, bytes_each, halved):
 
 def pruning(size, effort, halved):
     """The dense model and the calibration rows, and the largest stage."""
-    length, trained = effort.input_tokens, KEPT * size.stacks if effort.trains_encoder else size.layer_weights(8, 3) / 3
-    rows = min(effort.calibration_rows, effort.calibration_tokens // length)
-    kept = (
-        effort.calibration_tokens * size.width * (4 if effort.trains_encoder else 8) + 24 * rows * OUTPUT * TOP_TOKENS
-    )
+    length = effort.long_input_tokens
+    trained = KEPT * size.stacks if effort.trains_encoder else size.layer_weights(8, 3) / 3
+    rows = min(effort.calibration_rows, effort.calibration_tokens // effort.input_tokens)
+    tokens = rows * (effort.input_tokens + length) / 2
+    kept = tokens * size.width * (4 if effort.trains_encoder else 8) + 24 * rows * OUTPUT * TOP_TOKENS
     stages = (
         4 * (size.weights(KEPT) + size.generation(1 if halved else BATCH_LIMITS["cuda"][1] // length, length)),
         4 * (size.curvature + size.backward(1 if halved else BACKWARD_ROWS, length)),

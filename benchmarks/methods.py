@@ -9,6 +9,7 @@ took. `cofi` learns from the references, for a number of steps that takes about 
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -58,7 +59,9 @@ def prunings(session, suite, sparsities, cofi_steps):
             adaptive.prune, dense, texts, decoding, Goal(sparsity), latencies, session.environment.effort
         )
         yield "adaptive", model, seconds
-        yield "nash", *timed(nash.prune, dense, texts, decoding, sparsity, session.environment.effort)
+        references = session.models.pruner.references(suite, Recipe("nash", Goal(sparsity)))
+        prune = partial(nash.prune, references=references)
+        yield "nash", *timed(prune, dense, texts, decoding, sparsity, session.environment.effort)
         yield "cofi", *learned(session, suite, sparsity, cofi_steps)
         for name, choose in {"magnitude": rivals.magnitude, "shrink and fine-tune": rivals.shrunk}.items():
             yield name, *timed(rivals.trained, dense, choose(dense, sparsity), rows, effort.batch, seconds - shared)
