@@ -9,6 +9,8 @@ from pytest_nash.export.gated_model import GatedModel
 from pytest_nash.report import markdown
 from pytest_nash.report.run import Run
 
+LEARNED_FROM_REFERENCES = "It learned from the references of training rows."
+
 
 def card(run: Run, gated: GatedModel, loading: usage.Loading, notes: Sequence[str]) -> str:
     """Return the text of an export's README.md."""
@@ -34,7 +36,7 @@ def card(run: Run, gated: GatedModel, loading: usage.Loading, notes: Sequence[st
         "\nRetention is its score over the dense model's, with a 95% interval.\n",
     ]
     if any(result["sparsity"] and result["sparsity"].get("references") for result in gated.results):
-        lines.append("- It learned from the references of training rows, as well as from the dense model.")
+        lines.append(f"- {LEARNED_FROM_REFERENCES}")
     for note in notes:
         lines.append(f"- {markdown.escape(note)}")
     for result, model in gated.descriptions:

@@ -1,6 +1,6 @@
 """The `adaptive` method: in both stacks, keep the units with the most importance per second of measured latency."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
@@ -12,6 +12,7 @@ from pytest_nash.pruning.calibration import calibrate, effort_for, leading, sele
 from pytest_nash.pruning.greedy_shape import budget, choose_shape
 from pytest_nash.pruning.importance import importance
 from pytest_nash.pruning.recovery import recover
+from pytest_nash.pruning.references import with_references
 from pytest_nash.pruning.request import PruneRequest
 
 
@@ -26,6 +27,7 @@ def make(request: PruneRequest) -> Checkpoint:
         request.table,
         request.effort,
         even=request.recipe.even_heads,
+        references=request.references(),
     )
 
 
@@ -38,15 +40,18 @@ def prune(
     effort: Effort,
     seed: int = 0,
     even: bool = False,
+    references: Mapping[TextOrClip, str] | None = None,
 ) -> Checkpoint:
     """Return a pruned copy of a float32 model, calibrated on the leading training inputs in `texts`.
 
     With `even`, all the attentions of a stack keep the same number of heads.
+    `references` has the right output of some of the texts, for recovery to learn from.
     """
     allowed = budget(dense.size, table, goal)
     effort = effort_for(dense, effort)
     inputs = select_inputs(dense, texts, decoding, effort)
     rows = calibrate(dense.model, inputs, decoding, effort.exact_tokens)
+    rows = with_references(rows, texts, references or {})
     scores = importance(dense.model, leading(rows, effort.importance_tokens), seed)
     shape = choose_shape(dense.size, scores, table, allowed, even)
     return recover(dense, shape, rows, decoding, effort, seed)

@@ -37,6 +37,7 @@ SPEECH_POSITIONS = 4  # how many positions of a clip count as one token
 MIN_ROWS = 2  # one to fit, one to hold out
 LOOP_TOKENS = 3  # a loop starts where a run of this many tokens is written a second time
 TENSORS_PER_ROW = 5  # in a file of calibration rows
+ENCODING = "encoding with the pruned model"
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ def _recordings(dense: Checkpoint, inputs: Sequence[TextOrClip], count: int) -> 
 
 def encode(model: Any, inputs: Sequence[Tensor], title: str) -> list[Tensor]:
     """Return the encoder's output for each input, in bfloat16 if the device has instructions for it."""
-    runtime, memory_dtype = _runtime(model, rough=True)
+    runtime, memory_dtype = runtime_for(model, rough=True)
 
     def encode_chunk(chunk: Sequence[Tensor]) -> list[Tensor]:
         return [memory.to(memory_dtype) for memory in runtime.encode(chunk)]
@@ -166,7 +167,7 @@ def calibrate(
     return rows
 
 
-def _runtime(model: Any, rough: bool) -> tuple[NativeRuntime, torch.dtype]:
+def runtime_for(model: Any, rough: bool) -> tuple[NativeRuntime, torch.dtype]:
     """Return a runtime for the model, and the dtype in which its encoder's outputs are worth keeping.
 
     A `rough` runtime computes in bfloat16, if the device has instructions for it.
@@ -180,7 +181,7 @@ def _calibration_rows(
     dense: Any, inputs: Sequence[Tensor], decoding: Decoding, title: str, rough: bool
 ) -> list[CalibrationRow]:
     """Encode and greedily decode the inputs with the dense model, and return their calibration rows."""
-    runtime, memory_dtype = _runtime(dense, rough)
+    runtime, memory_dtype = runtime_for(dense, rough)
     greedy = replace(decoding, num_beams=1)
 
     def calibrate_batch(batch: Sequence[int]) -> list[CalibrationRow]:
@@ -207,8 +208,8 @@ def corrections(
     `memories` are the pruned encoder's outputs for the rows. If an output starts to repeat itself, the dense model
     would continue the loop. So the output is cut at the token that starts the loop, and that token gets probability 0.
     """
-    teacher, _ = _runtime(dense, rough=True)
-    student, _ = _runtime(pruned, rough=True)
+    teacher, _ = runtime_for(dense, rough=True)
+    student, _ = runtime_for(pruned, rough=True)
     greedy = replace(decoding, num_beams=1)
     title = "correcting the pruned model's outputs"
 

@@ -17,6 +17,7 @@ from pytest_nash.pruning.calibration import CalibrationRow, calibrate, effort_fo
 from pytest_nash.pruning.importance import Importance, importance
 from pytest_nash.pruning.nash_shape import TOLERANCE
 from pytest_nash.pruning.recovery import recover
+from pytest_nash.pruning.references import with_references
 from pytest_nash.pruning.request import PruneRequest
 
 
@@ -71,7 +72,9 @@ class CustomMethod:
 
     def recovered(self, shape: Shape) -> Checkpoint:
         """Cut a copy of the dense model to the shape, and return it after refitting and distilling."""
-        return recover(self._request.dense, shape, self._rows, self._request.decoding, self._effort, seed=0)
+        request = self._request
+        rows = with_references(self._rows, request.texts(), request.references())
+        return recover(request.dense, shape, rows, request.decoding, self._effort, seed=0)
 
     @cached_property
     def _rows(self) -> list[CalibrationRow]:

@@ -9,6 +9,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import Effort
 from pytest_nash.core.model import TextOrClip
 from pytest_nash.core.progress import say
+from pytest_nash.core.recipe import Recipe
 from pytest_nash.core.shape import SIDES, Layer, ModelSize, Shape, Side
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import cut
@@ -17,6 +18,7 @@ from pytest_nash.pruning.calibration import calibrate, effort_for, leading, sele
 from pytest_nash.pruning.importance import Importance, importance
 from pytest_nash.pruning.nash_shape import decoder_depth, narrow_encoder, spread_decoder_layers, whole_decoder_layers
 from pytest_nash.pruning.recovery import recover
+from pytest_nash.pruning.references import with_references
 from pytest_nash.pruning.request import PruneRequest
 from pytest_nash.training.finetune import TrainingRun
 
@@ -61,7 +63,7 @@ def prune(
 
     `choice` says which decoder layers stay: "uniform" (evenly spaced), "lowest" or "highest".
     With `even`, all the encoder's layers keep the same number of heads.
-    `references` has the right output of some of the texts, for a merged decoder to learn from.
+    `references` has the right output of some of the texts, for recovery to learn from.
     """
     size = dense.size
     decoder = _decoder(size, sparsity, decoder_layers, choice)
@@ -71,19 +73,23 @@ def prune(
     effort = effort_for(dense, effort)
     inputs = select_inputs(dense, texts, decoding, effort)
     rows = calibrate(dense.model, inputs, decoding, effort.exact_tokens)
-    if references:
-        rows = [replace(row, reference=references.get(text)) for row, text in zip(rows, texts, strict=False)]
+    rows = with_references(rows, texts, references or {})
     # The decoder's units are scored only if its layers are to be merged.
-    merges = merges_layers(size, sparsity, decoder_layers, choice)
-    scored_sides: Sequence[Side] = SIDES if merges else ["encoder"]
+    scored_sides: Sequence[Side] = SIDES if _is_merged(size, decoder, choice) else ["encoder"]
     scores = importance(dense.model, leading(rows, effort.importance_tokens), seed, scored_sides)
     shape = choose_shape(size, scores, sparsity, decoder_layers, choice, even)
     return recover(dense, shape, rows, decoding, effort, seed, merge_by=scores.get("decoder"))
 
 
-def merges_layers(size: ModelSize, sparsity: float, decoder_layers: int | None, choice: str) -> bool:
-    """Return whether `prune` drops decoder layers and merges them into the kept ones."""
-    decoder = _decoder(size, sparsity, decoder_layers, choice)
+def merges(size: ModelSize, recipe: Recipe, sparsity: float | None) -> bool:
+    """Return whether a recipe that learns no masks merges decoder layers, at this sparsity of the whole model."""
+    if recipe.method != "nash" or not sparsity:
+        return False
+    choice = recipe.layer_choice or "uniform"
+    return _is_merged(size, _decoder(size, sparsity, recipe.decoder_layers, choice), choice)
+
+
+def _is_merged(size: ModelSize, decoder: Sequence[Layer], choice: str) -> bool:
     return choice == "uniform" and len(decoder) < size.decoder.layers
 
 

@@ -11,7 +11,9 @@ from pytest_nash.core.effort import Effort
 from pytest_nash.core.shape import Shape
 from pytest_nash.models.checkpoint import Checkpoint
 from pytest_nash.models.operations import cut
+from pytest_nash.pruning.both_stacks import train_both_stacks
 from pytest_nash.pruning.calibration import (
+    ENCODING,
     CalibrationRow,
     corrections,
     encode,
@@ -24,10 +26,7 @@ from pytest_nash.pruning.refit import refit
 from pytest_nash.pruning.state_examples import along_outputs, along_references
 from pytest_nash.training import state_distillation
 from pytest_nash.training.distillation import DistillExample, best_decoder, distil, step_count
-from pytest_nash.training.joint_distillation import JointDistiller, JointExample
 from pytest_nash.training.loop import BestWeights
-
-ENCODING = "encoding with the pruned model"
 
 
 def recover(
@@ -49,7 +48,7 @@ def recover(
     if effort.trains_encoder:
         decoder_rows = rows[: _decoder_row_count(rows, effort)]
         _refit_decoder(dense, model, shape, decoder_rows, effort, merge_by)
-        _train_both_stacks(dense.model, model, rows, decoding, effort, seed)
+        train_both_stacks(dense, model, shape, rows, decoding, effort, seed)
     else:
         memories, best = _refit_decoder(dense, model, shape, rows, effort, merge_by)
         if merge_by or dense.family.takes_audio:  # training on a transcriber's probabilities alone does harm
@@ -139,26 +138,3 @@ def _refit_decoder(
         best.keep_if_better()
     best.restore()
     return memories, best
-
-
-def _train_both_stacks(
-    dense: Any, model: Any, rows: Sequence[CalibrationRow], decoding: Decoding, effort: Effort, seed: int
-) -> None:
-    """Train the encoder and the decoder together: for one pass over the rows, and then with corrections.
-
-    The first pass comes before the corrections, so that they mend the mistakes of a nearly finished model.
-    """
-    rows, held_out_rows = hold_out(rows)
-    examples = [JointExample(row.tokens, row.memory, (row.text,)) for row in rows]
-    held_out = [JointExample(row.tokens, row.memory, (row.text,)) for row in held_out_rows]
-    distiller = JointDistiller(model, held_out, effort.batch)
-    first_pass_steps = step_count(replace(effort, epochs=1), len(rows))
-    distiller.train("distilling", examples, first_pass_steps, seed)
-
-    memories = encode(model, [row.tokens for row in rows], ENCODING)
-    corrected = corrections(dense, model, rows, memories, decoding)
-    del memories  # they are large, and training does not need them
-    examples = [
-        replace(example, texts=(*example.texts, text)) for example, text in zip(examples, corrected, strict=True)
-    ]
-    distiller.train("distilling with corrections", examples, step_count(effort, len(rows)), seed + 1)

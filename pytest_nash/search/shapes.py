@@ -1,7 +1,7 @@
 """Pruned models for one search. They share the dense model's outputs, its units' importance, and a latency table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
@@ -25,6 +25,7 @@ from pytest_nash.pruning import calibration, greedy_shape, latency_probe
 from pytest_nash.pruning.calibration import CalibrationRow
 from pytest_nash.pruning.importance import Importance, importance
 from pytest_nash.pruning.recovery import recover
+from pytest_nash.pruning.references import with_references
 from pytest_nash.runner.pruning.pruner import calibration_decoding
 from pytest_nash.runner.session import Session
 from pytest_nash.search.forms import Forms
@@ -50,19 +51,30 @@ class Shapes:
     """
 
     def __init__(
-        self, session: Session, forms: Forms, dense: Checkpoint, suite: Suite, texts: Sequence[TextOrClip]
+        self,
+        session: Session,
+        forms: Forms,
+        dense: Checkpoint,
+        suite: Suite,
+        texts: Sequence[TextOrClip],
+        references: Mapping[TextOrClip, str],
     ) -> None:
-        """Prepare to prune `dense`. `texts` are the training inputs that pruning may learn from."""
+        """Prepare to prune `dense`. `texts` are the training inputs that pruning may learn from.
+
+        `references` has the right outputs to learn from, by input. Those of other inputs are ignored.
+        """
         self._session = session
         self._forms = forms
         self._dense = dense
         self._suite = suite
         self._texts = texts
+        self.references = {text: references[text] for text in texts if text in references}
         self._effort = calibration.effort_for(dense, session.environment.effort)
         self._decoding = calibration_decoding(suite)
         info = session.models.first.info
         made_with = (session.environment.hardware, versions(info.libraries), source_hash(*PRUNING_CODE))
-        self.key = [info.fingerprint, list(texts), self._decoding.to_json(), asdict(self._effort), made_with]
+        rows = [(text, references.get(text)) for text in texts]
+        self.key = [info.fingerprint, rows, self._decoding.to_json(), asdict(self._effort), made_with]
         self._tables: dict[Form, LatencyTable] = {}
         self._generated_rows: list[CalibrationRow] = []
 
@@ -88,7 +100,7 @@ class Shapes:
         """Cut the dense model to a shape, and recover its quality."""
         share = self._recovery_share(shape)
         row_count = max(MIN_RECOVERY_ROWS, math.ceil(share * len(self._inputs)))
-        rows = self._rows(row_count)
+        rows = with_references(self._rows(row_count), self._texts, self.references)
         effort = replace(self._effort, steps=math.ceil(share * self._effort.steps))
         return recover(self._dense, shape, rows, self._decoding, effort, seed=0)
 

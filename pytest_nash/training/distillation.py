@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -36,6 +36,11 @@ class SoftTargets:
     top_tokens: Tensor  # [length, k]
     top_probabilities: Tensor  # [length, k], summing to 1
 
+    def at_temperature(self, temperature: float) -> "SoftTargets":
+        """Return the targets at a temperature. Below 1, the likeliest tokens gain."""
+        weights = self.top_probabilities ** (1 / temperature)
+        return replace(self, top_probabilities=weights / weights.sum(-1, keepdim=True))
+
 
 @dataclass(frozen=True)
 class DistillExample:
@@ -50,7 +55,9 @@ class DistillExample:
         return sum(len(text.prefix) for text in self.texts)
 
 
-def loss(model: Any, examples: Sequence[DistillExample], batch: Sequence[SoftTargets] | None = None) -> Tensor:
+def loss(
+    model: Any, examples: Sequence[DistillExample], batch: Sequence[SoftTargets] | None = None, temperature: float = 1
+) -> Tensor:
     """Run the decoder along the examples' texts, and return its `divergence` from the dense model."""
     # Every example's first text, then every second text, as attention cycles through the memories in that order.
     texts_by_number = zip(*(example.texts for example in examples), strict=True)
@@ -59,15 +66,22 @@ def loss(model: Any, examples: Sequence[DistillExample], batch: Sequence[SoftTar
         memory = Packed.of([example.memory for example in examples])
         prefixes = [text.prefix for text in texts]
         hidden = stack(model, "decoder").run(prefixes, memory).values
-    return divergence(model, hidden, texts, batch)
+    return divergence(model, hidden, texts, batch, temperature)
 
 
-def divergence(model: Any, hidden: Tensor, texts: Sequence[SoftTargets], batch: Sequence[SoftTargets] | None) -> Tensor:
+def divergence(
+    model: Any,
+    hidden: Tensor,
+    texts: Sequence[SoftTargets],
+    batch: Sequence[SoftTargets] | None,
+    temperature: float = 1,
+) -> Tensor:
     """Return the KL divergence per token from the dense model's likeliest tokens.
 
     `hidden` is the decoder's output along the texts. In training, `batch` has all of the step's texts, and the result
     is the share of the batch's loss that falls on `texts`. The softmax then covers just the tokens that are likely
     somewhere in the batch, which trains as well at a fraction of the cost.
+    `temperature` is that of the targets. The model's scores get it too, so that the model stays calibrated.
     """
     top_tokens = torch.cat([text.top_tokens for text in texts])
     dense_probabilities = torch.cat([text.top_probabilities for text in texts])
@@ -77,7 +91,7 @@ def divergence(model: Any, hidden: Tensor, texts: Sequence[SoftTargets], batch: 
     with mixed_precision(model.device):
         scores = head(model)(hidden, scored_tokens)
     columns = top_tokens if scored_tokens is None else torch.searchsorted(scored_tokens, top_tokens)
-    log_probabilities = scores.float().log_softmax(-1).gather(1, columns)
+    log_probabilities = (scores.float() / temperature).log_softmax(-1).gather(1, columns)
     total = (torch.xlogy(dense_probabilities, dense_probabilities) - dense_probabilities * log_probabilities).sum()
     token_count = sum(len(text.prefix) for text in batch or texts)
     return total / token_count
@@ -95,13 +109,17 @@ def unexplained_variance(found: Tensor, wanted: Tensor, batch: Tensor) -> Tensor
 
 
 def mean_loss(
-    model: Any, rows: Sequence[T], size: int, encoded: Callable[[Sequence[T]], Sequence[DistillExample]]
+    model: Any,
+    rows: Sequence[T],
+    size: int,
+    encoded: Callable[[Sequence[T]], Sequence[DistillExample]],
+    temperature: float = 1,
 ) -> float:
     """Return the loss per token over the whole vocabulary. `encoded` turns up to `size` rows into examples."""
 
     def loss_and_tokens(part: Sequence[T]) -> tuple[float, int]:
         examples = encoded(part)
-        part_loss = float(loss(model, examples))
+        part_loss = float(loss(model, examples, temperature=temperature))
         return part_loss, sum(example.length for example in examples)
 
     parts = list(Halving(CHECKING, size).parts(loss_and_tokens, rows))

@@ -37,10 +37,12 @@ class JointExample:
 class JointDistiller:
     """A trainer of both stacks that remembers, across its runs, the state that did best on the held-out rows."""
 
-    def __init__(self, model: Any, held_out: Sequence[JointExample], batch: int) -> None:
+    def __init__(self, model: Any, held_out: Sequence[JointExample], batch: int, temperature: float) -> None:
+        """`temperature` is that of every example's targets."""
         self._model = model
         self._held_out = held_out
         self._batch = batch
+        self._temperature = temperature
         self._weights = [*stack_weights(model, "encoder"), *stack_weights(model, "decoder")]
         self._best = BestWeights(self._weights, self._held_out_loss)
 
@@ -62,7 +64,7 @@ class JointDistiller:
             _, examples = self._encode(rows)
             return examples
 
-        return distillation.mean_loss(self._model, self._held_out, self._batch, examples_of)
+        return distillation.mean_loss(self._model, self._held_out, self._batch, examples_of, self._temperature)
 
     def _loss(self, part: BatchPart[JointExample]) -> Tensor:
         memory, examples = self._encode(part.rows)
@@ -70,5 +72,5 @@ class JointDistiller:
         batch_memory = torch.cat([row.memory for row in part.batch]).float()
         encoder_loss = distillation.unexplained_variance(memory, dense_memory, batch_memory)
         batch_texts = [text for row in part.batch for text in row.texts]
-        decoder_loss = distillation.loss(self._model, examples, batch_texts)
+        decoder_loss = distillation.loss(self._model, examples, batch_texts, self._temperature)
         return decoder_loss + MEMORY_WEIGHT * encoder_loss

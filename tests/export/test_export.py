@@ -119,6 +119,13 @@ def test_the_references_that_were_learned_are_in_the_provenance_and_on_the_card(
     assert "learned from the references" not in card("plain")
 
 
+@pytest.mark.shallow
+@pytest.mark.parametrize(("effort", "learns"), [("quick", False), ("standard", True)])
+def test_an_unmerged_decoder_learns_references_only_in_a_long_recovery(project, effort, learns):
+    [result] = project.quality("--nash-layer-choice=lowest", f"--nash-effort={effort}").results
+    assert result["sparsity"].get("references", False) == learns
+
+
 @pytest.mark.shared_cache
 def test_an_int8_gate_covers_the_export_and_even_heads_need_no_padding(project, clock):
     run = project.run("--nash-runtime=ctranslate2", "--nash-dtype=int8", "--nash-heads=even")

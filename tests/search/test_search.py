@@ -17,6 +17,7 @@ from pytest_nash.core.latency_table import LatencyTable, StackLatency
 from pytest_nash.core.results import Estimate
 from pytest_nash.hardware import latency
 from pytest_nash.pruning import calibration, latency_probe
+from pytest_nash.pruning.recovery import recover
 from pytest_nash.search import forms, plan, shapes
 from pytest_nash.search import searcher as command
 from pytest_nash.search.makers.checkpoint import CheckpointForms
@@ -129,12 +130,33 @@ def test_it_prunes_on_top_of_int8_confirms_and_hands_over_a_gate(search, project
     assert validation.isdisjoint(held_out[0]) and all(rows.isdisjoint(validation | held_out[0]) for rows in calibrated)
 
     search.check_the_card()
+    assert "references" not in (search.out / "model/README.md").read_text()
     page = (search.out / "report.html").read_text()
     assert "data:image/svg+xml" in page and "--nash-candidate=fast/model" in page
     [_, *options] = shlex.split(record["command"])
     assert project.pytester.runpytest_inprocess("-p", "pytest_nash.plugin", *options, "-k", "quality").ret == 0
     assert len(project.baselines()) == 1
     assert "holds a finished search" in search("--keep=0.05").output
+
+
+def test_a_long_recovery_learns_no_held_out_reference_and_the_card_says_that_it_learned(search, monkeypatch):
+    learned, scored, quality = {}, set(), Meter.quality
+
+    def recovering(dense, shape, rows, decoding, effort, seed):
+        learned.update({tiny.tokenizer().decode(row.tokens, skip_special_tokens=True): row.reference for row in rows})
+        return recover(dense, shape, rows, decoding, effort, seed)
+
+    def scoring(self, suite, model, by_row=False):
+        scored.update(row.input for row in self.data.sample(suite, model).examples)
+        return quality(self, suite, model, by_row)
+
+    monkeypatch.setattr(shapes, "recover", recovering)
+    monkeypatch.setattr(Meter, "quality", scoring)
+    monkeypatch.setitem(plan.FIRST_COST, "standard", 9)
+    result = search("--keep=0.05", "--trials=1", "--nash-effort=standard")
+    assert result.exit_code == 0, result.output
+    assert learned == {row["text"]: row["target"] for row in search.rows if row["text"] not in scored}
+    assert "learned from the references" in (search.out / "model/README.md").read_text()
 
 
 @pytest.mark.parametrize("model", ["tiny", "plain"])

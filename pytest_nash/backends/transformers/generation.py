@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pytest_nash.backends.native.runtime import NativeRuntime
-from pytest_nash.backends.transformers.runtime import TransformersRuntime, batches, end_tokens
+from pytest_nash.backends.transformers.runtime import TransformersRuntime, batches, end_tokens, max_steps
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Output, TextOrClip
@@ -64,6 +64,17 @@ def tokenize(
     rows = [special_tokens.in_language(row, model.generation_config, language) for row in rows]
     pretrained.check_tokens(model, checkpoint.tokenizer, rows)
     return upload_rows(rows, model.device)
+
+
+def target_rows(checkpoint: Checkpoint, texts: Sequence[str], decoding: Decoding) -> list[Tensor]:
+    """Return the decoder's start token and then each text's tokens, cut to the longest output."""
+    model = checkpoint.model
+    special = model.generation_config
+    limit = max_steps(model, decoding)
+    rows = [special_tokens.target(checkpoint.tokenizer, special, text, decoding)[:limit] for text in texts]
+    pretrained.check_tokens(model, checkpoint.tokenizer, rows)
+    start = special_tokens.opening(special, decoding).start
+    return upload_rows([[start, *row] for row in rows], model.device)
 
 
 def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:

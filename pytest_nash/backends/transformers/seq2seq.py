@@ -15,7 +15,7 @@ from pytest_nash.backends.ctranslate2.runtime import CTranslate2Runtime
 from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers import generation, long_clips
 from pytest_nash.backends.transformers.generation import Runtime
-from pytest_nash.backends.transformers.runtime import TransformersRuntime, end_tokens, max_steps, not_finite
+from pytest_nash.backends.transformers.runtime import TransformersRuntime, end_tokens, not_finite
 from pytest_nash.backends.transformers.tokenizing import ModelTokenizer
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import SettingError
@@ -32,7 +32,6 @@ from pytest_nash.core.model import (
     seeds_of,
 )
 from pytest_nash.hardware import tensor_memory
-from pytest_nash.hardware.transfer import upload_rows
 from pytest_nash.loading import pretrained, special_tokens, speech
 from pytest_nash.models import checkpoint
 from pytest_nash.models.checkpoint import Checkpoint
@@ -272,16 +271,11 @@ class Seq2SeqModel(Model):
         """Return each text's likelihood, from one pass. With more texts than memories, the memories repeat."""
         model = self.checkpoint.model
         tokenizer = self.checkpoint.tokenizer
-        special = model.generation_config
-        max_length = max_steps(model, decoding)
-        start = special_tokens.opening(special, decoding).start
-        targets = [special_tokens.target(tokenizer, special, text, decoding)[:max_length] for text in texts]
-        pretrained.check_tokens(model, tokenizer, targets)
-
-        decoder_rows = upload_rows([[start, *target] for target in targets], model.device)
+        decoder_rows = generation.target_rows(self.checkpoint, texts, decoding)
         losses = runtime.nats(memories, decoder_rows)
         if not math.isfinite(sum(losses)):
             raise not_finite(model, self.info.precision)
+        targets = [row[1:].tolist() for row in decoder_rows]
         with pretrained.quiet():  # Whisper's tokenizer asks for a clean-up that transformers declines, with a warning
             texts_as_read = tokenizer.batch_decode(targets, skip_special_tokens=True)
         return [

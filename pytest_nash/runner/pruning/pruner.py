@@ -77,11 +77,13 @@ class Pruner:
         return texts
 
     def references(self, suite: Suite, recipe: Recipe) -> dict[TextOrClip, str]:
-        """Return the right outputs that the recipe learns from, by calibration input. Most recipes learn from none."""
-        sparsity = self.sparsity(recipe)
-        if recipe.method != "nash" or not sparsity or self._effort.trains_encoder:
+        """Return the right outputs that the recipe's recovery learns from, by calibration input.
+
+        A short recovery learns from them only in a merged decoder.
+        """
+        if not recipe.prunes or self.learns_masks(recipe):
             return {}
-        if not nash.merges_layers(self.dense.size, sparsity, recipe.decoder_layers, recipe.layer_choice or "uniform"):
+        if not self._effort.trains_encoder and not nash.merges(self.dense.size, recipe, self.sparsity(recipe)):
             return {}
         references: dict[TextOrClip, str] = {}
         for other in suite.calibration_suites:

@@ -9,7 +9,9 @@ from pathlib import Path
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Model, TextOrClip
 from pytest_nash.core.progress import say
+from pytest_nash.core.recipe import Recipe
 from pytest_nash.export import usage
+from pytest_nash.export.card import LEARNED_FROM_REFERENCES
 from pytest_nash.runner import duration
 from pytest_nash.runner.pruning.filling import together
 from pytest_nash.runner.session import Session
@@ -81,7 +83,7 @@ class CheckpointForms(Maker):
     def usage(self, trial: Trial, model: Model, suites: Sequence[Suite]) -> Usage:
         loading = self._forms.loading(trial.form)
         family = self._session.models.first.info.family
-        lines = []
+        lines = [f"- {LEARNED_FROM_REFERENCES}"] if trial.gain and self._shapes.references else []
         for suite in suites:
             prompt = suite.text_template(family)
             lines += usage.section(pages.title(suite), loading, prompt, suite.decoding, suite.choices(family))
@@ -118,7 +120,13 @@ class CheckpointForms(Maker):
         texts = [text for text in self._training_texts(family) if text not in held_out]
         if len(texts) < 2:
             raise NashError("There are too few training rows to hold some out and prune on the rest. Add hundreds.")
-        return Shapes(self._session, self._forms, dense, self._combined_suite, texts)
+        return Shapes(self._session, self._forms, dense, self._combined_suite, texts, self._references())
+
+    def _references(self) -> dict[TextOrClip, str]:
+        """Return the right outputs that a trial's recovery learns from, as `adaptive`'s would."""
+        if not self.can_prune:
+            return {}
+        return self._session.models.pruner.references(self._combined_suite, Recipe("adaptive"))
 
     def _training_texts(self, family: str) -> Sequence[TextOrClip]:
         """Return the training inputs to calibrate on, with the held-out ones still among them."""
