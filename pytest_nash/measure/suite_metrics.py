@@ -83,9 +83,9 @@ def _sources(suite: Suite, examples: Sequence[Example]) -> list[str]:
 def _check_error_rates(suite: Suite, metrics: Sequence[Metric]) -> None:
     """Raise if `max_error_rate` limits a metric that is not an error rate."""
     for entry, metric in zip(suite.spec.metrics, metrics, strict=True):
-        if entry.gates.max_error_rate and not metric.error_rate:
+        if entry.gates.sets_anywhere("max_error_rate") and not metric.error_rate:
             raise NashError(f"{suite.path}: '{entry.name}' is not an error rate. Give it min_score instead.")
-    if suite.spec.gates.limits_error_rate and not metrics[0].error_rate:
+    if suite.spec.gates.sets_anywhere("max_error_rate") and not metrics[0].error_rate:
         raise NashError(f"{suite.path}: max_error_rate is for the first of `metrics`. Put wer or cer first.")
 
 

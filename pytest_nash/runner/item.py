@@ -15,6 +15,7 @@ from pytest_nash.inference.strategy_model import ReadyStrategy, StrategyModel
 from pytest_nash.measure.data import RunData
 from pytest_nash.runner.job import Job
 from pytest_nash.suite.schema.limits import Limits
+from pytest_nash.suite.schema.metrics import MetricEntry
 
 
 class ModelSource(ABC):
@@ -82,6 +83,10 @@ class Item:
         """The limits that the suite sets for this run's effort and data."""
         suite = self.job.suite
         return suite.spec.gates.at(self.environment.effort_name, self.data.is_bundled_sample(suite))
+
+    def own_limits(self, entry: MetricEntry) -> dict[str, float | None]:
+        """Return the limits that the suite sets on one metric for this run's effort and data, by their keys."""
+        return entry.gates.stated(self.environment.effort_name, self.data.is_bundled_sample(self.job.suite))
 
     @property
     def limits(self) -> Limits:

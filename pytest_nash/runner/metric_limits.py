@@ -19,7 +19,7 @@ def by_name(item: Item, metrics: Sequence[Metric]) -> dict[str, Limits]:
         values: dict[str, float | None] = {"max_quality_drop": _usual_drop(item, metric, is_first)}
         if not is_first:
             values |= dict.fromkeys(FLOORS)  # the suite's floors apply only to the first metric
-        values |= entry.own_limits
+        values |= item.own_limits(entry)
         if item.job.mode == "alone":
             values["min_retention"] = None
         found[metric.name] = item.limits.model_copy(update=values)

@@ -67,7 +67,7 @@ def needs_floor(item: Item, now: Measurement) -> str | None:
     Return None if the suite gives `min_retention`, even as null.
     """
     suite = item.job.suite
-    if "min_retention" in suite.spec.metrics[0].own_limits:
+    if "min_retention" in item.own_limits(suite.spec.metrics[0]):
         return None
     if suite.spec.gates.mentions("min_retention", item.environment.effort_name, item.data.is_bundled_sample(suite)):
         return None

@@ -50,7 +50,7 @@ def conclude(
         source.notice,
         *decision.notices,
         *(() if decision.store else unless_stored),
-        *suite.spec.gates.doubts(item.job.kind, effort, item.data.is_bundled_sample(suite)),
+        *_limit_notices(item),
         *_model_notices(item),
         *notices,
         *item.source.notices(),
@@ -132,6 +132,17 @@ def _published(published: Published, gated_metric: str) -> PublishedJson:
     }
 
 
+def _limit_notices(item: Item) -> Iterator[str]:
+    """Yield a notice for each limit of the suite, or of one of its metrics, that does less than it seems to."""
+    suite = item.job.suite
+    effort = item.environment.effort_name
+    on_sample = item.data.is_bundled_sample(suite)
+    yield from suite.spec.gates.doubts(item.job.kind, effort, on_sample)
+    if item.job.kind == "quality":
+        for entry in suite.spec.metrics:
+            yield from entry.doubts(effort, on_sample)
+
+
 def _model_notices(item: Item) -> Iterator[str]:
     """Yield what a reader should know of how the item's models were run."""
     job = item.job
@@ -145,7 +156,7 @@ def _model_notices(item: Item) -> Iterator[str]:
         yield from _difference_notices(infos, job)
         return
     for key in gates.keys(job.kind, "reference"):
-        metric_limits = [entry.own_limits.get(key) for entry in job.suite.spec.metrics]
+        metric_limits = [item.own_limits(entry).get(key) for entry in job.suite.spec.metrics]
         suite_limit = getattr(item.stated_limits, key)
         if any(limit is not None for limit in (suite_limit, *metric_limits)):
             yield f"{key} compares two models, so it is not checked on one alone"

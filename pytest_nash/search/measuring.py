@@ -27,6 +27,7 @@ from pytest_nash.measure.quality import NOTHING_SCORED, QualityMeter
 from pytest_nash.measure.serving import ServingMeter
 from pytest_nash.measure.speed import SpeedMeter, TimedModel, timed_examples, timing_alone
 from pytest_nash.runner.session import Session
+from pytest_nash.search import score_limits
 from pytest_nash.suite.schema.limits import Limits
 from pytest_nash.suite.schema.suite import Suite
 
@@ -99,6 +100,11 @@ class Meter:
     def limits(self, suite: Suite) -> Limits:
         """Return the suite's own limits, for this effort and this data."""
         return suite.spec.gates.at(self.session.environment.effort_name, self.data.is_bundled_sample(suite))
+
+    def score_limits(self, suite: Suite, look: Look) -> list[Limit]:
+        """Return the suite's absolute limits on scores and tokens, each with its verdict on these rows."""
+        effort = self.session.environment.effort_name
+        return list(score_limits.measured(suite, look, effort, self.data.is_bundled_sample(suite)))
 
     def rows(self, suite: Suite) -> int:
         """Return the number of rows that the suite is scored on."""

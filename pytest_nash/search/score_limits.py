@@ -10,12 +10,13 @@ from pytest_nash.suite.schema.limits import Limits
 from pytest_nash.suite.schema.suite import Suite
 
 
-def measured(suite: Suite, look: Look, limits: Limits) -> Iterator[Limit]:
+def measured(suite: Suite, look: Look, effort: str, on_sample: bool) -> Iterator[Limit]:
     """Yield each limit with its verdict. The suite's own are on its first metric, and an entry's on its metric."""
+    limits = suite.spec.gates.at(effort, on_sample)
     entries = zip(suite.spec.metrics, look.measurement.metrics, strict=True)
     for place, (entry, metric) in enumerate(entries):
         if entry.gate:
-            own = (Limits() if place else limits).model_copy(update=entry.own_limits)
+            own = (Limits() if place else limits).model_copy(update=entry.gates.stated(effort, on_sample))
             yield from absolute.scores(look.measurement.on(metric), own, strict=False)
     if limits.max_output_tokens:
         yield absolute.output_tokens(look.output_tokens, limits.max_output_tokens, strict=False)

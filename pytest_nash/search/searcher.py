@@ -208,7 +208,7 @@ def _confirm(suite: Suite, model: Model, meter: Meter, keep: float, out: Path) -
         if other.retention.value < keep:
             shortfall = f"retention of {other.metric} is {other.retention.value:.1%} (--keep is {keep:.1%})"
             checks.append(Check("min_retention", "fail", shortfall, metric=other.metric))
-    checks += [limit.check for limit in score_limits.measured(suite, look, meter.limits(suite))]
+    checks += [limit.check for limit in meter.score_limits(suite, look)]
     checks += score_limits.unscored_calls(suite, look, keep)
     checks += [limit.check for limit in meter.serving_limits(suite, model)]
     must_pass_check = meter.must_pass(suite, model)

@@ -153,7 +153,7 @@ class Trials:
                 outlooks.append(on_validation_rows.low)
             retentions.append(forecast(1))
             problems += quality_floor.flagged_defects(run).values()
-            for limit in score_limits.measured(suite, look, self._meter.limits(suite)):
+            for limit in self._meter.score_limits(suite, look):
                 if not score_limits.may_pass(limit, validation_rows):
                     problems.append(limit.check.message)
             calls = score_limits.unscored_calls(suite, look, self._search.keep)

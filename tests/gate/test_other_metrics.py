@@ -2,6 +2,7 @@
 
 import random
 import re
+import shutil
 
 import pytest
 
@@ -74,6 +75,19 @@ def test_a_second_metric_has_its_own_retention_and_sees_the_reference_model_fall
     assert "retention of accuracy is 0.0%" in scripted.quality().text
 
 
+def test_a_metrics_limits_can_be_for_one_effort_and_be_lifted_on_the_sample(team):
+    team.use(with_full_stop)
+    gates = "{quick: {min_score: 0.9}, sample: {min_score: null}}"
+    team.project.suite(metrics=f"[rougeL, {{name: accuracy, gates: {gates}}}]")
+    suites = team.project.path / "suites"
+    shutil.copytree(suites, suites / "samples/toy", ignore=shutil.ignore_patterns("*.yaml"))
+    assert team.store().verdicts == ["fail"]
+    assert team.store("--nash-data=sample").verdicts == ["new"]
+    standard = team.store("--nash-effort=standard")
+    assert standard.verdicts == ["new"]
+    assert "min_score of accuracy is set only for quick effort, so this standard run has none" in standard.text
+
+
 def test_a_baseline_that_lacks_a_metric_applies_to_the_others_and_says_so(team):
     team.project.suite(metrics="[rougeL]")
     team.store()
@@ -126,6 +140,7 @@ def test_each_metric_is_allowed_what_the_model_differs_from_itself(scripted):
         ("[rougeL, {name: f1, gate: false, gates: {min_score: 0.5}}]", "has both `gates` and `gate: false`"),
         ("[rougeL, {name: f1, gates: {min_speedup: 2}}]", "min_speedup"),
         ("[rougeL, {name: f1, gates: {max_error_rate: 0.5}}]", "'f1' is not an error rate"),
+        ("[rougeL, {name: f1, gates: {paper: {max_error_rate: 0.5}}}]", "'f1' is not an error rate"),
     ],
 )
 def test_an_entry_that_makes_no_sense_is_refused(scripted, metrics, message):

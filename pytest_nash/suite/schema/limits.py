@@ -11,6 +11,8 @@ from pytest_nash.suite.schema.types import Number, Seconds, Section, Size
 
 LIKELY_PERCENT = 2  # a share this large was probably meant as a percentage
 TYPES = {"seconds": Seconds, "bytes": Size}  # by unit. Any other is a Number
+SAMPLE = "sample"
+OVERRIDES = (*EFFORTS, SAMPLE)
 
 
 def _field(gate: Gate) -> Any:
@@ -29,34 +31,46 @@ class Limits(create_model("Keys", __base__=Section, **FIELDS)):  # type: ignore[
     """Each gate's limit, as an attribute named for its key. A gate that is off has None."""
 
 
-class Gates(Limits):
-    """The general limits, and those that replace them at one effort or on the bundled sample."""
+class Overridable(Section):
+    """General limits, with a section of limits that replace them for each effort and for the bundled sample."""
+
+    def stated(self, effort: str, on_sample: bool) -> dict[str, Any]:
+        """Return the limits that the file gives for a run, even as null. The sample's override the effort's."""
+        values = self.model_dump(exclude_unset=True, exclude=set(OVERRIDES))
+        values |= getattr(self, effort).model_dump(exclude_unset=True)
+        if on_sample:
+            values |= getattr(self, SAMPLE).model_dump(exclude_unset=True)
+        return values
+
+    def sets_anywhere(self, key: str) -> bool:
+        """Tell whether any section sets this limit."""
+        sections = [self, *(getattr(self, name) for name in OVERRIDES)]
+        return any(getattr(section, key) is not None for section in sections)
+
+    def only_at_other_efforts(self, key: str, effort: str) -> str | None:
+        """Return the words that say so, if a limit is set for other efforts and not mentioned for this one."""
+        other_efforts = [name for name in EFFORTS if getattr(getattr(self, name), key) is not None]
+        if not other_efforts or key in self.stated(effort, on_sample=False):
+            return None
+        return f"is set only for {' and '.join(other_efforts)} effort, so this {effort} run has none"
+
+
+class Gates(Overridable, Limits):
+    """A suite's limits."""
 
     quick: Limits = Limits()
     standard: Limits = Limits()
     paper: Limits = Limits()
     sample: Limits = Limits()
 
-    @property
-    def limits_error_rate(self) -> bool:
-        """Whether any section sets `max_error_rate`."""
-        return any(limits.max_error_rate for limits in (self, self.quick, self.standard, self.paper, self.sample))
-
     def at(self, effort: str, on_sample: bool = False) -> Limits:
-        """Return the general limits, overridden by those for this effort, and then by those for the sample."""
-        values = self.model_dump(include=set(Limits.model_fields))
-        values |= getattr(self, effort).model_dump(exclude_unset=True)
-        if on_sample:
-            values |= self.sample.model_dump(exclude_unset=True)
-        limits: Limits = Limits.model_construct(**values)
+        """Return the limits of a run, with the defaults of those that the file does not give."""
+        limits: Limits = Limits.model_construct(**self.stated(effort, on_sample))
         return limits
 
     def mentions(self, key: str, effort: str, on_sample: bool) -> bool:
         """Tell whether the suite gives a key for this run, even as null."""
-        sections = [self, getattr(self, effort)]
-        if on_sample:
-            sections.append(self.sample)
-        return any(key in section.model_fields_set for section in sections)
+        return key in self.stated(effort, on_sample)
 
     def doubts(self, kind: Kind, effort: str, on_sample: bool = False) -> list[str]:
         """Return a notice for each limit of this kind of item that does less than it seems to."""
@@ -76,8 +90,5 @@ class Gates(Limits):
         """Return a notice if the suite mentions a limit that this effort does not have."""
         if self.mentions(key, effort, on_sample=False):
             return [f"{key} is empty or null, so there is no such floor"]
-        sections = {name: getattr(self, name) for name in EFFORTS}
-        other_efforts = [name for name, limits in sections.items() if getattr(limits, key) is not None]
-        if other_efforts:
-            return [f"{key} is set only for {' and '.join(other_efforts)} effort, so this {effort} run has none"]
-        return []
+        elsewhere = self.only_at_other_efforts(key, effort)
+        return [f"{key} {elsewhere}"] if elsewhere else []

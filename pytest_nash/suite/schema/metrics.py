@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
-from pytest_nash.suite.schema.limits import FIELDS
+from pytest_nash.suite.schema.limits import FIELDS, Overridable
 from pytest_nash.suite.schema.types import JsonObject, Section, listed
 
 OWN_KEYS = ("min_retention", "min_score", "max_error_rate", "max_quality_drop")
@@ -24,12 +24,21 @@ class MetricLimits(create_model("MetricKeys", __base__=Section, **_OWN_FIELDS)):
     """The limits that one metric can have for itself. Only those that the file sets count."""
 
 
+class MetricGates(Overridable, MetricLimits):
+    """A metric's `gates`, which has the same sections as the suite's."""
+
+    quick: MetricLimits = MetricLimits()
+    standard: MetricLimits = MetricLimits()
+    paper: MetricLimits = MetricLimits()
+    sample: MetricLimits = MetricLimits()
+
+
 class MetricEntry(Section):
     name: str
     judge: Question | None = None  # a yes-or-no question about each output, for `--nash-judge`
     json_schema: str | JsonObject | None = None  # what each output must fit: a file beside the suite, or the schema
     gate: bool = True  # if not, the metric is only shown
-    gates: MetricLimits = MetricLimits()
+    gates: MetricGates = MetricGates()
     model: str | None = None  # the entailment model of `faithfulness`: a Hub name, or a folder beside the suite
     revision: str | None = None  # of that model on the Hub
 
@@ -38,10 +47,11 @@ class MetricEntry(Section):
         """Whether the suite itself says what the metric is, so that its name is not looked up."""
         return self.judge is not None or self.json_schema is not None
 
-    @property
-    def own_limits(self) -> dict[str, float | None]:
-        """The limits that the file sets for this metric, by their keys."""
-        return dict(self.gates.model_dump(exclude_unset=True))
+    def doubts(self, effort: str, on_sample: bool) -> list[str]:
+        """Return a notice for each limit of this metric that only other efforts have."""
+        unstated = [key for key in OWN_KEYS if key not in self.gates.stated(effort, on_sample)]
+        elsewhere = {key: self.gates.only_at_other_efforts(key, effort) for key in unstated}
+        return [f"{key} of {self.name} {words}" for key, words in elsewhere.items() if words]
 
 
 def _expand_bare_name(value: Any) -> Any:
@@ -64,7 +74,7 @@ def _check_entries(entries: list[MetricEntry]) -> list[MetricEntry]:
             raise ValueError(f"--nash-judge names the judge: remove `model` and `revision` from '{entry.name}'")
         if entry.judge and entry.json_schema is not None:
             raise ValueError(f"'{entry.name}' has both `judge` and `json_schema`: give each a metric of its own")
-        if not entry.gate and entry.own_limits:
+        if not entry.gate and entry.gates.model_fields_set:
             raise ValueError(f"'{entry.name}' has both `gates` and `gate: false`: remove one")
     if not entries[0].gate:
         raise ValueError("the first metric is always gated: move the one with `gate: false` down")
