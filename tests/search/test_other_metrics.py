@@ -10,7 +10,6 @@ from pytest_nash.gate.measurement import Losses, Measurement, MetricRows, Scores
 from pytest_nash.search import pages, plan, searcher
 from pytest_nash.search.record import Form, OtherMetric, Search, Trial, resumed
 from pytest_nash.suite.loader import load_suite
-from pytest_nash.suite.schema.limits import Limits
 from tests.project import SUITE
 
 
@@ -50,7 +49,7 @@ def test_the_confirmation_fails_on_another_metric_and_names_it(tmp_path):
     keys = [str(row) for row in range(100)]
     run = Measurement(metrics, keys, scores([1.0] * 70 + [0.0] * 30), scores([1.0] * 100), Losses())
     meter = Mock(notices=[], quality=Mock(return_value=(Look(run, {}), [])), must_pass=Mock(return_value=None))
-    meter.limits.return_value, meter.serving_limits.return_value = Limits(), []
+    meter.score_limits.return_value, meter.serving_limits.return_value = [], []
     found = searcher._confirm(load_suite(tmp_path / "toy.yaml"), Mock(), meter, 0.8, tmp_path)
     assert (found.verdict, found.message) == ("fail", "retention of accuracy is 70.0% (--keep is 80.0%)")
     record = Search("", "model", 0.8, "cpu", trials=[trial(2, 1)], choice=0, confirmations=[found], verdict="fail")

@@ -66,7 +66,7 @@ def tokenize(
     return upload_rows(rows, model.device)
 
 
-def target_rows(checkpoint: Checkpoint, texts: Sequence[str], decoding: Decoding) -> list[Tensor]:
+def target_tokens(checkpoint: Checkpoint, texts: Sequence[str], decoding: Decoding) -> list[list[int]]:
     """Return the decoder's start token and then each text's tokens, cut to the longest output."""
     model = checkpoint.model
     special = model.generation_config
@@ -74,7 +74,12 @@ def target_rows(checkpoint: Checkpoint, texts: Sequence[str], decoding: Decoding
     rows = [special_tokens.target(checkpoint.tokenizer, special, text, decoding)[:limit] for text in texts]
     pretrained.check_tokens(model, checkpoint.tokenizer, rows)
     start = special_tokens.opening(special, decoding).start
-    return upload_rows([[start, *row] for row in rows], model.device)
+    return [[start, *row] for row in rows]
+
+
+def target_rows(checkpoint: Checkpoint, texts: Sequence[str], decoding: Decoding) -> list[Tensor]:
+    """Return the texts' `target_tokens` on the model's device."""
+    return upload_rows(target_tokens(checkpoint, texts, decoding), checkpoint.model.device)
 
 
 def like_generate(model: Any, rows: Sequence[Tensor], decoding: Decoding) -> Runtime:

@@ -32,6 +32,7 @@ from pytest_nash.core.model import (
     seeds_of,
 )
 from pytest_nash.hardware import tensor_memory
+from pytest_nash.hardware.transfer import upload_rows
 from pytest_nash.loading import pretrained, special_tokens, speech
 from pytest_nash.models import checkpoint
 from pytest_nash.models.checkpoint import Checkpoint
@@ -271,11 +272,11 @@ class Seq2SeqModel(Model):
         """Return each text's likelihood, from one pass. With more texts than memories, the memories repeat."""
         model = self.checkpoint.model
         tokenizer = self.checkpoint.tokenizer
-        decoder_rows = generation.target_rows(self.checkpoint, texts, decoding)
-        losses = runtime.nats(memories, decoder_rows)
+        decoder_rows = generation.target_tokens(self.checkpoint, texts, decoding)
+        losses = runtime.nats(memories, upload_rows(decoder_rows, model.device))
         if not math.isfinite(sum(losses)):
             raise not_finite(model, self.info.precision)
-        targets = [row[1:].tolist() for row in decoder_rows]
+        targets = [row[1:] for row in decoder_rows]
         with pretrained.quiet():  # Whisper's tokenizer asks for a clean-up that transformers declines, with a warning
             texts_as_read = tokenizer.batch_decode(targets, skip_special_tokens=True)
         return [

@@ -31,6 +31,11 @@ class Limits(create_model("Keys", __base__=Section, **FIELDS)):  # type: ignore[
     """Each gate's limit, as an attribute named for its key. A gate that is off has None."""
 
 
+def _sets(section: Section, key: str) -> bool:
+    """Tell whether the file gives a limit a value in this section. A default does not count."""
+    return key in section.model_fields_set and getattr(section, key) is not None
+
+
 class Overridable(Section):
     """General limits, with a section of limits that replace them for each effort and for the bundled sample."""
 
@@ -45,11 +50,11 @@ class Overridable(Section):
     def sets_anywhere(self, key: str) -> bool:
         """Tell whether any section sets this limit."""
         sections = [self, *(getattr(self, name) for name in OVERRIDES)]
-        return any(getattr(section, key) is not None for section in sections)
+        return any(_sets(section, key) for section in sections)
 
     def only_at_other_efforts(self, key: str, effort: str) -> str | None:
         """Return the words that say so, if a limit is set for other efforts and not mentioned for this one."""
-        other_efforts = [name for name in EFFORTS if getattr(getattr(self, name), key) is not None]
+        other_efforts = [name for name in EFFORTS if _sets(getattr(self, name), key)]
         if not other_efforts or key in self.stated(effort, on_sample=False):
             return None
         return f"is set only for {' and '.join(other_efforts)} effort, so this {effort} run has none"
