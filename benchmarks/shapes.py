@@ -24,7 +24,7 @@ from pytest_nash.suite.schema.suite import PAPER_BEAMS
 
 SPARSITY = 0.6
 EXPORT_ROWS = 24
-TARGET, TARGET_BATCH = 2.6, 8
+TARGET, TARGET_BATCH = 2.8, 8
 PAPER_CELLS = [(4, 0.3), (3, 0.3), (2, 0.3), (3, 0), (3, 0.6)]  # decoder layers, and the encoder's sparsity
 
 
