@@ -12,7 +12,10 @@ prompt:
 reference: highlights
 metrics:
   - rougeL
-  - faithfulness
+  - name: faithfulness
+    gates:
+      quick: {min_retention: 0.75}
+      sample: {min_retention: null}
   - {name: rougeLsum, gate: false}
   - {name: rouge1, gate: false}
   - {name: rouge2, gate: false}

@@ -10,7 +10,10 @@ prompt:
 reference: summary
 metrics:
   - rougeL
-  - faithfulness
+  - name: faithfulness
+    gates:
+      quick: {min_retention: 0.7}
+      sample: {min_retention: null}
   - {name: rouge1, gate: false}
   - {name: rouge2, gate: false}
 generation: {max_input_tokens: 512, max_new_tokens: 64}
