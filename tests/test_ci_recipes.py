@@ -228,7 +228,7 @@ def shipped(runner, server, monkeypatch, tmp_path):
         # A random model never stops writing.
         file.write_text(re.sub(r"max_new_tokens: \d+", "max_new_tokens: 4", file.read_text()))
         file.write_text(file.read_text().replace("train: 14000, validation: 1000", "train: 140, validation: 24"))
-        file.write_text(file.read_text().replace("- faithfulness", "- {name: faithfulness, model: ours/nli}"))
+        file.write_text(file.read_text().replace("- name: faithfulness", "- name: faithfulness\n    model: ours/nli"))
         if published := publish(server, suite := load_suite(file)):
             data_sets.setdefault(suite.spec.data.hub, {})[published[0]] = published[1]
         file.write_text(re.sub(r"(?<=revision: )\w+", COMMIT, file.read_text().replace(RAW, server.url)))
