@@ -85,7 +85,7 @@ def test_a_metrics_limits_can_be_for_one_effort_and_be_lifted_on_the_sample(team
     assert team.store("--nash-data=sample").verdicts == ["new"]
     standard = team.store("--nash-effort=standard")
     assert standard.verdicts == ["new"]
-    assert "min_score of accuracy is set only for quick effort, so this standard run has none" in standard.text
+    assert "min_score of accuracy is set only for quick effort, so this standard run does not use it" in standard.text
 
 
 def test_a_baseline_that_lacks_a_metric_applies_to_the_others_and_says_so(team):

@@ -157,7 +157,7 @@ def test_a_model_that_writes_nothing_is_stored_only_by_force(project):
 @pytest.mark.parametrize(
     ("gates", "notice"),
     [
-        ("{standard: {min_retention: 0.9}}", "min_retention is set only for standard effort, so this quick run has"),
+        ("{standard: {min_retention: 0.9}}", "min_retention is set only for standard effort, so this quick run does"),
         ("\n  min_retention:", "min_retention is empty or null"),
         ("{max_latency_increase: 50}", "max_latency_increase: 50 allows a rise of 5,000%; for 50%, write 50%"),
     ],

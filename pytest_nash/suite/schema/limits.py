@@ -57,7 +57,7 @@ class Overridable(Section):
         other_efforts = [name for name in EFFORTS if _sets(getattr(self, name), key)]
         if not other_efforts or key in self.stated(effort, on_sample=False):
             return None
-        return f"is set only for {' and '.join(other_efforts)} effort, so this {effort} run has none"
+        return f"is set only for {' and '.join(other_efforts)} effort, so this {effort} run does not use it"
 
 
 class Gates(Overridable, Limits):
