@@ -129,6 +129,9 @@ def next_gain(trials: Sequence[Trial], keep: float, effort: str, most: float) ->
 
     The lower bound is the best gain that qualified. The upper bound is the next higher gain that was tried, or `most`
     if there is none. Return None if the bounds are too close for another trial.
+
+    While no higher gain has missed, each trial is taken to keep as much as its intervals allow. A small loss is mostly
+    the rows' noise, and planning by it would spend the trials on models that those rows cannot tell apart.
     """
     trial_by_gain = {trial.gain: trial for trial in trials if trial.gain}
     best_gain = max((gain for gain, trial in trial_by_gain.items() if trial.keeps(keep)), default=None)
@@ -138,7 +141,7 @@ def next_gain(trials: Sequence[Trial], keep: float, effort: str, most: float) ->
     if lowest > highest:
         return None
 
-    cost, margin = _cost_and_margin(trial_by_gain, effort)
+    cost, margin = _cost_and_margin(trial_by_gain, effort, at_best=not missed_gains)
     affordable_loss = max(0, 1 - margin - keep)
     # Solve `cost * (gain - 1) ** POWER = affordable_loss` for the gain.
     guess: float = 1 + (affordable_loss / cost) ** (1 / POWER)
@@ -153,8 +156,11 @@ def next_gain(trials: Sequence[Trial], keep: float, effort: str, most: float) ->
     return round(guess, 3)
 
 
-def _cost_and_margin(trial_by_gain: Mapping[float, Trial], effort: str) -> tuple[float, float]:
-    """Fit the cost of pruning to the scored trials by least squares, and average their intervals' margins."""
+def _cost_and_margin(trial_by_gain: Mapping[float, Trial], effort: str, at_best: bool) -> tuple[float, float]:
+    """Fit the cost of pruning to the scored trials by least squares, and average their intervals' margins.
+
+    With `at_best`, the fit is to the intervals' upper ends.
+    """
     unit_losses = []  # what each trial would lose at a cost of 1
     losses = []
     margins = []
@@ -164,7 +170,8 @@ def _cost_and_margin(trial_by_gain: Mapping[float, Trial], effort: str) -> tuple
             is_outlook_lowest = trial.highest_keep == trial.outlook
             # Another metric that falls below the outlook is the one to plan for, and its estimate needs no margin.
             kept = trial.retention.value if is_outlook_lowest else trial.highest_keep
-            losses.append(1 - kept)
+            most_kept = min([trial.retention.high, *(other.retention.high for other in trial.other_metrics)])
+            losses.append(1 - (most_kept if at_best else kept))
             margins.append(kept - trial.highest_keep)
     if not unit_losses:
         return FIRST_COST[effort], DEFAULT_MARGIN

@@ -14,7 +14,7 @@ from tests.project import SUITE
 
 
 def trial(speed, other):
-    others = (OtherMetric("toy", "rouge2", Estimate(other, 0.5, 1)),)
+    others = (OtherMetric("toy", "rouge2", Estimate(other, 0.5, other + 0.01)),)
     speedup = Estimate(speed, speed, speed)
     kept = Estimate(1, 0.99, 1)
     return Trial(Form("ctranslate2", "int8"), speedup=speedup, retention=kept, outlook=0.99, other_metrics=others)

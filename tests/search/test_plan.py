@@ -47,6 +47,16 @@ def test_after_a_near_miss_with_nothing_below_it_the_gain_is_halved():
     assert plan.next_gain([trial(6, KEEP + 0.019, 1.6)], KEEP, "quick", most=4) == 1.3
 
 
+def test_a_loss_within_the_rows_noise_is_followed_by_a_long_step_until_one_misses():
+    trials = [trial(4, 0.982, 1.3)]
+    assert plan.next_gain(trials, 0.96, "standard", most=4) == 2.08
+    assert plan.next_gain([*trials, trial(6, 0.96, 2.08)], 0.96, "standard", most=4) == pytest.approx(1.66, abs=0.02)
+
+
+def test_a_clear_loss_is_followed_by_a_short_step():
+    assert plan.next_gain([trial(4, 0.9, 2)], 0.87, "standard", most=4) < 2.3
+
+
 def test_no_pruning_is_planned_where_it_can_gain_nothing():
     assert plan.next_gain([], KEEP, "quick", most=1.1) is None
 
