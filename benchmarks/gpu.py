@@ -9,6 +9,7 @@ adaptive shape here follows random importances and the real latency table.
 import argparse
 import time
 from functools import partial
+from itertools import product
 
 import torch
 
@@ -20,7 +21,7 @@ from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
 from pytest_nash.core.recipe import Goal
 from pytest_nash.core.shape import SIDES
-from pytest_nash.hardware import device, latency
+from pytest_nash.hardware import device, latency, tensor_memory
 from pytest_nash.hardware.modes import as_deployed, repeatable
 from pytest_nash.models import random_model
 from pytest_nash.models.checkpoint import Checkpoint
@@ -84,37 +85,40 @@ def time_shape(dense, name, batch, args):
         ]
 
 
-def time_pruning(dense, args):
+def time_pruning(dense, effort, args):
+    """By nash, on texts that have references. The memory includes the dense model."""
     texts, decoding = random_model.texts(args.rows, longest=2 * args.tokens), Decoding(max_new_tokens=args.steps)
-    with repeatable():
-        seconds = latency.seconds(
-            lambda: nash.prune(dense, texts, decoding, SPARSITY, EFFORTS["quick"]), dense.model.device
-        )
-    print(f"Pruning by nash at quick effort took {seconds:.0f} s.", end="\n\n", flush=True)
+    references = dict(zip(texts, random_model.texts(args.rows, seed=1, longest=args.steps + 3), strict=True))
+    prune = partial(nash.prune, dense, texts, decoding, SPARSITY, EFFORTS[effort], references=references)
+    with repeatable(), tensor_memory.watching(dense.model) as peak:
+        seconds = latency.seconds(prune, dense.model.device)
+    print(f"Pruning by nash at {effort} effort took {seconds:.0f} s and {peak() / 1e9:.1f} GB.", end="\n\n", flush=True)
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--batches", nargs="+", default=["8x1", "1x1", "32x4"], help="rows x beams")
+    parser.add_argument("--batches", nargs="*", default=["8x1", "1x1", "32x4"], help="rows x beams")
+    parser.add_argument("--efforts", nargs="*", default=["quick", "standard"], help="at which to time pruning")
     parser.add_argument("--minutes", type=float, default=7)
     parser.add_argument("--tf32", action="store_true")
-    for name, default in {"layers": 12, "tokens": 150, "steps": 32, "rounds": 6, "rows": 640}.items():
+    for name, default in {"layers": 12, "tokens": 150, "steps": 32, "rounds": 6, "rows": 5120}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args(arguments)
     deadline = time.monotonic() + 60 * args.minutes
     torch.manual_seed(0)
     dense, rows = random_checkpoint(args.layers, device.choose(args.device, strict=False)), []
     print(device.hardware(dense.model.device), end="\n\n", flush=True)
-    for number, (name, batch) in enumerate((n, b) for n in ("dense", "nash", "adaptive") for b in args.batches):
-        if number == 1 and time.monotonic() < deadline:
-            time_pruning(dense, args)
+    for name, batch in product(("dense", "nash", "adaptive"), args.batches):
         if time.monotonic() >= deadline:
             rows.append([*batch.split("x"), name, "", "not run, for want of time", "", ""])
             continue
         with as_deployed(args.tf32):
             rows += time_shape(dense, name, batch, args)
     table(["Batch", "Beams", "Shape", "Decoder layers", "Runtime", "Speedup", "Same tokens"], rows)
+    for effort in args.efforts:
+        if time.monotonic() < deadline:
+            time_pruning(dense, effort, args)
 
 
 if __name__ == "__main__":

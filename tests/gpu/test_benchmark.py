@@ -4,7 +4,7 @@ from benchmarks import common
 from benchmarks import gpu as benchmark
 from pytest_nash.pruning import latency_probe
 
-SMALL = ["--layers=4", "--tokens=6", "--steps=2", "--rounds=2", "--rows=4", "--batches", "2x1"]
+SMALL = ["--layers=4", "--tokens=6", "--steps=2", "--rounds=2", "--rows=4", "--batches=2x1", "--efforts=quick"]
 
 
 def test_it_runs_on_the_simulation_and_keeps_to_its_time(gpu, monkeypatch, capsys):

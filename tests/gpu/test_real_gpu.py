@@ -2,16 +2,20 @@
 
 import subprocess
 import sys
+from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import torch
 
+from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers.generation import fixed_length_work
 from pytest_nash.backends.transformers.runtime import TransformersRuntime
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.effort import EFFORTS
-from pytest_nash.hardware import gpu_load
+from pytest_nash.hardware import gpu_load, memory
 from pytest_nash.hardware.contention import Load
+from pytest_nash.hardware.halving import Halving
 from pytest_nash.hardware.latency import seconds
 from pytest_nash.hardware.modes import as_deployed, repeatable
 from pytest_nash.models import checkpoint
@@ -43,19 +47,28 @@ def base(tmp_path_factory):
     return tiny.save(tmp_path_factory.mktemp("base"), tiny.model("t5", **T5_BASE), WORDS)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
-def test_the_whole_gate(empty_project, base, dtype):
+@pytest.mark.parametrize(
+    "form",
+    [
+        "--nash-dtype=float32",
+        "--nash-dtype=bfloat16",
+        "--nash-dtype=float16",
+        "--nash-dtype=bfloat16 --nash-runtime=native --nash-cuda-graphs=on",
+        "--nash-dtype=int8 --nash-runtime=ctranslate2",
+    ],
+)
+def test_the_whole_gate(empty_project, base, form):
     rows = [{"text": text, "target": text} for text in tiny.texts(64, longest=100)]
     empty_project.write("suites/train.jsonl", jsonl(rows[:48]))
     empty_project.write("suites/validation.jsonl", jsonl(rows[48:]))
     empty_project.suite(generation="{max_new_tokens: 16}")
     options = {"model": base, "device": "auto"}
-    stored = empty_project.run(f"--nash-dtype={dtype}", "--nash-update", **options)
+    stored = empty_project.run(*form.split(), "--nash-update", **options)
     assert (stored.code, stored.verdicts) == (0, ["new", "new"])
     signature = stored.results[1]["baseline"]["content"]["signature"]
     assert (signature["gpu"], signature["effort"]) == (torch.cuda.get_device_name(CUDA), "standard")
     assert stored.results[0]["sparsity"]["achieved"] == pytest.approx(0.6, abs=0.005)
-    afresh = empty_project.quality(f"--nash-dtype={dtype}", "--nash-strict", "--nash-cache=other", **options)
+    afresh = empty_project.quality(*form.split(), "--nash-strict", "--nash-cache=other", **options)
     assert afresh.verdicts == ["pass"]
 
 
@@ -66,6 +79,37 @@ def test_pruning_twice_gives_one_model(base):
             nash.prune(dense, tiny.texts(48), Decoding(max_new_tokens=16), 0.6, EFFORTS["quick"]) for _ in range(2)
         )
     assert first.fingerprint() == second.fingerprint()
+
+
+@contextmanager
+def short_of_memory(work):
+    """Leave this process half of the memory that `work` needs."""
+    memory.release()
+    torch.cuda.reset_peak_memory_stats(CUDA)
+    before = torch.cuda.memory_reserved(CUDA)
+    work()
+    allowed = (before + torch.cuda.max_memory_reserved(CUDA)) / 2
+    memory.release()
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info(CUDA)[1], CUDA)
+    try:
+        yield
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, CUDA)
+
+
+@pytest.mark.parametrize("graphs", [False, True])
+def test_a_batch_that_does_not_fit_is_halved_and_gets_the_same_tokens(base, graphs):
+    model, decoding = checkpoint.load(base, CUDA).model, Decoding(max_new_tokens=4)
+    rows = list(torch.randint(3, 1000, (64, 512), generator=torch.Generator().manual_seed(0)).to(CUDA))
+
+    def decode(runtime, part):
+        return runtime.decode(runtime.encode(part), decoding)
+
+    wanted, halving = [], Halving("generating")
+    with repeatable(), short_of_memory(lambda: wanted.extend(decode(NativeRuntime(model, graphs), rows))):
+        parts = list(halving.parts(partial(decode, NativeRuntime(model, graphs)), rows))
+    assert len(parts) > 1
+    assert [tokens for part in parts for tokens in part] == wanted
 
 
 def test_timing_agrees_with_cuda_events_and_leaves_out_queued_work(base):
