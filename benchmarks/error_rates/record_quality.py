@@ -16,6 +16,7 @@ from benchmarks.common import SUITES, scored
 from pytest_nash.config.settings import Settings
 from pytest_nash.core.example import Example
 from pytest_nash.core.model import Execution, ModelSpec
+from pytest_nash.core.recipe import Goal, Recipe
 from pytest_nash.gate import baselines, quality_file
 from pytest_nash.hardware.modes import repeatable
 from pytest_nash.measure import scoring
@@ -42,6 +43,15 @@ def hold_out(session, suite, folder):
     ]
     write_text(folder / suite.name / "validation.jsonl", "".join(json.dumps(row) + "\n" for row in unused))
     return Session(replace(session.settings, data=folder, limit=HELD_OUT_ROWS))
+
+
+def pruned_with(session, suite, seed):
+    """The model that a run prunes, but for its seed."""
+    pruner = session.models.pruner
+    texts = pruner.calibration(suite)
+    references = pruner.references(suite, Recipe("nash", Goal(SPARSITY)))
+    effort = session.environment.effort
+    return nash.prune(pruner.dense, texts, suite.decoding, SPARSITY, effort, seed=seed, references=references)
 
 
 def measure(session, suite, checkpoint):
@@ -104,8 +114,7 @@ def main():
         session = Session(settings)
         sessions = {"held_out": hold_out(session, suite, out / "held_out"), "validation": session}
         with repeatable():
-            dense, texts = session.models.pruner.dense, session.models.pruner.calibration(suite)
-            models = {"": nash.prune(dense, texts, suite.decoding, SPARSITY, session.environment.effort, seed=seed)}
+            models = {"": pruned_with(session, suite, seed)}
             if seed in args.damaged:
                 models = {"damaged-": damage(sessions["held_out"], suite, models[""], seed)} | models
             for prefix, pruned in models.items():
