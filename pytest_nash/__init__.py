@@ -7,12 +7,12 @@ from pytest_nash.core.chat import Message
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.environment import Environment
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.evaluation import Evaluation, Score
 from pytest_nash.core.example import Example
 from pytest_nash.core.hooks import Request
 from pytest_nash.core.metric import Metric, RowScore
 from pytest_nash.core.model import Input, Likelihood, Model, ModelInfo, ModelSpec, Output, Workload
-from pytest_nash.core.results import Estimate
 from pytest_nash.core.shape import Layer, Shape
 from pytest_nash.core.strategy import Call, Prompt
 from pytest_nash.core.tool_calls import ToolCall

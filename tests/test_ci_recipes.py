@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 from pytest_nash.backends.native.runtime import NativeRuntime
 from pytest_nash.backends.transformers import generation
 from pytest_nash.core.effort import EFFORTS
-from pytest_nash.core.results import Round
+from pytest_nash.core.round import Round
 from pytest_nash.hardware import cpu_name, latency
 from pytest_nash.hardware.contention import Load
 from pytest_nash.models.operations import stack

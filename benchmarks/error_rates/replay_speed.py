@@ -15,7 +15,7 @@ from statistics import median
 from benchmarks.common import table
 from benchmarks.error_rates.record_speed import SLOWDOWNS
 from benchmarks.error_rates.tally import shares, verdict
-from pytest_nash.core.results import Round
+from pytest_nash.core.round import Round
 from pytest_nash.gate.rounds import RoundPlan, time_rounds
 from pytest_nash.gate.speed import SpeedContext
 from pytest_nash.suite.schema.limits import Limits

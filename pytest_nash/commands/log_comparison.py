@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pytest_nash.commands.comparison import HEADER, Cells, labelled, paired_cells
 from pytest_nash.core import units
+from pytest_nash.core.check import CheckJson
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.results import CheckJson
 from pytest_nash.gate import baselines
 from pytest_nash.logs import results, verdicts
 from pytest_nash.logs.comparison import Comparison, Selection

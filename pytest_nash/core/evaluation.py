@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
-from pytest_nash.core.results import Estimate, ExampleJson, LimitJson, MetricSummary, QualityRow, SpeedRow, retention
+from pytest_nash.core.estimate import Estimate
+from pytest_nash.core.results import ExampleJson, LimitJson, MetricSummary, QualityRow, SpeedRow, retention
 from pytest_nash.core.secrets import masked
 
 

@@ -3,96 +3,18 @@
 A key is `NotRequired` only if some rows have nothing to put in it. `store/migrate.py` fills in what older files lack.
 """
 
-from dataclasses import asdict, dataclass
-from typing import Any, Literal, NotRequired, TypeGuard, cast
+from typing import Any, NotRequired, TypeGuard
 
 from typing_extensions import TypedDict  # the one that pydantic can validate before Python 3.12
 
+from pytest_nash.core.check import CheckJson, Verdict
+from pytest_nash.core.estimate import Estimate, EstimateJson, Interval
 from pytest_nash.core.gates import Kind as Kind
 from pytest_nash.core.roles import NAMES, Mode, by_role
 from pytest_nash.core.roles import Role as Role
 from pytest_nash.core.units import Style
 
-Verdict = Literal["pass", "fail", "inconclusive", "new", "error", "skipped"]
 OR_UPDATE = "   (or rerun with --nash-update)"  # ends the line of a message that gives `nash accept`
-Interval = list[float]  # low, high
-
-
-@dataclass(frozen=True)
-class Round:
-    """The seconds that each model took for one batch, and what else used the machine meanwhile."""
-
-    reference: float | None  # None for one model alone
-    candidate: float
-    disturbance: str | None
-    not_checked: str | None = None  # why a disturbance could have gone unseen
-
-    @property
-    def cost(self) -> float:
-        """The seconds that count against `timing.max_seconds`. For one model alone, its time counts double."""
-        if self.reference is None:
-            return 2 * self.candidate
-        return self.reference + self.candidate
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A value with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    @property
-    def interval(self) -> list[float]:
-        return [self.low, self.high]
-
-    def to_json(self) -> "EstimateJson":
-        return {"value": self.value, "interval": self.interval}
-
-    @classmethod
-    def from_json(cls, stored: "EstimateJson") -> "Estimate":
-        return cls(stored["value"], *stored["interval"])
-
-
-@dataclass(frozen=True)
-class Check:
-    """One gate's verdict."""
-
-    gate: str  # its name in `core/gates.py`
-    verdict: Verdict
-    message: str
-    floor: bool = False  # whether the gate has a fixed limit, and so needs no baseline
-    needs: int | None = None  # if undecided: the total of rows or rounds that should decide the gate
-    remedy: str | None = None  # if undecided, and more rows or rounds would not help: what to do
-    review: bool = False  # undecided, but may hide a regression. Strict mode fails it until it is accepted
-    improvement: str | None = None  # how the figure moved, if it is clearly better than the baseline's
-    metric: str | None = None  # the metric that is checked, or None for the suite's first
-
-    @property
-    def calls_for_a_baseline(self) -> bool:
-        """Whether an update should store the run: a gate against the baseline failed, is for review or improved."""
-        return not self.floor and (self.verdict == "fail" or self.review or self.improvement is not None)
-
-    def to_json(self) -> "CheckJson":
-        return cast(CheckJson, asdict(self))
-
-
-class EstimateJson(TypedDict):
-    value: float
-    interval: Interval
-
-
-class CheckJson(TypedDict):
-    gate: str
-    verdict: Verdict
-    message: str
-    floor: bool
-    needs: int | None
-    remedy: str | None
-    review: bool
-    improvement: str | None
-    metric: str | None
 
 
 class StoredFile(TypedDict):

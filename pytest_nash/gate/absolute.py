@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pytest_nash.core import gates, units
-from pytest_nash.core.results import Check, Estimate, LimitJson, Verdict
+from pytest_nash.core.check import Check, Verdict
+from pytest_nash.core.estimate import Estimate
+from pytest_nash.core.results import LimitJson
 from pytest_nash.gate import intervals
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.quality_floor import unless_too_few

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from pytest_nash.core import units
+from pytest_nash.core.check import Check
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.metric import MetricScale
-from pytest_nash.core.results import Check, Estimate
 from pytest_nash.gate import intervals
 from pytest_nash.gate.intervals import MIN_RESAMPLED_ROWS, Forecast, Values
 from pytest_nash.gate.measurement import DEFECTS, Measurement, Scores

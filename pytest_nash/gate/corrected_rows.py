@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from statistics import fmean
 
-from pytest_nash.core.results import Check
+from pytest_nash.core.check import Check
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.quality_baseline import QualityContext
 from pytest_nash.gate.rules import ROUNDING, for_review

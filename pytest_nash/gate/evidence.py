@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_nash.core import gates
+from pytest_nash.core.check import Check
 from pytest_nash.core.gates import Kind
-from pytest_nash.core.results import Check
 from pytest_nash.gate.baselines import Nearest
 
 

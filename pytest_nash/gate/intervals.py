@@ -8,7 +8,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_nash.core.results import Estimate
+from pytest_nash.core.estimate import Estimate
 
 Values = Sequence[float]
 # `forecast(k)` is the estimate that k times as much data would give, so `forecast(1)` is the measured one.

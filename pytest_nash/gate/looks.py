@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from pytest_nash.core.results import Check
+from pytest_nash.core.check import Check
 from pytest_nash.gate import absolute, must_pass, pairing, quality_baseline, quality_floor, slices, tool_calls
 from pytest_nash.gate.measurement import Measurement
 from pytest_nash.gate.quality_baseline import QualityContext

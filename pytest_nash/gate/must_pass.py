@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from pytest_nash.core.check import Check
 from pytest_nash.core.gates import MUST_PASS
-from pytest_nash.core.results import Check, MustPassJson
+from pytest_nash.core.results import MustPassJson
 from pytest_nash.core.text import clipped
 from pytest_nash.gate.measurement import DIGITS, Measurement, Scores
 from pytest_nash.suite.schema.limits import Limits

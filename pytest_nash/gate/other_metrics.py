@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_nash.core.check import Check
 from pytest_nash.core.metric import Metric
-from pytest_nash.core.results import Check
 from pytest_nash.gate.baselines import differences
 from pytest_nash.gate.rules import for_review
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from pytest_nash.core.check import Check
 from pytest_nash.core.digest import digest
 from pytest_nash.core.example import Example
-from pytest_nash.core.results import Check
 from pytest_nash.core.roles import Role
 from pytest_nash.gate.measurement import FirstLook, Measurement, Scores
 from pytest_nash.gate.rules import for_review

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from pytest_nash.core import units
-from pytest_nash.core.results import Check
+from pytest_nash.core.check import Check
 from pytest_nash.core.roles import Role
 from pytest_nash.gate import changes, intervals, must_pass, slices
 from pytest_nash.gate.changes import Change

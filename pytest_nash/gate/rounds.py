@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from pytest_nash.core.results import Check, Round
+from pytest_nash.core.check import Check
+from pytest_nash.core.round import Round
 from pytest_nash.core.service import RETRIED
 from pytest_nash.gate import speed
 from pytest_nash.gate.rules import for_review

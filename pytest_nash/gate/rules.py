@@ -5,7 +5,8 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 
-from pytest_nash.core.results import Check, Estimate, Verdict
+from pytest_nash.core.check import Check, Verdict
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.gate.intervals import Forecast
 
 ROUNDING = 1e-9  # slack for floating-point error

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pytest_nash.core.results import Check
+from pytest_nash.core.check import Check
 
 Slices = Mapping[str, Sequence[int]]  # each slice's row numbers
 

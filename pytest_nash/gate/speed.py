@@ -5,7 +5,8 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from pytest_nash.core import units
-from pytest_nash.core.results import Check, Estimate
+from pytest_nash.core.check import Check
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.roles import NAMES, Mode, Role, by_role
 from pytest_nash.gate import intervals
 from pytest_nash.gate.rules import (

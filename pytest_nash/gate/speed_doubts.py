@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from pytest_nash.core import units
-from pytest_nash.core.results import Check
+from pytest_nash.core.check import Check
 from pytest_nash.gate.rules import for_review
 from pytest_nash.gate.speed import Speed
 

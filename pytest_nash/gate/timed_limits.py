@@ -8,7 +8,8 @@ from functools import partial
 from statistics import fmean, stdev
 from typing import Protocol
 
-from pytest_nash.core.results import Check, Estimate, Verdict
+from pytest_nash.core.check import Check, Verdict
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.service import TimedCall
 from pytest_nash.gate import absolute, intervals
 from pytest_nash.gate.absolute import Limit

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from pytest_nash.core.results import Check
+from pytest_nash.core.check import Check
 from pytest_nash.gate import intervals
 from pytest_nash.gate.measurement import Measurement, Repeat, Scores
 from pytest_nash.gate.rules import against_floor, for_review

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from pytest_nash.config.settings import Settings
-from pytest_nash.core.results import Check, Verdict
+from pytest_nash.core.check import Check, Verdict
 from pytest_nash.core.roles import mode_of_signature
 from pytest_nash.gate import baselines
 from pytest_nash.gate.evidence import Evidence, ItemIdentity

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pytest_nash.config.settings import Settings
 from pytest_nash.core import gates
-from pytest_nash.core.results import OR_UPDATE, Check
+from pytest_nash.core.check import Check
+from pytest_nash.core.results import OR_UPDATE
 from pytest_nash.gate import baselines, must_pass
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 

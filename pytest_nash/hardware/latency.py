@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import cycle
 
-from pytest_nash.core.results import Round
+from pytest_nash.core.round import Round
 from pytest_nash.hardware import contention, gpu_load, threads
 from pytest_nash.hardware.contention import Load
 from pytest_nash.hardware.device import Device, is_gpu, synchronize

@@ -5,16 +5,8 @@ from datetime import UTC, datetime
 from statistics import fmean
 
 from pytest_nash.core import units
-from pytest_nash.core.results import (
-    Check,
-    ExampleJson,
-    MetricSummary,
-    QualityFigures,
-    QualityRow,
-    ResultRow,
-    Verdict,
-    WorstExample,
-)
+from pytest_nash.core.check import Check, Verdict
+from pytest_nash.core.results import ExampleJson, MetricSummary, QualityFigures, QualityRow, ResultRow, WorstExample
 from pytest_nash.gate import baselines, intervals, summaries
 from pytest_nash.gate.measurement import Losses, Measurement
 from pytest_nash.gate.rules import for_review

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
 
 from pytest_nash.core import units
+from pytest_nash.core.check import Check
 from pytest_nash.core.metric import MetricScale
-from pytest_nash.core.results import Check
 from pytest_nash.gate import changes, intervals
 from pytest_nash.gate.measurement import MetricRows, Scores
 from pytest_nash.gate.pairing import MIN_SHARED

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 from statistics import median
 
 from pytest_nash.core.decoding import Decoding
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.model import Input, Model
 from pytest_nash.core.progress import track
-from pytest_nash.core.results import Estimate
 from pytest_nash.core.service import TimedCall
 from pytest_nash.hardware import contention, gpu_load, latency, processes
 from pytest_nash.hardware.contention import Load

@@ -9,10 +9,11 @@ from statistics import fmean
 
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.example import Example
 from pytest_nash.core.model import Model, Workload
 from pytest_nash.core.progress import say, track
-from pytest_nash.core.results import Estimate, Round
+from pytest_nash.core.round import Round
 from pytest_nash.core.service import RETRIED
 from pytest_nash.gate import intervals
 from pytest_nash.gate.speed import Lengths

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from pytest_nash.core import units
+from pytest_nash.core.estimate import Estimate, Interval
 from pytest_nash.core.results import (
-    Estimate,
-    Interval,
     MetricSummary,
     PublishedJson,
     QualityRow,

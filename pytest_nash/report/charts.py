@@ -15,8 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.recipe import Goal
-from pytest_nash.core.results import Estimate, QualityRow, Role, SparsityJson, SpeedRow, gated_metric, retention, roles
+from pytest_nash.core.results import QualityRow, Role, SparsityJson, SpeedRow, gated_metric, retention, roles
 from pytest_nash.report.groups import ItemGroup
 from pytest_nash.report.run import RED
 

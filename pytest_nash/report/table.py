@@ -4,10 +4,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from pytest_nash.core import units
+from pytest_nash.core.estimate import Estimate, EstimateJson
 from pytest_nash.core.results import (
     OR_UPDATE,
-    Estimate,
-    EstimateJson,
     QualityRow,
     ResultRow,
     SparsityJson,

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from pytest_nash.config.settings import Variant, mode_of
+from pytest_nash.core.check import Verdict
 from pytest_nash.core.recipe import Recipe
-from pytest_nash.core.results import Kind, ResultRow, Verdict
+from pytest_nash.core.results import Kind, ResultRow
 from pytest_nash.core.roles import Mode
 from pytest_nash.core.text import slug
 from pytest_nash.suite.schema.suite import Suite

@@ -6,8 +6,8 @@ from typing import cast
 
 from pytest_nash.core import units
 from pytest_nash.core.digest import digest
+from pytest_nash.core.estimate import EstimateJson
 from pytest_nash.core.results import (
-    EstimateJson,
     ExampleJson,
     HeldTo,
     MetricSummary,

@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from pytest_nash.core.check import Check
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.metric import Metric
-from pytest_nash.core.results import Check, QualityFigures, QualityRow
+from pytest_nash.core.results import QualityFigures, QualityRow
 from pytest_nash.gate import baselines, corrected_rows, faults, looks, must_pass, pairing, tool_calls
 from pytest_nash.gate.evidence import Evidence, ItemIdentity
 from pytest_nash.gate.looks import Judgement, LookPlan

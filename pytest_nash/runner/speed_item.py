@@ -7,9 +7,11 @@ from statistics import fmean, median
 from typing import Any
 
 from pytest_nash.core import gates
+from pytest_nash.core.check import Check
 from pytest_nash.core.digest import digest
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.example import SILENCE
-from pytest_nash.core.results import Check, Estimate, HeldTo, SpeedFigures, SpeedRow, Tracked
+from pytest_nash.core.results import HeldTo, SpeedFigures, SpeedRow, Tracked
 from pytest_nash.core.roles import Role, stored_pair
 from pytest_nash.gate import absolute, baselines, intervals, rounds, speed, timed_limits
 from pytest_nash.gate.baselines import Baseline

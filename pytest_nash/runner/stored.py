@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_nash.core.results import Check
+from pytest_nash.core.check import Check
 from pytest_nash.gate import baselines
 from pytest_nash.gate.baselines import Baseline
 from pytest_nash.gate.rules import for_review

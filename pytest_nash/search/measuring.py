@@ -8,11 +8,13 @@ from typing import Any
 
 from pytest_nash.backends.llama_cpp.model import GgufModel
 from pytest_nash.core import gates
+from pytest_nash.core.check import Check
 from pytest_nash.core.decoding import Decoding
 from pytest_nash.core.digest import digest
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.example import Example
 from pytest_nash.core.model import Input, Likelihood, Model, Output
-from pytest_nash.core.results import Check, Estimate, ExampleJson
+from pytest_nash.core.results import ExampleJson
 from pytest_nash.gate import intervals, must_pass, timed_limits
 from pytest_nash.gate.absolute import Limit
 from pytest_nash.gate.looks import Look

@@ -1,6 +1,6 @@
 """What a search shows: its lines on the terminal, its report, and its model's card."""
 
-from pytest_nash.core.results import Estimate
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.text import shown_size
 from pytest_nash.report import charts, html, markdown
 from pytest_nash.search.makers.maker import Usage

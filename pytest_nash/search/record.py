@@ -7,8 +7,9 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
+from pytest_nash.core.check import Verdict
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.results import Estimate, Verdict
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.secrets import masked_json
 from pytest_nash.store import migrate
 from pytest_nash.store.atomic import is_taken, sweep, write_text

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pytest_nash.core.results import Check
+from pytest_nash.core.check import Check
 from pytest_nash.gate import absolute, intervals, tool_calls
 from pytest_nash.gate.absolute import Limit
 from pytest_nash.gate.looks import Look

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from pytest_nash.backends.llama_cpp.model import GgufModel
 from pytest_nash.config.settings import Settings
+from pytest_nash.core.check import Check, Verdict
 from pytest_nash.core.digest import digest
 from pytest_nash.core.errors import NashError
 from pytest_nash.core.model import Model, ModelSpec
 from pytest_nash.core.progress import say
-from pytest_nash.core.results import Check, Verdict
 from pytest_nash.core.secrets import masked_command
 from pytest_nash.core.text import slug
 from pytest_nash.gate import quality_floor

@@ -8,9 +8,9 @@ from functools import partial
 from statistics import geometric_mean
 
 from pytest_nash.core.errors import NashError, SettingError
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.model import Model
 from pytest_nash.core.progress import say
-from pytest_nash.core.results import Estimate
 from pytest_nash.gate import intervals, quality_floor
 from pytest_nash.gate.speed import MIN_ROUNDS
 from pytest_nash.hardware import memory

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pytest_nash.core.results import Estimate
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.service import TimedCall
 from pytest_nash.gate import absolute, intervals, timed_limits
 from pytest_nash.gate.timed_limits import CallPlan

@@ -1,7 +1,7 @@
 import pytest
 
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.metric import MetricScale
-from pytest_nash.core.results import Estimate
 from pytest_nash.gate.measurement import DEFECTS, Losses, Measurement, MetricRows, Scores
 from pytest_nash.gate.quality_baseline import QualityContext, compare
 from pytest_nash.gate.quality_floor import floor_checks

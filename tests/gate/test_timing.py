@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from pytest_nash.core.results import Round
+from pytest_nash.core.round import Round
 from pytest_nash.gate import speed
 from pytest_nash.gate.rounds import RoundPlan, time_rounds, time_until_quiet
 from pytest_nash.gate.speed import Speed, SpeedContext

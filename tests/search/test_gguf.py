@@ -12,8 +12,8 @@ import pytest
 import requests
 
 from pytest_nash.core.chat import Message
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.model import Input
-from pytest_nash.core.results import Estimate
 from pytest_nash.search.gguf import divergence, mixes
 from pytest_nash.search.gguf.tensors import Tensor
 from pytest_nash.search.makers import quantised

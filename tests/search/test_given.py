@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.model import Output
-from pytest_nash.core.results import Estimate
 from pytest_nash.core.tool_calls import ToolCall
 from pytest_nash.search.measuring import Meter
 from tests import scripted as backend

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from unittest.mock import Mock
 
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.metric import MetricScale
-from pytest_nash.core.results import Estimate
 from pytest_nash.gate.looks import Look
 from pytest_nash.gate.measurement import Losses, Measurement, MetricRows, Scores
 from pytest_nash.search import pages, plan, searcher

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_nash.core.results import Estimate
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.search import plan
 from pytest_nash.search.record import Form, Trial
 

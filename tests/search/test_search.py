@@ -13,8 +13,8 @@ import pytest
 from pytest_nash.backends.ctranslate2 import bounded_int8, conversion
 from pytest_nash.backends.transformers.seq2seq import Seq2SeqModel
 from pytest_nash.core.errors import NashError
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.core.latency_table import LatencyTable, StackLatency
-from pytest_nash.core.results import Estimate
 from pytest_nash.hardware import latency
 from pytest_nash.pruning import calibration, latency_probe
 from pytest_nash.pruning.recovery import recover

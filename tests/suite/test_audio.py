@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from pytest_nash.core.errors import NashError
-from pytest_nash.core.results import Estimate
+from pytest_nash.core.estimate import Estimate
 from pytest_nash.gate import quality_floor
 from pytest_nash.pruning import latency_probe
 from pytest_nash.search.measuring import Meter
