@@ -86,7 +86,7 @@ def time_shape(dense, name, batch, args):
 
 
 def time_pruning(dense, effort, args):
-    """By nash, on texts that have references. The memory includes the dense model."""
+    """By nash, on texts that have references. The memory includes the dense model, and counting it slows a CPU."""
     texts, decoding = random_model.texts(args.rows, longest=2 * args.tokens), Decoding(max_new_tokens=args.steps)
     references = dict(zip(texts, random_model.texts(args.rows, seed=1, longest=args.steps + 3), strict=True))
     prune = partial(nash.prune, dense, texts, decoding, SPARSITY, EFFORTS[effort], references=references)
@@ -117,8 +117,10 @@ def main(arguments=None):
             rows += time_shape(dense, name, batch, args)
     table(["Batch", "Beams", "Shape", "Decoder layers", "Runtime", "Speedup", "Same tokens"], rows)
     for effort in args.efforts:
-        if time.monotonic() < deadline:
-            time_pruning(dense, effort, args)
+        if time.monotonic() >= deadline:
+            print(f"Pruning at {effort} effort was not run, for want of time. An empty --batches runs pruning alone.")
+            continue
+        time_pruning(dense, effort, args)
 
 
 if __name__ == "__main__":

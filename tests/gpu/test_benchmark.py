@@ -15,4 +15,4 @@ def test_it_runs_on_the_simulation_and_keeps_to_its_time(gpu, monkeypatch, capsy
     printed = capsys.readouterr().out
     assert printed.count("| 2 of 2 |") == 9 and "at quick effort took" in printed
     benchmark.main([*SMALL, "--minutes=0"])
-    assert capsys.readouterr().out.count("not run, for want of time") == 3
+    assert capsys.readouterr().out.count("not run, for want of time") == 4  # three shapes, and pruning
