@@ -73,8 +73,8 @@ class Shapes:
         self._decoding = calibration_decoding(suite)
         info = session.models.first.info
         made_with = (session.environment.hardware, versions(info.libraries), source_hash(*PRUNING_CODE))
-        self._dense_key = [info.fingerprint, list(texts), self._decoding.to_json(), asdict(self._effort), made_with]
-        self.key = [self._dense_key, [references.get(text) for text in texts]]  # only a recovery reads references
+        self.dense_key = [info.fingerprint, list(texts), self._decoding.to_json(), asdict(self._effort), made_with]
+        self.key = [self.dense_key, [references.get(text) for text in texts]]  # only a recovery reads references
         self._tables: dict[Form, LatencyTable] = {}
         self._generated_rows: list[CalibrationRow] = []
 
@@ -138,7 +138,7 @@ class Shapes:
         make = partial(calibration.calibrate, self._dense.model, inputs, self._decoding, exact_tokens)
         read = partial(calibration.load_rows, device=self._dense.model.device)
         cache = self._session.cache
-        entry = cache.path("outputs", [self._dense_key, start, len(inputs)]).with_suffix(".safetensors")
+        entry = cache.path("outputs", [self.dense_key, start, len(inputs)]).with_suffix(".safetensors")
         return cache.fetch(entry, make, read, calibration.save_rows)
 
     @cached_property
@@ -151,7 +151,7 @@ class Shapes:
             return {side: [units.tolist() for units in sublayers] for side, sublayers in scores.items()}
 
         cache = self._session.cache
-        entry = cache.path("models", ["importance", self._dense_key]).with_suffix(".json")
+        entry = cache.path("models", ["importance", self.dense_key]).with_suffix(".json")
         stored = cache.fetch_json(entry, make)
         return {side: [torch.tensor(units) for units in stored[side]] for side in SIDES}
 
@@ -160,7 +160,7 @@ class Shapes:
         if form not in self._tables:
             cache = self._session.cache
             batch_size = self._suite.timed_batch(self._session.environment.effort)
-            entry = cache.path("latencies", [str(form), batch_size, self._suite.decoding.to_json(), self._dense_key])
+            entry = cache.path("latencies", [str(form), batch_size, self._suite.decoding.to_json(), self.dense_key])
             file = entry.with_suffix(".json")
             stored = cache.fetch_json(file, lambda: self._measure_table(form, batch_size).to_json())
             self._tables[form] = LatencyTable.from_json(stored)

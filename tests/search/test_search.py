@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 from functools import cache
 from types import SimpleNamespace
@@ -157,6 +158,19 @@ def test_a_long_recovery_learns_no_held_out_reference_and_the_card_says_that_it_
     assert result.exit_code == 0, result.output
     assert learned == {row["text"]: row["target"] for row in search.rows if row["text"] not in scored}
     assert "learned from the references" in (search.out / "model/README.md").read_text()
+
+
+def test_another_column_of_references_makes_no_unpruned_form_again(search, project, monkeypatch):
+    monkeypatch.setattr(bounded_int8, "quantise", quantise := Mock(wraps=bounded_int8.quantise))
+    rows = [row | {"longer": f"{row['target']} zog"} for row in search.rows]
+    project.write("suites/validation.jsonl", jsonl(rows[:24]))
+    project.write("suites/train.jsonl", jsonl(rows[24:]))
+    options = "--keep=0.05", "--trials=0", "--nash-effort=standard"
+    assert search(*options).exit_code == 0
+    project.suite(reference="longer")
+    shutil.rmtree(search.out)
+    assert search(*options).exit_code == 0
+    quantise.assert_called_once()
 
 
 @pytest.mark.parametrize("model", ["tiny", "plain"])

@@ -101,7 +101,7 @@ class CheckpointForms(Maker):
         on_device = self._session.models.pruner.dense_on_device() if self.can_prune else nullcontext()
         with on_device:
             if not trial.gain:
-                unpruned_key = (shapes.key, None)
+                unpruned_key = (shapes.dense_key, None)
                 return self._forms.checkpoint_folder(trial.form, unpruned_key, lambda: unpruned, shapes.first_rows)
             shape = shapes.shape(trial.form, trial.gain)
             key = (shapes.key, shape.to_json())
