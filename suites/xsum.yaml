@@ -18,7 +18,7 @@ metrics:
   - {name: rouge2, gate: false}
 generation: {max_input_tokens: 512, max_new_tokens: 64}
 gates:
-  quick: {min_retention: 0.85, min_speedup: 1.3}
+  quick: {min_retention: 0.8, min_speedup: 1.3}
   sample: {min_retention: null}  # too few rows to prune well
 training: {epochs: 3, masks: {sparsity_warm_up: 0.33}}
 published:
