@@ -51,7 +51,8 @@ def encoded(container, codec, rate):
     ("container", "codec", "rate"),
     [
         *(("wav", "pcm_s24le", 44_100), ("wav", "pcm_mulaw", 8000), ("flac", "flac", 22_050)),
-        *(("mp3", "mp3", 44_100), ("mp4", "aac", 48_000), ("ogg", "libopus", 48_000), ("webm", "libopus", 48_000)),
+        # PyAV 19.2 reads an MP3 of 44.1 kHz, but fails to write one of this length at its default bit rate.
+        *(("mp3", "mp3", 48_000), ("mp4", "aac", 48_000), ("ogg", "libopus", 48_000), ("webm", "libopus", 48_000)),
     ],
 )
 def test_any_format_rate_and_channels_give_the_same_sound(container, codec, rate):
