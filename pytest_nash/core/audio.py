@@ -99,7 +99,7 @@ class Audio:
             stream = file.streams.audio[0]
             ends = (packet.pts + (packet.duration or 0) for packet in file.demux(stream) if packet.pts is not None)
             ticks = max(ends) - (stream.start_time or 0)
-            return Extent(float(ticks * stream.time_base), stream.rate)
+            return Extent(float(ticks * stream.time_base), stream.codec_context.sample_rate)
 
     @contextmanager
     def _open(self, source: Path | bytes) -> Iterator[Any]:

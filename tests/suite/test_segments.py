@@ -70,6 +70,7 @@ def test_a_segment_is_that_part_of_the_decoded_recording(container, codec, rate)
     recording = clip(encoded(container, codec, rate))
     whole = recording.samples()
     assert recording.extent().seconds == pytest.approx(len(whole) / 16_000, abs=0.1)
+    assert recording.extent().rate == rate
     for start, end in ((0, 0.5), (0.3, 1), (3.24, 4.5)):
         found = Segment(recording, start, end).samples()
         assert len(found) == round(16_000 * (end - start))
