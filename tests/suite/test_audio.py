@@ -1,11 +1,9 @@
 """Suites of clips, from files as people save them to a verdict."""
 
-import io
 import json
 import shutil
 import sys
 
-import av
 import numpy as np
 import pytest
 
@@ -20,6 +18,7 @@ from tests import tiny_families
 from tests.project import ROOT, jsonl
 from tests.search.test_search import TABLE
 from tests.server import parquet
+from tests.suite.audio_files import encoded
 from tests.tiny_families import clip, tones, wav
 
 SUITE = """\
@@ -38,15 +37,6 @@ for line in sys.stdin:
 """
 
 
-def encoded(container, codec, rate):
-    with av.open(content := io.BytesIO(), "w", container) as file:
-        stream = file.add_stream(codec, rate, layout="stereo")
-        frame = av.AudioFrame.from_ndarray(np.stack([tones(0, 2, rate)] * 2).astype("float32"), "fltp", "stereo")
-        frame.rate = rate
-        file.mux([*stream.encode(frame), *stream.encode(None)])
-    return content.getvalue()
-
-
 @pytest.mark.parametrize(
     ("container", "codec", "rate"),
     [
@@ -56,7 +46,7 @@ def encoded(container, codec, rate):
     ],
 )
 def test_any_format_rate_and_channels_give_the_same_sound(container, codec, rate):
-    found, wanted = clip(encoded(container, codec, rate)).samples(), tones(0, 2)
+    found, wanted = clip(encoded(tones(0, 2, rate), container, codec, rate)).samples(), tones(0, 2)
     assert found.dtype == np.float32 and abs(len(found) - len(wanted)) < 800
     ours, theirs = (np.abs(np.fft.rfft(each[4000:20_000])) for each in (found, wanted))
     assert np.linalg.norm(ours - theirs) < 0.1 * np.linalg.norm(theirs)
@@ -74,7 +64,7 @@ def test_channels_are_averaged_exactly():
         (wav(np.zeros(0)), "is empty"),
         (b"version https://git-lfs" * 9, "is damaged"),
         (wav(tones(0))[:5000], "is shorter than its header says"),
-        (encoded("flac", "flac", 16_000)[:20_000], "is damaged"),
+        (encoded(tones(0, 2, 16_000), "flac", "flac", 16_000)[:20_000], "is damaged"),
         (b"ffconcat version 1.0\nfile other.wav\n", "is damaged"),
     ],
     ids=["no bytes", "no samples", "text", "cut wav", "cut flac", "playlist"],

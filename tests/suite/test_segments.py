@@ -4,7 +4,6 @@ import io
 import os
 import wave
 
-import av
 import numpy as np
 import pytest
 
@@ -14,6 +13,7 @@ from pytest_nash.suite.examples import validation_sample
 from pytest_nash.suite.loader import load_suite
 from pytest_nash.suite.sources import find_source
 from tests.project import jsonl
+from tests.suite.audio_files import encoded
 from tests.tiny_families import clip, tones, wav
 
 
@@ -21,17 +21,6 @@ def sweep(seconds, rate):
     """No two moments of it sound alike."""
     time = np.arange(seconds * rate) / rate
     return np.sin(2 * np.pi * (200 + 60 * time) * time) / 2
-
-
-def encoded(container, codec, rate, seconds=5):
-    content = io.BytesIO()
-    with av.open(content, "w", container) as file:
-        stream = file.add_stream(codec, rate, layout="stereo")
-        frame = av.AudioFrame.from_ndarray(np.stack([sweep(seconds, rate)] * 2).astype("float32"), "fltp", "stereo")
-        frame.rate = rate
-        frame.pts = 0
-        file.mux([*stream.encode(frame), *stream.encode(None)])
-    return content.getvalue()
 
 
 @pytest.fixture
@@ -67,7 +56,7 @@ def heard(tmp_path):
     ],
 )
 def test_a_segment_is_that_part_of_the_decoded_recording(container, codec, rate):
-    recording = clip(encoded(container, codec, rate))
+    recording = clip(encoded(sweep(5, rate), container, codec, rate))
     whole = recording.samples()
     assert recording.extent().seconds == pytest.approx(len(whole) / 16_000, abs=0.1)
     assert recording.extent().rate == rate
@@ -103,7 +92,7 @@ def test_a_segment_is_a_wav_file_for_which_little_is_read(tmp_path, monkeypatch)
 
 
 def test_a_segment_keeps_the_rate_and_the_channels():
-    with wave.open(io.BytesIO(Segment(clip(encoded("flac", "flac", 8000)), 1, 3).read())) as file:
+    with wave.open(io.BytesIO(Segment(clip(encoded(sweep(5, 8000), "flac", "flac", 8000)), 1, 3).read())) as file:
         assert (file.getframerate(), file.getnchannels(), file.getnframes()) == (8000, 2, 16_000)
 
 
